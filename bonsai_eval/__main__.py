@@ -1,0 +1,3 @@
+from bonsai_eval.cli.main import main
+
+main()

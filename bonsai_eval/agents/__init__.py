@@ -1,0 +1,1 @@
+"""What acts on a workspace through a provider."""

@@ -1,0 +1,138 @@
+"""What happened in a trial, in order. Every metric and report is derived from these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.provider import Lane
+from bonsai_eval.core.usage import Usage
+
+Effect = Literal[
+    "inspection",
+    "workspace-mutation",
+    "command-execution",
+    "interaction",
+    "delegation",
+    "external-access",
+    "local-state",
+    "unknown",
+]
+# `rejected`: the provider generated nothing. `refused`: a budget kept the request from being sent.
+AttemptStatus = Literal["completed", "rejected", "failed", "interrupted", "refused"]
+# A `refused` call never ran; a `failed` one ran and went wrong.
+ToolStatus = Literal["succeeded", "failed", "refused", "cancelled"]
+InspectionOutcome = Literal["executed", "reused", "rejected", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class MessageAdded:
+    message: Message
+    kind: Literal["message"] = "message"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One call to the provider. Retries of a request share its `turn`."""
+
+    lane: Lane
+    turn: int
+    status: AttemptStatus
+    usage: Usage | None
+    cost_micros: int | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+    waited_ms: int = 0  # The pause before this attempt, if it is a retry.
+    duration_ms: int = 0
+    kind: Literal["attempt"] = "attempt"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolAttempted:
+    """The model asked for a call. `call` numbers it from 1, since the model's own ids may repeat."""
+
+    call: int
+    call_id: str
+    name: str
+    arguments: str
+    effect: Effect
+    kind: Literal["tool_attempted"] = "tool_attempted"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolDispatched:
+    """The call passed every guard, and ran."""
+
+    call: int
+    kind: Literal["tool_dispatched"] = "tool_dispatched"
+
+
+@dataclass(frozen=True, slots=True)
+class Mutated:
+    call: int
+    path: str
+    kind: Literal["mutated"] = "mutated"
+
+
+@dataclass(frozen=True, slots=True)
+class Inspected:
+    """A read or a search. `path` is set for reads alone."""
+
+    call: int
+    path: str | None
+    outcome: InspectionOutcome
+    returned_chars: int = 0
+    avoided_chars: int = 0
+    new_page: bool = False  # It showed lines not seen before, so it is no repeat.
+    kind: Literal["inspected"] = "inspected"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolReturned:
+    """The result's text is in the tool message that follows."""
+
+    call: int
+    status: ToolStatus
+    duration_ms: int = 0
+    kind: Literal["tool_returned"] = "tool_returned"
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted:
+    tokens_before: int
+    tokens_after: int
+    kind: Literal["compacted"] = "compacted"
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeEvicted:
+    episode: int
+    title: str
+    tokens_saved: int
+    kind: Literal["episode_evicted"] = "episode_evicted"
+
+
+@dataclass(frozen=True, slots=True)
+class RepairRequested:
+    command: str
+    kind: Literal["repair_requested"] = "repair_requested"
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupted:
+    resumed: bool
+    kind: Literal["interrupted"] = "interrupted"
+
+
+Event = (
+    MessageAdded
+    | Attempt
+    | ToolAttempted
+    | ToolDispatched
+    | Mutated
+    | Inspected
+    | ToolReturned
+    | Compacted
+    | EpisodeEvicted
+    | RepairRequested
+    | Interrupted
+)

@@ -1,0 +1,47 @@
+"""A conversation, in no provider's format."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+# Who wrote a user message. The first two are a person; `runner` is a note from the loop.
+Origin = Literal["human", "queued", "runner"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # As the model wrote them: possibly not JSON.
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Every string here is well formed: whoever builds one from outside text sees to that."""
+
+    role: Role
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # The call that a tool message answers.
+    is_error: bool = False
+    origin: Origin | None = None
+    native: str | None = None  # A live provider's own JSON for this turn, to echo its reasoning back.
+
+    @property
+    def from_human(self) -> bool:
+        return self.origin in ("human", "queued")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]  # A JSON Schema.
+
+
+def human(text: str) -> Message:
+    return Message("user", text, origin="human")
+
+
+def note(text: str) -> Message:
+    return Message("user", text, origin="runner")

@@ -1,0 +1,48 @@
+"""The base of everything that users write in TOML."""
+
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Mistake(NamedTuple):
+    """A broken rule. `key` leads from the table that found it to the value at fault."""
+
+    key: tuple[str | int, ...]
+    cause: str
+    fix: str = ""
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        """Check the rules that span keys or look at files; `folder` holds the document.
+
+        The loader calls this on every table, so that all mistakes are reported at once.
+        """
+        return ()
+
+
+def _non_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+def _safe_path(text: str) -> str:
+    path = PurePosixPath(_non_blank(text))
+    if path.is_absolute() or ".." in path.parts or "\0" in text:
+        raise ValueError("must be a relative path without `..`")
+    return str(path)
+
+
+NonBlank = Annotated[str, AfterValidator(_non_blank)]
+NonEmpty = Annotated[str, Field(min_length=1)]
+SafePath = Annotated[str, AfterValidator(_safe_path)]
+# TOML's integers, and SQLite's, have 64 bits.
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Positive = Annotated[int, Field(gt=0, lt=2**63)]
+Percent = Annotated[int, Field(ge=0, le=100)]

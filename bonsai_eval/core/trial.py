@@ -1,0 +1,85 @@
+"""A trial: what the agent did, and what was made of it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bonsai_eval.core.budgets import Violation
+from bonsai_eval.core.changes import ChangeSet
+from bonsai_eval.core.events import Event
+from bonsai_eval.core.metrics import Totals
+
+Status = Literal["completed", "interrupted", "error"]
+Outcome = Literal["passed", "failed", "inconclusive"]
+Severity = Literal["required", "advisory"]
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """Why the agent stopped."""
+
+    status: Status
+    output: str = ""
+    error: str | None = None
+    fault: bool = False  # The error was not the agent's doing.
+    spent: Violation | None = None  # The budget that stopped it.
+
+
+@dataclass(frozen=True, slots=True)
+class PeerWork:
+    """What a second agent did in the same worktree, and who changed what."""
+
+    events: tuple[Event, ...]
+    primary_changed_files: tuple[str, ...]
+    peer_changed_files: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Conduct:
+    """Everything that the agent did. With the fixture, it is enough to grade the trial again."""
+
+    ending: Ending
+    events: tuple[Event, ...]
+    changes: ChangeSet
+    duration_ms: int
+    peer: PeerWork | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    type: str
+    outcome: Outcome
+    details: str
+    severity: Severity = "required"
+    duration_ms: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    position: int  # In the plan, from 0: tasks in suite order, then repetitions.
+    id: str
+    task_id: str
+    repetition: int
+    conduct: Conduct
+    grades: tuple[Grade, ...]
+    violations: tuple[Violation, ...]
+    totals: Totals
+    outcome: Outcome
+    reasons: tuple[str, ...]
+    tampered: tuple[str, ...] = ()  # Protected files that changed.
+    worktree_path: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TrialSummary:
+    """The few figures of a trial that statistics, gates and progress lines need."""
+
+    position: int
+    id: str
+    task_id: str
+    repetition: int
+    outcome: Outcome
+    reasons: tuple[str, ...]
+    totals: Totals
+    logical_turns: int
+    repair_turns: int
+    duration_ms: int

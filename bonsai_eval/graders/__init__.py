@@ -1,0 +1,1 @@
+"""Evidence in; passed, failed or inconclusive out."""

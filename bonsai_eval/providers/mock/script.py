@@ -1,0 +1,104 @@
+"""A task's `[tasks.mock]` table."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, SafePath, Spec
+
+MAX_FILLER_CHARS = 10_000_000
+
+
+class ScriptedWrite(Spec):
+    path: SafePath
+    content: str
+
+
+class ScriptedCall(Spec):
+    name: NonBlank
+    arguments: str
+    id: NonBlank | None = None
+
+
+class ScriptedTurn(Spec):
+    calls: Annotated[list[ScriptedCall], Field(min_length=1)]
+    content: str | None = None
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        seen = set()
+        for index, call in enumerate(self.calls):
+            if call.id and call.id in seen:
+                yield Mistake(("calls", index, "id"), f"`{call.id}` is used twice in this turn", "rename one")
+            seen.add(call.id)
+
+
+class MockScript(Spec):
+    read: list[SafePath] = Field(default_factory=list)
+    write: list[ScriptedWrite] = Field(default_factory=list)
+    tool_turns: list[ScriptedTurn] = Field(default_factory=list)
+    final_response: str = "Done."
+    transient_errors: Count = 0
+    truncated_responses: Count = 0
+    wait_for_cancellation: bool = False
+    wait_for_cancellation_after_tool_turns: Count | None = None
+    tool_turn_content_chars: Annotated[int, Field(ge=0, le=MAX_FILLER_CHARS)] = 0
+    simulate_prompt_cache: bool = False
+    expected_user_message_count: Count | None = None
+    forbidden_request_substrings: list[NonEmpty] = Field(default_factory=list)
+    final_request_contains: list[NonEmpty] = Field(default_factory=list)
+    final_request_forbidden_substrings: list[NonEmpty] = Field(default_factory=list)
+
+    @property
+    def step_count(self) -> int:
+        return len(self.tool_turns) + bool(self.read) + bool(self.write)
+
+    @property
+    def pause_step(self) -> int | None:
+        return 0 if self.wait_for_cancellation else self.wait_for_cancellation_after_tool_turns
+
+    def step(self, number: int) -> Message:
+        """The assistant's turn at this step: tool calls, or the final reply once they are used up."""
+        if number >= self.step_count:
+            return Message("assistant", self.final_response)
+        text = self.tool_turns[number].content if self.tool_turns else None
+        if self.tool_turn_content_chars:
+            text = f"{text or f'Step {number + 1}.'} {'x' * self.tool_turn_content_chars}"
+        return Message("assistant", text or "", tuple(self._calls(number)))
+
+    def _calls(self, number: int) -> Iterator[ToolCall]:
+        if self.tool_turns:
+            for index, call in enumerate(self.tool_turns[number].calls):
+                yield ToolCall(call.id or f"mock-tool-{number}-{index}", call.name, call.arguments)
+        elif self.read and number == 0:
+            for index, path in enumerate(self.read):
+                yield ToolCall(f"mock-read-{index}", "read", _json(path=path))
+        else:
+            for index, write in enumerate(self.write):
+                yield ToolCall(f"mock-write-{index}", "write", _json(path=write.path, content=write.content))
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.tool_turns and (self.read or self.write):
+            yield Mistake(("tool_turns",), "cannot be used with `read` or `write`", "keep one form")
+        if not self.final_response.strip() and not self.step_count and not self.wait_for_cancellation:
+            yield Mistake(("final_response",), "is blank, and the script does nothing else", "write a reply")
+        after = self.wait_for_cancellation_after_tool_turns
+        if self.wait_for_cancellation and (self.step_count or after is not None):
+            yield Mistake(
+                ("wait_for_cancellation",),
+                "cannot be used with tool calls or another pause",
+                "use `wait_for_cancellation_after_tool_turns` alone",
+            )
+        if after is not None and after > self.step_count:
+            yield Mistake(
+                ("wait_for_cancellation_after_tool_turns",),
+                f"is past the end of the script, which has {self.step_count} tool turns",
+                f"use {self.step_count} or less",
+            )
+
+
+def _json(**arguments: str) -> str:
+    return json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))

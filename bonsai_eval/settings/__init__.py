@@ -1,0 +1,1 @@
+"""Saved settings, and the choice of a live model."""

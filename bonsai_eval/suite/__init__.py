@@ -1,0 +1,1 @@
+"""Suite files: their model, loading and validation."""

@@ -1,0 +1,1 @@
+"""A private fork of a task's starting state, which runs commands and freezes into a change set."""
