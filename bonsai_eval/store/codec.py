@@ -1,0 +1,33 @@
+"""Dataclasses as JSON. No field is named here, so new events and fields are stored as they come."""
+
+import dataclasses
+import json
+import re
+from functools import cache
+from typing import Any
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """One level of `dataclasses.asdict`, without its deep copy."""
+    return {name: getattr(record, name) for name in _field_names(record.__class__)}
+
+
+# ASCII escapes carry lone surrogates, so decoding gives back every string as it was.
+exact_json = json.JSONEncoder(separators=(",", ":"), default=fields_of, check_circular=False).encode
+
+
+def public_json(value: object, indent: int | None = None) -> str:
+    """ASCII JSON that strict parsers accept, and in which a CI runner finds no command to obey."""
+    text = json.dumps(value, indent=indent, default=fields_of)
+    if "\\ud" in text:
+        raw = json.dumps(value, default=fields_of, ensure_ascii=False)
+        spelled = _SURROGATE.sub(lambda found: f"\\\\u{ord(found.group()):x}", raw)
+        text = json.dumps(json.loads(spelled), indent=indent)
+    return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b")

@@ -1,0 +1,64 @@
+"""Where runs live: `<out>/<epoch ms>-<mode>-<seed>/`."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import suggest
+
+_RUN_ID = re.compile(r"([0-9]+)-[a-z]+-[0-9]+")
+
+
+def store_path(run_folder: Path) -> Path:
+    return run_folder / "storage" / "bonsai.db"
+
+
+def new_run_folder(out: Path, mode: str, seed: int) -> Path:
+    """Create a folder that no other run has, even one started in the same millisecond."""
+    started = time.time_ns() // 1_000_000
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        while True:
+            folder = out.absolute() / f"{started}-{mode}-{seed}"
+            try:
+                folder.mkdir()
+            except FileExistsError:
+                started += 1
+            else:
+                return folder
+    except OSError as error:
+        raise BonsaiError(f"cannot create a run in {out}: {error.strerror}; choose another --out") from error
+
+
+def list_runs(out: Path) -> list[Path]:
+    """The runs in an output folder, oldest first."""
+    try:
+        names = os.listdir(out)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise BonsaiError(f"cannot list the runs in {out}: {error.strerror}") from error
+    dated = sorted((int(found[1]), name) for name in names if (found := _RUN_ID.fullmatch(name)))
+    return [out.absolute() / name for _, name in dated if _is_run(out / name)]
+
+
+def find_run(reference: str, out: Path) -> Path:
+    """The folder of a run given as a folder, as an id in `out`, or as `latest`."""
+    for folder in (Path(reference), out / reference):
+        if _is_run(folder):
+            return folder.absolute()
+    runs = list_runs(out)
+    if reference == "latest" and runs:
+        return runs[-1]
+    if reference != "latest" and os.path.isdir(reference):
+        raise BonsaiError(f"{reference} is not a run's folder: it has no {store_path(Path())}")
+    if not runs:
+        raise BonsaiError(f"no run `{reference}`: there are no runs in {out}; run a suite, or give --out")
+    names = ["latest", *(run.name for run in reversed(runs))]
+    raise BonsaiError(f"no run `{reference}` in {out}; {suggest(reference, names)}")
+
+
+def _is_run(folder: Path) -> bool:
+    return os.path.isfile(store_path(folder))

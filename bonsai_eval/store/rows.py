@@ -1,0 +1,114 @@
+"""Turning a trial into table rows. This runs in the worker, so that the one writer only inserts."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bonsai_eval.core.changes import Change, Entry
+from bonsai_eval.core.events import Event, MessageAdded
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.text import well_formed
+from bonsai_eval.core.trial import Trial, TrialSummary
+from bonsai_eval.store.codec import exact_json, fields_of, public_json
+from bonsai_eval.store.derived import Row, tool_rows, usage_turns
+
+
+@dataclass(frozen=True, slots=True)
+class PackedTrial:
+    summary: TrialSummary
+    rows: dict[str, list[Row]]  # By table, each row in the order of that table's columns.
+
+
+def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTrial:
+    conduct = trial.conduct
+    messages: list[Row] = []
+    contents: list[Row] = []
+    rows = {
+        "trials": [_trial_row(trial, summary)],
+        "trial_records": [(trial.position, public_json(entry), _evidence(trial, messages))],
+        "messages": messages,
+        "usage_turns": [(trial.id, *turn) for turn in usage_turns(conduct.events)],
+        "changes": [_change_row(trial.id, *change, contents) for change in enumerate(conduct.changes, 1)],
+        "contents": contents,
+        "grader_results": [
+            (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms)
+            for seq, g in enumerate(trial.grades, 1)
+        ],
+    }
+    rows["tool_calls"], rows["read_evidence"] = tool_rows(trial.id, "primary", conduct.events)
+    if conduct.peer:
+        calls, reads = tool_rows(trial.id, "peer", conduct.peer.events)
+        rows["tool_calls"] += calls
+        rows["read_evidence"] += reads
+    return PackedTrial(summary, rows)
+
+
+def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
+    totals = summary.totals
+    return (
+        summary.position,
+        summary.id,
+        summary.task_id,
+        summary.repetition,
+        summary.outcome,
+        exact_json(summary.reasons),
+        trial.conduct.ending.status,
+        summary.logical_turns,
+        summary.repair_turns,
+        summary.duration_ms,
+        totals.prompt_tokens,
+        totals.completion_tokens,
+        totals.cost_micros,
+        totals.cache_read_tokens,
+        totals.cache_write_tokens,
+        totals.cache_measured_tokens,
+        exact_json(trial.tampered) if trial.tampered else None,
+    )
+
+
+def _evidence(trial: Trial, messages: list[Row]) -> str:
+    """The whole trial but for its messages and changes, which have tables of their own."""
+    conduct = fields_of(trial.conduct)
+    del conduct["changes"]
+    conduct["events"] = _without_messages(trial.conduct.events, messages)
+    if peer := trial.conduct.peer:
+        conduct["peer"] = {**fields_of(peer), "events": _without_messages(peer.events, messages)}
+    return exact_json({**fields_of(trial), "conduct": conduct})
+
+
+def _without_messages(events: Sequence[Event], messages: list[Row]) -> list[dict[str, Any]]:
+    plain = []
+    for event in events:
+        fields = fields_of(event)
+        if isinstance(event, MessageAdded):
+            messages.append(_message_row(event.message))
+            fields["message"] = messages[-1][0]
+        plain.append(fields)
+    return plain
+
+
+def _message_row(message: Message) -> Row:
+    fields = fields_of(message)
+    text = well_formed(message.text)
+    if text == message.text:
+        del fields["text"]
+    details = exact_json(fields)
+    digest = hashlib.sha256(f"{details}\n{text}".encode()).hexdigest()[:32]
+    return digest, message.role, text, details
+
+
+def _change_row(trial_id: str, seq: int, change: Change, contents: list[Row]) -> Row:
+    name = change.name
+    raw_path = None if name == change.path else os.fsencode(change.path)
+    sides = (*_side(change.before, contents), *_side(change.after, contents))
+    return trial_id, seq, name, raw_path, change.action, change.ignored, *sides
+
+
+def _side(entry: Entry | None, contents: list[Row]) -> Row:
+    if entry is None:
+        return None, None, None, None, None
+    if entry.content is not None:
+        contents.append((entry.digest, entry.content))
+    return entry.kind, entry.mode, entry.size, entry.digest, entry.content is not None
