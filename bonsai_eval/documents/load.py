@@ -1,0 +1,106 @@
+"""Reading a user's TOML file into a model, or saying everything that is wrong with it."""
+
+import codecs
+import re
+import stat
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.spec import Mistake, Spec
+from bonsai_eval.core.text import printable
+from bonsai_eval.documents.diagnose import diagnose
+from bonsai_eval.documents.positions import Positions, line_nested_past
+from bonsai_eval.documents.rules import broken_rules
+
+MAX_BYTES = 128 * 2**20
+MAX_NESTING = 32
+
+S = TypeVar("S", bound=Spec)
+
+
+def load_toml(path: Path, model: type[S]) -> S:
+    return load_text(read_text(path), path, model, {})
+
+
+def load_text(text: str, path: Path, model: type[S], refusals: Mapping[str, str]) -> S:
+    """`refusals` explains names that are known but not accepted: `key`, `table.key` or `type=value`."""
+    data = parse(text, path)
+    folder = path.parent.resolve()
+    try:
+        document = model.model_validate(data)
+    except ValidationError:
+        raise InputError(_located(diagnose(model, data, folder, refusals), text, path)) from None
+    if mistakes := list(broken_rules(document, folder)):
+        raise InputError(_located(mistakes, text, path))
+    return document
+
+
+def read_text(path: Path) -> str:
+    """The file's text, without a byte order mark and with plain newlines."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise _unreadable(path, None, "is not a regular file", "name a TOML file")
+        if status.st_size > MAX_BYTES:
+            raise _unreadable(path, None, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "split it")
+        return path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise _unreadable(path, None, f"cannot be read: {error.strerror}", "check the path") from None
+    except UnicodeDecodeError as error:
+        wide = error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        cause = "is UTF-16, not UTF-8" if wide else f"byte 0x{error.object[error.start]:02X} is not UTF-8"
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _unreadable(path, line, cause, "save the file as UTF-8, which TOML requires") from None
+
+
+def parse(text: str, path: Path) -> dict[str, Any]:
+    if line := line_nested_past(MAX_NESTING, text):
+        raise _unreadable(path, line, f"is nested deeper than the limit of {MAX_NESTING}", "flatten it")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = int(place[1]) if place else text.rstrip("\n").count("\n") + 1
+        raise _unreadable(path, line, f"is not valid TOML: {error}", _syntax_fix(text, line)) from None
+    except ValueError:
+        raise _unreadable(path, None, "holds an integer with thousands of digits", "shorten it") from None
+
+
+def _syntax_fix(text: str, line: int) -> str:
+    source = text.split("\n", line)[line - 1]
+    if "\0" in source:
+        return "it holds NUL bytes, as UTF-16 does: save the file as UTF-8"
+    if "\r" in source:
+        return "save the file with LF or CRLF line endings"
+    if re.search("[\u2018\u2019\u201c\u201d\u00a0]", source):
+        return "outside strings, use straight quotes and plain spaces"
+    if "\\" in source:
+        return "in double quotes a backslash starts an escape: double it, or use single quotes"
+    return ""
+
+
+def _unreadable(path: Path, line: int | None, cause: str, fix: str) -> InputError:
+    return InputError([Problem(printable(str(path)), line, "", printable(cause), fix)])
+
+
+def _located(mistakes: Iterable[Mistake], text: str, path: Path) -> list[Problem]:
+    positions = Positions(text)
+    file = printable(str(path))
+    problems = [
+        Problem(file, positions.line(key), _one_line(_dotted(key)), _one_line(cause), _one_line(fix))
+        for key, cause, fix in dict.fromkeys(mistakes)
+    ]
+    return sorted(problems, key=lambda problem: problem.line or 0)
+
+
+def _dotted(key: tuple[str | int, ...]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

@@ -1,0 +1,115 @@
+"""Where things are in TOML text, which tomllib does not say."""
+
+import re
+import tomllib
+from collections import Counter
+
+Key = tuple[str | int, ...]
+
+# Closing quotes are optional so that an unfinished string is scanned once, not once per quote in it.
+_STRING = "|".join(
+    (
+        r'"""(?:[^"\\]++|\\[\s\S]|"{1,2}+(?!"))*+"{0,5}',
+        r"'''(?:[^']++|'{1,2}+(?!'))*+'{0,5}",
+        r'"(?:[^"\\\n]++|\\.)*+"?',
+        r"'[^'\n]*+'?",
+    )
+)
+_PROSE = re.compile(rf"{_STRING}|#.*")
+_GAP = re.compile(r"(?:[\s,]++|#.*)*+")
+_KEY_PART = re.compile(rf"[ \t]*({_STRING}|[\w-]+)[ \t]*(\.?)")
+_SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\n]+")
+
+
+def line_nested_past(limit: int, text: str) -> int | None:
+    """Checked before parsing, since tomllib recurses on brackets and is quadratic in a key's dots."""
+    bare = _PROSE.sub(lambda found: "_" + "\n" * found[0].count("\n"), text)
+    depth = 0
+    for found in re.finditer(rf"[\[\]{{}}]|(?:\.[\w \t-]++){{{limit}}}", bare):
+        depth += 1 if found[0] in "[{" else -1
+        if depth > limit or found[0][0] == ".":
+            return bare.count("\n", 0, found.start()) + 1
+    return None
+
+
+class Positions:
+    """The line of every key, table and array item of a text that is known to be valid TOML."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._at = 0
+        self._line = 1
+        self._lines: dict[Key, int] = {(): 1}
+        self._array_lengths: Counter[Key] = Counter()
+        table: Key = ()
+        while next_character := self._skip_gap():
+            if next_character == "[":
+                table = self._header()
+            else:
+                self._pair(table)
+
+    def line(self, key: Key) -> int:
+        """For a key that is absent, the line of the nearest table that should hold it."""
+        while key not in self._lines:
+            key = key[:-1]
+        return self._lines[key]
+
+    def _header(self) -> Key:
+        brackets = 2 if self._text.startswith("[[", self._at) else 1
+        self._at += brackets
+        *parents, name = self._names()
+        self._at += brackets
+        key: Key = ()
+        for parent in parents:
+            key = self._note((*key, parent))
+            if key in self._array_lengths:
+                key = (*key, self._array_lengths[key] - 1)
+        key = self._note((*key, name))
+        if brackets == 2:
+            self._array_lengths[key] += 1
+            key = (*key, self._array_lengths[key] - 1)
+        self._lines[key] = self._line
+        return key
+
+    def _pair(self, key: Key) -> None:
+        for name in self._names():
+            key = self._note((*key, name))
+        self._at += len("=")
+        self._value(key)
+
+    def _value(self, key: Key) -> None:
+        opening = self._skip_gap()
+        if opening not in "[{":
+            self._take(_SCALAR)
+            return
+        self._at += 1
+        index = 0
+        while self._skip_gap() not in "]}":
+            if opening == "{":
+                self._pair(key)
+            else:
+                self._value(self._note((*key, index)))
+                index += 1
+        self._at += 1
+
+    def _names(self) -> list[str]:
+        names, dot = [], "."
+        while dot:
+            name, dot = self._take(_KEY_PART).groups()
+            names.append(tomllib.loads(f"key = {name}")["key"] if name[0] in "\"'" else name)
+        return names
+
+    def _note(self, key: Key) -> Key:
+        self._lines.setdefault(key, self._line)
+        return key
+
+    def _skip_gap(self) -> str:
+        self._take(_GAP)
+        return self._text[self._at : self._at + 1]
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        found = pattern.match(self._text, self._at)
+        assert found, "tomllib has accepted this text"
+        self._at = found.end()
+        self._line += found[0].count("\n")
+        return found

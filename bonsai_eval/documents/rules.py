@@ -1,0 +1,56 @@
+"""Running the rules that span keys, on whole tables and on those that a mistake left incomplete."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import TracebackType
+
+from bonsai_eval.core.spec import Mistake, Spec
+from bonsai_eval.documents.positions import Key
+
+
+class _IfReadable:
+    """Skips the rest of a block that needs a value whose own mistake is already reported.
+
+    Such a value is absent from its table. Guessing at it would report mistakes that are not there.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        return (
+            isinstance(error, AttributeError)
+            and isinstance(error.obj, Spec)
+            and error.name in type(error.obj).model_fields
+        )
+
+
+if_readable = _IfReadable()
+
+
+def independently(*rules: Iterable[Mistake]) -> Iterator[Mistake]:
+    """The mistakes of each rule, even if an earlier one could not be checked."""
+    for rule in rules:
+        with if_readable:
+            yield from rule
+
+
+def own_mistakes(table: Spec, folder: Path, key: Key) -> Iterator[Mistake]:
+    with if_readable:
+        for mistake in table.mistakes(folder):
+            yield mistake._replace(key=(*key, *mistake.key))
+
+
+def broken_rules(value: object, folder: Path, key: Key = ()) -> Iterator[Mistake]:
+    """The mistakes of every table in or under `value`."""
+    children: Iterable[tuple[str | int, object]] = ()
+    if isinstance(value, list | tuple):
+        children = enumerate(value)
+    elif isinstance(value, dict):
+        children = value.items()
+    elif isinstance(value, Spec):
+        yield from own_mistakes(value, folder, key)
+        children = vars(value).items()
+    for name, child in children:
+        if child and not isinstance(child, str | int):
+            yield from broken_rules(child, folder, (*key, name))

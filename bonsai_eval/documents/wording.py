@@ -1,0 +1,66 @@
+"""pydantic's errors, said in TOML's terms."""
+
+import ast
+import json
+from typing import Any
+
+from pydantic_core import ErrorDetails
+
+from bonsai_eval.core.text import suggest
+
+_EXPECTED = {
+    "string_type": "a string",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "an array",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "model_attributes_type": "a table",
+}
+_BOUNDS = {
+    "greater_than": "more than {gt:,}",
+    "greater_than_equal": "at least {ge:,}",
+    "less_than": "less than {lt:,}",
+    "less_than_equal": "at most {le:,}",
+}
+
+
+def explain(error: ErrorDetails) -> tuple[str, str]:
+    """The cause and the fix."""
+    kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    if kind in _EXPECTED:
+        return f"must be {_EXPECTED[kind]}, not {shown(value)}", _conversion(_EXPECTED[kind], value)
+    if kind in _BOUNDS:
+        return f"must be {_BOUNDS[kind].format(**context)}, not {shown(value)}", ""
+    if kind == "literal_error":
+        valid = ast.literal_eval(f"[{context['expected'].replace(' or ', ', ')}]")
+        return f"{shown(value)} is not a valid value", suggest(str(value), map(str, valid))
+    if kind == "value_error":
+        return str(context["error"]), f"found {shown(value)}" if isinstance(
+            value, str
+        ) and value.strip() else ""
+    if kind in ("too_short", "string_too_short") and context["min_length"] == 1:
+        return "must not be empty", ""
+    if kind in ("too_long", "string_too_long"):
+        return f"has length {len(value):,}, over the limit of {context['max_length']:,}", ""
+    return error["msg"].replace("Input should", "must"), ""
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a table" if isinstance(value, dict) else "an array"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a number that large"
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _conversion(expected: str, value: Any) -> str:
+    if expected == "an array":
+        return "write its header as [[name]]" if isinstance(value, dict) else "put it in square brackets"
+    if expected == "a table":
+        return "write its header as [name]" if isinstance(value, list) else ""
+    if expected == "a string":
+        return "put it in quotes"
+    return "write it without quotes" if isinstance(value, str) else ""

@@ -1,0 +1,52 @@
+"""What `--suite` names."""
+
+import os
+import re
+from pathlib import Path
+
+from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.core.text import printable, suggest
+from bonsai_eval.documents.load import parse, read_text
+
+
+def shipped_folder() -> Path:
+    """Inside the package once installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "shipped" if (package / "shipped").is_dir() else package.parent / "eval" / "suites"
+
+
+def find_suites(name_or_path: str) -> list[Path]:
+    """A shipped suite's bare name means that suite in every folder; `./name` is the way to a namesake."""
+    shipped = {path.stem: path for path in _toml_files(shipped_folder())}
+    if name_or_path in shipped:
+        return [shipped[name_or_path]]
+    path = Path(os.path.expanduser(name_or_path))
+    if name_or_path and os.path.isdir(path):
+        if suites := [file for file in _toml_files(path) if _is_suite(file)]:
+            return suites
+        raise BonsaiError(
+            printable(f"{path}: no suite in this folder; name the folder that holds the .toml files")
+        )
+    if name_or_path and os.path.exists(path):
+        return [path]
+    nearby = [str(file) for file in _toml_files(path.parent)]
+    fix = suggest(name_or_path, [*shipped, *nearby])
+    raise BonsaiError(printable(f"`{name_or_path}` is no file, folder or shipped suite; {fix}"))
+
+
+def _toml_files(folder: Path) -> list[Path]:
+    if not os.path.isdir(folder):
+        return []
+    return sorted(path for path in folder.glob("*.[tT][oO][mM][lL]") if not path.name.startswith("."))
+
+
+def _is_suite(path: Path) -> bool:
+    """Baselines, settings and manifests are passed over. A broken file is not: it may be a suite."""
+    try:
+        text = read_text(path)
+        return bool(
+            re.search(r"^\[\[tasks]]", text, re.MULTILINE)
+            or parse(text, path).keys() & {"id", "seed", "tasks"}
+        )
+    except InputError:
+        return True

@@ -1,0 +1,49 @@
+"""From a suite file to a Suite."""
+
+import hashlib
+from pathlib import Path
+
+from bonsai_eval.documents.load import load_text, read_text
+from bonsai_eval.suite.document import SuiteDocument
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.task import Task
+
+_NOT_YET = (
+    "agent",
+    "agents",
+    "tasks.turns",
+    "world",
+    "follow_up_responses",
+    "type=python",
+    "type=judge",
+    "type=events",
+)
+_NEVER = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
+_REFUSALS = dict.fromkeys(_NOT_YET, "is not supported yet") | dict.fromkeys(_NEVER, "is unsupported")
+
+
+def load_suite(path: Path) -> Suite:
+    text = read_text(path)
+    document = load_text(text, path, SuiteDocument, _REFUSALS)
+    return Suite(
+        id=document.id,
+        seed=document.seed,
+        repetitions=document.repetitions,
+        tasks=[_inherit(task, document) for task in document.tasks],
+        image=document.image,
+        mounts=document.mounts,
+        limits=document.limits,
+        path=path.parent.resolve() / path.name,
+        digest=hashlib.sha256(text.encode()).hexdigest(),
+    )
+
+
+def _inherit(task: Task, suite: SuiteDocument) -> Task:
+    unset = {"autonomy", "network"} - task.model_fields_set
+    return task.model_copy(
+        update={
+            **{key: getattr(suite, key) for key in unset},
+            "budgets": suite.budgets.overridden_by(task.budgets),
+            "protected": [*suite.protected, *task.protected],
+        }
+    )

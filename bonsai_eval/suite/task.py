@@ -1,0 +1,187 @@
+"""One `[[tasks]]` table, and the rules among its keys."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from bonsai_eval.core.budgets import Budgets
+from bonsai_eval.core.policy import Autonomy, Network, Profile
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, SafePath, Spec
+from bonsai_eval.core.trial import Status
+from bonsai_eval.documents.positions import Key
+from bonsai_eval.documents.rules import independently
+from bonsai_eval.graders.registry import AnyGrader
+from bonsai_eval.providers.mock.script import MockScript
+from bonsai_eval.workspace.databases.spec import DatabaseSpec
+
+# An id names a folder, with room left for `-run-N` in a file name's 255 bytes.
+MAX_ID_LENGTH = 200
+MAX_SETUP_SECS = 86_400
+
+
+def _task_id(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", text) or text in (".", ".."):
+        raise ValueError("must be made of A-Z, a-z, 0-9, `.`, `_` and `-`, and be neither `.` nor `..`")
+    return text
+
+
+def _repetition(text: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise ValueError("must be a repetition's number, counted from 1")
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _pattern(text: str) -> str:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        patterns = GitIgnoreSpec.from_lines([text]).patterns
+    except (ValueError, re.error):
+        patterns = []
+    if not any(pattern.include is not None for pattern in patterns) or text.startswith(("./", "../")):
+        raise ValueError("must be a gitignore pattern that can match a file, such as `tests/` or `/setup.py`")
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+
+
+class Peer(Spec):
+    """A second agent that works in the same worktree while the first is interrupted."""
+
+    prompt: NonBlank
+    mock: MockScript
+    expected_primary_changed_files: list[SafePath] | None = None
+    expected_peer_changed_files: list[SafePath] | None = None
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.mock.pause_step is not None:
+            yield Mistake(
+                ("mock",), "pauses, but nothing cancels a peer", "remove `wait_for_cancellation...`"
+            )
+
+
+class Task(Spec):
+    id: Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_task_id)]
+    fixture: SafePath
+    prompt: NonBlank
+    tags: list[NonBlank] = Field(default_factory=list)
+    profile: Profile = "full"
+    autonomy: Autonomy = "balanced"
+    network: Network = "deny"
+    protected: list[Pattern] = Field(default_factory=list)
+    setup: NonBlank | None = None
+    setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = 600
+    databases: list[DatabaseSpec] = Field(default_factory=list)
+
+    expected_status: Status = "completed"
+    expected_error_contains: list[NonEmpty] = Field(default_factory=list)
+    cancel_after_provider_attempts: Positive | None = None
+    cancel_after_ms: Positive | None = None
+    resume_after_interruption: bool = False
+    resume_prompt: NonBlank | None = None
+    queued_messages: list[NonBlank] = Field(default_factory=list)
+
+    mock_context_window_tokens: Positive = 120_000
+    min_compactions: Positive | None = None
+    max_compactions: Count | None = None
+    min_episode_evictions: Positive | None = None
+    disable_episodes: bool = False
+
+    mock: MockScript | None = None
+    mock_by_repetition: dict[Annotated[str, AfterValidator(_repetition)], MockScript] = Field(
+        default_factory=dict
+    )
+    shared_workspace_peer: Peer | None = None
+    budgets: Budgets = Field(default_factory=Budgets)
+    graders: list[AnyGrader] = Field(default_factory=list)
+
+    def script(self, repetition: int) -> MockScript | None:
+        return self.mock_by_repetition.get(str(repetition), self.mock)
+
+    def scripts(self) -> Iterator[tuple[Key, MockScript]]:
+        """Each script of the primary agent, with its key in this table."""
+        if self.mock:
+            yield ("mock",), self.mock
+        for repetition, script in self.mock_by_repetition.items():
+            yield ("mock_by_repetition", repetition), script
+
+    @property
+    def has_cancel_key(self) -> bool:
+        return self.cancel_after_provider_attempts is not None or self.cancel_after_ms is not None
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        return independently(
+            self._ungraded(),
+            self._error_text_without_error(),
+            self._two_cancel_keys(),
+            self._resume_without_cancel(),
+            self._prompt_without_resume(),
+            self._crossed_compaction_bounds(),
+            self._evictions_without_episodes(),
+            self._peer_without_interruption(),
+            self._peer_without_pause(),
+            self._databases_on_one_path(),
+        )
+
+    def _ungraded(self) -> Iterator[Mistake]:
+        if self.expected_status == "completed" and all(g.severity == "advisory" for g in self.graders):
+            cause = "has only advisory graders" if self.graders else "has no grader"
+            fix = "add a required [[tasks.graders]] table"
+            yield Mistake(("graders",), f"the task {cause}, so any answer would pass", fix)
+
+    def _error_text_without_error(self) -> Iterator[Mistake]:
+        if self.expected_error_contains and self.expected_status != "error":
+            yield Mistake(("expected_error_contains",), "needs an error", 'set `expected_status = "error"`')
+
+    def _two_cancel_keys(self) -> Iterator[Mistake]:
+        if self.cancel_after_provider_attempts and self.cancel_after_ms:
+            yield Mistake(
+                ("cancel_after_ms",), "cannot be used with `cancel_after_provider_attempts`", "keep one"
+            )
+
+    def _resume_without_cancel(self) -> Iterator[Mistake]:
+        if self.resume_after_interruption and not self.has_cancel_key:
+            fix = "set `cancel_after_provider_attempts` or `cancel_after_ms`"
+            yield Mistake(("resume_after_interruption",), "nothing interrupts this task", fix)
+
+    def _prompt_without_resume(self) -> Iterator[Mistake]:
+        if self.resume_prompt and not self.resume_after_interruption:
+            yield Mistake(("resume_prompt",), "would never be sent", "set `resume_after_interruption = true`")
+
+    def _crossed_compaction_bounds(self) -> Iterator[Mistake]:
+        least, most = self.min_compactions, self.max_compactions
+        if least is not None and most is not None and least > most:
+            yield Mistake(("min_compactions",), f"is above `max_compactions`, which is {most}", "lower it")
+
+    def _evictions_without_episodes(self) -> Iterator[Mistake]:
+        if self.min_episode_evictions and self.disable_episodes:
+            yield Mistake(("min_episode_evictions",), "cannot be met with `disable_episodes`", "keep one")
+
+    def _peer_without_interruption(self) -> Iterator[Mistake]:
+        if self.shared_workspace_peer and not (
+            self.resume_after_interruption and self.cancel_after_provider_attempts
+        ):
+            fix = "set `cancel_after_provider_attempts` and `resume_after_interruption = true`"
+            yield Mistake(("shared_workspace_peer",), "runs only while the task is interrupted", fix)
+
+    def _peer_without_pause(self) -> Iterator[Mistake]:
+        if not self.shared_workspace_peer:
+            return
+        for key, script in list(self.scripts()) or [(("mock",), MockScript())]:
+            if script.wait_for_cancellation_after_tool_turns is None:
+                fix = "set `wait_for_cancellation_after_tool_turns` in it"
+                yield Mistake(key, "must pause for `shared_workspace_peer` to run", fix)
+
+    def _databases_on_one_path(self) -> Iterator[Mistake]:
+        seen = set()
+        for index, database in enumerate(self.databases):
+            path = PurePosixPath(database.path.lower())
+            if path in seen:
+                yield Mistake(("databases", index, "path"), f"`{database.path}` is used twice", "rename one")
+            seen.add(path)
