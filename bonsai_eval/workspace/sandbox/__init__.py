@@ -1,0 +1,1 @@
+"""Where commands run: bubblewrap, a container, or the host itself."""

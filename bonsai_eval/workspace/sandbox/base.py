@@ -1,0 +1,52 @@
+"""What a sandbox is asked to do, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from bonsai_eval.core.cancel import CancelToken
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: Sequence[str]
+    timeout: float | None
+    cwd: str = "."  # Relative to the worktree.
+    env: Mapping[str, str] = field(default_factory=dict)  # Added to the scrubbed environment.
+    stdin: bytes = b""
+    max_output: int = 30_000  # Bytes kept of each stream.
+    split_stderr: bool = False  # Otherwise it is interleaved into `output`.
+    background: bool = False  # Return once it has started, and let it run until the sandbox closes.
+    stdout_to: Path | None = None  # A host file that also gets the whole stdout, up to a cap.
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    # 128 + N after signal N; 126 or 127 if it could not start; None if stopped or in the background.
+    exit_code: int | None
+    output: str
+    stderr: str = ""
+    timed_out: bool = False
+    cancelled: bool = False
+    truncated: bool = False
+
+
+class Sandbox(Protocol):
+    @property
+    def root(self) -> str:
+        """The worktree, as commands see it."""
+
+    @property
+    def scratch(self) -> Path:
+        """A private, writable folder outside the worktree, as the host sees it. `close` removes it."""
+
+    @property
+    def scratch_inside(self) -> str:
+        """The same folder, as commands see it."""
+
+    def run(self, command: Command, cancel: CancelToken) -> Finished:
+        """Run a command, from any thread. Raises Fault only if the sandbox has never been able to start."""
+
+    def close(self) -> None:
+        """On return, every process is dead."""

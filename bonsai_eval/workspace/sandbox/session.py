@@ -1,0 +1,103 @@
+"""A sandbox's life, the same for every kind: started by its first command, restarted if wrecked."""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.sandbox.job import Job
+from bonsai_eval.workspace.sandbox.place import Folders, Place, remove_tree
+
+START_SECS = 120
+
+
+class Backend(Protocol):
+    """A started sandbox."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    def job(self, command: Command) -> Job: ...
+
+    def stop(self) -> None: ...
+
+
+class Session:
+    def __init__(self, place: Place, inside: Folders, start: Callable[[Place], Backend]) -> None:
+        self.root = str(inside.worktree)
+        self.scratch_inside = str(inside.scratch)
+        self._place = place
+        self._start = start
+        self._lock = threading.Lock()
+        self._backend: Backend | None = None
+        self._created = False
+        self._closed = False
+
+    @property
+    def scratch(self) -> Path:
+        with self._lock:
+            if not (self._created or self._closed):
+                self._create()
+        return self._place.folders.scratch
+
+    def run(self, command: Command, cancel: CancelToken) -> Finished:
+        if not _can_be_passed(command):
+            return _not_run(command, "a command cannot hold a NUL byte or a lone surrogate")
+        with self._lock:
+            if self._closed or cancel.cancelled:
+                return Finished(None, "", cancelled=True)
+            try:
+                backend = self._running()
+            except Fault:
+                if self._backend is None:
+                    raise
+                return _not_run(command, "an earlier command broke the sandbox")
+        return backend.job(command).run(cancel)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            if self._backend is not None:
+                self._backend.stop()
+            if self._created:
+                remove_tree(self._place.private)
+
+    def _running(self) -> Backend:
+        if self._backend is not None:
+            if self._backend.alive:
+                return self._backend
+            self._backend.stop()
+            # It holds mount points, which a command may have replaced with symlinks.
+            remove_tree(self._place.folders.tmp)
+        self._create()
+        try:
+            self._backend = self._start(self._place)
+        except OSError as error:
+            raise Fault(f"the sandbox cannot start: {error}") from error
+        return self._backend
+
+    def _create(self) -> None:
+        self._created = True
+        try:
+            self._place.create()
+        except OSError as error:
+            raise Fault(f"cannot create the sandbox's folders: {error.strerror}") from error
+
+
+def _can_be_passed(command: Command) -> bool:
+    words = (*command.argv, command.cwd, *command.env, *command.env.values())
+    try:
+        return not any(b"\0" in os.fsencode(word) for word in words)
+    except UnicodeEncodeError:
+        return False
+
+
+def _not_run(command: Command, cause: str) -> Finished:
+    message = f"sandbox: {cause}\n"
+    return Finished(126, "", message) if command.split_stderr else Finished(126, message)
