@@ -19,6 +19,10 @@ class Arguments(BaseModel):
 class Refused(Exception):
     """A guard kept the call from running. The message goes back to the model."""
 
+    def __init__(self, message: str, stop: str | None = None) -> None:
+        super().__init__(message)
+        self.stop = stop  # Why the run must end, if it must.
+
 
 class Failed(Exception):
     """The call ran and went wrong. The message goes back to the model."""
@@ -30,6 +34,7 @@ class Access:
 
     mode: Literal["read", "write", "parallel-command", "alone"]
     path: str = "."
+    ordered: bool = False  # Its result depends on earlier reads of this path, so it waits for them.
 
 
 @dataclass(slots=True)
@@ -57,6 +62,7 @@ class Tool(ABC, Generic[A]):
     description: ClassVar[str]
     effect: ClassVar[Effect]
     arguments: type[A]
+    brief = False  # Show the model only the description's first sentence, and bare arguments.
 
     def access(self, arguments: A) -> Access:
         return Access("alone")

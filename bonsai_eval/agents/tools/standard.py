@@ -1,0 +1,25 @@
+"""The tools that the built-in agent works with."""
+
+from typing import Any
+
+from bonsai_eval.agents.tools.base import Tool
+from bonsai_eval.agents.tools.edit import EditTool
+from bonsai_eval.agents.tools.read import ReadTool
+from bonsai_eval.agents.tools.reads import ReadTracker
+from bonsai_eval.agents.tools.write import WriteTool
+from bonsai_eval.core.policy import Autonomy, Profile
+from bonsai_eval.workspace.workspace import Workspace
+
+
+def standard_tools(
+    workspace: Workspace, reads: ReadTracker, autonomy: Autonomy, profile: Profile
+) -> list[Tool[Any]]:
+    files = workspace.files
+    tools: list[Tool[Any]] = [
+        ReadTool(files, reads),
+        WriteTool(files, reads, autonomy),
+        EditTool(files, reads, autonomy),
+    ]
+    for tool in tools:
+        tool.brief = profile == "smol"
+    return tools
