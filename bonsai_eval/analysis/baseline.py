@@ -1,0 +1,177 @@
+"""A baseline file: what earlier runs measured, and how far a new one may stray."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from bonsai_eval.analysis.exact import Pair, p_of_drop, p_text
+from bonsai_eval.analysis.spending import Looks
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.run import Identity, RunInfo
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Percent, Positive, Spec
+from bonsai_eval.core.text import count
+from bonsai_eval.documents.load import load_toml
+
+SCHEMA_VERSION = 1
+_RECORD_AGAIN = "`bonsai eval baseline RUN --write FILE`"
+
+
+def _whole_percent(value: int) -> int:
+    if value > 100:
+        raise ValueError(f"is above 100, so it was written in tenths of a percent; use {value // 10}")
+    return value
+
+
+Score = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False)]
+CacheReuse = Annotated[Count, AfterValidator(_whole_percent)]
+
+
+class TaskReference(Spec):
+    """One task's figures, over all its trials. Those after `trials` only explain a violation."""
+
+    passed: Count
+    trials: Positive
+    total_tokens: Count | None = None
+    cost_micros: Count | None = None
+    duration_ms: Count | None = None
+    cache_reuse_percent: CacheReuse | None = None
+    repair_turns: Count | None = None
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.passed > self.trials:
+            yield Mistake(
+                ("passed",), f"is more than the {count(self.trials, 'trial')}", "correct one of them"
+            )
+
+
+class Profile(Spec):
+    suite: NonBlank
+    provider: NonBlank
+    model: NonBlank
+    effort: NonBlank
+    agent: NonBlank = "builtin"
+
+    score_percent: Score
+    total_tokens: Count
+    duration_ms: Count
+    repair_turns: Count
+    cost_micros: Count | None = None
+    cache_reuse_percent: CacheReuse | None = None
+    tasks: dict[str, TaskReference] = Field(default_factory=dict)
+
+    allowed_score_drop_percent: Score = 0.0
+    allowed_total_token_growth_percent: Percent | None = None
+    allowed_cost_growth_percent: Percent | None = None
+    allowed_duration_growth_percent: Percent | None = None
+    allowed_cache_reuse_drop_points: Percent | None = None
+    allowed_repair_turn_increase: Count | None = None
+    significance: Annotated[float, Field(ge=1e-9, le=0.5, allow_inf_nan=False)] | None = None
+    min_pass_hat_k: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
+    k: Positive | None = None
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.suite, self.provider, self.model, self.effort, self.agent)
+
+    @property
+    def repetitions(self) -> int | None:
+        return next((task.trials for task in self.tasks.values()), None)
+
+    def pairs(self, passes: Mapping[str, int], trials: int) -> list[Pair]:
+        """The recorded tasks, each beside its passes in a run of so many trials a task."""
+        shared = ((task, passes[id]) for id, task in self.tasks.items() if id in passes)
+        return [Pair(task.passed, task.trials, passed, trials) for task, passed in shared]
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        for gate, needed in (
+            ("allowed_cost_growth_percent", "cost_micros"),
+            ("allowed_cache_reuse_drop_points", "cache_reuse_percent"),
+            ("k", "min_pass_hat_k"),
+        ):
+            if getattr(self, gate) is not None and getattr(self, needed) is None:
+                yield Mistake((gate,), f"needs `{needed}`", f"add `{needed}`, or remove `{gate}`")
+        if self.significance is not None and not self.tasks:
+            yield Mistake(("significance",), "needs each task's figures", f"record them with {_RECORD_AGAIN}")
+        for id, task in self.tasks.items():
+            if task.trials != self.repetitions:
+                cause = f"is {task.trials}, but the first task has {self.repetitions}"
+                yield Mistake(("tasks", id, "trials"), cause, f"record one whole run with {_RECORD_AGAIN}")
+
+
+class Baseline(Spec):
+    schema_version: Count
+    profiles: Annotated[list[Profile], Field(min_length=1)]
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.schema_version != SCHEMA_VERSION:
+            cause = f"version {self.schema_version} is not supported"
+            yield Mistake(("schema_version",), cause, f"this program reads version {SCHEMA_VERSION}")
+        seen = set()
+        for index, profile in enumerate(self.profiles):
+            if profile.identity in seen:
+                cause = f"a second profile for {describe(profile.identity)}"
+                yield Mistake(("profiles", index, "suite"), cause, "remove one")
+            seen.add(profile.identity)
+
+    def profile_for(self, info: RunInfo) -> Profile:
+        """The profile that judges this run. One that could not judge it is refused before any task."""
+        for profile in self.profiles:
+            if profile.identity == info.identity:
+                _check_repetitions(profile, info)
+                _check_reachable(profile, info)
+                return profile
+        alike = [profile for profile in self.profiles if profile.suite == info.identity.suite]
+        held = "".join(f"\n  {describe(profile.identity)}" for profile in alike or self.profiles)
+        raise BonsaiError(
+            f"the baseline has no profile for {describe(info.identity)}; "
+            f"run without --baseline, then add one with {_RECORD_AGAIN}. It has:{held}"
+        )
+
+
+def load_baseline(path: Path) -> Baseline:
+    return load_toml(path, Baseline)
+
+
+def describe(identity: Identity) -> str:
+    return ", ".join(f"{key} `{value}`" for key, value in asdict(identity).items())
+
+
+def _check_repetitions(profile: Profile, info: RunInfo) -> None:
+    recorded = profile.repetitions
+    if recorded not in (None, info.repetitions):
+        raise BonsaiError(
+            f"the baseline's totals are for {count(recorded or 0, 'repetition')}, and this run has "
+            f"{info.repetitions}; use --repetitions {recorded}, or record a new profile with {_RECORD_AGAIN}"
+        )
+    gates_a_total = (
+        profile.allowed_total_token_growth_percent,
+        profile.allowed_cost_growth_percent,
+        profile.allowed_duration_growth_percent,
+        profile.allowed_repair_turn_increase,
+    ) != (None,) * 4
+    if recorded is None and gates_a_total and info.options.get("repetitions") is not None:
+        raise BonsaiError(
+            "the baseline does not say how many repetitions its totals are for; "
+            f"leave out --repetitions, or record each task's figures with {_RECORD_AGAIN}"
+        )
+    if profile.k is not None and profile.k > info.repetitions:
+        raise BonsaiError(
+            f"the baseline's floor on pass^{profile.k} cannot be measured with "
+            f"{count(info.repetitions, 'repetition')}; lower `k`, or repeat each task {profile.k} times"
+        )
+
+
+def _check_reachable(profile: Profile, info: RunInfo) -> None:
+    if profile.significance is None:
+        return
+    least = p_of_drop(profile.pairs(dict.fromkeys(profile.tasks, 0), info.repetitions))
+    level = Looks.of_run(profile.significance, info).final
+    if least > level:
+        fix = "leave out --stop-early" if least <= profile.significance else "remove `significance`"
+        raise BonsaiError(
+            f"the baseline's significance gate could never fail: failing every trial gives {p_text(least)}, "
+            f"above the level of {level:g}; record more passing tasks or repetitions, or {fix}"
+        )

@@ -1,0 +1,141 @@
+"""A gate's checks on what passed: the score floor or the significance test, and the pass^k floor.
+
+A trial without a verdict counts as a pass here. It fails the gate on its own account, and must not
+be reported as the agent's regression.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from math import isclose
+
+from bonsai_eval.analysis.baseline import Profile
+from bonsai_eval.analysis.exact import p_of_drop, p_text
+from bonsai_eval.analysis.listing import listed
+from bonsai_eval.analysis.reliability import mean_pass_hat
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.sequential import passes_at_best
+from bonsai_eval.analysis.spending import Looks
+from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.text import count
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """The significance test, after so many rounds."""
+
+    rounds: int
+    p_value: float
+    level: float
+
+    @property
+    def regressed(self) -> bool:
+        return self.p_value <= self.level
+
+
+def decisive_look(profile: Profile, result: RunResult) -> Look | None:
+    """The early look that stopped an unfinished run, if one did; otherwise the final one."""
+    if profile.significance is None:
+        return None
+    looks = Looks.of_run(profile.significance, result.info)
+    early = {} if result.complete else looks.early
+    for rounds, level in {**early, result.info.repetitions: looks.final}.items():
+        passes = passes_at_best(profile, result.trials, rounds)
+        look = Look(rounds, p_of_drop(profile.pairs(passes, rounds)), level)
+        if look.regressed:
+            break
+    return look
+
+
+def significance_violations(profile: Profile, result: RunResult, look: Look) -> Iterator[str]:
+    if look.regressed:
+        passes = passes_at_best(profile, result.trials, look.rounds)
+        early = look.rounds < result.info.repetitions
+        when = f" after {look.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
+        yield (
+            f"the score's drop is significant{when} ({p_text(look.p_value)}, level {look.level:.3g})"
+            f"{_losses(profile, passes, look.rounds)}"
+        )
+
+
+def score_floor(profile: Profile) -> float:
+    return _lowered(_meant(profile.score_percent), profile)
+
+
+def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+    trials = result.info.repetitions
+    passes = {id: task.passed_at_best for id, task in result.tasks.items()}
+    checks = [("", list(result.tasks.values()), score_floor(profile))]
+    if recorded := recorded_among_new(profile, result):
+        before = Fraction(
+            100 * sum(profile.tasks[task.id].passed for task in recorded), trials * len(recorded)
+        )
+        checks.append((ON_RECORDED, recorded, min(score_floor(profile), _lowered(before, profile))))
+    for scope, tasks, floor in checks:
+        score = 100 * sum(task.passed_at_best for task in tasks) / (trials * len(tasks))
+        if score < floor:
+            shown, least = _told_apart(score, floor)
+            yield (
+                f"score{scope} {_at_best(result)}{shown}% is below the floor of {least}%"
+                f"{_losses(profile, passes, trials)}"
+            )
+            return
+
+
+def pass_hat_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+    if profile.min_pass_hat_k is None:
+        return
+    trials = result.info.repetitions
+    k = profile.k or trials
+    for scope, tasks in ("", list(result.tasks.values())), (ON_RECORDED, recorded_among_new(profile, result)):
+        if not tasks:
+            continue
+        reliability = float(mean_pass_hat((task.passed_at_best for task in tasks), trials, k))
+        if reliability < profile.min_pass_hat_k:
+            shown, least = _told_apart(reliability, profile.min_pass_hat_k)
+            unreliable = sorted((task for task in tasks if task.failed), key=lambda task: -task.failed)
+            causes = listed([f"{task.id} passed {task.passed}/{trials}" for task in unreliable])
+            yield f"pass^{k}{scope} {_at_best(result)}{shown} is below the floor of {least}: {causes}"
+            return
+
+
+ON_RECORDED = " on the baseline's own tasks"
+
+
+def recorded_among_new(profile: Profile, result: RunResult) -> list[Tally]:
+    """The profile's tasks, if the suite has gained others. Those could lift an average over a fault."""
+    recorded = [task for id, task in result.tasks.items() if id in profile.tasks]
+    return recorded if len(recorded) < len(result.tasks) else []
+
+
+def _meant(number: float) -> Fraction:
+    """The fraction that a float stands for: 66.66666666666667 is 200/3, and 0.1 is 1/10."""
+    simple = Fraction(number).limit_denominator(10**6)
+    return simple if isclose(simple, number, rel_tol=1e-15) else Fraction(number)
+
+
+def _lowered(score: Fraction, profile: Profile) -> float:
+    """Rounded once, as a run's score is, so that equal fractions compare equal."""
+    return float(max(0, score - _meant(profile.allowed_score_drop_percent)))
+
+
+def _at_best(result: RunResult) -> str:
+    return "of at most " if result.inconclusive or result.missing else ""
+
+
+def _told_apart(actual: float, floor: float) -> tuple[str, str]:
+    digits = next(digits for digits in range(4, 18) if f"{actual:.{digits}g}" != f"{floor:.{digits}g}")
+    return f"{actual:.{digits}g}", f"{floor:.{digits}g}"
+
+
+def _losses(profile: Profile, passes: Mapping[str, int], trials: int) -> str:
+    """The tasks that pass less often than they did, the worst first."""
+    losses = []
+    for id, passed in passes.items():
+        before = profile.tasks.get(id)
+        loss = (before.passed / before.trials if before else 1) - passed / trials
+        if loss > 0:
+            was = f" (was {before.passed}/{before.trials})" if before else " (new)" if profile.tasks else ""
+            losses.append((loss, f"{id} passed {passed}/{trials}{was}"))
+    losses.sort(key=lambda loss: -loss[0])
+    return f": {listed([text for _, text in losses])}" if losses else ""

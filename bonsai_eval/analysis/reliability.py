@@ -1,0 +1,104 @@
+"""pass@1, pass@k (one of k trials passes) and pass^k (all k do), by their unbiased estimators."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from fractions import Fraction
+from functools import lru_cache
+from math import comb
+from typing import Any
+
+from bonsai_eval.analysis.interval import rate_interval
+from bonsai_eval.analysis.tally import Tally
+
+
+@dataclass(frozen=True, slots=True)
+class TaskReliability:
+    """`pass_hat[j - 1]` is pass^j and `pass_at[j - 1]` is pass@j, for j up to `trials`."""
+
+    id: str
+    trials: int
+    passed: int
+    inconclusive: int
+    missing: int
+    pass_at_1: float
+    pass_at: tuple[float, ...]
+    pass_hat: tuple[float, ...]
+    flaky: bool
+
+    @classmethod
+    def of(cls, task: Tally) -> "TaskReliability":
+        pass_at, pass_hat = _curves(task.passed, task.trials)
+        counts = task.trials, task.passed, task.inconclusive, task.missing
+        return cls(task.id, *counts, task.passed / task.trials, pass_at, pass_hat, task.flaky)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self.__slots__}
+        return {**fields, "pass_at": list(self.pass_at), "pass_hat": list(self.pass_hat)}
+
+
+@dataclass(frozen=True, slots=True)
+class Reliability:
+    """Means over tasks, as fractions. `k` is the repetition count, and `interval` is pass@1's."""
+
+    k: int
+    pass_at_1: float
+    pass_at_k: float
+    pass_hat_k: float
+    interval: tuple[float, float]
+    pass_hat_k_interval: tuple[float, float]
+    inconclusive: int
+    missing: int
+    tasks: tuple[TaskReliability, ...]
+
+    @classmethod
+    def of(cls, tasks: Sequence[Tally], k: int) -> "Reliability":
+        worst = [task.passed for task in tasks]
+        best = [task.passed_at_best for task in tasks]
+        return cls(
+            k=k,
+            pass_at_1=sum(worst) / (k * len(tasks)),
+            pass_at_k=sum(passed > 0 for passed in worst) / len(tasks),
+            pass_hat_k=worst.count(k) / len(tasks),
+            interval=_spanning([n / k for n in worst], [n / k for n in best]),
+            pass_hat_k_interval=_spanning([n == k for n in worst], [n == k for n in best]),
+            inconclusive=sum(task.inconclusive for task in tasks),
+            missing=sum(task.missing for task in tasks),
+            tasks=tuple(map(TaskReliability.of, tasks)),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in self.__slots__},
+            "interval": list(self.interval),
+            "pass_hat_k_interval": list(self.pass_hat_k_interval),
+            "tasks": [task.to_json() for task in self.tasks],
+        }
+
+
+def mean_pass_hat(passes: Iterable[int], trials: int, k: int) -> Fraction:
+    """The exact pass^k of tasks that passed so many of `trials` each."""
+    tasks = Counter(passes)
+    ways = sum(comb(passed, k) * alike for passed, alike in tasks.items())
+    return Fraction(ways, comb(trials, k) * tasks.total())
+
+
+def _spanning(worst: Sequence[float], best: Sequence[float]) -> tuple[float, float]:
+    """Trials without a verdict count as failures for the lower end and as passes for the upper."""
+    return rate_interval(worst)[0], rate_interval(best)[1]
+
+
+@lru_cache(maxsize=256)
+def _curves(passed: int, trials: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    pass_at = tuple(float(1 - chance) for chance in _all_drawn_from(trials - passed, trials))
+    return pass_at, tuple(map(float, _all_drawn_from(passed, trials)))
+
+
+def _all_drawn_from(some: int, trials: int) -> Iterable[Decimal]:
+    """C(some, j) / C(trials, j) for each j. Forty digits round as the exact ratio does, in linear time."""
+    digits = Context(prec=40)
+    chance = Decimal(1)
+    for drawn in range(trials):
+        chance = digits.divide(digits.multiply(chance, max(some - drawn, 0)), trials - drawn)
+        yield chance

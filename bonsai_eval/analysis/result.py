@@ -1,0 +1,89 @@
+"""A run's figures, derived from its stored trials."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from bonsai_eval.analysis.listing import listed
+from bonsai_eval.analysis.reliability import Reliability
+from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.text import count
+from bonsai_eval.core.trial import TrialSummary
+
+
+@dataclass(frozen=True)
+class RunResult:
+    info: RunInfo
+    trials: tuple[TrialSummary, ...]  # Those that finished, in the plan's order.
+    tasks: dict[str, Tally]  # Every planned task, in suite order.
+    duration_ms: int
+
+    @classmethod
+    def of(cls, info: RunInfo, summaries: Iterable[TrialSummary], duration_ms: int) -> "RunResult":
+        trials = tuple(sorted(summaries, key=lambda trial: trial.position))
+        finished: dict[str, list[TrialSummary]] = {id: [] for id in info.task_ids}
+        for trial in trials:
+            finished[trial.task_id].append(trial)
+        tasks = {id: Tally.of(id, info.repetitions, own) for id, own in finished.items()}
+        return cls(info, trials, tasks, duration_ms)
+
+    @cached_property
+    def passed(self) -> int:
+        return sum(task.passed for task in self.tasks.values())
+
+    @cached_property
+    def failed(self) -> int:
+        return sum(task.failed for task in self.tasks.values())
+
+    @property
+    def inconclusive(self) -> int:
+        return len(self.trials) - self.passed - self.failed
+
+    @property
+    def missing(self) -> int:
+        return self.info.planned - len(self.trials)
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing
+
+    @property
+    def percent(self) -> float:
+        """Of every planned trial."""
+        return 100 * self.passed / self.info.planned
+
+    @property
+    def percent_at_best(self) -> float:
+        """The score, had every inconclusive and missing trial passed."""
+        return 100 * (self.info.planned - self.failed) / self.info.planned
+
+    @cached_property
+    def totals(self) -> Totals:
+        return sum((trial.totals for trial in self.trials), Totals())
+
+    @property
+    def repair_turns(self) -> int:
+        return sum(trial.repair_turns for trial in self.trials)
+
+    @cached_property
+    def reliability(self) -> Reliability:
+        return Reliability.of(list(self.tasks.values()), self.info.repetitions)
+
+    @property
+    def gaps(self) -> list[str]:
+        """Why this run is no full measurement of its suite, if it is not."""
+        found = []
+        if self.info.filtered:
+            found.append("the run is filtered: --task or --tag left out some of the suite's tasks")
+        planned = count(self.info.planned, "trial")
+        if self.missing:
+            found.append(f"the run is incomplete: {self.missing:,} of {planned} did not finish")
+        if self.inconclusive:
+            names = listed([task.id for task in self.tasks.values() if task.inconclusive])
+            found.append(
+                f"{self.inconclusive:,} of {planned} inconclusive, so the score lies between "
+                f"{self.percent:.4g}% and {self.percent_at_best:.4g}%: {names}"
+            )
+        return found

@@ -1,0 +1,33 @@
+"""`--stop-early`: judging a run between its rounds. A round is one repetition of every task."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from bonsai_eval.analysis.baseline import Profile
+from bonsai_eval.analysis.exact import p_of_drop
+from bonsai_eval.analysis.spending import Looks
+from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.trial import TrialSummary
+
+
+class EarlyStop:
+    def __init__(self, profile: Profile, info: RunInfo) -> None:
+        if profile.significance is None:
+            raise UsageError("--stop-early needs `significance` in the baseline's profile, such as 0.05")
+        self._profile = profile
+        self._looks = Looks.plan(profile.significance, info.repetitions, stop_early=True)
+
+    def regression_established(self, trials: Iterable[TrialSummary], rounds_done: int) -> bool:
+        """Never true of the last round, which is the gate's to judge."""
+        level = self._looks.early.get(rounds_done)
+        if level is None:
+            return False
+        passes = passes_at_best(self._profile, trials, rounds_done)
+        return p_of_drop(self._profile.pairs(passes, rounds_done)) <= level
+
+
+def passes_at_best(profile: Profile, trials: Iterable[TrialSummary], rounds: int) -> Mapping[str, int]:
+    """Each recorded task's passes in the first rounds. Only a failure is evidence of a regression."""
+    failed = Counter(t.task_id for t in trials if t.outcome == "failed" and t.repetition <= rounds)
+    return {id: rounds - failed[id] for id in profile.tasks}

@@ -1,0 +1,40 @@
+"""How a significance level is shared between the looks that a run takes at its results."""
+
+from dataclasses import dataclass
+from math import ceil
+
+from bonsai_eval.core.run import RunInfo
+
+_EARLY_SHARE = 1 / 5
+
+
+@dataclass(frozen=True, slots=True)
+class Looks:
+    """The level of each look, by the rounds done.
+
+    Each is an exact test, and the levels add up to the profile's, so false alarms cannot exceed it.
+    """
+
+    early: dict[int, float]
+    final: float
+
+    @classmethod
+    def plan(cls, significance: float, repetitions: int, *, stop_early: bool) -> "Looks":
+        rounds = _rounds_looked_at(repetitions) if stop_early else []
+        if not rounds:
+            return cls({}, significance)
+        spent = significance * _EARLY_SHARE
+        return cls(dict.fromkeys(rounds, spent / len(rounds)), significance - spent)
+
+    @classmethod
+    def of_run(cls, significance: float, info: RunInfo) -> "Looks":
+        return cls.plan(significance, info.repetitions, stop_early=bool(info.options.get("stop_early")))
+
+
+def _rounds_looked_at(repetitions: int) -> list[int]:
+    """1, 2, 3, 4, 5, 7, 9, 12, ...: a look that adds little evidence would only thin the others' levels."""
+    rounds, done = [], 1
+    while done < repetitions:
+        rounds.append(done)
+        done = ceil(done * 1.25)
+    return rounds

@@ -1,0 +1,55 @@
+"""One task's trials, added up."""
+
+from dataclasses import dataclass
+
+from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.trial import TrialSummary
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """`trials` counts every planned trial, so one that gave no verdict stays in the denominator."""
+
+    id: str
+    trials: int
+    finished: tuple[TrialSummary, ...]
+    passed: int
+    failed: int
+
+    @classmethod
+    def of(cls, id: str, trials: int, finished: list[TrialSummary]) -> "Tally":
+        outcomes = [trial.outcome for trial in finished]
+        return cls(id, trials, tuple(finished), outcomes.count("passed"), outcomes.count("failed"))
+
+    @property
+    def scored(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def inconclusive(self) -> int:
+        return len(self.finished) - self.scored
+
+    @property
+    def missing(self) -> int:
+        return self.trials - len(self.finished)
+
+    @property
+    def passed_at_best(self) -> int:
+        """The passes, had every trial without a verdict passed."""
+        return self.trials - self.failed
+
+    @property
+    def flaky(self) -> bool:
+        return self.passed > 0 and self.failed > 0
+
+    @property
+    def totals(self) -> Totals:
+        return sum((trial.totals for trial in self.finished), Totals())
+
+    @property
+    def repair_turns(self) -> int:
+        return sum(trial.repair_turns for trial in self.finished)
+
+    @property
+    def duration_ms(self) -> int:
+        return sum(trial.duration_ms for trial in self.finished)
