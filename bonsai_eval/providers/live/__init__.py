@@ -1,0 +1,1 @@
+"""Real models, reached through their makers' SDKs."""

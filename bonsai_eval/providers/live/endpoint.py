@@ -1,0 +1,84 @@
+"""Where a provider is and the key to it, from the SDKs' usual variables."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.providers.live.model import ProviderName
+
+_OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_REDACTED = "[redacted]"
+# Local servers take any key, and people give them words such as `none`, which also occur in replies.
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    maker: str  # Of the wire format.
+    url: str = field(repr=False)
+
+    @property
+    def variable(self) -> str:
+        return f"{self.maker.upper()}_BASE_URL"
+
+    @property
+    def host(self) -> str:
+        """Fit to show: without the password that a URL may hold."""
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    @property
+    def is_own(self) -> bool:
+        return urlsplit(self.url).hostname == urlsplit(_OWN_ADDRESSES[self.maker]).hostname
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    variable: str
+    value: str = field(repr=False)
+
+    def redact(self, text: str) -> str:
+        return text.replace(self.value, _REDACTED) if len(self.value) >= _SHORTEST_SECRET else text
+
+    def redact_error(self, text: str) -> str:
+        """No work depends on the words of an error, so there even a short key goes."""
+        if not self.value:
+            return text
+        return re.sub(rf"(?<!\w){re.escape(self.value)}(?!\w)", _REDACTED, self.redact(text))
+
+
+def read_address(provider: ProviderName) -> Address:
+    maker = "anthropic" if provider == "anthropic" else "openai"
+    url = os.environ.get(f"{maker.upper()}_BASE_URL", "").strip()
+    address = Address(maker, url or _OWN_ADDRESSES[maker])
+    if not _is_web_address(address.url):
+        raise BonsaiError(
+            f"{address.variable} is not an http or https address; write it like {_OWN_ADDRESSES[maker]}"
+        )
+    return address
+
+
+def read_key(provider: ProviderName, address: Address) -> Key:
+    variables = (
+        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"] if provider == "anthropic" else ["OPENAI_API_KEY"]
+    )
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            if not re.fullmatch("[!-~]+", value):
+                raise BonsaiError(
+                    f"{variable} holds a space or a character that no key has; copy the key again"
+                )
+            return Key(variable, value)
+    if provider == "openai-chat" and not address.is_own:
+        return Key(variables[0], "")
+    raise BonsaiError(f"provider `{provider}` needs a key; set {variables[0]}")
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_place = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_place and parts.scheme in ("http", "https") and url.isprintable() and " " not in url

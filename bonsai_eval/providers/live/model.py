@@ -1,0 +1,33 @@
+"""Which live model a run uses, as plain data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bonsai_eval.providers.live.effort import Effort
+from bonsai_eval.providers.live.prices import Prices
+
+ProviderName = Literal["anthropic", "openai", "openai-chat"]
+
+PROVIDER_NAMES: dict[str, ProviderName] = {
+    "anthropic": "anthropic",
+    "openai": "openai",
+    "codex": "openai",
+    "openai-chat": "openai-chat",
+}
+DEFAULT_MODELS: dict[ProviderName, str] = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.2-sol"}
+DEFAULT_CONTEXT_WINDOW = 120_000
+
+
+@dataclass(frozen=True, slots=True)
+class LiveModel:
+    provider: ProviderName
+    model: str
+    effort: Effort = "default"
+    context_window: int = DEFAULT_CONTEXT_WINDOW
+    prices: Prices | None = None
+    max_output_tokens: int | None = None
+    own_address: bool = False  # Served by the format's maker, and not by a proxy or a compatible server.
+
+    @property
+    def priced(self) -> bool:
+        return self.prices is not None

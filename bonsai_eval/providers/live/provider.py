@@ -1,0 +1,72 @@
+"""One trial's live model: a history goes out, and a priced and redacted reply comes back."""
+
+from dataclasses import replace
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request
+from bonsai_eval.core.text import clip, printable
+from bonsai_eval.core.usage import Usage
+from bonsai_eval.providers.live.effort import step_down
+from bonsai_eval.providers.live.endpoint import Key
+from bonsai_eval.providers.live.model import LiveModel
+from bonsai_eval.providers.live.transport import Transport
+from bonsai_eval.providers.live.wire.formats import FORMATS
+from bonsai_eval.providers.live.wire.reader import Reader
+from bonsai_eval.providers.live.wire.writer import CallIds, Writer
+
+_LONGEST_ERROR = 1000
+
+
+class LiveProvider:
+    def __init__(self, model: LiveModel, transport: Transport, key: Key) -> None:
+        self._model = model
+        self._transport = transport
+        self._key = key
+        self._format = FORMATS[model.provider]
+        self._main: tuple[int, Writer] | None = None
+        self._call_ids = CallIds(".+")
+        self._has_reasoned = False
+        self._has_echoed = False
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        effort = self._model.effort
+        if request.lower_effort:
+            effort = step_down(effort, model_reasons=self._has_reasoned)
+        body = self._writer(request.lane, request.revision).body(request, effort)
+        reader = self._format.reader()
+        try:
+            self._transport.exchange(self._format.path, body, reader, cancel)
+            reply = reader.reply()
+        except ProviderError as error:
+            message = clip(printable(self._key.redact_error(str(error))), _LONGEST_ERROR)
+            cost = self._cost(error.usage, reader)
+            raise ProviderError(
+                message, error.kind, usage=error.usage, cost_micros=cost, retry_after=error.retry_after
+            ) from None
+        self._has_echoed |= reply.message.native is not None
+        self._has_reasoned |= self._has_echoed or bool(reply.usage and reply.usage.reasoning_tokens)
+        return replace(reply, message=self._tidy(reply.message), cost_micros=self._cost(reply.usage, reader))
+
+    def _writer(self, lane: Lane, revision: int) -> Writer:
+        """Only the main conversation is sent more than once, so only its writer is kept."""
+        if lane != "main":
+            return self._format.writer(self._model, self._has_echoed)
+        if self._main is None or self._main[0] != revision:
+            self._main = revision, self._format.writer(self._model, self._has_echoed)
+        return self._main[1]
+
+    def _cost(self, usage: Usage | None, reader: Reader) -> int | None:
+        prices = self._model.prices
+        return prices.cost_micros(usage, reader.terms()) if prices and usage else None
+
+    def _tidy(self, message: Message) -> Message:
+        """Remove the key, and give every call an id of its own."""
+        redact = self._key.redact
+        calls = tuple(
+            ToolCall(self._call_ids.claim(redact(call.id)), redact(call.name), redact(call.arguments))
+            for call in message.calls
+        )
+        # Signed reasoning cannot be edited, only left out.
+        native = message.native if message.native and redact(message.native) == message.native else None
+        return Message("assistant", redact(message.text), calls, native=native)

@@ -1,0 +1,27 @@
+"""The wire format of each provider."""
+
+from dataclasses import dataclass
+
+from bonsai_eval.providers.live.model import ProviderName
+from bonsai_eval.providers.live.wire.anthropic_reply import AnthropicReader
+from bonsai_eval.providers.live.wire.anthropic_request import AnthropicWriter
+from bonsai_eval.providers.live.wire.chat_reply import ChatReader
+from bonsai_eval.providers.live.wire.chat_request import ChatWriter
+from bonsai_eval.providers.live.wire.reader import Reader
+from bonsai_eval.providers.live.wire.responses_reply import ResponsesReader
+from bonsai_eval.providers.live.wire.responses_request import ResponsesWriter
+from bonsai_eval.providers.live.wire.writer import Writer
+
+
+@dataclass(frozen=True, slots=True)
+class WireFormat:
+    path: str  # From the base URL.
+    writer: type[Writer]
+    reader: type[Reader]
+
+
+FORMATS: dict[ProviderName, WireFormat] = {
+    "anthropic": WireFormat("/v1/messages", AnthropicWriter, AnthropicReader),
+    "openai": WireFormat("/responses", ResponsesWriter, ResponsesReader),
+    "openai-chat": WireFormat("/chat/completions", ChatWriter, ChatReader),
+}

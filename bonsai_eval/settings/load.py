@@ -1,0 +1,32 @@
+"""Finding the saved settings: the project's, then the user's."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_config_path
+
+from bonsai_eval.documents.load import load_toml
+from bonsai_eval.settings.model import Choice, ModelFacts, SettingsFile
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    files: tuple[SettingsFile, ...] = ()  # The one that wins comes first.
+
+    @property
+    def tiers(self) -> dict[str, Choice]:
+        return {name: tier for file in reversed(self.files) for name, tier in file.tiers.items()}
+
+    def facts_about(self, model: str) -> list[ModelFacts]:
+        return [file.models[model] for file in self.files if model in file.models]
+
+
+def load_settings(cwd: Path) -> Settings:
+    cwd = cwd.absolute()
+    candidates = (folder / "bonsai.toml" for folder in (cwd, *cwd.parents))
+    nearest = next(filter(os.path.lexists, candidates), None)
+    home = os.environ.get("BONSAI_HOME")
+    personal = (Path(home).expanduser() if home else user_config_path("bonsai")) / "config.toml"
+    paths = [path for path in (nearest, personal) if path and os.path.lexists(path)]
+    return Settings(tuple(load_toml(path, SettingsFile) for path in paths))

@@ -1,0 +1,70 @@
+"""What bonsai.toml and config.toml may hold."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from bonsai_eval.core.spec import Mistake, NonBlank, Positive, Spec
+from bonsai_eval.core.text import suggest
+from bonsai_eval.providers.live.effort import EFFORT_NAMES
+from bonsai_eval.providers.live.model import PROVIDER_NAMES
+from bonsai_eval.providers.live.prices import OwnPrices
+
+# Dollars per million tokens.
+Price = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
+
+
+class Choice(Spec):
+    """A provider, model and effort, any of which may be left to a later place."""
+
+    provider: str | None = None
+    model: NonBlank | None = None
+    effort: str | None = None
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        for key, name, known in (
+            ("provider", self.provider, PROVIDER_NAMES),
+            ("effort", self.effort, EFFORT_NAMES),
+        ):
+            if name is not None and name not in known:
+                yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
+
+
+class ModelFacts(Spec):
+    input_mtok: Price | None = None
+    output_mtok: Price | None = None
+    cache_read_mtok: Price | None = None
+    cache_write_mtok: Price | None = None
+    context_window: Positive | None = None
+    max_output_tokens: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_is_whole(cls, table: Any) -> Any:
+        if isinstance(table, dict) and any(k[:1].isdigit() and isinstance(v, dict) for k, v in table.items()):
+            raise ValueError('a name with a dot needs quotes, as in [models."gpt-5.5"]')
+        return table
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        given = sorted(key for key in self.model_fields_set if key.endswith("_mtok"))
+        for key in ("input_mtok", "output_mtok"):
+            if given and key not in given:
+                yield Mistake(
+                    (given[0],), f"prices are incomplete without `{key}`", "add it, as 0 if it is free"
+                )
+
+    @property
+    def prices(self) -> OwnPrices | None:
+        if self.input_mtok is None or self.output_mtok is None:
+            return None
+        read, write = (
+            self.input_mtok if p is None else p for p in (self.cache_read_mtok, self.cache_write_mtok)
+        )
+        return OwnPrices(self.input_mtok, self.output_mtok, read, write)
+
+
+class SettingsFile(Choice):
+    tiers: dict[str, Choice] = Field(default_factory=dict)
+    models: dict[str, ModelFacts] = Field(default_factory=dict)
