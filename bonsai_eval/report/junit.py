@@ -1,0 +1,91 @@
+"""JUnit XML, with a test case for every planned trial and for the gate.
+
+Nothing is ever marked skipped, which CI systems show as green: a trial without a verdict is an error.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from html import escape
+from pathlib import Path
+
+from bonsai_eval.analysis.gate import GateResult
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.text import clip
+from bonsai_eval.report.atomic import write_atomically
+from bonsai_eval.report.commands import rerun_command, resume_command
+from bonsai_eval.report.plain import inert, one_line
+from bonsai_eval.report.write import result_of
+from bonsai_eval.store.store import Store
+
+_MAX_DETAIL_CHARS = 20_000
+
+
+def write_junit(stores: Sequence[Store], gates: Sequence[GateResult | None], path: Path) -> None:
+    """One test suite per store. `gates` has an item for each, None where there was no baseline."""
+    runs = list(zip(map(result_of, stores), gates, strict=True))
+    write_atomically(path, _document(runs))
+
+
+def _document(runs: list[tuple[RunResult, GateResult | None]]) -> Iterator[str]:
+    overall: Counter[str] = Counter()
+    for run in runs:
+        overall.update(_counts(*run))
+    time = _seconds(sum(result.duration_ms for result, _ in runs))
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield f"<testsuites{_attributes(name='bonsai eval', **overall, time=time)}>\n"
+    for result, gate in runs:
+        suite, time = result.info.identity.suite, _seconds(result.duration_ms)
+        yield f"  <testsuite{_attributes(name=suite, **_counts(result, gate), skipped=0, time=time)}>\n"
+        if gate:
+            problem = "" if gate.passed else _problem("failure", "gate", gate.violations)
+            yield _case(suite, "baseline gate", 0, problem)
+        yield from _finished(result)
+        yield from _missing(result)
+        yield "  </testsuite>\n"
+    yield "</testsuites>\n"
+
+
+def _counts(result: RunResult, gate: GateResult | None) -> dict[str, int]:
+    return {
+        "tests": result.info.planned + (gate is not None),
+        "failures": result.failed + (gate is not None and not gate.passed),
+        "errors": result.inconclusive + result.missing,
+    }
+
+
+def _finished(result: RunResult) -> Iterator[str]:
+    for trial in result.trials:
+        problem = ""
+        if trial.outcome != "passed":
+            lines = [*trial.reasons, f"rerun: {rerun_command(result.info, trial.task_id)}"]
+            problem = _problem("failure" if trial.outcome == "failed" else "error", trial.outcome, lines)
+        yield _case(result.info.identity.suite, trial.id, trial.duration_ms, problem)
+
+
+def _missing(result: RunResult) -> Iterator[str]:
+    info = result.info
+    finished = {(trial.task_id, trial.repetition) for trial in result.trials}
+    problem = _problem("error", "missing", ["the run ended before this trial did", resume_command(info)])
+    for task_id in info.task_ids:
+        for repetition in range(1, info.repetitions + 1):
+            if (task_id, repetition) not in finished:
+                name = f"{task_id}-run-{repetition}" if info.repetitions > 1 else task_id
+                yield _case(info.identity.suite, name, 0, problem)
+
+
+def _case(suite: str, name: str, duration_ms: int, problem: str) -> str:
+    attributes = _attributes(classname=suite, name=name, time=_seconds(duration_ms))
+    return f"    <testcase{attributes}>{problem}</testcase>\n"
+
+
+def _problem(element: str, kind: str, lines: Sequence[str]) -> str:
+    details = escape(inert(clip("\n".join(lines), _MAX_DETAIL_CHARS)), quote=False)
+    return f"<{element}{_attributes(type=kind, message=lines[0])}>{details}</{element}>"
+
+
+def _attributes(**values: object) -> str:
+    return "".join(f' {name}="{escape(one_line(str(value), 300))}"' for name, value in values.items())
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:.3f}"

@@ -1,0 +1,89 @@
+"""report.json, one trial to a line, streamed from the store."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.analysis.gate import GateResult
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.metrics import Totals
+from bonsai_eval.report.entry import score, tokens_per_dollar, usage
+from bonsai_eval.store.codec import public_json
+from bonsai_eval.store.store import Store
+
+SCHEMA_VERSION = 1
+_UNKNOWN = Totals(None, None, None)
+
+
+def report_chunks(
+    store: Store, result: RunResult, run_folder: Path, gate: GateResult | None, stopped: str | None
+) -> Iterator[str]:
+    fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
+    if gate:
+        fields["baseline"] = gate.to_json()
+    yield "{\n"
+    yield from (f'  "{key}": {public_json(value)},\n' for key, value in fields.items())
+    overall = replace(result.reliability, tasks=()).to_json()
+    del overall["tasks"]
+    yield f'  "reliability": {public_json(overall).removesuffix("}")}, "tasks": '
+    yield from _array(public_json(task.to_json()) for task in result.reliability.tasks)
+    yield '},\n  "tasks": '
+    yield from _array(store.entries())
+    yield "\n}\n"
+
+
+def spent_micros(store: Store) -> int | None:
+    """A script has no price, so a mock run's empty ledger does not mean zero."""
+    return None if store.info.mode == "mock" else store.spent_micros
+
+
+def _identity(result: RunResult, run_folder: Path, stopped: str | None) -> dict[str, Any]:
+    info, who = result.info, result.info.identity
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "run_id": info.run_id,
+        "complete": result.complete,
+        "stopped": stopped,
+        "filtered": info.filtered,
+        "suite": {"id": who.suite, "path": info.suite_path, "repetitions": info.repetitions},
+        "mode": info.mode,
+        "agent": who.agent,
+        "provider": who.provider,
+        "model": who.model,
+        "reasoning": who.effort,
+        "seed": info.seed,
+        "isolation": info.isolation,
+        "provenance": info.provenance,
+        "output_dir": str(run_folder.absolute()),
+    }
+
+
+def _figures(result: RunResult, spent: int | None) -> dict[str, Any]:
+    totals = result.totals if result.complete else _UNKNOWN
+    return {
+        "score": {
+            **score(result.passed, result.info.planned),
+            "failed": result.failed,
+            "inconclusive": result.inconclusive,
+            "missing": result.missing,
+            "percent_at_best": result.percent_at_best,
+        },
+        "usage": usage(totals),
+        **(
+            {} if result.complete else {"finished_usage": usage(result.totals if result.trials else _UNKNOWN)}
+        ),
+        "cost_micros": totals.cost_micros,
+        "spent_micros": spent,
+        "tokens_per_dollar": tokens_per_dollar(totals),
+        "cache_reuse_percent": totals.cache_reuse_percent,
+        "repair_turns": result.repair_turns if result.complete else None,
+        "duration_ms": result.duration_ms,
+    }
+
+
+def _array(items: Iterable[str]) -> Iterator[str]:
+    yield "["
+    for index, item in enumerate(items):
+        yield f"{',' if index else ''}\n    {item}"
+    yield "\n  ]"

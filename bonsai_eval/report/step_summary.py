@@ -1,0 +1,30 @@
+"""Showing a run's summary on its GitHub Actions page."""
+
+import os
+import sys
+from pathlib import Path
+
+from bonsai_eval.report.plain import one_line
+
+# GitHub drops a step's whole summary if it is any larger.
+_MAX_BYTES = 1024 * 1024
+
+
+def append_step_summary(run_folder: Path) -> None:
+    """Does nothing outside GitHub Actions. A failure is only a warning, since the verdict stands."""
+    target = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not target:
+        return
+    try:
+        summary = b"\n" + (run_folder / "summary.md").read_bytes()
+        with open(target, "ab") as file:
+            if os.fstat(file.fileno()).st_size + len(summary) > _MAX_BYTES:
+                _warn(f"{target} would pass GitHub's limit of 1 MiB")
+            else:
+                file.write(summary)
+    except OSError as error:
+        _warn(f"{error.filename or target}: {error.strerror}")
+
+
+def _warn(cause: str) -> None:
+    print(f"warning: the step summary was not written: {one_line(cause, 1000)}", file=sys.stderr)

@@ -1,0 +1,125 @@
+"""summary.md: failures first, and small enough for a pull request's comment."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from bonsai_eval.analysis.gate import GateResult
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.text import count, dollars
+from bonsai_eval.report.commands import failures_command, rerun_command, resume_command
+from bonsai_eval.report.plain import code_block, code_span
+from bonsai_eval.report.wording import (
+    Failure,
+    failures_of,
+    reliability_line,
+    reliability_table,
+    score_line,
+    trials_in,
+    usage_line,
+    verdict,
+)
+
+# GitHub refuses a comment of over 65,536 characters. These shares and the fixed text stay under it.
+_GATE_CHARS = 12_000
+_FAILURE_CHARS = 32_000
+_MAX_FAILURES = 25
+_MAX_TASKS = 30
+
+
+def summary_markdown(
+    result: RunResult,
+    gate: GateResult | None,
+    stopped: str | None,
+    tampered: Mapping[str, Sequence[str]],
+    spent_micros: int | None,
+) -> str:
+    blocks = [
+        f"# {code_span(result.info.identity.suite)}: {verdict(result, gate)}",
+        f"**{score_line(result)}**",
+        *_warnings(result, stopped, len(tampered)),
+        *(_gate(gate) if gate else ()),
+        *_failures(result, tampered),
+        *(_reliability(result) if result.info.repetitions > 1 else ()),
+        *_run(result, spent_micros),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _warnings(result: RunResult, stopped: str | None, tamperers: int) -> Iterator[str]:
+    if tamperers:
+        yield f"**Tampering:** {count(tamperers, 'trial')} changed protected files."
+    if stopped:
+        yield f"**Stopped early:** {code_span(stopped, 500)}"
+    if result.info.filtered:
+        yield "This run is filtered: some of the suite's tasks were left out."
+    if result.missing or result.inconclusive:
+        yield "To run what is missing or inconclusive:"
+        yield code_block(resume_command(result.info), "sh")
+
+
+def _gate(gate: GateResult) -> Iterator[str]:
+    yield f"## Gate {'passed' if gate.passed else 'failed'}"
+    yield f"Baseline: {code_span(gate.source)}"
+    findings = [*gate.violations, *gate.notes]
+    items = _fitting((f"- {code_span(finding, 2000)}" for finding in findings), _GATE_CHARS)
+    if more := len(findings) - len(items):
+        items.append(f"- ... and {more:,} more, in report.json")
+    if items:
+        yield "\n".join(items)
+
+
+def _failures(result: RunResult, tampered: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    failures = sorted(failures_of(result), key=lambda failure: failure.trial.id not in tampered)
+    if not failures:
+        return
+    yield "## Failures" if result.failed else "## Inconclusive trials"
+    sections = (_failure(result, failure, tampered) for failure in failures[:_MAX_FAILURES])
+    shown = _fitting(sections, _FAILURE_CHARS)
+    yield from shown
+    if more := trials_in(failures[len(shown) :]):
+        yield f"... and {count(more, 'more trial')}. To list them all:"
+        yield code_block(failures_command(result.info), "sh")
+
+
+def _failure(result: RunResult, failure: Failure, tampered: Mapping[str, Sequence[str]]) -> str:
+    trial = failure.trial
+    blocks = [f"### {code_span(trial.id, 250)} {trial.outcome}{failure.repeats}"]
+    if files := tampered.get(trial.id):
+        more = f" and {len(files) - 5:,} more" if len(files) > 5 else ""
+        blocks.append(f"**Tampered** with protected files: {', '.join(map(code_span, files[:5]))}{more}")
+    blocks += [code_block(failure.cause), code_block(rerun_command(result.info, trial.task_id), "sh")]
+    return "\n\n".join(blocks)
+
+
+def _reliability(result: RunResult) -> Iterator[str]:
+    (header, *rows), left_out = reliability_table(result, _MAX_TASKS)
+    cells = [header, ["---"] * len(header), *([code_span(task), *figures] for task, *figures in rows)]
+    yield "## Reliability"
+    yield reliability_line(result)
+    yield "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    if left_out:
+        yield f"... and {count(left_out, 'more task')}, in report.json."
+
+
+def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
+    info, who = result.info, result.info.identity
+    facts = [
+        f"Agent {code_span(who.agent)} on {code_span(f'{who.provider}/{who.model}')}, "
+        f"effort {code_span(who.effort)}",
+        usage_line(result),
+        f"Run {code_span(info.run_id)}: {info.mode} mode, seed {info.seed}, "
+        f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
+    ]
+    if info.mode != "mock" and spent_micros != result.totals.cost_micros:
+        facts.insert(2, f"Spent, with unfinished and replaced trials: {dollars(spent_micros)}")
+    yield "## Run"
+    yield "\n".join(f"- {fact}" for fact in facts)
+
+
+def _fitting(blocks: Iterable[str], room: int) -> list[str]:
+    kept = []
+    for block in blocks:
+        room -= len(block.encode()) + 2
+        if room < 0:
+            break
+        kept.append(block)
+    return kept

@@ -1,0 +1,59 @@
+"""The end of a run on a terminal. The verdict comes last, where the eye lands."""
+
+from collections.abc import Iterator
+
+from bonsai_eval.analysis.gate import GateResult
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.text import clip, count
+from bonsai_eval.report.commands import failures_command, rerun_command, resume_command, show_command
+from bonsai_eval.report.plain import aligned, indented, inert, one_line
+from bonsai_eval.report.wording import (
+    failures_of,
+    reliability_line,
+    reliability_table,
+    score_line,
+    trials_in,
+    usage_line,
+)
+
+_MAX_FAILURES = 50
+_MAX_TASKS = 50
+
+
+def closing_lines(result: RunResult, gate: GateResult | None, stopped: str | None) -> list[str]:
+    """Plain text, safe to print as it is. Print it without markup or wrapping."""
+    lines = list(_failures(result))
+    if result.info.repetitions > 1:
+        rows, left_out = reliability_table(result, _MAX_TASKS)
+        lines += aligned(rows)
+        if left_out:
+            lines.append(f"... and {count(left_out, 'more task')}, in report.json")
+        lines += [reliability_line(result), ""]
+    if gate:
+        lines += gate_lines(gate.passed, gate.source, [*gate.violations, *gate.notes])
+    if stopped:
+        lines.append(f"Stopped early: {one_line(stopped, 1000)}")
+    if result.missing or result.inconclusive:
+        lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result.info)}"))
+    return [*lines, usage_line(result), f"{one_line(result.info.identity.suite)}: {score_line(result)}"]
+
+
+def gate_lines(passed: bool, source: str, findings: list[str]) -> list[str]:
+    lines = [f"Gate {'passed' if passed else 'FAILED'}: {one_line(source, 1000)}"]
+    for finding in findings:
+        lines += indented(clip(finding, 4000), 2)
+    return [*lines, ""]
+
+
+def _failures(result: RunResult) -> Iterator[str]:
+    failures, info = failures_of(result), result.info
+    for failure in failures[:_MAX_FAILURES]:
+        trial = failure.trial
+        yield f"{trial.outcome.upper()} {trial.id}{failure.repeats}"
+        yield from indented(failure.cause, 4)
+        yield inert(f"  rerun:   {rerun_command(info, trial.task_id)}")
+        yield inert(f"  inspect: {show_command(info, trial.id)}")
+        yield ""
+    if more := trials_in(failures[_MAX_FAILURES:]):
+        yield inert(f"... and {count(more, 'more trial')}: {failures_command(info)}")
+        yield ""

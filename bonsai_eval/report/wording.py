@@ -1,0 +1,131 @@
+"""A run's result in words, shared by the terminal and the summary."""
+
+from dataclasses import dataclass, field
+
+from bonsai_eval.analysis.gate import GateResult
+from bonsai_eval.analysis.reliability import TaskReliability
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.text import clip, count, dollars
+from bonsai_eval.core.trial import TrialSummary
+
+_MAX_CAUSE_CHARS = 2000
+
+
+@dataclass(slots=True)
+class Failure:
+    """A trial that did not pass, and the repetitions of its task that ended in just the same way."""
+
+    trial: TrialSummary
+    alike: list[TrialSummary] = field(default_factory=list)
+
+    @property
+    def cause(self) -> str:
+        reasons = self.trial.reasons
+        share = max(_MAX_CAUSE_CHARS // max(len(reasons), 1), 200)
+        return clip("\n".join(clip(reason, share) for reason in reasons), 2 * _MAX_CAUSE_CHARS)
+
+    @property
+    def repeats(self) -> str:
+        return f" (and {count(len(self.alike), 'more repetition')})" if self.alike else ""
+
+
+def failures_of(result: RunResult) -> list[Failure]:
+    """Failed trials, then inconclusive ones, each in plan order."""
+    found: dict[object, Failure] = {}
+    for trial in result.trials:
+        if trial.outcome != "passed":
+            failure = found.setdefault((trial.task_id, trial.outcome, trial.reasons), Failure(trial))
+            if failure.trial is not trial:
+                failure.alike.append(trial)
+    return sorted(found.values(), key=lambda failure: failure.trial.outcome)
+
+
+def trials_in(failures: list[Failure]) -> int:
+    return sum(1 + len(failure.alike) for failure in failures)
+
+
+def verdict(result: RunResult, gate: GateResult | None) -> str:
+    if result.missing:
+        return "incomplete"
+    if gate and not gate.passed:
+        return "gate failed"
+    if result.inconclusive:
+        return "inconclusive"
+    if result.failed:
+        return f"{'gate passed, ' if gate else ''}{count(result.failed, 'trial')} failed"
+    return "passed"
+
+
+def score_line(result: RunResult) -> str:
+    planned, scored = result.info.planned, result.passed + result.failed
+    if scored == planned:
+        failed = f", {result.failed:,} failed" if result.failed else ""
+        return f"{result.passed:,} of {planned:,} passed ({_percent(result.percent)}){failed}"
+    counts = {
+        "passed": result.passed,
+        "failed": result.failed,
+        "inconclusive": result.inconclusive,
+        "missing": result.missing,
+    }
+    parts = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
+    bounds = f"between {_percent(result.percent)} and {_percent(result.percent_at_best)}"
+    return f"{scored:,} of {planned:,} scored, {bounds}: {parts}"
+
+
+def usage_line(result: RunResult) -> str:
+    if not result.trials:
+        return "No trial finished"
+    totals = result.totals
+    parts = ["tokens unknown" if totals.total_tokens is None else count(totals.total_tokens, "token")]
+    if totals.cache_reuse_percent is not None:
+        parts.append(f"{totals.cache_reuse_percent}% cache reuse")
+    if result.info.mode != "mock":
+        parts.append(f"cost {dollars(totals.cost_micros)}")
+    if result.repair_turns:
+        parts.append(count(result.repair_turns, "repair turn"))
+    scope = f" of the {count(len(result.trials), 'finished trial')} only" if result.missing else ""
+    return f"Usage{scope}: {', '.join(parts)}, {result.duration_ms / 1000:,.1f} s"
+
+
+def reliability_line(result: RunResult) -> str:
+    rates = result.reliability
+    low, high = map(_fraction, rates.interval)
+    line = (
+        f"pass@1 {_fraction(rates.pass_at_1)} (95% interval {low} to {high}), "
+        f"pass@{rates.k} {_fraction(rates.pass_at_k)}, pass^{rates.k} {_fraction(rates.pass_hat_k)}"
+    )
+    if flaky := sum(task.flaky for task in rates.tasks):
+        line += f", {count(flaky, 'flaky task')}"
+    if unscored := result.inconclusive + result.missing:
+        line += f"; these are lower bounds, with {count(unscored, 'trial')} not scored"
+    return line
+
+
+def reliability_table(result: RunResult, limit: int) -> tuple[list[list[str]], int]:
+    """A header and a row per task, worst first, and how many tasks are left out."""
+    rates = result.reliability
+    tasks = sorted(rates.tasks, key=lambda task: task.passed)[:limit]
+    header = ["task", "passed", "pass@1", f"pass@{rates.k}", f"pass^{rates.k}", "result"]
+    return [header, *map(_task_row, tasks)], len(rates.tasks) - len(tasks)
+
+
+def _task_row(task: TaskReliability) -> list[str]:
+    failed = task.trials - task.passed - task.inconclusive - task.missing
+    marks = ["FAIL" if failed else "PASS" if task.passed == task.trials else "UNDECIDED"]
+    if task.flaky:
+        marks.append("flaky")
+    if task.inconclusive:
+        marks.append(f"{task.inconclusive:,} inconclusive")
+    if task.missing:
+        marks.append(f"{task.missing:,} missing")
+    rates = map(_fraction, (task.pass_at_1, task.pass_at[-1], task.pass_hat[-1]))
+    return [task.id, f"{task.passed}/{task.trials}", *rates, ", ".join(marks)]
+
+
+def _fraction(value: float) -> str:
+    """Only a perfect rate may read as one."""
+    return f"{value if value == 1 else min(value, 0.99):.2f}"
+
+
+def _percent(value: float) -> str:
+    return f"{round(value if value == 100 else min(value, 99.9), 1):g}%"

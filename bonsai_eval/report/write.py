@@ -1,0 +1,29 @@
+"""A run's reports, derived from its store alone, so that a resumed run reports like an unbroken one."""
+
+from pathlib import Path
+
+from bonsai_eval.analysis.gate import GateResult
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.report.atomic import write_atomically
+from bonsai_eval.report.run_json import report_chunks, spent_micros
+from bonsai_eval.report.summary import summary_markdown
+from bonsai_eval.store.store import Store
+
+
+def result_of(store: Store) -> RunResult:
+    return RunResult.of(store.info, store.summaries(), store.duration_ms)
+
+
+def write_reports(
+    store: Store,
+    run_folder: Path,
+    gate: GateResult | None,
+    stopped: str | None,
+    result: RunResult | None = None,
+) -> RunResult:
+    """Write report.json and summary.md. A caller that has `result_of(store)` saves a pass by giving it."""
+    result = result or result_of(store)
+    write_atomically(run_folder / "report.json", report_chunks(store, result, run_folder, gate, stopped))
+    summary = summary_markdown(result, gate, stopped, store.tampered(), spent_micros(store))
+    write_atomically(run_folder / "summary.md", [summary])
+    return result
