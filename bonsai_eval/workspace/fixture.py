@@ -1,0 +1,127 @@
+"""Looking over a user's folder: what it holds, whether it can be a fixture, and its digest."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bonsai_eval.core.changes import EntryKind
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import printable
+from bonsai_eval.workspace.files import OutsideWorktree, resolve_within
+from bonsai_eval.workspace.ignore import is_disposable
+from bonsai_eval.workspace.tree import join, kind_of, split
+
+MAX_ENTRIES = 500_000
+MAX_BYTES = 8 * 2**30
+MAX_LEVELS = 100
+_MAX_CAUSES = 20
+
+# Relative paths, sorted, so that a folder comes before what it holds. The root, "", is first.
+Listing = dict[str, os.stat_result]
+
+
+class Unusable(BonsaiError):
+    """A folder that cannot be listed. The message is a cause, and does not name the folder."""
+
+
+def survey(folder: Path, exclude: Sequence[Path] = ()) -> Listing:
+    """List a folder, less its caches, its repositories and whatever is at `exclude`."""
+    root = folder.resolve()
+    left_out = {str(p.relative_to(root)) for p in map(Path.resolve, exclude) if p.is_relative_to(root)}
+    pending, size, current = [""], 0, ""
+    try:
+        found = {"": root.stat()}
+        while pending:
+            current = pending.pop()
+            with os.scandir(root / current) as entries:
+                for entry in entries:
+                    path = join(current, entry.name)
+                    if is_disposable(entry.name) or path in left_out:
+                        continue
+                    found[path] = entry.stat(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(path)
+                    else:
+                        size += found[path].st_size
+                    _check_limits(path, len(found) - 1, size)
+    except OSError as error:
+        raise Unusable(f"`{printable(current or '.')}` cannot be listed: {error.strerror}") from error
+    for path in left_out:
+        _drop_empty_parents(found, path)
+    return dict(sorted(found.items()))
+
+
+def _check_limits(path: str, entries: int, size: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise Unusable(f"it holds more than {MAX_ENTRIES:,} files and folders, which is the limit")
+    if size > MAX_BYTES:
+        raise Unusable(f"it holds more than {MAX_BYTES // 2**30} GiB, which is the limit")
+    if path.count("/") >= MAX_LEVELS:
+        raise Unusable(f"it is more than {MAX_LEVELS} levels deep, which is the limit")
+
+
+def _drop_empty_parents(found: Listing, path: str) -> None:
+    """Folders made only to hold the output must not change a fixture's digest."""
+    while (path := split(path)[0]) and not any(other.startswith(f"{path}/") for other in found):
+        found.pop(path, None)
+
+
+def check_fixture(fixture: Path, exclude: Sequence[Path] = ()) -> list[str]:
+    """Why this folder cannot be a fixture."""
+    try:
+        return flaws(fixture, survey(fixture, exclude))
+    except Unusable as error:
+        return [str(error)]
+
+
+def flaws(fixture: Path, listing: Listing) -> list[str]:
+    causes = [
+        f"`{printable(path)}` {flaw}"
+        for path, status in listing.items()
+        if (flaw := _flaw(fixture, path, kind_of(status)))
+    ]
+    if len(causes) > _MAX_CAUSES:
+        causes[_MAX_CAUSES:] = [f"{len(causes) - _MAX_CAUSES:,} more paths cannot be copied either"]
+    return causes
+
+
+def _flaw(fixture: Path, path: str, kind: EntryKind) -> str | None:
+    if kind == "special":
+        return "is a pipe, socket or device, which cannot be copied"
+    if kind == "file" and not os.access(f"{fixture}/{path}", os.R_OK):
+        return "cannot be read"
+    if kind == "symlink":
+        try:
+            resolve_within(fixture, path)
+        except OutsideWorktree:
+            return "is a symlink that is absolute or leads out of the fixture"
+        except OSError:
+            pass  # A loop leads nowhere.
+    return None
+
+
+def fixture_digest(fixture: Path, exclude: Sequence[Path] = ()) -> str:
+    """The digest that a seed of this fixture has."""
+    try:
+        return digest_of(
+            (path, kind_of(status), status.st_mode, _content_digest(fixture / path, kind_of(status)))
+            for path, status in survey(fixture, exclude).items()
+        )
+    except (Unusable, OSError) as error:
+        raise BonsaiError(f"fixture {fixture}: {error}") from error
+
+
+def digest_of(entries: Iterable[tuple[str, EntryKind, int, str]]) -> str:
+    """Of a mode only the executable bit counts: the rest varies with the umask of whoever checked it out."""
+    whole = hashlib.sha256()
+    for path, kind, mode, digest in entries:
+        whole.update(os.fsencode(f"{path}\0{kind} {kind == 'file' and bool(mode & 0o100):d} {digest}\0"))
+    return whole.hexdigest()
+
+
+def _content_digest(path: Path, kind: EntryKind) -> str:
+    if kind == "file":
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(os.readlink(bytes(path))).hexdigest() if kind == "symlink" else ""

@@ -1,0 +1,72 @@
+"""Which paths do not count: those that a starting state ignores, and those that are never kept."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from bonsai_eval.workspace.tree import join, split
+
+CACHE_NAMES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
+CACHE_SUFFIXES = (".pyc", ".pyo")
+
+
+def is_disposable(name: str) -> bool:
+    """A cache or a repository. What has such a name is dropped whole, whatever its kind or content."""
+    return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES) or name.lower() == ".git"
+
+
+class _Rule(NamedTuple):
+    regex: re.Pattern[str]
+    ignores: bool
+    folders_only: bool
+
+
+class IgnoreRules:
+    """The .gitignore files of a folder that never changes, read when first needed."""
+
+    def __init__(self, root: Path, files: Iterable[str]) -> None:
+        self._root = root
+        self._files = {split(path)[0]: path for path in files}
+        self._rules: dict[str, list[_Rule]] = {}
+
+    def ignores(self, path: str, is_folder: bool) -> bool:
+        if not self._files or not path:
+            return False
+        return self.matches(path, is_folder) or self.ignores(split(path)[0], True)
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        """Whether the path is ignored in its own right, rather than for the folder that it is in."""
+        folder, below = split(path)
+        while True:
+            for rule in self._rules_in(folder):
+                found = (is_folder or not rule.folders_only) and rule.regex.search(below)
+                # pathspec marks with this group a match that is really one of a parent folder.
+                if found and not found.groupdict().get("ps_d"):
+                    return rule.ignores
+            if not folder:
+                return False
+            folder, name = split(folder)
+            below = join(name, below)
+
+    def _rules_in(self, folder: str) -> list[_Rule]:
+        """The last rule comes first, since it wins."""
+        if folder not in self._files:
+            return []
+        if folder not in self._rules:
+            text = os.fsdecode((self._root / self._files[folder]).read_bytes()).removeprefix("\ufeff")
+            self._rules[folder] = [rule for line in text.split("\n")[::-1] if (rule := _parse(line))]
+        return self._rules[folder]
+
+
+def _parse(line: str) -> _Rule | None:
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    line = line.removesuffix("\r")
+    folders_only = line.rstrip(" ").endswith("/")
+    try:
+        pattern = GitIgnoreSpecPattern(line.rstrip(" ")[:-1] if folders_only else line)
+    except (ValueError, re.error):
+        return None  # As in git, a malformed pattern matches nothing.
+    return None if pattern.regex is None else _Rule(pattern.regex, bool(pattern.include), folders_only)

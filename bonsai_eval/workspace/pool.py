@@ -1,0 +1,70 @@
+"""Forks of a seed. A used worktree is reset and lent again, which costs far less than a copy."""
+
+import threading
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from bonsai_eval.core.policy import Network
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.seed import Seed
+from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.workspace import Workspace, as_fault
+from bonsai_eval.workspace.worktree import Worktree
+
+MAX_IDLE = 32
+MAX_IDLE_ENTRIES = 200_000
+
+
+class Forks:
+    """One for each process, shared by its threads."""
+
+    def __init__(self, temp: Path) -> None:
+        self._temp = temp
+        self._guard = threading.Lock()
+        self._idle: list[Worktree] = []  # The longest unused comes first.
+        self._states: WeakValueDictionary[Path, Snapshot] = WeakValueDictionary()
+
+    def fork(self, seed: Seed, isolation: Isolation, network: Network) -> Workspace:
+        with as_fault("copy the starting state"):
+            with self._guard:
+                state = self._states.get(seed.folder)
+                if state is None:
+                    state = self._states[seed.folder] = Snapshot.load(seed.folder)
+                worktree = next((idle for idle in self._idle[::-1] if idle.replica.snapshot is state), None)
+                if worktree is not None:
+                    self._idle.remove(worktree)
+            worktree = worktree or Worktree(state, self._temp)
+        return Workspace(worktree, seed.databases, isolation, network, self._temp)
+
+    def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:
+        """End a workspace. `keep_at` must not exist, or be an empty folder."""
+        workspace.end_commands()
+        worktree = workspace.worktree
+        if keep_at is None and worktree.reset():
+            self._shelve(worktree)
+            return
+        try:
+            if keep_at is not None:
+                with as_fault(f"keep the worktree at {keep_at}"):
+                    worktree.move_to(keep_at)
+        finally:
+            worktree.discard()
+
+    def close(self) -> None:
+        with self._guard:
+            idle, self._idle = self._idle, []
+        for worktree in idle:
+            worktree.discard()
+
+    def _shelve(self, worktree: Worktree) -> None:
+        surplus = []
+        with self._guard:
+            self._idle.append(worktree)
+            while len(self._idle) > 1 and self._is_overfull():
+                surplus.append(self._idle.pop(0))
+        for old in surplus:
+            old.discard()
+
+    def _is_overfull(self) -> bool:
+        entries = sum(len(worktree.replica.snapshot.nodes) for worktree in self._idle)
+        return len(self._idle) > MAX_IDLE or entries > MAX_IDLE_ENTRIES

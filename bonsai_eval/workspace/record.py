@@ -1,0 +1,104 @@
+"""Turning a scan into a change set, in bounded memory."""
+
+import errno
+import hashlib
+import os
+from dataclasses import dataclass, replace
+
+from bonsai_eval.core.changes import Change, ChangeSet, Entry
+from bonsai_eval.workspace.replica import Replica
+from bonsai_eval.workspace.scan import Scan
+from bonsai_eval.workspace.snapshot import CHUNK, LINK_MODE
+from bonsai_eval.workspace.tree import GONE, Tree, kind_of
+
+MAX_CONTENT = 64 * 2**20
+MAX_IGNORED_CONTENT = 8 * 2**20
+MAX_BEFORE_CONTENT = 16 * 2**20
+MAX_BEFORE_FILE = 2**20
+MAX_HASHED = 2 * 2**30
+
+# Stands for the additions past the limit, so that no check of the changed files can overlook them.
+OVERFLOW = Change("(too many new files: the rest were discarded)", None, Entry("special", 0))
+
+
+@dataclass
+class _Allowance:
+    left: int
+
+    def take(self, size: int) -> bool:
+        if size > self.left:
+            return False
+        self.left -= size
+        return True
+
+
+def record_changes(replica: Replica, scan: Scan, *, with_content: bool) -> ChangeSet:
+    recorder = _Recorder(replica, scan.tree, with_content)
+    # Smallest first, so that one huge file cannot crowd out many small ones.
+    suspects = sorted(scan.suspects.items(), key=lambda item: (item[1].st_size if item[1] else 0, item[0]))
+    changes = [change for path, status in suspects if path and (change := recorder.compare(path, status))]
+    if scan.overflowed:
+        changes.append(OVERFLOW)
+    return tuple(sorted(changes, key=lambda change: change.path))
+
+
+class _Recorder:
+    def __init__(self, replica: Replica, tree: Tree, with_content: bool) -> None:
+        self._replica = replica
+        self._tree = tree
+        self._content = _Allowance(MAX_CONTENT if with_content else -1)
+        self._ignored_content = _Allowance(MAX_IGNORED_CONTENT if with_content else -1)
+        self._before_content = _Allowance(MAX_BEFORE_CONTENT if with_content else -1)
+        self._hashed = _Allowance(MAX_HASHED)
+
+    def compare(self, path: str, status: os.stat_result | None) -> Change | None:
+        snapshot = self._replica.snapshot
+        node = snapshot.nodes.get(path)
+        before = node and Entry(node.kind, node.mode, node.size, self._replica.original_digest(path))
+        after = status and self._describe(path, status, before)
+        if before == (after and replace(after, content=None)):
+            return None
+        shapes = {entry.kind == "folder" for entry in (before, after) if entry}
+        ignored = all(snapshot.rules.ignores(path, is_folder) for is_folder in shapes)
+        content = self._ignored_content if ignored else self._content
+        if after and after.kind == "file" and content.take(after.size):
+            after = self._with_content(path, after)
+        if before and before.kind != "folder" and not ignored and self._may_keep(path, before):
+            before = replace(before, content=snapshot.read(path))
+        return Change(path, before, after, ignored)
+
+    def _may_keep(self, path: str, before: Entry) -> bool:
+        anchored = self._replica.snapshot.nodes[path].anchored
+        return not anchored and before.size <= MAX_BEFORE_FILE and self._before_content.take(before.size)
+
+    def _describe(self, path: str, status: os.stat_result, before: Entry | None) -> Entry | None:
+        """None if a running command has just taken it away."""
+        kind, mode, size = kind_of(status), status.st_mode & 0o777, status.st_size
+        try:
+            if kind == "symlink":
+                parent, name = self._tree.locate(path)
+                target = os.readlink(os.fsencode(name), dir_fd=parent)
+                return Entry(kind, LINK_MODE, len(target), hashlib.sha256(target).hexdigest(), target)
+            if kind != "file":
+                return Entry(kind, mode)
+            # At its old size, only the digest can tell whether a file has changed.
+            needed = before is not None and before.size == size
+            return Entry(
+                kind, mode, size, self._digest(path, size) if needed or self._hashed.take(size) else ""
+            )
+        except OSError as error:
+            if error.errno in (*GONE, errno.EINVAL, errno.EISDIR, errno.ENXIO):
+                return None
+            raise
+
+    def _digest(self, path: str, size: int) -> str:
+        digest = hashlib.sha256()
+        with open(self._tree.open(path), "rb", buffering=0) as file:
+            while size and (chunk := file.read(min(size, CHUNK))):
+                digest.update(chunk)
+                size -= len(chunk)
+        return digest.hexdigest()
+
+    def _with_content(self, path: str, entry: Entry) -> Entry:
+        with open(self._tree.open(path), "rb") as file:
+            return replace(entry, content=file.read(entry.size))

@@ -1,0 +1,180 @@
+"""A writable copy of a snapshot, which can be put back at the cost of what changed."""
+
+import hashlib
+import mmap
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from bonsai_eval.workspace.scan import Scan, Stamps, stamp_of
+from bonsai_eval.workspace.snapshot import CHUNK, Node, Snapshot, fold
+from bonsai_eval.workspace.tree import OwnedTree, join, kind_of, remove_tree, split
+
+
+class Replica:
+    """Whoever changes it says so first: `note` for a known path, `expose` before anything else."""
+
+    def __init__(self, snapshot: Snapshot, root: Path) -> None:
+        self.snapshot = snapshot
+        self.root = root
+        self._stamps: Stamps = {path: {} for path, node in snapshot.nodes.items() if node.kind == "folder"}
+        self._noted: set[str] = set()
+        self._horizon_ns: int | None = None
+        self._relocated_digests: dict[str, str] = {}
+        root.mkdir()
+        self._traits = _traits(root)
+        with OwnedTree(root) as tree:
+            self._restore(tree, snapshot.nodes)
+
+    def note(self, path: str) -> None:
+        while path:
+            self._noted.add(path)
+            path = split(path)[0]
+
+    def expose(self) -> None:
+        if self._horizon_ns is None:
+            # Stamps come from the file system's clock, which is not the process's.
+            os.utime(self.root.parent)
+            self._horizon_ns = self.root.parent.stat().st_ctime_ns
+
+    def original_digest(self, path: str) -> str:
+        return self._relocated_digests.get(path) or self.snapshot.nodes[path].digest
+
+    def scan(self, tree: OwnedTree, *, settle: bool) -> Scan:
+        """With `settle`, no process is left to change the tree: it is tidied, and ceases to be exposed."""
+        noted = self._noted.copy()
+        if self._horizon_ns is None and self._may_be_misspelt(noted):
+            self.expose()
+        names = defaultdict(list)
+        for folder, name in map(split, noted):
+            names[folder].append(name)
+            if name in self._stamps.get(folder, ()):
+                self._stamps[folder][name] = None
+        scan = Scan(tree, self._stamps, tidy=settle)
+        if self._horizon_ns is None:
+            scan.only(names)
+        else:
+            scan.everything(self._horizon_ns)
+        if settle:
+            self._horizon_ns = None
+            self._noted.clear()
+            for path in scan.suspects:
+                self.note(path)
+        return scan
+
+    def ensure_root(self) -> None:
+        """Without a sandbox, a command can remove the root itself, or put something else there."""
+        if self.root.is_symlink() or not self.root.is_dir():
+            remove_tree(self.root)
+            self.root.mkdir(parents=True)
+            self.root.chmod(self.snapshot.nodes[""].mode)
+
+    def reset(self) -> bool:
+        """Make it equal to the snapshot again. After False it is fit only to be thrown away."""
+        if self._horizon_ns is None and not self._noted:
+            return True
+        nodes = self.snapshot.nodes
+        try:
+            with OwnedTree(self.root) as tree:
+                suspects = self.scan(tree, settle=True).suspects
+                for path, status in suspects.items():
+                    if path not in nodes:
+                        tree.remove(path)
+                    elif status and kind_of(status) == "folder" and _traits(tree.enter(path)) != self._traits:
+                        return False
+                self._restore(tree, ["", *sorted(path for path in self._noted if path in nodes)])
+        except OSError:
+            return False
+        self._noted.clear()
+        return True
+
+    def _may_be_misspelt(self, noted: set[str]) -> bool:
+        """Whether a new path could be another's twin, on a file system that is blind to case or accents."""
+        new = [fold(path) for path in noted if path not in self.snapshot.nodes]
+        return bool(new) and (len(set(new)) < len(new) or not self.snapshot.folded_paths.isdisjoint(new))
+
+    def _restore(self, tree: OwnedTree, paths: Iterable[str]) -> None:
+        """`paths` is sorted, and has the folders above each of its members."""
+        folders = []
+        for path in paths:
+            node = self.snapshot.nodes[path]
+            if node.kind == "folder":
+                tree.make_folder(path)
+                folders.append((path, node))
+            else:
+                restore = self._restore_file if node.kind == "file" else self._restore_link
+                self._remember(path, restore(tree, path, node))
+        # Last, since filling a folder changes its time.
+        for path, node in folders:
+            tree.set_folder_mode(path, node.mode)
+            descriptor = tree.enter(path)
+            os.utime(descriptor, ns=(node.mtime_ns, node.mtime_ns))
+            if path:
+                self._remember(path, os.fstat(descriptor))
+
+    def _remember(self, path: str, status: os.stat_result) -> None:
+        folder, name = split(path)
+        self._stamps[folder][name] = stamp_of(status)
+
+    def _restore_file(self, tree: OwnedTree, path: str, node: Node) -> os.stat_result:
+        """Always as a new file, so that no hard link or attribute survives."""
+        descriptor = tree.make_file(path, node.mode)
+        try:
+            _copy(join(str(self.snapshot.root), path), descriptor, node.size)
+            if node.anchored:
+                self._relocated_digests[path] = _replace(descriptor, self.snapshot.anchor, bytes(self.root))
+            os.utime(descriptor, ns=(node.mtime_ns, node.mtime_ns))
+            return os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _restore_link(self, tree: OwnedTree, path: str, node: Node) -> os.stat_result:
+        target = self.snapshot.read(path)
+        if node.anchored:
+            target = target.replace(self.snapshot.anchor, bytes(self.root))
+            self._relocated_digests[path] = hashlib.sha256(target).hexdigest()
+        tree.make_link(path, target)
+        parent, name = tree.locate(path)
+        os.utime(name, ns=(node.mtime_ns, node.mtime_ns), dir_fd=parent, follow_symlinks=False)
+        return os.lstat(name, dir_fd=parent)
+
+
+def _copy(origin: str, target: int, size: int) -> None:
+    source = os.open(origin, os.O_RDONLY)
+    try:
+        done = 0
+        while done < size:
+            chunk = os.pread(source, min(size - done, CHUNK), done)
+            if not chunk:
+                raise OSError("the starting state was changed during the run")
+            done += os.write(target, chunk)
+    finally:
+        os.close(source)
+
+
+def _replace(descriptor: int, old: bytes, new: bytes) -> str:
+    """Swap one path for another of the same length, which is safe in binaries too. Returns the digest."""
+    with mmap.mmap(descriptor, 0) as content:
+        position = content.find(old)
+        while position >= 0:
+            content[position : position + len(old)] = new
+            position = content.find(old, position + len(old))
+        return hashlib.sha256(content).hexdigest()
+
+
+def _traits(folder: int | Path) -> object:
+    """What a reset cannot put back on a folder: its owner, flags and extended attributes, ACLs among them."""
+    status = os.stat(folder)
+    if sys.platform == "linux":
+        try:
+            return (
+                status.st_uid,
+                status.st_gid,
+                {key: os.getxattr(folder, key) for key in os.listxattr(folder)},
+            )
+        except OSError:
+            return status.st_uid, status.st_gid
+    else:
+        return status.st_uid, status.st_gid, status.st_flags

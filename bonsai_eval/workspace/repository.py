@@ -1,0 +1,125 @@
+"""The .git of a worktree: one commit of the starting state, the same on every machine."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.text import clip
+from bonsai_eval.workspace.fixture import survey
+from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
+from bonsai_eval.workspace.locks import locked
+from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.tree import remove_tree
+
+# Forks differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
+_CONFIG = """\
+[core]
+\trepositoryformatversion = 0
+\tbare = false
+\tcheckStat = minimal
+\ttrustctime = false
+\tprotectNTFS = false
+[gc]
+\tauto = 0
+[maintenance]
+\tauto = false
+[user]
+\tname = bonsai
+\temail = bonsai@example.invalid
+"""
+_SKELETON = {
+    "HEAD": "ref: refs/heads/main\n",
+    "config": _CONFIG,
+    # Bytes are committed as they are, so a fixture's .gitattributes must not convert them.
+    "info/attributes": "* -text -filter -ident -working-tree-encoding\n",
+    "info/exclude": "".join(f"{name}\n" for name in (*CACHE_NAMES, *(f"*{end}" for end in CACHE_SUFFIXES))),
+}
+_COMMIT = b"""\
+commit refs/heads/main
+committer bonsai <bonsai@example.invalid> 946684800 +0000
+data 15
+Starting state
+"""
+
+
+def write_empty_repository(git_dir: Path) -> None:
+    """Needs no git, and is enough to end git's search for an enclosing repository."""
+    for folder in ("info", "objects", "refs/heads"):
+        (git_dir / folder).mkdir(parents=True)
+    for name, text in _SKELETON.items():
+        (git_dir / name).write_text(text)
+
+
+def repository_of(state: Snapshot) -> Snapshot:
+    """Built by whoever asks first, from the snapshot, which no agent has touched."""
+    finished, draft = state.folder / "git", state.folder / "git-draft"
+    with locked(state.folder / "git.lock"):
+        if not finished.exists():
+            remove_tree(draft)
+            git_dir = draft / "made"
+            write_empty_repository(git_dir)
+            if _git_works():
+                _commit(state, git_dir)
+            Snapshot.take(git_dir, survey(git_dir), draft)
+            remove_tree(git_dir)
+            draft.rename(finished)
+    return Snapshot.load(finished)
+
+
+def _git_works() -> bool:
+    """macOS has a `git` that only offers to install the real one."""
+    try:
+        return subprocess.run(["git", "--version"], env=_environment(), capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def _environment() -> dict[str, str]:
+    path = os.environ.get("PATH", os.defpath)
+    return {"PATH": path, "HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+
+
+def _commit(state: Snapshot, git_dir: Path) -> None:
+    def git(*arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL) -> None:
+        # Its own session: Ctrl-C is for the runner, and must not turn into a fault here.
+        done = subprocess.run(
+            ["git", f"--git-dir={git_dir}", f"--work-tree={state.root}", *arguments],
+            cwd=state.root,
+            env=_environment(),
+            stdin=stdin,
+            capture_output=True,
+            start_new_session=True,
+        )
+        if done.returncode:
+            said = clip(done.stderr.decode(errors="replace").strip(), 2000)
+            raise Fault(f"git could not commit the starting state: {said}")
+
+    # fast-import writes one pack, where `git add` would write a file for each object.
+    with tempfile.TemporaryFile(dir=git_dir.parent) as stream:
+        _write_import(state, stream)
+        stream.seek(0)
+        options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0")
+        git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
+    git("read-tree", "HEAD")
+    git("update-index", "-q", "--refresh")
+
+
+def _write_import(state: Snapshot, stream: IO[bytes]) -> None:
+    stream.write(_COMMIT)
+    for path, node in state.nodes.items():
+        if node.kind == "folder" or state.rules.ignores(path, False):
+            continue
+        mode = b"120000" if node.kind == "symlink" else b"100755" if node.mode & 0o100 else b"100644"
+        quoted = re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
+        stream.write(b'M %s inline "%s"\ndata %d\n' % (mode, quoted, node.size))
+        if node.kind == "symlink":
+            stream.write(state.read(path))
+        else:
+            with (state.root / path).open("rb") as file:
+                shutil.copyfileobj(file, stream)
+        stream.write(b"\n")

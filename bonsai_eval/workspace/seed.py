@@ -1,0 +1,123 @@
+"""A task's starting state, prepared once for all of its trials."""
+
+import tempfile
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import printable
+from bonsai_eval.workspace.databases.build import build_database
+from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
+from bonsai_eval.workspace.fixture import Unusable, digest_of, flaws, survey
+from bonsai_eval.workspace.repository import write_empty_repository
+from bonsai_eval.workspace.sandbox.base import Command
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.tree import OwnedTree, remove_tree
+from bonsai_eval.workspace.worktree import Worktree
+
+
+@dataclass(frozen=True, slots=True)
+class SeedSpec:
+    fixture: Path
+    setup: str | None
+    setup_timeout_secs: float
+    databases: tuple[DatabaseSpec, ...]
+    folder: Path  # The suite's, which databases' sources are relative to.
+
+    @property
+    def key(self) -> Hashable:
+        """Tasks with equal keys share a seed."""
+        setup = self.setup and (self.setup, self.setup_timeout_secs)
+        return self.fixture, setup, self.folder, tuple(map(repr, self.databases))
+
+
+@dataclass(frozen=True, slots=True)
+class Seed:
+    folder: Path
+    root: Path  # The starting state itself, which is only ever read.
+    digest: str  # Of the fixture, before databases and setup.
+    databases: tuple[str, ...]
+
+
+def prepare_seed(
+    spec: SeedSpec,
+    temp: Path,
+    isolation: Isolation,
+    cancel: CancelToken,
+    *,
+    trust_code: bool,
+    exclude: Sequence[Path] = (),
+) -> Seed:
+    cancel.check()
+    try:
+        listing = survey(spec.fixture, (*exclude, temp))
+        if causes := flaws(spec.fixture, listing):
+            raise Unusable("; ".join(causes))
+        state = Snapshot.take(spec.fixture, listing, _new_folder(temp))
+        digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
+        if spec.databases or spec.setup:
+            state = _furnish(state, spec, temp, isolation, cancel, trust_code)
+    except (Unusable, OSError) as error:
+        raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
+    return Seed(state.folder, state.root, digest, tuple(database.path for database in spec.databases))
+
+
+def _new_folder(temp: Path) -> Path:
+    seeds = temp.resolve() / "seeds"
+    seeds.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=seeds))
+
+
+def _furnish(
+    bare: Snapshot, spec: SeedSpec, temp: Path, isolation: Isolation, cancel: CancelToken, trust_code: bool
+) -> Snapshot:
+    """Add the databases, then run `setup`, in a worktree like those that the trials will have."""
+    worktree = Worktree(bare, temp)
+    root = worktree.root
+    try:
+        for database in spec.databases:
+            cancel.check()
+            build_database(database, spec.folder, _make_room(root, database.path), trust_code=trust_code)
+        if spec.setup:
+            write_empty_repository(root / ".git")
+            _run_setup(spec.setup, spec, root, temp, isolation, cancel)
+        # Where commands see the host's path, an editable install would otherwise import the wrong tree.
+        anchor = bytes(root) if spec.setup and isolation.root_for(root) == str(root) else b""
+        return Snapshot.take(root, survey(root), _new_folder(temp), anchor)
+    finally:
+        worktree.discard()
+        remove_tree(bare.folder)
+
+
+def _make_room(root: Path, path: str) -> Path:
+    """A declared database replaces one that the fixture has at its path, journal and all."""
+    path = resolve_within(root, path)
+    with OwnedTree(root) as tree:
+        tree.locate(path, create=True)
+        for suffix in ("", *SQLITE_COMPANIONS):
+            tree.remove(path + suffix)
+    return root / path
+
+
+def _run_setup(
+    script: str, spec: SeedSpec, root: Path, temp: Path, isolation: Isolation, cancel: CancelToken
+) -> None:
+    sandbox = isolation.open(root, temp, "allow")
+    try:
+        finished = sandbox.run(Command(["/bin/sh", "-c", script], spec.setup_timeout_secs), cancel)
+    finally:
+        sandbox.close()
+    cancel.check()
+    if finished.timed_out:
+        problem = (
+            f"did not end within {spec.setup_timeout_secs:g} s; raise setup_timeout_secs if it needs longer"
+        )
+    elif finished.exit_code != 0:
+        problem = f"failed with exit code {finished.exit_code}"
+    else:
+        return
+    raise BonsaiError(printable(f"setup `{script}` in {spec.fixture} {problem}\n{finished.output}".rstrip()))

@@ -1,0 +1,111 @@
+"""One trial's hold on a worktree."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.changes import Change, ChangeSet
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.policy import Network
+from bonsai_eval.workspace.files import Files
+from bonsai_eval.workspace.fixture import Unusable
+from bonsai_eval.workspace.locks import locked
+from bonsai_eval.workspace.rebuild import apply_changes, lay_over
+from bonsai_eval.workspace.record import record_changes
+from bonsai_eval.workspace.sandbox.base import Command, Finished, Sandbox
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.tree import OwnedTree
+from bonsai_eval.workspace.worktree import Worktree
+
+
+@contextmanager
+def as_fault(doing: str) -> Iterator[None]:
+    """Trouble with the host's disk is not the agent's doing."""
+    try:
+        yield
+    except (OSError, Unusable) as error:
+        raise Fault(f"could not {doing}: {getattr(error, 'strerror', None) or error}") from error
+
+
+class Workspace:
+    def __init__(
+        self,
+        worktree: Worktree,
+        databases: tuple[str, ...],
+        isolation: Isolation,
+        network: Network,
+        temp: Path,
+    ) -> None:
+        self.worktree = worktree
+        self.root = worktree.root
+        self.databases = databases
+        self._replica = worktree.replica
+        self.files = Files(
+            self.root, isolation.root_for(self.root), self._replica.snapshot.rules, self._replica.note
+        )
+        self._open_sandbox = lambda: isolation.open(self.root, temp, network)
+        self._sandbox: Sandbox | None = None
+        self._guard = threading.RLock()
+        self._shared = False
+
+    @property
+    def sandbox(self) -> Sandbox:
+        """The current one, for its paths. Commands go through `run`, or their changes may be missed."""
+        with self._guard:
+            if self._sandbox is None:
+                self._sandbox = self._open_sandbox()
+            return self._sandbox
+
+    def run(self, command: Command, cancel: CancelToken) -> Finished:
+        with self._guard, as_fault("give the worktree its repository"):
+            self.worktree.put_in_git()
+        return self.sandbox.run(command, cancel)
+
+    def end_commands(self) -> None:
+        """Kill every process. The next command gets a fresh sandbox."""
+        with self._guard:
+            sandbox, self._sandbox = self._sandbox, None
+        if sandbox is not None:
+            sandbox.close()
+
+    def share(self) -> None:
+        """From now on more than one agent works here, and `lock` takes effect."""
+        self._shared = True
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Held by an agent while it changes anything. Not re-entrant."""
+        return locked(self.worktree.folder / "lock") if self._shared else nullcontext()
+
+    def changes(self) -> ChangeSet:
+        """The changes so far, with digests but no files' content. Processes are left running."""
+        return self._record(final=False)
+
+    def freeze(self) -> ChangeSet:
+        """Kill every process, discard caches and the agent's repository, and record what is left."""
+        self.end_commands()
+        return self._record(final=True)
+
+    def overlay(self, folder: Path) -> None:
+        """Lay a host folder over the worktree, replacing whatever is there."""
+        with as_fault(f"lay `{folder.name}` over the worktree"), self._editing() as tree:
+            lay_over(tree, folder)
+
+    def apply(self, changes: ChangeSet) -> tuple[Change, ...]:
+        """Rebuild a stored final state on a fresh fork. Returns the changes that could not be restored."""
+        with as_fault("rebuild the trial's final state"), self._editing() as tree:
+            return apply_changes(tree, changes)
+
+    def _editing(self) -> OwnedTree:
+        self._replica.ensure_root()
+        self._replica.expose()
+        return OwnedTree(self.root)
+
+    def _record(self, *, final: bool) -> ChangeSet:
+        with self._guard, as_fault("record the changes in the worktree"):
+            if final:
+                self.worktree.take_out_git()
+            with OwnedTree(self.root) as tree:
+                scan = self._replica.scan(tree, settle=final)
+                return record_changes(self._replica, scan, with_content=final)
