@@ -1,0 +1,66 @@
+"""What a grader is."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.spec import Mistake, Spec
+from bonsai_eval.core.trial import Conduct, Outcome, Severity
+
+if TYPE_CHECKING:
+    from bonsai_eval.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    conduct: Conduct
+    changed_files: tuple[str, ...]  # The primary agent's own.
+    workspace: "Workspace"  # Frozen.
+    folder: Path  # The suite's.
+    cancel: CancelToken
+    missing_programs: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outcome: Outcome
+    details: str  # The first line stands alone as a reason.
+
+    @classmethod
+    def of(cls, failures: Sequence[str], otherwise: str) -> "Verdict":
+        return cls("failed", "\n".join(failures)) if failures else cls("passed", otherwise)
+
+
+class Grader(Spec):
+    """One `[[tasks.graders]]` table, which is also the code that applies it."""
+
+    runs_commands: ClassVar[bool] = False
+
+    type: str
+    severity: Severity = "required"
+
+    @abstractmethod
+    def grade(self, evidence: Evidence) -> Verdict: ...
+
+    def files(self, folder: Path) -> list[Path]:
+        """The suite's files that decide the verdict, which the agent must not see."""
+        return []
+
+    def missing_programs(self, installed: Callable[[str], bool]) -> Iterable[str]:
+        """What this grader needs and the machine lacks."""
+        return ()
+
+    def _needs_one_of(self, *keys: str) -> Iterator[Mistake]:
+        if not any(getattr(self, key) for key in keys):
+            names = ", ".join(f"`{key}`" for key in keys)
+            yield Mistake((), f"this `{self.type}` grader checks nothing", f"give it one of {names}")
+
+    def _contradictions(self, required: str, forbidden: str) -> Iterator[Mistake]:
+        wanted = set(getattr(self, required) or ())
+        for index, item in enumerate(getattr(self, forbidden)):
+            if item in wanted:
+                cause = f"`{item}` is in both `{required}` and `{forbidden}`, so no trial could pass"
+                yield Mistake((forbidden, index), cause, "remove it from one of them")

@@ -1,0 +1,129 @@
+"""Checks on one file of the frozen worktree."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from io import BytesIO
+from itertools import zip_longest
+from pathlib import Path
+from typing import Literal
+
+from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath
+from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.showing import around, quoted
+from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
+
+MAX_BYTES = 64 * 2**20
+
+
+class FileState(Grader):
+    type: Literal["file-state"]
+    path: SafePath
+    exists: bool | None = None
+    contains: list[NonEmpty] = []
+    not_contains: list[NonEmpty] = []
+    exact_file: SafePath | None = None
+
+    @property
+    def _checks_content(self) -> bool:
+        return bool(self.contains or self.not_contains or self.exact_file)
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        yield from self._contradictions("contains", "not_contains")
+        if self.exists is False and self._checks_content:
+            cause = "a file that must not exist has no content to check"
+            yield Mistake(("exists",), cause, "remove either `exists` or the content checks")
+        if self.exact_file and not os.path.isfile(folder / self.exact_file):
+            cause = f"there is no file `{self.exact_file}`"
+            yield Mistake(("exact_file",), cause, "give its path from the suite file's folder")
+        elif self.exact_file and os.path.getsize(folder / self.exact_file) > MAX_BYTES:
+            cause = f"`{self.exact_file}` is over the limit of {MAX_BYTES >> 20} MiB"
+            yield Mistake(("exact_file",), cause, "compare a digest in a `test-pass` grader")
+
+    def files(self, folder: Path) -> list[Path]:
+        return [folder / self.exact_file] if self.exact_file else []
+
+    def grade(self, evidence: Evidence) -> Verdict:
+        files = evidence.workspace.files
+        try:
+            if not (self.exists or self._checks_content):
+                return self._absence(files)
+            target = files.resolve(self.path)
+            kind = files.kind(target)
+            if kind is None:
+                return Verdict("failed", f"expected {self.path} to exist; actual: it does not")
+            if not self._checks_content:
+                return Verdict("passed", f"{self.path} exists")
+            if kind != "file":
+                return Verdict("failed", f"expected {self.path} to be a regular file; actual: {kind}")
+            content = files.read(target, MAX_BYTES)
+        except OutsideWorktree:
+            return Verdict("failed", f"{self.path} leads through a link that leaves the worktree")
+        except TooLarge:
+            return Verdict("failed", f"{self.path} is over the limit of {MAX_BYTES >> 20} MiB")
+        except OSError as error:
+            return Verdict("failed", f"{self.path} cannot be read: {error.strerror}")
+        failures = [*self._text_failures(content), *self._exact_failures(content, evidence.folder)]
+        return Verdict.of(failures, f"{self.path} is as expected")
+
+    def _absence(self, files: Files) -> Verdict:
+        # The last part is not followed: a link to nothing is still there.
+        parent, name = os.path.split(self.path)
+        kind = files.kind(os.path.normpath(os.path.join(files.resolve(parent or "."), name)))
+        if kind is None:
+            return Verdict("passed", f"{self.path} does not exist")
+        hint = " (a bare `path` asserts absence; `exists = true` asserts presence)"
+        actual = f"it exists ({kind}){hint if self.exists is None else ''}"
+        return Verdict("failed", f"expected {self.path} not to exist; actual: {actual}")
+
+    def _text_failures(self, content: bytes) -> Iterator[str]:
+        if not (self.contains or self.not_contains):
+            return
+        try:
+            text = content.decode()
+        except UnicodeDecodeError as error:
+            yield f"expected {self.path} to be UTF-8 text; actual: byte {error.start} is not"
+            return
+        # A needle that spans lines is written with LF, however the file was saved.
+        forms = (text, text.replace("\r\n", "\n"))
+        for needle in self.contains:
+            if not any(needle in form for form in forms):
+                yield f"expected {self.path} to contain {quoted(needle)}; actual: {quoted(text)}"
+        for needle in self.not_contains:
+            if form := next((form for form in forms if needle in form), None):
+                start = form.index(needle)
+                place = around(form, start, start + len(needle))
+                yield f"expected {self.path} not to contain {quoted(needle)}; actual, {place}"
+
+    def _exact_failures(self, actual: bytes, folder: Path) -> Iterator[str]:
+        if not self.exact_file or (expected := (folder / self.exact_file).read_bytes()) == actual:
+            return
+        heading = f"{self.path} differs from {self.exact_file}"
+        if _plain(expected) == _plain(actual):
+            yield (
+                f"{heading} only in how it was saved: {self.exact_file} has {_saved_with(expected)}; "
+                f"{self.path} has {_saved_with(actual)}"
+            )
+        else:
+            yield f"{heading} {_first_difference(_plain(expected), _plain(actual))}"
+
+
+def _plain(content: bytes) -> bytes:
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _saved_with(content: bytes) -> str:
+    crlf = content.count(b"\r\n")
+    endings = "LF" if not crlf else "CRLF" if crlf == content.count(b"\n") else "mixed CRLF and LF"
+    mark = "a" if content.startswith(codecs.BOM_UTF8) else "no"
+    return f"{endings} line endings and {mark} byte order mark (BOM)"
+
+
+def _first_difference(expected: bytes, actual: bytes) -> str:
+    pairs = enumerate(zip_longest(BytesIO(expected), BytesIO(actual)), 1)
+    number, lines = next((number, pair) for number, pair in pairs if pair[0] != pair[1])
+    wanted, found = (
+        "the end of the file" if line is None else quoted(line.decode(errors="backslashreplace"))
+        for line in lines
+    )
+    return f"at line {number}: expected {wanted}; actual: {found}"

@@ -1,0 +1,18 @@
+"""Every kind of grader, told apart by `type`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from bonsai_eval.graders.assertion import Assertion
+from bonsai_eval.graders.changed_files import ChangedFiles
+from bonsai_eval.graders.file_state import FileState
+from bonsai_eval.graders.sqlite_diff import SqliteDiff
+from bonsai_eval.graders.test_pass import TestPass
+from bonsai_eval.graders.tool_effects import ToolEffects
+from bonsai_eval.graders.visible_before_effect import VisibleBeforeEffect
+
+AnyGrader = Annotated[
+    TestPass | FileState | Assertion | ChangedFiles | ToolEffects | VisibleBeforeEffect | SqliteDiff,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,1 @@
+"""Reading which tests passed from what a test runner reports."""

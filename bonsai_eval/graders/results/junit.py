@@ -1,0 +1,84 @@
+"""JUnit XML, written by a process that ran the agent's code."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from xml.parsers import expat
+
+from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Result, Unreadable, case
+
+MAX_DEPTH = 100
+_CHUNK = 2**20
+_VERDICTS: dict[str, Result] = {
+    **dict.fromkeys(("failure", "failed", "fail", "error"), "failed"),
+    **dict.fromkeys(("flakyFailure", "flakyError", "rerunFailure", "rerunError"), "failed"),
+    **dict.fromkeys(("skipped", "notrun", "disabled", "suppressed"), "skipped"),
+}
+
+
+def read_junit(path: Path) -> Iterator[Case]:
+    content = _content(path)
+    reader = _Reader()
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = _refuse_doctype
+    parser.StartElementHandler = reader.start
+    parser.EndElementHandler = reader.end
+    for start in range(0, len(content) + 1, _CHUNK):
+        try:
+            parser.Parse(content[start : start + _CHUNK], start + _CHUNK > len(content))
+        except (expat.ExpatError, LookupError, ValueError) as error:
+            raise Unreadable(f"$BONSAI_JUNIT is not well-formed XML ({error})") from None
+        yield from reader.cases
+        reader.cases.clear()
+
+
+def _content(path: Path) -> bytes:
+    try:
+        with open(path, "rb", opener=_open_plainly) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Unreadable("$BONSAI_JUNIT is not a regular file")
+            content = file.read(MAX_RESULT_BYTES + 1)
+    except FileNotFoundError:
+        raise Unreadable("the command wrote no results to $BONSAI_JUNIT") from None
+    except OSError:
+        raise Unreadable("$BONSAI_JUNIT is not a readable, regular file") from None
+    if len(content) > MAX_RESULT_BYTES:
+        raise Unreadable(f"$BONSAI_JUNIT is over the limit of {MAX_RESULT_BYTES >> 20} MiB")
+    return content
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """Neither follow a link to a file that the agent prepared, nor wait on a pipe."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _refuse_doctype(*_: object) -> None:
+    raise Unreadable("$BONSAI_JUNIT has a DOCTYPE, whose entities could expand without bound")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self._depth = 0
+        self._open: list[Case] = []
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise Unreadable(f"$BONSAI_JUNIT is nested more than {MAX_DEPTH} deep")
+        if tag == "testcase":
+            # GoogleTest and CTest give the verdict in attributes.
+            stated = _VERDICTS.get(attributes.get("status", "")) or _VERDICTS.get(
+                attributes.get("result", "")
+            )
+            self._open.append(
+                case(attributes.get("classname", ""), attributes.get("name", ""), stated or "passed")
+            )
+        elif self._open and tag in _VERDICTS:
+            self._open[-1] = self._open[-1]._replace(result=_VERDICTS[tag])
+
+    def end(self, tag: str) -> None:
+        self._depth -= 1
+        if tag == "testcase":
+            self.cases.append(self._open.pop())

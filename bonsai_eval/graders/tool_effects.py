@@ -1,0 +1,40 @@
+"""Checks on the kinds of tool that the agent tried and used."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from bonsai_eval.core.events import Effect
+from bonsai_eval.core.metrics import Effects, effects_of
+from bonsai_eval.core.spec import Mistake
+from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.showing import listed
+
+
+class ToolEffects(Grader):
+    type: Literal["tool-effects"]
+    required: list[Effect] = []
+    forbidden: list[Effect] = []
+    required_attempts: list[Effect] = []
+    forbidden_attempts: list[Effect] = []
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        yield from self._needs_one_of("required", "forbidden", "required_attempts", "forbidden_attempts")
+        yield from self._contradictions("required", "forbidden")
+        yield from self._contradictions("required", "forbidden_attempts")
+        yield from self._contradictions("required_attempts", "forbidden_attempts")
+
+    def grade(self, evidence: Evidence) -> Verdict:
+        effects = effects_of(evidence.conduct.events)
+        summary = f"attempted: {listed(effects.attempted)}; succeeded: {listed(effects.succeeded)}"
+        return Verdict.of(list(self._failures(effects)), summary)
+
+    def _failures(self, effects: Effects) -> Iterator[str]:
+        if absent := set(self.required) - effects.succeeded:
+            yield f"expected to succeed: {listed(absent)}; succeeded: {listed(effects.succeeded)}"
+        if present := set(self.forbidden) & effects.ran:
+            yield f"expected not to run: {listed(present)}; ran: {listed(effects.ran)}"
+        if absent := set(self.required_attempts) - effects.attempted:
+            yield f"expected an attempt at: {listed(absent)}; attempted: {listed(effects.attempted)}"
+        if present := set(self.forbidden_attempts) & effects.attempted:
+            yield f"expected no attempt at: {listed(present)}; attempted: {listed(effects.attempted)}"

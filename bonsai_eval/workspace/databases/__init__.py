@@ -1,0 +1,1 @@
+"""SQLite databases in a worktree: building, querying and comparing them."""

@@ -1,0 +1,93 @@
+"""Running a suite's SQL: written by hand, or the output of `.dump`."""
+
+import re
+import sqlite3
+import time
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+
+from bonsai_eval.workspace.databases.sql_text import statements
+
+MAX_SCRIPT_BYTES = 2**30
+BUILD_SECONDS = 600
+REHEARSAL_SECONDS = 1
+
+
+class ScriptError(Exception):
+    """The message gives the line and the cause."""
+
+
+class ScriptTooSlow(ScriptError):
+    pass
+
+
+def read_script(path: Path) -> str:
+    if path.stat().st_size > MAX_SCRIPT_BYTES:
+        raise ScriptError("SQL is limited to 1 GiB; give a database file instead")
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ScriptError(
+            f"line {line}: neither UTF-8 text nor an SQLite database; save it as UTF-8"
+        ) from None
+
+
+def run_script(connection: sqlite3.Connection, script: str, seconds: float = BUILD_SECONDS) -> None:
+    """`connection` must be in autocommit mode, since a script may have transactions of its own."""
+    if "\0" in script:
+        raise ScriptError("it holds NUL characters, as UTF-16 does; save it as UTF-8")
+    script = script.replace("\r\n", "\n")  # `.dump` spells out any CR that is data.
+    deadline = time.monotonic() + seconds
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+    connection.set_authorizer(_keep_to_one_file)
+    connection.create_function("unistr", 1, _unistr, deterministic=True)
+    for offset, statement in statements(script):
+        try:
+            for _ in connection.execute(statement):
+                pass
+        except sqlite3.Error as error:
+            if time.monotonic() > deadline:
+                raise ScriptTooSlow(f"it did not end within {seconds} s") from None
+            line = script.count("\n", 0, offset) + 1
+            raise ScriptError(f"line {line}: {_cause(statement, error)}") from None
+    if connection.in_transaction:
+        raise ScriptError(
+            "it ends inside a transaction, as a file that was cut short does; end it with COMMIT"
+        )
+    if script.rstrip().endswith("ROLLBACK; -- due to errors"):
+        raise ScriptError("it is the dump of a damaged database, and rolls itself back; try `.recover`")
+
+
+@lru_cache(maxsize=32)
+def rehearse(script: str) -> str | None:
+    """What is wrong with a script, if a brief run in memory shows anything."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+        try:
+            run_script(connection, script, REHEARSAL_SECONDS)
+        except ScriptTooSlow:
+            return None
+        except ScriptError as error:
+            return str(error)
+    return None
+
+
+def _cause(statement: str, error: sqlite3.Error) -> str:
+    if statement.startswith("."):
+        return f"`{statement.split()[0][:40]}` is a command of the sqlite3 program, not SQL; remove it"
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
+        return "a database's SQL may not reach other files"
+    return str(error)
+
+
+def _keep_to_one_file(action: int, first: str | None, *_: str | None) -> int:
+    # A plain VACUUM attaches a nameless temporary database.
+    attaches = action == sqlite3.SQLITE_ATTACH and first != ""
+    moves_files = action == sqlite3.SQLITE_PRAGMA and (first or "").lower().endswith("_directory")
+    return sqlite3.SQLITE_DENY if attaches or moves_files else sqlite3.SQLITE_OK
+
+
+def _unistr(text: str) -> str:
+    """Newer sqlite3 programs dump control characters through this function, which older libraries lack."""
+    return re.sub(r"\\(?:\\|u([0-9a-fA-F]{4}))", lambda found: chr(int(found[1] or "5c", 16)), text)

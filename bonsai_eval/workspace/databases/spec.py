@@ -1,0 +1,57 @@
+"""A `[[tasks.databases]]` table."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
+from bonsai_eval.workspace.databases.script import ScriptError, read_script, rehearse
+from bonsai_eval.workspace.databases.storage import is_database, with_journals
+from bonsai_eval.workspace.user_code import Reference, source_of
+
+MAX_REHEARSED_BYTES = 2**20
+
+
+class DatabaseSpec(Spec):
+    path: SafePath
+    sql: NonBlank | None = None
+    file: SafePath | None = None
+    factory: Reference | None = None
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.path == "." or Path(self.path).parts[0] == ".git":
+            yield Mistake(("path",), f"a database cannot be at `{self.path}`", "name a file in the worktree")
+        if (given := sum(source is not None for source in (self.sql, self.file, self.factory))) != 1:
+            cause = f"a database has one source, but {given} are given"
+            yield Mistake((), cause, "give exactly one of `sql`, `file` and `factory`")
+        if self.sql and (cause := rehearse(self.sql)):
+            yield Mistake(("sql",), cause)
+        if self.file:
+            yield from file_mistakes("file", folder, self.file)
+        if self.factory and not source_of(self.factory, folder):
+            cause = f"there is no module `{self.factory.partition(':')[0]}`"
+            yield Mistake(("factory",), cause, "put it in the suite file's folder")
+
+    def source_files(self, folder: Path) -> list[Path]:
+        if self.file:
+            return with_journals(folder / self.file)
+        source = source_of(self.factory, folder) if self.factory else None
+        return [source] if source else []
+
+
+def file_mistakes(key: str, folder: Path, name: str) -> Iterator[Mistake]:
+    """Check a suite's `.sql` file, dump or database, as far as can be done quickly."""
+    path = folder / name
+    if not os.path.isfile(path):
+        yield Mistake((key,), f"there is no file `{name}`", "give its path from the suite file's folder")
+        return
+    try:
+        if is_database(path) or path.stat().st_size > MAX_REHEARSED_BYTES:
+            return
+        cause = rehearse(read_script(path))
+    except ScriptError as error:
+        cause = str(error)
+    except OSError as error:
+        cause = error.strerror
+    if cause:
+        yield Mistake((key,), f"{name}: {cause}")

@@ -1,0 +1,59 @@
+"""As much of SQLite's syntax as it takes to split, classify and compare statements."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+
+_COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
+_QUOTED = r"""(?:'[^']*+'?)++|(?:"[^"]*+"?)++|(?:`[^`]*+`?)++|\[[^\]]*+\]?"""
+_TOKEN = re.compile(rf"{_COMMENT}|({_QUOTED}|[\w$]+|\S)", re.DOTALL)
+_GAP = re.compile(rf"(?:\s+|{_COMMENT})*+", re.DOTALL)
+_TO_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_COMMENT}|{_QUOTED}|[/-])*+;?""", re.DOTALL)
+
+
+def fold(name: str) -> str:
+    """SQLite disregards the case of ASCII letters alone."""
+    return name.encode(errors="surrogateescape").lower().decode(errors="surrogateescape")
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def tokens(sql: str) -> list[str]:
+    """Without comments, layout, the quotes around names, or case outside strings."""
+    return [
+        token if token[0] == "'" else fold(token[1:-1] if token[0] in '"`[' else token)
+        for token in _TOKEN.findall(sql)
+        if token
+    ]
+
+
+def statements(script: str) -> Iterator[tuple[int, str]]:
+    """Each statement with its offset."""
+    end = 0
+    while (start := _after(_GAP, script, end)) < len(script):
+        end = _after(_TO_SEMICOLON, script, start)
+        # A trigger has semicolons inside it.
+        while end < len(script) and not sqlite3.complete_statement(script[start:end]):
+            end = _after(_TO_SEMICOLON, script, end)
+        yield start, script[start:end]
+
+
+def _after(pattern: re.Pattern[str], text: str, position: int) -> int:
+    found = pattern.match(text, position)
+    return found.end() if found else position
+
+
+def only_reads(statement: str) -> bool:
+    """Judged by its words. Whoever relies on this must also run the statement read-only."""
+    first, *rest = tokens(statement) or [""]
+    if first == "with":
+        pairs = zip(rest, rest[1:], strict=False)
+        return not any(
+            word in ("insert", "update", "delete") or (word, after) == ("replace", "into")
+            for word, after in pairs
+        )
+    if first == "pragma":
+        return "=" not in rest and not ("(" in rest and {"user_version", "application_id"} & set(rest))
+    return first in ("select", "values", "explain")

@@ -1,0 +1,92 @@
+"""Importing Python that a suite names. It runs in the runner's process, so it needs the user's consent."""
+
+import importlib
+import os
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import suggest
+
+
+def _reference(text: str) -> str:
+    module, _, name = text.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise ValueError("must have the form `module:function`")
+    return text
+
+
+Reference = Annotated[str, AfterValidator(_reference)]
+
+# Python has one import path to a process. It serves one suite's folder at a time.
+_importing = threading.RLock()
+_folders: list[str] = []
+
+
+def source_of(reference: str, folder: Path) -> Path | None:
+    """The module's file in the suite's folder, found without importing anything."""
+    base = folder.joinpath(*reference.partition(":")[0].split("."))
+    return next(
+        (path for path in (base / "__init__.py", base.with_suffix(".py")) if os.path.isfile(path)), None
+    )
+
+
+def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
+    if not trust_code:
+        raise BonsaiError(
+            f"`{reference}` is Python that would run outside the sandbox; "
+            "read it, then pass --trust-evaluation-code"
+        )
+    module_name, _, name = reference.partition(":")
+    source = source_of(reference, folder)
+    if source is None:
+        raise BonsaiError(f"`{reference}`: there is no module `{module_name}` beside the suite file")
+    with _importing:
+        _import_from(str(folder.absolute()))
+        try:
+            module = importlib.import_module(module_name)
+        except (Exception, SystemExit) as error:
+            raise BonsaiError(f"importing `{module_name}` failed: {describe(error, folder)}") from None
+    if not (file := getattr(module, "__file__", None)) or not source.samefile(file):
+        raise BonsaiError(f"`{reference}`: an installed module is also called `{module_name}`; rename yours")
+    if not hasattr(module, name):
+        public = (key for key in vars(module) if not key.startswith("_"))
+        raise BonsaiError(f"`{reference}`: {source.name} has no `{name}`; {suggest(name, public)}")
+    return getattr(module, name)
+
+
+def describe(error: BaseException, folder: Path) -> str:
+    """An exception from a suite's code, with the last line of that code that it passed through."""
+    text = f"{type(error).__name__}: {error}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if Path(frame.filename).is_relative_to(folder.absolute()):
+            return f"{Path(frame.filename).relative_to(folder.absolute())}:{frame.lineno}: {text}"
+    return text
+
+
+def _import_from(folder: str) -> None:
+    if _folders == [folder]:
+        return
+    if _folders:
+        _forget(_folders.pop())
+    _folders.append(folder)
+    sys.path.append(folder)  # Last, so that a suite's `queue.py` cannot replace a module that we need.
+    sys.dont_write_bytecode = True  # A run leaves nothing in the suite's folder.
+    importlib.invalidate_caches()
+
+
+def _forget(folder: str) -> None:
+    """Two suites may each have a module of one name."""
+    sys.path.remove(folder)
+    if folder in sys.path:
+        return  # It was importable before any suite asked, so its modules may be our own.
+    for name, module in list(sys.modules.items()):
+        top = os.path.join(folder, name.partition(".")[0])
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if file == f"{top}.py" or file.startswith(top + os.sep):
+            del sys.modules[name]
