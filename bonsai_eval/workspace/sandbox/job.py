@@ -34,6 +34,7 @@ class Job(ABC):
         os.set_blocking(feed, False)
         self._feed: int | None = feed
         self._stdout_pipe, stdout = os.pipe()
+        self._stderr_pipe: int | None
         self._stderr_pipe, stderr = os.pipe() if command.split_stderr else (None, os.dup(stdout))
         self.streams = (stdin, stdout, stderr)
         self.route(self.stdout.add, self.stderr.add)
@@ -78,6 +79,15 @@ class Job(ABC):
             elif descriptor in self.readers:
                 self._read(descriptor)
         return bool(ready)
+
+    def await_start(self, seconds: float) -> bool:
+        """Until it has started, a command bears no mark by which to kill it."""
+        deadline = time.monotonic() + seconds
+        while not self.started and self.exit_code is None:
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self.pump(left)
+        return True
 
     def _follow(self, cancel: CancelToken) -> Finished:
         timeout = self.command.timeout

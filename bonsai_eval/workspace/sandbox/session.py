@@ -1,8 +1,10 @@
 """A sandbox's life, the same for every kind: started by its first command, restarted if wrecked."""
 
 import os
+import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +13,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.job import Job
 from bonsai_eval.workspace.sandbox.place import Folders, Place, remove_tree
+from bonsai_eval.workspace.sandbox.supervisor import READY
 
 START_SECS = 120
 
@@ -24,6 +27,21 @@ class Backend(Protocol):
     def job(self, command: Command) -> Job: ...
 
     def stop(self) -> None: ...
+
+
+def await_ready(line: socket.socket, stop: Callable[[], None]) -> None:
+    """Wait for a starting sandbox's first process. Whatever else arrives says why it did not start."""
+    line.settimeout(START_SECS)
+    said = b""
+    try:
+        with suppress(OSError):
+            while READY not in said and (more := line.recv(4096)):
+                said += more
+    finally:
+        if READY not in said:
+            stop()
+    if READY not in said:
+        raise Fault(f"the sandbox cannot start: {said.decode(errors='replace').strip() or 'no answer'}")
 
 
 class Session:

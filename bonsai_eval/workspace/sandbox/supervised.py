@@ -7,17 +7,15 @@ import resource
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox import supervisor
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.job import KILLED, Job
 from bonsai_eval.workspace.sandbox.limits import MB, Limits
-from bonsai_eval.workspace.sandbox.session import START_SECS
+from bonsai_eval.workspace.sandbox.session import await_ready
 
 SCRIPT = Path(supervisor.__file__).resolve()
 PYTHON = os.path.realpath(sys.executable)
@@ -79,7 +77,7 @@ class Supervised:
                 pass_fds=pass_fds,
                 start_new_session=True,  # A terminal's Ctrl-C is for the runner.
             )
-        self._await_ready()
+        await_ready(self._socket, self.stop)
 
     @property
     def alive(self) -> bool:
@@ -121,16 +119,6 @@ class Supervised:
             self._process.wait()
         self._socket.close()
 
-    def _await_ready(self) -> None:
-        self._socket.settimeout(START_SECS)
-        said = b""
-        with suppress(OSError):
-            while not said.endswith(supervisor.READY) and (more := self._socket.recv(4096)):
-                said += more
-        if not said.endswith(supervisor.READY):
-            self.stop()
-            raise Fault(f"the sandbox cannot start: {said.decode(errors='replace').strip() or 'no answer'}")
-
 
 class _SupervisedJob(Job):
     def __init__(self, command: Command, backend: Supervised, mark: int, request: bytes) -> None:
@@ -152,12 +140,8 @@ class _SupervisedJob(Job):
         self.readers[channel.detach()] = self._hear
 
     def kill(self) -> None:
-        deadline = time.monotonic() + _ANSWER_SECS
-        while not self.started and self.exit_code is None:  # Until then it bears no mark.
-            if (left := deadline - time.monotonic()) <= 0:
-                self._backend.abandon()
-                return
-            self.pump(left)
+        if not self.await_start(_ANSWER_SECS):
+            self._backend.abandon()
         supervisor.kill_marked(range(self._mark, self._mark + 1))
         if self._pid is not None:
             supervisor.kill_group(self._pid)

@@ -34,11 +34,15 @@ def encode(kind: bytes, number: int) -> bytes:
 def kill_marked(marks: range) -> None:
     """Kill the processes that bear one of these marks, and wait until they are dead."""
     deadline = time.monotonic() + _KILL_SECS
+    seen: set[int] = set()
     while MARKS and time.monotonic() < deadline:
-        alive = [name for name in os.listdir("/proc") if name.isdigit() and _kill_if_marked(int(name), marks)]
-        if not alive:
-            return
-        time.sleep(0.001)
+        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        killed = {pid for pid in pids if _kill_if_marked(pid, marks)}
+        if killed <= seen:  # Otherwise look again: a new one may have forked before it died.
+            if all(map(_is_dead, killed)):
+                return
+            time.sleep(0.001)
+        seen |= killed
 
 
 def _kill_if_marked(pid: int, marks: range) -> bool:
@@ -46,10 +50,17 @@ def _kill_if_marked(pid: int, marks: range) -> bool:
         if sys.platform != "linux" or resource.prlimit(pid, _RLIMIT_LOCKS)[0] not in marks:
             return False
         os.kill(pid, _signal.SIGKILL)
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            return stat.read().rpartition(b") ")[2][:1] != b"Z"
     except OSError:
         return False
+    return True
+
+
+def _is_dead(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            return stat.read().rpartition(b") ")[2][:1] == b"Z"
+    except OSError:
+        return True
 
 
 def kill_group(leader: int) -> None:

@@ -1,0 +1,131 @@
+"""The default sandbox on Linux: fresh namespaces around a few read-only folders of the host."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.workspace.sandbox.environment import CERTIFICATES, Inherited
+from bonsai_eval.workspace.sandbox.kind import Isolation
+from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.workspace.sandbox.place import FIXED, Mount, Place
+from bonsai_eval.workspace.sandbox.session import Backend
+from bonsai_eval.workspace.sandbox.supervised import SCRIPT, Supervised, describe_limits, resource_limits
+from bonsai_eval.workspace.sandbox.toolchains import Toolchains
+from bonsai_eval.workspace.sandbox.view import View, private_paths, real
+
+# No --die-with-parent: it follows the thread that started the sandbox. The supervisor watches a socket.
+_NAMESPACES = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--uid", "1000", "--gid", "1000", "--hostname", "sandbox"),
+    *("--cap-drop", "ALL", "--as-pid-1", "--new-session"),
+)
+_SCRIPT_INSIDE = Path("/bonsai/supervisor")
+_ACCOUNTS = {
+    "/etc/passwd": f"agent:x:1000:1000::{FIXED.home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+    "/etc/group": "agent:x:1000:\nnogroup:x:65534:\n",
+}
+_LOOPBACK = {"/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
+_RESOLVER = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")
+
+
+@dataclass(frozen=True)
+class Bubblewrap(Isolation):
+    kind = "bwrap"
+    program: str
+    inherited: Inherited
+    limits: Limits
+    offline: View
+    online: View
+
+    @classmethod
+    def find(cls, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits) -> "Bubblewrap":
+        program = shutil.which("bwrap")
+        if program is None:
+            raise Fault("bubblewrap (`bwrap`, Linux only) is not installed")
+        inherited = Inherited.from_runner()
+        toolchains = Toolchains(inherited)
+        offline = View.of([*toolchains.shown, *mounts], [*hidden, *private_paths(), *toolchains.credentials])
+        certificates = [inherited.online[name] for name in CERTIFICATES if name in inherited.online]
+        online = View.of(map(Path, [*_RESOLVER, *certificates]), ()) | offline
+        return cls(os.path.abspath(program), inherited, limits, offline, online)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "files_confined": True,
+            "network_confined": True,
+            "limits": describe_limits(self._rlimits()) | {"processes": self.limits.processes},
+            "processes_limited_by": "kernel" if _kernel_counts_processes() else "polling",
+        }
+
+    def has_program(self, name: str) -> bool:
+        candidates = (Path(folder, name) for folder in self.inherited.path)
+        return any(shutil.which(path) and self.offline.shows(real(path)) for path in candidates)
+
+    def start(self, place: Place) -> Backend:
+        online = place.network == "allow"
+        files = {name: _pipe(text) for name, text in (_ACCOUNTS if online else _ACCOUNTS | _LOOPBACK).items()}
+        view = (self.online if online else self.offline).hiding([place.private.parent])
+        wrapper = [self.program, *_NAMESPACES, *([] if online else ["--unshare-net"])]
+        for name, descriptor in files.items():
+            wrapper += ["--file", str(descriptor), name]
+        try:
+            return Supervised(
+                FIXED.worktree,
+                self.inherited.variables(FIXED, place.network),
+                self._rlimits(),
+                wrapper=[*wrapper, *_file_system(view, place), "--"],
+                script=_SCRIPT_INSIDE,
+                pass_fds=list(files.values()),
+                max_processes=0 if _kernel_counts_processes() else self.limits.processes,
+            )
+        finally:
+            for descriptor in files.values():
+                os.close(descriptor)
+
+    def _rlimits(self) -> dict[int, int]:
+        return resource_limits(self.limits, count_processes=_kernel_counts_processes())
+
+
+def _kernel_counts_processes() -> bool:
+    """RLIMIT_NPROC does not bind root, and before Linux 5.14 it counted the user's processes outside too."""
+    version = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return os.getuid() != 0 and version >= (5, 14)
+
+
+def _file_system(view: View, place: Place) -> Iterator[str]:
+    yield from ("--dev", "/dev", "--proc", "/proc")
+    for mount in place.fixed_mounts():
+        yield from _bind(mount)
+    for path, shown in view.steps():
+        if shown:
+            yield from _bind(Mount(path))
+        elif path.is_dir():
+            yield from ("--tmpfs", str(path))
+        else:
+            yield from ("--dev-bind", os.devnull, str(path))
+    for link, text in view.links.items():
+        if not view.shows(link):
+            yield from ("--symlink", text, str(link))
+    for mount in (Mount(SCRIPT, str(_SCRIPT_INSIDE)), *place.extra_mounts):
+        yield from _bind(mount)
+        for secret, inside in view.hidden_in(mount):
+            yield from ("--tmpfs", inside) if secret.is_dir() else ("--dev-bind", os.devnull, inside)
+    yield from ("--remount-ro", "/")
+
+
+def _bind(mount: Mount) -> tuple[str, ...]:
+    host = str(mount.host.absolute())
+    return ("--bind" if mount.writable else "--ro-bind", host, mount.inside or host)
+
+
+def _pipe(text: str) -> int:
+    source, sink = os.pipe()
+    os.write(sink, text.encode())
+    os.close(sink)
+    return source

@@ -1,0 +1,131 @@
+"""A sandbox made from the suite's image, by Podman or Docker."""
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.workspace.sandbox.engine import Engine, RunningContainer
+from bonsai_eval.workspace.sandbox.environment import fixed_variables
+from bonsai_eval.workspace.sandbox.kind import Isolation
+from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.workspace.sandbox.place import FIXED, Mount, Place
+from bonsai_eval.workspace.sandbox.session import Backend
+from bonsai_eval.workspace.sandbox.view import View, private_paths
+
+# Engines accept limits that they cannot enforce, so ask the container what it got.
+_SURVEY = """
+echo "$(ulimit -d)"
+echo "$(cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null | head -n 1)"
+echo "$(ulimit -u 2>/dev/null || ulimit -p)"
+IFS=:
+for folder in $PATH; do
+  for file in "$folder"/*; do [ -f "$file" ] && [ -x "$file" ] && echo "$file"; done
+done
+:
+"""
+
+
+@dataclass(frozen=True)
+class Container(Isolation):
+    kind = "container"
+    engine: Engine
+    image: str
+    image_id: str
+    limits: Limits
+    mounts: tuple[Mount, ...]
+    view: View
+    obtained: dict[str, int | None] = field(default_factory=dict)
+    programs: frozenset[str] = frozenset()
+
+    @classmethod
+    def find(cls, image: str, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits) -> "Container":
+        view = View.of((), [*hidden, *private_paths()])
+        causes = []
+        for program in filter(None, map(shutil.which, ("podman", "docker"))):
+            try:
+                engine = Engine.at(program)
+                shown = tuple(map(Mount, mounts))
+                return cls(engine, image, engine.image_id(image), limits, shown, view)._surveyed()
+            except Fault as fault:
+                causes.append(f"{Path(program).name}: {fault}")
+        raise Fault(
+            "; ".join(causes) or f"the image `{image}` needs Podman or Docker, and neither is installed"
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "files_confined": True,
+            "network_confined": True,
+            "limits": self.obtained,
+            "engine": self.engine.name,
+            "rootless": self.engine.rootless,
+            "image": self.image,
+            "image_id": self.image_id,
+        }
+
+    def has_program(self, name: str) -> bool:
+        if name in self.programs or not os.path.isabs(name):
+            return name in self.programs
+        return self.probe(f"test -x {shlex.quote(name)} && echo found; :").strip() == "found"
+
+    def start(self, place: Place) -> Backend:
+        options = [*self._confinement(place), *self._volumes(place)]
+        return RunningContainer(self.engine, self.image_id, options, self.limits)
+
+    def _surveyed(self) -> "Container":
+        memory_kb, group_processes, user_processes, *paths = self.probe(_SURVEY).splitlines()
+        counted = [group_processes, *([user_processes] if self.engine.rootless else [])]
+        obtained = {
+            "memory_mb": int(memory_kb) // 1024 if memory_kb.isdigit() else None,
+            "processes": min((int(limit) for limit in counted if limit.isdigit()), default=None),
+            "file_size_mb": self.limits.file_size_mb,
+        }
+        return replace(self, obtained=obtained, programs=frozenset([*paths, *map(os.path.basename, paths)]))
+
+    def _confinement(self, place: Place) -> Iterator[str]:
+        yield from ("--cap-drop=ALL", "--security-opt=no-new-privileges", "--hostname=sandbox")
+        # Relabelling the user's folders for SELinux would change them for good.
+        yield "--security-opt=label=disable"
+        yield from (f"--memory={self.limits.memory_mb}m", f"--pids-limit={self.limits.processes}")
+        # Either way, files in the worktree belong to the user.
+        yield "--user=0:0" if self.engine.rootless else f"--user={os.getuid()}:{os.getgid()}"
+        if self.engine.rootless:
+            yield f"--ulimit=nproc={self.limits.processes}:{self.limits.processes}"
+        if self.engine.name == "podman":
+            yield "--http-proxy=false"
+        if place.network == "deny":
+            yield "--network=none"
+        for name, value in fixed_variables(FIXED).items():
+            yield f"--env={name}={value}"
+
+    def _volumes(self, place: Place) -> Iterator[str]:
+        masks_folder = Path(tempfile.mkdtemp(dir=place.private))
+        view = self.view.hiding([place.private.parent])
+        yield from map(_volume, place.fixed_mounts())
+        given = {
+            mount.inside or str(mount.host.absolute()): mount for mount in (*self.mounts, *place.extra_mounts)
+        }
+        masks = {inside: secret for mount in given.values() for secret, inside in view.hidden_in(mount)}
+        for number, (inside, secret) in enumerate(masks.items()):
+            # Writable, so that the engine can make a mount point in it.
+            mask = masks_folder / str(number)
+            if secret.is_dir():
+                mask.mkdir()
+            else:
+                mask.touch()
+            given.setdefault(inside, Mount(mask, inside, writable=True))
+        yield from map(_volume, given.values())
+
+
+def _volume(mount: Mount) -> str:
+    host = mount.host.absolute()
+    fields = ["type=bind", f"source={host}", f"target={mount.inside or host}"]
+    quoted = ['"{}"'.format(field.replace('"', '""')) for field in fields]  # Engines read this as CSV.
+    return "--mount=" + ",".join(quoted if mount.writable else [*quoted, "readonly"])
