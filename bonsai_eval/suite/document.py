@@ -13,7 +13,7 @@ from bonsai_eval.documents.rules import if_readable, independently
 from bonsai_eval.suite.fixtures import fixture_mistakes
 from bonsai_eval.suite.pauses import endless_pauses
 from bonsai_eval.suite.task import Pattern, Task
-from bonsai_eval.workspace.sandbox.isolation import Limits
+from bonsai_eval.workspace.sandbox.limits import Limits
 
 MAX_TASKS = 200_000
 MAX_REPETITIONS = 10_000
@@ -47,7 +47,7 @@ class SuiteDocument(Spec):
             yield Mistake(("repetitions",), cause, "lower it, or split the suite")
 
     def _clashing_ids(self) -> Iterator[Mistake]:
-        """Every trial of a run gets the suffix `-run-N` or none does, so distinct tasks give distinct trials."""
+        """All trials of a run get the suffix `-run-N` or none do, so only task ids can clash."""
         first: dict[str, tuple[int, str]] = {}
         for index, task in enumerate(self.tasks):
             with if_readable:

@@ -11,7 +11,7 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import if_readable
 from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.suite.task import Task
-from bonsai_eval.workspace.seed import check_fixture
+from bonsai_eval.workspace.fixture import check_fixture
 
 
 def fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.suite.task import Task
-from bonsai_eval.workspace.sandbox.isolation import Limits
+from bonsai_eval.workspace.sandbox.limits import Limits
 
 
 @dataclass(frozen=True, slots=True)
