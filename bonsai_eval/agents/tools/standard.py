@@ -3,7 +3,10 @@
 from typing import Any
 
 from bonsai_eval.agents.tools.base import Tool
+from bonsai_eval.agents.tools.bash import BashTool
 from bonsai_eval.agents.tools.edit import EditTool
+from bonsai_eval.agents.tools.glob import GlobTool
+from bonsai_eval.agents.tools.grep import GrepTool
 from bonsai_eval.agents.tools.read import ReadTool
 from bonsai_eval.agents.tools.reads import ReadTracker
 from bonsai_eval.agents.tools.write import WriteTool
@@ -19,7 +22,10 @@ def standard_tools(
         ReadTool(files, reads),
         WriteTool(files, reads, autonomy),
         EditTool(files, reads, autonomy),
+        BashTool(workspace, autonomy),
     ]
+    if profile == "full":
+        tools += [GrepTool(files), GlobTool(files)]
     for tool in tools:
         tool.brief = profile == "smol"
     return tools

@@ -1,0 +1,1 @@
+"""Which shell commands each autonomy level lets run. Policy, not a security boundary."""

@@ -1,0 +1,44 @@
+"""Whether an autonomy level lets a shell line run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bonsai_eval.agents.permissions.rule import Need
+from bonsai_eval.agents.permissions.survey import Survey
+from bonsai_eval.core.policy import Autonomy
+from bonsai_eval.core.text import clip
+
+_INSPECTION = "inspection (ls, cat, grep, find, read-only git)"
+_CHECKS = (
+    "builds, tests and linters (python -m pytest or unittest, cargo, go, npm test, node --test, make, "
+    "sh check.sh)"
+)
+_INSTEAD = "Change files with `write` and `edit`. To try some code, write it as a test and run that."
+_LEVELS: dict[Autonomy, tuple[Need, str]] = {
+    "ask": (Need.INSPECT, f"{_INSPECTION}."),
+    "conservative": (Need.CREATE, f"{_INSPECTION}, mkdir and touch. Change files with `write` and `edit`."),
+    "balanced": (Need.BUILD, f"{_INSPECTION}, mkdir, touch, and {_CHECKS}. {_INSTEAD}"),
+    "auto-accept": (Need.REWRITE, f"{_INSPECTION}, {_CHECKS}, and rm, mv and cp in the worktree. {_INSTEAD}"),
+    "yolo": (Need.ANYTHING, "anything."),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    denial: str | None  # Why the line may not run, and what may run instead.
+    is_check: bool  # It holds a build, test or lint.
+
+
+def rule_on(line: str, autonomy: Autonomy, folder: str, inside: Callable[[str], bool]) -> Ruling:
+    """`folder` is where the line starts, and `inside` tells whether a path stays in the worktree."""
+    survey = Survey(folder, inside)
+    survey.line(line)
+    allowed, advice = _LEVELS[autonomy]
+    excess = next((finding for finding in survey.findings if finding.need > allowed), None)
+    denial = None
+    if excess:
+        denial = (
+            f"permission denied: autonomy `{autonomy}` does not allow {clip(excess.what, 200)}, and nobody "
+            f"is here to approve it. No part of the command ran. You may run {advice}"
+        )
+    return Ruling(denial, any(finding.check for finding in survey.findings))

@@ -1,0 +1,166 @@
+"""The programs that may run below `yolo`. Whatever is not here is denied."""
+
+from bonsai_eval.agents.permissions.rule import Need, Rule, Wrapper, each
+
+INSPECT = Rule(Need.INSPECT)
+CHECK = Rule(Need.BUILD, check=True)
+FORMAT = Rule(Need.BUILD)
+
+CHECK_SCRIPT = r"(check|test|verify|lint|format)([_-][\w.-]*)?\.sh"
+# Where a known program may be named by its path.
+PROGRAM_FOLDERS = r"(/usr(/local)?)?/bin|(\./)?(\.?venv/bin|node_modules/\.bin)"
+# Others can make an allowed program run any other: PATH, GIT_PAGER, LD_PRELOAD, RUSTC_WRAPPER...
+VARIABLES = (
+    r"(?!npm_)[a-z_][a-z0-9_]*|CI|TZ|LANG|LC_[A-Z]+|TERM|COLUMNS|(NO|FORCE)_COLOR|DEBUG|VERBOSE|NODE_ENV"
+    r"|PYTHON(PATH|HASHSEED|UNBUFFERED|DONTWRITEBYTECODE|WARNINGS|UTF8)|PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+    r"|DJANGO_SETTINGS_MODULE|RUST_(BACKTRACE|LOG|TEST_THREADS)|CARGO_(TERM_COLOR|NET_OFFLINE)"
+    r"|GO(OS|ARCH|111MODULE|MAXPROCS)|CGO_ENABLED"
+)
+HARMLESS_OUTPUT = r"/dev/(null|stdout|stderr)"
+TEMPORARY_FILE = r"\$(TMPDIR|\{TMPDIR\})/\w[\w.-]*"
+
+WRAPPERS = {
+    "env": Wrapper(r"-i|-u \w+"),
+    "command": Wrapper(),
+    "nohup": Wrapper(),
+    "time": Wrapper("-p"),
+    "nice": Wrapper(r"-n ?-?\d+"),
+    "stdbuf": Wrapper(r"-[ioe] ?\w+"),
+    "timeout": Wrapper(r"-[ks] ?\w+|--(signal|kill-after)=\w+|--foreground|--preserve-status", operands=1),
+    "xargs": Wrapper(r"-[0rt]+|-[nLP] ?\d+|-I ?\{\}|-d ?\S+|--null|--no-run-if-empty", adds_arguments=True),
+}
+
+_HISTORY = Rule(Need.INSPECT, forbidden="--output --ext-diff")
+_LISTING = r"((-[arvl]+|--(list|all|remotes|verbose|show-current)) )*"
+_GIT = Rule(
+    before_subcommand=r"--no-pager|-P|-C \S+",
+    subcommands={
+        **each(
+            "status rev-parse ls-files ls-tree cat-file describe merge-base check-ignore show-ref", INSPECT
+        ),
+        **each("log diff show blame shortlog rev-list diff-tree", _HISTORY),
+        **each("branch tag remote", Rule(Need.INSPECT, only=_LISTING)),
+        "grep": Rule(Need.INSPECT, forbidden="-O --open-files-in-pager"),
+        "stash": Rule(subcommands=each("list show", _HISTORY)),
+        "config": Rule(Need.INSPECT, only=r"(-l|--list|(--get )?\w+\.[\w.]+) "),
+    },
+)
+
+_PIP = Rule(subcommands=each("list show freeze", INSPECT))
+_PYTHON_TOOLS = {
+    **each("pytest mypy pyright flake8 pylint pyflakes", CHECK),
+    **each("black isort", FORMAT),
+    "ruff": Rule(subcommands={"check": CHECK, "format": FORMAT}),
+    "pip": _PIP,
+}
+_PYTHON_MODULES = {**_PYTHON_TOOLS, **each("unittest doctest compileall py_compile", CHECK)}
+_PYTHON = Rule(
+    before_subcommand=r"-[BbuIEsq]+|-[WX] ?\S+", subcommands={"-m": Rule(subcommands=_PYTHON_MODULES)}
+)
+
+_NODE_TOOLS = {**each("tsc eslint jest vitest mocha", CHECK), "prettier": FORMAT}
+_NODE_CHECK = Rule(Need.BUILD, check=True, forbidden="-e -p --eval --print")
+_PACKAGE_SCRIPT = Rule(
+    Need.BUILD,
+    check=True,
+    only=r"((-s|--silent) )?(build|test|lint|check|type-?check|format|verify)([:_-]\S+)? .*",
+    forbidden="--script-shell",
+)
+_PACKAGE_MANAGER = Rule(
+    before_subcommand=r"-s|--silent|--prefix \S+",
+    subcommands={
+        **each("test t build lint", Rule(Need.BUILD, check=True, forbidden="--script-shell")),
+        **each("run run-script", _PACKAGE_SCRIPT),
+        **each("ls list", INSPECT),
+    },
+)
+
+_CARGO_CHECK = Rule(Need.BUILD, check=True, forbidden="--config")
+_GO_CHECK = Rule(Need.BUILD, check=True, forbidden="-exec -toolexec -vettool")
+_NO_INSTALL_OR_ASSIGNMENT = r"((?!\S*(install|deploy|publish))(--\S+|[^\s=]+) )*+"
+_JAVA_BUILD = Rule(
+    Need.BUILD,
+    check=True,
+    only=r"((-[qoB]|--offline|-Dtest=\S+|--tests \S+|compile|build|test|check|verify) )++",
+)
+
+PROGRAMS: dict[str, Rule] = {
+    **each(
+        "ls cat head tail wc grep egrep fgrep cut tr nl tac rev paste column comm join fold expand diff cmp "
+        "stat du df pwd basename dirname realpath readlink which type whoami id uname nproc ps printenv "
+        "od hexdump strings md5sum sha1sum sha256sum shasum cksum jq seq expr echo sleep wait true false "
+        "exit : [ test",
+        INSPECT,
+    ),
+    "printf": Rule(Need.INSPECT, only=r"(?!-v).*"),
+    "set": Rule(Need.INSPECT, only=r"([-+][euxo]+ |(pipefail|errexit|nounset) )*"),
+    "date": Rule(Need.INSPECT, only=r"(-[uRI]\w* )*(\+.*)?"),
+    "sort": Rule(Need.INSPECT, forbidden="-o --output --compress-program"),
+    "uniq": Rule(Need.INSPECT, only=r"(-[fsw] \d+ |-[-\w=]+ )*+(\S+ )?"),  # A second file is written.
+    "xxd": Rule(Need.INSPECT, only=r"(-[lscg] \d+ |-\w+ )*+(\S+ )?"),
+    "rg": Rule(Need.INSPECT, forbidden="--pre --hostname-bin"),
+    "tree": Rule(Need.INSPECT, forbidden="-o -R"),
+    "file": Rule(Need.INSPECT, forbidden="-C --compile"),
+    "git": _GIT,
+    **each("mkdir touch", Rule(Need.CREATE, paths=True)),
+    "chmod": Rule(Need.CREATE, only=r"[ugoa]*\+x .*", paths=True),
+    **each("rm rmdir unlink", Rule(Need.REWRITE, paths=True)),
+    **each(
+        "mv cp",
+        Rule(Need.REWRITE, forbidden="-t -s -l --target-directory --link --symbolic-link", paths=True),
+    ),
+    "python": _PYTHON,
+    **_PYTHON_TOOLS,
+    "node": Rule(
+        before_subcommand=r"--experimental-[\w-]+|--no-warnings|--test-[\w-]+=\S+",
+        subcommands=each("--test --check", _NODE_CHECK),
+    ),
+    **_NODE_TOOLS,
+    "npx": Rule(before_subcommand="--no-install", subcommands=_NODE_TOOLS),
+    **each("npm pnpm yarn", _PACKAGE_MANAGER),
+    "cargo": Rule(
+        before_subcommand=r"\+\S+|-q|--quiet|--offline|--locked|--frozen",
+        subcommands={
+            **each("build check test clippy doc bench", _CARGO_CHECK),
+            **each("fmt tree metadata", Rule(Need.BUILD, forbidden="--config")),
+        },
+    ),
+    "go": Rule(
+        subcommands={
+            **each("build test vet", _GO_CHECK),
+            **each("fmt list", Rule(Need.BUILD, forbidden=_GO_CHECK.forbidden)),
+            **each("version doc", INSPECT),
+            "env": Rule(Need.INSPECT, forbidden="-w -u"),
+        }
+    ),
+    **each("gofmt rustfmt", FORMAT),
+    "make": Rule(
+        Need.BUILD, check=True, forbidden="-f -E --file --makefile --eval", only=_NO_INSTALL_OR_ASSIGNMENT
+    ),
+    "cmake": Rule(Need.BUILD, check=True, forbidden="-E -P", only=r"(?!.*install).*"),
+    **each("cc gcc g++ c++ clang clang++", Rule(Need.BUILD, check=True, forbidden="-wrapper")),
+    **each("rustc javac ctest shellcheck", CHECK),
+    **each("mvn gradle ./mvnw ./gradlew", _JAVA_BUILD),
+}
+
+FIND_RUNS = ("-exec", "-ok")
+FIND_DENIED = ("-execdir", "-okdir", "-fprint", "-fprint0", "-fprintf", "-fls", "-files0-from")
+AWK_OPTIONS = r"-F ?\S+|-v ?\w+=\S*"
+AWK_EFFECTS = ("system", "getline", "@", "|")
+
+
+def _sed_text(delimiter: str) -> str:
+    """Seds disagree on a delimiter inside brackets, so there may be none."""
+    return rf"(?:\\.|\[\^?+(?:\[:\w+:\]|[^{delimiter}\[\]\n])++\]|[^{delimiter}\\\[\n])*+[{delimiter}]"
+
+
+# Addresses, printing, deleting and substituting: none of the commands that write or run something.
+SED_SCRIPT = "(?:{})*+".format(
+    "|".join(
+        [
+            r"[\s\d;{}$,!~+=pdqnNlPDgGhHx]",
+            f"/{_sed_text('/')}I?",
+            *(f"s[{mark}]{_sed_text(mark) * 2}[iI]?" for mark in "/|#,@:"),
+        ]
+    )
+)

@@ -1,0 +1,96 @@
+"""The `bash` tool: a shell command in the trial's sandbox."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from bonsai_eval.agents.permissions.levels import rule_on
+from bonsai_eval.agents.tools.base import Access, Arguments, Invocation, Output, Refused, Tool
+from bonsai_eval.agents.tools.worktree import locate
+from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.policy import Autonomy
+from bonsai_eval.core.text import well_formed
+from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.workspace import Workspace
+
+MAX_COMMAND_BYTES = 100_000  # Linux passes no argument of more than 128 KiB.
+# Models write for bash, which a container image may lack.
+_LAUNCH = 'command -v bash >/dev/null && exec bash -c -- "$1"; exec sh -c -- "$1"'
+
+
+class BashArguments(Arguments):
+    command: Annotated[str, Field(min_length=1)]
+    timeout: Annotated[int, Field(ge=1, le=900, description="Seconds")] = 45
+    workdir: str | None = None
+    parallel: Annotated[bool, Field(description="May run beside other parallel commands")] = False
+    run_in_background: Annotated[bool, Field(description="For servers; output goes to a log")] = False
+    interactive: bool = False
+
+
+class BashTool(Tool[BashArguments]):
+    name = "bash"
+    description = (
+        "Run a shell command, such as a build or tests. Each starts afresh in the project root, with no "
+        "terminal or input. Long output is cut in the middle. Some commands may be denied. "
+        "Use the other tools to read, search and change files."
+    )
+    effect = "command-execution"
+    arguments = BashArguments
+
+    def __init__(self, workspace: Workspace, autonomy: Autonomy) -> None:
+        self._workspace = workspace
+        self._autonomy = autonomy
+
+    def access(self, arguments: BashArguments) -> Access:
+        return Access("parallel-command" if arguments.parallel else "alone")
+
+    def run(self, arguments: BashArguments, invocation: Invocation) -> Output:
+        line = arguments.command
+        if "\0" in line or len(line.encode()) > MAX_COMMAND_BYTES:
+            raise Refused(f"a command cannot hold a NUL character, or more than {MAX_COMMAND_BYTES} bytes.")
+        folder = locate(self._workspace.files, arguments.workdir or ".")
+        if folder != "." and self._workspace.files.kind(folder) != "folder":
+            raise Refused(f"`workdir` {folder} is not a folder.")
+        ruling = rule_on(line, self._autonomy, folder, self._inside)
+        if ruling.denial:
+            raise Refused(ruling.denial)
+        if arguments.run_in_background:
+            return self._start(line, folder, invocation)
+        finished = self._launch(_LAUNCH, line, arguments.timeout, folder, invocation)
+        text = _describe(finished, arguments.timeout)
+        if arguments.interactive:
+            text += "\n[Nobody is at a terminal, so the command ran without input.]"
+        return Output(text, finished.exit_code == 0, well_formed(line) if ruling.is_check else None)
+
+    def _start(self, line: str, folder: str, invocation: Invocation) -> Output:
+        log = f"$TMPDIR/background-{invocation.number}.log"
+        # The log exists before this returns, so the next command can always read it.
+        finished = self._launch(f'exec 3>"{log}"; ({_LAUNCH}) >&3 2>&3 3>&- &', line, 45, folder, invocation)
+        if finished.exit_code != 0:
+            return Output(_describe(finished, 45), ok=False)
+        return Output(f"Started in the background. See its output with: tail {log}")
+
+    def _launch(
+        self, launcher: str, line: str, timeout: int, folder: str, invocation: Invocation
+    ) -> Finished:
+        command = Command(["/bin/sh", "-c", launcher, "sh", line], timeout, folder)
+        finished = self._workspace.run(command, invocation.cancel)
+        if finished.cancelled:
+            raise Cancelled
+        return finished
+
+    def _inside(self, path: str) -> bool:
+        try:
+            locate(self._workspace.files, path)
+        except (Refused, OSError):
+            return False
+        return True
+
+
+def _describe(finished: Finished, timeout: int) -> str:
+    output = finished.output.rstrip("\n") or "(no output)"
+    if finished.timed_out:
+        return f"the command timed out after {timeout} s and was stopped; `timeout` can be raised.\n{output}"
+    if finished.exit_code is None:
+        return f"the command was stopped.\n{output}"
+    return f"exit code {finished.exit_code}\n{output}" if finished.exit_code else output
