@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from bonsai_eval.core.spec import Mistake, NonEmpty
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.patterns import Pattern, search
@@ -12,10 +14,10 @@ from bonsai_eval.graders.showing import around, quoted
 
 class Assertion(Grader):
     type: Literal["assertion"]
-    contains: list[NonEmpty] = []
-    not_contains: list[NonEmpty] = []
-    matches: list[Pattern] = []
-    not_matches: list[Pattern] = []
+    contains: list[NonEmpty] = Field(default_factory=list)
+    not_contains: list[NonEmpty] = Field(default_factory=list)
+    matches: list[Pattern] = Field(default_factory=list)
+    not_matches: list[Pattern] = Field(default_factory=list)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._needs_one_of("contains", "not_contains", "matches", "not_matches")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from pydantic import Field
+
 from bonsai_eval.core.spec import Mistake, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.showing import listed
@@ -12,8 +14,8 @@ from bonsai_eval.graders.showing import listed
 class ChangedFiles(Grader):
     type: Literal["changed-files"]
     exact: list[SafePath] | None = None
-    required: list[SafePath] = []
-    forbidden: list[SafePath] = []
+    required: list[SafePath] = Field(default_factory=list)
+    forbidden: list[SafePath] = Field(default_factory=list)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._contradictions("required", "forbidden")

@@ -8,6 +8,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.showing import around, quoted
@@ -20,8 +22,8 @@ class FileState(Grader):
     type: Literal["file-state"]
     path: SafePath
     exists: bool | None = None
-    contains: list[NonEmpty] = []
-    not_contains: list[NonEmpty] = []
+    contains: list[NonEmpty] = Field(default_factory=list)
+    not_contains: list[NonEmpty] = Field(default_factory=list)
     exact_file: SafePath | None = None
 
     @property
@@ -67,9 +69,7 @@ class FileState(Grader):
         return Verdict.of(failures, f"{self.path} is as expected")
 
     def _absence(self, files: Files) -> Verdict:
-        # The last part is not followed: a link to nothing is still there.
-        parent, name = os.path.split(self.path)
-        kind = files.kind(os.path.normpath(os.path.join(files.resolve(parent or "."), name)))
+        kind = files.kind(self.path)  # A link to nothing is still there.
         if kind is None:
             return Verdict("passed", f"{self.path} does not exist")
         hint = " (a bare `path` asserts absence; `exists = true` asserts presence)"

@@ -21,9 +21,9 @@ _TOKEN = re.compile(
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _PLAIN_NAME = re.compile(r"\w[\w.+-]*|/(?:usr|opt|s?bin)/[\w./+-]+")
 _BUILTINS = frozenset(
-    """: [ bg break builtin cd command continue declare dirs disown echo exec exit export false fg getopts hash
-    jobs kill let local mapfile popd print printf pushd pwd read readarray readonly return set setopt shift
-    shopt test time times trap true type typeset ulimit umask unalias unset wait""".split()  # noqa: SIM905
+    """: [ bg break builtin cd command continue declare dirs disown echo exec exit export false fg getopts
+    hash jobs kill let local mapfile popd print printf pushd pwd read readarray readonly return set setopt
+    shift shopt test time times trap true type typeset ulimit umask unalias unset wait""".split()  # noqa: SIM905
 )
 _UNPREDICTABLE = frozenset(
     {".", "[[", "alias", "case", "eval", "for", "function", "if", "select", "source", "until", "while"}

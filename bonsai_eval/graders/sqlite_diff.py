@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
@@ -18,8 +20,8 @@ class SqliteDiff(Grader):
     type: Literal["sqlite-diff"]
     path: SafePath
     expected: SafePath
-    ignore_tables: list[NonBlank] = []
-    ignore_columns: list[NonBlank] = []
+    ignore_tables: list[NonBlank] = Field(default_factory=list)
+    ignore_columns: list[NonBlank] = Field(default_factory=list)
     timeout_secs: Positive = 300
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, SafePath
 from bonsai_eval.core.text import count
@@ -31,9 +33,9 @@ class TestPass(Grader):
     command: NonBlank
     timeout_secs: Count = 30
     hidden: SafePath | None = None
-    must_pass: list[NonBlank] = []
+    must_pass: list[NonBlank] = Field(default_factory=list)
     results: Literal["junit", "go-json", "libtest", "unittest", "tap"] = "junit"
-    requires: list[NonBlank] = []
+    requires: list[NonBlank] = Field(default_factory=list)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if "\0" in self.command:

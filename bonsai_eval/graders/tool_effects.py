@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.metrics import Effects, effects_of
 from bonsai_eval.core.spec import Mistake
@@ -13,10 +15,10 @@ from bonsai_eval.graders.showing import listed
 
 class ToolEffects(Grader):
     type: Literal["tool-effects"]
-    required: list[Effect] = []
-    forbidden: list[Effect] = []
-    required_attempts: list[Effect] = []
-    forbidden_attempts: list[Effect] = []
+    required: list[Effect] = Field(default_factory=list)
+    forbidden: list[Effect] = Field(default_factory=list)
+    required_attempts: list[Effect] = Field(default_factory=list)
+    forbidden_attempts: list[Effect] = Field(default_factory=list)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._needs_one_of("required", "forbidden", "required_attempts", "forbidden_attempts")

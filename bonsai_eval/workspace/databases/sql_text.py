@@ -1,14 +1,18 @@
 """As much of SQLite's syntax as it takes to split, classify and compare statements."""
 
 import re
-import sqlite3
 from collections.abc import Iterator
+from itertools import pairwise
 
 _COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 _QUOTED = r"""(?:'[^']*+'?)++|(?:"[^"]*+"?)++|(?:`[^`]*+`?)++|\[[^\]]*+\]?"""
 _TOKEN = re.compile(rf"{_COMMENT}|({_QUOTED}|[\w$]+|\S)", re.DOTALL)
 _GAP = re.compile(rf"(?:\s+|{_COMMENT})*+", re.DOTALL)
 _TO_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_COMMENT}|{_QUOTED}|[/-])*+;?""", re.DOTALL)
+_TRIGGER = re.compile(
+    rf"create{_GAP.pattern}(?:temp(?:orary)?{_GAP.pattern})?trigger\b", re.DOTALL | re.IGNORECASE
+)
+_END = re.compile(rf"{_GAP.pattern}end\b", re.DOTALL | re.IGNORECASE)
 
 
 def fold(name: str) -> str:
@@ -34,10 +38,19 @@ def statements(script: str) -> Iterator[tuple[int, str]]:
     end = 0
     while (start := _after(_GAP, script, end)) < len(script):
         end = _after(_TO_SEMICOLON, script, start)
-        # A trigger has semicolons inside it.
-        while end < len(script) and not sqlite3.complete_statement(script[start:end]):
-            end = _after(_TO_SEMICOLON, script, end)
+        if _TRIGGER.match(script, start):
+            end = _end_of_trigger(script, end)
         yield start, script[start:end]
+
+
+def _end_of_trigger(script: str, position: int) -> int:
+    """Its body has semicolons of its own, and is closed by `; END`."""
+    while position < len(script):
+        closing = _END.match(script, position)
+        position = _after(_TO_SEMICOLON, script, position)
+        if closing:
+            break
+    return position
 
 
 def _after(pattern: re.Pattern[str], text: str, position: int) -> int:
@@ -49,7 +62,7 @@ def only_reads(statement: str) -> bool:
     """Judged by its words. Whoever relies on this must also run the statement read-only."""
     first, *rest = tokens(statement) or [""]
     if first == "with":
-        pairs = zip(rest, rest[1:], strict=False)
+        pairs = pairwise(rest)
         return not any(
             word in ("insert", "update", "delete") or (word, after) == ("replace", "into")
             for word, after in pairs

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.workspace.files import Files, OutsideWorktree
+from bonsai_eval.workspace.files import SQLITE_COMPANIONS, Files, OutsideWorktree
 
 MAX_DATABASE_BYTES = 4 * 2**30
 _JOURNALS = ("-wal", "-journal")
@@ -37,14 +37,17 @@ def locate(files: Files, path: str) -> Path:
     try:
         if files.resolve(path) != path:
             raise OutsideWorktree(path)
-        kinds = {suffix: files.kind(path + suffix) for suffix in ("", "-shm", *_JOURNALS)}
+        kinds = {suffix: files.kind(path + suffix) for suffix in ("", *SQLITE_COMPANIONS)}
         if kinds[""] is None:
             raise UnusableDatabase(Path(path), "does not exist")
         for suffix, kind in kinds.items():
             if kind not in ("file", None):
-                raise UnusableDatabase(Path(path), f"needs {path}{suffix} to be a regular file, not a {kind}")
-            files.touch(path + suffix)
+                raise UnusableDatabase(
+                    Path(path), f"cannot be opened: {path}{suffix} is not a regular file ({kind})"
+                )
         host = files.touch(path)
+        root = host.parents[path.count("/")]
+        host = root.resolve() / path  # The worktree itself may lie behind a link, as /tmp does on macOS.
         _refuse_super_journal(host)
     except OutsideWorktree:
         raise UnusableDatabase(Path(path), "is reached through a link") from None
