@@ -101,4 +101,5 @@ class _Recorder:
 
     def _with_content(self, path: str, entry: Entry) -> Entry:
         with open(self._tree.open(path), "rb") as file:
-            return replace(entry, content=file.read(entry.size))
+            content = file.read(entry.size)
+        return replace(entry, content=content, digest=entry.digest or hashlib.sha256(content).hexdigest())

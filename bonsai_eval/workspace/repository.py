@@ -107,6 +107,8 @@ def _commit(state: Snapshot, git_dir: Path) -> None:
         git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
     git("read-tree", "HEAD")
     git("update-index", "-q", "--refresh")
+    # git trusts the time of a file only if it is older than the index, which must so predate every edit.
+    shutil.copystat(state.index, git_dir / "index")
 
 
 def _write_import(state: Snapshot, stream: IO[bytes]) -> None:

@@ -39,7 +39,7 @@ class Scan:
         return self.additions > MAX_ADDITIONS
 
     def everything(self, horizon_ns: int) -> None:
-        """A stamp from `horizon_ns` on proves nothing: a change in the same tick of the clock leaves it equal."""
+        """A stamp from `horizon_ns` on proves nothing: a change in the same clock tick leaves it equal."""
         pending = self._start()
         while pending:
             folder = pending.pop()

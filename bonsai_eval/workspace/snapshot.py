@@ -36,6 +36,7 @@ class Snapshot:
     def __init__(self, folder: Path, nodes: dict[str, Node], anchor: bytes) -> None:
         self.folder = folder
         self.root = folder / "tree"
+        self.index = folder / "index"
         self.nodes = nodes
         self.anchor = anchor
 
@@ -56,9 +57,10 @@ class Snapshot:
             elif kind == "symlink":
                 link = os.readlink(os.fsencode(origin))
                 os.symlink(link, target)
+                os.utime(target, ns=(status.st_mtime_ns, status.st_mtime_ns), follow_symlinks=False)
                 digest, anchored = hashlib.sha256(link).hexdigest(), bool(anchor) and anchor in link
                 snapshot.nodes[path] = Node(kind, LINK_MODE, status.st_mtime_ns, len(link), digest, anchored)
-        (folder / "index").write_bytes(pickle.dumps((snapshot.nodes, anchor)))
+        snapshot.index.write_bytes(pickle.dumps((snapshot.nodes, anchor)))
         return snapshot
 
     @classmethod

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
@@ -45,7 +46,7 @@ class Workspace:
         self.files = Files(
             self.root, isolation.root_for(self.root), self._replica.snapshot.rules, self._replica.note
         )
-        self._open_sandbox = lambda: isolation.open(self.root, temp, network)
+        self._open_sandbox = partial(isolation.open, self.root, temp, network)
         self._sandbox: Sandbox | None = None
         self._guard = threading.RLock()
         self._shared = False

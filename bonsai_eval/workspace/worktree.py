@@ -70,7 +70,7 @@ class Worktree:
         return self.replica.reset()
 
     def move_to(self, target: Path) -> None:
-        """Hand it to the user, with a fresh .git: the hooks and config of a used one would run on the host."""
+        """Hand it to the user, with a fresh .git: a used one's hooks and config would run on the host."""
         self.take_out_git()
         self.put_in_git()
         target.parent.mkdir(parents=True, exist_ok=True)
