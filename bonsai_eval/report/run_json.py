@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.report.entry import score, tokens_per_dollar, usage
@@ -17,11 +16,11 @@ _UNKNOWN = Totals(None, None, None)
 
 
 def report_chunks(
-    store: Store, result: RunResult, run_folder: Path, gate: GateResult | None, stopped: str | None
+    store: Store, result: RunResult, run_folder: Path, baseline: dict[str, Any] | None, stopped: str | None
 ) -> Iterator[str]:
     fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
-    if gate:
-        fields["baseline"] = gate.to_json()
+    if baseline:
+        fields["baseline"] = baseline
     yield "{\n"
     yield from (f'  "{key}": {public_json(value)},\n' for key, value in fields.items())
     overall = replace(result.reliability, tasks=()).to_json()

@@ -1,6 +1,7 @@
 """The end of a run on a terminal. The verdict comes last, where the eye lands."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
@@ -22,6 +23,11 @@ _MAX_TASKS = 50
 
 def closing_lines(result: RunResult, gate: GateResult | None, stopped: str | None) -> list[str]:
     """Plain text, safe to print as it is. Print it without markup or wrapping."""
+    return ending_lines(result, gate.to_json() if gate else None, stopped)
+
+
+def ending_lines(result: RunResult, baseline: dict[str, Any] | None, stopped: str | None) -> list[str]:
+    """The same, with the gate's verdict as report.json holds it."""
     lines = list(_failures(result))
     if result.info.repetitions > 1:
         rows, left_out = reliability_table(result, _MAX_TASKS)
@@ -29,8 +35,8 @@ def closing_lines(result: RunResult, gate: GateResult | None, stopped: str | Non
         if left_out:
             lines.append(f"... and {count(left_out, 'more task')}, in report.json")
         lines += [reliability_line(result), ""]
-    if gate:
-        lines += gate_lines(gate.passed, gate.source, [*gate.violations, *gate.notes])
+    if baseline:
+        lines += _gate(baseline)
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
     if result.missing or result.inconclusive:
@@ -38,9 +44,9 @@ def closing_lines(result: RunResult, gate: GateResult | None, stopped: str | Non
     return [*lines, usage_line(result), f"{one_line(result.info.identity.suite)}: {score_line(result)}"]
 
 
-def gate_lines(passed: bool, source: str, findings: list[str]) -> list[str]:
-    lines = [f"Gate {'passed' if passed else 'FAILED'}: {one_line(source, 1000)}"]
-    for finding in findings:
+def _gate(baseline: dict[str, Any]) -> list[str]:
+    lines = [f"Gate {'passed' if baseline['passed'] else 'FAILED'}: {one_line(baseline['source'], 1000)}"]
+    for finding in (*baseline["violations"], *baseline["notes"]):
         lines += indented(clip(finding, 4000), 2)
     return [*lines, ""]
 

@@ -23,7 +23,8 @@ def write_reports(
 ) -> RunResult:
     """Write report.json and summary.md. A caller that has `result_of(store)` saves a pass by giving it."""
     result = result or result_of(store)
-    write_atomically(run_folder / "report.json", report_chunks(store, result, run_folder, gate, stopped))
+    baseline = gate.to_json() if gate else None
+    write_atomically(run_folder / "report.json", report_chunks(store, result, run_folder, baseline, stopped))
     summary = summary_markdown(result, gate, stopped, store.tampered(), spent_micros(store))
     write_atomically(run_folder / "summary.md", [summary])
     return result

@@ -49,7 +49,7 @@ def run_query(run_folder: Path, query: str) -> Iterator[tuple[list[str], Iterato
 def _sql_of(query: str) -> str:
     name = query.strip()
     if name in NAMED_QUERIES:
-        return NAMED_QUERIES[name].sql
+        return NAMED_QUERIES[name]
     if re.fullmatch(r"[\w-]+", name):
         raise BonsaiError(f"no query is named `{name}`; {suggest(name, NAMED_QUERIES)}")
     return well_formed(query)

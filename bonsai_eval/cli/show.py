@@ -1,0 +1,41 @@
+"""`bonsai eval show`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def show(
+    run: Annotated[str, typer.Argument(help="A run's folder, its id, or `latest`.")],
+    trial: Annotated[str | None, typer.Argument(help="A trial's id. Without it, the whole run.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten a trial's long messages.")] = False,
+    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a run, or one trial's transcript, changes, budgets and graders.
+
+    Example: bonsai eval show latest t01_readme_agentic
+    """
+    from bonsai_eval.report.run_json import report_chunks
+    from bonsai_eval.report.run_view import run_lines, saved_ending
+    from bonsai_eval.report.trial_view import trial_json, trial_lines
+    from bonsai_eval.report.write import result_of
+    from bonsai_eval.store.codec import public_json
+    from bonsai_eval.store.locate import find_run
+    from bonsai_eval.store.store import Store
+
+    folder = find_run(run, out)
+    with Store.open(folder) as store:
+        if trial is None:
+            result = result_of(store)
+            ending = saved_ending(folder, result)
+            if as_json:
+                sys.stdout.writelines(report_chunks(store, result, folder, *ending))
+            else:
+                print(*run_lines(result, *ending), sep="\n")
+        elif as_json:
+            print(public_json(trial_json(store.trial(trial), store.entry(trial)), indent=2))
+        else:
+            print(*trial_lines(store.info, store.trial(trial), store.entry(trial), full), sep="\n")

@@ -1,0 +1,27 @@
+"""`bonsai eval sql`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bonsai_eval.store.named_queries import NAMED_QUERIES
+
+
+def sql(
+    run: Annotated[str, typer.Argument(help="A run's folder, its id, or `latest`.")],
+    query: Annotated[str, typer.Argument(help=f"A SELECT statement, or one of: {', '.join(NAMED_QUERIES)}.")],
+    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Query a run's store, read-only.
+
+    Example: bonsai eval sql latest "SELECT name, count(*) FROM tool_calls GROUP BY name"
+    """
+    from bonsai_eval.report.query_view import json_lines, table_lines
+    from bonsai_eval.store.locate import find_run
+    from bonsai_eval.store.query import run_query
+
+    with run_query(find_run(run, out), query) as (columns, rows):
+        for line in (json_lines if as_json else table_lines)(columns, rows):
+            print(line)

@@ -1,0 +1,141 @@
+"""One stored trial, for `bonsai eval show RUN TRIAL`.
+
+Outside text is always indented below a heading, so it cannot pass for one.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from bonsai_eval.core.events import (
+    Attempt,
+    Event,
+    Inspected,
+    MessageAdded,
+    Mutated,
+    ToolAttempted,
+    ToolDispatched,
+    ToolReturned,
+)
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.text import clip, dollars
+from bonsai_eval.core.trial import Trial
+from bonsai_eval.report.commands import rerun_command
+from bonsai_eval.report.diff import change_diff
+from bonsai_eval.report.plain import aligned, indented, inert, one_line
+from bonsai_eval.store.codec import fields_of
+
+_MAX_MESSAGE_CHARS = 2000
+_MAX_SYSTEM_CHARS = 300
+# The messages around these already say what they say.
+_IMPLIED = (ToolAttempted, ToolDispatched, ToolReturned, Mutated, Inspected)
+
+
+def trial_json(trial: Trial, entry: dict[str, Any]) -> dict[str, Any]:
+    conduct = trial.conduct
+    changes = [
+        {"path": change.name, "action": change.action, "ignored": change.ignored, "diff": change_diff(change)}
+        for change in conduct.changes
+    ]
+    peer_events = conduct.peer.events if conduct.peer else None
+    return {**entry, "events": conduct.events, "peer_events": peer_events, "changes": changes}
+
+
+def trial_lines(info: RunInfo, trial: Trial, entry: dict[str, Any], full: bool) -> Iterator[str]:
+    """The verdict comes last, where a long transcript leaves the reader."""
+    peer = trial.conduct.peer
+    sections = {
+        "Transcript": _transcript(trial.conduct.events, full),
+        **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
+        "Changes": _changes(trial),
+        "Budgets": _budgets(entry),
+        "Graders": _graders(trial),
+    }
+    for title, lines in sections.items():
+        yield f"== {title} =="
+        yield next(lines, "none")
+        yield from lines
+        yield ""
+    yield f"{trial.outcome.upper()} {trial.id} (the agent's status: {trial.conduct.ending.status})"
+    for reason in trial.reasons:
+        yield from indented(reason, 4)
+    if trial.worktree_path:
+        yield f"  worktree: {one_line(trial.worktree_path, 4096)}"
+    yield inert(f"  rerun: {rerun_command(info, trial.task_id)}")
+
+
+def _transcript(events: Iterable[Event], full: bool) -> Iterator[str]:
+    for event in events:
+        if isinstance(event, MessageAdded):
+            yield from _message(event.message, full)
+        elif isinstance(event, Attempt):
+            yield _attempt(event)
+        elif not isinstance(event, _IMPLIED):
+            facts = ", ".join(f"{key} {value}" for key, value in fields_of(event).items() if key != "kind")
+            yield f"-- {event.kind.replace('_', ' ')}: {one_line(facts, 1000)}"
+
+
+def _message(message: Message, full: bool) -> Iterator[str]:
+    def body(text: str) -> list[str]:
+        limit = _MAX_SYSTEM_CHARS if message.role == "system" else _MAX_MESSAGE_CHARS
+        return indented(text if full else clip(text, limit), 4) if text else []
+
+    if message.role == "tool":
+        yield f"{'error' if message.is_error else 'result'} [{one_line(message.call_id or '')}]"
+    elif message.text or not message.calls:
+        yield message.role if message.origin in (None, "human") else f"{message.role} ({message.origin})"
+    yield from body(message.text)
+    for call in message.calls:
+        yield f"call {one_line(call.name)} [{one_line(call.id)}]"
+        yield from body(call.arguments)
+
+
+def _attempt(attempt: Attempt) -> str:
+    facts = [] if attempt.status == "completed" else [str(attempt.status)]
+    if attempt.waited_ms:
+        facts.append(f"after waiting {attempt.waited_ms:,} ms")
+    if usage := attempt.usage:
+        cached = "" if usage.cache_read_tokens is None else f" ({usage.cache_read_tokens:,} cached)"
+        facts.append(f"{usage.prompt_tokens:,} tokens in{cached}, {usage.completion_tokens:,} out")
+    else:
+        facts.append("usage unknown")
+    if attempt.cost_micros is not None:
+        facts.append(dollars(attempt.cost_micros))
+    if attempt.error:
+        facts.append(one_line(attempt.error, 1000))
+    lane = "" if attempt.lane == "main" else f" ({attempt.lane})"
+    return f"-- turn {attempt.turn}{lane}: {', '.join(facts)}"
+
+
+def _changes(trial: Trial) -> Iterator[str]:
+    files = [change for change in trial.conduct.changes if not change.is_folder]
+    tampered = set(trial.tampered)
+    shown = [change for change in files if not change.ignored or change.name in tampered]
+    for change in shown:
+        mark = " (protected)" if change.name in tampered else ""
+        yield f"{change.action} {one_line(change.name, 4096)}{mark}"
+        if diff := change_diff(change):
+            yield from indented(diff, 4)
+    if len(shown) < len(files):
+        yield f"and {len(files) - len(shown):,} more that the fixture's .gitignore ignores"
+
+
+def _budgets(entry: dict[str, Any]) -> Iterator[str]:
+    declared = entry["budget"]["declared"]
+    measured = {**entry["usage"], **entry["budget"]["metrics"]}
+    always = ("max_logical_turns", "max_prompt_tokens", "max_completion_tokens", "max_duration_ms")
+    rows = [["budget", "limit", "actual"]]
+    for name in dict.fromkeys((*declared, *always)):
+        if name.startswith(("max_", "min_")):
+            actual = measured.get(name, measured.get(name.partition("_")[2]))
+            limit = f"{declared[name]:,}" if name in declared else "-"
+            rows.append([name, limit, "unknown" if actual is None else f"{actual:,}"])
+    yield from aligned(rows)
+    yield from entry["budget"]["violations"]
+
+
+def _graders(trial: Trial) -> Iterator[str]:
+    for grade in trial.grades:
+        yield f"{grade.outcome} {one_line(grade.type)}{' (advisory)' if grade.severity == 'advisory' else ''}"
+        if grade.details:
+            yield from indented(grade.details, 4)

@@ -1,0 +1,203 @@
+"""The summary, closing lines, JUnit file and step summary, from stores built by hand."""
+
+import json
+import re
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from bonsai_eval.analysis.baseline import load_baseline
+from bonsai_eval.analysis.gate import check_gate
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.metrics import Totals
+from bonsai_eval.report.atomic import write_atomically
+from bonsai_eval.report.commands import rerun_command
+from bonsai_eval.report.junit import write_junit
+from bonsai_eval.report.run_view import saved_ending
+from bonsai_eval.report.step_summary import append_step_summary
+from bonsai_eval.report.terminal import closing_lines
+from bonsai_eval.report.write import result_of, write_reports
+from tests.report.hostile import HOSTILE, assert_inert
+from tests.store.samples import packed, run_info, stored, trial
+
+BASELINE = """schema_version = 1
+[[profiles]]
+suite = "s"
+provider = "mock-eval"
+model = "mock-eval-v0"
+effort = "default"
+score_percent = 90.0
+total_tokens = 1
+duration_ms = 1
+repair_turns = 0
+"""
+
+
+class Outputs:
+    def __init__(self, folder, trials, info=None, *, gated=False, stopped=None):
+        with stored(folder, trials, info) as store:
+            gate = None
+            if gated:
+                path = folder / "baseline.toml"
+                path.write_text(BASELINE)
+                gate = check_gate(path, load_baseline(path), result_of(store))
+            self.result = write_reports(store, folder, gate, stopped)
+            write_junit([store], [gate], folder / "ci/junit.xml")
+        self.report = json.loads((folder / "report.json").read_text())
+        self.summary = (folder / "summary.md").read_text()
+        self.terminal = "\n".join(closing_lines(self.result, gate, stopped))
+        self.junit = ElementTree.parse(folder / "ci/junit.xml").getroot()
+        self.cases = {
+            case.get("name"): [(problem.tag, problem.get("type")) for problem in case]
+            for case in self.junit.iter("testcase")
+        }
+
+
+def trials_with(*outcomes):
+    return [trial(n, f"t{n}", outcome, events=()) for n, outcome in enumerate(outcomes)]
+
+
+def test_a_clean_run_is_green_everywhere(tmp_path):
+    run = Outputs(tmp_path, [trial(0, "a"), trial(1, "b")], gated=True)
+    assert run.summary.startswith("# `s`: passed\n\n**2 of 2 passed (100%)**\n\n## Gate passed")
+    assert run.terminal.endswith("s: 2 of 2 passed (100%)")
+    assert run.cases == {"baseline gate": [], "a": [], "b": []}
+    assert (run.report["usage"]["total_tokens"], run.report["tokens_per_dollar"]) == (220, 220e6 / 14)
+    assert run.report["baseline"]["passed"] and "finished_usage" not in run.report
+
+
+def test_inconclusive_trials_give_a_range_and_fail_the_gate(tmp_path):
+    run = Outputs(tmp_path, trials_with("passed", *["inconclusive"] * 3), gated=True)
+    for text in (run.summary, run.terminal):
+        assert "1 of 4 scored, between 25% and 100%" in text
+        assert "t1, t2, t3" in text
+    assert "## Gate failed" in run.summary and "Gate FAILED" in run.terminal
+    assert run.cases["baseline gate"] == [("failure", "gate")]
+    assert run.cases["t3"] == [("error", "inconclusive")]
+    assert [run.junit.get(name) for name in ("tests", "failures", "errors")] == ["5", "1", "3"]
+
+
+@pytest.mark.parametrize("finished", [0, 1])
+def test_an_incomplete_run_shows_no_total_as_whole(tmp_path, finished):
+    run = Outputs(tmp_path, [trial(0, "a")][:finished], run_info(["a", "b"]), stopped="Ctrl-C")
+    report = run.report
+    assert (report["complete"], report["score"]["total"], report["score"]["missing"]) == (
+        False,
+        2,
+        2 - finished,
+    )
+    assert {*report["usage"].values(), report["cost_micros"], report["repair_turns"]} == {None}
+    assert report["finished_usage"]["total_tokens"] == (110 if finished else None)
+    assert run.summary.startswith("# `s`: incomplete")
+    assert "bonsai eval --resume 1-mock-5" in run.terminal and "Ctrl-C" in run.terminal
+    assert run.cases["b"] == [("error", "missing")]
+
+
+def test_one_unknown_cost_makes_the_total_unknown(tmp_path):
+    trials = [trial(0, "a"), trial(1, "b", totals=Totals(5, 5, None))]
+    run = Outputs(tmp_path, trials, run_info(["a", "b"], mode="live"))
+    assert (run.report["cost_micros"], run.report["tokens_per_dollar"]) == (None, None)
+    assert "cost unknown" in run.summary
+
+
+def test_repetitions_get_a_table_with_flaky_tasks_marked(tmp_path):
+    outcomes = {"steady": "pppp", "flaky": "ppfp", "broken": "ffff", "unsure": "pppi"}
+    names = {"p": "passed", "f": "failed", "i": "inconclusive"}
+    trials = [
+        trial(
+            4 * n + r, f"{task}-run-{r + 1}", names[letter], task_id=task, repetition=r + 1, reasons=("why",)
+        )
+        for n, (task, letters) in enumerate(outcomes.items())
+        for r, letter in enumerate(letters)
+    ]
+    run = Outputs(tmp_path, trials, run_info(outcomes, repetitions=4))
+    lines = [" ".join(line.split()) for line in run.terminal.splitlines()]
+    assert "steady 4/4 1.00 1.00 1.00 PASS" in lines
+    assert "flaky 3/4 0.75 1.00 0.00 FAIL, flaky" in lines
+    assert "unsure 3/4 0.75 1.00 0.00 UNDECIDED, 1 inconclusive" in lines
+    assert "FAILED broken-run-1 (and 3 more repetitions)" in lines
+    assert "| `flaky` | 3/4 | 0.75 | 1.00 | 0.00 | FAIL, flaky |" in run.summary
+    assert run.report["reliability"]["tasks"][1]["pass_hat"] == [0.75, 0.5, 0.25, 0]
+
+
+def test_ten_thousand_failures_fit_a_pull_request(tmp_path):
+    reasons = ("\x1b" * 3000, "`" * 900)
+    trials = [
+        trial(n, f"t{n}", "failed", events=(), **({"reasons": reasons} if n < 60 else {}))
+        for n in range(9999)
+    ]
+    trials.append(trial(9999, "cheat", "failed", tampered=("conftest.py",)))
+    run = Outputs(tmp_path, trials, gated=True)
+    assert len(run.summary.encode()) < 65_536
+    assert re.search("### .*\n\n.*", run.summary)[0] == (
+        "### `cheat` failed\n\n**Tampered** with protected files: `conftest.py`"
+    )
+    assert f"... and {10_000 - run.summary.count('### '):,} more trials" in run.summary
+    assert "... and 9,950 more trials" in run.terminal
+    assert len(run.cases) == 10_001
+
+
+def test_a_near_miss_never_reads_as_a_full_score(tmp_path):
+    run = Outputs(tmp_path, trials_with("failed", *["passed"] * 2499))
+    assert "2,499 of 2,500 passed (99.9%)" in run.terminal
+
+
+def test_hostile_text_stays_text(tmp_path):
+    failed = trial(outcome="failed", reasons=(HOSTILE, HOSTILE), tampered=(HOSTILE, "`@admin"))
+    run = Outputs(tmp_path, [failed], run_info(["t", "u"], suite=HOSTILE, path=HOSTILE), stopped=HOSTILE)
+    for text in (run.summary, run.terminal, "".join(run.junit.itertext())):
+        assert_inert(text)
+        assert "<script>alert(1)</script>" in text
+    assert_inert((tmp_path / "report.json").read_text())
+    page = MarkdownIt("commonmark").enable("table").render(run.summary)
+    outside_code = re.sub(r"<code.*?</code>", "", page, flags=re.DOTALL)
+    assert not re.search("script|@admin|example|forged", outside_code)
+    assert run.cases["t"] == [("failure", "failed")]
+
+
+def test_the_rerun_command_keeps_what_decides_a_trial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = {"sandbox": "none", "repetitions": 1, "trust_evaluation_code": True, "baseline": "b.toml"}
+    info = run_info(mode="live", path=str(tmp_path / "it's $HOME/s.toml"), **flags)
+    assert shlex.split(rerun_command(info, "t")) == [
+        *("bonsai", "eval", "--suite", "it's $HOME/s.toml", "--task", "t", "--mode", "live"),
+        *("--provider", "mock-eval", "--model", "mock-eval-v0", "--repetitions", "1", "--sandbox", "none"),
+        "--trust-evaluation-code",
+    ]
+
+
+def test_a_gate_verdict_from_before_the_latest_trials_is_not_shown(tmp_path):
+    with stored(tmp_path / "later", [trial(0, "a")], run_info(["a", "b"])) as store:
+        run = Outputs(tmp_path, [trial(0, "a")], store.info, gated=True, stopped="Ctrl-C")
+        assert saved_ending(tmp_path, run.result) == (run.report["baseline"], "Ctrl-C")
+        store.add([packed(trial(1, "b"))], 1500)
+        assert saved_ending(tmp_path, result_of(store)) == (None, None)
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    def chunks():
+        yield "half"
+        raise OSError(28, "No space left on device")
+
+    write_atomically(tmp_path / "report.json", ["whole"])
+    with pytest.raises(BonsaiError, match="No space left"):
+        write_atomically(tmp_path / "report.json", chunks())
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("report.json", "whole")]
+
+
+def test_the_step_summary_is_appended_while_it_fits(tmp_path, monkeypatch, capsys):
+    (tmp_path / "summary.md").write_text("# ours\n")
+    append_step_summary(tmp_path)
+    target = tmp_path / "step.md"
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(target))
+    target.write_text("theirs")
+    append_step_summary(tmp_path)
+    assert (target.read_text(), capsys.readouterr().err) == ("theirs\n# ours\n", "")
+    target.write_text("x" * 2**20)
+    append_step_summary(tmp_path)
+    assert target.stat().st_size == 2**20 and "1 MiB" in capsys.readouterr().err
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "absent/step.md"))
+    append_step_summary(tmp_path)
+    assert "No such file" in capsys.readouterr().err
