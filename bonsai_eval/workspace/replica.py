@@ -21,6 +21,7 @@ class Replica:
         self.root = root
         self._stamps: Stamps = {path: {} for path, node in snapshot.nodes.items() if node.kind == "folder"}
         self._noted: set[str] = set()
+        self._used = False
         self._horizon_ns: int | None = None
         self._relocated_digests: dict[str, str] = {}
         root.mkdir()
@@ -29,11 +30,13 @@ class Replica:
             self._restore(tree, snapshot.nodes)
 
     def note(self, path: str) -> None:
+        self._used = True
         while path:
             self._noted.add(path)
             path = split(path)[0]
 
     def expose(self) -> None:
+        self._used = True
         if self._horizon_ns is None:
             # Stamps come from the file system's clock, which is not the process's.
             os.utime(self.root.parent)
@@ -73,7 +76,7 @@ class Replica:
 
     def reset(self) -> bool:
         """Make it equal to the snapshot again. After False it is fit only to be thrown away."""
-        if self._horizon_ns is None and not self._noted:
+        if not self._used:
             return True
         nodes = self.snapshot.nodes
         try:
@@ -88,6 +91,7 @@ class Replica:
         except OSError:
             return False
         self._noted.clear()
+        self._used = False
         return True
 
     def _may_be_misspelt(self, noted: set[str]) -> bool:
