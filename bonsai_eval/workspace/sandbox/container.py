@@ -22,7 +22,6 @@ from bonsai_eval.workspace.sandbox.view import View, private_paths
 _SURVEY = """
 echo "$(ulimit -d)"
 echo "$(cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null | head -n 1)"
-echo "$(ulimit -u 2>/dev/null || ulimit -p)"
 IFS=:
 for folder in $PATH; do
   for file in "$folder"/*; do [ -f "$file" ] && [ -x "$file" ] && echo "$file"; done
@@ -80,11 +79,10 @@ class Container(Isolation):
         return RunningContainer(self.engine, self.image_id, options, self.limits)
 
     def _surveyed(self) -> "Container":
-        memory_kb, group_processes, user_processes, *paths = self.probe(_SURVEY).splitlines()
-        counted = [group_processes, *([user_processes] if self.engine.rootless else [])]
+        memory_kb, processes, *paths = self.probe(_SURVEY).splitlines()
         obtained = {
             "memory_mb": int(memory_kb) // 1024 if memory_kb.isdigit() else None,
-            "processes": min((int(limit) for limit in counted if limit.isdigit()), default=None),
+            "processes": int(processes) if processes.isdigit() else None,
             "file_size_mb": self.limits.file_size_mb,
         }
         return replace(self, obtained=obtained, programs=frozenset([*paths, *map(os.path.basename, paths)]))
@@ -96,8 +94,6 @@ class Container(Isolation):
         yield from (f"--memory={self.limits.memory_mb}m", f"--pids-limit={self.limits.processes}")
         # Either way, files in the worktree belong to the user.
         yield "--user=0:0" if self.engine.rootless else f"--user={os.getuid()}:{os.getgid()}"
-        if self.engine.rootless:
-            yield f"--ulimit=nproc={self.limits.processes}:{self.limits.processes}"
         if self.engine.name == "podman":
             yield "--http-proxy=false"
         if place.network == "deny":

@@ -164,8 +164,9 @@ class _TokenFilter:
     def __call__(self, data: bytes) -> None:
         text = self._held + data
         while (start := text.find(self._token)) >= 0 and (end := text.find(b"\n", start)) >= 0:
+            self._output(text[:start])
             self._notice(text[start + len(self._token) : end])
-            text = text[:start] + text[end + 1 :]
+            text = text[end + 1 :]
         # Only the end of the text can be the start of such a line.
         start = text.rfind(self._token[:1], -len(self._token) - 4)
         if not data or start < 0:
