@@ -39,6 +39,8 @@ def load_suite(path: Path) -> Suite:
 
 
 def _inherit(task: Task, suite: SuiteDocument) -> Task:
+    if suite.model_fields_set.isdisjoint(("autonomy", "network", "budgets", "protected")):
+        return task
     unset = {"autonomy", "network"} - task.model_fields_set
     return task.model_copy(
         update={

@@ -98,7 +98,7 @@ class Task(Spec):
         default_factory=dict
     )
     shared_workspace_peer: Peer | None = None
-    budgets: Budgets = Field(default_factory=Budgets)
+    budgets: Budgets = Budgets()
     graders: list[AnyGrader] = Field(default_factory=list)
 
     def script(self, repetition: int) -> MockScript | None:
