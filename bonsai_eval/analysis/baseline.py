@@ -68,7 +68,7 @@ class Profile(Spec):
     allowed_duration_growth_percent: Percent | None = None
     allowed_cache_reuse_drop_points: Percent | None = None
     allowed_repair_turn_increase: Count | None = None
-    significance: Annotated[float, Field(ge=1e-9, le=0.5, allow_inf_nan=False)] | None = None
+    significance: Annotated[float, Field(ge=1e-6, le=0.5, allow_inf_nan=False)] | None = None
     min_pass_hat_k: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
     k: Positive | None = None
 
@@ -79,6 +79,11 @@ class Profile(Spec):
     @property
     def repetitions(self) -> int | None:
         return next((task.trials for task in self.tasks.values()), None)
+
+    @property
+    def policy(self) -> dict[str, float | None]:
+        tolerances = [key for key in type(self).model_fields if key.startswith("allowed_")]
+        return {key: getattr(self, key) for key in (*tolerances, "significance", "min_pass_hat_k", "k")}
 
     def pairs(self, passes: Mapping[str, int], trials: int) -> list[Pair]:
         """The recorded tasks, each beside its passes in a run of so many trials a task."""
@@ -141,9 +146,9 @@ def describe(identity: Identity) -> str:
 
 def _check_repetitions(profile: Profile, info: RunInfo) -> None:
     recorded = profile.repetitions
-    if recorded not in (None, info.repetitions):
+    if recorded and recorded != info.repetitions:
         raise BonsaiError(
-            f"the baseline's totals are for {count(recorded or 0, 'repetition')}, and this run has "
+            f"the baseline's totals are for {count(recorded, 'repetition')}, and this run has "
             f"{info.repetitions}; use --repetitions {recorded}, or record a new profile with {_RECORD_AGAIN}"
         )
     gates_a_total = (

@@ -5,32 +5,18 @@ be reported as the agent's regression.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 from math import isclose
 
 from bonsai_eval.analysis.baseline import Profile
-from bonsai_eval.analysis.exact import p_of_drop, p_text
+from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.sequential import passes_at_best
+from bonsai_eval.analysis.sequential import Look, passes_at_best
 from bonsai_eval.analysis.spending import Looks
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.text import count
-
-
-@dataclass(frozen=True, slots=True)
-class Look:
-    """The significance test, after so many rounds."""
-
-    rounds: int
-    p_value: float
-    level: float
-
-    @property
-    def regressed(self) -> bool:
-        return self.p_value <= self.level
 
 
 def decisive_look(profile: Profile, result: RunResult) -> Look | None:
@@ -41,7 +27,7 @@ def decisive_look(profile: Profile, result: RunResult) -> Look | None:
     early = {} if result.complete else looks.early
     for rounds, level in {**early, result.info.repetitions: looks.final}.items():
         passes = passes_at_best(profile, result.trials, rounds)
-        look = Look(rounds, p_of_drop(profile.pairs(passes, rounds)), level)
+        look = Look.take(profile, passes, rounds, level)
         if look.regressed:
             break
     return look
@@ -116,7 +102,7 @@ def _meant(number: float) -> Fraction:
 
 def _lowered(score: Fraction, profile: Profile) -> float:
     """Rounded once, as a run's score is, so that equal fractions compare equal."""
-    return float(max(0, score - _meant(profile.allowed_score_drop_percent)))
+    return max(0.0, float(score - _meant(profile.allowed_score_drop_percent)))
 
 
 def _at_best(result: RunResult) -> str:

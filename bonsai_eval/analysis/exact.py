@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import accumulate
 from math import fsum
 from operator import mul
 from typing import NamedTuple
 
 # Tails thinner than this are dropped, which keeps a distribution as wide as its spread, not its range.
-_NEGLIGIBLE = 1e-30
-SMALLEST_P = 1e-15
+_NEGLIGIBLE = 1e-20
+SMALLEST_P = 1e-10
 
 
 class Pair(NamedTuple):
@@ -37,8 +38,8 @@ def p_of_drop(pairs: Iterable[Pair]) -> float:
         observed += passed_after * alike
         margins[passed_before + passed_after, before, after] += alike
     parts = [_passes_after(*margin, alike) for margin, alike in sorted(margins.items())]
-    lowest, chances = _sum_of(parts)
-    p = fsum(chances[: max(0, observed - lowest + 1)])
+    half = len(parts) // 2
+    p = _at_most(observed, _sum_of(parts[:half]), _sum_of(parts[half:]))
     # Rounding error must not move a p of exactly 1/20 across a level of 0.05.
     return min(1.0, max(SMALLEST_P, float(f"{p:.10g}")))
 
@@ -76,6 +77,14 @@ def _sum_of(parts: list[_Distribution]) -> _Distribution:
         return parts[0] if parts else _Distribution(0, (1.0,))
     half = len(parts) // 2
     return _add(_sum_of(parts[:half]), _sum_of(parts[half:]))
+
+
+def _at_most(limit: int, first: _Distribution, second: _Distribution) -> float:
+    """The chance that the two add up to `limit` or less, without the cost of adding them."""
+    room = limit - first.lowest - second.lowest
+    up_to = list(accumulate(second.chances))
+    within = enumerate(first.chances[: max(0, room + 1)])
+    return fsum(chance * up_to[min(room - used, len(up_to) - 1)] for used, chance in within)
 
 
 def _add(first: _Distribution, second: _Distribution) -> _Distribution:

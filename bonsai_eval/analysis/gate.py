@@ -7,7 +7,6 @@ from typing import Any
 
 from bonsai_eval.analysis.baseline import SCHEMA_VERSION, Baseline, Profile
 from bonsai_eval.analysis.correctness import (
-    Look,
     decisive_look,
     pass_hat_violations,
     score_floor,
@@ -18,15 +17,8 @@ from bonsai_eval.analysis.efficiency import MEASURES, efficiency_violations
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.sequential import Look
 from bonsai_eval.core.text import count
-
-_POLICY = (
-    "allowed_score_drop_percent",
-    *(measure.tolerance for measure in MEASURES),
-    "significance",
-    "min_pass_hat_k",
-    "k",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +51,7 @@ class GateResult:
                 key: None if now is None or reference[key] is None else now - reference[key]
                 for key, now in self.actual.items()
             },
-            "policy": {key: getattr(self.profile, key) for key in _POLICY},
+            "policy": self.profile.policy,
             "minimum_score_percent": self.minimum_score_percent,
             "significance": asdict(self.look) if self.look else None,
             "passed": self.passed,

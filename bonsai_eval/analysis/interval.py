@@ -17,5 +17,6 @@ def rate_interval(rates: Sequence[float]) -> tuple[float, float]:
     tasks = len(rates) + 2 * imagined
     centre = (fsum(rates) + imagined) / tasks
     squares = fsum((rate - centre) ** 2 for rate in rates) + imagined * (centre**2 + (1 - centre) ** 2)
-    margin = _Z * sqrt(squares / (tasks - 1) / tasks)
+    students_t = _Z + (_Z**3 + _Z) / (4 * (tasks - 1))  # To first order.
+    margin = students_t * sqrt(squares / (tasks - 1) / tasks)
     return max(0.0, centre - margin), min(1.0, centre + margin)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_of_drop
@@ -9,6 +10,23 @@ from bonsai_eval.analysis.spending import Looks
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """The significance test, after so many rounds."""
+
+    rounds: int
+    p_value: float
+    level: float
+
+    @classmethod
+    def take(cls, profile: Profile, passes: Mapping[str, int], rounds: int, level: float) -> "Look":
+        return cls(rounds, p_of_drop(profile.pairs(passes, rounds)), level)
+
+    @property
+    def regressed(self) -> bool:
+        return self.p_value <= self.level
 
 
 class EarlyStop:
@@ -24,7 +42,7 @@ class EarlyStop:
         if level is None:
             return False
         passes = passes_at_best(self._profile, trials, rounds_done)
-        return p_of_drop(self._profile.pairs(passes, rounds_done)) <= level
+        return Look.take(self._profile, passes, rounds_done, level).regressed
 
 
 def passes_at_best(profile: Profile, trials: Iterable[TrialSummary], rounds: int) -> Mapping[str, int]:

@@ -1,0 +1,168 @@
+"""Recording a run in a baseline file."""
+
+import codecs
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.analysis.baseline import Baseline, Profile
+from bonsai_eval.analysis.baseline_edit import Figures, with_profile
+from bonsai_eval.analysis.efficiency import MEASURES
+from bonsai_eval.analysis.listing import listed
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.documents.load import load_text, parse, read_text
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    profile: Profile
+    added: bool  # Otherwise it replaced an earlier one's figures.
+    dropped_tasks: list[str]
+
+
+def write_profile(path: Path, result: RunResult) -> Written:
+    """Add or update the run's profile. The file is replaced whole, and only by one that loads."""
+    _check_whole(result)
+    try:
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(target.parent):
+            before = read_text(path) if os.path.lexists(target) else ""
+            text, written = _recorded(before, path, result)
+            _replace(target, text)
+    except OSError as error:
+        raise BonsaiError(f"{path}: cannot be written: {error.strerror}; check the path") from None
+    return written
+
+
+def _check_whole(result: RunResult) -> None:
+    if gaps := result.gaps:
+        fix = (
+            "run the whole suite" if result.info.filtered else f"finish it with --resume {result.info.run_id}"
+        )
+        raise BonsaiError(f"this run cannot be a baseline: {'; '.join(gaps)}; {fix}")
+    if unknown := [task.id for task in result.tasks.values() if task.totals.total_tokens is None]:
+        raise BonsaiError(
+            f"this run cannot be a baseline: its total tokens are unknown, since usage is missing for "
+            f"{listed(unknown)}; record a run in which the provider reports usage for every request"
+        )
+
+
+def _recorded(before: str, path: Path, result: RunResult) -> tuple[str, Written]:
+    identity = asdict(result.info.identity)
+    profiles = _profiles_in(before, path)
+    matches = (n for n, old in enumerate(profiles) if identity.items() <= {"agent": "builtin", **old}.items())
+    index = next(matches, None)
+    old = {} if index is None else profiles[index]
+    figures: Figures = {"score_percent": result.percent, **{m.key: m.read(result) for m in MEASURES}}
+    for measure in MEASURES:
+        if measure.tolerance in old and figures[measure.key] is None:
+            raise BonsaiError(
+                f"{path} was left unchanged: its profile sets `{measure.tolerance}`, and this run's "
+                f"{measure.label} is unknown; remove that tolerance, or record a run that measures it"
+            )
+    if index is None:
+        figures = {**identity, **figures, **_first_tolerances(result)}
+    timed = "allowed_duration_growth_percent" in old
+    tasks = {id: _task_figures(task, timed) for id, task in result.tasks.items()}
+    text = with_profile(before, index, figures, tasks)
+    try:
+        # The flags of the recorded run say nothing about the runs that it will judge.
+        profile = load_text(text, path, Baseline, {}).profile_for(replace(result.info, options={}))
+    except BonsaiError as error:
+        raise _unchanged(path, before, error) from None
+    return text, Written(profile, index is None, [id for id in old.get("tasks", ()) if id not in tasks])
+
+
+def _profiles_in(text: str, path: Path) -> list[dict[str, Any]]:
+    """Only the shape is checked here: a profile may be a stub that this run completes."""
+    profiles = parse(text, path).get("profiles", [])
+    if not isinstance(profiles, list) or not all(map(_is_editable, profiles)):
+        load_text(text, path, Baseline, {})  # Says what is wrong, and where.
+    return list(profiles)
+
+
+def _is_editable(profile: object) -> bool:
+    tasks = profile.get("tasks", {}) if isinstance(profile, dict) else None
+    return isinstance(tasks, dict) and all(isinstance(task, dict) for task in tasks.values())
+
+
+def _unchanged(path: Path, before: str, error: BonsaiError) -> BonsaiError:
+    """The same mistakes are quoted from the file on disk, where their line numbers hold."""
+    if isinstance(error, InputError):
+        remaining = {problem.key: replace(problem, line=None) for problem in error.problems}
+        try:
+            load_text(before, path, Baseline, {})
+        except InputError as on_disk:
+            remaining.update(
+                {problem.key: problem for problem in on_disk.problems if problem.key in remaining}
+            )
+        error = InputError(remaining.values())
+    return BonsaiError(f"{path} was left unchanged, since the result could not be used:\n{error}")
+
+
+def _first_tolerances(result: RunResult) -> Figures:
+    """A script repeats itself, and a model does not. Duration depends on the machine, so it has none."""
+    scripted = result.info.mode == "mock"
+    growth, totals = 5 if scripted else 25, result.totals
+    return {
+        "allowed_score_drop_percent": 0.0,
+        "allowed_total_token_growth_percent": growth,
+        "allowed_cost_growth_percent": None if totals.cost_micros is None else growth,
+        "allowed_cache_reuse_drop_points": None
+        if totals.cache_reuse_percent is None
+        else 5
+        if scripted
+        else 10,
+        "allowed_repair_turn_increase": 0
+        if scripted
+        else max(2, result.repair_turns, len(result.trials) // 10),
+        "significance": 0.05 if not scripted and _could_show_a_drop(result) else None,
+    }
+
+
+def _could_show_a_drop(result: RunResult) -> bool:
+    """With fewer passes, a significance test would sleep through all but a total collapse."""
+    return result.passed >= 20
+
+
+def _task_figures(task: Tally, timed: bool) -> Figures:
+    figures: Figures = {"passed": task.passed, "trials": task.trials}
+    figures.update({measure.key: measure.read(task) for measure in MEASURES})
+    # Times change with every run, and would fill the file's diffs for nothing.
+    return figures if timed else {**figures, "duration_ms": None}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Parallel jobs may each record a profile in one file."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _replace(target: Path, text: str) -> None:
+    """Atomically, keeping the file's mode, line endings and byte order mark."""
+    old = target.read_bytes() if target.exists() else b""
+    newline = "\r\n" if 2 * old.count(b"\r\n") > old.count(b"\n") else "\n"
+    encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".baseline-") as folder:
+        draft = Path(folder, "draft")
+        with draft.open("w", encoding=encoding, newline=newline) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)

@@ -1,0 +1,174 @@
+"""Two runs side by side, task by task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from bonsai_eval.analysis.divergence import Divergence, first_divergence
+from bonsai_eval.analysis.exact import SMALLEST_P, Pair, p_of_drop
+from bonsai_eval.analysis.paired import Figure, PairedChange, paired_change
+from bonsai_eval.analysis.power import smallest_detectable_drop
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.events import Event
+from bonsai_eval.core.run import Identity
+
+Events = Callable[[str], Sequence[Event]]  # A trial's events, by its id.
+Kind = Literal["broken", "fixed", "flaky", "unscored"]
+Verdict = Literal["worse", "better", "within-noise", "inconclusive"]
+
+LEVEL = 0.05  # Two-sided.
+
+_FIGURES: dict[str, Figure] = {
+    "total_tokens": lambda trial: trial.totals.total_tokens,
+    "cost_micros": lambda trial: trial.totals.cost_micros,
+    "logical_turns": lambda trial: trial.logical_turns,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    passed: int
+    trials: int
+    inconclusive: int
+    missing: int
+
+    @classmethod
+    def of(cls, task: Tally) -> "Counts":
+        return cls(task.passed, task.trials, task.inconclusive, task.missing)
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    run_id: str
+    identity: Identity
+    repetitions: int
+    score: Counts  # Of the whole run.
+
+
+@dataclass(frozen=True, slots=True)
+class Parting:
+    """A trial that passed in A, beside one that failed in B."""
+
+    trial_a: str
+    trial_b: str
+    reasons: tuple[str, ...]
+    divergence: Divergence | None  # None: they took the same steps.
+
+
+@dataclass(frozen=True, slots=True)
+class TaskChange:
+    id: str
+    a: Counts
+    b: Counts
+    parting: Parting | None  # For a task that passes less often than it did.
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreChange:
+    """Over the tasks that both runs have."""
+
+    tasks: int
+    a_percent: float
+    b_percent: float
+    change_points: float
+    p_value: float
+    verdict: Verdict
+    smallest_detectable_drop_points: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    a: Side
+    b: Side
+    score: ScoreChange
+    broken: list[TaskChange]
+    fixed: list[TaskChange]
+    flaky: list[TaskChange]
+    unscored: list[TaskChange]
+    only_in_a: list[str]
+    only_in_b: list[str]
+    changes: dict[str, PairedChange | None]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def compare_runs(a: RunResult, b: RunResult, events_a: Events, events_b: Events) -> Comparison:
+    shared = [(a.tasks[id], task) for id, task in b.tasks.items() if id in a.tasks]
+    if not shared:
+        raise BonsaiError(
+            f"runs {a.info.run_id} (suite `{a.info.identity.suite}`) and {b.info.run_id} "
+            f"(suite `{b.info.identity.suite}`) have no task in common; compare two runs of one suite"
+        )
+    kinds: dict[Kind, list[TaskChange]] = {"broken": [], "fixed": [], "flaky": [], "unscored": []}
+    for before, after in shared:
+        if kind := _kind(before, after):
+            parting = _parting(before, after, events_a, events_b)
+            kinds[kind].append(TaskChange(after.id, Counts.of(before), Counts.of(after), parting))
+    return Comparison(
+        a=_side(a),
+        b=_side(b),
+        score=_score_change(shared),
+        broken=kinds["broken"],
+        fixed=kinds["fixed"],
+        flaky=kinds["flaky"],
+        unscored=kinds["unscored"],
+        only_in_a=[id for id in a.tasks if id not in b.tasks],
+        only_in_b=[id for id in b.tasks if id not in a.tasks],
+        changes={name: paired_change(shared, figure) for name, figure in _FIGURES.items()},
+    )
+
+
+def _side(run: RunResult) -> Side:
+    score = Counts(run.passed, run.info.planned, run.inconclusive, run.missing)
+    return Side(run.info.run_id, run.info.identity, run.info.repetitions, score)
+
+
+def _kind(a: Tally, b: Tally) -> Kind | None:
+    """A task that was mostly failing is not broken by losing its one lucky pass, nor the reverse."""
+    if not a.scored or not b.scored:
+        return "unscored"
+    if not b.passed and a.passed > a.failed:
+        return "broken"
+    if not b.failed and a.failed > a.passed:
+        return "fixed"
+    return "flaky" if a.flaky or b.flaky else None
+
+
+def _parting(a: Tally, b: Tally, events_a: Events, events_b: Events) -> Parting | None:
+    if b.passed * a.scored >= a.passed * b.scored:
+        return None
+    good = next(trial for trial in a.finished if trial.outcome == "passed")
+    bad = next(trial for trial in b.finished if trial.outcome == "failed")
+    return Parting(good.id, bad.id, bad.reasons, first_divergence(events_a(good.id), events_b(bad.id)))
+
+
+def _score_change(shared: Sequence[tuple[Tally, Tally]]) -> ScoreChange:
+    """A change is established only if it holds however the trials without a verdict had gone."""
+    before = 100 * sum(a.passed for a, _ in shared) / sum(a.trials for a, _ in shared)
+    after = 100 * sum(b.passed for _, b in shared) / sum(b.trials for _, b in shared)
+    b_at_best = [Pair(a.passed, a.trials, b.passed_at_best, b.trials) for a, b in shared]
+    b_at_worst = [Pair(a.passed_at_best, a.trials, b.passed, b.trials) for a, b in shared]
+    p_worse, p_better = p_of_drop(b_at_best), p_of_drop(map(Pair.swapped, b_at_worst))
+    verdict: Verdict = "within-noise"
+    if min(p_worse, p_better) <= LEVEL / 2:
+        verdict = "worse" if p_worse < p_better else "better"
+    elif b_at_best != b_at_worst:
+        verdict = "inconclusive"
+    return ScoreChange(
+        tasks=len(shared),
+        a_percent=before,
+        b_percent=after,
+        change_points=after - before,
+        p_value=_two_sided(min(p_worse, p_better)),
+        verdict=verdict,
+        smallest_detectable_drop_points=smallest_detectable_drop(
+            (Pair(a.passed, a.trials, b.passed, b.trials) for a, b in shared), LEVEL / 2
+        ),
+    )
+
+
+def _two_sided(p: float) -> float:
+    return p if p == SMALLEST_P else min(1.0, 2 * p)

@@ -1,0 +1,46 @@
+"""`bonsai eval baseline`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def baseline(
+    run: Annotated[str, typer.Argument(help="A run's folder, its id, or `latest`.")],
+    write: Annotated[Path, typer.Option(help="The baseline file to create or update.")],
+    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Record a run as the baseline for its suite, model and agent, keeping comments and tolerances.
+
+    Example: bonsai eval baseline latest --write eval/baselines/release.toml
+    """
+    from bonsai_eval.analysis.baseline import describe
+    from bonsai_eval.analysis.baseline_file import write_profile
+    from bonsai_eval.analysis.listing import listed
+    from bonsai_eval.core.text import count, printable
+    from bonsai_eval.report.write import result_of
+    from bonsai_eval.store.locate import find_run
+    from bonsai_eval.store.store import Store
+
+    with Store.open(find_run(run, out)) as store:
+        result = result_of(store)
+    written = write_profile(write, result)
+    profile = written.profile
+    if as_json:
+        facts = {"path": str(write), "run_id": result.info.run_id, "added": written.added}
+        figures = profile.model_dump(exclude_none=True)
+        print(json.dumps({**facts, "dropped_tasks": written.dropped_tasks, "profile": figures}, indent=2))
+        return
+    gates = ", ".join(f"{key} = {value:g}" for key, value in profile.policy.items() if value is not None)
+    lines = [
+        f"{'Added' if written.added else 'Updated'} the profile for {describe(profile.identity)} in {write}",
+        f"Figures: {result.passed:,} of {count(result.info.planned, 'trial')} passed, "
+        f"{count(profile.total_tokens, 'token')}",
+        f"Gates: {gates}",
+    ]
+    if written.dropped_tasks:
+        lines.append(f"No longer in the suite, and so dropped: {listed(written.dropped_tasks)}")
+    print(*map(printable, lines), sep="\n")

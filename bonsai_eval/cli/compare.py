@@ -1,0 +1,33 @@
+"""`bonsai eval compare`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def compare(
+    a: Annotated[str, typer.Argument(help="The run before: its folder, its id, or `latest`.")],
+    b: Annotated[str, typer.Argument(help="The run after.")],
+    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what broke between two runs, what it costs now, and whether the change is more than noise.
+
+    Example: bonsai eval compare 1767225600000-live-7 latest
+    """
+    from bonsai_eval.analysis.compare import compare_runs
+    from bonsai_eval.report.comparison import comparison_lines
+    from bonsai_eval.report.write import result_of
+    from bonsai_eval.store.locate import find_run
+    from bonsai_eval.store.store import Store
+
+    with Store.open(find_run(a, out)) as before, Store.open(find_run(b, out)) as after:
+        comparison = compare_runs(
+            result_of(before),
+            result_of(after),
+            lambda id: before.trial(id).conduct.events,
+            lambda id: after.trial(id).conduct.events,
+        )
+    print(json.dumps(comparison.to_json(), indent=2) if as_json else "\n".join(comparison_lines(comparison)))

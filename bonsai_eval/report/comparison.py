@@ -1,0 +1,104 @@
+"""`compare`, as lines for a terminal."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from bonsai_eval.analysis.compare import Comparison, Counts, Parting, ScoreChange, Side, TaskChange
+from bonsai_eval.analysis.exact import p_text
+from bonsai_eval.analysis.listing import listed
+from bonsai_eval.analysis.paired import PairedChange
+from bonsai_eval.analysis.power import POWER
+from bonsai_eval.core.text import count, dollars, printable
+
+_MOST_SHOWN = 25
+_LONGEST_REASON = 300
+_VERDICTS = {
+    "worse": "B is worse, by more than noise",
+    "better": "B is better, by more than noise",
+    "within-noise": "within noise",
+    "inconclusive": "inconclusive, since some trials have no verdict",
+}
+_PARTS = {"prompt": "the user's message", "action": "what the model did", "result": "what a tool returned"}
+_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "total_tokens": ("Tokens", lambda tokens: f"{tokens:,.1f}".removesuffix(".0")),
+    "cost_micros": ("Cost", lambda micros: dollars(round(micros))),
+    "logical_turns": ("Turns", lambda turns: f"{round(turns, 2):g}"),
+}
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    lines = [_side("A", comparison.a), _side("B", comparison.b)]
+    for name, only in ("A", comparison.only_in_a), ("B", comparison.only_in_b):
+        if only:
+            lines.append(f"Only in {name}, and not compared: {listed(only)}")
+    lines += _tasks("Broken", comparison.broken)
+    lines += _tasks("Fixed", comparison.fixed)
+    lines += _tasks("Flaky", comparison.flaky)
+    lines += _tasks("Without a verdict in one of the runs", comparison.unscored)
+    lines += ["", "Per trial, paired by task"]
+    for key, change in comparison.changes.items():
+        lines += _change(*_FIGURES[key], change)
+    lines += ["", *_score(comparison.score)]
+    return [printable(line).replace("\n", "\\n") for line in lines]
+
+
+def _side(name: str, side: Side) -> str:
+    who = side.identity
+    return (
+        f"{name}  {side.run_id}  {who.suite} x {side.repetitions}  "
+        f"{who.agent} on {who.provider}/{who.model} ({who.effort})  passed {_counts(side.score)}"
+    )
+
+
+def _counts(counts: Counts) -> str:
+    unscored = {"inconclusive": counts.inconclusive, "missing": counts.missing}
+    aside = ", ".join(f"{number} {kind}" for kind, number in unscored.items() if number)
+    return f"{counts.passed}/{counts.trials}" + (f" ({aside})" if aside else "")
+
+
+def _tasks(title: str, tasks: Sequence[TaskChange]) -> Iterator[str]:
+    if tasks:
+        yield from ("", f"{title} ({len(tasks):,})")
+    for task in tasks[:_MOST_SHOWN]:
+        yield f"  {task.id}  {_counts(task.a)} -> {_counts(task.b)}"
+        if task.parting:
+            yield from (f"    {line}" for line in _parting(task.parting))
+    if len(tasks) > _MOST_SHOWN:
+        yield f"  and {len(tasks) - _MOST_SHOWN:,} more, which --json lists"
+
+
+def _parting(parting: Parting) -> Iterator[str]:
+    for reason in parting.reasons[:3]:
+        yield reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
+    trials = f"{parting.trial_a} in A and {parting.trial_b} in B"
+    if (divergence := parting.divergence) is None:
+        yield f"{trials} took the same steps: look at the graders, the budgets and the fixture"
+        return
+    yield f"{trials} part at step {divergence.step}, in {_PARTS[divergence.part]}:"
+    for name, text in ("A", divergence.a), ("B", divergence.b):
+        yield f"  {name}: {'(had ended)' if text is None else text}"
+
+
+def _change(label: str, show: Callable[[float], str], change: PairedChange | None) -> Iterator[str]:
+    if change is None:
+        yield f"  {label:<7} unknown"
+    elif not change.largest:
+        yield f"  {label:<7} {show(change.a)}, the same in every task"
+    else:
+        percent = "" if change.change_percent is None else f" ({change.change_percent:+.1f}%)"
+        yield (
+            f"  {label:<7} {show(change.a)} -> {show(change.b)}{percent}; "
+            f"up in {count(change.rose, 'task')}, down in {change.fell:,} ({p_text(change.p_value)})"
+        )
+        yield " " * 10 + ", ".join(f"{task.id} {show(task.a)} -> {show(task.b)}" for task in change.largest)
+
+
+def _score(score: ScoreChange) -> Iterator[str]:
+    yield (
+        f"Score on {count(score.tasks, 'shared task')}: {score.a_percent:.1f}% -> {score.b_percent:.1f}% "
+        f"({score.change_points:+.1f} points): {_VERDICTS[score.verdict]} ({p_text(score.p_value)})"
+    )
+    drop = score.smallest_detectable_drop_points
+    if drop is None:
+        yield "Smallest detectable drop: none; A has too few passes, so add tasks or repetitions"
+    else:
+        yield f"Smallest detectable drop: about {drop:.3g} points, found {POWER:.0%} of the time"
