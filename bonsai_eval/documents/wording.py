@@ -35,7 +35,7 @@ def explain(error: ErrorDetails) -> tuple[str, str]:
         return f"must be {_BOUNDS[kind].format(**context)}, not {shown(value)}", ""
     if kind == "literal_error":
         valid = ast.literal_eval(f"[{context['expected'].replace(' or ', ', ')}]")
-        return f"{shown(value)} is not a valid value", suggest(str(value), map(str, valid))
+        return f"{shown(value)} is not a valid value", suggest(str(value).lower(), map(str, valid))
     if kind == "value_error":
         return str(context["error"]), f"found {shown(value)}" if isinstance(
             value, str
