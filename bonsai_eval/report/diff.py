@@ -16,7 +16,7 @@ def change_diff(change: Change) -> str:
         lines.append(f"mode {before.mode & 0o7777:o} became {after.mode & 0o7777:o}")
     elif (only := after or before) and only.kind != "file":
         lines.append(only.kind)
-    if before and after and before.digest == after.digest:
+    if before and after and before.digest and before.digest == after.digest:
         return "\n".join(lines)
     old, new = _text(before), _text(after)
     if old is None or new is None:

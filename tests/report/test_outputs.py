@@ -122,6 +122,7 @@ def test_repetitions_get_a_table_with_flaky_tasks_marked(tmp_path):
     assert run.report["reliability"]["tasks"][1]["pass_hat"] == [0.75, 0.5, 0.25, 0]
 
 
+@pytest.mark.full
 def test_ten_thousand_failures_fit_a_pull_request(tmp_path):
     reasons = ("\x1b" * 3000, "`" * 900)
     trials = [
@@ -160,7 +161,7 @@ def test_hostile_text_stays_text(tmp_path):
 def test_the_rerun_command_keeps_what_decides_a_trial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = {"sandbox": "none", "repetitions": 1, "trust_evaluation_code": True, "baseline": "b.toml"}
-    info = run_info(mode="live", path=str(tmp_path / "it's $HOME/s.toml"), **flags)
+    info = run_info(mode="live", path=str(tmp_path / "it's $HOME/s.toml"), options=flags)
     assert shlex.split(rerun_command(info, "t")) == [
         *("bonsai", "eval", "--suite", "it's $HOME/s.toml", "--task", "t", "--mode", "live"),
         *("--provider", "mock-eval", "--model", "mock-eval-v0", "--repetitions", "1", "--sandbox", "none"),

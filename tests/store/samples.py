@@ -22,11 +22,21 @@ from bonsai_eval.store.store import Store
 SYSTEM = "You are a careful agent. " * 200
 
 
-def run_info(task_ids=("t",), repetitions=1, mode="mock", suite="s", path="/suites/s.toml", **options):
+def run_info(task_ids=("t",), repetitions=1, mode="mock", suite="s", path="/suites/s.toml", options=None):
     identity = Identity(suite, "mock-eval", "mock-eval-v0", "default")
     run_id = f"1-{mode}-5"
     return RunInfo(
-        run_id, identity, mode, path, 5, repetitions, tuple(task_ids), False, {"kind": "none"}, {}, options
+        run_id,
+        identity,
+        mode,
+        path,
+        5,
+        repetitions,
+        tuple(task_ids),
+        False,
+        {"kind": "none"},
+        {},
+        options or {},
     )
 
 

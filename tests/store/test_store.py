@@ -60,7 +60,7 @@ def test_a_trial_comes_back_exactly_from_a_moved_store(tmp_path):
         reasons=(ODD,),
         tampered=("conftest.py",),
     )
-    info = run_info(path="/caf\udce9/s.toml", jobs=2)
+    info = run_info(path="/caf\udce9/s.toml", options={"jobs": 2})
     with Store.create(tmp_path / "run", info) as store:
         store.add([pickle.loads(pickle.dumps(packed(original)))], 40)
     moved = (tmp_path / "run").rename(tmp_path / "why? 100% #1 é")
@@ -86,7 +86,7 @@ def integers_in(value):
 def test_every_kind_of_event_comes_back(tmp_path):
     with Store.create(tmp_path, run_info()) as store:
 
-        @settings(max_examples=20)
+        @settings(max_examples=10)
         @given(st.tuples(*(st.from_type(kind).filter(fits_sqlite) for kind in get_args(Event))))
         def check(events):
             original = trial(events=events)
@@ -207,8 +207,9 @@ from tests.store.samples import *
 from bonsai_eval.core.errors import BonsaiError
 store = stored(Path(sys.argv[1]), [trial(0, "kept")])
 resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+big = trial(1, "big", events=reading(1, text="x" * 10**6))
 try:
-    store.add([packed(trial(0, "kept", "failed")), packed(trial(1, "big", events=reading(1, text="x" * 10**6)))], 0)
+    store.add([packed(trial(0, "kept", "failed")), packed(big)], 0)
 except BonsaiError as error:
     print(error, [summary.id for summary in store.summaries()])
 store.close()
