@@ -64,6 +64,9 @@ class Tool(ABC, Generic[A]):
     arguments: type[A]
     brief = False  # Show the model only the description's first sentence, and bare arguments.
 
+    def effect_of(self, arguments: A) -> Effect:
+        return self.effect
+
     def access(self, arguments: A) -> Access:
         return Access("alone")
 

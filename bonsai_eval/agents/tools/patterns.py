@@ -24,7 +24,8 @@ class Glob:
 
 
 def _expand(pattern: str) -> list[str]:
-    pending, done = [pattern], []
+    pending = [pattern]
+    done: list[str] = []
     while pending:
         if len(pending) + len(done) > _MAX_ALTERNATIVES:
             raise Refused(f"a glob cannot have more than {_MAX_ALTERNATIVES} alternatives.")

@@ -7,15 +7,20 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from bonsai_eval.agents.tools.base import A, Arguments, Refused
+from bonsai_eval.agents.tools.base import A, Arguments, Refused, Tool
 from bonsai_eval.core.messages import ToolSpec
 from bonsai_eval.core.text import clip, suggest
 
 _MAX_MISTAKES_SHOWN = 5
 
 
+def spec_of(tool: Tool[Any]) -> ToolSpec:
+    arguments: type[Arguments] = tool.arguments
+    return _spec(tool.name, tool.description, arguments, tool.brief)
+
+
 @cache
-def tool_spec(name: str, description: str, arguments: type[Arguments], brief: bool) -> ToolSpec:
+def _spec(name: str, description: str, arguments: type[Arguments], brief: bool) -> ToolSpec:
     schema = arguments.model_json_schema()
     schema.pop("description", None)
     text = description.partition(". ")[0].rstrip(".") + "." if brief else description

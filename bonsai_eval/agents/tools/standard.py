@@ -26,6 +26,10 @@ def standard_tools(
     ]
     if profile == "full":
         tools += [GrepTool(files), GlobTool(files)]
+    if workspace.databases:
+        from bonsai_eval.agents.tools.sql import SqlTool  # Most tasks have no database.
+
+        tools.append(SqlTool(workspace, autonomy))
     for tool in tools:
         tool.brief = profile == "smol"
     return tools

@@ -11,10 +11,10 @@ from typing import Any
 from bonsai_eval.agents.tools.base import Access, Arguments, Failed, Invocation, Output, Refused, Tool
 from bonsai_eval.agents.tools.batching import batches
 from bonsai_eval.agents.tools.effects import effect_of_missing_tool
-from bonsai_eval.agents.tools.schema import parse_arguments, tool_spec
+from bonsai_eval.agents.tools.schema import parse_arguments, spec_of
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.events import Event, ToolAttempted, ToolDispatched, ToolReturned, ToolStatus
+from bonsai_eval.core.events import Effect, Event, ToolAttempted, ToolDispatched, ToolReturned, ToolStatus
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.workspace.workspace import Workspace
@@ -29,6 +29,7 @@ _NOT_STARTED = Output("Error: the call was cancelled before it started.", ok=Fal
 @dataclass(slots=True)
 class _Job:
     invocation: Invocation
+    effect: Effect
     work: tuple[Tool[Any], Arguments] | None = None  # None if the call could not be understood.
     status: ToolStatus = "cancelled"
     output: Output = _NOT_STARTED
@@ -37,7 +38,7 @@ class _Job:
 
     @property
     def changes_things(self) -> bool:
-        return bool(self.work and self.work[0].effect in ("workspace-mutation", "command-execution"))
+        return self.effect in ("workspace-mutation", "command-execution")
 
     def access(self) -> Access:
         try:
@@ -89,7 +90,7 @@ class Toolbox:
     def __init__(
         self, tools: Sequence[Tool[Any]], workspace: Workspace, record: Callable[[Event], None]
     ) -> None:
-        self.specs = tuple(tool_spec(t.name, t.description, t.arguments, t.brief) for t in tools)
+        self.specs = tuple(map(spec_of, tools))
         self._tools = {tool.name: tool for tool in tools}
         self._workspace = workspace
         self._record = record
@@ -109,16 +110,18 @@ class Toolbox:
     def _attempt(self, call: ToolCall, cancel: CancelToken) -> _Job:
         self._calls += 1
         tool = self._tools.get(call.name)
-        effect = tool.effect if tool else effect_of_missing_tool(call.name)
-        self._record(ToolAttempted(self._calls, call.id, call.name, call.arguments, effect))
-        job = _Job(Invocation(self._calls, cancel))
+        job = _Job(
+            Invocation(self._calls, cancel), tool.effect if tool else effect_of_missing_tool(call.name)
+        )
         try:
             if tool is None:
                 name = clip(call.name, 100)
                 raise Refused(f"unknown tool `{name}`; {suggest(name, self._tools)}")
-            job.work = tool, parse_arguments(tool.arguments, call.arguments)
+            arguments = parse_arguments(tool.arguments, call.arguments)
+            job.work, job.effect = (tool, arguments), tool.effect_of(arguments)
         except Refused as refusal:
             job.refuse(refusal)
+        self._record(ToolAttempted(self._calls, call.id, call.name, call.arguments, job.effect))
         return job
 
     def _run(self, batch: list[_Job]) -> None:
