@@ -1,18 +1,19 @@
 """`bonsai eval show`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+
 
 def show(
-    run: Annotated[str, typer.Argument(help="A run's folder, its id, or `latest`.")],
+    run: RunArgument,
     trial: Annotated[str | None, typer.Argument(help="A trial's id. Without it, the whole run.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten a trial's long messages.")] = False,
-    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
 ) -> None:
     """Show a run, or one trial's transcript, changes, budgets and graders.
 

@@ -1,18 +1,18 @@
 """`bonsai eval sql`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
 from bonsai_eval.store.named_queries import NAMED_QUERIES
 
 
 def sql(
-    run: Annotated[str, typer.Argument(help="A run's folder, its id, or `latest`.")],
+    run: RunArgument,
     query: Annotated[str, typer.Argument(help=f"A SELECT statement, or one of: {', '.join(NAMED_QUERIES)}.")],
-    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
 ) -> None:
     """Query a run's store, read-only.
 
