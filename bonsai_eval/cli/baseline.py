@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+
 
 def baseline(
-    run: Annotated[str, typer.Argument(help="A run's folder, its id, or `latest`.")],
-    write: Annotated[Path, typer.Option(help="The baseline file to create or update.")],
-    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    run: RunArgument,
+    write: Annotated[Path, typer.Option(metavar="FILE", help="The baseline file to create or update.")],
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
 ) -> None:
     """Record a run as the baseline for its suite, model and agent, keeping comments and tolerances.
 

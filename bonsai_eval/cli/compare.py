@@ -1,17 +1,18 @@
 """`bonsai eval compare`."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
 
 
 def compare(
     a: Annotated[str, typer.Argument(help="The run before: its folder, its id, or `latest`.")],
     b: Annotated[str, typer.Argument(help="The run after.")],
-    out: Annotated[Path, typer.Option(help="The folder that holds runs.")] = Path("target/eval"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
 ) -> None:
     """Show what broke between two runs, what it costs now, and whether the change is more than noise.
 
