@@ -21,7 +21,7 @@ class Matcher:
             raise Refused("the pattern is too long, or its repeat counts are too large.")
         try:
             self._pattern = regex.compile(pattern, regex.MULTILINE | (regex.DOTALL if multiline else 0))
-        except (regex.error, KeyError) as error:  # KeyError: it names both versions of the syntax.
+        except (regex.error, ValueError) as error:
             raise Refused(f"the pattern is not a valid regular expression: {error}.") from None
         self._multiline = multiline
         # One search of a whole file rules most files out, unless the pattern can tell lines from files.
