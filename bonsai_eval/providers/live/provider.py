@@ -34,7 +34,7 @@ class LiveProvider:
         if request.lower_effort:
             effort = step_down(effort, model_reasons=self._has_reasoned)
         body = self._writer(request.lane, request.revision).body(request, effort)
-        reader = self._format.reader()
+        reader = self._format.reader(self._model.max_output_tokens)
         try:
             self._transport.exchange(self._format.path, body, reader, cancel)
             reply = reader.reply()

@@ -49,12 +49,12 @@ def test_a_conversation_echoes_its_reasoning(serve, provider):
     assert ask(model, messages).finish == "stop"
     assert "Hmm." in server.requests[1].text
     sent = server.requests[0].headers
-    assert KEY in sent["x-api-key" if provider == "anthropic" else "authorization"]
+    assert sent["authorization"] == f"Bearer {KEY}"
     assert "transfer-encoding" not in sent
 
 
 def test_the_server_refuses_reasoning_that_is_not_echoed(serve, provider):
-    server, connection = serve(provider, Answer(calls=[READ], thinking="Hmm."))
+    _, connection = serve(provider, Answer(calls=[READ], thinking="Hmm."))
     said, result = results(ask(connection.provider()))
     with pytest.raises(ProviderError, match="not echoed"):
         ask(connection.provider(), [*opening(), Message("assistant", calls=said.calls), result])

@@ -20,8 +20,8 @@ _FINISHES: dict[str, Finish] = {
 
 
 class AnthropicReader(Reader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, output_cap: int | None = None) -> None:
+        super().__init__(output_cap)
         self._blocks: dict[int, Json] = {}
         self._deltas: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._counts: Json = {}

@@ -26,8 +26,8 @@ class _Call:
 
 
 class ChatReader(Reader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, output_cap: int | None = None) -> None:
+        super().__init__(output_cap)
         self._texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}

@@ -21,7 +21,8 @@ _MOST_TOKENS = 2**32
 class Reader(ABC):
     """Gathers one answer, from its events or from its whole body. Only `reply` raises."""
 
-    def __init__(self) -> None:
+    def __init__(self, output_cap: int | None = None) -> None:
+        self._output_cap = output_cap
         self._begun = False
         self._misshapen = False
         self._errors: list[Any] = []
@@ -97,6 +98,9 @@ class Reader(ABC):
         self, finish: Finish, text: str, calls: Sequence[ToolCall], native: object, *, ends_in_call: bool
     ) -> Reply:
         """Keep the calls that may run. Calls are told by their presence, since servers mislabel the finish."""
+        usage = self.usage()
+        if finish in ("stop", "tool_calls") and usage and usage.completion_tokens == self._output_cap:
+            finish = "length"  # llama.cpp and vLLM can call a cut answer complete.
         if finish in ("length", "context_full"):
             # The last call may look whole, and yet lack the arguments that were still to come.
             before_cut = calls[:-1] if ends_in_call else calls
@@ -108,7 +112,7 @@ class Reader(ABC):
         elif finish == "tool_calls":
             finish = "invalid"
         echo = json.dumps(_mend_all(native), ensure_ascii=False) if native else None
-        return Reply(Message("assistant", _mend(text), tuple(calls), native=echo), finish, self.usage())
+        return Reply(Message("assistant", _mend(text), tuple(calls), native=echo), finish, usage)
 
 
 def tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:

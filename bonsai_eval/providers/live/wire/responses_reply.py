@@ -11,8 +11,8 @@ _INCOMPLETE: dict[str, Finish] = {"max_output_tokens": "length", "content_filter
 
 
 class ResponsesReader(Reader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, output_cap: int | None = None) -> None:
+        super().__init__(output_cap)
         self._done: list[Json] = []
         self._response: Json = {}
 
