@@ -97,7 +97,7 @@ class Reader(ABC):
     def _assemble(
         self, finish: Finish, text: str, calls: Sequence[ToolCall], native: object, *, ends_in_call: bool
     ) -> Reply:
-        """Keep the calls that may run. Calls are told by their presence, since servers mislabel the finish."""
+        """Keep the calls that may run. They are told by their presence, as servers mislabel the finish."""
         usage = self.usage()
         if finish in ("stop", "tool_calls") and usage and usage.completion_tokens == self._output_cap:
             finish = "length"  # llama.cpp and vLLM can call a cut answer complete.
