@@ -110,7 +110,7 @@ def _unfinished(tests: list[Case]) -> Iterator[Case]:
 
 
 _TAP_POINT = re.compile(
-    r"(not )?ok\b(?: +\d+\b)?(?: +-(?= |$))? *((?:\\.|[^\\])*?)(?:(?<!\w)# *(?i:(skip|todo)).*)?"
+    r"(not )?ok\b(?: +\d+\b)?(?: +-(?= |$))? *((?:\\.|.)*?)(?:(?<!\w)# *(?i:(skip|todo)).*)?"
 )
 
 

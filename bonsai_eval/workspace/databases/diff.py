@@ -95,10 +95,10 @@ def _compare(
         )
         key = tuple(column for column in is_key if is_key[column])
         rows = old.rows(before.name, columns), new.rows(after.name, columns)
-        if change := _table_change(
+        if table := _table_change(
             before.name, columns, key if set(key) <= set(columns) else (), *rows, should_stop
         ):
-            tables.append(change)
+            tables.append(table)
     return Difference(schema, tuple(tables))
 
 

@@ -26,7 +26,7 @@ def read_script(path: Path) -> str:
     if path.stat().st_size > MAX_SCRIPT_BYTES:
         raise ScriptError("SQL is limited to 1 GiB; give a database file instead")
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")  # Any line ending; `.dump` spells out a CR that is data.
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ScriptError(
@@ -38,7 +38,8 @@ def run_script(connection: sqlite3.Connection, script: str, seconds: float = BUI
     """`connection` must be in autocommit mode, since a script may have transactions of its own."""
     if "\0" in script:
         raise ScriptError("it holds NUL characters, as UTF-16 does; save it as UTF-8")
-    script = script.replace("\r\n", "\n")  # `.dump` spells out any CR that is data.
+    if not any(statements(script)):
+        raise ScriptError("it holds no SQL statement")
     deadline = time.monotonic() + seconds
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
     connection.set_authorizer(_keep_to_one_file)

@@ -24,8 +24,8 @@ class DatabaseSpec(Spec):
         if (given := sum(source is not None for source in (self.sql, self.file, self.factory))) != 1:
             cause = f"a database has one source, but {given} are given"
             yield Mistake((), cause, "give exactly one of `sql`, `file` and `factory`")
-        if self.sql and (cause := rehearse(self.sql)):
-            yield Mistake(("sql",), cause)
+        if self.sql and (flaw := rehearse(self.sql)):
+            yield Mistake(("sql",), flaw)
         if self.file:
             yield from file_mistakes("file", folder, self.file)
         if self.factory and not source_of(self.factory, folder):

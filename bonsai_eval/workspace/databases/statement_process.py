@@ -39,8 +39,10 @@ class _Guard:
         elif action == sqlite3.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer"):
             self.refusal = f"{second} is not allowed"
         elif action == sqlite3.SQLITE_PRAGMA and name not in _PRAGMAS:
-            if second is not None or name not in _READABLE_PRAGMAS:
-                self.refusal = f"PRAGMA {name} is not allowed{' to be set' if second else ''}"
+            if name not in _READABLE_PRAGMAS:
+                self.refusal = f"PRAGMA {name} is not allowed"
+            elif second is not None:
+                self.refusal = f"PRAGMA {name} can be read, but not set"
         return sqlite3.SQLITE_DENY if self.refusal else sqlite3.SQLITE_OK
 
 

@@ -1,0 +1,59 @@
+"""A real worktree and sandbox, on which a test plays the agent."""
+
+from contextlib import contextmanager
+
+from pydantic import TypeAdapter
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.changes import changed_files
+from bonsai_eval.core.trial import Conduct, Ending
+from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.grading import grade_all, missing_programs
+from bonsai_eval.graders.registry import AnyGrader
+from bonsai_eval.workspace.pool import Forks
+from bonsai_eval.workspace.sandbox.base import Command
+from bonsai_eval.workspace.sandbox.isolation import Limits, choose_isolation
+from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
+
+GRADERS = TypeAdapter(list[AnyGrader])
+
+
+class Bench:
+    def __init__(self, project, workspace, isolation):
+        self.project = project
+        self.workspace = workspace
+        self.isolation = isolation
+
+    def act(self, script):
+        finished = self.workspace.run(Command(["/bin/sh", "-ec", script], timeout=60), CancelToken())
+        assert finished.exit_code == 0, finished.output
+
+    def grades(self, *tables, reply="Done.", events=()):
+        graders = GRADERS.validate_python(list(tables))
+        missing = missing_programs(graders, self.isolation)
+        changes = self.workspace.freeze()
+        conduct = Conduct(Ending("completed", reply), tuple(events), changes, 0)
+        folder = self.project.root
+        return grade_all(
+            graders, Evidence(conduct, changed_files(changes), self.workspace, folder, CancelToken(), missing)
+        )
+
+    def grade(self, type, /, *, reply="Done.", events=(), **keys):
+        return self.grades({"type": type, **keys}, reply=reply, events=events)[0]
+
+
+@contextmanager
+def open_bench(project, databases=()):
+    temp = project.root.parent / "temp"
+    temp.mkdir()
+    isolation = choose_isolation("none", image=None, mounts=(), hidden=(), limits=Limits(), required=False)
+    spec = SeedSpec(project.root / "fixture", None, 60, tuple(databases), project.root)
+    forks = Forks(temp)
+    workspace = forks.fork(
+        prepare_seed(spec, temp, isolation, CancelToken(), trust_code=False), isolation, "deny"
+    )
+    try:
+        yield Bench(project, workspace, isolation)
+    finally:
+        forks.release(workspace, None)
+        forks.close()
