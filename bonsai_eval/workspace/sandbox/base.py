@@ -46,7 +46,7 @@ class Sandbox(Protocol):
         """The same folder, as commands see it."""
 
     def run(self, command: Command, cancel: CancelToken) -> Finished:
-        """Run a command, from any thread. Raises Fault only if the sandbox has never been able to start."""
+        """Run a command, from any thread. Raises Fault if the sandbox never started, or the runner fails."""
 
     def close(self) -> None:
         """On return, every process is dead."""

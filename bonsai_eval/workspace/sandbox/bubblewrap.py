@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ class Bubblewrap(Isolation):
         if program is None:
             raise Fault("bubblewrap (`bwrap`, Linux only) is not installed")
         inherited = Inherited.from_runner()
-        toolchains = Toolchains(inherited)
+        toolchains = Toolchains(inherited, hidden)
         offline = View.of([*toolchains.shown, *mounts], [*hidden, *private_paths(), *toolchains.credentials])
         certificates = [inherited.online[name] for name in CERTIFICATES if name in inherited.online]
         online = View.of(map(Path, [*_RESOLVER, *certificates]), ()) | offline
@@ -69,27 +70,48 @@ class Bubblewrap(Isolation):
 
     def start(self, place: Place) -> Backend:
         online = place.network == "allow"
-        files = {name: _pipe(text) for name, text in (_ACCOUNTS if online else _ACCOUNTS | _LOOPBACK).items()}
         view = (self.online if online else self.offline).hiding([place.private.parent])
-        wrapper = [self.program, *_NAMESPACES, *([] if online else ["--unshare-net"])]
-        for name, descriptor in files.items():
-            wrapper += ["--file", str(descriptor), name]
-        try:
+        with closing(_Files()) as files:
+            wrapper = [self.program, *_NAMESPACES, *([] if online else ["--unshare-net"])]
+            for name, text in (_ACCOUNTS if online else _ACCOUNTS | _LOOPBACK).items():
+                wrapper += files.write(text, name)
+            wrapper += [*files.copy(SCRIPT, _SCRIPT_INSIDE), *_file_system(view, place, files), "--"]
             return Supervised(
                 FIXED.worktree,
                 self.inherited.variables(FIXED, place.network),
                 self._rlimits(),
-                wrapper=[*wrapper, *_file_system(view, place), "--"],
+                wrapper=wrapper,
                 script=_SCRIPT_INSIDE,
-                pass_fds=list(files.values()),
+                pass_fds=files.descriptors,
                 max_processes=0 if _kernel_counts_processes() else self.limits.processes,
             )
-        finally:
-            for descriptor in files.values():
-                os.close(descriptor)
 
     def _rlimits(self) -> dict[int, int]:
         return resource_limits(self.limits, count_processes=_kernel_counts_processes())
+
+
+class _Files:
+    """Small files for bubblewrap to create, which is quicker than mounting them."""
+
+    def __init__(self) -> None:
+        self.descriptors: list[int] = []
+
+    def write(self, text: str, inside: str) -> tuple[str, ...]:
+        source, sink = os.pipe()
+        os.write(sink, text.encode())
+        os.close(sink)
+        return self._add(source, inside)
+
+    def copy(self, host: Path, inside: Path) -> tuple[str, ...]:
+        return self._add(os.open(host, os.O_RDONLY), str(inside))
+
+    def close(self) -> None:
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+
+    def _add(self, descriptor: int, inside: str) -> tuple[str, ...]:
+        self.descriptors.append(descriptor)
+        return ("--file", str(descriptor), inside)
 
 
 def _kernel_counts_processes() -> bool:
@@ -98,12 +120,14 @@ def _kernel_counts_processes() -> bool:
     return os.getuid() != 0 and version >= (5, 14)
 
 
-def _file_system(view: View, place: Place) -> Iterator[str]:
+def _file_system(view: View, place: Place, files: _Files) -> Iterator[str]:
     yield from ("--dev", "/dev", "--proc", "/proc")
     for mount in place.fixed_mounts():
         yield from _bind(mount)
     for path, shown in view.steps():
-        if shown:
+        if shown and _is_plain_setting(path):
+            yield from files.copy(path, path)
+        elif shown:
             yield from _bind(Mount(path))
         elif path.is_dir():
             yield from ("--tmpfs", str(path))
@@ -112,7 +136,7 @@ def _file_system(view: View, place: Place) -> Iterator[str]:
     for link, text in view.links.items():
         if not view.shows(link):
             yield from ("--symlink", text, str(link))
-    for mount in (Mount(SCRIPT, str(_SCRIPT_INSIDE)), *place.extra_mounts):
+    for mount in place.extra_mounts:
         yield from _bind(mount)
         for secret, inside in view.hidden_in(mount):
             yield from ("--tmpfs", inside) if secret.is_dir() else ("--dev-bind", os.devnull, inside)
@@ -124,8 +148,6 @@ def _bind(mount: Mount) -> tuple[str, ...]:
     return ("--bind" if mount.writable else "--ro-bind", host, mount.inside or host)
 
 
-def _pipe(text: str) -> int:
-    source, sink = os.pipe()
-    os.write(sink, text.encode())
-    os.close(sink)
-    return source
+def _is_plain_setting(path: Path) -> bool:
+    readable = os.access(path, os.R_OK) and not os.access(path, os.X_OK)
+    return path.parts[1] == "etc" and readable and path.is_file()

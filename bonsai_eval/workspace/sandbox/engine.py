@@ -8,7 +8,7 @@ import itertools
 import os
 import socket
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,19 +19,21 @@ from bonsai_eval.workspace.sandbox.job import KILLED, Job
 from bonsai_eval.workspace.sandbox.limits import MB, Limits
 from bonsai_eval.workspace.sandbox.place import FIXED
 from bonsai_eval.workspace.sandbox.session import START_SECS, await_ready
+from bonsai_eval.workspace.sandbox.tokens import TokenFilter
 
 _BLOCK = 512
 _KILL_SECS = 20
 # Process 1. It ends when the runner's socket closes, however the runner died; a killed `cat` is replaced.
-_INIT = r"printf '\000'; until cat >/dev/null 2>&1; do :; done 2>/dev/null"
+_INIT = r"trap '' INT TERM HUP QUIT; printf '\000'; until cat >/dev/null 2>&1; do :; done 2>/dev/null"
 # The mark of a command's processes is a file size limit of their own. Output goes through `cat`, which keeps
-# the engine's session open for children that outlive the command. A line with the token ends each stream.
+# the engine's session open for children that outlive the command. A line with the token ends each stream,
+# even if the command kills its parent, which is a spare subshell.
 _RUN = r"""
 token=$1 blocks=$2 memory=$3 folder=$4 merge=$5; shift 5
 ulimit -f "$blocks"; ulimit -d "$memory"; ulimit -c 0
 exec 4>&2 2>/dev/null
 { { printf '%s-\n' "$token"
-    (exec 2>&"$merge" 3>&- 4>&-; cd "$folder" || exit 126; exec "$@")
+    ( (exec 2>&"$merge" 3>&- 4>&-; cd "$folder" || exit 126; exec "$@"); exit $? )
     code=$?; printf '%s%s\n' "$token" "$code" >&3; printf '%s%s\n' "$token" "$code"
   } 3>&1 >&5 5>&- | cat >&4; } 5>&1 | cat
 """
@@ -152,31 +154,6 @@ class RunningContainer:
         return client
 
 
-class _TokenFilter:
-    """Passes a stream on, less the lines that start with the token."""
-
-    def __init__(
-        self, token: bytes, output: Callable[[bytes], None], notice: Callable[[bytes], None]
-    ) -> None:
-        self._token, self._output, self._notice = token, output, notice
-        self._held = b""
-
-    def __call__(self, data: bytes) -> None:
-        text = self._held + data
-        while (start := text.find(self._token)) >= 0 and (end := text.find(b"\n", start)) >= 0:
-            self._output(text[:start])
-            self._notice(text[start + len(self._token) : end])
-            text = text[end + 1 :]
-        # Only the end of the text can be the start of such a line.
-        start = text.rfind(self._token[:1], -len(self._token) - 4)
-        if not data or start < 0:
-            start = len(text)
-        self._held = text[start:]
-        self._output(text[:start])
-        if not data:
-            self._notice(b"")
-
-
 class _ContainerJob(Job):
     def __init__(self, command: Command, container: RunningContainer, mark: int) -> None:
         super().__init__(command)
@@ -185,8 +162,8 @@ class _ContainerJob(Job):
         self._codes: list[int] = []
         token = self._token.encode()
         self.route(
-            _TokenFilter(token, self.stdout.add, self._notice),
-            _TokenFilter(token, self.stderr.add, self._notice),
+            TokenFilter(token, self.stdout.add, self._notice),
+            TokenFilter(token, self.stderr.add, self._notice),
         )
 
     def start(self) -> None:

@@ -6,10 +6,8 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.output import Capture
 
@@ -144,12 +142,16 @@ class Job(ABC):
 
     def _let_go(self) -> None:
         """Keep reading for what still runs: a server whose stdout had closed would die of SIGPIPE."""
-        if not self.command.background:
+        lingers = self.readers or self._feed is not None
+        if not (lingers and self.command.background):
             self.stdout.stop_copying()
-        if self.readers or self._feed is not None:
+        if lingers:
             threading.Thread(target=self._drain, name="sandbox output", daemon=True).start()
 
     def _drain(self) -> None:
         while self.readers or self._feed is not None:
-            with suppress(Fault):
+            try:
                 self.pump(None)
+            except OSError:  # The disk is full.
+                self.stdout.stop_copying()
+        self.stdout.stop_copying()

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from bonsai_eval.core.errors import Fault
-
 COPY_LIMIT = 256 * 2**20
 
 
@@ -16,12 +14,12 @@ class Capture:
         self._head = bytearray()
         self._tail = bytearray()
         self._total = 0
-        self._copy_to = copy_to
-        self._copy(b"", "wb")
+        self._copy = None if copy_to is None else copy_to.open("wb", buffering=0)
 
     def add(self, data: bytes) -> None:
-        if self._total < COPY_LIMIT:
-            self._copy(data[: COPY_LIMIT - self._total], "ab")
+        unsaved = data[: max(0, COPY_LIMIT - self._total)]
+        while unsaved and self._copy is not None:
+            unsaved = unsaved[self._copy.write(unsaved) :]
         self._total += len(data)
         room = self._head_size - len(self._head)
         self._head += data[:room]
@@ -29,7 +27,9 @@ class Capture:
         del self._tail[: max(0, len(self._tail) - self._tail_size)]
 
     def stop_copying(self) -> None:
-        self._copy_to = None
+        if self._copy is not None:
+            self._copy.close()
+            self._copy = None
 
     @property
     def truncated(self) -> bool:
@@ -39,11 +39,3 @@ class Capture:
         cut = self._total - len(self._head) - len(self._tail)
         mark = b"\n[... %d bytes cut ...]\n" % cut if cut else b""
         return (self._head + mark + self._tail).decode(errors="replace")
-
-    def _copy(self, data: bytes, mode: str) -> None:
-        if self._copy_to is not None:
-            try:
-                with self._copy_to.open(mode) as copy:
-                    copy.write(data)
-            except OSError as error:
-                raise Fault(f"cannot save a command's output: {error.strerror}") from error

@@ -74,7 +74,10 @@ class Session:
                 if self._backend is None:
                     raise
                 return _not_run(command, "an earlier command broke the sandbox")
-        return backend.job(command).run(cancel)
+        try:
+            return backend.job(command).run(cancel)
+        except OSError as error:
+            raise Fault(f"the runner cannot follow a command: {error.strerror}") from error
 
     def close(self) -> None:
         with self._lock:

@@ -3,10 +3,12 @@
 import glob
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.workspace.sandbox.environment import TOOLCHAIN_HOMES, Inherited
+from bonsai_eval.workspace.sandbox.place import FIXED
 from bonsai_eval.workspace.sandbox.view import homes, links_to, real
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -26,11 +28,11 @@ _CREDENTIALS = (".condarc", "condarc", "pip.conf", "etc/npmrc", "conf/settings.x
 
 
 class Toolchains:
-    def __init__(self, inherited: Inherited) -> None:
+    def __init__(self, inherited: Inherited, hidden: Sequence[Path]) -> None:
         self.shown = [*map(Path, SYSTEM), *_matches(Path("/etc"), _SETTINGS)]
-        self.credentials: list[Path] = []
-        self._homes = homes()
-        self._cwd = Path.cwd()
+        self.credentials = _matches(Path("/usr"), _CREDENTIALS) + _matches(Path("/usr/local"), _CREDENTIALS)
+        self._own = (*homes(), Path.cwd(), FIXED.tmp)
+        self._hidden = set(map(real, hidden))
         self._seen: set[Path] = set()
         self._add_program(real(sys.executable))  # It runs the supervisor.
         self.shown += _matches(Path(sys.base_prefix), ("lib/python3*", "lib/libpython3*"))
@@ -106,9 +108,11 @@ class Toolchains:
             self.credentials += _matches(folder, _CREDENTIALS)
 
     def _is_personal(self, folder: Path) -> bool:
-        """A home or the working directory, or a folder above one."""
+        """Hidden; or a home, the working directory or /tmp, or a folder above one."""
         folder = real(folder)
-        return not _is_system(folder) and any(own.is_relative_to(folder) for own in (*self._homes, self._cwd))
+        if folder in self._hidden:
+            return True
+        return not _is_system(folder) and any(own.is_relative_to(folder) for own in self._own)
 
     def _is_shared(self, prefix: Path) -> bool:
         return prefix.name == ".local" or self._is_personal(prefix)

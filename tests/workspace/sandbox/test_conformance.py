@@ -8,10 +8,12 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Finished
 from tests.support.project import REPOSITORY
 from tests.workspace.sandbox.support import Sleeper, eventually, kinds
@@ -70,6 +72,13 @@ def test_the_whole_stdout_can_go_to_a_file(shared, tmp_path):
     assert (tmp_path / "all").read_text().split() == [str(number) for number in range(1, 1001)]
 
 
+def test_a_full_disk_is_a_fault(shared):
+    if not os.path.exists("/dev/full"):
+        pytest.skip("no /dev/full")
+    with pytest.raises(Fault, match="No space"):
+        shared.sh("echo hi", stdout_to=Path("/dev/full"))
+
+
 def test_commands_run_side_by_side(shared):
     script = 'touch "met$1"; until [ -e met0 -a -e met1 -a -e met2 ]; do sleep 0.02; done; echo "$1"'
     with ThreadPoolExecutor(3) as pool:
@@ -114,7 +123,7 @@ def test_a_server_outlives_its_command_and_its_thread_and_can_still_print(box):
 @linux
 def test_closing_leaves_nothing(box):
     child = Sleeper()
-    box.sh(f"setsid {child} & mkdir -p ~/a/b "$TMPDIR/c"; chmod 0 ~/a/b ~/a")
+    box.sh(f'setsid {child} & mkdir -p ~/a/b "$TMPDIR/c"; chmod 0 ~/a/b ~/a')
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(box.sh, f"{child}; echo survived")
         eventually(lambda: child.running == 2)
@@ -166,7 +175,7 @@ def test_ctrl_c_spares_commands_and_killing_the_runner_ends_them(isolation, tmp_
 @linux
 def test_killing_the_parent_is_no_fault_and_no_escape(box):
     child = Sleeper()
-    box.sh(f"setsid {child} & kill -9 $PPID")
+    assert not box.sh(f"setsid {child} & kill -9 $PPID").timed_out
     eventually(lambda: box.sh("echo again") == Finished(0, "again\n"))
     box.sandbox.close()
     assert not child.running

@@ -39,11 +39,11 @@ def machine(tmp_path_factory, choose):
     write(next(project.glob(".venv/lib/*/site-packages")) / "installed.py", "print('works')")
     for name in (".ssh/id", ".cargo/credentials.toml", "notes", "lib/x", ".local/share/x", "conda/.condarc"):
         write(home / name)
-    for name in ("Gemfile", "lib/answer.rb", ".env", "suite/answer"):
-        write(project / name)
+    for name in ("Gemfile", "lib/answer.rb", ".env", "suite/answer", "suite/share/answer", "suite/bin/.keep"):
+        write(project / name, "" if name.endswith(".keep") else "secret\n")
     in_home = (".pyenv/shims", "conda/bin", ".cargo/bin", "bin", ".local/bin", "")
     path = [*(home / name for name in in_home), node / "bin", root / "current/bin", root, "."]
-    path += [project / ".venv/bin", project / "bin", project, os.defpath]
+    path += [project / ".venv/bin", project / "bin", project / "suite/bin", project, "/tmp", os.defpath]
     path.append(os.path.dirname(require("bwrap")))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
@@ -79,7 +79,7 @@ def test_a_mount_shows_neither_home_nor_keys(machine, open_box):
 def test_git_finds_no_enclosing_repository_without_a_sandbox(choose, open_box):
     box = open_box(choose("none"))
     subprocess.run(["git", "init", "-q", box.temp.parent], check=True)
-    assert box.sh("git rev-parse || git -C ~ rev-parse || git -C \"$TMPDIR\" rev-parse").exit_code == 128
+    assert box.sh('git rev-parse || git -C ~ rev-parse || git -C "$TMPDIR" rev-parse').exit_code == 128
     assert box.sh("git init -q && git commit -q --allow-empty -m first").exit_code == 0
 
 
@@ -87,7 +87,8 @@ PROGRAMS = {
     "python3": "python3 -c 'import ssl, multiprocessing as m; m.Lock(); print(42)'",
     "node": "node -e 'new WebAssembly.Memory({initial: 1}); console.log(42)'",
     "cargo": "cargo new -q a && cd a && echo 'fn main(){println!(\"42\")}' >src/main.rs && cargo run -q",
-    "javac": "echo 'class A{public static void main(String[] a){System.out.println(42);}}' >A.java;java A.java",
+    "javac": "echo 'class A{public static void main(String[] a){'\\\n"
+    "'System.out.println(42);}}' >A; java --source 11 A",
     "go": "echo 'package main; func main(){println(42)}' >a.go; go run a.go",
 }
 
