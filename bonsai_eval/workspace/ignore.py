@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,11 +31,12 @@ class IgnoreRules:
         self._root = root
         self._files = {split(path)[0]: path for path in files}
         self._rules: dict[str, list[_Rule]] = {}
+        self._ignores_folder = lru_cache(2**16)(partial(self.ignores, is_folder=True))
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         if not self._files or not path:
             return False
-        return self.matches(path, is_folder) or self.ignores(split(path)[0], True)
+        return self._ignores_folder(split(path)[0]) or self.matches(path, is_folder)
 
     def matches(self, path: str, is_folder: bool) -> bool:
         """Whether the path is ignored in its own right, rather than for the folder that it is in."""

@@ -33,7 +33,7 @@ class Forks:
                 worktree = next((idle for idle in self._idle[::-1] if idle.replica.snapshot is state), None)
                 if worktree is not None:
                     self._idle.remove(worktree)
-            worktree = worktree or Worktree(state, self._temp)
+            worktree = worktree or Worktree(state)
         return Workspace(worktree, seed.databases, isolation, network, self._temp)
 
     def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:

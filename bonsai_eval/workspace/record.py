@@ -42,6 +42,10 @@ def record_changes(replica: Replica, scan: Scan, *, with_content: bool) -> Chang
     return tuple(sorted(changes, key=lambda change: change.path))
 
 
+def _identity(entry: Entry | None) -> object:
+    return entry and (entry.kind, entry.mode, entry.size, entry.digest)
+
+
 class _Recorder:
     def __init__(self, replica: Replica, tree: Tree, with_content: bool) -> None:
         self._replica = replica
@@ -56,7 +60,7 @@ class _Recorder:
         node = snapshot.nodes.get(path)
         before = node and Entry(node.kind, node.mode, node.size, self._replica.original_digest(path))
         after = status and self._describe(path, status, before)
-        if before == (after and replace(after, content=None)):
+        if _identity(before) == _identity(after):
             return None
         shapes = {entry.kind == "folder" for entry in (before, after) if entry}
         ignored = all(snapshot.rules.ignores(path, is_folder) for is_folder in shapes)

@@ -69,7 +69,7 @@ class Replica:
 
     def ensure_root(self) -> None:
         """Without a sandbox, a command can remove the root itself, or put something else there."""
-        if self.root.is_symlink() or not self.root.is_dir():
+        if self._horizon_ns is not None and (self.root.is_symlink() or not self.root.is_dir()):
             remove_tree(self.root)
             self.root.mkdir(parents=True)
             self.root.chmod(self.snapshot.nodes[""].mode)

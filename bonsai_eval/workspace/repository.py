@@ -80,8 +80,14 @@ def _git_works() -> bool:
 
 
 def _environment() -> dict[str, str]:
-    path = os.environ.get("PATH", os.defpath)
-    return {"PATH": path, "HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    return {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "HOME": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_ATTR_NOSYSTEM": "1",
+        # Otherwise glibc hands zlib's buffers back to the kernel after every object.
+        "MALLOC_TOP_PAD_": str(2**22),
+    }
 
 
 def _commit(state: Snapshot, git_dir: Path) -> None:
@@ -103,7 +109,7 @@ def _commit(state: Snapshot, git_dir: Path) -> None:
     with tempfile.TemporaryFile(dir=git_dir.parent) as stream:
         _write_import(state, stream)
         stream.seek(0)
-        options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0")
+        options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0", "-c", "core.fsync=none")
         git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
     git("read-tree", "HEAD")
     git("update-index", "-q", "--refresh")

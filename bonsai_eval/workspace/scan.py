@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.tree import GONE, MAX_DEPTH, OwnedTree, join
@@ -14,10 +15,7 @@ MAX_ADDITIONS = 200_000
 Stamp = tuple[int, int, int, int]
 # By folder, then by name. None stands for a path that is known to have been touched.
 Stamps = dict[str, dict[str, Stamp | None]]
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_ctime_ns, status.st_size, status.st_mode
+stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_ino", "st_ctime_ns", "st_size", "st_mode")
 
 
 @dataclass
@@ -64,7 +62,8 @@ class Scan:
                     doubtful.append(name)
                 elif stat.S_ISDIR(status.st_mode):
                     pending.append(join(folder, name))
-            pending += self._examine(folder, doubtful)
+            if doubtful:
+                pending += self._examine(folder, doubtful)
 
     def only(self, names: Mapping[str, Iterable[str]]) -> None:
         """Look at these names, given by folder, and at no others."""

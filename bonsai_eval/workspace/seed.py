@@ -11,15 +11,13 @@ from bonsai_eval.core.text import printable
 from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
-from bonsai_eval.workspace.fixture import Unusable, check_fixture, digest_of, fixture_digest, flaws, survey
+from bonsai_eval.workspace.fixture import Unusable, digest_of, flaws, survey
 from bonsai_eval.workspace.repository import write_empty_repository
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.isolation import Isolation
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.worktree import Worktree
-
-__all__ = ["Seed", "SeedSpec", "check_fixture", "fixture_digest", "prepare_seed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +76,7 @@ def _furnish(
     bare: Snapshot, spec: SeedSpec, temp: Path, isolation: Isolation, cancel: CancelToken, trust_code: bool
 ) -> Snapshot:
     """Add the databases, then run `setup`, in a worktree like those that the trials will have."""
-    worktree = Worktree(bare, temp)
+    worktree = Worktree(bare)
     root = worktree.root
     try:
         for database in spec.databases:

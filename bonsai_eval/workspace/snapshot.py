@@ -69,8 +69,11 @@ class Snapshot:
 
     def read(self, path: str) -> bytes:
         """A file's bytes, or a link's target."""
-        location = self.root / path
-        return os.readlink(bytes(location)) if self.nodes[path].kind == "symlink" else location.read_bytes()
+        location = f"{self.root}/{path}"
+        if self.nodes[path].kind == "symlink":
+            return os.readlink(os.fsencode(location))
+        with open(location, "rb", buffering=0) as file:
+            return file.readall()
 
     @cached_property
     def rules(self) -> IgnoreRules:
@@ -95,13 +98,20 @@ def _is_read_only(listing: Listing) -> bool:
 
 def _copy_file(origin: str, target: str, mode: int, mtime_ns: int) -> tuple[int, str]:
     digest, size = hashlib.sha256(), 0
-    with open(origin, "rb", buffering=0) as source, open(target, "xb", buffering=CHUNK) as copy:
-        while chunk := source.read(CHUNK):
-            digest.update(chunk)
-            size += copy.write(chunk)
-        copy.flush()
-        os.fchmod(copy.fileno(), mode | 0o400)
-        os.utime(copy.fileno(), ns=(mtime_ns, mtime_ns))
+    source = os.open(origin, os.O_RDONLY)
+    try:
+        copy = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            while chunk := os.pread(source, CHUNK, size):
+                written = os.write(copy, chunk)
+                digest.update(chunk[:written])
+                size += written
+            os.fchmod(copy, mode | 0o400)
+            os.utime(copy, ns=(mtime_ns, mtime_ns))
+        finally:
+            os.close(copy)
+    finally:
+        os.close(source)
     return size, digest.hexdigest()
 
 

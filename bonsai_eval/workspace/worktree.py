@@ -16,9 +16,9 @@ from bonsai_eval.workspace.tree import OwnedTree, change_mode, kind_of, remove_t
 class Worktree:
     """`root` is all that a trial sees. Its .git waits beside it, and is moved in for commands."""
 
-    def __init__(self, state: Snapshot, temp: Path) -> None:
-        # Every root has a path of one length, so that one can be written over another in any file.
-        self.folder = temp.resolve() / "forks" / secrets.token_hex(8)
+    def __init__(self, state: Snapshot) -> None:
+        # Every root of a run has a path of one length, so that one can be written over another in any file.
+        self.folder = state.folder.parent / "forks" / secrets.token_hex(8)
         self.root = self.folder / "work"
         self.folder.mkdir(parents=True)
         self._repository: Replica | None = None

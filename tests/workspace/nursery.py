@@ -9,9 +9,12 @@ from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.isolation import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
+from tests.support.programs import require
 
 
 def isolation_of(kind):
+    if kind == "bwrap":
+        require("bwrap")
     return choose_isolation(kind, image=None, mounts=[], hidden=[], limits=Limits(), required=True)
 
 
@@ -59,7 +62,7 @@ def sh(workspace, script):
 def state_of(root, times=False):
     """Everything in a folder, found by plain means."""
     found = {}
-    for path in [root, *(p for p in root.rglob("*"))]:
+    for path in [root, *root.rglob("*")]:
         status = path.lstat()
         content = None
         if path.is_symlink():

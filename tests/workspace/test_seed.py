@@ -11,8 +11,9 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.workspace import fixture
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.fixture import check_fixture, fixture_digest
-from tests.support.programs import require
 from tests.workspace.nursery import isolation_of, sh, state_of, summary
+
+KINDS = ["none", "bwrap"] if sys.platform == "linux" else ["none"]
 
 
 def test_modes_links_and_empty_folders_survive(nursery):
@@ -88,10 +89,8 @@ def test_limits(nursery, monkeypatch):
     assert "more than 4 files" in check_fixture(nursery.fixture)[0]
 
 
-@pytest.mark.parametrize("kind", ["none", "bwrap"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_what_setup_installs_works_in_every_fork(nursery, kind):
-    if kind == "bwrap":
-        require("bwrap") if sys.platform == "linux" else pytest.skip("bubblewrap is for Linux")
     nursery.isolation = isolation_of(kind)
     seed = nursery.seed('echo "cat \'$PWD/a.txt\'" > show; ln -s "$PWD/a.txt" link; echo once >> log')
     first, second = nursery.fork(seed), nursery.fork(seed)
@@ -109,7 +108,7 @@ def test_a_failed_setup_shows_its_output(nursery):
         nursery.seed("echo no such package >&2; exit 3")
     with pytest.raises(BonsaiError, match=r"did not end within 0\.2 s"):
         nursery.seed("sleep 60", timeout=0.2)
-    assert not any((nursery.temp / "forks").iterdir())
+    assert not any((nursery.temp / "seeds/forks").iterdir())
 
 
 def test_cancelling(nursery):
@@ -130,3 +129,17 @@ def test_databases_are_built_before_setup_and_replace_the_fixtures(nursery):
         with closing(sqlite3.connect(workspace.files.touch(path))) as database:
             assert database.execute("select a from t").fetchall() == [(7,)]
     assert workspace.freeze() == ()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_virtual_environment_imports_the_trials_own_code(nursery, kind):
+    nursery.isolation = isolation_of(kind)
+    nursery.write({"src/answer.py": "print('old')"})
+    site = "$(echo .venv/lib/*/site-packages)"
+    workspace = nursery.fork(
+        nursery.seed(f'python3 -m venv --without-pip .venv && echo "$PWD/src" > {site}/editable.pth')
+    )
+    workspace.files.write("src/answer.py", b"print('new')")
+    assert sh(workspace, ". .venv/bin/activate; python -c 'import answer'") == "new\n"
+    assert summary(workspace.freeze()) == {"src/answer.py": "modified"}
