@@ -18,8 +18,8 @@ _VARYING = [
     (r"(thread '[^']*') \(\d+\)", r"\1"),
     (r"(?<=-)[0-9a-f]{16}\b", "<hash>"),
     (r"(?i)\b(pid[ :=]+|goroutine |node:)\d+", r"\1<id>"),
-    # Runners pad a heading to a fixed width, so its rule varies with the time written in it.
-    (r"={4,}", "===="),
+    # Runners pad a heading to a fixed width, so its rule varies with the time or path written in it.
+    (r"([=-])\1{3,}", r"\1\1\1\1"),
 ]
 
 

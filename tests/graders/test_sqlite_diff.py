@@ -32,7 +32,8 @@ def test_a_failure_shows_the_rows(shop):
 
 
 def test_a_commit_left_in_the_wal_counts(shop):
-    program = f"import os, sqlite3; c = sqlite3.connect('shop.db'); c.executescript('PRAGMA journal_mode=WAL; {FIX}'); os._exit(0)"
+    commit = f"c.executescript('PRAGMA journal_mode=WAL; {FIX}')"
+    program = f"import os, sqlite3; c = sqlite3.connect('shop.db'); {commit}; os._exit(0)"
     shop.act(f"'{sys.executable}' -c \"{program}\"; test -s shop.db-wal")
     assert grade(shop).outcome == "passed"
 

@@ -49,6 +49,8 @@ def run_script(connection: sqlite3.Connection, script: str, seconds: float = BUI
             for _ in connection.execute(statement):
                 pass
         except sqlite3.Error as error:
+            if re.fullmatch(r"no such table: sqlite_stat\d", str(error)):
+                continue  # Planner statistics, dumped by a build of SQLite that keeps more of them.
             if time.monotonic() > deadline:
                 raise ScriptTooSlow(f"it did not end within {seconds} s") from None
             line = script.count("\n", 0, offset) + 1

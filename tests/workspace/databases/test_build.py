@@ -63,6 +63,11 @@ def test_a_newer_programs_escapes(tmp_path):
     assert query(built, "SELECT * FROM t") == [("a\r\n\\u000a",)]
 
 
+def test_another_builds_statistics_are_passed_over(tmp_path):
+    dump = "CREATE TABLE t AS SELECT 1; INSERT INTO sqlite_stat4 VALUES ('t', 'i', 1, 0, 0, x'00');"
+    assert query(build(tmp_path, sql=dump), "SELECT * FROM t") == [(1,)]
+
+
 def test_an_open_database_is_copied_with_its_wal_and_left_alone(tmp_path):
     def state():
         return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in tmp_path.glob("live*")}

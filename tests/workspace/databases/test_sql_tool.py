@@ -15,7 +15,8 @@ from bonsai_eval.workspace.databases import statement
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from tests.graders.bench import open_bench
 
-START = "CREATE TABLE t (a UNIQUE); INSERT INTO t VALUES (1), ('1'), (NULL); CREATE VIRTUAL TABLE s USING fts5(a);"
+START = """CREATE TABLE t (a UNIQUE); INSERT INTO t VALUES (1), ('1'), (NULL);
+CREATE VIRTUAL TABLE s USING fts5(a);"""
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 9 UNION ALL SELECT i + 1 FROM n)"
 
 
