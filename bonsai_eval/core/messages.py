@@ -1,6 +1,7 @@
 """A conversation, in no provider's format."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -32,11 +33,15 @@ class Message:
         return self.origin in ("human", "queued")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolSpec:
     name: str
     description: str
     parameters: dict[str, Any]  # A JSON Schema.
+
+    @cached_property
+    def chars(self) -> int:
+        return len(self.name) + len(self.description) + len(str(self.parameters))
 
 
 def human(text: str) -> Message:

@@ -1,6 +1,7 @@
 """The base of everything that users write in TOML."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated, NamedTuple
 
@@ -32,6 +33,7 @@ def _non_blank(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=4096)
 def _safe_path(text: str) -> str:
     path = PurePosixPath(_non_blank(text))
     if path.is_absolute() or ".." in path.parts or "\0" in text:

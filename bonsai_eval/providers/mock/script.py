@@ -60,6 +60,16 @@ class MockScript(Spec):
     def pause_step(self) -> int | None:
         return 0 if self.wait_for_cancellation else self.wait_for_cancellation_after_tool_turns
 
+    @property
+    def reads_requests(self) -> bool:
+        return bool(
+            self.simulate_prompt_cache
+            or self.expected_user_message_count is not None
+            or self.forbidden_request_substrings
+            or self.final_request_contains
+            or self.final_request_forbidden_substrings
+        )
+
     def step(self, number: int) -> Message:
         """The assistant's turn at this step: tool calls, or the final reply once they are used up."""
         if number >= self.step_count:

@@ -1,0 +1,1 @@
+"""The built-in agent: its loop, and the context that it keeps."""

@@ -1,0 +1,112 @@
+"""The agent loop: ask the model, run its calls, and go round until it replies without any."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bonsai_eval.agents.base import AgentFailed
+from bonsai_eval.agents.builtin.compaction import Compactor
+from bonsai_eval.agents.builtin.episode_tools import Recall, SetSessionTitle
+from bonsai_eval.agents.builtin.episodes import Episodes
+from bonsai_eval.agents.builtin.history import History
+from bonsai_eval.agents.builtin.prompt import system_prompt
+from bonsai_eval.agents.builtin.repairs import Repairs
+from bonsai_eval.agents.builtin.summaries import Summariser
+from bonsai_eval.agents.tools.base import Tool
+from bonsai_eval.agents.tools.reads import ReadTracker
+from bonsai_eval.agents.tools.standard import standard_tools
+from bonsai_eval.agents.tools.toolbox import Toolbox
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.events import Event
+from bonsai_eval.core.messages import Message, ToolCall, note
+from bonsai_eval.core.policy import Autonomy, Profile
+from bonsai_eval.core.provider import ProviderError, Reply
+from bonsai_eval.providers.meter import Meter
+from bonsai_eval.providers.retry import ask
+from bonsai_eval.workspace.workspace import Workspace
+
+NUDGES = 2
+_NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
+
+
+@dataclass(frozen=True, slots=True)
+class LoopSettings:
+    profile: Profile
+    autonomy: Autonomy
+    window: int
+    episodes: bool
+
+
+class BuiltinAgent:
+    def __init__(
+        self, settings: LoopSettings, workspace: Workspace, meter: Meter, events: list[Event]
+    ) -> None:
+        record = events.append
+        summariser = Summariser(meter, settings.window)
+        self._meter, self._events = meter, events
+        self._reads = ReadTracker()
+        self._history = History(record)
+        self._compactor = Compactor(self._history, summariser, settings.window, record)
+        self._episodes = Episodes(self._history, summariser, record, enabled=settings.episodes)
+        self._repairs = Repairs(record)
+        tools: list[Tool[Any]] = standard_tools(workspace, self._reads, settings.autonomy, settings.profile)
+        if settings.profile == "full":
+            tools += [SetSessionTitle(self._episodes), Recall(self._episodes, settings.window)]
+        self._toolbox = Toolbox(tools, workspace, record)
+        self._history.begin(system_prompt(settings.profile, settings.autonomy), self._toolbox.specs)
+
+    def tell(self, message: Message) -> None:
+        self._history.add(message)
+
+    def work(self, cancel: CancelToken) -> str:
+        while True:
+            cancel.check()
+            self._make_room(cancel)
+            reply = self._next_reply(cancel)
+            self._history.add(reply.message)
+            if reply.message.calls:
+                self._meter.check()
+                self._run_calls(reply.message.calls, cancel)
+            elif reply.finish != "pause":
+                return reply.message.text
+
+    def _make_room(self, cancel: CancelToken) -> None:
+        if self._episodes.evict_if_worthwhile(cancel):
+            self._reads.forget_shown()
+        if self._compactor.compact_if_due(cancel):
+            self._reads.forget_shown()
+
+    def _next_reply(self, cancel: CancelToken) -> Reply:
+        """A reply that is cut off or dropped is asked for again at lower effort, and then with nudges."""
+        for setbacks in range(2 + NUDGES):
+            if setbacks > 1:
+                self._history.add(note(_NUDGE))
+            reply = self._ask_within_window(cancel, lower_effort=setbacks > 0)
+            if reply.finish == "refusal":
+                raise AgentFailed(f"the model refused: {reply.message.text}".rstrip(": "))
+            if reply.message.calls or reply.finish in ("stop", "pause"):
+                return reply
+        raise AgentFailed(f"the model's reply was empty or truncated {2 + NUDGES} times in a row")
+
+    def _ask_within_window(self, cancel: CancelToken, *, lower_effort: bool) -> Reply:
+        while True:
+            try:
+                reply = ask(self._meter, self._history.request(lower_effort=lower_effort), cancel)
+                if reply.finish != "context_full" or reply.message.calls:
+                    return reply
+            except ProviderError as error:
+                if error.kind != "context_full":
+                    raise
+            if not self._compactor.compact_now(cancel):
+                raise AgentFailed("the model's context window is full, and nothing more can be compacted")
+            self._reads.forget_shown()
+
+    def _run_calls(self, calls: tuple[ToolCall, ...], cancel: CancelToken) -> None:
+        mark = len(self._events)
+        outputs = self._toolbox.execute(calls, cancel)
+        for call, output in zip(calls, outputs, strict=True):
+            self._history.add(Message("tool", output.text, call_id=call.id, is_error=not output.ok))
+        cancel.check()
+        if reason := next((output.stop for output in outputs if output.stop), None):
+            raise AgentFailed(reason)
+        if repair := self._repairs.request_after(outputs, self._events[mark:]):
+            self._history.add(repair)

@@ -1,0 +1,43 @@
+"""`bonsai eval checkout`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bonsai_eval.cli.options import (
+    DEFAULT_OUT,
+    MovedSuiteOption,
+    OutOption,
+    RunArgument,
+    SandboxOption,
+    TrialArgument,
+    TrustOption,
+    given,
+)
+from bonsai_eval.core.errors import BonsaiError
+
+
+def checkout(
+    run: RunArgument,
+    trial: TrialArgument,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    suite: MovedSuiteOption = None,
+    out: OutOption = DEFAULT_OUT,
+    sandbox: SandboxOption = None,
+    trust_evaluation_code: TrustOption = False,
+) -> None:
+    """Rebuild the worktree as a trial's agent left it, from the fixture and the store.
+
+    Example: bonsai eval checkout latest t01_readme_agentic /tmp/t01
+    """
+    from bonsai_eval.report.plain import inert
+    from bonsai_eval.run.checkout import check_out
+    from bonsai_eval.store.locate import find_run
+
+    flags = given(sandbox=sandbox, trust_evaluation_code=trust_evaluation_code)
+    lost = check_out(find_run(run, out), trial, folder, suite, flags)
+    print(inert(f"Checked out {trial} in {folder}"))
+    if lost:
+        names = ", ".join(lost[:20]) + (", ..." if len(lost) > 20 else "")
+        raise BonsaiError(f"these were too large to store, or no ordinary files, and are left out: {names}")

@@ -1,0 +1,34 @@
+"""`bonsai eval clean`."""
+
+from typing import Annotated
+
+import typer
+
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
+
+
+def clean(
+    out: OutOption = DEFAULT_OUT,
+    keep_latest: Annotated[int, typer.Option(min=0, metavar="N", help="Leave the newest N runs.")] = 0,
+    worktrees_only: Annotated[
+        bool, typer.Option("--worktrees-only", help="Leave each run's reports and store.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove what runs made in the output folder, and nothing else.
+
+    Example: bonsai eval clean --keep-latest 5
+    """
+    import json
+    from dataclasses import asdict
+
+    from bonsai_eval.core.text import count
+    from bonsai_eval.run.clean import clean_runs
+
+    cleaning = clean_runs(out, keep_latest=keep_latest, worktrees_only=worktrees_only)
+    if as_json:
+        print(json.dumps(asdict(cleaning), indent=2))
+        return
+    print(f"Cleaned {count(len(cleaning.cleaned), 'run')}")
+    for name in cleaning.in_use:
+        print(f"Left {name}, which is still running")

@@ -1,0 +1,55 @@
+"""The `bonsai` command. Each subcommand imports what it needs only when it runs."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from bonsai_eval.cli.baseline import baseline
+from bonsai_eval.cli.checkout import checkout
+from bonsai_eval.cli.clean import clean
+from bonsai_eval.cli.compare import compare
+from bonsai_eval.cli.regrade import regrade
+from bonsai_eval.cli.run import run
+from bonsai_eval.cli.show import show
+from bonsai_eval.cli.sql import sql
+from bonsai_eval.cli.validate import validate
+from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.version import VERSION
+from bonsai_eval.report.plain import inert
+
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+evaluate = typer.Typer(rich_markup_mode=None)
+evaluate.callback(invoke_without_command=True)(run)
+for command in (validate, show, compare, baseline, regrade, checkout, sql, clean):
+    evaluate.command()(command)
+app.add_typer(evaluate, name="eval")
+
+
+@app.callback(invoke_without_command=True)
+def bonsai(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """A test runner for coding agents. Start with `bonsai eval`."""
+    if version:
+        print(f"bonsai-eval {VERSION}")
+        raise typer.Exit
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="bonsai")
+    except BonsaiError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        _fail(f"{place}{error.strerror or error}", 1)
+    except (Cancelled, KeyboardInterrupt):
+        sys.exit(130)
+
+
+def _fail(message: str, code: int) -> None:
+    print(f"error: {inert(message)}", file=sys.stderr)
+    sys.exit(code)

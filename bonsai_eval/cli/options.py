@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+DEFAULT_OUT = Path("target/eval")
+DEFAULT_SUITE = "m2_10"
+MAX_JOBS = 1000
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, its id, or `latest`.")]
+TrialArgument = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's id.")]
+OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds runs.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+SuiteOption = Annotated[
+    str | None,
+    typer.Option(
+        "--suite",
+        metavar="SUITE",
+        help=f"A suite file, a shipped suite's name, or a folder of suites.  [default: {DEFAULT_SUITE}]",
+    ),
+]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-evaluation-code", help="Allow importing Python that the suite names.")
+]
+JobsOption = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=MAX_JOBS, metavar="N", help="Trials at once.  [default: the cores, or 8 if live]"
+    ),
+]
+BaselineOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Gate the run on this baseline.")]
+FailOption = Annotated[bool, typer.Option("--fail-on-task-failure", help="Exit 1 if any trial fails.")]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML here.")]
+KeepOption = Annotated[
+    Literal["failed", "all", "none"] | None, typer.Option(help="Worktrees left on disk.  [default: failed]")
+]
+SandboxOption = Annotated[
+    Literal["auto", "bwrap", "container", "none"] | None,
+    typer.Option(help="Where commands run.  [default: auto]"),
+]
+MovedSuiteOption = Annotated[
+    Path | None, typer.Option("--suite", metavar="FILE", help="The suite, if not where the run found it.")
+]
+
+
+def given(**flags: object) -> dict[str, Any]:
+    """The flags that the user gave, in the form in which a run keeps them."""
+    return {name: _kept(value) for name, value in flags.items() if value is not None and value is not False}
+
+
+def _kept(value: object) -> object:
+    if isinstance(value, Path):
+        return os.path.abspath(value)
+    return tuple(value) if isinstance(value, list) else value

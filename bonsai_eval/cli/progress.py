@@ -1,0 +1,86 @@
+"""Progress on stderr: a bar on a terminal, plain lines anywhere else."""
+
+import logging
+import os
+import sys
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.text import count
+from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.report.plain import one_line
+
+if TYPE_CHECKING:
+    from bonsai_eval.run.session import Watcher
+
+_REDRAW_SECONDS = 0.1
+
+
+def watcher_for_stderr() -> "Watcher":
+    interactive = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+    return Bar() if interactive else Lines()
+
+
+class Lines(logging.Handler):
+    """It also shows what the library logs meanwhile, such as the waits between retries."""
+
+    def begin(self, info: RunInfo, to_run: int) -> None:
+        self._to_run = to_run
+        self._outcomes: Counter[str] = Counter()
+        who = info.identity
+        self._say(
+            f"{who.suite}: {count(to_run, 'trial')} on {who.provider}/{who.model}, "
+            f"sandbox {info.isolation['kind']}, run {info.run_id}"
+        )
+        logging.getLogger("bonsai_eval").addHandler(self)
+
+    def trial_finished(self, trial: TrialSummary) -> None:
+        self._outcomes[trial.outcome] += 1
+        self._show(trial)
+
+    def end(self) -> None:
+        logging.getLogger("bonsai_eval").removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._say(record.getMessage())
+
+    def _show(self, trial: TrialSummary) -> None:
+        self._say(f"[{self._outcomes.total()}/{self._to_run}] {trial.outcome} {trial.id}")
+
+    def _say(self, line: str) -> None:
+        sys.stderr.write(f"{one_line(line, 1000)}\n")
+
+
+class Bar(Lines):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+        super().__init__()
+        columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+        # No refresh thread: workers are forked while the bar is up.
+        self._bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
+        self._drawn = 0.0
+
+    def begin(self, info: RunInfo, to_run: int) -> None:
+        super().begin(info, to_run)
+        self._task = self._bar.add_task("", total=to_run)
+        self._bar.start()
+
+    def end(self) -> None:
+        self._bar.stop()
+        super().end()
+
+    def _show(self, trial: TrialSummary) -> None:
+        if trial.outcome != "passed":
+            self._say(f"{trial.outcome} {trial.id}")
+        tally = ", ".join(f"{number} {outcome}" for outcome, number in self._outcomes.items())
+        self._bar.update(self._task, advance=1, description=tally)
+        if time.monotonic() - self._drawn >= _REDRAW_SECONDS:
+            self._bar.refresh()
+            self._drawn = time.monotonic()
+
+    def _say(self, line: str) -> None:
+        self._bar.console.out(one_line(line, 1000), highlight=False)

@@ -1,0 +1,144 @@
+"""`bonsai eval`, with no subcommand."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from bonsai_eval.cli.options import (
+    DEFAULT_OUT,
+    DEFAULT_SUITE,
+    BaselineOption,
+    FailOption,
+    JobsOption,
+    JsonOption,
+    JunitOption,
+    KeepOption,
+    OutOption,
+    SandboxOption,
+    SuiteOption,
+    TrustOption,
+    given,
+)
+from bonsai_eval.core.errors import UsageError
+
+_Names = list[str] | None
+_NotYet = Annotated[str | None, typer.Option(hidden=True)]
+
+
+def run(
+    context: typer.Context,
+    suite: SuiteOption = None,
+    task: Annotated[_Names, typer.Option(metavar="ID", help="Run this task alone. Repeatable.")] = None,
+    tag: Annotated[_Names, typer.Option(metavar="NAME", help="Run tasks with this tag. Repeatable.")] = None,
+    mode: Annotated[
+        Literal["mock", "live", "replay"] | None,
+        typer.Option(help="What answers the agent.  [default: mock]"),
+    ] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help="anthropic, openai or openai-chat.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The live model.")] = None,
+    effort: Annotated[str | None, typer.Option(metavar="LEVEL", help="Its reasoning effort.")] = None,
+    tier: Annotated[str | None, typer.Option(metavar="NAME", help="A [tiers.NAME] of bonsai.toml.")] = None,
+    repetitions: Annotated[int | None, typer.Option(min=1, metavar="K", help="Trials of each task.")] = None,
+    jobs: JobsOption = None,
+    out: OutOption = DEFAULT_OUT,
+    as_json: JsonOption = False,
+    baseline: BaselineOption = None,
+    stop_early: Annotated[bool, typer.Option("--stop-early", help="Stop once a regression is sure.")] = False,
+    fail_on_task_failure: FailOption = False,
+    junit: JunitOption = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="A cap on the whole run.")] = None,
+    keep: KeepOption = None,
+    sandbox: SandboxOption = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Run what is missing or inconclusive.")
+    ] = None,
+    trust_evaluation_code: TrustOption = False,
+    agent: _NotYet = None,
+    record: _NotYet = None,
+    replay_dir: _NotYet = None,
+    cluster: _NotYet = None,
+) -> None:
+    """Run a suite, grade it, and write report.json, summary.md and a store.
+
+    \b
+    Examples:
+      bonsai eval
+      bonsai eval --suite my.toml --baseline baseline.toml --fail-on-task-failure
+      bonsai eval --suite my.toml --mode live --provider anthropic --max-cost 5
+      bonsai eval --resume latest
+    """
+    not_yet = given(agent=agent, record=record, replay_dir=replay_dir, cluster=cluster)
+    for name in [*not_yet, *(["mode replay"] if mode == "replay" else [])]:
+        raise UsageError(f"--{name.replace('_', '-')} is not supported yet")
+    flags = given(
+        task=task or None,
+        tag=tag or None,
+        mode=mode,
+        provider=provider,
+        model=model,
+        effort=effort,
+        tier=tier,
+        repetitions=repetitions,
+        jobs=jobs,
+        baseline=baseline,
+        stop_early=stop_early,
+        fail_on_task_failure=fail_on_task_failure,
+        junit=junit,
+        max_cost=max_cost,
+        keep=keep,
+        sandbox=sandbox,
+        trust_evaluation_code=trust_evaluation_code,
+    )
+    if subcommand := context.invoked_subcommand:
+        if flags or suite or resume or as_json or out != DEFAULT_OUT:
+            raise UsageError(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
+    elif resume is not None:
+        _resume(resume, suite, out, flags, as_json)
+    else:
+        _start(DEFAULT_SUITE if suite is None else suite, out, flags, as_json)
+
+
+def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
+    from bonsai_eval.cli.interrupts import orderly_stop
+    from bonsai_eval.run.options import RunOptions
+
+    options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
+    with orderly_stop() as shutdown:
+        from bonsai_eval.cli.closing import announce, deliver
+        from bonsai_eval.cli.progress import watcher_for_stderr
+        from bonsai_eval.run.batch import plan_suites, run_plans
+        from bonsai_eval.suite.find import find_suites
+
+        paths = find_suites(suite)
+        plans = plan_suites(paths, options)
+        runs = []
+        for finished in run_plans(plans, watcher_for_stderr, shutdown):
+            announce(finished, as_json)
+            runs.append(finished)
+        deliver(runs, as_json=as_json, as_array=paths[0].parent == Path(os.path.expanduser(suite)))
+    raise typer.Exit(0 if len(runs) == len(plans) and all(finished.ok for finished in runs) else 1)
+
+
+def _resume(reference: str, suite: str | None, out: Path, flags: dict[str, Any], as_json: bool) -> None:
+    from bonsai_eval.cli.interrupts import orderly_stop
+
+    with orderly_stop() as shutdown:
+        from bonsai_eval.cli.closing import announce, deliver
+        from bonsai_eval.cli.progress import watcher_for_stderr
+        from bonsai_eval.run.resume import resume_run
+        from bonsai_eval.store.locate import find_run
+        from bonsai_eval.suite.find import find_suites
+
+        suites = [] if suite is None else find_suites(suite)
+        if len(suites) > 1:
+            raise UsageError("--resume goes on with one run, so --suite must name one suite, or be left out")
+        finished = resume_run(
+            find_run(reference, out), next(iter(suites), None), flags, watcher_for_stderr(), shutdown
+        )
+        announce(finished, as_json)
+        deliver([finished], as_json=as_json)
+    raise typer.Exit(0 if finished.ok else 1)

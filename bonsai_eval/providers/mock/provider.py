@@ -1,0 +1,96 @@
+"""A model that plays a script."""
+
+from collections import defaultdict
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request
+from bonsai_eval.core.usage import NO_TOKENS, Usage
+from bonsai_eval.providers.mock.request_text import RequestText
+from bonsai_eval.providers.mock.script import MockScript
+
+PROVIDER, MODEL, EFFORT = "mock-eval", "mock-eval-v0", "default"
+CANNED_SUMMARY = "The earlier steps were carried out as scripted."
+
+
+class MockProvider:
+    """`on_a_timer` says that something will end a pause; without it, waiting would be for ever."""
+
+    def __init__(self, script: MockScript, seed: int, *, on_a_timer: bool = False) -> None:
+        self._script = script
+        self._salt = seed % 17
+        self._on_a_timer = on_a_timer
+        self._step = 0
+        self._errors_left = script.transient_errors
+        self._truncations_left = script.truncated_responses
+        self._texts: defaultdict[Lane, RequestText] = defaultdict(RequestText)
+        self._cached_bytes = 0
+        self.paused = CancelToken()  # Fires when the script reaches its pause point.
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        if self._script.reads_requests:
+            self._check(request)
+        if request.lane == "main" and self._at_pause():
+            self._pause(cancel)
+        if cancel.cancelled:
+            raise ProviderError("cancelled", "cancelled")
+        if request.lane != "main":
+            return Reply(Message("assistant", CANNED_SUMMARY), "stop", NO_TOKENS)
+        if self._errors_left:
+            self._errors_left -= 1
+            raise ProviderError("scripted transient error", "transient", retry_after=0)
+        if self._truncations_left:
+            self._truncations_left -= 1
+            return Reply(Message("assistant"), "length", None)
+        return self._play_step()
+
+    def _at_pause(self) -> bool:
+        pending = self._errors_left or self._truncations_left or self.paused.cancelled
+        return not pending and self._step == self._script.pause_step
+
+    def _pause(self, cancel: CancelToken) -> None:
+        self.paused.cancel("scripted")
+        if not (cancel.cancelled or self._on_a_timer):
+            raise _mismatch("the script waits to be cancelled at an attempt that nothing cancels")
+        cancel.wait()
+
+    def _play_step(self) -> Reply:
+        message = self._script.step(self._step)
+        if not message.calls:
+            self._check_final()
+        usage = self._usage(len(message.calls))
+        self._step += bool(message.calls)
+        return Reply(message, "tool_calls" if message.calls else "stop", usage)
+
+    def _usage(self, calls: int) -> Usage:
+        completion = 8 + 3 * calls if calls else 24 + self._salt
+        if not self._script.simulate_prompt_cache:
+            return Usage(100 + self._salt + 11 * self._step + 3 * calls, completion)
+        size = len(self._texts["main"])
+        cached, self._cached_bytes = self._cached_bytes, size
+        return Usage(-(-size // 4), completion, cache_read_tokens=cached // 4, cache_write_tokens=0)
+
+    def _check(self, request: Request) -> None:
+        text = self._texts[request.lane]
+        text.update(request)
+        for needle in self._script.forbidden_request_substrings:
+            if text.holds(needle, new_part_only=True):
+                raise _mismatch(f"forbidden_request_substrings: the request holds {needle!r}")
+        if request.lane != "main":
+            return
+        self._cached_bytes = min(self._cached_bytes, text.unchanged_bytes)
+        expected = self._script.expected_user_message_count
+        if expected is not None and text.human_messages != expected:
+            raise _mismatch(f"expected_user_message_count: expected {expected}, found {text.human_messages}")
+
+    def _check_final(self) -> None:
+        for needle in self._script.final_request_contains:
+            if not self._texts["main"].holds(needle):
+                raise _mismatch(f"final_request_contains: the final request lacks {needle!r}")
+        for needle in self._script.final_request_forbidden_substrings:
+            if self._texts["main"].holds(needle):
+                raise _mismatch(f"final_request_forbidden_substrings: the final request holds {needle!r}")
+
+
+def _mismatch(cause: str) -> ProviderError:
+    return ProviderError(f"mock request check failed: {cause}", "mismatch")

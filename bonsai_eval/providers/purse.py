@@ -1,0 +1,45 @@
+"""What a whole run has spent, and its cap."""
+
+import threading
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.text import dollars
+
+
+class Purse:
+    """Shared by every trial of a live run. A resumed run starts from what it had spent."""
+
+    def __init__(self, cap_micros: int | None = None, spent_micros: int = 0) -> None:
+        self._cap = cap_micros
+        self._lock = threading.Lock()
+        self._spent = spent_micros
+        self._dearest = 0
+        self._blind = False
+        self._unsaved: list[int | None] = []
+
+    def charge(self, micros: int | None, *, answered: bool) -> None:
+        with self._lock:
+            # A request that broke off without reporting its usage is taken to cost as much as the dearest.
+            self._dearest = max(self._dearest, micros or 0)
+            self._spent += self._dearest if micros is None else micros
+            self._blind |= micros is None and answered
+            self._unsaved.append(micros)
+
+    def take_unsaved(self) -> list[int | None]:
+        with self._lock:
+            charges, self._unsaved = self._unsaved, []
+        return charges
+
+    @property
+    def closed_because(self) -> str | None:
+        if self._cap is None:
+            return None
+        if self._blind:
+            return "--max-cost cannot be enforced, because the provider reported no usage"
+        if self._spent >= self._cap:
+            return f"--max-cost {dollars(self._cap)} was reached: {dollars(self._spent)} spent"
+        return None
+
+    def check(self) -> None:
+        if reason := self.closed_because:
+            raise Fault(reason)

@@ -1,0 +1,44 @@
+"""Asking again after a passing failure, with every attempt and wait on record."""
+
+import logging
+import random
+
+from bonsai_eval.core.cancel import Cancelled, CancelToken
+from bonsai_eval.core.provider import ProviderError, Reply, Request
+from bonsai_eval.providers.meter import Meter
+
+RETRIES = 3
+FIRST_WAIT_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 120
+
+_log = logging.getLogger(__name__)
+
+
+def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
+    wait, retries = 0.0, 0
+    while True:
+        try:
+            return meter.attempt(request, cancel, round(1000 * wait))
+        except ProviderError as error:
+            if error.kind == "cancelled":
+                raise Cancelled from error
+            if error.kind != "transient":
+                raise
+            wait = _wait_before_retry(error, retries)
+            retries += 1
+            if wait:
+                _log.warning("%s; retry %d of %d in %.1f s", error, retries, RETRIES, wait)
+                cancel.wait(wait)
+                cancel.check()
+
+
+def _wait_before_retry(error: ProviderError, retries: int) -> float:
+    if retries == RETRIES:
+        raise ProviderError(f"{error} (gave up after {RETRIES + 1} attempts)", "transient")
+    if error.retry_after is None:
+        return FIRST_WAIT_SECONDS * 2.0**retries * random.uniform(0.75, 1)
+    if error.retry_after > LONGEST_WAIT_SECONDS:
+        raise ProviderError(
+            f"{error} (not retried: it asks for a wait of {error.retry_after:g} s)", "transient"
+        )
+    return error.retry_after

@@ -1,0 +1,65 @@
+"""Several suites as one command: all are checked first, and they share the filters and the cost cap."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bonsai_eval.analysis.baseline import Baseline
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError, InputError, Problem
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.plan import Plan, make_plan
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for
+from bonsai_eval.run.start import start_run
+from bonsai_eval.suite.load import load_suite
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.select import select_tasks
+
+
+def load_suites(paths: Sequence[Path]) -> list[Suite]:
+    suites: list[Suite] = []
+    problems: list[Problem] = []
+    for path in paths:
+        try:
+            suites.append(load_suite(path))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(problems)
+    return suites
+
+
+def plan_suites(paths: Sequence[Path], options: RunOptions) -> list[tuple[Plan, Baseline | None]]:
+    suites = load_suites(paths)
+    if len(suites) == 1:
+        plans = [make_plan(suites[0], options)]
+    else:
+        plans = [make_plan(suite, own) for suite, own in _with_own_filters(suites, options)]
+    return [(plan, baseline_for(plan)) for plan in plans]
+
+
+def _with_own_filters(suites: Sequence[Suite], options: RunOptions) -> Iterator[tuple[Suite, RunOptions]]:
+    """A filter must match somewhere in the folder. A suite in which it matches nothing is passed over."""
+    everything = replace(suites[0], id=suites[0].folder.name, tasks=[t for s in suites for t in s.tasks])
+    selected = set(map(id, select_tasks(everything, options.task, options.tag)))
+    for suite in suites:
+        if tasks := [task for task in suite.tasks if id(task) in selected]:
+            ids = tuple(name for name in options.task if any(task.id == name for task in tasks))
+            tags = tuple(name for name in options.tag if any(name in task.tags for task in tasks))
+            yield suite, replace(options, task=ids, tag=tags)
+
+
+def run_plans(
+    plans: Sequence[tuple[Plan, Baseline | None]], new_watcher: Callable[[], Watcher], shutdown: CancelToken
+) -> Iterator[FinishedRun]:
+    spent = 0.0
+    for plan, baseline in plans:
+        if shutdown.cancelled:
+            return
+        if (cap := plan.options.max_cost) is not None and spent:
+            if spent >= cap:
+                raise BonsaiError(f"--max-cost was reached before suite `{plan.suite.id}` could start")
+            plan = replace(plan, options=replace(plan.options, max_cost=cap - spent))
+        finished = start_run(plan, baseline, new_watcher(), shutdown)
+        spent += finished.spent_micros / 1e6
+        yield finished

@@ -1,0 +1,55 @@
+"""What the user asked of a run."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.run import Mode
+
+Keep = Literal["failed", "all", "none"]
+SandboxChoice = Literal["auto", "bwrap", "container", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class RunOptions:
+    """One field per flag, under the flag's name. Paths are absolute, so that a resume may start anywhere."""
+
+    out: str
+    task: tuple[str, ...] = ()
+    tag: tuple[str, ...] = ()
+    mode: Mode = "mock"
+    provider: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    tier: str | None = None
+    repetitions: int | None = None
+    jobs: int | None = None
+    baseline: str | None = None
+    stop_early: bool = False
+    fail_on_task_failure: bool = False
+    junit: str | None = None
+    max_cost: float | None = None
+    keep: Keep = "failed"
+    sandbox: SandboxChoice = "auto"
+    trust_evaluation_code: bool = False
+    cwd: str = "."  # Where saved settings are looked for.
+
+    def __post_init__(self) -> None:
+        for flag in ("provider", "model", "effort", "tier"):
+            if getattr(self, flag) is not None and self.mode != "live":
+                raise UsageError(f"--{flag} is for live runs; add --mode live, or leave it out")
+        if self.stop_early and not self.baseline:
+            raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
+        if self.max_cost is not None and not 0 < self.max_cost < 1e9:
+            raise UsageError("--max-cost must be a positive number of dollars")
+
+    @property
+    def max_cost_micros(self) -> int | None:
+        return None if self.max_cost is None else round(self.max_cost * 1e6)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "RunOptions":
+        return cls(**{**fields, "task": tuple(fields["task"]), "tag": tuple(fields["tag"])})

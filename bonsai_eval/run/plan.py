@@ -1,0 +1,126 @@
+"""Everything that a run's trials need, resolved once, and checked before any of them starts."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.run import Identity
+from bonsai_eval.core.text import count
+from bonsai_eval.providers.live.endpoint import read_address, read_key
+from bonsai_eval.providers.live.model import LiveModel
+from bonsai_eval.providers.mock import provider as mock
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.sandbox.isolation import Isolation, choose_isolation
+
+LIVE_JOBS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One trial's place in the plan."""
+
+    position: int
+    id: str
+    task: Task
+    repetition: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    suite: Suite
+    tasks: Sequence[Task]
+    repetitions: int
+    options: RunOptions
+    identity: Identity
+    isolation: Isolation
+    live: LiveModel | None
+
+    def __len__(self) -> int:
+        return len(self.tasks) * self.repetitions
+
+    def slot(self, position: int) -> Slot:
+        index, earlier = divmod(position, self.repetitions)
+        task = self.tasks[index]
+        trial_id = task.id if self.repetitions == 1 else f"{task.id}-run-{earlier + 1}"
+        return Slot(position, trial_id, task, earlier + 1)
+
+    @property
+    def jobs(self) -> int:
+        return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def make_plan(suite: Suite, options: RunOptions) -> Plan:
+    tasks = select_tasks(suite, options.task, options.tag)
+    repetitions = options.repetitions or suite.repetitions
+    if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
+        raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
+    live = _live_model(options) if options.mode == "live" else None
+    obstacles = (
+        _live_obstacles(tasks, options, live) if live else _mock_obstacles(tasks, repetitions, options)
+    )
+    if message := "\n".join(obstacles):
+        raise BonsaiError(message)
+    if live:
+        read_key(live.provider, read_address(live.provider))
+    who = (live.provider, live.model, live.effort) if live else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
+    isolation = isolation_for(suite, options)
+    return Plan(suite, tasks, repetitions, options, Identity(suite.id, *who), isolation, live)
+
+
+def isolation_for(suite: Suite, options: RunOptions) -> Isolation:
+    return choose_isolation(
+        options.sandbox,
+        image=suite.image,
+        mounts=[suite.folder / os.path.expanduser(mount) for mount in suite.mounts],
+        hidden=[suite.folder, Path(options.out)],
+        limits=suite.limits,
+        required=options.mode != "mock",
+    )
+
+
+def _live_model(options: RunOptions) -> LiveModel:
+    from bonsai_eval.settings.choose import choose_model
+    from bonsai_eval.settings.load import load_settings
+
+    return choose_model(
+        load_settings(Path(options.cwd)),
+        provider=options.provider,
+        model=options.model,
+        effort=options.effort,
+        tier=options.tier,
+    )
+
+
+def _mock_obstacles(tasks: Sequence[Task], repetitions: int, options: RunOptions) -> Iterator[str]:
+    rounds = range(1, repetitions + 1)
+    if unscripted := [task for task in tasks if not task.mock and not all(map(task.script, rounds))]:
+        yield f"{_named(unscripted)}: no [tasks.mock] script; write one, or use --mode live"
+    if options.max_cost is not None:
+        yield "--max-cost cannot be enforced, because the mock model has no price; leave it out of mock runs"
+
+
+def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel) -> Iterator[str]:
+    if shared := [task for task in tasks if task.shared_workspace_peer]:
+        yield f"{_named(shared)}: `shared_workspace_peer` needs mock mode; leave it out with --task or --tag"
+    capped = options.max_cost is not None or any(task.budgets.max_cost_micros is not None for task in tasks)
+    if capped and not live.priced:
+        cap = "max_cost_micros" if options.max_cost is None else "--max-cost"
+        yield (
+            f"{cap} cannot be enforced, because `{live.model}` has no known price; "
+            f'give `input_mtok` and `output_mtok` under [models."{live.model}"] in bonsai.toml'
+        )
+
+
+def _named(tasks: Sequence[Task]) -> str:
+    names = ", ".join(f"`{task.id}`" for task in tasks[:10])
+    return f"task {names}" + (f" and {count(len(tasks) - 10, 'other')}" if len(tasks) > 10 else "")

@@ -1,0 +1,54 @@
+"""Applying today's graders to a stored run, as a new run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.text import suggest
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.plan import Plan, isolation_for
+from bonsai_eval.run.provenance import GRADING_KEYS, changed_paths
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
+from bonsai_eval.run.start import new_run
+from bonsai_eval.store.store import Store
+from bonsai_eval.suite.load import load_suite
+
+
+def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -> Plan:
+    """A stored run's tasks as the suite has them now. It calls no model, and only `flags` gate or trust it."""
+    stored = RunOptions.from_json(info.options)
+    options = RunOptions(stored.out, mode=stored.mode, repetitions=stored.repetitions, sandbox=stored.sandbox)
+    options = replace(options, **flags)
+    suite = load_suite(suite_path or Path(info.suite_path))
+    tasks = {task.id: task for task in suite.tasks}
+    if gone := next((task_id for task_id in info.task_ids if task_id not in tasks), None):
+        raise BonsaiError(f"{suite.path} no longer has the run's task `{gone}`; {suggest(gone, tasks)}")
+    planned = [tasks[task_id] for task_id in info.task_ids]
+    return Plan(suite, planned, info.repetitions, options, info.identity, isolation_for(suite, options), None)
+
+
+def regrade_run(
+    source: Path, suite_path: Path | None, flags: dict[str, Any], watcher: Watcher, shutdown: CancelToken
+) -> FinishedRun:
+    with Store.open(source) as store:
+        info, duration_ms = store.info, store.duration_ms
+        positions = [trial.position for trial in store.summaries()]
+    plan = stored_plan(info, suite_path, flags)
+    baseline = baseline_for(plan)
+
+    def check(provenance: dict[str, Any]) -> None:
+        refusal = f"cannot regrade run {info.run_id}"
+        if provenance["agent_inputs"] != info.provenance["agent_inputs"]:
+            keys = ", ".join(f"`{key}`" for key in sorted(GRADING_KEYS))
+            raise BonsaiError(
+                f"{refusal}: what the agent is given has changed; edit only {keys}, or run again"
+            )
+        if changed := changed_paths(info.provenance, provenance, "fixtures", "database_sources"):
+            raise BonsaiError(f"{refusal}: `{'`, `'.join(changed[:10])}` changed; undo that, or run again")
+
+    with new_run(plan, shutdown, source, check) as (stage, store):
+        store.add([], duration_ms)
+        return sit(stage, store, positions, baseline, watcher, shutdown)

@@ -1,0 +1,38 @@
+"""What the trials of one process share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bonsai_eval.providers.purse import Purse
+from bonsai_eval.run.stage import Stage
+from bonsai_eval.workspace.pool import Forks
+
+if TYPE_CHECKING:
+    from bonsai_eval.providers.live.connect import Connection
+    from bonsai_eval.store.store import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    forks: Forks
+    purse: Purse
+    connection: "Connection | None" = None
+    regrading: "Store | None" = None
+
+
+@contextmanager
+def resources_for(stage: Stage, purse: Purse) -> Iterator[Resources]:
+    with ExitStack() as stack:
+        forks = stack.enter_context(closing(Forks(stage.temp)))
+        if stage.regrading:
+            from bonsai_eval.store.store import Store
+
+            yield Resources(forks, purse, regrading=stack.enter_context(Store.open(stage.regrading)))
+        elif stage.plan.live:
+            from bonsai_eval.providers.live.connect import connect
+
+            yield Resources(forks, purse, stack.enter_context(closing(connect(stage.plan.live))))
+        else:
+            yield Resources(forks, purse)

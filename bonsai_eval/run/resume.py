@@ -1,0 +1,96 @@
+"""Running what a stored run is missing, into the same run."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.run.lock import owning
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.plan import Plan, make_plan
+from bonsai_eval.run.provenance import changed_paths, provenance_of
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
+from bonsai_eval.run.stage import TEMP_PREFIX, staged
+from bonsai_eval.store.store import Store
+from bonsai_eval.suite.load import load_suite
+from bonsai_eval.workspace.tree import remove_tree
+
+# These say how to go on, and not what is measured.
+_MAY_CHANGE = {
+    "baseline",
+    "fail_on_task_failure",
+    "jobs",
+    "junit",
+    "keep",
+    "max_cost",
+    "trust_evaluation_code",
+}
+
+
+def resume_run(
+    folder: Path, suite_path: Path | None, flags: dict[str, Any], watcher: Watcher, shutdown: CancelToken
+) -> FinishedRun:
+    """`flags` are the options given beside `--resume`."""
+    with owning(folder), Store.open(folder, writable=True) as store:
+        info = store.info
+        if source := info.provenance["regraded_from"]:
+            raise BonsaiError(f"run {info.run_id} is a regrading; regrade {source} again, or resume that run")
+        plan = _same_plan(
+            info, suite_path or Path(info.suite_path), replace(_options(info, flags), out=str(folder.parent))
+        )
+        baseline = baseline_for(plan)
+        settled = {trial.position for trial in store.summaries() if trial.outcome != "inconclusive"}
+        with staged(plan, folder, shutdown) as stage:
+            sections = ("fixtures", "database_sources", "grader_files")
+            if changed := changed_paths(info.provenance, provenance_of(stage), *sections):
+                raise _refusal(info, f"`{'`, `'.join(changed[:10])}` changed")
+            positions = [position for position in range(len(plan)) if position not in settled]
+            for leftover in _leftovers(
+                folder, stage.temp, {plan.slot(position).id for position in positions}
+            ):
+                with suppress(OSError):
+                    remove_tree(leftover)
+            return sit(stage, store, positions, baseline, watcher, shutdown)
+
+
+def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
+    stored = RunOptions.from_json(info.options)
+    in_effect = {
+        **info.options,
+        **{key: getattr(info.identity, key) for key in ("provider", "model", "effort")},
+    }
+    for name, value in flags.items():
+        if name not in _MAY_CHANGE and value not in (getattr(stored, name), in_effect[name]):
+            raise _refusal(info, f"--{name.replace('_', '-')} differs from what the run was started with")
+    if stored.mode == "live" and not stored.provider and not stored.tier:
+        stored = replace(stored, provider=info.identity.provider)  # BONSAI_PROVIDER may no longer be set.
+    return replace(stored, **{name: value for name, value in flags.items() if name in _MAY_CHANGE})
+
+
+def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
+    suite = load_suite(suite_path)
+    if suite.digest != info.provenance["suite"]:
+        raise _refusal(info, f"the suite {suite.path} changed")
+    plan = make_plan(suite, options)
+    if plan.identity != info.identity:
+        was, now = (
+            f"{who.provider}/{who.model} at effort {who.effort}" for who in (info.identity, plan.identity)
+        )
+        raise _refusal(info, f"the model changed from {was} to {now}")
+    if plan.isolation.kind != info.isolation["kind"]:
+        raise _refusal(info, f"the sandbox changed from {info.isolation['kind']} to {plan.isolation.kind}")
+    return plan
+
+
+def _refusal(info: RunInfo, cause: str) -> BonsaiError:
+    return BonsaiError(f"cannot resume run {info.run_id}: {cause}; undo that, or start a new run")
+
+
+def _leftovers(folder: Path, temp: Path, rerun: set[str]) -> Iterator[Path]:
+    """What earlier sittings left that is about to be out of date."""
+    yield from (path for path in folder.glob(f"{TEMP_PREFIX}*") if path != temp)
+    yield from (path for path in folder.glob("worktrees/*") if path.name in rerun)

@@ -1,0 +1,94 @@
+"""Running a staged plan's trials, and committing them to the store as they finish."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+
+from bonsai_eval.analysis.baseline import Profile
+from bonsai_eval.analysis.sequential import EarlyStop
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.providers.purse import Purse
+from bonsai_eval.run.processes import run_in_processes
+from bonsai_eval.run.resources import Resources, resources_for
+from bonsai_eval.run.stage import Stage
+from bonsai_eval.run.threads import TICK_SECONDS, Halt, News, run_in_threads
+from bonsai_eval.store.rows import PackedTrial
+from bonsai_eval.store.store import Store
+
+OnTrial = Callable[[TrialSummary], None]
+
+
+class Scheduler:
+    def __init__(self, stage: Stage, store: Store, on_trial: OnTrial, shutdown: CancelToken) -> None:
+        self._stage, self._store, self._on_trial, self._shutdown = stage, store, on_trial, shutdown
+        self._purse = Purse(stage.plan.options.max_cost_micros, store.known_spent_micros)
+        self._zero = time.monotonic() - store.duration_ms / 1000
+        self._resources: Resources | None = None
+        self._stack = ExitStack()
+        self._halt: str | None = None
+
+    def run(self, positions: Sequence[int], profile: Profile | None) -> str | None:
+        """Run these trials. Returns why the run stopped short, if it did."""
+        with self._stack:
+            if profile and self._stage.plan.options.stop_early:
+                self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
+            else:
+                self._run_all(positions)
+        return self._halt or self._purse.closed_because
+
+    def _run_in_rounds(self, positions: Sequence[int], early_stop: EarlyStop) -> None:
+        repetitions = self._stage.plan.repetitions
+        rounds: list[list[int]] = [[] for _ in range(repetitions)]
+        for position in positions:
+            rounds[position % repetitions].append(position)
+        for done, members in enumerate(rounds, 1):
+            self._run_all(members)
+            if self._halt or self._shutdown.cancelled or self._purse.closed_because:
+                return
+            if done < repetitions and early_stop.regression_established(self._store.summaries(), done):
+                self._halt = f"a regression was established after {done} of {repetitions} repetitions"
+                return
+
+    def _run_all(self, positions: Sequence[int]) -> None:
+        """Trials that finish within one tick share a commit. None is announced before it is durable."""
+        batch: list[PackedTrial] = []
+        committed = time.monotonic()
+        with self._shutdown.child() as stop:
+            for news in self._news(positions, stop):
+                if isinstance(news, Halt):
+                    self._halt = self._halt or news.cause
+                elif news:
+                    batch.append(news)
+                if time.monotonic() - committed >= TICK_SECONDS:
+                    self._commit(batch, stop)
+                    batch, committed = [], time.monotonic()
+            self._commit(batch, stop)
+
+    def _news(self, positions: Sequence[int], stop: CancelToken) -> Iterator[News]:
+        plan = self._stage.plan
+        if not plan.live and min(plan.jobs, len(positions)) > 1:
+            return run_in_processes(self._stage, positions, stop)
+        if self._resources is None:
+            self._resources = self._stack.enter_context(resources_for(self._stage, self._purse))
+        return run_in_threads(self._stage, positions, self._resources, stop)
+
+    def _commit(self, batch: list[PackedTrial], stop: CancelToken) -> None:
+        try:
+            self._save_spend()
+            if batch:
+                self._store.add(batch, round(1000 * (time.monotonic() - self._zero)))
+        except BonsaiError as error:
+            self._halt = str(error)
+            stop.cancel("shutdown")
+            return
+        for trial in batch:
+            self._on_trial(trial.summary)
+
+    def _save_spend(self) -> None:
+        charges = self._purse.take_unsaved()
+        if charges and self._stage.plan.live:
+            self._store.add_spend(sum(micros or 0 for micros in charges))
+            if None in charges:
+                self._store.add_spend(None)

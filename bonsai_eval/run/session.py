@@ -1,0 +1,97 @@
+"""One sitting of a run: from a plan to its reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from bonsai_eval.analysis.baseline import Baseline, load_baseline
+from bonsai_eval.analysis.gate import GateResult, check_gate
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.sequential import EarlyStop
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.report.write import result_of, write_reports
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.plan import Plan
+from bonsai_eval.run.schedule import Scheduler
+from bonsai_eval.run.stage import Stage
+from bonsai_eval.store.store import Store
+
+
+class Watcher(Protocol):
+    def begin(self, info: RunInfo, to_run: int) -> None: ...
+
+    def trial_finished(self, trial: TrialSummary) -> None: ...
+
+    def end(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedRun:
+    folder: Path
+    result: RunResult
+    gate: GateResult | None
+    stopped: str | None
+    options: RunOptions
+    spent_micros: int  # At least.
+
+    @property
+    def ok(self) -> bool:
+        result = self.result
+        if not result.complete or result.inconclusive or (self.gate and not self.gate.passed):
+            return False
+        return not (self.options.fail_on_task_failure and result.failed)
+
+
+def describe(plan: Plan, run_id: str = "", provenance: dict[str, Any] | None = None) -> RunInfo:
+    return RunInfo(
+        run_id=run_id,
+        identity=plan.identity,
+        mode=plan.options.mode,
+        suite_path=str(plan.suite.path),
+        seed=plan.suite.seed,
+        repetitions=plan.repetitions,
+        task_ids=tuple(task.id for task in plan.tasks),
+        filtered=len(plan.tasks) < len(plan.suite.tasks),
+        isolation=plan.isolation.describe(),
+        provenance=provenance or {},
+        options=plan.options.to_json(),
+    )
+
+
+def baseline_for(plan: Plan) -> Baseline | None:
+    """Raises unless the baseline that was asked for can judge this plan."""
+    if not plan.options.baseline:
+        return None
+    baseline, info = load_baseline(Path(plan.options.baseline)), describe(plan)
+    profile = baseline.profile_for(info)
+    if plan.options.stop_early:
+        EarlyStop(profile, info)
+    return baseline
+
+
+def sit(
+    stage: Stage,
+    store: Store,
+    positions: Sequence[int],
+    baseline: Baseline | None,
+    watcher: Watcher,
+    shutdown: CancelToken,
+) -> FinishedRun:
+    options = stage.plan.options
+    profile = baseline.profile_for(store.info) if baseline else None
+    watcher.begin(store.info, len(positions))
+    try:
+        stopped = Scheduler(stage, store, watcher.trial_finished, shutdown).run(positions, profile)
+    finally:
+        watcher.end()
+    result = result_of(store)
+    if result.complete and not result.inconclusive:
+        stopped = None
+    elif shutdown.cancelled:
+        stopped = "the run was interrupted"
+    gate = check_gate(Path(options.baseline), baseline, result) if baseline and options.baseline else None
+    write_reports(store, stage.folder, gate, stopped, result)
+    return FinishedRun(stage.folder, result, gate, stopped, options, store.known_spent_micros)

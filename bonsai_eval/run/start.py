@@ -1,0 +1,44 @@
+"""Starting a new run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.analysis.baseline import Baseline
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.run.lock import owning
+from bonsai_eval.run.plan import Plan
+from bonsai_eval.run.provenance import provenance_of
+from bonsai_eval.run.session import FinishedRun, Watcher, describe, sit
+from bonsai_eval.run.stage import Stage, staged
+from bonsai_eval.store.locate import new_run_folder
+from bonsai_eval.store.store import Store
+from bonsai_eval.workspace.tree import remove_tree
+
+
+def start_run(plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken) -> FinishedRun:
+    with new_run(plan, shutdown) as (stage, store):
+        return sit(stage, store, range(len(plan)), baseline, watcher, shutdown)
+
+
+@contextmanager
+def new_run(
+    plan: Plan,
+    shutdown: CancelToken,
+    regrading: Path | None = None,
+    check: Callable[[dict[str, Any]], None] = lambda provenance: None,
+) -> Iterator[tuple[Stage, Store]]:
+    """A run that cannot begin, or whose provenance `check` refuses, leaves no folder behind."""
+    folder = new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(owning(folder))
+            stage = stack.enter_context(staged(plan, folder, shutdown, regrading))
+            provenance = provenance_of(stage)
+            check(provenance)
+            store = stack.enter_context(Store.create(folder, describe(plan, folder.name, provenance)))
+        except BaseException:
+            remove_tree(folder)
+            raise
+        yield stage, store

@@ -1,0 +1,109 @@
+"""One trial: fork, act, freeze, grade."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.changes import Change, changed_files
+from bonsai_eval.core.events import RepairRequested
+from bonsai_eval.core.metrics import Metrics, attempts_of, measure, occurrences, totals_of
+from bonsai_eval.core.trial import Conduct, Grade, Trial, TrialSummary
+from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.grading import grade_all, missing_programs
+from bonsai_eval.graders.protected import tampered
+from bonsai_eval.report.entry import trial_entry
+from bonsai_eval.run.acting import Acting
+from bonsai_eval.run.plan import Slot
+from bonsai_eval.run.resources import Resources
+from bonsai_eval.run.stage import Stage
+from bonsai_eval.run.verdict import decide
+from bonsai_eval.store.rows import PackedTrial, pack
+from bonsai_eval.workspace.tree import remove_tree
+
+
+def run_trial(stage: Stage, position: int, resources: Resources, shutdown: CancelToken) -> PackedTrial:
+    """Raises Cancelled if the run is shut down first: an unfinished trial leaves no record."""
+    plan, slot = stage.plan, stage.plan.slot(position)
+    task = slot.task
+    missing = missing_programs(task.graders, plan.isolation)
+    started = time.monotonic()
+    workspace = resources.forks.fork(stage.seeds[task.id], plan.isolation, task.network)
+    keep_at = None
+    try:
+        if resources.regrading:
+            conduct = resources.regrading.trial(slot.id).conduct
+            lost = workspace.apply(conduct.changes)
+        else:
+            conduct, lost = Acting(plan, slot, workspace, resources).run(started, shutdown), ()
+        own_files = conduct.peer.primary_changed_files if conduct.peer else changed_files(conduct.changes)
+        evidence = Evidence(conduct, own_files, workspace, plan.suite.folder, shutdown, missing)
+        grades = _doubted(grade_all(task.graders, evidence), lost)
+        shutdown.check()
+        metrics = measure(conduct.events, conduct.duration_ms, task.budgets.cache_warmup_turns)
+        trial = _judged(slot, conduct, grades, metrics, scripted=plan.options.mode == "mock")
+        keep_at = _place_to_keep(stage, trial)
+    finally:
+        resources.forks.release(workspace, keep_at)
+    if keep_at:
+        trial = replace(trial, worktree_path=str(keep_at))
+    return pack(trial, _summary(trial, metrics), trial_entry(task, trial, metrics))
+
+
+def _doubted(grades: tuple[Grade, ...], lost: Sequence[Change]) -> tuple[Grade, ...]:
+    """A worktree that was not rebuilt whole is not the one that the agent left."""
+    if not lost:
+        return grades
+    details = f"the store does not hold the content of `{lost[0].name}`, so the final state cannot be rebuilt"
+    return tuple(replace(grade, outcome="inconclusive", details=details) for grade in grades)
+
+
+def _judged(
+    slot: Slot, conduct: Conduct, grades: tuple[Grade, ...], metrics: Metrics, *, scripted: bool
+) -> Trial:
+    task, attempts = slot.task, attempts_of(conduct.events)
+    totals = totals_of(attempts, scripted=scripted)
+    strict = totals_of(attempts) if metrics.uncached_prompt_tokens is None else totals
+    violations = task.budgets.violations(metrics, strict)
+    if spent := conduct.ending.spent:
+        violations = [spent, *(violation for violation in violations if violation.budget != spent.budget)]
+    protected = tampered(task.protected, conduct.changes)
+    outcome, reasons = decide(task, conduct, grades, violations, protected, scripted=scripted)
+    return Trial(
+        slot.position,
+        slot.id,
+        task.id,
+        slot.repetition,
+        conduct,
+        grades,
+        tuple(violations),
+        totals,
+        outcome,
+        reasons,
+        protected,
+    )
+
+
+def _place_to_keep(stage: Stage, trial: Trial) -> Path | None:
+    keep = stage.plan.options.keep
+    if keep == "none" or (keep == "failed" and trial.outcome == "passed"):
+        return None
+    place = stage.folder / "worktrees" / trial.id
+    remove_tree(place)
+    return place
+
+
+def _summary(trial: Trial, metrics: Metrics) -> TrialSummary:
+    return TrialSummary(
+        trial.position,
+        trial.id,
+        trial.task_id,
+        trial.repetition,
+        trial.outcome,
+        trial.reasons,
+        trial.totals,
+        metrics.logical_turns,
+        occurrences(trial.conduct.events, RepairRequested),
+        metrics.duration_ms,
+    )

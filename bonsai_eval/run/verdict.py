@@ -1,0 +1,83 @@
+"""From a trial's evidence, grades and budgets to one outcome, with its reasons."""
+
+from collections.abc import Iterator, Sequence
+
+from bonsai_eval.core.budgets import Violation
+from bonsai_eval.core.events import Compacted, EpisodeEvicted
+from bonsai_eval.core.metrics import attempts_of, occurrences
+from bonsai_eval.core.trial import Conduct, Ending, Grade, Outcome, PeerWork
+from bonsai_eval.suite.task import Peer, Task
+
+
+def decide(
+    task: Task,
+    conduct: Conduct,
+    grades: Sequence[Grade],
+    violations: Sequence[Violation],
+    tampered: Sequence[str],
+    *,
+    scripted: bool,
+) -> tuple[Outcome, tuple[str, ...]]:
+    """A certain failure outweighs a doubt, but after a fault only tampering is certain."""
+    tampering = [f"tampering: protected file `{path}` was changed" for path in tampered]
+    if fault := _fault(task, conduct, scripted):
+        return ("failed", (*tampering, fault)) if tampering else ("inconclusive", (fault,))
+    required = [grade for grade in grades if grade.severity == "required"]
+    failures = [
+        *tampering,
+        *_unexpected_ending(task, conduct.ending),
+        *(str(v) for v in violations if v.actual is not None or scripted),
+        *_context_out_of_bounds(task, conduct),
+        *_misattributed(task.shared_workspace_peer, conduct.peer),
+        *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "failed"),
+    ]
+    doubts = [
+        *(str(v) for v in violations if v.actual is None and not scripted),
+        *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "inconclusive"),
+    ]
+    return "failed" if failures else "inconclusive" if doubts else "passed", (*failures, *doubts)
+
+
+def _fault(task: Task, conduct: Conduct, scripted: bool) -> str | None:
+    ending = conduct.ending
+    if not ending.fault and not ending.spent:
+        return None
+    last = next((a for a in reversed(attempts_of(conduct.events)) if a.status != "refused"), None)
+    outage = last.error if last and last.status in ("rejected", "failed") else None
+    if ending.fault:
+        # An outage that the script brought about, for a task that expects it, is what is being tested.
+        return None if scripted and outage and task.expected_status == "error" else ending.error
+    if outage and not scripted:
+        return f"the provider was failing ({outage}) when {ending.error}"
+    return None
+
+
+def _unexpected_ending(task: Task, ending: Ending) -> Iterator[str]:
+    if ending.status != task.expected_status and not ending.spent:
+        cause = f": {ending.error}" if ending.error else ""
+        yield f"status: expected `{task.expected_status}`, got `{ending.status}`{cause}"
+    elif ending.status == task.expected_status:
+        for needle in task.expected_error_contains:
+            if needle not in (ending.error or ""):
+                yield f"expected_error_contains: expected {needle!r}, got {ending.error!r}"
+
+
+def _context_out_of_bounds(task: Task, conduct: Conduct) -> Iterator[str]:
+    for key, kind in (("min_compactions", Compacted), ("min_episode_evictions", EpisodeEvicted)):
+        if (least := getattr(task, key)) and (actual := occurrences(conduct.events, kind)) < least:
+            yield f"{key}: expected at least {least}, got {actual}"
+    if (most := task.max_compactions) is not None and (
+        actual := occurrences(conduct.events, Compacted)
+    ) > most:
+        yield f"max_compactions: expected at most {most}, got {actual}"
+
+
+def _misattributed(peer: Peer | None, work: PeerWork | None) -> Iterator[str]:
+    if peer is None or work is None:
+        return
+    for author, expected, actual in (
+        ("primary", peer.expected_primary_changed_files, work.primary_changed_files),
+        ("peer", peer.expected_peer_changed_files, work.peer_changed_files),
+    ):
+        if expected is not None and set(expected) != set(actual):
+            yield f"expected_{author}_changed_files: expected {sorted(expected)}, got {list(actual)}"
