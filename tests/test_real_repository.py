@@ -13,6 +13,7 @@ from tests.support.project import call, script, task
 
 MODULES = [f"more_itertools/{name}.py" for name in ("__init__", "more", "recipes")]
 RELEASES = ("10.2.0", "10.3.0")
+RUN_TESTS = 'output=$(python3 -m unittest 2>&1); code=$?; echo "$output" | tail -3; exit $code'
 
 
 def download(version, folder):
@@ -45,7 +46,7 @@ def test_an_upgrade_passes_the_projects_own_tests_and_doing_nothing_fails(projec
     turns = [turn for path in MODULES for turn in upgrade(path, old, new)]
     run_tests = call("bash", command="python3 -m unittest 2>&1 | tail -3", timeout=300)
     graders = [
-        {"type": "test-pass", "command": "python3 -m unittest", "timeout_secs": 300},
+        {"type": "test-pass", "command": RUN_TESTS, "timeout_secs": 300},
         {"type": "changed-files", "exact": MODULES},
         *(
             {"type": "file-state", "path": path, "exact_file": str((new / path).relative_to(project.root))}
