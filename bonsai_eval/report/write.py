@@ -1,5 +1,6 @@
 """A run's reports, derived from its store alone, so that a resumed run reports like an unbroken one."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from bonsai_eval.analysis.gate import GateResult
@@ -11,7 +12,11 @@ from bonsai_eval.store.store import Store
 
 
 def result_of(store: Store) -> RunResult:
-    return RunResult.of(store.info, store.summaries(), store.duration_ms)
+    info = store.info
+    if store.folder.name == info.run_id:
+        # The run may have been moved, and the commands in its reports must find it where it is now.
+        info = replace(info, options={**info.options, "out": str(store.folder.parent)})
+    return RunResult.of(info, store.summaries(), store.duration_ms)
 
 
 def write_reports(

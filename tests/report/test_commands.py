@@ -45,7 +45,7 @@ def project(tmp_path_factory):
 def run(project):
     return project.run(
         task("edit", mock=EDIT, budgets={"max_logical_turns": 9}),
-        task("cheat", mock=EDIT, protected=["notes.txt"], budgets={"max_completion_tokens": 5}),
+        task("cheat", mock=EDIT, protected=["notes.txt"]),
         task(
             "hostile",
             prompt=TEXT,

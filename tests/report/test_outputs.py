@@ -169,6 +169,12 @@ def test_the_rerun_command_keeps_what_decides_a_trial(tmp_path, monkeypatch):
     ]
 
 
+def test_commands_find_a_moved_run(tmp_path):
+    folder = tmp_path / "moved here/1-mock-5"
+    run = Outputs(folder, [trial(outcome="failed")], run_info(options={"out": "/gone"}))
+    assert f"bonsai eval show '{folder}' t" in run.terminal
+
+
 def test_a_gate_verdict_from_before_the_latest_trials_is_not_shown(tmp_path):
     with stored(tmp_path / "later", [trial(0, "a")], run_info(["a", "b"])) as store:
         run = Outputs(tmp_path, [trial(0, "a")], store.info, gated=True, stopped="Ctrl-C")
