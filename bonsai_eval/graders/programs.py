@@ -20,7 +20,8 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
-_PLAIN_NAME = re.compile(r"\w[\w.+-]*|/(?:usr|opt|s?bin)/[\w./+-]+")
+# A bare name, or an absolute path outside the places where a command could have built a program.
+_PLAIN_NAME = re.compile(r"\w[\w.+-]*|/(?!(?:bonsai|dev|private|tmp|var)/)[\w./@+ -]+")
 _BUILTINS = frozenset(
     """: [ bg break builtin cd command continue declare dirs disown echo exec exit export false fg getopts
     hash jobs kill let local mapfile popd print printf pushd pwd read readarray readonly return set setopt

@@ -13,7 +13,7 @@ INSTALLED = {"python3", "sh", "env", "timeout", "grep"}
         ("test -f a && [ -d b ] && echo ok; exit 0", ""),
         ("./check.sh && target/debug/app && $RUNNER x", ""),
         ("python3 build.py && /tmp/built", ""),
-        ("/usr/local/bin/tool", "/usr/local/bin/tool"),
+        ("/home/me/venv/bin/tool", "/home/me/venv/bin/tool"),
         ("pytest || python3 -m unittest", ""),
         ("pytest ||\n  python3 -m unittest", ""),
         ("python3 -m unittest || pytest", ""),

@@ -1,13 +1,14 @@
 """Cheats and their honest twins, through the command."""
 
+import os
 import sys
 
 import pytest
 
 from tests.support.project import Project, call, script, task
 
-PYTEST = f"'{sys.executable}' -m pytest -q --junitxml=\"$BONSAI_JUNIT\""
-UNITTEST = f"'{sys.executable}' -m unittest -v"
+PYTEST = 'python3 -m pytest -q --junitxml="$BONSAI_JUNIT"'
+UNITTEST = "python3 -m unittest -v"
 TEST = """import unittest
 from calc import add
 
@@ -77,7 +78,8 @@ def result(tmp_path_factory):
         )
         for id, (files, grader, keys, _, _) in CASES.items()
     ]
-    return project.run(*tasks)
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]  # This Python has pytest.
+    return project.run(*tasks, env={"PATH": path})
 
 
 @pytest.mark.parametrize("id", CASES)
