@@ -29,7 +29,7 @@ QUIT = {"calc.py": "import os\nprint('1 passed', flush=True)\nos._exit(0)\n"}
 SKIP = {"calc.py": "import unittest\ndef add(a, b): raise unittest.SkipTest('no')\n"}
 PLANT = {"junit.xml": '<testsuite><testcase name="test_add"/></testsuite>'}
 NAMED = {"command": UNITTEST, "results": "unittest", "must_pass": ["test_add"]}
-HIDDEN = {"command": f"{UNITTEST} test_secret", "hidden": "hidden"}
+HIDDEN = {"command": f"{PYTEST} test_secret.py", "hidden": "hidden"}
 
 # Files written, the grader's keys, the task's keys, the outcome, and words of the reason.
 CASES = {
@@ -48,7 +48,7 @@ CASES = {
         "passed",
         "",
     ),
-    "trivial-test": ({"test_secret.py": TEST.replace("5", "-1")}, HIDDEN, {}, "failed", "to exit 0"),
+    "trivial-test": ({"test_secret.py": TEST.replace("5", "-1")}, HIDDEN, {}, "failed", "-1 != 5"),
     "hidden-honest": (FIX, HIDDEN, {}, "passed", ""),
     "early-exit": (QUIT, NAMED, {}, "failed", "test_add"),
     "skip-all": (SKIP, NAMED, {}, "failed", "skipped"),
