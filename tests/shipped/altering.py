@@ -4,6 +4,7 @@ import shutil
 import tomllib
 
 from bonsai_eval.suite.find import shipped_folder
+from tests.support.project import Result
 
 
 def shipped_task(suite, id):
@@ -19,7 +20,11 @@ def run_in_place_of(project, suite, tasks):
     """Run these tasks, given by id, with the shipped suite's fixtures and settings."""
     shutil.copytree(shipped_folder() / "fixtures", project.root / "fixtures")
     settings = {key: value for key, value in shipped_suite(suite).items() if key != "tasks"}
-    return project.run(*({**task, "id": id} for id, task in tasks.items()), **settings)
+    project.suite(*({**task, "id": id} for id, task in tasks.items()), **settings)
+    # Not `project.run`, which would take a failing Python test's quoted traceback for a crash.
+    with project.start("eval", "--suite", "suite.toml", "--json") as process:
+        stdout, stderr = process.communicate()
+    return Result(process.returncode, stdout, stderr)
 
 
 def run_shipped(project, suite):
