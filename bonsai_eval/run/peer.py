@@ -43,7 +43,7 @@ class SharedWorkspace:
         changed = ", ".join(sorted(_differences(self._before_peer, self._after_peer))) or "nothing"
         primary.tell(
             note(
-                f"Other bonsai sessions in this project worked while you were paused, and changed: {changed}. "
+                f"Other bonsai sessions in this project changed these while you were paused: {changed}. "
                 "Read a changed file again before you write to it."
             )
         )

@@ -18,7 +18,7 @@ from bonsai_eval.suite.load import load_suite
 
 
 def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -> Plan:
-    """A stored run's tasks as the suite has them now. It calls no model, and only `flags` gate or trust it."""
+    """A stored run's tasks as the suite has them now. Only `flags` can gate it, or trust its code."""
     stored = RunOptions.from_json(info.options)
     options = RunOptions(stored.out, mode=stored.mode, repetitions=stored.repetitions, sandbox=stored.sandbox)
     options = replace(options, **flags)

@@ -96,7 +96,7 @@ class Project:
             stdout, stderr = process.communicate(timeout=timeout)
         finally:
             process.kill()
-        assert "Traceback (most recent call last)" not in stderr, stderr
+        assert "\nTraceback (most recent call last)" not in f"\n{stderr}", stderr
         return Result(process.returncode, stdout, stderr)
 
     def bonsai(self, *arguments, env=None):

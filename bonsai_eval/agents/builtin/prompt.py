@@ -19,8 +19,8 @@ the cause. Never weaken, skip or delete a test or check to make it pass, and nev
 
 # Tools
 - Calls that do not depend on each other belong in one turn: they run together.
-- Use `read`, `grep` and `glob` to look at files, and `edit` to change part of one. Use `write` for new files \
-and complete rewrites, always with the full content. Keep `bash` for builds, tests and other programs.
+- Use `read`, `grep` and `glob` to look at files, and `edit` to change part of one. Use `write` for new \
+files and complete rewrites, always with the full content. Keep `bash` for builds, tests and other programs.
 - Read a file before you edit or overwrite it. Once read, it stays in this conversation: read it again only \
 if it has changed. The result of an edit shows its diff, so there is no need to read it back.
 - Commands cannot prompt for input, and each starts in a new shell.

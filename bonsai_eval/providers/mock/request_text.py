@@ -1,8 +1,9 @@
 """A request as the mock sees it: the compact JSON of `[messages, tools]`."""
 
 import json
-import os
+import operator
 from collections.abc import Sequence
+from itertools import takewhile
 
 from bonsai_eval.core.messages import Message, ToolSpec
 from bonsai_eval.core.provider import Request
@@ -31,10 +32,10 @@ class RequestText:
             self.unchanged_bytes = size if same else len(self._head)
             self._append(request.messages[known:])
             return
-        before = bytes(self._head)
+        before = self._head
         self._messages, self._head, self.human_messages = [], bytearray(b"[["), 0
         self._append(request.messages)
-        self.unchanged_bytes = len(os.path.commonprefix([before, bytes(self._head)]))
+        self.unchanged_bytes = sum(takewhile(bool, map(operator.eq, before, self._head)))
 
     def _append(self, messages: Sequence[Message]) -> None:
         for message in messages:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+# Where .ci/install puts the programs that the machine lacks.
+export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/env/bin:$(PATH)
+
+.PHONY: eval test lint gate bench soak llama-check
+
+eval: $(READY)
+	$(BIN)/bonsai eval --fail-on-task-failure
+
+test: $(READY)
+	$(BIN)/pytest -n auto --dist loadfile $(if $(filter-out 0,$(FULL)),--full) $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+gate: $(READY)
+	for suite in m2_10 release_gating language_acceptance task_todo read_efficiency; do \
+		$(BIN)/bonsai eval --suite $$suite --baseline eval/baselines/release-v1.toml --fail-on-task-failure || exit; \
+	done
+
+bench: $(READY)
+	$(BIN)/python benchmarks/bench.py $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m tests.support.soak $(ARGS)
+
+llama-check: $(READY)
+	$(BIN)/python scripts/llama_check.py
+
+$(READY): pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	touch $@

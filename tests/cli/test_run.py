@@ -1,0 +1,94 @@
+"""Flags, streams and exit codes of `bonsai eval`."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support.project import BONSAI, task
+
+FAILS = task("fails", mock={"final_response": "No."}, tags=["slow"])
+
+
+def test_a_failed_trial_is_exit_0_unless_asked(project):
+    result = project.run(task(), FAILS)
+    assert (result.code, result.outcomes) == (0, {"t": "passed", "fails": "failed"})
+    assert [path.name for path in (result.folder / "worktrees").iterdir()] == ["fails"]
+    assert "[2/2]" in result.stderr
+    strict = project.run(task(), FAILS, flags=["--fail-on-task-failure", "--keep", "none"])
+    assert (strict.code, strict.trials["fails"]["worktree_path"]) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "message"),
+    [
+        (["--model", "m"], 2, "--model is for live runs"),
+        (["--jobs", "0"], 2, "--jobs"),
+        (["--max-cost", "nan"], 2, "positive number"),
+        (["--stop-early"], 2, "needs --baseline"),
+        (["--max-cost", "1"], 1, "has no price"),
+        (["--task", "fail"], 1, "did you mean `fails`"),
+        (["--task", "unscripted"], 1, "no [tasks.mock] script"),
+        (["--out", "suite.toml/runs", "--task", "fails"], 1, "choose another --out"),
+    ],
+)
+def test_a_run_that_cannot_work_is_refused_before_it_starts(project, flags, code, message):
+    result = project.run(FAILS, task("unscripted", mock=None), flags=flags)
+    assert (result.code, result.stdout) == (code, "")
+    assert message in result.stderr
+    assert not (project.root / "target").exists()
+
+
+def test_a_folder_runs_each_suite_that_the_filter_matches(project):
+    project.suite(task(), FAILS, file="a.toml", id="a")
+    project.suite(task(), file="b.toml", id="b")
+    everything = project.bonsai("eval", "--suite", ".", "--json")
+    assert [report["suite"]["id"] for report in json.loads(everything.stdout)] == ["a", "b"]
+    (tagged,) = json.loads(project.bonsai("eval", "--suite", ".", "--tag", "slow", "--json").stdout)
+    assert [trial["id"] for trial in tagged["tasks"]] == ["fails"]
+
+
+def test_a_fixture_that_holds_the_suite_shows_neither_it_nor_the_runs(project):
+    project.run(task(fixture="."))
+    result = project.run(task(fixture="."), flags=["--keep", "all"])
+    kept = result.folder / "worktrees/t"
+    assert [str(p.relative_to(kept)) for p in kept.glob("[!.]*/**/*") if p.is_file()] == ["fixture/notes.txt"]
+    assert not (kept / "suite.toml").exists()
+
+
+def test_a_terminal_gets_a_bar(project):
+    project.suite(task(), FAILS)
+    ours, theirs = pty.openpty()
+    env = {key: value for key, value in os.environ.items() if key != "CI"} | {"TERM": "xterm"}
+    command = [*BONSAI, "eval", "--suite", "suite.toml"]
+    with subprocess.Popen(command, cwd=project.root, env=env, stdout=subprocess.DEVNULL, stderr=theirs):
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                screen += data
+    os.close(ours)
+    assert "━".encode() in screen
+    assert b"failed fails" in screen
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"pydantic", "sqlalchemy", "rich"}),
+        (
+            ["eval", "--task", "t01_readme_agentic"],
+            {"anthropic", "openai", "genai_prices", "rich", "tomlkit"},
+        ),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(project, arguments, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "bonsai_eval", *arguments]
+    log = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & unwanted
