@@ -5,13 +5,15 @@ READY := $(VENV)/.ready
 # Where .ci/install puts the programs that the machine lacks.
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/env/bin:$(PATH)
 
-.PHONY: eval test lint gate bench soak llama-check
+.PHONY: setup eval test lint gate bench soak llama-check
 
 eval: $(READY)
 	$(BIN)/bonsai eval --fail-on-task-failure
 
 test: $(READY)
 	$(BIN)/pytest -n auto --dist loadfile $(if $(filter-out 0,$(FULL)),--full) $(ARGS)
+
+setup: $(READY)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,2 @@
+# The development environment, whose uv the later steps use.
+make setup
