@@ -1,14 +1,18 @@
 """The one protocol between an agent and a model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolSpec
 from bonsai_eval.core.usage import NO_TOKENS, Usage
 
-Lane = Literal["main", "compaction", "episode"]
+# `side`: what an outside agent asks beside its work, such as a title for the conversation.
+Lane = Literal["main", "compaction", "episode", "side", "judge"]
+
+# A wire format has the name of the provider that speaks it: Messages, Responses and Chat Completions.
+WireName = Literal["anthropic", "openai", "openai-chat"]
 
 Finish = Literal[
     "stop",
@@ -23,10 +27,26 @@ Finish = Literal[
 ErrorKind = Literal[
     "transient",  # Worth another attempt.
     "fatal",  # Keys, quota or a rejected request: not the agent's doing, and no use retrying.
+    "malformed",  # An outside agent's request that the provider will not take: the agent's doing.
     "context_full",
     "mismatch",  # The request is not what a script expects, which fails the trial.
     "cancelled",
 ]
+
+
+@dataclass(frozen=True, slots=True)
+class Wire:
+    """A request as an outside agent sent it, less its token.
+
+    A provider that streams gives `pass_on` whole events, and says whether they belong to the answer's
+    end. If it passes nothing on, the gateway renders the reply.
+    """
+
+    format: WireName
+    body: dict[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: str = ""
+    pass_on: Callable[[bytes, bool], None] = lambda events, ending: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +62,8 @@ class Request:
     lane: Lane = "main"
     revision: int = 0
     lower_effort: bool = False
+    schema: dict[str, Any] | None = None  # A JSON Schema that the reply's text must follow.
+    wire: Wire | None = None  # A live provider forwards this, of which the rest is only a reading.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +72,14 @@ class Reply:
     finish: Finish
     usage: Usage | None
     cost_micros: int | None = None
+    response: dict[str, Any] | None = None  # To a forwarded request: the whole answer, as if not streamed.
 
 
 class ProviderError(Exception):
-    """A request that gave no reply. `usage` is None if tokens may have been spent but were not reported."""
+    """A request that gave no reply. `usage` is None if tokens may have been spent but were not reported.
+
+    `status` and `body` are the provider's own, if it refused the request over HTTP.
+    """
 
     def __init__(
         self,
@@ -63,12 +89,16 @@ class ProviderError(Exception):
         usage: Usage | None = NO_TOKENS,
         cost_micros: int | None = None,
         retry_after: float | None = None,
+        status: int | None = None,
+        body: str | None = None,
     ) -> None:
         super().__init__(message)
         self.kind: ErrorKind = kind
         self.usage = usage
         self.cost_micros = cost_micros
         self.retry_after = retry_after
+        self.status = status
+        self.body = body
 
 
 class Provider(Protocol):

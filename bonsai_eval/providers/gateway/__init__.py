@@ -1,0 +1,1 @@
+"""Serving a trial's model to an outside agent, over HTTP and through the meter."""
