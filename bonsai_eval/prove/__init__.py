@@ -1,0 +1,1 @@
+"""Auditing a suite's graders, with cheats that they must catch."""
