@@ -39,7 +39,7 @@ class Totals:
     completion_tokens: int | None = 0
     cost_micros: int | None = 0
     cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
+    cache_write_tokens: int | None = 0
     cache_measured_tokens: int = 0
 
     @property
@@ -56,7 +56,7 @@ class Totals:
             total((self.completion_tokens, other.completion_tokens)),
             total((self.cost_micros, other.cost_micros)),
             self.cache_read_tokens + other.cache_read_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
+            total((self.cache_write_tokens, other.cache_write_tokens)),
             self.cache_measured_tokens + other.cache_measured_tokens,
         )
 
@@ -74,7 +74,7 @@ def totals_of(attempts: Sequence[Attempt], *, scripted: bool = False) -> Totals:
         total(usage.completion_tokens if usage else None for usage in usages),
         None if scripted else total(a.cost_micros for a in attempts if a.usage != NO_TOKENS),
         sum(usage.cache_read_tokens or 0 for usage in cached),
-        sum(usage.cache_write_tokens or 0 for usage in cached),
+        total(usage.cache_write_tokens for usage in cached),
         sum(usage.prompt_tokens for usage in cached),
     )
 

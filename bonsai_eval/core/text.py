@@ -39,7 +39,9 @@ def dollars(micros: int | None) -> str:
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A fix for a name that is not known: the nearest valid one, else the choices."""
     choices = list(valid)
-    if nearest := difflib.get_close_matches(name, choices, n=1):
+    if nearest := difflib.get_close_matches(name, choices, n=1) or difflib.get_close_matches(
+        name.lower(), choices, n=1
+    ):
         return f"did you mean `{nearest[0]}`?"
     shown = ", ".join(f"`{choice}`" for choice in choices[:12])
     return f"choose from {shown}{', ...' if len(choices) > 12 else ''}" if choices else "there are none"

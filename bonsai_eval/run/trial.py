@@ -25,30 +25,51 @@ from bonsai_eval.workspace.tree import remove_tree
 
 def run_trial(stage: Stage, position: int, resources: Resources, shutdown: CancelToken) -> PackedTrial:
     """Raises Cancelled if the run is shut down first: an unfinished trial leaves no record."""
-    plan, slot = stage.plan, stage.plan.slot(position)
-    task = slot.task
-    missing = missing_programs(task.graders, plan.isolation)
-    started = time.monotonic()
-    workspace = resources.forks.fork(stage.seeds[task.id], plan.isolation, task.network)
+    slot = stage.plan.slot(position)
+    underway = Underway(stage, slot, resources, shutdown)
     keep_at = None
     try:
-        if resources.regrading:
-            conduct = resources.regrading.trial(slot.id).conduct
-            lost = workspace.apply(conduct.changes)
-        else:
-            conduct, lost = Acting(plan, slot, workspace, resources).run(started, shutdown), ()
-        own_files = conduct.peer.primary_changed_files if conduct.peer else changed_files(conduct.changes)
-        evidence = Evidence(conduct, own_files, workspace, plan.suite.folder, shutdown, missing)
-        grades = _doubted(grade_all(task.graders, evidence), lost)
-        shutdown.check()
-        metrics = measure(conduct.events, conduct.duration_ms, task.budgets.cache_warmup_turns)
-        trial = _judged(slot, conduct, grades, metrics, scripted=plan.options.mode == "mock")
+        trial, metrics = underway.grade(underway.act())
         keep_at = _place_to_keep(stage, trial)
     finally:
-        resources.forks.release(workspace, keep_at)
+        underway.end(keep_at)
     if keep_at:
         trial = replace(trial, worktree_path=str(keep_at))
-    return pack(trial, _summary(trial, metrics), trial_entry(task, trial, metrics))
+    return pack(trial, _summary(trial, metrics), trial_entry(slot.task, trial, metrics))
+
+
+class Underway:
+    """A trial from its fork on. Its phases stand apart, so that another harness can act in between."""
+
+    def __init__(self, stage: Stage, slot: Slot, resources: Resources, shutdown: CancelToken) -> None:
+        self._stage, self._slot, self._resources, self._shutdown = stage, slot, resources, shutdown
+        task, isolation = slot.task, stage.plan.isolation
+        self._missing = missing_programs(task.graders, isolation)
+        self._lost: Sequence[Change] = ()
+        self.started = time.monotonic()
+        self.workspace = resources.forks.fork(stage.seeds[task.id], isolation, task.network)
+
+    def act(self) -> Conduct:
+        if self._resources.regrading:
+            conduct = self._resources.regrading.trial(self._slot.id).conduct
+            self._lost = self.workspace.apply(conduct.changes)
+            return conduct
+        acting = Acting(self._stage.plan, self._slot, self.workspace, self._resources)
+        return acting.run(self.started, self._shutdown)
+
+    def grade(self, conduct: Conduct) -> tuple[Trial, Metrics]:
+        plan, task = self._stage.plan, self._slot.task
+        own_files = conduct.peer.primary_changed_files if conduct.peer else changed_files(conduct.changes)
+        evidence = Evidence(
+            conduct, own_files, self.workspace, plan.suite.folder, self._shutdown, self._missing
+        )
+        grades = _doubted(grade_all(task.graders, evidence), self._lost)
+        self._shutdown.check()
+        metrics = measure(conduct.events, conduct.duration_ms, task.budgets.cache_warmup_turns)
+        return _judged(self._slot, conduct, grades, metrics, scripted=plan.options.mode == "mock"), metrics
+
+    def end(self, keep_at: Path | None = None) -> None:
+        self._resources.forks.release(self.workspace, keep_at)
 
 
 def _doubted(grades: tuple[Grade, ...], lost: Sequence[Change]) -> tuple[Grade, ...]:

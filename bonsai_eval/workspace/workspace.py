@@ -60,9 +60,14 @@ class Workspace:
             return self._sandbox
 
     def run(self, command: Command, cancel: CancelToken) -> Finished:
+        self.lend()
+        return self.sandbox.run(command, cancel)
+
+    def lend(self) -> Path:
+        """The root, for commands or other code that will change it in ways that we do not see."""
         with self._guard, as_fault("give the worktree its repository"):
             self.worktree.put_in_git()
-        return self.sandbox.run(command, cancel)
+        return self.root
 
     def end_commands(self) -> None:
         """Kill every process. The next command gets a fresh sandbox."""
