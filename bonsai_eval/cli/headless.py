@@ -1,0 +1,125 @@
+"""`bonsai` with no subcommand: the version, or the headless agent."""
+
+import sys
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.version import VERSION
+from bonsai_eval.report.plain import inert
+
+if TYPE_CHECKING:
+    from bonsai_eval.run.headless import HeadlessResult
+
+MAX_INSTRUCTION_BYTES = 1_000_000
+_WEEK = 604_800
+_EXIT_CODES = {"completed": 0, "timed_out": 124, "interrupted": 130, "terminated": 143}
+
+
+class SetupError(BonsaiError):
+    """The agent could not begin: a key, a model or a policy is at fault."""
+
+    exit_code = 3
+
+
+def _limit(most: int, help: str) -> Any:
+    return typer.Option(min=1, max=most, metavar="N", help=help)
+
+
+def bonsai(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    prompt: Annotated[
+        str | None, typer.Option("-p", "--print", metavar="TEXT", help="Run the agent here; `-` reads stdin.")
+    ] = None,
+    output_format: Annotated[Literal["text", "json"], typer.Option(help="What -p prints.")] = "text",
+    isolation: Annotated[Literal["off"] | None, typer.Option(help="Agree to working in place.")] = None,
+    autonomy: Annotated[Autonomy, typer.Option(help="What the agent may do.")] = "balanced",
+    network: Annotated[Network, typer.Option(envvar="BONSAI_SANDBOX_NETWORK", help="For commands.")] = "deny",
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Else BONSAI_PROVIDER.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The live model.")] = None,
+    effort: Annotated[str | None, typer.Option(metavar="LEVEL", help="Its reasoning effort.")] = None,
+    max_turns: Annotated[int, _limit(10_000, "Model turns.")] = 375,
+    max_generation_seconds: Annotated[int | None, _limit(_WEEK, "Time for one reply.")] = None,
+    max_output_chars: Annotated[int | None, _limit(2**26, "Length of one reply.")] = None,
+    max_tool_seconds: Annotated[int | None, _limit(_WEEK, "Time for one command.")] = None,
+    timeout: Annotated[int | None, _limit(_WEEK, "Seconds for the whole run.")] = None,
+    keep_services: Annotated[
+        bool, typer.Option("--keep-services", help="Leave running what the agent started.")
+    ] = False,
+) -> None:
+    """A test runner for coding agents. Start with `bonsai eval`.
+
+    The options from -p on run the built-in agent on the current folder, for a benchmark's harness.
+    """
+    if version:
+        print(f"bonsai-eval {VERSION}")
+        raise typer.Exit
+    if context.invoked_subcommand:
+        return
+    if prompt is None or isolation is None:
+        raise UsageError(
+            "the agent works on this folder itself, unsandboxed, so it needs -p and --isolation off"
+        )
+    instruction = _instruction(prompt)
+    started = time.monotonic()
+
+    from bonsai_eval.cli.interrupts import orderly_stop
+    from bonsai_eval.providers.live.connect import connect
+    from bonsai_eval.run.headless import Allowance, run_headless
+    from bonsai_eval.settings.choose import choose_model
+    from bonsai_eval.settings.load import load_settings
+    from bonsai_eval.workspace.in_place import InPlace
+
+    result = None
+    try:
+        with orderly_stop() as shutdown, ExitStack() as stack:
+            # The folder is a benchmark's, so its bonsai.toml is not read.
+            live = choose_model(load_settings(None), provider=provider, model=model, effort=effort)
+            connection = stack.enter_context(closing(connect(live)))
+            here = stack.enter_context(closing(InPlace(Path.cwd(), network, max_tool_seconds, keep_services)))
+            left = timeout and timeout - (time.monotonic() - started)
+            allowance = Allowance(max_turns, max_generation_seconds, max_output_chars, left)
+            result = run_headless(
+                instruction, here, live, connection.provider(), autonomy, allowance, shutdown
+            )
+    except typer.Exit as signalled:
+        if result is None:
+            raise
+        result = replace(result, status="terminated" if signalled.exit_code == 143 else "interrupted")
+    except UsageError:
+        raise
+    except BonsaiError as error:
+        raise SetupError(str(error)) from error
+    assert result
+    _deliver(result, as_json=output_format == "json")
+
+
+def _instruction(prompt: str) -> str:
+    try:
+        data = sys.stdin.buffer.read(MAX_INSTRUCTION_BYTES + 1) if prompt == "-" else prompt.encode()
+        if len(data) > MAX_INSTRUCTION_BYTES:
+            raise UsageError(f"the instruction is over the limit of {MAX_INSTRUCTION_BYTES:,} bytes")
+        text = data.decode("utf-8-sig")
+    except UnicodeError:
+        raise UsageError("the instruction is not UTF-8; convert it") from None
+    if not text.strip():
+        raise UsageError("the instruction is blank; give it after -p, or on stdin with `-p -`")
+    return text
+
+
+def _deliver(result: "HeadlessResult", *, as_json: bool) -> None:
+    from bonsai_eval.store.codec import public_json
+
+    if result.never_served:
+        raise SetupError(result.reason)
+    print(public_json(result.to_json()) if as_json else inert(result.ending.output))
+    if result.reason:
+        print(f"error: {inert(result.reason)}", file=sys.stderr)
+    raise typer.Exit(_EXIT_CODES.get(result.status, 1))
