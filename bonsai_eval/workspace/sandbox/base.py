@@ -19,6 +19,7 @@ class Command:
     split_stderr: bool = False  # Otherwise it is interleaved into `output`.
     background: bool = False  # Return once it has started, and let it run until the sandbox closes.
     stdout_to: Path | None = None  # A host file that also gets the whole stdout, up to a cap.
+    trusted: bool = False  # It may reach the layout's reserved folders.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,9 @@ class Sandbox(Protocol):
     @property
     def scratch_inside(self) -> str:
         """The same folder, as commands see it."""
+
+    def host_of(self, inside: str) -> Path:
+        """One of the layout's folders, as the host sees it."""
 
     def run(self, command: Command, cancel: CancelToken) -> Finished:
         """Run a command, from any thread. Raises Fault if the sandbox never started, or the runner fails."""

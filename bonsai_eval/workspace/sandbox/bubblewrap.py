@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,11 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.environment import CERTIFICATES, Inherited
 from bonsai_eval.workspace.sandbox.kind import Isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import FIXED, Mount, Place
+from bonsai_eval.workspace.sandbox.place import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.session import Backend
 from bonsai_eval.workspace.sandbox.supervised import SCRIPT, Supervised, describe_limits, resource_limits
 from bonsai_eval.workspace.sandbox.toolchains import Toolchains
-from bonsai_eval.workspace.sandbox.view import View, private_paths, real
+from bonsai_eval.workspace.sandbox.view import View, private_paths
 
 # No --die-with-parent: it follows the thread that started the sandbox. The supervisor watches a socket.
 _NAMESPACES = (
@@ -26,6 +26,7 @@ _NAMESPACES = (
     *("--cap-drop", "ALL", "--as-pid-1", "--new-session"),
 )
 _SCRIPT_INSIDE = Path("/bonsai/supervisor")
+_PROGRAM_INSIDE = "/bonsai/bwrap"
 _ACCOUNTS = {
     "/etc/passwd": f"agent:x:1000:1000::{FIXED.home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "/etc/group": "agent:x:1000:\nnogroup:x:65534:\n",
@@ -42,6 +43,8 @@ class Bubblewrap(Isolation):
     limits: Limits
     offline: View
     online: View
+    layout: Layout | None = None
+    nests: bool = False  # Bubblewrap can run in the sandbox too, and so hide the layout's reserved folders.
 
     @classmethod
     def find(cls, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits) -> "Bubblewrap":
@@ -66,7 +69,19 @@ class Bubblewrap(Isolation):
 
     def has_program(self, name: str) -> bool:
         candidates = (Path(folder, name) for folder in self.inherited.path)
-        return any(shutil.which(path) and self.offline.shows(real(path)) for path in candidates)
+        return any(shutil.which(path) and self.offline.reaches(path) for path in candidates)
+
+    def can_nest(self) -> bool:
+        try:
+            replace(self, layout=Layout(str(FIXED.worktree)), nests=True).probe()
+        except Fault:
+            return False
+        return True
+
+    def can_hold(self, workdir: str) -> bool:
+        """Whether the worktree can go there without covering, or lying in, a folder of the host's."""
+        shown = [*(path for path, shown in self.online.rules.items() if shown), *self.online.links]
+        return not any(path.is_relative_to(workdir) or Path(workdir).is_relative_to(path) for path in shown)
 
     def start(self, place: Place) -> Backend:
         online = place.network == "allow"
@@ -75,15 +90,21 @@ class Bubblewrap(Isolation):
             wrapper = [self.program, *_NAMESPACES, *([] if online else ["--unshare-net"])]
             for name, text in (_ACCOUNTS if online else _ACCOUNTS | _LOOPBACK).items():
                 wrapper += files.write(text, name)
+            if self.nests:
+                wrapper += ["--ro-bind", self.program, _PROGRAM_INSIDE]
             wrapper += [*files.copy(SCRIPT, _SCRIPT_INSIDE), *_file_system(view, place, files), "--"]
             return Supervised(
-                FIXED.worktree,
-                self.inherited.variables(FIXED, place.network),
+                place.workdir,
+                {
+                    **self.inherited.variables(FIXED, place.network),
+                    **(self.layout.env if self.layout else {}),
+                },
                 self._rlimits(),
                 wrapper=wrapper,
                 script=_SCRIPT_INSIDE,
                 pass_fds=files.descriptors,
                 max_processes=0 if _kernel_counts_processes() else self.limits.processes,
+                guard=_guard(self.layout) if self.layout and self.nests else (),
             )
 
     def _rlimits(self) -> dict[int, int]:
@@ -112,6 +133,13 @@ class _Files:
     def _add(self, descriptor: int, inside: str) -> tuple[str, ...]:
         self.descriptors.append(descriptor)
         return ("--file", str(descriptor), inside)
+
+
+def _guard(layout: Layout) -> list[str]:
+    """From a user namespace of its own, a process cannot reach a trusted one's files through /proc either."""
+    masks = [word for folder in layout.reserved for word in ("--tmpfs", folder)]
+    nested = [_PROGRAM_INSIDE, "--unshare-user", "--dev-bind", "/", "/", *masks, "--"]
+    return [*nested, "/bin/sh", "-c", 'exec "$@"', "sh"]  # The shell exits 127 for a missing program.
 
 
 def _kernel_counts_processes() -> bool:

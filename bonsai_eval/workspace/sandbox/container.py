@@ -14,7 +14,7 @@ from bonsai_eval.workspace.sandbox.engine import Engine, RunningContainer
 from bonsai_eval.workspace.sandbox.environment import fixed_variables
 from bonsai_eval.workspace.sandbox.kind import Isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import FIXED, Mount, Place
+from bonsai_eval.workspace.sandbox.place import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.session import Backend
 from bonsai_eval.workspace.sandbox.view import View, private_paths
 
@@ -41,6 +41,7 @@ class Container(Isolation):
     view: View
     obtained: dict[str, int | None] = field(default_factory=dict)
     programs: frozenset[str] = frozenset()
+    layout: Layout | None = None
 
     @classmethod
     def find(cls, image: str, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits) -> "Container":
@@ -76,7 +77,7 @@ class Container(Isolation):
 
     def start(self, place: Place) -> Backend:
         options = [*self._confinement(place), *self._volumes(place)]
-        return RunningContainer(self.engine, self.image_id, options, self.limits)
+        return RunningContainer(self.engine, self.image_id, options, self.limits, place.workdir)
 
     def _surveyed(self) -> "Container":
         memory_kb, processes, *paths = self.probe(_SURVEY).splitlines()
@@ -88,7 +89,10 @@ class Container(Isolation):
         return replace(self, obtained=obtained, programs=frozenset([*paths, *map(os.path.basename, paths)]))
 
     def _confinement(self, place: Place) -> Iterator[str]:
-        yield from ("--cap-drop=ALL", "--security-opt=no-new-privileges", "--hostname=sandbox")
+        # A task with a layout expects its image as it is, with a root that can install packages.
+        if self.layout is None:
+            yield "--cap-drop=ALL"
+        yield from ("--security-opt=no-new-privileges", "--hostname=sandbox")
         # Relabelling the user's folders for SELinux would change them for good.
         yield "--security-opt=label=disable"
         yield from (f"--memory={self.limits.memory_mb}m", f"--pids-limit={self.limits.processes}")
@@ -98,13 +102,17 @@ class Container(Isolation):
             yield "--http-proxy=false"
         if place.network == "deny":
             yield "--network=none"
-        for name, value in fixed_variables(FIXED).items():
+        for name, value in (
+            {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
+        ).items():
             yield f"--env={name}={value}"
 
     def _volumes(self, place: Place) -> Iterator[str]:
         masks_folder = Path(tempfile.mkdtemp(dir=place.private))
         view = self.view.hiding([place.private.parent])
-        yield from map(_volume, place.fixed_mounts())
+        images_own = str(FIXED.tmp) if self.layout and self.layout.workdir != str(FIXED.tmp) else None
+        fixed = {mount.inside: mount for mount in place.fixed_mounts() if mount.inside != images_own}
+        yield from map(_volume, fixed.values())
         given = {
             mount.inside or str(mount.host.absolute()): mount for mount in (*self.mounts, *place.extra_mounts)
         }

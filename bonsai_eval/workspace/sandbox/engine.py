@@ -13,11 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.workspace.sandbox.base import Command
+from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.job import KILLED, Job
 from bonsai_eval.workspace.sandbox.limits import MB, Limits
-from bonsai_eval.workspace.sandbox.place import FIXED
 from bonsai_eval.workspace.sandbox.session import START_SECS, await_ready
 from bonsai_eval.workspace.sandbox.tokens import TokenFilter
 
@@ -72,6 +72,9 @@ class Engine:
         except Fault as fault:
             raise Fault(f"pull or build the image `{image}` first ({fault})") from fault
 
+    def working_folder(self, image: str) -> str:
+        return _ask(self.program, "image", "inspect", "--format={{.Config.WorkingDir}}", "--", image)
+
 
 def _ask(program: str, *arguments: str, timeout: float = START_SECS) -> str:
     try:
@@ -91,8 +94,10 @@ def _ask(program: str, *arguments: str, timeout: float = START_SECS) -> str:
 
 
 class RunningContainer:
-    def __init__(self, engine: Engine, image: str, options: Sequence[str], limits: Limits) -> None:
-        self._engine, self._limits = engine, limits
+    def __init__(
+        self, engine: Engine, image: str, options: Sequence[str], limits: Limits, root: Path
+    ) -> None:
+        self._engine, self._image, self._limits, self._root = engine, image, limits, root
         self._name = f"bonsai-{os.urandom(8).hex()}"
         self._numbers = itertools.count()
         self._clients: list[subprocess.Popen[bytes]] = []
@@ -108,12 +113,28 @@ class RunningContainer:
     def alive(self) -> bool:
         return not self._broken and self._client.poll() is None
 
+    def check(self) -> None:
+        """No command can signal process 1, so a container that we did not remove was lost by the engine."""
+        try:
+            if self._broken:
+                self._engine.image_id(self._image)
+            elif self._client.poll() is not None or not self._is_running():
+                raise Fault("the container is gone")
+        except Fault as fault:
+            raise Fault(f"the container engine ({self._engine.name}) failed during the trial") from fault
+
+    def _is_running(self) -> bool:
+        return (
+            _ask(self._engine.program, "container", "inspect", "--format={{.State.Running}}", self._name)
+            == "true"
+        )
+
     def job(self, command: Command) -> Job:
         return _ContainerJob(command, self, self._limits.file_size_mb * MB // _BLOCK + next(self._numbers))
 
     def execute(self, command: Command, token: str, mark: int, streams: Sequence[int]) -> None:
         env = [f"--env={name}={value}" for name, value in command.env.items()]
-        settings = [token, mark, self._limits.memory_mb * 1024, FIXED.worktree / command.cwd]
+        settings = [token, mark, self._limits.memory_mb * 1024, self._root / command.cwd]
         script = ["/bin/sh", "-c", _RUN, "sh", *map(str, settings), "3" if command.split_stderr else "1"]
         self._spawn(["exec", "--interactive", *env, self._name, *script, *command.argv], streams)
 
@@ -165,6 +186,12 @@ class _ContainerJob(Job):
             TokenFilter(token, self.stdout.add, self._notice),
             TokenFilter(token, self.stderr.add, self._notice),
         )
+
+    def run(self, cancel: CancelToken) -> Finished:
+        finished = super().run(cancel)
+        if finished.timed_out or (finished.exit_code == KILLED and not self._codes):
+            self._container.check()
+        return finished
 
     def start(self) -> None:
         try:

@@ -5,21 +5,23 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.policy import Network
 from bonsai_eval.workspace.sandbox.base import Command, Sandbox
-from bonsai_eval.workspace.sandbox.place import FIXED, Folders, Mount, Place
+from bonsai_eval.workspace.sandbox.place import FIXED, Folders, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.session import START_SECS, Backend, Session
 
 
 class Isolation(ABC):
     """A way to make sandboxes, chosen once per run. Picklable."""
 
-    kind: ClassVar[Literal["bwrap", "container", "none"]]
+    kind: Literal["bwrap", "container", "none"]
+    layout: Layout | None = None
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -32,18 +34,27 @@ class Isolation(ABC):
     @abstractmethod
     def start(self, place: Place) -> Backend: ...
 
+    def for_fixture(self, fixture: str) -> "Isolation":
+        """The one for tasks with this `fixture`, where a run's tasks differ in what they need."""
+        return self
+
+    def starting_folder(self, fixture: Path, temp: Path) -> Path:
+        """The folder whose content a task's worktree starts with."""
+        return fixture
+
     def root_for(self, worktree: Path) -> str:
-        return str(FIXED.worktree)
+        return self.layout.workdir if self.layout else str(FIXED.worktree)
 
     def inside(self, place: Place) -> Folders:
-        return FIXED
+        return replace(FIXED, worktree=place.workdir) if place.layout else FIXED
 
     def open(
         self, worktree: Path, temp: Path, network: Network, extra_mounts: Sequence[Mount] = ()
     ) -> Sandbox:
         """Start and create nothing: the first command does that."""
         private = temp.absolute() / f"box-{os.urandom(6).hex()}"
-        place = Place(worktree.absolute(), private, network, tuple(extra_mounts))
+        mounts = (*extra_mounts, *(self.layout.mounts if self.layout else ()))
+        place = Place(worktree.absolute(), private, network, mounts, self.layout)
         return Session(place, self.inside(place), self.start)
 
     def probe(self, script: str = ":") -> str:

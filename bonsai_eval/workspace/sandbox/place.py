@@ -1,12 +1,11 @@
 """One sandbox's folders, and what else it is given."""
 
-import os
-import shutil
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bonsai_eval.core.policy import Network
+from bonsai_eval.workspace.tree import remove_tree as remove_tree
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +28,23 @@ FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), P
 
 
 @dataclass(frozen=True, slots=True)
+class Layout:
+    """The paths and variables that a task from another harness assumes."""
+
+    workdir: str  # Where the worktree is.
+    env: Mapping[str, str] = field(default_factory=dict)
+    folders: tuple[str, ...] = ()  # Empty and writable at first.
+    reserved: tuple[str, ...] = ()  # Those of them that only a trusted command should reach.
+    mounts: tuple[Mount, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Place:
     worktree: Path
     private: Path  # A folder of this sandbox's own, in the run's temp folder.
     network: Network
     extra_mounts: tuple[Mount, ...]
+    layout: Layout | None = None
 
     @property
     def folders(self) -> Folders:
@@ -44,36 +55,23 @@ class Place:
         folders = self.folders
         for folder in (folders.home, folders.tmp, folders.scratch):
             folder.mkdir(exist_ok=True)
+        for inside in self.layout.folders if self.layout else ():
+            self.host_of(inside).mkdir(exist_ok=True)
+
+    def host_of(self, inside: str) -> Path:
+        """One of the layout's folders. None holds another, so no command can swap one for a link."""
+        return self.private / inside.replace("/", "-")
+
+    @property
+    def workdir(self) -> Path:
+        return Path(self.layout.workdir) if self.layout else FIXED.worktree
 
     def fixed_mounts(self) -> list[Mount]:
-        folders = self.folders
+        folders, laid_out = self.folders, self.layout.folders if self.layout else ()
         return [
-            Mount(folders.worktree, str(FIXED.worktree), writable=True),
             Mount(folders.home, str(FIXED.home), writable=True),
             Mount(folders.tmp, str(FIXED.tmp), writable=True),
             Mount(folders.scratch, str(FIXED.scratch), writable=True),
+            Mount(folders.worktree, str(self.workdir), writable=True),
+            *(Mount(self.host_of(inside), inside, writable=True) for inside in laid_out),
         ]
-
-
-def remove_tree(root: Path) -> None:
-    """Remove what commands left, however locked or deep. Nothing may be running in it."""
-    try:
-        shutil.rmtree(root)
-    except (OSError, RecursionError):
-        with suppress(OSError):
-            _flatten(root)
-        shutil.rmtree(root, ignore_errors=True)
-
-
-def _flatten(root: Path) -> None:
-    """Unlock every folder and move it to the top, where no path is too long."""
-    if root.is_symlink():
-        return
-    root.chmod(0o700)
-    pending = [root]
-    while pending:
-        with os.scandir(pending.pop()) as entries:
-            folders = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
-        for folder in folders:
-            folder.chmod(0o700)
-            pending.append(folder.rename(root / os.urandom(8).hex()))

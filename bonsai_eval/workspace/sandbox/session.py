@@ -12,8 +12,9 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.job import Job
-from bonsai_eval.workspace.sandbox.place import Folders, Place, remove_tree
+from bonsai_eval.workspace.sandbox.place import Folders, Place
 from bonsai_eval.workspace.sandbox.supervisor import READY
+from bonsai_eval.workspace.tree import remove_tree
 
 START_SECS = 120
 
@@ -23,6 +24,9 @@ class Backend(Protocol):
 
     @property
     def alive(self) -> bool: ...
+
+    def check(self) -> None:
+        """Raise Fault if something other than a command has ended it."""
 
     def job(self, command: Command) -> Job: ...
 
@@ -57,10 +61,16 @@ class Session:
 
     @property
     def scratch(self) -> Path:
+        return self._made(self._place.folders.scratch)
+
+    def host_of(self, inside: str) -> Path:
+        return self._made(self._place.host_of(inside))
+
+    def _made(self, folder: Path) -> Path:
         with self._lock:
             if not (self._created or self._closed):
                 self._create()
-        return self._place.folders.scratch
+        return folder
 
     def run(self, command: Command, cancel: CancelToken) -> Finished:
         if not _can_be_passed(command):
@@ -73,6 +83,7 @@ class Session:
             except Fault:
                 if self._backend is None:
                     raise
+                self._backend.check()
                 return _not_run(command, "an earlier command broke the sandbox")
         try:
             return backend.job(command).run(cancel)
@@ -87,15 +98,16 @@ class Session:
             if self._backend is not None:
                 self._backend.stop()
             if self._created:
-                remove_tree(self._place.private)
+                _clear(self._place.private)
 
     def _running(self) -> Backend:
         if self._backend is not None:
             if self._backend.alive:
                 return self._backend
+            self._backend.check()
             self._backend.stop()
             # It holds mount points, which a command may have replaced with symlinks.
-            remove_tree(self._place.folders.tmp)
+            _clear(self._place.folders.tmp)
         self._create()
         try:
             self._backend = self._start(self._place)
@@ -109,6 +121,11 @@ class Session:
             self._place.create()
         except OSError as error:
             raise Fault(f"cannot create the sandbox's folders: {error.strerror}") from error
+
+
+def _clear(folder: Path) -> None:
+    with suppress(OSError):  # What is left costs only space, and goes with the run's temporary folder.
+        remove_tree(folder)
 
 
 def _can_be_passed(command: Command) -> bool:

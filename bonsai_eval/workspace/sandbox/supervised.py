@@ -57,7 +57,10 @@ class Supervised:
         script: Path = SCRIPT,
         pass_fds: Sequence[int] = (),
         max_processes: int = 0,
+        guard: Sequence[str] = (),
     ) -> None:
+        """`wrapper` goes before the supervisor, and `guard` before each command that is not trusted."""
+        self._guard = guard
         self._root, self._env, self._rlimits = root, env, rlimits
         first = (2**40 + int.from_bytes(os.urandom(5))) * _MARKS_PER_SANDBOX
         self._marks = range(first, first + _MARKS_PER_SANDBOX)
@@ -83,12 +86,15 @@ class Supervised:
     def alive(self) -> bool:
         return not self._broken and self._process.poll() is None
 
+    def check(self) -> None:
+        """No engine stands behind it, so there is none to fail."""
+
     def job(self, command: Command) -> Job:
         mark = next(self._next_mark)
         cwd = self._root / command.cwd
         env = {**self._env, "PWD": str(cwd), **command.env}
         request = (
-            [os.fsencode(word) for word in command.argv],
+            [os.fsencode(word) for word in (*(() if command.trusted else self._guard), *command.argv)],
             bytes(cwd),
             {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             mark,

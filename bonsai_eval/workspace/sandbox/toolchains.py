@@ -9,9 +9,10 @@ from pathlib import Path
 
 from bonsai_eval.workspace.sandbox.environment import TOOLCHAIN_HOMES, Inherited
 from bonsai_eval.workspace.sandbox.place import FIXED
-from bonsai_eval.workspace.sandbox.view import homes, links_to, real
+from bonsai_eval.workspace.sandbox.view import homes, links_to, real, real_name
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM)
 # Only these parts of /etc: started by root, a sandbox could read the machine's keys in the rest.
 _SETTINGS = (
     *("alternatives", "ld.so.cache", "localtime", "os-release", "services", "protocols", "mime.types"),
@@ -60,7 +61,7 @@ class Toolchains:
         with suppress(OSError), os.scandir(folder) as entries:
             for link in [entry.path for entry in entries if entry.is_symlink()]:
                 # Most links name a neighbour, which is looked at in its turn.
-                if "/" in os.readlink(link) and not _is_system(os.path.realpath(link)):
+                if "/" in os.readlink(link) and not _is_system(real_name(link)):
                     self._add_program(Path(link))
 
     def _add_program(self, program: Path) -> None:
@@ -119,7 +120,7 @@ class Toolchains:
 
 
 def _is_system(path: str | Path) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder}/" for folder in SYSTEM))
+    return f"{path}/".startswith(_SYSTEM_PREFIXES)
 
 
 def _is_project(folder: Path) -> bool:
@@ -131,4 +132,10 @@ def _is_program(path: Path) -> bool:
 
 
 def _matches(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return [folder / name for pattern in patterns for name in sorted(glob.glob(pattern, root_dir=folder))]
+    return [folder / name for pattern in patterns for name in _names(folder, pattern)]
+
+
+def _names(folder: Path, pattern: str) -> list[str]:
+    if "*" in pattern:
+        return sorted(glob.glob(pattern, root_dir=folder))
+    return [pattern] if os.path.lexists(f"{folder}/{pattern}") else []

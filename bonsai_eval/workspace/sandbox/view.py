@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,19 @@ _MAX_LINKS = 40
 
 
 def real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
+    return Path(real_name(path))
+
+
+def real_name(path: str | Path) -> str:
+    """A choice of sandbox resolves hundreds of paths, which Linux does many times faster than Python."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_PATH)
+            try:
+                return os.readlink(f"/proc/self/fd/{descriptor}")
+            finally:
+                os.close(descriptor)
+    return os.path.realpath(path)
 
 
 def homes() -> set[Path]:
@@ -55,7 +68,8 @@ class View:
     @classmethod
     def of(cls, shown: Iterable[Path], hidden: Iterable[Path]) -> "View":
         present = [path for path in dict.fromkeys(shown) if os.path.exists(path)]
-        links = {link: text for path in present for link, text in links_to(path).items()}
+        indirect = (path for path in present if real_name(path) != str(path))
+        links = {link: text for path in indirect for link, text in links_to(path).items()}
         return cls({real(path): True for path in present}, links).hiding(hidden)
 
     def __or__(self, other: "View") -> "View":
@@ -74,6 +88,12 @@ class View:
 
     def shows(self, path: Path) -> bool:
         return next((self.rules[above] for above in (path, *path.parents) if above in self.rules), False)
+
+    def reaches(self, path: Path) -> bool:
+        """Whether what the path names is shown, and so is every symlink on the way to it."""
+        return self.shows(real(path)) and all(
+            link in self.links or self.shows(link) for link in links_to(path)
+        )
 
     def steps(self) -> list[tuple[Path, bool]]:
         """The rules that change something, outermost first."""

@@ -4,7 +4,7 @@ import pytest
 
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.workspace.sandbox.isolation import Limits, Mount, choose_isolation
-from bonsai_eval.workspace.sandbox.place import remove_tree
+from bonsai_eval.workspace.tree import remove_tree
 from tests.support.programs import require
 from tests.workspace.sandbox.support import write
 
