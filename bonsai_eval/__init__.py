@@ -1,1 +1,41 @@
-"""A test runner for coding agents."""
+"""A test runner for coding agents. The names below are the public API; docs/python-api.md describes them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bonsai_eval.api.databases import DatabaseDiff as DatabaseDiff
+    from bonsai_eval.api.databases import diff_databases as diff_databases
+    from bonsai_eval.api.forks import Fork as Fork
+    from bonsai_eval.api.forks import Workbench as Workbench
+    from bonsai_eval.api.runs import Run as Run
+    from bonsai_eval.api.runs import TrialResult as TrialResult
+    from bonsai_eval.api.runs import compare_runs as compare_runs
+    from bonsai_eval.api.runs import run_suite as run_suite
+    from bonsai_eval.api.suites import LoadedSuite as LoadedSuite
+    from bonsai_eval.api.suites import PlannedTrial as PlannedTrial
+    from bonsai_eval.api.suites import load_suite as load_suite
+    from bonsai_eval.core.errors import BonsaiError as BonsaiError
+
+# Each is imported when first used, so that the command and the pytest plugin start quickly.
+_MODULES = {
+    "BonsaiError": "core.errors",
+    "DatabaseDiff": "api.databases",
+    "Fork": "api.forks",
+    "LoadedSuite": "api.suites",
+    "PlannedTrial": "api.suites",
+    "Run": "api.runs",
+    "TrialResult": "api.runs",
+    "Workbench": "api.forks",
+    "compare_runs": "api.runs",
+    "diff_databases": "api.databases",
+    "load_suite": "api.suites",
+    "run_suite": "api.runs",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -18,17 +18,8 @@ def compare(
 
     Example: bonsai eval compare 1767225600000-live-7 latest
     """
-    from bonsai_eval.analysis.compare import compare_runs
-    from bonsai_eval.report.comparison import comparison_lines
-    from bonsai_eval.report.write import result_of
+    from bonsai_eval.report.comparison import compare_stored, comparison_lines
     from bonsai_eval.store.locate import find_run
-    from bonsai_eval.store.store import Store
 
-    with Store.open(find_run(a, out)) as before, Store.open(find_run(b, out)) as after:
-        comparison = compare_runs(
-            result_of(before),
-            result_of(after),
-            lambda id: before.trial(id).conduct.events,
-            lambda id: after.trial(id).conduct.events,
-        )
+    comparison = compare_stored(find_run(a, out), find_run(b, out))
     print(json.dumps(comparison.to_json(), indent=2) if as_json else "\n".join(comparison_lines(comparison)))

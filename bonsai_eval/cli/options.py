@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-DEFAULT_OUT = Path("target/eval")
+from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
+
 DEFAULT_SUITE = "m2_10"
 MAX_JOBS = 1000
 

@@ -5,25 +5,22 @@ import os
 import sys
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.plain import one_line
-
-if TYPE_CHECKING:
-    from bonsai_eval.run.session import Watcher
+from bonsai_eval.run.session import Watcher
 
 _REDRAW_SECONDS = 0.1
 
 
-def watcher_for_stderr() -> "Watcher":
+def watcher_for_stderr() -> Watcher:
     interactive = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
     return Bar() if interactive else Lines()
 
 
-class Lines(logging.Handler):
+class Lines(Watcher, logging.Handler):
     """It also shows what the library logs meanwhile, such as the waits between retries."""
 
     def begin(self, info: RunInfo, to_run: int) -> None:

@@ -1,7 +1,10 @@
 """What a run is, apart from its trials."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
+
+DEFAULT_OUT = Path("target/eval")
 
 Mode = Literal["mock", "live"]
 

@@ -1,13 +1,24 @@
 """`compare`, as lines for a terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from bonsai_eval.analysis.compare import Comparison, Counts, Parting, ScoreChange, Side, TaskChange
+from bonsai_eval.analysis.compare import (
+    Comparison,
+    Counts,
+    Parting,
+    ScoreChange,
+    Side,
+    TaskChange,
+    compare_runs,
+)
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.paired import PairedChange
 from bonsai_eval.analysis.power import POWER
 from bonsai_eval.core.text import count, dollars, printable
+from bonsai_eval.report.write import result_of
+from bonsai_eval.store.store import Store
 
 _MOST_SHOWN = 25
 _LONGEST_REASON = 300
@@ -23,6 +34,16 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "cost_micros": ("Cost", lambda micros: dollars(round(micros))),
     "logical_turns": ("Turns", lambda turns: f"{round(turns, 2):g}"),
 }
+
+
+def compare_stored(a: Path, b: Path) -> Comparison:
+    with Store.open(a) as before, Store.open(b) as after:
+        return compare_runs(
+            result_of(before),
+            result_of(after),
+            lambda id: before.trial(id).conduct.events,
+            lambda id: after.trial(id).conduct.events,
+        )
 
 
 def comparison_lines(comparison: Comparison) -> list[str]:

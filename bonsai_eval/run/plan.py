@@ -47,12 +47,15 @@ class Plan:
     def slot(self, position: int) -> Slot:
         index, earlier = divmod(position, self.repetitions)
         task = self.tasks[index]
-        trial_id = task.id if self.repetitions == 1 else f"{task.id}-run-{earlier + 1}"
-        return Slot(position, trial_id, task, earlier + 1)
+        return Slot(position, trial_id(task, earlier + 1, self.repetitions), task, earlier + 1)
 
     @property
     def jobs(self) -> int:
         return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
+
+
+def trial_id(task: Task, repetition: int, repetitions: int) -> str:
+    return task.id if repetitions == 1 else f"{task.id}-run-{repetition}"
 
 
 def usable_cores() -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from bonsai_eval.analysis.baseline import Baseline, load_baseline
 from bonsai_eval.analysis.gate import GateResult, check_gate
@@ -20,12 +20,17 @@ from bonsai_eval.run.stage import Stage
 from bonsai_eval.store.store import Store
 
 
-class Watcher(Protocol):
-    def begin(self, info: RunInfo, to_run: int) -> None: ...
+class Watcher:
+    """Told of a run's progress. This one shows nothing."""
 
-    def trial_finished(self, trial: TrialSummary) -> None: ...
+    def begin(self, info: RunInfo, to_run: int) -> None:
+        pass
 
-    def end(self) -> None: ...
+    def trial_finished(self, trial: TrialSummary) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,94 @@
+"""A suite as an Inspect AI task: each epoch is a repetition, in a fork of its own."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+from inspect_ai import Task
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ModelOutput
+from inspect_ai.scorer import CORRECT, INCORRECT, Score, Scorer, Target, accuracy, scorer, stderr
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+
+from bonsai_eval.adapters.harnesses import explanation, lasting_workbench
+from bonsai_eval.api.forks import Fork
+from bonsai_eval.api.suites import load_suite
+from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.errors import Fault
+
+T = TypeVar("T")
+
+
+def bonsai_task(suite: str, work: Solver | None = None, ignore_budgets: bool = False, **options: Any) -> Task:
+    loaded = load_suite(suite, **options)
+    return Task(
+        dataset=[Sample(trial.prompt, id=trial.task_id) for trial in loaded.trials if trial.repetition == 1],
+        solver=bonsai_solver(suite, work, ignore_budgets, **options),
+        scorer=bonsai_scorer(),
+        epochs=loaded.repetitions,
+    )
+
+
+@solver
+def bonsai_solver(
+    suite: str, work: Solver | None = None, ignore_budgets: bool = False, **options: Any
+) -> Solver:
+    """Fork the task that the sample's id names, have its agent or else `work` act there, and grade it.
+
+    Grading here, and not in the scorer, lets the fork be removed however the sample ends.
+    """
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        workbench = await anyio.to_thread.run_sync(lasting_workbench, suite, options)
+        with ExitStack() as stack:
+            fork = stack.enter_context(workbench.fork(str(state.sample_id), state.epoch))
+            if work:
+                state.metadata["bonsai_workspace"] = str(fork.path)
+                state = await work(state, generate)
+            else:
+                state.output = ModelOutput.from_content("bonsai", await _in_thread(fork, fork.run_agent))
+                state.messages.append(state.output.message)
+            grade = partial(fork.grade, state.output.completion, ignore_budgets=ignore_budgets)
+            result = await _in_thread(fork, grade)
+        state.store.set("bonsai_result", {"outcome": result.outcome, "explanation": explanation(result)})
+        return state
+
+    return solve
+
+
+async def _in_thread(fork: Fork, call: Callable[[], T]) -> T:
+    """If the sample is cancelled, stop the call and wait for it, since the fork is about to be removed."""
+
+    async def stop_when_cancelled() -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            if not finished:
+                fork.cancel()
+
+    finished = False
+    async with anyio.create_task_group() as group:
+        group.start_soon(stop_when_cancelled)
+        try:
+            value = await anyio.to_thread.run_sync(call)
+        except Cancelled:
+            await anyio.sleep_forever()  # Raises the cancellation that caused it.
+        finished = True
+        group.cancel_scope.cancel()
+    return value
+
+
+@scorer(metrics=[accuracy(), stderr()])
+def bonsai_scorer() -> Scorer:
+    async def score(state: TaskState, target: Target) -> Score:
+        result = state.store.get("bonsai_result")
+        if result is None:
+            return Score(value=INCORRECT, explanation="the sample ended before bonsai_solver had graded it")
+        if result["outcome"] == "inconclusive":
+            raise Fault(result["explanation"])
+        value = CORRECT if result["outcome"] == "passed" else INCORRECT
+        return Score(value=value, answer=state.output.completion, explanation=result["explanation"])
+
+    return score

@@ -1,0 +1,81 @@
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import bonsai_eval
+from tests.support.project import REPOSITORY, task
+
+SECOND = [{"type": "file-state", "path": "notes.txt", "contains": ["second"]}]
+REWRITE = {"read": ["notes.txt"], "write": [{"path": "notes.txt", "content": "second\n"}]}
+
+
+def test_every_public_name_exists_and_is_listed_in_the_docs():
+    listed = re.findall(r"^\| `(\w+)", (REPOSITORY / "docs/python-api.md").read_text(), re.MULTILINE)
+    assert all(getattr(bonsai_eval, name) for name in bonsai_eval.__all__)
+    assert set(bonsai_eval.__all__) <= set(listed)
+
+
+def test_load_run_and_compare(project):
+    options = {"out": project.root / "runs", "jobs": 1}
+    path = project.suite(task(mock=REWRITE, graders=SECOND), repetitions=2)
+    assert [trial.id for trial in bonsai_eval.load_suite(path).trials] == ["t-run-1", "t-run-2"]
+    before = bonsai_eval.run_suite(path, **options)
+    project.suite(task(graders=SECOND), repetitions=2)
+    after = bonsai_eval.run_suite(path, **options)
+    assert (before.passed, after.passed, before.report()["score"]["passed"]) == (True, False, 2)
+    assert "second" in after.trials[0].reasons[0]
+    assert "t" in str(bonsai_eval.compare_runs(before, "latest", out=options["out"])["broken"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mod": "live"}, "did you mean `mode`"),
+        ({"keep": "al"}, "did you mean `all`"),
+        ({"jobs": 0}, "cannot be 0"),
+    ],
+)
+def test_a_wrong_option_is_named(project, options, message):
+    with pytest.raises(bonsai_eval.BonsaiError, match=message):
+        bonsai_eval.run_suite(project.suite(task()), **options)
+
+
+def test_a_fork_is_private_and_goes_away(project):
+    with bonsai_eval.Workbench(project.suite(task(mock=REWRITE, graders=SECOND))) as workbench:
+        with workbench.fork("t") as fork:
+            (fork.path / "notes.txt").write_text("second\n")
+            assert fork.grade().passed
+        with workbench.fork("t") as fork:
+            assert not fork.grade().passed
+        with workbench.fork("t") as fork:
+            assert (fork.run_agent(), fork.grade().passed) == ("Done.", True)
+            path = fork.path
+    assert not path.exists()
+
+
+def test_what_cannot_be_seen_of_other_work_is_not_passed(project):
+    suite = project.suite(
+        task("budget", budgets={"max_prompt_tokens": 1000}),
+        task("effects", graders=[{"type": "tool-effects", "forbidden": ["command-execution"]}]),
+    )
+    with bonsai_eval.Workbench(suite) as workbench:
+        with workbench.fork("budget") as fork:
+            assert fork.grade("Done").outcome == "inconclusive"
+            assert fork.grade("Done", ignore_budgets=True).passed
+        with workbench.fork("effects") as fork:
+            assert fork.grade(ignore_budgets=True).outcome == "inconclusive"
+
+
+def test_diff_databases(tmp_path):
+    for name, total in (("a.db", 1), ("b.db", 2)):
+        with closing(sqlite3.connect(tmp_path / name)) as database:
+            database.executescript(
+                f"CREATE TABLE t (id PRIMARY KEY, total); INSERT INTO t VALUES (7, {total});"
+            )
+    difference = bonsai_eval.diff_databases(tmp_path / "a.db", tmp_path / "b.db")
+    assert (difference.equal, "total expected 1, actual 2" in difference.text) == (False, True)
+    assert bonsai_eval.diff_databases(tmp_path / "a.db", tmp_path / "b.db", ignore_columns=["total"]).equal
+    with pytest.raises(bonsai_eval.BonsaiError, match=r"absent\.db"):
+        bonsai_eval.diff_databases(tmp_path / "a.db", tmp_path / "absent.db")
