@@ -2,7 +2,6 @@
 
 import os
 import sys
-from typing import Annotated
 
 import typer
 
@@ -10,6 +9,7 @@ from bonsai_eval.cli.baseline import baseline
 from bonsai_eval.cli.checkout import checkout
 from bonsai_eval.cli.clean import clean
 from bonsai_eval.cli.compare import compare
+from bonsai_eval.cli.headless import bonsai
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
 from bonsai_eval.cli.show import show
@@ -17,7 +17,6 @@ from bonsai_eval.cli.sql import sql
 from bonsai_eval.cli.validate import validate
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.version import VERSION
 from bonsai_eval.report.plain import inert
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -26,14 +25,7 @@ evaluate.callback(invoke_without_command=True)(run)
 for command in (validate, show, compare, baseline, regrade, checkout, sql, clean):
     evaluate.command()(command)
 app.add_typer(evaluate, name="eval")
-
-
-@app.callback(invoke_without_command=True)
-def bonsai(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
-    """A test runner for coding agents. Start with `bonsai eval`."""
-    if version:
-        print(f"bonsai-eval {VERSION}")
-        raise typer.Exit
+app.callback(invoke_without_command=True)(bonsai)
 
 
 def main() -> None:

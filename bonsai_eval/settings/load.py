@@ -22,9 +22,10 @@ class Settings:
         return [file.models[model] for file in self.files if model in file.models]
 
 
-def load_settings(cwd: Path) -> Settings:
-    cwd = cwd.absolute()
-    candidates = (folder / "bonsai.toml" for folder in (cwd, *cwd.parents))
+def load_settings(cwd: Path | None) -> Settings:
+    """With no folder, the user's alone."""
+    folders = (cwd.absolute(), *cwd.absolute().parents) if cwd else ()
+    candidates = (folder / "bonsai.toml" for folder in folders)
     nearest = next(filter(os.path.lexists, candidates), None)
     home = os.environ.get("BONSAI_HOME")
     personal = (Path(home).expanduser() if home else user_config_path("bonsai")) / "config.toml"

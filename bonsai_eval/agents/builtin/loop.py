@@ -22,7 +22,7 @@ from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.providers.retry import ask
-from bonsai_eval.workspace.workspace import Workspace
+from bonsai_eval.workspace.workplace import Workplace
 
 NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
@@ -38,7 +38,7 @@ class LoopSettings:
 
 class BuiltinAgent:
     def __init__(
-        self, settings: LoopSettings, workspace: Workspace, meter: Meter, events: list[Event]
+        self, settings: LoopSettings, workspace: Workplace, meter: Meter, events: list[Event]
     ) -> None:
         record = events.append
         summariser = Summariser(meter, settings.window)

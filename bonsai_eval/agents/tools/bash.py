@@ -11,7 +11,7 @@ from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.workspace import Workspace
+from bonsai_eval.workspace.workplace import Workplace
 
 MAX_COMMAND_BYTES = 100_000  # Linux passes no argument of more than 128 KiB.
 # Models write for bash, which a container image may lack.
@@ -37,7 +37,7 @@ class BashTool(Tool[BashArguments]):
     effect = "command-execution"
     arguments = BashArguments
 
-    def __init__(self, workspace: Workspace, autonomy: Autonomy) -> None:
+    def __init__(self, workspace: Workplace, autonomy: Autonomy) -> None:
         self._workspace = workspace
         self._autonomy = autonomy
 

@@ -11,11 +11,11 @@ from bonsai_eval.agents.tools.read import ReadTool
 from bonsai_eval.agents.tools.reads import ReadTracker
 from bonsai_eval.agents.tools.write import WriteTool
 from bonsai_eval.core.policy import Autonomy, Profile
-from bonsai_eval.workspace.workspace import Workspace
+from bonsai_eval.workspace.workplace import Workplace
 
 
 def standard_tools(
-    workspace: Workspace, reads: ReadTracker, autonomy: Autonomy, profile: Profile
+    workspace: Workplace, reads: ReadTracker, autonomy: Autonomy, profile: Profile
 ) -> list[Tool[Any]]:
     files = workspace.files
     tools: list[Tool[Any]] = [

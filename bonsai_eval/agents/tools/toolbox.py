@@ -17,7 +17,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Effect, Event, ToolAttempted, ToolDispatched, ToolReturned, ToolStatus
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.text import clip, suggest, well_formed
-from bonsai_eval.workspace.workspace import Workspace
+from bonsai_eval.workspace.workplace import Workplace
 
 MAX_CALLS_AT_ONCE = 16
 _MACHINE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
@@ -88,7 +88,7 @@ def _cause(error: Exception) -> str:
 
 class Toolbox:
     def __init__(
-        self, tools: Sequence[Tool[Any]], workspace: Workspace, record: Callable[[Event], None]
+        self, tools: Sequence[Tool[Any]], workspace: Workplace, record: Callable[[Event], None]
     ) -> None:
         self.specs = tuple(map(spec_of, tools))
         self._tools = {tool.name: tool for tool in tools}

@@ -19,6 +19,7 @@ import time
 
 MARKS = sys.platform == "linux"
 READY = b"\0"  # Unlike any error message, which arrives on the same socket.
+LEAVE = b"L"  # From the runner: exit, and kill nothing.
 STARTED = b"S"  # Followed by the process id,
 EXITED = b"X"  # or by the exit code,
 NUMBER_BYTES = 4  # in this many bytes.
@@ -149,6 +150,8 @@ class _Supervisor:
 
     def start_command(self) -> bool:
         message, attached, _, _ = self.runner.recvmsg(1, _socket.CMSG_SPACE(16))
+        if message == LEAVE:
+            os._exit(0)
         if not message:
             return False
         channel, *streams = memoryview(attached[0][2]).cast("i")
