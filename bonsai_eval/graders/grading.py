@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import Cancelled
@@ -10,6 +11,7 @@ from bonsai_eval.core.text import printable
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.patterns import TooSlow
+from bonsai_eval.graders.versions import is_met
 
 if TYPE_CHECKING:
     from bonsai_eval.workspace.sandbox.isolation import Isolation
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 def missing_programs(graders: Sequence[Grader], isolation: "Isolation") -> frozenset[str]:
     """Call this before the agent starts, so that nothing it does can make a trial inconclusive."""
     return frozenset(
-        program for grader in graders for program in grader.missing_programs(isolation.has_program)
+        program for grader in graders for program in grader.missing_programs(partial(is_met, isolation))
     )
 
 

@@ -23,6 +23,7 @@ GRADING_KEYS = {
     "min_compactions",
     "min_episode_evictions",
     "protected",
+    "prove",
     "tags",
 }
 

@@ -16,6 +16,7 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.graders.registry import AnyGrader
 from bonsai_eval.providers.mock.script import MockScript
+from bonsai_eval.suite.prove import Prove
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 
 # An id names a folder, with room left for `-run-N` in a file name's 255 bytes.
@@ -98,6 +99,7 @@ class Task(Spec):
         default_factory=dict
     )
     shared_workspace_peer: Peer | None = None
+    prove: Prove | None = None
     budgets: Budgets = Budgets()
     graders: list[AnyGrader] = Field(default_factory=list)
 
