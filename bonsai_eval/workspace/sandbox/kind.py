@@ -3,7 +3,7 @@
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ class Isolation(ABC):
 
     kind: Literal["bwrap", "container", "none"]
     layout: Layout | None = None
+    one_at_a_time = False  # Trials that ran together could meet.
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -34,12 +35,12 @@ class Isolation(ABC):
     @abstractmethod
     def start(self, place: Place) -> Backend: ...
 
-    def for_fixture(self, fixture: str) -> "Isolation":
-        """The one for tasks with this `fixture`, where a run's tasks differ in what they need."""
+    def for_fixture(self, fixture: Path) -> "Isolation":
+        """The one for tasks with this fixture, where a run's tasks differ in what they need."""
         return self
 
-    def starting_folder(self, fixture: Path, temp: Path) -> Path:
-        """The folder whose content a task's worktree starts with."""
+    def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
+        """The folder whose content a task's worktree starts with. `empty` makes a temporary one."""
         return fixture
 
     def root_for(self, worktree: Path) -> str:

@@ -1,0 +1,105 @@
+"""A Harbor task's tests/test.sh, run in the agent's own sandbox, and the reward that it writes."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.text import clip
+from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.excerpt import excerpt
+from bonsai_eval.workspace.rebuild import lay_over
+from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.tree import OwnedTree, Tree, remove_tree
+
+TESTS, REWARDS = "/tests", "/logs/verifier"
+_REWARD_FILES = ("reward.json", "reward.txt")  # Harbor reads the first that exists.
+_MAX_REWARD_BYTES = 2**16
+_SCRIPT = (
+    f"chmod +x {TESTS}/test.sh; command -v bash >/dev/null && exec bash -c {TESTS}/test.sh; {TESTS}/test.sh"
+)
+
+
+class HarborVerifier(Grader):
+    runs_commands: ClassVar[bool] = True
+
+    type: Literal["harbor-verifier"]
+    tests: str  # From the suite's folder.
+    timeout_secs: float
+    env: dict[str, str]
+
+    def files(self, folder: Path) -> list[Path]:
+        return sorted(path for path in (folder / self.tests).rglob("*") if path.is_file())
+
+    def grade(self, evidence: Evidence) -> Verdict:
+        workspace = evidence.workspace
+        if not workspace.left_running:
+            cause = "the verifier probes the agent's own sandbox, which is gone; run the task again"
+            return Verdict("inconclusive", cause)
+        try:
+            finished = self._run(evidence)
+            if finished.timed_out:
+                verdict = Verdict("failed", f"the verifier did not end within {self.timeout_secs:g} s")
+            else:
+                verdict = _judge(workspace.sandbox.host_of(REWARDS))
+        finally:
+            workspace.end_commands()
+        output = [] if verdict.outcome == "passed" else excerpt(finished.output, {})
+        return Verdict(verdict.outcome, "\n".join([verdict.details, *output]))
+
+    def _run(self, evidence: Evidence) -> Finished:
+        workspace = evidence.workspace
+        tests, rewards = map(workspace.sandbox.host_of, (TESTS, REWARDS))
+        if set(_empty(rewards)) & set(_REWARD_FILES):
+            # The sandbox could not reserve the folder, and whatever planted a reward may do so again.
+            workspace.run(Command(["/bin/sh", "-c", "kill -9 -1"], 60, trusted=True), evidence.cancel)
+            _empty(rewards)
+        _empty(tests)
+        with OwnedTree(tests) as tree:
+            lay_over(tree, evidence.folder / self.tests)
+        command = Command(
+            ["/bin/sh", "-c", _SCRIPT], self.timeout_secs, env=self.env, max_output=200_000, trusted=True
+        )
+        finished = workspace.run(command, evidence.cancel)
+        if finished.cancelled:
+            raise Cancelled
+        return finished
+
+
+def _empty(folder: Path) -> list[str]:
+    """Returns the names that were in it."""
+    folder.chmod(0o755)
+    names = os.listdir(folder)
+    for name in names:
+        remove_tree(folder / name)
+    return names
+
+
+def _judge(folder: Path) -> Verdict:
+    name = next((name for name in _REWARD_FILES if os.path.lexists(folder / name)), None)
+    if name is None:
+        return Verdict("inconclusive", f"the verifier wrote neither reward.txt nor reward.json in {REWARDS}")
+    try:
+        rewards = _read_rewards(folder, name)
+    except (OSError, ValueError, OverflowError, RecursionError):
+        wanted = "a finite number" if name == "reward.txt" else "an object of finite numbers"
+        return Verdict("inconclusive", f"the verifier's {name} is not a file that holds {wanted}")
+    shown = clip(", ".join(f"{key} {value:.10g}" for key, value in rewards.items()), 500)
+    if rewards.get("reward", min(rewards.values())) >= 1:
+        return Verdict("passed", f"{shown}, from the verifier in the agent's own sandbox")
+    return Verdict("failed", f"expected a reward of 1; actual: {shown}")
+
+
+def _read_rewards(folder: Path, name: str) -> dict[str, float]:
+    with Tree(folder) as tree, open(tree.open(name), "rb") as file:
+        content = file.read(_MAX_REWARD_BYTES + 1)
+    if len(content) > _MAX_REWARD_BYTES:
+        raise ValueError
+    rewards = {"reward": float(content)} if name == "reward.txt" else json.loads(content)
+    if not (isinstance(rewards, dict) and rewards):
+        raise ValueError
+    if not all(isinstance(value, int | float) and math.isfinite(value) for value in rewards.values()):
+        raise ValueError
+    return rewards

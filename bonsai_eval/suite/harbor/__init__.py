@@ -1,0 +1,1 @@
+"""Folders of Harbor tasks, read as suites."""

@@ -1,0 +1,146 @@
+"""From a folder of Harbor tasks to a Suite."""
+
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from bonsai_eval.core.budgets import Budgets
+from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.text import printable, well_formed
+from bonsai_eval.documents.load import load_toml, read_text
+from bonsai_eval.graders.harbor_verifier import HarborVerifier
+from bonsai_eval.providers.mock.script import MockScript, ScriptedCall, ScriptedTurn
+from bonsai_eval.suite.harbor.config import TaskFile, with_defaults
+from bonsai_eval.suite.harbor.dockerfile import read_dockerfile
+from bonsai_eval.suite.harbor.find import harbor_tasks
+from bonsai_eval.suite.harbor.task import SOLUTION, HarborTask, Setting
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.task import MAX_ID_LENGTH, Task
+from bonsai_eval.workspace.fixture import fixture_digest
+from bonsai_eval.workspace.sandbox.limits import Limits
+
+# Harbor drops these marks for training-data filters from the top of an instruction.
+_CANARIES = re.compile(r"(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*(?:[ \t]*\n)*", re.IGNORECASE)
+_PARTS = ("task.toml", "instruction.md", "environment", "environment/Dockerfile", "tests", "solution")
+_LONGEST_COMMAND_SECS = 900
+
+
+def load_harbor_suite(path: Path) -> Suite:
+    root = path.resolve()
+    tasks: dict[str, Task] = {}
+    problems: list[Problem] = []
+    digest = hashlib.sha256()
+    for folder in harbor_tasks(root):
+        try:
+            task = _load_task(folder.resolve(), folder.relative_to(root.parent))
+        except InputError as error:
+            problems += error.problems
+            continue
+        if tasks.setdefault(task.id.lower(), task) is not task:
+            problems.append(
+                _problem(folder, f"another task also has the id `{task.id}`", "rename one folder")
+            )
+        digest.update(
+            f"{task.model_dump_json()}{task.setting.env}{task.setting.workdir}{task.setting.image}".encode()
+        )
+        for part in filter(os.path.isdir, (folder / "environment", folder / "solution")):
+            digest.update(fixture_digest(part).encode())
+    if not tasks and not problems:
+        problems.append(
+            _problem(root, "holds no Harbor task", "name a folder with a task.toml, or one above it")
+        )
+    if problems:
+        raise InputError(problems)
+    return Suite(
+        id=well_formed(root.name),
+        seed=0,
+        repetitions=1,
+        tasks=list(tasks.values()),
+        image=None,
+        mounts=[],
+        limits=Limits(),
+        path=root,
+        digest=digest.hexdigest(),
+    )
+
+
+def _load_task(folder: Path, relative: Path) -> HarborTask:
+    """`relative` leads to the task from the suite's folder."""
+    if problems := list(_escapes(folder)):
+        raise InputError(problems)
+    config = load_toml(folder / "task.toml", TaskFile)
+    setting = _setting(folder, config)
+    if not setting.unsupported and (problems := list(_gaps(folder))):
+        raise InputError(problems)
+    seconds = config.agent.timeout_sec
+    verifier = HarborVerifier(
+        type="harbor-verifier",
+        tests=str(relative / "tests"),
+        timeout_secs=config.verifier.timeout_sec,
+        env=with_defaults(config.verifier.env),
+    )
+    return HarborTask(
+        id=re.sub(r"[^A-Za-z0-9._-]", "_", relative.name)[:MAX_ID_LENGTH],
+        fixture=str(relative / "environment"),
+        prompt=_instruction(folder) if not config.steps else "(One for each step.)",
+        tags=config.tags,
+        autonomy="yolo",
+        network="allow" if config.network_modes == {"public"} else "deny",
+        mock=_reference(folder, bool(setting.unsupported)),
+        budgets=Budgets(max_duration_ms=math.ceil(1000 * seconds)) if seconds else Budgets(),
+        graders=[verifier],
+        setting=setting,
+    )
+
+
+def _setting(folder: Path, config: TaskFile) -> Setting:
+    environment, dockerfile = config.environment, folder / "environment/Dockerfile"
+    recipe = read_dockerfile(dockerfile) if dockerfile.exists() else None
+    unsupported = [*config.unsupported(), *(recipe.unsupported if recipe else ())]
+    if (folder / "environment/docker-compose.yaml").exists():
+        unsupported.append("Docker Compose")
+    env, solution_env = with_defaults(environment.env), with_defaults(config.solution.env)
+    return Setting(
+        folder, environment.docker_image, recipe, environment.workdir, env, solution_env, tuple(unsupported)
+    )
+
+
+def _instruction(folder: Path) -> str:
+    file = folder / "instruction.md"
+    if (text := _CANARIES.sub("", read_text(file), count=1)).strip():
+        return text
+    raise InputError([_problem(file, "is blank", "write what the agent should do")])
+
+
+def _reference(folder: Path, refused_anyway: bool) -> MockScript | None:
+    script = folder / "solution/solve.sh"
+    if not script.is_file():
+        return MockScript() if refused_anyway else None
+    command = f"{'' if os.access(script, os.X_OK) else 'bash '}{SOLUTION}/solve.sh"
+    arguments = json.dumps({"command": command, "timeout": _LONGEST_COMMAND_SECS})
+    return MockScript(tool_turns=[ScriptedTurn(calls=[ScriptedCall(name="bash", arguments=arguments)])])
+
+
+def _escapes(folder: Path) -> Iterator[Problem]:
+    for part in (folder / name for name in _PARTS):
+        if not Path(os.path.realpath(part)).is_relative_to(folder):
+            yield _problem(part, "is a symlink that leads out of the task", "put a copy there")
+
+
+def _gaps(folder: Path) -> Iterator[Problem]:
+    if not (folder / "tests/test.sh").is_file():
+        yield _problem(folder / "tests/test.sh", "is missing", "every Harbor task needs its verifier")
+    for script in filter(Path.is_file, (folder / "tests/test.sh", folder / "solution/solve.sh")):
+        with script.open("rb") as file:
+            first = file.readline(4096)
+        if first.endswith(b"\r\n") or first.startswith(b"\xef\xbb\xbf"):
+            cause = "has CRLF line endings or a byte order mark, which a shell cannot run"
+            yield _problem(script, cause, "save it as plain UTF-8 with LF")
+
+
+def _problem(path: Path, cause: str, fix: str) -> Problem:
+    return Problem(printable(str(path)), None, "", cause, fix)

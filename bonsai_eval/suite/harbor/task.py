@@ -1,0 +1,30 @@
+"""A task that came from Harbor."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, InstanceOf, SerializeAsAny
+
+from bonsai_eval.graders.base import Grader
+from bonsai_eval.suite.harbor.dockerfile import Recipe
+from bonsai_eval.suite.task import Task
+
+SOLUTION = "/solution"
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """Where a task expects to run."""
+
+    folder: Path  # The task's own.
+    image: str | None  # Its `docker_image`.
+    recipe: Recipe | None  # From its Dockerfile.
+    workdir: str | None
+    env: dict[str, str]
+    solution_env: dict[str, str]
+    unsupported: tuple[str, ...]
+
+
+class HarborTask(Task):
+    graders: list[SerializeAsAny[Grader]] = Field(default_factory=list)  # type: ignore[assignment]
+    setting: InstanceOf[Setting] = Field(exclude=True)

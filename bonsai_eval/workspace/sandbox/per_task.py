@@ -1,0 +1,44 @@
+"""The isolation of a run whose tasks each bring their own layout, and perhaps their own image."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.workspace.sandbox.kind import Isolation
+from bonsai_eval.workspace.sandbox.place import Place
+from bonsai_eval.workspace.sandbox.session import Backend
+
+
+@dataclass(frozen=True, slots=True)
+class Berth:
+    isolation: Isolation
+    fill: Callable[[Path], None]  # Puts the task's starting files in an empty folder. Picklable.
+
+
+class PerTask(Isolation):
+    """Where no task is named, it stands for the first."""
+
+    def __init__(self, berths: Mapping[Path, Berth], facts: dict[str, Any], one_at_a_time: bool) -> None:
+        self._berths, self._facts = berths, facts
+        self._first = next(iter(berths.values())).isolation
+        self.kind = self._first.kind
+        self.one_at_a_time = one_at_a_time
+
+    def describe(self) -> dict[str, Any]:
+        return self._first.describe() | self._facts
+
+    def has_program(self, name: str) -> bool:
+        return all(berth.isolation.has_program(name) for berth in self._berths.values())
+
+    def start(self, place: Place) -> Backend:
+        return self._first.start(place)
+
+    def for_fixture(self, fixture: Path) -> Isolation:
+        return self._berths[fixture].isolation
+
+    def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
+        folder = empty()
+        folder.chmod(0o755)
+        self._berths[fixture].fill(folder)
+        return folder
