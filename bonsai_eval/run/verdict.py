@@ -47,9 +47,17 @@ def _fault(task: Task, conduct: Conduct, scripted: bool) -> str | None:
     if ending.fault:
         # An outage that the script brought about, for a task that expects it, is what is being tested.
         return None if scripted and outage and task.expected_status == "error" else ending.error
-    if outage and not scripted:
+    if outage and not scripted and _was_retrying(conduct):
         return f"the provider was failing ({outage}) when {ending.error}"
     return None
+
+
+def _was_retrying(conduct: Conduct) -> bool:
+    """After a full window the agent goes on to a new turn. Only an outage makes it repeat the last."""
+    if conduct.ending.spent and conduct.ending.spent.budget == "max_logical_turns":
+        return False
+    attempts = attempts_of(conduct.events)
+    return attempts[-1].status != "refused" or attempts[-1].turn == attempts[-2].turn
 
 
 def _unexpected_ending(task: Task, ending: Ending) -> Iterator[str]:
@@ -75,6 +83,8 @@ def _context_out_of_bounds(task: Task, conduct: Conduct) -> Iterator[str]:
 def _misattributed(peer: Peer | None, work: PeerWork | None) -> Iterator[str]:
     if peer is None or work is None:
         return
+    if not attempts_of(work.events):
+        yield "shared_workspace_peer: the task ended before the peer ran"
     for author, expected, actual in (
         ("primary", peer.expected_primary_changed_files, work.primary_changed_files),
         ("peer", peer.expected_peer_changed_files, work.peer_changed_files),
