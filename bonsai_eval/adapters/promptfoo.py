@@ -69,9 +69,10 @@ def hook(name: str, context: Json) -> Json:
             folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
             shutil.copytree(fork.path, folder, symlinks=True, dirs_exist_ok=True)
         test["vars"]["bonsai_workspace"] = folder
-    elif name == "afterEach" and (folder := test["vars"].get("bonsai_workspace")):
-        if Path(folder).name.startswith(_FOLDER_PREFIX):
-            remove_tree(Path(folder))
+    elif name == "afterEach":
+        used = Path(test["vars"].get("bonsai_workspace", ""))
+        if used.name.startswith(_FOLDER_PREFIX):
+            remove_tree(used)
     return context
 
 

@@ -3,9 +3,8 @@
 import shlex
 from pathlib import Path
 
-from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.run import DEFAULT_OUT, RunInfo
 
-_DEFAULT_OUT = "target/eval"
 # Flags that can change how a trial ends. Gates are left out, since a filtered run never passes one.
 _REPEATED = ("agent", "repetitions", "sandbox", "max_cost", "replay_dir", "trust_evaluation_code")
 
@@ -40,8 +39,8 @@ def failures_command(info: RunInfo) -> str:
 
 
 def _reference(info: RunInfo) -> str:
-    out = _short(str(info.options.get("out") or _DEFAULT_OUT))
-    return info.run_id if out == _DEFAULT_OUT else f"{out}/{info.run_id}"
+    out = _short(str(info.options.get("out") or DEFAULT_OUT))
+    return info.run_id if out == str(DEFAULT_OUT) else f"{out}/{info.run_id}"
 
 
 def _short(path: str) -> str:
