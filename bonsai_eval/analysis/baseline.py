@@ -30,7 +30,7 @@ CacheReuse = Annotated[Count, AfterValidator(_whole_percent)]
 
 
 class TaskReference(Spec):
-    """One task's figures, over all its trials. Those after `trials` only explain a violation."""
+    """One task's figures, over all its trials. Those after `trials` set no limit of their own."""
 
     passed: Count
     trials: Positive

@@ -83,6 +83,15 @@ def efficiency_violations(profile: Profile, result: RunResult) -> Iterator[str]:
             violation = _violation(measure, profile, reuse, recorded, ON_RECORDED)
         if violation:
             yield violation
+        elif measure is CACHE_REUSE and (blind := _no_longer_measured(profile, tasks)):
+            rule = f"{measure.tolerance} = {profile.allowed_cache_reuse_drop_points}"
+            yield f"cache reuse could not be measured ({rule}): now unknown for {listed(blind)}"
+
+
+def _no_longer_measured(profile: Profile, tasks: Sequence[Tally]) -> list[str]:
+    """The share leaves out requests without cache data, so a cold task could lift it by reporting none."""
+    recorded = {id for id, task in profile.tasks.items() if task.cache_reuse_percent is not None}
+    return [task.id for task in tasks if task.id in recorded and CACHE_REUSE.read(task) is None]
 
 
 def _violation(

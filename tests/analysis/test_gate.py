@@ -149,6 +149,21 @@ def test_new_tasks_do_not_mask_a_cold_cache(gate):
     assert "a -6 points (60% to 54%)" in reusing(54).violations[0]
 
 
+def test_a_task_cannot_leave_the_cache_gate_by_reporting_no_cache_data(gate):
+    keys = {"cache_reuse_percent": 60, "allowed_cache_reuse_drop_points": 5}
+    keys["tasks"] = recorded({"a": "P", "b": "P", "never-measured": "P"})
+    for id in "ab":
+        keys["tasks"][id]["cache_reuse_percent"] = 60
+
+    def reusing(percent):
+        spending = {"a": spent(reuse=percent), "b": spent(reuse=60)}
+        return gate(run(dict.fromkeys(keys["tasks"], "P"), spending), **keys)
+
+    assert reusing(60).passed
+    (violation,) = reusing(None).violations
+    assert "could not be measured" in violation and violation.endswith("now unknown for a")
+
+
 def test_the_floor_on_pass_hat(gate):
     result = run({"steady": "PPPP", "flaky": "PPFP"})
     assert gate(result, score_percent=0, min_pass_hat_k=0.5).passed
