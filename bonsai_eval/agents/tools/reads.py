@@ -16,15 +16,19 @@ class _Version:
     complete: bool = False
     edges: list[int] = field(default_factory=list)  # Where runs of shown lines start and stop, in turn.
 
-    def cover(self, lines: range) -> bool:
-        """Note these lines as shown. True if any was not before."""
+    @property
+    def seen(self) -> int:
+        return sum(self.edges[1::2]) - sum(self.edges[::2])
+
+    def cover(self, lines: range) -> int:
+        """Note these lines as shown, and count those that were not before."""
         if not lines:
-            return False
+            return 0
+        before = self.seen
         left, right = bisect_left(self.edges, lines.start), bisect_right(self.edges, lines.stop)
         merged = [edge for edge, index in ((lines.start, left), (lines.stop, right)) if index % 2 == 0]
-        new = self.edges[left:right] != merged
         self.edges[left:right] = merged
-        return new
+        return self.seen - before
 
 
 class ReadTracker:
@@ -46,11 +50,14 @@ class ReadTracker:
         return requests[lines]
 
     def shown(self, path: str, lines: range, total: int) -> bool:
-        """The last request was answered with these whole lines, counted from 0. True if any is new."""
+        """The last request was answered with these whole lines, counted from 0.
+
+        True if they are a further page rather than a repeat: at least half are new, or they finish the file.
+        """
         version = self._versions[path]
         new = version.cover(lines)
         version.complete |= total == 0 or version.edges == [0, total]
-        return new
+        return new > 0 and (2 * new >= len(lines) or version.seen == total)
 
     def wrote(self, path: str, content: bytes) -> None:
         self._version(path, content).complete = True

@@ -77,3 +77,15 @@ def test_pages_are_not_repeats_and_add_up_to_a_complete_read(open_desk):
     desk("read", path="long", offset=20, limit=5)
     assert measure(desk.events, 0).max_reads_per_unchanged_path == 2
     assert desk("write", path="long", content="short\n").ok
+
+
+def test_one_more_line_does_not_make_a_repeat_a_page(open_desk):
+    def most_reads(*limits):
+        desk = open_desk({"a": "line\n" * 700})
+        for limit in limits:
+            desk("read", path="a", limit=limit)
+        return measure(desk.events, 0).max_reads_per_unchanged_path
+
+    assert most_reads(600, 601, 602, 603) == 4
+    assert (most_reads(100, 199), most_reads(100, 200)) == (2, 1)
+    assert most_reads(600, 700) == 1
