@@ -1,16 +1,19 @@
 """The tools by which the model closes a topic and gets it back."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
 
 from bonsai_eval.agents.builtin.episodes import Episodes
+from bonsai_eval.agents.builtin.history import chars
 from bonsai_eval.agents.builtin.summaries import as_text
 from bonsai_eval.agents.tools.base import Arguments, Failed, Invocation, Output, Refused, Tool
 from bonsai_eval.core.text import count
 
 CHARS_AROUND_A_MATCH = 600
 MOST_MATCHES = 20
+MOST_WORDS = 12
 
 
 class TitleArguments(Arguments):
@@ -65,13 +68,33 @@ class Recall(Tool[RecallArguments]):
         if number > len(closed):
             raise Failed(f"there is no episode {number}: {count(len(closed), 'episode')} closed so far")
         episode = closed[number - 1]
-        return f"Episode {number}: {episode.title}\n{as_text(self._episodes.originals(episode), self._limit)}"
+        originals = self._episodes.originals(episode)
+        cut = "\n[Long messages were cut. A `query` searches the whole text.]" * (
+            chars(originals) > self._limit
+        )
+        return f"Episode {number}: {episode.title}\n{as_text(originals, self._limit)}{cut}"
 
     def _search(self, query: str) -> str:
+        """The phrase, or else its rarest word: models write queries as for a search engine."""
+        passages = self._passages(query)
+        if not passages:
+            words = list(dict.fromkeys(re.findall(r"\w{3,}", query)))[:MOST_WORDS]
+            passages = min(filter(None, map(self._passages, words)), key=len, default=[])
+        if not passages:
+            return "Nothing that was archived holds that text."
+        more = [f"[The last {MOST_MATCHES} of {len(passages)} passages.]"] * (len(passages) > MOST_MATCHES)
+        return "\n...\n".join(more + passages[-MOST_MATCHES:])
+
+    def _passages(self, needle: str) -> list[str]:
+        pattern = re.compile(re.escape(needle), re.IGNORECASE)
         passages = []
         for message in self._episodes.out_of_view():
-            text = "\n".join((message.text, *(call.arguments for call in message.calls)))
-            if (at := text.lower().find(query.lower())) >= 0:
-                passage = text[max(0, at - CHARS_AROUND_A_MATCH) : at + len(query) + CHARS_AROUND_A_MATCH]
-                passages.append(f"[{message.role}] {passage}")
-        return "\n...\n".join(passages[-MOST_MATCHES:]) or "Nothing that was archived holds that text."
+            text, shown = "\n".join((message.text, *(call.arguments for call in message.calls))), 0
+            for match in pattern.finditer(text):
+                if match.end() + CHARS_AROUND_A_MATCH // 2 > shown and shown < len(text):
+                    start, shown = (
+                        max(0, match.start() - CHARS_AROUND_A_MATCH),
+                        match.end() + CHARS_AROUND_A_MATCH,
+                    )
+                    passages.append(f"[{message.role}] {text[start:shown]}")
+        return passages

@@ -7,6 +7,8 @@ from tests.support.project import Project, call, script, task
 
 LOOK = call("glob", pattern="*")
 READ = call("read", path="notes.txt")
+SECRET = call("read", path="secret.txt")
+PORTS = call("read", path="ports.txt")
 NEW_TOPIC = call("set_session_title", title="Second", episode_action="new_topic")
 OLD_TOPIC = "Find the code word."
 
@@ -16,7 +18,7 @@ def padded(id, *turns, window=24_000, checks=None, **keys):
     return task(id, mock=mock, mock_context_window_tokens=window, **keys)
 
 
-def two_topics(id, *later, old=(call("read", path="secret.txt"),), checks=None, **keys):
+def two_topics(id, *later, old=(SECRET,), checks=None, **keys):
     return task(
         id,
         prompt=OLD_TOPIC,
@@ -34,6 +36,9 @@ def run(tmp_path_factory):
     project.write("fixture/secret.txt", "filler line\n" * 400 + "the word is heron\n" + "filler line\n" * 400)
     gone = {"final_request_forbidden_substrings": [OLD_TOPIC, "heron"]}
     back = {"final_request_contains": ["[Episode archived]", "the word is heron"]}
+    project.write("fixture/ports.txt", "port = 7001\n" + f"{'-' * 40}\n" * 600 + "port = 7002\n")
+    both_ports = {"final_request_contains": ["[Episode archived]", "port = 7001", "port = 7002"]}
+    nothing = {"final_request_contains": ["Nothing that was archived"], **gone}
     same_topic = call("set_session_title", title="More", episode_action="same_topic")
     tasks = [
         padded(
@@ -47,6 +52,17 @@ def run(tmp_path_factory):
         two_topics("evicts", NEW_TOPIC, checks=gone, min_episode_evictions=1, max_compactions=0),
         two_topics("recalls", NEW_TOPIC, call("recall", episode=1), checks=back),
         two_topics("searches", NEW_TOPIC, call("recall", query="HERON"), checks=back),
+        two_topics("loose-query", NEW_TOPIC, call("recall", query="filler heron value"), checks=back),
+        two_topics("later-match", NEW_TOPIC, call("recall", query="port ="), old=[PORTS], checks=both_ports),
+        two_topics("no-match", NEW_TOPIC, call("recall", query="purple egret"), checks=nothing),
+        two_topics(
+            "says-when-cut",
+            NEW_TOPIC,
+            call("recall", episode=1),
+            old=[PORTS],
+            checks={"final_request_contains": ["A `query` searches the whole text"]},
+            mock_context_window_tokens=20_000,
+        ),
         two_topics("small", NEW_TOPIC, old=[READ]),
         two_topics("same-topic", same_topic),
         two_topics("disabled", NEW_TOPIC, disable_episodes=True),
@@ -56,6 +72,11 @@ def run(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["compacts", "rereads", "evicts", "recalls", "searches"])
 def test_the_model_sees_what_it_needs(run, name):
+    assert run.trials[name]["reasons"] == []
+
+
+@pytest.mark.parametrize("name", ["loose-query", "later-match", "no-match", "says-when-cut"])
+def test_recall_loses_nothing_silently(run, name):
     assert run.trials[name]["reasons"] == []
 
 
