@@ -13,8 +13,8 @@ PROGRAM_FOLDERS = r"(/usr(/local)?)?/bin|(\./)?(\.?venv/bin|node_modules/\.bin)"
 VARIABLES = (
     r"(?!npm_)[a-z_][a-z0-9_]*|CI|TZ|LANG|LC_[A-Z]+|TERM|COLUMNS|(NO|FORCE)_COLOR|DEBUG|VERBOSE|NODE_ENV"
     r"|PYTHON(PATH|HASHSEED|UNBUFFERED|DONTWRITEBYTECODE|WARNINGS|UTF8)|PYTEST_DISABLE_PLUGIN_AUTOLOAD"
-    r"|DJANGO_SETTINGS_MODULE|RUST_(BACKTRACE|LOG|TEST_THREADS)|CARGO_(TERM_COLOR|NET_OFFLINE)"
-    r"|GO(OS|ARCH|111MODULE|MAXPROCS)|CGO_ENABLED"
+    r"|DJANGO_SETTINGS_MODULE|RUST_(BACKTRACE|LOG|TEST_THREADS)|CARGO_(TERM_COLOR|NET_OFFLINE|TARGET_DIR)"
+    r"|GO(OS|ARCH|111MODULE|MAXPROCS|CACHE)|CGO_ENABLED"
 )
 HARMLESS_OUTPUT = r"/dev/(null|stdout|stderr)"
 TEMPORARY_FILE = r"\$(TMPDIR|\{TMPDIR\})/\w[\w.-]*"
@@ -122,6 +122,7 @@ PROGRAMS: dict[str, Rule] = {
         before_subcommand=r"\+\S+|-q|--quiet|--offline|--locked|--frozen",
         subcommands={
             **each("build check test clippy doc bench", _CARGO_CHECK),
+            "nextest": Rule(subcommands={"run": _CARGO_CHECK}),
             **each("fmt tree metadata", Rule(Need.BUILD, forbidden="--config")),
         },
     ),
@@ -134,6 +135,11 @@ PROGRAMS: dict[str, Rule] = {
         }
     ),
     **each("gofmt rustfmt", FORMAT),
+    "bun": Rule(subcommands={"test": _NODE_CHECK}),
+    "deno": Rule(subcommands={**each("test check lint", CHECK), "fmt": FORMAT}),
+    **each("dotnet swift", Rule(subcommands=each("build test", CHECK))),
+    **each("rspec phpunit", CHECK),
+    "bundle": Rule(subcommands={"exec": Rule(subcommands={"rspec": CHECK})}),
     "make": Rule(
         Need.BUILD, check=True, forbidden="-f -E --file --makefile --eval", only=_NO_INSTALL_OR_ASSIGNMENT
     ),

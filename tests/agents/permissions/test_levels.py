@@ -43,6 +43,8 @@ LOWEST = {
         npm test -- --watch=false; npm run build; npx tsc --noEmit
         node --experimental-strip-types --test a.test.ts
         make -j$(nproc) test
+        CARGO_TARGET_DIR=out cargo nextest run; GOCACHE=$TMPDIR/go go test ./...
+        bun test; deno test; dotnet build && dotnet test; swift test; bundle exec rspec; phpunit
         set -euo pipefail; sh check.sh; bash -x scripts/verify-all.sh; ./test_unit.sh
         .venv/bin/ls
     """,
@@ -95,6 +97,10 @@ LOWEST = {
         npx anything
         cargo install x
         cargo run
+        bun install
+        deno run a.ts
+        dotnet run
+        bundle exec rake
         make install
         make SHELL=x
         make -f - <<< 'a:;rm a'
