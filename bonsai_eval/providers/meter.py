@@ -1,5 +1,6 @@
 """Counting a trial's requests and tokens at the provider's boundary, and stopping it at its budgets."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from bonsai_eval.core.events import Attempt, AttemptStatus, Event
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.core.usage import NO_TOKENS
+from bonsai_eval.providers.limiter import Limiter
 from bonsai_eval.providers.purse import Purse
 
 DEFAULT_TURN_CAP = 375
@@ -24,6 +26,8 @@ class BudgetSpent(Exception):
 
 @dataclass
 class Meter:
+    """Safe to call from several threads, as an outside agent's requests do."""
+
     provider: Provider
     budgets: Budgets
     record: Callable[[Event], None]
@@ -31,32 +35,17 @@ class Meter:
     on_attempt: Callable[[int], None] = lambda number: None
 
     def __post_init__(self) -> None:
+        self._lock = threading.Lock()
         self._turns = self._attempts = 0
-        self._last_request: object = None
+        self._open_turns: dict[object, int] = {}  # Of the requests that would be retries if they came again.
         self._used: Counter[str] = Counter()
         self._spent: Violation | None = None
 
     def attempt(self, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
-        turn = self._admit(request, waited_ms)
-        self.on_attempt(self._attempts)
-        started = time.monotonic()
-        outcome: Reply | ProviderError
-        try:
-            outcome = self.provider.complete(request, cancel)
-        except ProviderError as error:
-            outcome = error
-        self._count(
-            Attempt(
-                request.lane,
-                turn,
-                _status(outcome),
-                outcome.usage,
-                outcome.cost_micros,
-                finish_reason=outcome.finish if isinstance(outcome, Reply) else None,
-                error=None if isinstance(outcome, Reply) else well_formed(str(outcome)),
-                waited_ms=waited_ms,
-                duration_ms=round(1000 * (time.monotonic() - started)),
-            )
+        outcome = (
+            self._paced(limiter, request, cancel, waited_ms)
+            if (limiter := self.purse.limiter)
+            else self._send(request, cancel, waited_ms)
         )
         if isinstance(outcome, ProviderError):
             raise outcome
@@ -67,23 +56,79 @@ class Meter:
         if self._spent:
             raise BudgetSpent(self._spent)
 
-    def _admit(self, request: Request, waited_ms: int) -> int:
+    def _paced(
+        self, limiter: Limiter, request: Request, cancel: CancelToken, waited_ms: int
+    ) -> Reply | ProviderError:
+        """Budgets are checked after the wait, so that only requests in flight can overshoot them."""
         self.check()
         self.purse.check()
-        identity = (request.lane, request.revision, len(request.messages))
-        if identity != self._last_request:
+        asked_at = time.monotonic()
+        sent_at = limiter.enter(cancel)
+        waited_ms += int(1000 * (time.monotonic() - asked_at))
+        if sent_at is None:
+            # On record as the provider's failing: time that ran out here is not the agent's doing.
+            cause = "its rate limit held the request back"
+            with self._lock:
+                self.record(
+                    Attempt(
+                        request.lane, self._turns, "rejected", NO_TOKENS, error=cause, waited_ms=waited_ms
+                    )
+                )
+            return ProviderError("cancelled", "cancelled")
+        outcome = None
+        try:
+            outcome = self._send(request, cancel, waited_ms)
+            return outcome
+        finally:
+            limiter.leave(sent_at, outcome)
+
+    def _send(self, request: Request, cancel: CancelToken, waited_ms: int) -> Reply | ProviderError:
+        identity = _identity(request)
+        with self._lock:
+            turn, number = self._admit(request, identity, waited_ms), self._attempts
+        self.on_attempt(number)
+        started = time.monotonic()
+        outcome: Reply | ProviderError
+        try:
+            outcome = self.provider.complete(request, cancel)
+        except ProviderError as error:
+            outcome = error
+        attempt = Attempt(
+            request.lane,
+            turn,
+            _status(request, outcome),
+            outcome.usage,
+            outcome.cost_micros,
+            finish_reason=outcome.finish if isinstance(outcome, Reply) else None,
+            error=None if isinstance(outcome, Reply) else well_formed(str(outcome)),
+            waited_ms=waited_ms,
+            duration_ms=round(1000 * (time.monotonic() - started)),
+        )
+        with self._lock:
+            self._count(attempt)
+            if request.wire is None:
+                self._open_turns = {identity: turn}
+            elif attempt.status in ("rejected", "failed", "interrupted"):
+                # Only then: an agent that repeats an answered request takes another turn.
+                self._open_turns[identity] = turn
+        return outcome
+
+    def _admit(self, request: Request, identity: object, waited_ms: int) -> int:
+        self.check()
+        self.purse.check()
+        turn = self._open_turns.pop(identity, None)
+        if turn is None:
             cap = self.budgets.max_logical_turns
             cap = DEFAULT_TURN_CAP if cap is None else cap
             if self._turns >= cap:
                 raise BudgetSpent(Violation("max_logical_turns", cap, self._turns + 1))
-            self._turns += 1
-            self._last_request = identity
+            turn = self._turns = self._turns + 1
         self._attempts += 1
         limit = self.budgets.max_provider_attempts
         if limit is not None and self._attempts > limit:
-            self.record(Attempt(request.lane, self._turns, "refused", NO_TOKENS, waited_ms=waited_ms))
+            self.record(Attempt(request.lane, turn, "refused", NO_TOKENS, waited_ms=waited_ms))
             raise BudgetSpent(Violation("max_provider_attempts", limit, self._attempts))
-        return self._turns
+        return turn
 
     def _count(self, attempt: Attempt) -> None:
         self.record(attempt)
@@ -104,9 +149,18 @@ class Meter:
                 self._spent = self._spent or Violation(budget, limit, actual)
 
 
-def _status(outcome: Reply | ProviderError) -> AttemptStatus:
+def _identity(request: Request) -> object:
+    """What stays the same when a request is retried."""
+    if request.wire:
+        return request.lane, hash(tuple(request.messages))
+    return request.lane, request.revision, len(request.messages)
+
+
+def _status(request: Request, outcome: Reply | ProviderError) -> AttemptStatus:
     if isinstance(outcome, Reply):
         return "completed"
     if outcome.kind == "cancelled":
         return "interrupted"
+    if request.wire and outcome.kind in ("malformed", "context_full"):
+        return "malformed"
     return "rejected" if outcome.usage == NO_TOKENS else "failed"

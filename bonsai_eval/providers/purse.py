@@ -1,15 +1,19 @@
-"""What a whole run has spent, and its cap."""
+"""What a whole run has spent, its cap, and its pace."""
 
 import threading
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import dollars
+from bonsai_eval.providers.limiter import Limiter
 
 
 class Purse:
     """Shared by every trial of a live run. A resumed run starts from what it had spent."""
 
-    def __init__(self, cap_micros: int | None = None, spent_micros: int = 0) -> None:
+    def __init__(
+        self, cap_micros: int | None = None, spent_micros: int = 0, limiter: Limiter | None = None
+    ) -> None:
+        self.limiter = limiter
         self._cap = cap_micros
         self._lock = threading.Lock()
         self._spent = spent_micros

@@ -2,14 +2,16 @@
 
 import logging
 import random
+import time
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.provider import ProviderError, Reply, Request
+from bonsai_eval.providers.limiter import LONGEST_WAIT_SECONDS, is_throttling
 from bonsai_eval.providers.meter import Meter
 
 RETRIES = 3
 FIRST_WAIT_SECONDS = 0.5
-LONGEST_WAIT_SECONDS = 120
+THROTTLED_RETRIES = 20
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +20,7 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
     wait, retries = 0.0, 0
     while True:
         try:
-            return meter.attempt(request, cancel, round(1000 * wait))
+            return wait_out_throttling(meter, request, cancel, round(1000 * wait))
         except ProviderError as error:
             if error.kind == "cancelled":
                 raise Cancelled from error
@@ -30,6 +32,20 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
                 _log.warning("%s; retry %d of %d in %.1f s", error, retries, RETRIES, wait)
                 cancel.wait(wait)
                 cancel.check()
+
+
+def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
+    """A 429 from a provider that is serving the run only means going back in line, and costs no retry."""
+    limiter = meter.purse.limiter
+    for _ in range(THROTTLED_RETRIES):
+        asked_at = time.monotonic()
+        try:
+            return meter.attempt(request, cancel, waited_ms)
+        except ProviderError as error:
+            if not (is_throttling(error) and limiter and limiter.is_serving(asked_at)):
+                raise
+        waited_ms = 0
+    return meter.attempt(request, cancel)
 
 
 def _wait_before_retry(error: ProviderError, retries: int) -> float:

@@ -1,12 +1,12 @@
 """Which live model a run uses, as plain data."""
 
 from dataclasses import dataclass
-from typing import Literal
 
+from bonsai_eval.core.provider import WireName
 from bonsai_eval.providers.live.effort import Effort
 from bonsai_eval.providers.live.prices import Prices
 
-ProviderName = Literal["anthropic", "openai", "openai-chat"]
+ProviderName = WireName
 
 PROVIDER_NAMES: dict[str, ProviderName] = {
     "anthropic": "anthropic",
@@ -27,6 +27,7 @@ class LiveModel:
     prices: Prices | None = None
     max_output_tokens: int | None = None
     own_address: bool = False  # Served by the format's maker, and not by a proxy or a compatible server.
+    requests_per_minute: int | None = None
 
     @property
     def priced(self) -> bool:

@@ -1,17 +1,19 @@
 """One trial's live model: a history goes out, and a priced and redacted reply comes back."""
 
+import json
 from dataclasses import replace
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall
-from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request
+from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.effort import step_down
 from bonsai_eval.providers.live.endpoint import Key
+from bonsai_eval.providers.live.forwarding import forwarded_body
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.live.transport import Transport
-from bonsai_eval.providers.live.wire.formats import FORMATS
+from bonsai_eval.providers.live.wire.formats import FORMATS, mismatch
 from bonsai_eval.providers.live.wire.reader import Reader
 from bonsai_eval.providers.live.wire.writer import CallIds, Writer
 
@@ -30,23 +32,46 @@ class LiveProvider:
         self._has_echoed = False
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        if request.wire:
+            return self._forward(request.wire, cancel)
         effort = self._model.effort
         if request.lower_effort:
             effort = step_down(effort, model_reasons=self._has_reasoned)
         body = self._writer(request.lane, request.revision).body(request, effort)
         reader = self._format.reader(self._model.max_output_tokens)
-        try:
-            self._transport.exchange(self._format.path, body, reader, cancel)
-            reply = reader.reply()
-        except ProviderError as error:
-            message = clip(printable(self._key.redact_error(str(error))), _LONGEST_ERROR)
-            cost = self._cost(error.usage, reader)
-            raise ProviderError(
-                message, error.kind, usage=error.usage, cost_micros=cost, retry_after=error.retry_after
-            ) from None
+        reply = self._exchange(body, reader, cancel)
         self._has_echoed |= reply.message.native is not None
         self._has_reasoned |= self._has_echoed or bool(reply.usage and reply.usage.reasoning_tokens)
-        return replace(reply, message=self._tidy(reply.message), cost_micros=self._cost(reply.usage, reader))
+        return replace(reply, message=self._tidy(reply.message))
+
+    def _forward(self, wire: Wire, cancel: CancelToken) -> Reply:
+        """Keeps no state, since an outside agent's requests come from several threads."""
+        if wire.format != self._model.provider:
+            raise ProviderError(mismatch("the agent", [wire.format], self._model.provider), "fatal")
+        reader = self._format.reader(None)
+        reply = self._exchange(forwarded_body(wire, self._model.model), reader, cancel, wire)
+        redact = self._key.redact
+        calls = tuple(
+            ToolCall(redact(c.id), redact(c.name), redact(c.arguments)) for c in reply.message.calls
+        )
+        message = Message("assistant", redact(reply.message.text), calls)
+        return replace(reply, message=message, response=json.loads(redact(json.dumps(reader.whole()))))
+
+    def _exchange(self, body: bytes, reader: Reader, cancel: CancelToken, wire: Wire | None = None) -> Reply:
+        try:
+            self._transport.exchange(self._format.path, body, reader, cancel, wire)
+            reply = reader.reply(forwarded=wire is not None)
+        except ProviderError as error:
+            raise ProviderError(
+                clip(printable(self._key.redact_error(str(error))), _LONGEST_ERROR),
+                error.kind,
+                usage=error.usage,
+                cost_micros=self._cost(error.usage, reader),
+                retry_after=error.retry_after,
+                status=error.status,
+                body=error.body,
+            ) from None
+        return replace(reply, cost_micros=self._cost(reply.usage, reader))
 
     def _writer(self, lane: Lane, revision: int) -> Writer:
         """Only the main conversation is sent more than once, so only its writer is kept."""

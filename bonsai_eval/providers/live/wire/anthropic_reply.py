@@ -6,7 +6,7 @@ from bonsai_eval.core.provider import Finish, Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.prices import Terms
 from bonsai_eval.providers.live.wire.reader import Reader, price_context, tokens, tokens_in, tool_call
-from bonsai_eval.providers.live.wire.writer import Json
+from bonsai_eval.providers.live.wire.writer import Json, parse_arguments
 
 _FINISHES: dict[str, Finish] = {
     "end_turn": "stop",
@@ -24,6 +24,7 @@ class AnthropicReader(Reader):
         super().__init__(output_cap)
         self._blocks: dict[int, Json] = {}
         self._deltas: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._head: Json = {}
         self._counts: Json = {}
         self._output_counted = False
         self._stop_reason: str | None = None
@@ -37,20 +38,33 @@ class AnthropicReader(Reader):
         hour = by_lifetime.get("ephemeral_1h_input_tokens") if isinstance(by_lifetime, dict) else None
         return Terms(max(hour, 0) if isinstance(hour, int) else 0, price_context(self._counts))
 
+    def whole(self) -> Json:
+        blocks = self._whole_blocks()
+        for block in blocks:
+            if text := block.pop("partial_json", None):
+                block["input"] = parse_arguments(text) or {}
+        return self._head | {"content": blocks, "stop_reason": self._stop_reason, "usage": self._counts}
+
     def _event(self, event: Json) -> None:
         match event["type"]:
             case "message_start":
+                self._head = event["message"]
                 self._count(event["message"].get("usage"))
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
             case "content_block_delta":
-                for part in ("text", "thinking", "signature", "partial_json"):
+                if citation := event["delta"].get("citation"):
+                    block = self._blocks[event["index"]]
+                    block["citations"] = [*(block.get("citations") or ()), citation]
+                for part in ("text", "thinking", "signature", "partial_json", "content"):
                     if piece := event["delta"].get(part):
                         self._deltas[event["index"], part].append(piece)
             case "message_delta":
+                self._head |= event["delta"]
                 self._end(event["delta"].get("stop_reason"), event.get("usage"))
 
     def _body(self, body: Json) -> None:
+        self._head = body
         self._end(body["stop_reason"], body.get("usage"))
         self._blocks = dict(enumerate(body["content"]))
 

@@ -74,6 +74,8 @@ class AnthropicWriter(Writer):
         max_tokens = model.max_output_tokens or max(min(_DEFAULT_MAX_TOKENS, model.context_window // 3), 1)
         head: Json = {"model": model.model, "max_tokens": max_tokens, "stream": True}
         head |= _thinking(model.model, effort, max_tokens)
+        if request.schema:
+            head.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": request.schema}
         if request.tools:
             head["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}

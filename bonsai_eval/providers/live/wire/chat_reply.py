@@ -34,6 +34,8 @@ class ChatReader(Reader):
         self._finish_reason: str | None = None
         self._counts: Json = {}
         self._context: dict[str, str] = {}
+        self._head: Json = {}
+        self._unstreamed: Json | None = None
 
     @property
     def finished(self) -> bool:
@@ -42,15 +44,34 @@ class ChatReader(Reader):
     def terms(self) -> Terms:
         return Terms(context=self._context)
 
+    def whole(self) -> Json:
+        if self._unstreamed:
+            return self._unstreamed
+        message: Json = {"role": "assistant", "content": None}
+        message |= {name: "".join(pieces) for name, pieces in self._texts.items() if pieces}
+        if self._calls:
+            message["tool_calls"] = [
+                {
+                    "id": c.id,
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": "".join(c.arguments)},
+                }
+                for c in self._calls
+            ]
+        choice = {"index": 0, "message": message, "finish_reason": self._finish_reason}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._counts or None}
+
     def _event(self, event: Json) -> None:
+        self._head |= {name: event[name] for name in ("id", "created", "model") if event.get(name)}
         self._read(event, "delta")
 
     def _body(self, body: Json) -> None:
+        self._unstreamed = body
         self._read(body, "message")
 
     def _read(self, chunk: Json, holder: str) -> None:
         choices = chunk.get("choices") or []
-        for choice in choices[:1]:
+        for choice in [choice for choice in choices if not choice.get("index")][:1]:
             piece = choice.get(holder) or {}
             for name, pieces in self._texts.items():
                 if piece.get(name) is not None:

@@ -7,7 +7,7 @@ from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Request
 from bonsai_eval.providers.live.effort import Effort, openai_effort
 from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.live.wire.writer import Json, Writer, cache_key, encode, with_list
+from bonsai_eval.providers.live.wire.writer import Json, Writer, cache_key, encode, strict_format, with_list
 
 
 class ChatWriter(Writer):
@@ -56,6 +56,10 @@ class ChatWriter(Writer):
             head["max_completion_tokens" if model.own_address else "max_tokens"] = model.max_output_tokens
         if effort != "default":
             head["reasoning_effort"] = openai_effort(effort)
+        if request.schema:
+            head["response_format"] = {"type": "json_schema", "json_schema": strict_format(request.schema)}
+            if model.own_address:  # Compatible servers keep nothing, and some refuse the field.
+                head["store"] = False
         if request.tools:
             head["tools"] = [
                 {

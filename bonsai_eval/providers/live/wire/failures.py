@@ -19,14 +19,23 @@ _NO_FUNDS = {
     "contract_spend_limit_reached",
 }
 # Inside a stream there is no status to go by.
+_MALFORMED = {"invalid_prompt", "invalid_request_error"}
 _REFUSED = {
+    *_MALFORMED,
     "authentication_error",
     "invalid_api_key",
-    "invalid_prompt",
-    "invalid_request_error",
     "not_found_error",
     "permission_error",
 }
+# Matched from the start, since an error may go on to quote the request.
+_BEYOND_THE_ACCOUNT = re.compile(
+    r"your credit balance is too low|you have reached your specified .{0,20}usage limits"
+    r"|request too large for ",
+    re.I,
+)
+_NO_SUCH_OBJECT = re.compile(
+    r"(item|previous response|response|conversation|container|file)\b.{0,200}not found", re.I
+)
 _TOO_LONG_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 _TOO_LONG_WORDS = re.compile(
     r"prompt is too long|maximum context length|exceeds? (the )?(available )?context (limit|size|window)",
@@ -34,28 +43,44 @@ _TOO_LONG_WORDS = re.compile(
 )
 
 
-def rejection(status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
-    """A request answered with an error status, so before anything was generated."""
+def rejection(
+    status: int, headers: Mapping[str, str], body: Any, *, forwarded: bool = False
+) -> ProviderError:
+    """A request answered with an error status, so before anything was generated.
+
+    If it was `forwarded`, then an agent wrote it, and answers for its mistakes.
+    """
     codes, text = _account(body)
     kind: ErrorKind
-    if status in (401, 402, 403) or codes & _NO_FUNDS:
+    if status in (401, 402, 403) or codes & _NO_FUNDS or _BEYOND_THE_ACCOUNT.match(text):
         kind = "fatal"
     elif status == 413 or (status != 429 and _too_long(codes, text)):
         kind = "context_full"
+    elif forwarded and _is_about_the_request(status, codes, text):
+        kind = "malformed"
     else:
         usual = status in (408, 409, 429) or status >= 500
         retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usual)
         kind = "transient" if retry else "fatal"
-    return ProviderError(f"HTTP {status}: {text}", kind, retry_after=_retry_after(headers))
+    return ProviderError(f"HTTP {status}: {text}", kind, retry_after=_retry_after(headers), status=status)
 
 
-def failure_in_answer(body: Any, usage: Usage | None) -> ProviderError:
+def failure_in_answer(body: Any, usage: Usage | None, *, forwarded: bool) -> ProviderError:
     """An error that came after a status of 200."""
     codes, text = _account(body)
     kind: ErrorKind = "fatal" if codes & (_NO_FUNDS | _REFUSED) else "transient"
+    if forwarded and codes & _MALFORMED and not codes & (_NO_FUNDS | _REFUSED - _MALFORMED):
+        kind = "malformed"
     if _too_long(codes, text):
         kind = "context_full"
     return ProviderError(f"the provider gave up on its answer: {text}", kind, usage=usage)
+
+
+def _is_about_the_request(status: int, codes: set[str], text: str) -> bool:
+    """The model and the address are the run's choice, so a 404 is the request's only if it names an id."""
+    if status == 404:
+        return _NO_SUCH_OBJECT.match(text) is not None
+    return status in (400, 415, 422, 431) and not codes & {"model_not_found", "invalid_api_key"}
 
 
 def _too_long(codes: set[str], text: str) -> bool:

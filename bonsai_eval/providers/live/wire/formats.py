@@ -1,5 +1,6 @@
 """The wire format of each provider."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from bonsai_eval.providers.live.model import ProviderName
@@ -15,13 +16,22 @@ from bonsai_eval.providers.live.wire.writer import Writer
 
 @dataclass(frozen=True, slots=True)
 class WireFormat:
+    title: str
     path: str  # From the base URL.
     writer: type[Writer]
     reader: type[Reader]
 
 
 FORMATS: dict[ProviderName, WireFormat] = {
-    "anthropic": WireFormat("/v1/messages", AnthropicWriter, AnthropicReader),
-    "openai": WireFormat("/responses", ResponsesWriter, ResponsesReader),
-    "openai-chat": WireFormat("/chat/completions", ChatWriter, ChatReader),
+    "anthropic": WireFormat("Anthropic Messages", "/v1/messages", AnthropicWriter, AnthropicReader),
+    "openai": WireFormat("OpenAI Responses", "/responses", ResponsesWriter, ResponsesReader),
+    "openai-chat": WireFormat("Chat Completions", "/chat/completions", ChatWriter, ChatReader),
 }
+
+
+def mismatch(agent: str, speaks: Collection[ProviderName], provider: ProviderName) -> str:
+    titles = " or ".join(FORMATS[name].title for name in speaks)
+    return (
+        f"{agent} speaks {titles}, but provider `{provider}` speaks {FORMATS[provider].title}, "
+        f"and requests are not translated; use --provider {' or '.join(speaks)}"
+    )

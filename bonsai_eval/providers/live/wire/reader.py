@@ -14,7 +14,7 @@ from bonsai_eval.providers.live.wire.failures import failure_in_answer
 from bonsai_eval.providers.live.wire.writer import Json, parse_arguments
 
 # What JSON of another shape than the format's leads to.
-_MISSHAPEN = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+MISSHAPEN = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _MOST_TOKENS = 2**32
 
 
@@ -34,7 +34,7 @@ class Reader(ABC):
             else:
                 self._begun = True
                 self._event(event)
-        except _MISSHAPEN:
+        except MISSHAPEN:
             self._misshapen = True
 
     def read_body(self, body: Any) -> None:
@@ -44,15 +44,20 @@ class Reader(ABC):
             else:
                 self._begun = True
                 self._body(body)
-        except _MISSHAPEN:
+        except MISSHAPEN:
             self._misshapen = True
 
     def read_error(self, body: Any) -> None:
         self._errors.append(body)
 
-    def reply(self) -> Reply:
+    @property
+    def failed(self) -> bool:
+        return bool(self._errors)
+
+    def reply(self, *, forwarded: bool = False) -> Reply:
         if self._errors:
-            raise failure_in_answer(self._errors[0], self.usage() if self._begun else NO_TOKENS)
+            usage = self.usage() if self._begun else NO_TOKENS
+            raise failure_in_answer(self._errors[0], usage, forwarded=forwarded)
         cause = "the answer was not in the provider's format"
         if not self._misshapen:
             if not self.finished:
@@ -60,7 +65,7 @@ class Reader(ABC):
             else:
                 try:
                     return self._reply()
-                except _MISSHAPEN:
+                except MISSHAPEN:
                     pass
         raise ProviderError(cause, "transient", usage=self.usage())
 
@@ -68,7 +73,7 @@ class Reader(ABC):
         """The request's final counts. None if they are missing, partial or impossible."""
         try:
             usage = self._usage()
-        except _MISSHAPEN:
+        except MISSHAPEN:
             return None
         cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) if usage else 0
         # No prompt is empty: a server that says so does not count.
@@ -81,6 +86,10 @@ class Reader(ABC):
 
     @abstractmethod
     def terms(self) -> Terms: ...
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The answer as it would have come unstreamed. Only once `reply` has returned."""
 
     @abstractmethod
     def _event(self, event: Json) -> None: ...
@@ -121,6 +130,11 @@ def tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:
         arguments = json.dumps(arguments, ensure_ascii=False)
     text = arguments if arguments and arguments.strip() else "{}"
     return ToolCall(_mend(str(id or "")), _mend(str(name or "")), _mend(text))
+
+
+def custom_call(id: Any, name: Any, text: Any) -> ToolCall:
+    """A call to one of OpenAI's custom tools, whose input is plain text."""
+    return ToolCall(_mend(str(id or "")), _mend(str(name or "")), _mend(str(text or "")))
 
 
 def tokens(value: Any) -> int:

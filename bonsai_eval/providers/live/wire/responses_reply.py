@@ -1,11 +1,13 @@
 """An answer from OpenAI's Responses API."""
 
+from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Finish, Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.prices import Terms
-from bonsai_eval.providers.live.wire.reader import Reader, openai_usage, price_context, tool_call
+from bonsai_eval.providers.live.wire.reader import Reader, custom_call, openai_usage, price_context, tool_call
 from bonsai_eval.providers.live.wire.writer import Json
 
+CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _INCOMPLETE: dict[str, Finish] = {"max_output_tokens": "length", "content_filter": "refusal"}
 
@@ -23,6 +25,9 @@ class ResponsesReader(Reader):
     def terms(self) -> Terms:
         return Terms(context=price_context(self._response))
 
+    def whole(self) -> Json:
+        return self._response | {"output": self._items()}
+
     def _event(self, event: Json) -> None:
         if event["type"] == "response.output_item.done":
             self._done.append(event["item"])
@@ -37,18 +42,21 @@ class ResponsesReader(Reader):
     def _usage(self) -> Usage | None:
         return openai_usage(self._response["usage"], "input_tokens", "output_tokens")
 
-    def _reply(self) -> Reply:
+    def _items(self) -> list[Json]:
         # Only the items that were streamed are sure to hold the encrypted reasoning.
-        items = [*self._done, *(self._response.get("output") or [])[len(self._done) :]]
+        return [*self._done, *(self._response.get("output") or [])[len(self._done) :]]
+
+    def _reply(self) -> Reply:
+        items = self._items()
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
-        calls = [item for item in items if item["type"] == "function_call"]
+        calls = [item for item in items if item["type"] in CALLS]
         refused = any(part["type"] == "refusal" for part in parts)
         return self._assemble(
             "refusal" if refused else self._finish(calls),
             "".join(part.get("text") or part.get("refusal") or "" for part in parts),
-            [tool_call(call.get("call_id"), call.get("name"), call.get("arguments")) for call in calls],
+            [call_in(call) for call in calls],
             _to_echo(items),
-            ends_in_call=bool(items) and items[-1]["type"] == "function_call",
+            ends_in_call=bool(items) and items[-1]["type"] in CALLS,
         )
 
     def _finish(self, calls: list[Json]) -> Finish:
@@ -57,6 +65,21 @@ class ResponsesReader(Reader):
             return "length" if any(call.get("status") == "incomplete" for call in calls) else "stop"
         reason = (self._response.get("incomplete_details") or {}).get("reason", "")
         return _INCOMPLETE.get(reason, "invalid") if status == "incomplete" else "invalid"
+
+
+def call_in(item: Json) -> ToolCall:
+    """Tools of the API's own kinds, which the client runs, are named after the kind."""
+    id, kind = item.get("call_id"), item["type"]
+    name = qualified(item.get("namespace"), item.get("name") or "")
+    if kind == "function_call":
+        return tool_call(id, name, item.get("arguments"))
+    if kind == "custom_tool_call":
+        return custom_call(id, name, item.get("input"))
+    return tool_call(id, kind.removesuffix("_call"), item.get("action") or item.get("operation"))
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return name if namespace in (None, "", "functions") else f"{namespace}.{name}"
 
 
 def _to_echo(items: list[Json]) -> list[Json] | None:

@@ -7,7 +7,7 @@ from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Request
 from bonsai_eval.providers.live.effort import Effort, openai_effort
 from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.live.wire.writer import Json, Writer, cache_key, encode, with_list
+from bonsai_eval.providers.live.wire.writer import Json, Writer, cache_key, encode, strict_format, with_list
 
 
 class ResponsesWriter(Writer):
@@ -52,6 +52,8 @@ class ResponsesWriter(Writer):
             head["reasoning"] = {"effort": openai_effort(effort)}
         if self._model.max_output_tokens:
             head["max_output_tokens"] = self._model.max_output_tokens
+        if request.schema:
+            head["text"] = {"format": {"type": "json_schema", **strict_format(request.schema)}}
         if request.tools:
             head["tools"] = [
                 {

@@ -105,6 +105,11 @@ def with_list(table: Json, name: str, encoded: Iterable[bytes]) -> bytes:
     return b'%b,"%b":[%b]}' % (encode(table)[:-1], name.encode(), b",".join(encoded))
 
 
+def strict_format(schema: Json) -> Json:
+    """A reply's schema as both of OpenAI's formats take it."""
+    return {"name": "reply", "schema": schema, "strict": True}
+
+
 def cache_key(request: Request) -> str:
     """The same for all turns and repetitions of a task, which sends them to one of OpenAI's caches."""
     return hashlib.sha256(encode([message.text for message in request.messages[:2]])).hexdigest()[:32]

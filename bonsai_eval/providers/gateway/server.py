@@ -1,0 +1,95 @@
+"""The event loop and threads that all the doors of a process run on."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import uvicorn
+from anyio.from_thread import start_blocking_portal
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.events import Event
+from bonsai_eval.providers.gateway.app import DoorApp
+from bonsai_eval.providers.gateway.desk import Desk
+from bonsai_eval.providers.gateway.dialect import Dialect
+from bonsai_eval.providers.gateway.door import Door
+from bonsai_eval.providers.meter import Meter
+
+_MOST_THREADS = 4096  # A request in flight takes one. They start only as needed.
+_IDLE_SECONDS = 3600  # Closing a connection just as an agent reuses it would fail the agent's request.
+
+
+class Server:
+    def __init__(self) -> None:
+        # An agent's bad HTTP is answered, and is no news for the terminal.
+        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+        self._open = ExitStack()
+        # Not in the run's folder: a socket's path may be only about 100 bytes long.
+        self._folder = Path(self._open.enter_context(tempfile.TemporaryDirectory(prefix="bonsai-")))
+        self._threads = self._open.enter_context(ThreadPoolExecutor(_MOST_THREADS, "gateway"))
+        self._portal = self._open.enter_context(start_blocking_portal())
+        self._serials = itertools.count()
+
+    @contextmanager
+    def door(
+        self, meter: Meter, record: Callable[[Event], None], dialect: Dialect, model: str
+    ) -> Iterator[Door]:
+        app = DoorApp(Desk(meter, record, dialect), f"bonsai-{secrets.token_hex(20)}", model, self._threads)
+        path = self._folder / str(next(self._serials))
+        port, local = _listen(path)
+        url = f"http://127.0.0.1:{port.getsockname()[1]}"
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        self._portal.start_task_soon(_serve, server, [port, local])
+        try:
+            yield Door(app, url, path)
+        finally:
+            app.expired = server.should_exit = server.force_exit = True
+            path.unlink(missing_ok=True)
+            app.desk.close()
+
+    def close(self) -> None:
+        self._open.close()
+
+
+async def _serve(server: uvicorn.Server, sockets: list[socket.socket]) -> None:
+    """A client that never finishes its request must not keep the server from ending."""
+    serving = asyncio.create_task(server.serve(sockets))
+    while not (await asyncio.wait([serving], timeout=0.25))[0]:
+        if server.should_exit:
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+    await serving
+
+
+def _listen(path: Path) -> tuple[socket.socket, socket.socket]:
+    try:
+        with ExitStack() as undo:
+            # asyncio turns off Nagle's delay only if the protocol is spelled out.
+            port = undo.enter_context(socket.socket(proto=socket.IPPROTO_TCP))
+            local = undo.enter_context(socket.socket(socket.AF_UNIX))
+            port.bind(("127.0.0.1", 0))
+            local.bind(str(path))
+            path.chmod(0o666)  # For a container's user. The folder keeps out other users of the host.
+            port.listen()
+            local.listen()
+            undo.pop_all()
+    except OSError as error:
+        raise Fault(f"the gateway cannot listen on loopback and at {path}: {error}") from None
+    return port, local
