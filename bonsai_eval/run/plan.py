@@ -1,8 +1,9 @@
 """Everything that a run's trials need, resolved once, and checked before any of them starts."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
@@ -51,6 +52,8 @@ class Plan:
 
     @property
     def jobs(self) -> int:
+        if self.isolation.one_at_a_time:
+            return self.options.jobs or 1
         return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
 
 
@@ -81,7 +84,12 @@ def make_plan(suite: Suite, options: RunOptions) -> Plan:
 
 
 def isolation_for(suite: Suite, options: RunOptions) -> Isolation:
-    return choose_isolation(
+    choose: Callable[..., Isolation] = choose_isolation
+    if suite.path.is_dir():
+        from bonsai_eval.run.harbor import harbor_isolation
+
+        choose = partial(harbor_isolation, suite, options)
+    return choose(
         options.sandbox,
         image=suite.image,
         mounts=[suite.folder / os.path.expanduser(mount) for mount in suite.mounts],

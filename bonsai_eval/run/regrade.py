@@ -27,7 +27,15 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
     if gone := next((task_id for task_id in info.task_ids if task_id not in tasks), None):
         raise BonsaiError(f"{suite.path} no longer has the run's task `{gone}`; {suggest(gone, tasks)}")
     planned = [tasks[task_id] for task_id in info.task_ids]
-    return Plan(suite, planned, info.repetitions, options, info.identity, isolation_for(suite, options), None)
+    return Plan(
+        suite,
+        planned,
+        info.repetitions,
+        options,
+        info.identity,
+        isolation_for(replace(suite, tasks=planned), options),
+        None,
+    )
 
 
 def regrade_run(

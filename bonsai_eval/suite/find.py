@@ -7,6 +7,7 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.documents.load import parse, read_text
+from bonsai_eval.suite.harbor.find import harbor_tasks, is_harbor_task
 
 
 def shipped_folder() -> Path:
@@ -22,13 +23,14 @@ def find_suites(name_or_path: str) -> list[Path]:
         return [shipped[name_or_path]]
     path = Path(os.path.expanduser(name_or_path))
     if name_or_path and os.path.isdir(path):
-        if suites := [file for file in _toml_files(path) if _is_suite(file)]:
-            return suites
+        suites = [] if is_harbor_task(path) else [file for file in _toml_files(path) if _is_suite(file)]
+        if suites or harbor_tasks(path):
+            return suites or [path]
         raise BonsaiError(
             printable(f"{path}: no suite in this folder; name the folder that holds the .toml files")
         )
     if name_or_path and os.path.exists(path):
-        return [path]
+        return [path.parent if path.name == "task.toml" and is_harbor_task(path.parent) else path]
     nearby = [str(file) for file in _toml_files(path.parent)]
     fix = suggest(name_or_path, [*shipped, *nearby])
     raise BonsaiError(printable(f"`{name_or_path}` is no file, folder or shipped suite; {fix}"))

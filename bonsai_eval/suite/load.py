@@ -23,6 +23,10 @@ _REFUSALS = dict.fromkeys(_NOT_YET, "is not supported yet") | dict.fromkeys(_NEV
 
 
 def load_suite(path: Path) -> Suite:
+    if path.is_dir():
+        from bonsai_eval.suite.harbor.load import load_harbor_suite
+
+        return load_harbor_suite(path)
     text = read_text(path)
     document = load_text(text, path, SuiteDocument, _REFUSALS)
     return Suite(

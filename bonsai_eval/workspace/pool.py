@@ -34,7 +34,7 @@ class Forks:
                 if worktree is not None:
                     self._idle.remove(worktree)
             worktree = worktree or Worktree(state)
-        return Workspace(worktree, seed.databases, isolation, network, self._temp)
+        return Workspace(worktree, seed.databases, isolation.for_fixture(seed.fixture), network, self._temp)
 
     def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:
         """End a workspace. `keep_at` must not exist, or be an empty folder."""

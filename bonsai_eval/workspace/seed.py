@@ -41,6 +41,7 @@ class Seed:
     root: Path  # The starting state itself, which is only ever read.
     digest: str  # Of the fixture, before databases and setup.
     databases: tuple[str, ...]
+    fixture: Path
 
 
 def prepare_seed(
@@ -54,16 +55,19 @@ def prepare_seed(
 ) -> Seed:
     cancel.check()
     try:
-        listing = survey(spec.fixture, (*exclude, temp))
-        if causes := flaws(spec.fixture, listing):
+        source = isolation.starting_folder(spec.fixture, lambda: _new_folder(temp))
+        listing = survey(source, (*exclude, temp))
+        if causes := flaws(source, listing):
             raise Unusable("; ".join(causes))
-        state = Snapshot.take(spec.fixture, listing, _new_folder(temp))
+        state = Snapshot.take(source, listing, _new_folder(temp))
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
         if spec.databases or spec.setup:
             state = _furnish(state, spec, temp, isolation, cancel, trust_code)
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
-    return Seed(state.folder, state.root, digest, tuple(database.path for database in spec.databases))
+    return Seed(
+        state.folder, state.root, digest, tuple(database.path for database in spec.databases), spec.fixture
+    )
 
 
 def _new_folder(temp: Path) -> Path:

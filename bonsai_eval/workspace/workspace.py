@@ -50,6 +50,8 @@ class Workspace:
         self._sandbox: Sandbox | None = None
         self._guard = threading.RLock()
         self._shared = False
+        self._laid_out = isolation.layout is not None
+        self.left_running = False  # It was frozen with the agent's sandbox still up.
 
     @property
     def sandbox(self) -> Sandbox:
@@ -66,7 +68,10 @@ class Workspace:
     def lend(self) -> Path:
         """The root, for commands or other code that will change it in ways that we do not see."""
         with self._guard, as_fault("give the worktree its repository"):
-            self.worktree.put_in_git()
+            if self._laid_out:  # Such a task expects its own files, and no others.
+                self._replica.expose()
+            else:
+                self.worktree.put_in_git()
         return self.root
 
     def end_commands(self) -> None:
@@ -89,9 +94,15 @@ class Workspace:
         return self._record(final=False)
 
     def freeze(self) -> ChangeSet:
-        """Kill every process, discard caches and the agent's repository, and record what is left."""
+        """Kill every process, discard caches and the agent's repository, and record what is left.
+
+        A Harbor task is only recorded: its verifier probes the sandbox as the agent left it.
+        """
+        if self._laid_out:
+            self.left_running = True
+            return self._record(final=False, with_content=True)
         self.end_commands()
-        return self._record(final=True)
+        return self._record(final=True, with_content=True)
 
     def overlay(self, folder: Path) -> None:
         """Lay a host folder over the worktree, replacing whatever is there."""
@@ -108,10 +119,10 @@ class Workspace:
         self._replica.expose()
         return OwnedTree(self.root)
 
-    def _record(self, *, final: bool) -> ChangeSet:
+    def _record(self, *, final: bool, with_content: bool = False) -> ChangeSet:
         with self._guard, as_fault("record the changes in the worktree"):
             if final:
                 self.worktree.take_out_git()
             with OwnedTree(self.root) as tree:
                 scan = self._replica.scan(tree, settle=final)
-                return record_changes(self._replica, scan, with_content=final)
+                return record_changes(self._replica, scan, with_content=with_content)
