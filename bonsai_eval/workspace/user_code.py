@@ -2,16 +2,37 @@
 
 import importlib
 import os
+import site
 import sys
 import threading
 import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TextIO, TypeVar
 
 from pydantic import AfterValidator
 
+from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.text import suggest
+from bonsai_eval.core.spec import Mistake
+from bonsai_eval.core.text import clip, suggest, well_formed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Consent:
+    """What `--trust-evaluation-code` and `--allow-unlocked-evaluation` allow."""
+
+    code: bool = False
+    unlocked: bool = False
+
+
+class Overdue(Exception):
+    """A suite's code ran past its time limit."""
 
 
 def _reference(text: str) -> str:
@@ -26,6 +47,8 @@ Reference = Annotated[str, AfterValidator(_reference)]
 # Python has one import path to a process. It serves one suite's folder at a time.
 _importing = threading.RLock()
 _folders: list[str] = []
+_libraries: dict[str, str] = {}  # By folder: where the dependencies of its code are installed.
+_this_thread = threading.local()
 
 
 def source_of(reference: str, folder: Path) -> Path | None:
@@ -36,17 +59,27 @@ def source_of(reference: str, folder: Path) -> Path | None:
     )
 
 
-def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
+def missing_module(key: str, reference: str, folder: Path) -> Iterator[Mistake]:
+    if not source_of(reference, folder):
+        cause = f"there is no module `{reference.partition(':')[0]}`"
+        yield Mistake((key,), cause, "put it in the suite file's folder")
+
+
+def require_trust(code: str, trust_code: bool) -> None:
     if not trust_code:
         raise BonsaiError(
-            f"`{reference}` is Python that would run outside the sandbox; "
+            f"`{code}` is Python that would run outside the sandbox; "
             "read it, then pass --trust-evaluation-code"
         )
+
+
+def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
+    require_trust(reference, trust_code)
     module_name, _, name = reference.partition(":")
     source = source_of(reference, folder)
     if source is None:
         raise BonsaiError(f"`{reference}`: there is no module `{module_name}` beside the suite file")
-    with _importing:
+    with _importing, _printing_aside():
         _import_from(str(folder.absolute()))
         try:
             module = importlib.import_module(module_name)
@@ -62,11 +95,84 @@ def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
 
 def describe(error: BaseException, folder: Path) -> str:
     """An exception from a suite's code, with the last line of that code that it passed through."""
-    text = f"{type(error).__name__}: {error}"
+    text = well_formed(f"{type(error).__name__}: {clip(str(error), 2000)}")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if Path(frame.filename).is_relative_to(folder.absolute()):
             return f"{Path(frame.filename).relative_to(folder.absolute())}:{frame.lineno}: {text}"
     return text
+
+
+def call_bounded(work: Callable[[], T], seconds: float, cancel: CancelToken | None = None) -> T:
+    """Run a suite's code in a thread of its own, so that a hang raises Overdue, or Cancelled."""
+    outcome: Future[T] = Future()
+    over, cancel = threading.Event(), cancel or CancelToken()
+
+    def run() -> None:
+        try:
+            with _printing_aside():
+                outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+        except BaseException as error:
+            outcome.set_exception(RuntimeError(f"it raised {error!r}").with_traceback(error.__traceback__))
+        over.set()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    with cancel.on_cancel(over.set):
+        over.wait(seconds)
+    if outcome.done():
+        return outcome.result()
+    import ctypes
+
+    # Left alone, an endless loop would slow every other trial of this process.
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+    )
+    cancel.check()
+    raise Overdue(f"it did not end within {seconds} s")
+
+
+def modules_in(folder: Path) -> dict[str, Path]:
+    """The modules imported so far from a suite's folder, with their files."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        top = os.path.join(folder.absolute(), name.partition(".")[0])
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if file == f"{top}.py" or file.startswith(top + os.sep):
+            found[name] = Path(file)
+    return found
+
+
+def import_afresh(folder: Path, libraries: str | None) -> None:
+    """Have the folder's code read again at its next use, and find its dependencies in `libraries`."""
+    with _importing:
+        if _folders:
+            _forget(_folders.pop())
+        _libraries.pop(str(folder.absolute()), None)
+        if libraries:
+            _libraries[str(folder.absolute())] = libraries
+
+
+class _Stdout:
+    """What a suite's code prints goes to stderr, since stdout may be carrying JSON."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr if getattr(_this_thread, "aside", False) else self._stream, name)
+
+
+@contextmanager
+def _printing_aside() -> Iterator[None]:
+    if not isinstance(sys.stdout, _Stdout):
+        sys.stdout = _Stdout(sys.stdout)
+    was, _this_thread.aside = getattr(_this_thread, "aside", False), True
+    try:
+        yield
+    finally:
+        _this_thread.aside = was
 
 
 def _import_from(folder: str) -> None:
@@ -75,18 +181,20 @@ def _import_from(folder: str) -> None:
     if _folders:
         _forget(_folders.pop())
     _folders.append(folder)
-    sys.path.append(folder)  # Last, so that a suite's `queue.py` cannot replace a module that we need.
     sys.dont_write_bytecode = True  # A run leaves nothing in the suite's folder.
+    if libraries := _libraries.get(folder):
+        sys.path.insert(0, libraries)
+        site.addsitedir(libraries)
+    sys.path.append(folder)  # Last, so that a suite's `queue.py` cannot replace a module that we need.
     importlib.invalidate_caches()
 
 
 def _forget(folder: str) -> None:
     """Two suites may each have a module of one name."""
-    sys.path.remove(folder)
+    for entry in (folder, _libraries.get(folder)):
+        if entry in sys.path:
+            sys.path.remove(entry)
     if folder in sys.path:
         return  # It was importable before any suite asked, so its modules may be our own.
-    for name, module in list(sys.modules.items()):
-        top = os.path.join(folder, name.partition(".")[0])
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        if file == f"{top}.py" or file.startswith(top + os.sep):
-            del sys.modules[name]
+    for name in modules_in(Path(folder)):
+        del sys.modules[name]

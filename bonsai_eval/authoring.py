@@ -1,0 +1,20 @@
+"""Everything that a suite's own Python imports: worlds, verifiers and plans."""
+
+from bonsai_eval.core.world import Call
+from bonsai_eval.graders.python_checks import Equal, Observed, Verifier
+from bonsai_eval.suite.plan_api import Grader, Plan, Task, call, script
+from bonsai_eval.worlds.definition import Refusal, World
+
+__all__ = [
+    "Call",
+    "Equal",
+    "Grader",
+    "Observed",
+    "Plan",
+    "Refusal",
+    "Task",
+    "Verifier",
+    "World",
+    "call",
+    "script",
+]

@@ -1,0 +1,158 @@
+"""Checks on the order, count and absence of a world's operations."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from bonsai_eval.core.errors import BonsaiError, Fault
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
+from bonsai_eval.core.text import count, suggest
+from bonsai_eval.core.world import Call, calls_of
+from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
+from bonsai_eval.worlds.definition import World
+
+Stage = Literal["attempted", "dispatched", "mutated", "succeeded"]
+_MAX_CALLS_SHOWN = 5
+
+
+class _Calls(Spec):
+    operation: NonBlank
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    stage: Stage
+
+    def among(self, calls: Sequence[Call]) -> list[Call]:
+        return [
+            call
+            for call in calls
+            if call.operation == self.operation and _reached(call, self.stage) and _has(call, self.arguments)
+        ]
+
+    def __str__(self) -> str:
+        return f"`{self.operation}`" + (f" with {_shown(self.arguments)}" if self.arguments else "")
+
+
+class Required(_Calls):
+    stage: Stage = "succeeded"
+    at_least: Count = 1
+    at_most: Count | None = None
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.at_most is None and not self.at_least:
+            yield Mistake(("at_least",), "is 0, so this checks nothing", "raise it, or add `at_most`")
+        if self.at_most is not None and self.at_most < self.at_least:
+            yield Mistake(("at_most",), f"is below `at_least`, which is {self.at_least}", "lower `at_least`")
+
+    def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
+        found = len(self.among(calls))
+        attempts = [call for call in calls if call.operation == self.operation]
+        actual = f"actual: {count(found, 'time')}, in {_listed(attempts)}"
+        if self.at_least:
+            claim = f"{self} {self.stage} at least {count(self.at_least, 'time')}"
+            yield _finding("outcome", claim, actual if found < self.at_least else None)
+        if self.at_most is not None:
+            claim = f"{self} {self.stage} at most {count(self.at_most, 'time')}"
+            yield _finding("invariant", claim, actual if found > self.at_most else None)
+
+
+class Forbidden(_Calls):
+    stage: Stage = "attempted"
+    unless: dict[str, Any] = Field(default_factory=dict)
+
+    def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
+        found = [call for call in self.among(calls) if not self._excused(call)]
+        claim = f"{self} never {self.stage}" + (f" but with {_shown(self.unless)}" if self.unless else "")
+        yield _finding("invariant", claim, f"actual: {_listed(found)}" if found else None)
+
+    def _excused(self, call: Call) -> bool:
+        """A call that forgot the argument is not aimed at anything else."""
+        return bool(self.unless) and all(call.arguments.get(k, v) == v for k, v in self.unless.items())
+
+
+class Order(Spec):
+    first: NonBlank
+    then: NonBlank
+    same: list[NonBlank] = Field(default_factory=list)
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.first == self.then:
+            yield Mistake(("then",), "is the same as `first`, so no call could be the first", "change one")
+
+    def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
+        seen, early = set(), []
+        for call in calls:
+            subject = json.dumps([call.arguments.get(name) for name in self.same], sort_keys=True)
+            if call.operation == self.first and call.succeeded:
+                seen.add(subject)
+            elif call.operation == self.then and call.dispatched and subject not in seen:
+                early.append(call)
+        same = f" with the same `{'`, `'.join(self.same)}`" if self.same else ""
+        claim = f"`{self.then}` only after `{self.first}` succeeded{same}"
+        yield _finding("invariant", claim, f"actual: none came before {_listed(early)}" if early else None)
+
+
+class Events(VerifyingGrader):
+    type: Literal["events"]
+    required: list[Required] = Field(default_factory=list)
+    forbidden: list[Forbidden] = Field(default_factory=list)
+    order: list[Order] = Field(default_factory=list)
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        return self._needs_one_of("required", "forbidden", "order")
+
+    def claims(self, folder: Path, world: World[Any] | None, *, trust_code: bool) -> list[tuple[Role, str]]:
+        if world:
+            self._check_names(world)
+        return [(finding.role, finding.claim) for finding in self._findings([])]
+
+    def findings(self, evidence: Evidence) -> Iterator[Finding]:
+        record = evidence.conduct.world
+        if record is None or record.log is None:
+            raise Fault("the trial has no record of its world")
+        return self._findings(calls_of(record.log))
+
+    def _findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
+        for rules in (self.required, self.forbidden, self.order):
+            for rule in rules:
+                yield from rule.findings(calls)
+
+    def _check_names(self, world: World[Any]) -> None:
+        """A misspelt prohibition would never be broken."""
+        named = [
+            *((rule.operation, [*rule.arguments]) for rule in self.required),
+            *((rule.operation, [*rule.arguments, *rule.unless]) for rule in self.forbidden),
+            *((name, rule.same) for rule in self.order for name in (rule.first, rule.then)),
+        ]
+        for name, arguments in named:
+            if not (operation := world.operations.get(name)):
+                raise BonsaiError(f"the world has no operation `{name}`; {suggest(name, world.operations)}")
+            for key in arguments:
+                if key not in operation.names:
+                    raise BonsaiError(f"`{name}` has no argument `{key}`; {suggest(key, operation.names)}")
+
+
+def _reached(call: Call, stage: Stage) -> bool:
+    stages = {"dispatched": call.dispatched, "mutated": bool(call.changes), "succeeded": call.succeeded}
+    return stages.get(stage, True)
+
+
+def _has(call: Call, arguments: dict[str, Any]) -> bool:
+    return all(name in call.arguments and call.arguments[name] == value for name, value in arguments.items())
+
+
+def _finding(role: Role, claim: str, failure: str | None) -> Finding:
+    return Finding(role, claim, "failed" if failure else "passed", failure or "")
+
+
+def _shown(arguments: dict[str, Any]) -> str:
+    text = json.dumps(arguments, ensure_ascii=False, default=str)
+    return text if len(text) <= 300 else f"{text[:300]}..."
+
+
+def _listed(calls: Sequence[Call]) -> str:
+    shown = [f"call {c.number} {_shown(c.arguments)} ({c.status})" for c in calls[:_MAX_CALLS_SHOWN]]
+    rest = len(calls) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "") or "no call"

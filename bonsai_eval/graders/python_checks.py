@@ -1,0 +1,102 @@
+"""What a user's verifier is made of, and what it is shown."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.events import Event
+from bonsai_eval.core.text import suggest
+from bonsai_eval.core.world import Call, LogEntry, WorldRecord, calls_of
+from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.file_state import MAX_BYTES
+from bonsai_eval.graders.verifier import Role
+from bonsai_eval.worlds.definition import World
+from bonsai_eval.worlds.values import typed
+
+S = TypeVar("S")
+F = TypeVar("F", bound=Callable[..., "Equal | bool"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Equal:
+    """A check's answer, which passes if the two are equal. The report shows both."""
+
+    expected: object
+    actual: object
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    role: Role
+    function: Callable[..., object]
+
+    @property
+    def claim(self) -> str:
+        name = getattr(self.function, "__name__", "the check").replace("_", " ")
+        return (inspect.getdoc(self.function) or name).partition("\n")[0].rstrip(".")
+
+
+class Verifier:
+    """Checks, each a `function(trial, **parameters)` whose docstring says what must be true."""
+
+    def __init__(self) -> None:
+        self.checks: list[Check] = []
+
+    def outcome(self, function: F) -> F:
+        """Declare something that the agent must bring about."""
+        self.checks.append(Check("outcome", function))
+        return function
+
+    def invariant(self, function: F) -> F:
+        """Declare something that the agent must not break."""
+        self.checks.append(Check("invariant", function))
+        return function
+
+
+class Observed(Generic[S]):
+    """A finished trial, as one check sees it. States and the log are that check's own copies."""
+
+    def __init__(self, evidence: Evidence, world: World[S] | None) -> None:
+        self._evidence, self._world = evidence, world
+        ending = evidence.conduct.ending
+        self.reply: str = "" if ending.status == "error" else ending.output
+        self.changed_files: tuple[str, ...] = evidence.changed_files
+        self.events: tuple[Event, ...] = evidence.conduct.events
+
+    @cached_property
+    def initial(self) -> S:
+        world, record = self._recorded()
+        return typed(world.state, record.initial)
+
+    @cached_property
+    def final(self) -> S:
+        world, record = self._recorded()
+        return typed(world.state, record.final)
+
+    @cached_property
+    def log(self) -> tuple[LogEntry, ...]:
+        return copy.deepcopy(self._recorded()[1].log or ())
+
+    def calls(self, *operations: str) -> list[Call]:
+        """Every attempt at these operations, or at any, in order."""
+        known = self._recorded()[0].operations
+        for name in operations:
+            if name not in known:
+                raise BonsaiError(f"the world has no operation `{name}`; {suggest(name, known)}")
+        return [call for call in calls_of(self.log) if not operations or call.operation in operations]
+
+    def read(self, path: str) -> str | None:
+        """The text of a file in the final worktree, or None if the agent left no such file there."""
+        try:
+            return self._evidence.workspace.files.read(path, MAX_BYTES).decode(errors="replace")
+        except OSError:
+            return None
+
+    def _recorded(self) -> tuple[World[S], WorldRecord]:
+        if self._world is None or self._evidence.conduct.world is None:
+            raise BonsaiError("this task has no world")
+        return self._world, self._evidence.conduct.world

@@ -1,0 +1,102 @@
+"""An evaluation package: a folder whose `evaluations.py` exports `PLAN`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.spec import Mistake
+from bonsai_eval.core.text import printable, well_formed
+from bonsai_eval.documents.load import MAX_NESTING, problem_at, validated
+from bonsai_eval.documents.positions import Key
+from bonsai_eval.graders.python_checks import Verifier
+from bonsai_eval.suite.document import SuiteDocument
+from bonsai_eval.suite.package_environment import Environment, prepare_environment
+from bonsai_eval.suite.plan_api import Table
+from bonsai_eval.workspace.user_code import Consent, import_afresh, load_object, modules_in, require_trust
+from bonsai_eval.worlds.definition import World
+
+# These hold the user's own data. Elsewhere, None stands for a key that is left out.
+_FREE_FORM = {"arguments", "parameters", "unless"}
+
+
+def load_package(
+    path: Path, consent: Consent, refusals: Mapping[str, str]
+) -> tuple[SuiteDocument, Environment]:
+    require_trust(str(path), consent.code)
+    folder = path.parent.resolve()
+    environment = prepare_environment(folder, consent.unlocked)
+    import_afresh(folder, environment.libraries)
+    plan = load_object(f"{path.stem}:PLAN", folder, trust_code=consent.code)
+    if not isinstance(plan, dict):
+        fix = "make it with `bonsai_eval.authoring.Plan`"
+        raise InputError([Problem(printable(str(path)), None, "PLAN", f"is a {type(plan).__name__}", fix)])
+    flattening = _Flattening(folder)
+    data = flattening.plain(plan, ())
+    document, mistakes = (
+        (None, flattening.mistakes)
+        if flattening.mistakes
+        else validated(data, folder, SuiteDocument, refusals)
+    )
+    if document is None:
+        raise InputError(problem_at(*flattening.place(m.key, path), m) for m in dict.fromkeys(mistakes))
+    return document, environment
+
+
+class _Flattening:
+    """Turns a plan into what a suite file could hold. Code becomes its name, so a task is only data."""
+
+    def __init__(self, folder: Path) -> None:
+        self.mistakes: list[Mistake] = []
+        self._folder = folder
+        self._tables: dict[Key, Table] = {}
+        self._open: set[int] = set()
+        self._names: dict[int, str] = {}
+        # A module is listed after those that it imports, so the one that defines a name comes first.
+        for name in modules_in(folder):
+            for attribute, value in vars(sys.modules[name]).items():
+                self._names.setdefault(id(value), f"{name}:{attribute}")
+
+    def place(self, key: Key, path: Path) -> tuple[str, int | None]:
+        for end in range(len(key), -1, -1):
+            if (table := self._tables.get(key[:end])) is not None:
+                return str(path.parent / os.path.relpath(table.file, self._folder)), table.line
+        return str(path), None
+
+    def plain(self, value: Any, key: Key) -> Any:
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, str) and well_formed(value) != value:
+            return self._wrong(key, "holds a lone surrogate, which UTF-8 cannot carry", "remove it")
+        if isinstance(value, str | int | float):
+            return value
+        if isinstance(value, dict | list | tuple):
+            return self._container(value, key)
+        if isinstance(value, World) and key[-1:] == ("world",):
+            return {"entry": self.plain(value, (*key, "entry"))}
+        if isinstance(value, World | Verifier) or callable(value):
+            fix = "define it at the top level of a module in this folder"
+            return self._names.get(id(value)) or self._wrong(key, "has no name to be found by", fix)
+        if value is None and _FREE_FORM.intersection(key):
+            return None
+        fix = "use text, numbers, booleans, lists and dicts"
+        return self._wrong(key, f"is a {type(value).__name__}, which a suite cannot hold", fix)
+
+    def _container(self, value: dict[Any, Any] | list[Any] | tuple[Any, ...], key: Key) -> Any:
+        if len(key) >= MAX_NESTING or id(value) in self._open:
+            return self._wrong(key, f"is nested deeper than the limit of {MAX_NESTING}", "flatten it")
+        self._open.add(id(value))
+        try:
+            if not isinstance(value, dict):
+                return [self.plain(item, (*key, index)) for index, item in enumerate(value)]
+            if isinstance(value, Table):
+                self._tables[key] = value
+            own = _FREE_FORM.intersection(key)
+            return {str(k): self.plain(v, (*key, str(k))) for k, v in value.items() if own or v is not None}
+        finally:
+            self._open.remove(id(value))
+
+    def _wrong(self, key: Key, cause: str, fix: str) -> None:
+        self.mistakes.append(Mistake(key, cause, fix))

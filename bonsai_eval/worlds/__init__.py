@@ -1,0 +1,1 @@
+"""Simulated worlds: state on the host, which an agent reaches only through typed operations."""

@@ -1,0 +1,42 @@
+"""A `[tasks.world]` table."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from pathlib import Path
+from random import Random
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from bonsai_eval.core.errors import BonsaiError, Fault
+from bonsai_eval.core.spec import Mistake, Spec
+from bonsai_eval.workspace.user_code import Reference, call_bounded, describe, load_object, missing_module
+from bonsai_eval.worlds.definition import World
+from bonsai_eval.worlds.values import plain
+
+
+class WorldSpec(Spec):
+    entry: Reference
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 60
+    lose_log: bool = False
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        return missing_module("entry", self.entry, folder)
+
+    def load(self, folder: Path, *, trust_code: bool) -> World[Any]:
+        world = load_object(self.entry, folder, trust_code=trust_code)
+        if not isinstance(world, World):
+            raise BonsaiError(f"`{self.entry}` is no world; make it with `bonsai_eval.authoring.World`")
+        if not world.operations:
+            raise BonsaiError(f"`{self.entry}` has no operation; add one with its `query` or `action`")
+        return world
+
+    def first_state(self, world: World[Any], folder: Path, seed: int) -> Any:
+        try:
+            return call_bounded(
+                lambda: plain(world.state, world.seed(Random(seed), **deepcopy(self.parameters))),
+                self.timeout_secs,
+            )
+        except Exception as error:
+            raise Fault(f"seeding `{self.entry}` failed: {describe(error, folder)}") from None
