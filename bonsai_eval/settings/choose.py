@@ -39,7 +39,7 @@ def choose_model(
     tiers = [] if tier is None else [settings.tiers[tier]]
     chosen = _provider(provider or _first(each.provider for each in tiers), settings)
     # A tier that names no provider is meant for whichever is chosen.
-    choices = [each for each in tiers if PROVIDER_NAMES[each.provider or chosen] == chosen]
+    choices: list[Choice] = [each for each in tiers if PROVIDER_NAMES[each.provider or chosen] == chosen]
     choices += _saved_for(chosen, settings.files)
     model = model or _first(each.model for each in choices) or DEFAULT_MODELS.get(chosen)
     if model is None:

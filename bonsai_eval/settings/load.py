@@ -6,16 +6,24 @@ from pathlib import Path
 
 from platformdirs import user_config_path
 
+from bonsai_eval.agents.outside.spec import AgentSpec
 from bonsai_eval.documents.load import load_toml
-from bonsai_eval.settings.model import Choice, ModelFacts, SettingsFile
+from bonsai_eval.settings.model import ModelFacts, SettingsFile, Tier
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     files: tuple[SettingsFile, ...] = ()  # The one that wins comes first.
+    folders: tuple[Path, ...] = ()  # Where each lies.
 
     @property
-    def tiers(self) -> dict[str, Choice]:
+    def agents(self) -> dict[str, tuple[AgentSpec, Path]]:
+        """Each table, with the folder that its paths start from."""
+        files = reversed(list(zip(self.files, self.folders, strict=True)))
+        return {name: (spec, folder) for file, folder in files for name, spec in file.agents.items()}
+
+    @property
+    def tiers(self) -> dict[str, Tier]:
         return {name: tier for file in reversed(self.files) for name, tier in file.tiers.items()}
 
     def facts_about(self, model: str) -> list[ModelFacts]:
@@ -30,4 +38,6 @@ def load_settings(cwd: Path | None) -> Settings:
     home = os.environ.get("BONSAI_HOME")
     personal = (Path(home).expanduser() if home else user_config_path("bonsai")) / "config.toml"
     paths = [path for path in (nearest, personal) if path and os.path.lexists(path)]
-    return Settings(tuple(load_toml(path, SettingsFile) for path in paths))
+    return Settings(
+        tuple(load_toml(path, SettingsFile) for path in paths), tuple(path.parent for path in paths)
+    )

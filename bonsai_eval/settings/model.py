@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.providers.live.effort import EFFORT_NAMES
@@ -30,6 +31,10 @@ class Choice(Spec):
         ):
             if name is not None and name not in known:
                 yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
+
+
+class Tier(Choice):
+    agent: NonBlank | None = None
 
 
 class ModelFacts(Spec):
@@ -66,5 +71,10 @@ class ModelFacts(Spec):
 
 
 class SettingsFile(Choice):
-    tiers: dict[str, Choice] = Field(default_factory=dict)
+    tiers: dict[str, Tier] = Field(default_factory=dict)
     models: dict[str, ModelFacts] = Field(default_factory=dict)
+    agents: dict[str, AgentSpec] = Field(default_factory=dict)
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        yield from super().mistakes(folder)
+        yield from definition_mistakes(self.agents)

@@ -21,6 +21,9 @@ class MockProvider:
         self._salt = seed % 17
         self._on_a_timer = on_a_timer
         self._step = 0
+        self._answer = script  # To the user's latest message.
+        self._earlier_steps = 0
+        self._follow_ups = list(script.follow_ups())[::-1]
         self._errors_left = script.transient_errors
         self._truncations_left = script.truncated_responses
         self._texts: defaultdict[Lane, RequestText] = defaultdict(RequestText)
@@ -44,6 +47,11 @@ class MockProvider:
             return Reply(Message("assistant"), "length", None)
         return self._play_step()
 
+    def follow_up(self) -> None:
+        """The user has sent another message. Once the script has no more answers, it repeats its last."""
+        if self._follow_ups:
+            self._answer, self._earlier_steps = self._follow_ups.pop(), self._step
+
     def _at_pause(self) -> bool:
         pending = self._errors_left or self._truncations_left or self.paused.cancelled
         return not pending and self._step == self._script.pause_step
@@ -55,8 +63,8 @@ class MockProvider:
         cancel.wait()
 
     def _play_step(self) -> Reply:
-        message = self._script.step(self._step)
-        if not message.calls:
+        message = self._answer.step(self._step - self._earlier_steps, self._earlier_steps)
+        if not message.calls and not self._follow_ups:
             self._check_final()
         usage = self._usage(len(message.calls))
         self._step += bool(message.calls)

@@ -36,11 +36,19 @@ class ScriptedTurn(Spec):
             seen.add(call.id)
 
 
+class FollowUp(Spec):
+    """An answer to a later message that takes tool calls."""
+
+    tool_turns: list[ScriptedTurn] = Field(default_factory=list)
+    final_response: NonBlank = "Done."
+
+
 class MockScript(Spec):
     read: list[SafePath] = Field(default_factory=list)
     write: list[ScriptedWrite] = Field(default_factory=list)
     tool_turns: list[ScriptedTurn] = Field(default_factory=list)
     final_response: str = "Done."
+    follow_up_responses: list[NonBlank | FollowUp] = Field(default_factory=list)
     transient_errors: Count = 0
     truncated_responses: Count = 0
     wait_for_cancellation: bool = False
@@ -70,19 +78,28 @@ class MockScript(Spec):
             or self.final_request_forbidden_substrings
         )
 
-    def step(self, number: int) -> Message:
-        """The assistant's turn at this step: tool calls, or the final reply once they are used up."""
+    def follow_ups(self) -> Iterator["MockScript"]:
+        """The script for each later message of the user's."""
+        for answer in self.follow_up_responses:
+            own = FollowUp(final_response=answer) if isinstance(answer, str) else answer
+            yield self.model_copy(update={"read": [], "write": [], **vars(own)})
+
+    def step(self, number: int, earlier: int = 0) -> Message:
+        """The assistant's turn at this step: tool calls, or the final reply once they are used up.
+
+        `earlier` counts the steps that answered earlier messages, so that call ids stay unique.
+        """
         if number >= self.step_count:
             return Message("assistant", self.final_response)
         text = self.tool_turns[number].content if self.tool_turns else None
         if self.tool_turn_content_chars:
             text = f"{text or f'Step {number + 1}.'} {'x' * self.tool_turn_content_chars}"
-        return Message("assistant", text or "", tuple(self._calls(number)))
+        return Message("assistant", text or "", tuple(self._calls(number, earlier)))
 
-    def _calls(self, number: int) -> Iterator[ToolCall]:
+    def _calls(self, number: int, earlier: int) -> Iterator[ToolCall]:
         if self.tool_turns:
             for index, call in enumerate(self.tool_turns[number].calls):
-                yield ToolCall(call.id or f"mock-tool-{number}-{index}", call.name, call.arguments)
+                yield ToolCall(call.id or f"mock-tool-{earlier + number}-{index}", call.name, call.arguments)
         elif self.read and number == 0:
             for index, path in enumerate(self.read):
                 yield ToolCall(f"mock-read-{index}", "read", _json(path=path))

@@ -1,0 +1,36 @@
+# The five agent programs that the presets are tested against.
+mkdir -p .tools/bin
+
+from_npm() { # name, command, package@version
+  local home=$PWD/.tools/$1
+  [[ $(cat "$home/pinned" 2>/dev/null) == "$3" ]] && return
+  npm install --silent --no-audit --no-fund --no-package-lock --prefix "$home" "$3"
+  ln -sf "$home/node_modules/.bin/$2" .tools/bin/
+  echo "$3" >"$home/pinned"
+}
+
+python_312() {
+  local found
+  for found in python3.12 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python3.12 .tools/python/bin/python3.12; do
+    "$found" -c 'import sys; print(sys.executable)' 2>/dev/null && return
+  done
+  micromamba create --yes --quiet --prefix "$PWD/.tools/python" --override-channels -c conda-forge python=3.12 >&2
+  echo "$PWD/.tools/python/bin/python3.12"
+}
+
+from_pypi() { # name, requirements...
+  local home=$PWD/.tools/$1
+  shift
+  [[ $(cat "$home/pinned" 2>/dev/null) == "$*" ]] && return
+  .venv/bin/uv venv --quiet --clear --python "$(python_312)" "$home"
+  # A sandbox sees the environment read-only, so bytecode that is not written now never is.
+  .venv/bin/uv pip install --quiet --compile-bytecode --python "$home/bin/python" "$@"
+  echo "$*" >"$home/pinned"
+}
+
+from_npm claude-code claude @anthropic-ai/claude-code@2.1.358
+from_npm codex codex @openai/codex@0.177.3
+from_npm opencode opencode opencode-ai@1.19.5
+from_pypi mini-swe-agent mini-swe-agent==2.4.6
+ln -sf "$PWD/.tools/mini-swe-agent/bin/mini" .tools/bin/
+from_pypi openhands openhands-sdk==1.58.2 openhands-tools==1.58.2

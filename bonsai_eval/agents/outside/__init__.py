@@ -1,0 +1,1 @@
+"""Any program as the agent: it runs in the sandbox, and reaches its model through the gateway."""

@@ -1,0 +1,170 @@
+"""Making an outside agent ready, once for a run: its root, its dependencies, its files and its version."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from bonsai_eval.agents.outside import root as roots
+from bonsai_eval.agents.outside.preset import fill
+from bonsai_eval.agents.outside.program import Program
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.policy import Network
+from bonsai_eval.core.text import clip, printable
+from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.sandbox.isolation import Isolation, Mount
+
+VERSION_SECS = 120
+_LOCK_FILES = (
+    *("uv.lock", "poetry.lock", "pylock*.toml", "requirements*.txt"),
+    *("pnpm-lock.yaml", "package-lock.json", "yarn.lock"),
+)
+_IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
+
+
+@dataclass(frozen=True, slots=True)
+class Installed:
+    program: Program
+    root: str | None  # As commands see it.
+    mounts: tuple[Mount, ...]
+    home: Path  # The user's files, which each trial's HOME starts with.
+    provenance: dict[str, Any]
+
+
+def install(
+    program: Program, secrets: Collection[Path], isolation: Isolation, temp: Path, cancel: CancelToken
+) -> Installed:
+    """`secrets` are the files and folders that the agent must not see."""
+    try:
+        return _Installer(program, isolation, temp, cancel).install(secrets)
+    except OSError as error:
+        raise BonsaiError(printable(f"agent `{program.name}` cannot be prepared: {error}")) from error
+
+
+class _Installer:
+    def __init__(self, program: Program, isolation: Isolation, temp: Path, cancel: CancelToken) -> None:
+        self._program, self._isolation, self._temp, self._cancel = program, isolation, temp, cancel
+        self._folder = Path(tempfile.mkdtemp(prefix="agent-", dir=temp.resolve()))
+        self._confined = isolation.kind != "none"
+        self._root: str | None = None
+        self._mounts: tuple[Mount, ...] = ()
+
+    def install(self, secrets: Collection[Path]) -> Installed:
+        program, home = self._program, self._folder / "home"
+        # A path from the file that defines the agent says nothing that the digests do not.
+        table = program.spec.model_dump_json(exclude={"root", "files"}, exclude_defaults=True)
+        (self._folder / "table").write_text(table, encoding="utf-8")
+        self._gather_files(home)
+        provenance: dict[str, Any] = {
+            "definition": roots.file_digest(self._folder / "table"),
+            "files": roots.tree_digest(home, roots.sources(home, ())) if program.files else None,
+        }
+        if program.root:
+            provenance |= self._prepare_root(program.root, secrets)
+        provenance["version"] = self._version()
+        return Installed(program, self._root, self._mounts, home, provenance)
+
+    def _gather_files(self, home: Path) -> None:
+        home.mkdir()
+        for place, source in self._program.files.items():
+            (home / place).parent.mkdir(parents=True, exist_ok=True)
+            if not source.is_dir():
+                shutil.copy(source, home / place)
+                continue
+            shutil.copytree(source, home / place, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
+
+    def _prepare_root(self, root: Path, secrets: Collection[Path]) -> dict[str, Any]:
+        masked = roots.secrets_in(root, secrets)
+        self._refuse_masked_arguments(root, masked)
+        paths = roots.sources(root, masked)
+        facts: dict[str, Any] = {"root": roots.tree_digest(root, paths)}
+        if setup := self._program.spec.setup:
+            locks = {path: roots.file_digest(root / path) for path in _lock_files(paths, setup)}
+            facts["lock_files"] = locks or "unlocked"
+            roots.copy_sources(root, paths, self._folder / "root")
+            root = self._folder / "root"
+        self._root = roots.INSIDE if self._confined else str(root)
+        if setup:
+            self._set_up(setup, Mount(root, self._root, writable=True))
+            self._mounts = (Mount(root, self._root),)
+        else:
+            self._mounts = tuple(roots.masked_mounts(root, masked, self._folder / "blanks"))
+        if self._program.executable.startswith("{root}/"):
+            self._require(self._program.executable)
+        return facts
+
+    def _refuse_masked_arguments(self, root: Path, masked: set[Path]) -> None:
+        for word in self._program.preset.command:
+            path = Path(os.path.normpath(fill(word, {"root": str(root)})))
+            if word.startswith("{root}/") and not masked.isdisjoint((path, *path.parents)):
+                raise self._error(
+                    f"`{word}` is among the suite's own files, which are masked; "
+                    "move it out of the suite's folder, or set `root` to the folder that holds it"
+                )
+
+    def _set_up(self, setup: Sequence[str], root: Mount) -> None:
+        inside, seconds = str(root.inside), self._program.spec.setup_timeout_secs
+        # An interpreter that uv fetches must outlive the HOME of this command.
+        env = {"UV_PYTHON_INSTALL_DIR": f"{inside}/.uv-python", "UV_COMPILE_BYTECODE": "1", "CI": "true"}
+        finished = self._run([*_IN_FOLDER, inside, *setup], seconds, "allow", [root], env)
+        if finished.timed_out:
+            raise self._error(f"setup did not end within {seconds} s; raise `setup_timeout_secs`", finished)
+        if finished.exit_code != 0:
+            raise self._error(f"setup failed with exit code {finished.exit_code}", finished)
+
+    def _require(self, executable: str) -> None:
+        if self._run(["/bin/sh", "-c", 'test -x "$0"', executable], VERSION_SECS).exit_code != 0:
+            raise self._error(f"`{executable}` is missing or not executable; correct `command` or `setup`")
+
+    def _version(self) -> str | None:
+        preset = self._program.preset
+        if not preset.version_command:
+            return None
+        finished = self._run(preset.version_command, VERSION_SECS)
+        if finished.exit_code != 0:
+            fix = f"; install it with: {preset.install}" if preset.install else ""
+            raise self._error(f"`{self._program.executable}` cannot say its version{fix}", finished)
+        return clip(finished.output.strip(), 200)
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        seconds: int,
+        network: Network = "deny",
+        mounts: Sequence[Mount] = (),
+        env: dict[str, str] | None = None,
+    ) -> Finished:
+        values = {"root": self._root} if self._root else {}
+        env = (env or {}) | {name: fill(value, values) for name, value in self._program.spec.env.items()}
+        if self._root:
+            env["BONSAI_TARGET_ROOT"] = self._root
+        command = Command([fill(word, values) for word in argv], seconds, env=env, split_stderr=True)
+        empty = Path(tempfile.mkdtemp(dir=self._folder))
+        with closing(self._isolation.open(empty, self._temp, network, mounts or self._mounts)) as sandbox:
+            finished = sandbox.run(command, self._cancel)
+        self._cancel.check()
+        return finished
+
+    def _error(self, cause: str, finished: Finished | None = None) -> BonsaiError:
+        said = clip(finished.output + finished.stderr, 4000) if finished else ""
+        return BonsaiError(printable(f"agent `{self._program.name}`: {cause}\n{said}".rstrip()))
+
+
+def _lock_files(paths: Sequence[str], setup: Sequence[str]) -> list[str]:
+    """Those in the root, and those on the way to a folder or file that the command names."""
+    words = re.split(r"""[\s;&|="'()]+""", " ".join(setup).replace("{root}/", ""))
+    named = {PurePosixPath(word) for word in words}
+    folders = named | {folder for path in named for folder in path.parents}
+    return [
+        path
+        for path in paths
+        if (file := PurePosixPath(path)).parent in folders
+        and any(fnmatch(file.name, pattern) for pattern in _LOCK_FILES)
+    ]

@@ -1,0 +1,78 @@
+"""Answering a preset's hook, so that an autonomy level means for it what it means for the built-in loop."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from bonsai_eval.agents.outside.tools import DENIED, ProgramTools, command_in
+from bonsai_eval.agents.permissions.levels import rule_on
+from bonsai_eval.agents.tools.base import Refused
+from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
+from bonsai_eval.agents.tools.worktree import locate
+from bonsai_eval.core.policy import Autonomy
+from bonsai_eval.core.text import well_formed
+from bonsai_eval.workspace.files import Files
+
+MAX_QUESTION_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Permits:
+    """An ASGI app. It takes `{"tool_name", "tool_input"}`, and answers 204 or with the reason for a denial."""
+
+    autonomy: Autonomy
+    tools: ProgramTools
+    files: Files
+    edits_by_shell: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body, more = bytearray(), True
+        while more and len(body) <= MAX_QUESTION_BYTES:
+            part = await receive()
+            body += part.get("body", b"")
+            more = part.get("more_body", False)
+        denial = await run_in_threadpool(self._answer, bytes(body))
+        response = PlainTextResponse(well_formed(denial), 403) if denial else Response(status_code=204)
+        await response(scope, receive, send)
+
+    def _answer(self, body: bytes) -> str | None:
+        try:
+            question = json.loads(body)
+            name, arguments = str(question["tool_name"]), question["tool_input"]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return self._denial("a call that cannot be read")
+        return self._rule(name, arguments if isinstance(arguments, dict) else {})
+
+    def _rule(self, name: str, arguments: Mapping[str, Any]) -> str | None:
+        effect = self.tools.effect_of(name, arguments)
+        if effect == "workspace-mutation" and self.autonomy == "ask":
+            return self._denial("changing files")
+        if effect != "command-execution":
+            return None
+        line, folder = command_in(arguments), str(arguments.get("workdir") or ".")
+        if len(line) > MAX_COMMAND_BYTES:
+            return self._denial(f"a command of more than {MAX_COMMAND_BYTES:,} characters")
+        start = self._located(folder)
+        if start is None:
+            return self._denial("working outside the worktree")
+        return rule_on(
+            line,
+            self.autonomy,
+            start,
+            lambda path: self._located(path) is not None,
+            edits_by_shell=self.edits_by_shell,
+        ).denial
+
+    def _located(self, path: str) -> str | None:
+        try:
+            return locate(self.files, path)
+        except (Refused, OSError):
+            return None
+
+    def _denial(self, what: str) -> str:
+        return f"{DENIED}{self.autonomy}` does not allow {what}, and nobody is here to approve it."

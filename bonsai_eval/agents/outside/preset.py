@@ -1,0 +1,82 @@
+"""How to drive an agent program, as the files in presets/ say it."""
+
+import base64
+import json
+import re
+import shlex
+import tomllib
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from bonsai_eval.core.events import Effect
+from bonsai_eval.core.provider import WireName
+from bonsai_eval.core.spec import Spec
+
+_FOLDER = Path(__file__).with_name("presets")
+_FIELD = re.compile(r"\{(\w+)(?::(json|sh|base64))?\}")
+_QUOTING: dict[str, Callable[[str], str]] = {
+    "json": lambda text: json.dumps(text, ensure_ascii=False),
+    "sh": shlex.quote,
+    "base64": lambda text: base64.b64encode(text.encode(errors="replace")).decode(),
+}
+
+
+class Call(Spec):
+    """A call to one of the program's tools."""
+
+    name: str
+    arguments: dict[str, str | int]
+
+
+class Layer(Spec):
+    """Settings that apply to the trials that meet every condition in `only`."""
+
+    only: dict[str, list[str]] = Field(default_factory=dict)
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    home: dict[str, str] = Field(default_factory=dict)  # Text that is added to files in HOME.
+    values: dict[str, str] = Field(default_factory=dict)  # More fields for the other texts.
+
+
+class Preset(Spec):
+    """The defaults describe a plain command."""
+
+    command: list[str] = Field(default_factory=list)
+    continue_command: list[str] | None = None
+    version_command: list[str] | None = None
+    program_variable: str | None = None  # If set in the runner's environment, it names the program.
+    install: str | None = None
+    wire: list[WireName] = Field(default_factory=list)  # A mock run uses the first.
+    reply: Literal["stdout", "model"] = "stdout"
+    tools: dict[str, Call] = Field(default_factory=dict)  # By the name that scripts use.
+    finish: Call | None = None  # Without it, the program takes no reply for final.
+    world_tool: str | None = None
+    failure: str | None = None  # A pattern that finds a failure in a tool's result.
+    edits_by_shell: bool = False  # It has no other way to change a file.
+    effects: dict[Effect, list[str]] = Field(default_factory=dict)  # `TOOL` or `TOOL COMMAND`.
+    layers: list[Layer] = Field(default_factory=list)
+
+    @property
+    def efforts(self) -> list[str]:
+        return [effort for layer in self.layers for effort in layer.only.get("effort", ())]
+
+
+@cache
+def load_preset(name: str) -> Preset:
+    return Preset.model_validate(tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8")))
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """Replace `{name}`, or `{name:HOW}` with its value quoted. Other braces stay as they are."""
+
+    def value(field: re.Match[str]) -> str:
+        name, quoting = field.groups()
+        if name not in values:
+            return field.group()
+        return _QUOTING[quoting](values[name]) if quoting else values[name]
+
+    return _FIELD.sub(value, text)

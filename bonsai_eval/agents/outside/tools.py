@@ -1,0 +1,93 @@
+"""A program's tools: what a script's calls become, what each call does, and how it went."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from bonsai_eval.agents.outside.preset import Call, Preset, fill
+from bonsai_eval.agents.tools.effects import effect_of_missing_tool
+from bonsai_eval.core.events import Effect, ToolStatus
+from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.provider import Request
+
+DENIED = "permission denied: autonomy `"
+
+
+class ProgramTools:
+    def __init__(self, preset: Preset, worktree: str, operations: Collection[str]) -> None:
+        """`operations` are those of the trial's world."""
+        self._preset, self._worktree = preset, worktree
+        self._world_names = {name: fill(preset.world_tool or "{name}", {"name": name}) for name in operations}
+        self._effects: dict[str, Effect] = {
+            **dict.fromkeys(self._world_names.values(), "external-access"),
+            **{name: effect for effect, names in preset.effects.items() for name in names},
+        }
+        self._stand_ins: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
+        self._finishes = 0
+
+    def translate(self, turn: Message, request: Request) -> Message:
+        if turn.calls:
+            return replace(turn, calls=tuple(map(self._translated, turn.calls)))
+        if self._preset.finish and turn.text:
+            self._finishes += 1
+            return replace(turn, calls=(_call(f"mock-finish-{self._finishes}", self._preset.finish, {}),))
+        return turn
+
+    def effect(self, call: ToolCall) -> Effect:
+        return self.effect_of(call.name, _parsed(call.arguments))
+
+    def effect_of(self, name: str, arguments: Mapping[str, Any]) -> Effect:
+        command = command_in(arguments)
+        return (
+            self._stand_ins.get(command)
+            or self._effects.get(f"{name} {command}")
+            or self._effects.get(name)
+            or effect_of_missing_tool(name)
+        )
+
+    def status(self, call: ToolCall, result: Message) -> ToolStatus:
+        if DENIED in result.text[:500]:
+            return "refused"
+        failure = self._preset.failure
+        return "failed" if result.is_error or (failure and re.search(failure, result.text)) else "succeeded"
+
+    def _translated(self, call: ToolCall) -> ToolCall:
+        if call.name in self._world_names:
+            return replace(call, name=self._world_names[call.name])
+        if (own := self._preset.tools.get(call.name)) is None:
+            return call
+        values = {key: value for key, value in _parsed(call.arguments).items() if isinstance(value, str)}
+        needed = {"read": {"path"}, "write": {"path", "content"}, "bash": {"command"}}[call.name]
+        if not needed <= values.keys():
+            return replace(call, name=own.name)  # A malformed call stays malformed.
+        if call.name == "bash" and "workdir" in values:
+            values["command"] = f"(cd {shlex.quote(values['workdir'])} && {values['command']}\n)"
+        if "path" in values:
+            values["path"] = posixpath.join(self._worktree, values["path"])
+            values["folder"] = posixpath.dirname(values["path"])
+        translated = _call(call.id, own, values)
+        if call.name != "bash" and self.effect(translated) == "command-execution":
+            self._stand_ins[command_in(_parsed(translated.arguments))] = effect_of_missing_tool(call.name)
+        return translated
+
+
+def command_in(arguments: Mapping[str, Any]) -> str:
+    command = arguments.get("command", arguments.get("cmd", ""))
+    return shlex.join(map(str, command)) if isinstance(command, list) else str(command)
+
+
+def _call(call_id: str, call: Call, values: Mapping[str, str]) -> ToolCall:
+    arguments = {k: fill(v, values) if isinstance(v, str) else v for k, v in call.arguments.items()}
+    return ToolCall(call_id, call.name, json.dumps(arguments))
+
+
+def _parsed(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
