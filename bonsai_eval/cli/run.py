@@ -57,7 +57,10 @@ def run(
         str | None, typer.Option(metavar="RUN", help="Run what is missing or inconclusive.")
     ] = None,
     trust_evaluation_code: TrustOption = False,
-    agent: _NotYet = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="builtin, a preset or an [agents.NAME], for every task."),
+    ] = None,
     record: _NotYet = None,
     replay_dir: _NotYet = None,
     cluster: _NotYet = None,
@@ -71,7 +74,7 @@ def run(
       bonsai eval --suite my.toml --mode live --provider anthropic --max-cost 5
       bonsai eval --resume latest
     """
-    not_yet = given(agent=agent, record=record, replay_dir=replay_dir, cluster=cluster)
+    not_yet = given(record=record, replay_dir=replay_dir, cluster=cluster)
     for name in [*not_yet, *(["mode replay"] if mode == "replay" else [])]:
         raise UsageError(f"--{name.replace('_', '-')} is not supported yet")
     flags = given(
@@ -82,6 +85,7 @@ def run(
         model=model,
         effort=effort,
         tier=tier,
+        agent=agent,
         repetitions=repetitions,
         jobs=jobs,
         baseline=baseline,

@@ -16,11 +16,13 @@ def validate(
     from bonsai_eval.core.text import count
     from bonsai_eval.report.plain import one_line
     from bonsai_eval.run.batch import load_suites
+    from bonsai_eval.run.cast import check_agents
     from bonsai_eval.store.codec import public_json
     from bonsai_eval.suite.find import find_suites
 
     try:
         suites = load_suites(find_suites(DEFAULT_SUITE if suite is None else suite))
+        check_agents(suites)
     except InputError as error:
         if as_json:
             problems = [asdict(problem) for problem in error.problems]

@@ -22,6 +22,7 @@ class RunOptions:
     model: str | None = None
     effort: str | None = None
     tier: str | None = None
+    agent: str | None = None
     repetitions: int | None = None
     jobs: int | None = None
     baseline: str | None = None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from bonsai_eval.core.text import count
 from bonsai_eval.providers.live.endpoint import read_address, read_key
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.mock import provider as mock
+from bonsai_eval.run.cast import Cast, check_programs, choose_cast
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
 from bonsai_eval.suite.model import Suite
@@ -41,6 +42,7 @@ class Plan:
     identity: Identity
     isolation: Isolation
     live: LiveModel | None
+    cast: Cast = field(default_factory=Cast, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.tasks) * self.repetitions
@@ -70,7 +72,8 @@ def make_plan(suite: Suite, options: RunOptions) -> Plan:
     repetitions = options.repetitions or suite.repetitions
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
-    live = _live_model(options) if options.mode == "live" else None
+    cast = choose_cast(suite, tasks, options)
+    live = _live_model(options, options.tier or suite.tier) if options.mode == "live" else None
     obstacles = (
         _live_obstacles(tasks, options, live) if live else _mock_obstacles(tasks, repetitions, options)
     )
@@ -79,11 +82,13 @@ def make_plan(suite: Suite, options: RunOptions) -> Plan:
     if live:
         read_key(live.provider, read_address(live.provider))
     who = (live.provider, live.model, live.effort) if live else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
-    isolation = isolation_for(suite, options)
-    return Plan(suite, tasks, repetitions, options, Identity(suite.id, *who), isolation, live)
+    identity = Identity(suite.id, *who, cast.label(tasks))
+    isolation = isolation_for(suite, options, cast)
+    check_programs(cast, isolation, live.provider if live else None, identity.effort)
+    return Plan(suite, tasks, repetitions, options, identity, isolation, live, cast=cast)
 
 
-def isolation_for(suite: Suite, options: RunOptions) -> Isolation:
+def isolation_for(suite: Suite, options: RunOptions, cast: Cast | None = None) -> Isolation:
     choose: Callable[..., Isolation] = choose_isolation
     if suite.path.is_dir():
         from bonsai_eval.run.harbor import harbor_isolation
@@ -95,11 +100,12 @@ def isolation_for(suite: Suite, options: RunOptions) -> Isolation:
         mounts=[suite.folder / os.path.expanduser(mount) for mount in suite.mounts],
         hidden=[suite.folder, Path(options.out)],
         limits=suite.limits,
-        required=options.mode != "mock",
+        required=options.mode != "mock" or bool(cast and cast.programs),
+        programs=cast.executables if cast else (),
     )
 
 
-def _live_model(options: RunOptions) -> LiveModel:
+def _live_model(options: RunOptions, tier: str | None) -> LiveModel:
     from bonsai_eval.settings.choose import choose_model
     from bonsai_eval.settings.load import load_settings
 
@@ -108,7 +114,7 @@ def _live_model(options: RunOptions) -> LiveModel:
         provider=options.provider,
         model=options.model,
         effort=options.effort,
-        tier=options.tier,
+        tier=tier,
     )
 
 

@@ -39,6 +39,7 @@ def provenance_of(stage: Stage) -> dict[str, Any]:
         "fixtures": {task.fixture: stage.seeds[task.id].digest for task in plan.tasks},
         "database_sources": file_digests(sources, folder),
         "grader_files": file_digests(grading, folder),
+        "agents": {name: agent.provenance for name, agent in plan.cast.installed.items()},
         "prices": plan.live.prices.source if plan.live and plan.live.prices else None,
         "versions": {"bonsai-eval": VERSION, "python": platform.python_version()},
         "cores": usable_cores(),

@@ -46,7 +46,10 @@ def resume_run(
         settled = {trial.position for trial in store.summaries() if trial.outcome != "inconclusive"}
         with staged(plan, folder, shutdown) as stage:
             sections = ("fixtures", "database_sources", "grader_files")
-            if changed := changed_paths(info.provenance, provenance_of(stage), *sections):
+            now = provenance_of(stage)
+            if changed := changed_paths(info.provenance, now, "agents"):
+                raise _refusal(info, f"the agent `{changed[0]}` changed")
+            if changed := changed_paths(info.provenance, now, *sections):
                 raise _refusal(info, f"`{'`, `'.join(changed[:10])}` changed")
             positions = [position for position in range(len(plan)) if position not in settled]
             for leftover in _leftovers(
@@ -61,7 +64,7 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
     stored = RunOptions.from_json(info.options)
     in_effect = {
         **info.options,
-        **{key: getattr(info.identity, key) for key in ("provider", "model", "effort")},
+        **{key: getattr(info.identity, key) for key in ("provider", "model", "effort", "agent")},
     }
     for name, value in flags.items():
         if name not in _MAY_CHANGE and value not in (getattr(stored, name), in_effect[name]):
@@ -76,6 +79,8 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
     if suite.digest != info.provenance["suite"]:
         raise _refusal(info, f"the suite {suite.path} changed")
     plan = make_plan(suite, options)
+    if plan.identity.agent != info.identity.agent:
+        raise _refusal(info, f"the agent changed from `{info.identity.agent}` to `{plan.identity.agent}`")
     if plan.identity != info.identity:
         was, now = (
             f"{who.provider}/{who.model} at effort {who.effort}" for who in (info.identity, plan.identity)

@@ -29,6 +29,10 @@ def staged(plan: Plan, folder: Path, cancel: CancelToken, regrading: Path | None
     """The temporary folder is new each time, so a straggler from a killed run cannot touch it."""
     temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
     try:
+        if plan.cast.programs:
+            from bonsai_eval.run.installing import with_agents_installed
+
+            plan = with_agents_installed(plan, temp, cancel)
         yield Stage(plan, folder, temp, _seeds(plan, temp, cancel), regrading)
     finally:
         with suppress(OSError):

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.policy import Autonomy, Network
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
@@ -24,6 +25,9 @@ class SuiteDocument(Spec):
     id: NonBlank
     seed: Count
     repetitions: Annotated[int, Field(gt=0, le=MAX_REPETITIONS)] = 1
+    tier: NonBlank | None = None
+    agent: NonBlank | None = None
+    agents: dict[NonBlank, AgentSpec] = Field(default_factory=dict)
     autonomy: Autonomy = "balanced"
     network: Network = "deny"
     protected: list[Pattern] = Field(default_factory=list)
@@ -37,6 +41,7 @@ class SuiteDocument(Spec):
         return independently(
             self._too_many_trials(),
             self._clashing_ids(),
+            self._undefined_agents(),
             self._endless_pauses(),
             fixture_mistakes(self.tasks, folder),
         )
@@ -45,6 +50,9 @@ class SuiteDocument(Spec):
         if (trials := len(self.tasks) * self.repetitions) > MAX_TRIALS:
             cause = f"makes {trials:,} trials, over the limit of {MAX_TRIALS:,}"
             yield Mistake(("repetitions",), cause, "lower it, or split the suite")
+
+    def _undefined_agents(self) -> Iterator[Mistake]:
+        yield from definition_mistakes(self.agents)
 
     def _clashing_ids(self) -> Iterator[Mistake]:
         """All trials of a run get the suffix `-run-N` or none do, so only task ids can clash."""

@@ -9,11 +9,7 @@ from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
 
 _NOT_YET = (
-    "agent",
-    "agents",
-    "tasks.turns",
     "world",
-    "follow_up_responses",
     "type=python",
     "type=judge",
     "type=events",
@@ -37,15 +33,17 @@ def load_suite(path: Path) -> Suite:
         image=document.image,
         mounts=document.mounts,
         limits=document.limits,
+        tier=document.tier,
+        agents=document.agents,
         path=path.parent.resolve() / path.name,
         digest=hashlib.sha256(text.encode()).hexdigest(),
     )
 
 
 def _inherit(task: Task, suite: SuiteDocument) -> Task:
-    if suite.model_fields_set.isdisjoint(("autonomy", "network", "budgets", "protected")):
+    if suite.model_fields_set.isdisjoint(("agent", "autonomy", "network", "budgets", "protected")):
         return task
-    unset = {"autonomy", "network"} - task.model_fields_set
+    unset = {"agent", "autonomy", "network"} - task.model_fields_set
     return task.model_copy(
         update={
             **{key: getattr(suite, key) for key in unset},

@@ -1,6 +1,7 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from bonsai_eval.agents.outside.spec import AgentSpec
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.sandbox.limits import Limits
 
@@ -18,6 +19,8 @@ class Suite:
     limits: Limits
     path: Path
     digest: str  # SHA-256 of the file's text, whatever its line endings and byte order mark.
+    tier: str | None = None
+    agents: dict[str, AgentSpec] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:

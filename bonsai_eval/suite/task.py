@@ -72,6 +72,10 @@ class Task(Spec):
     fixture: SafePath
     prompt: NonBlank
     tags: list[NonBlank] = Field(default_factory=list)
+    agent: NonBlank | None = None
+    turns: list[NonBlank] = Field(default_factory=list)
+    auto_reply: NonBlank | None = None
+    max_auto_replies: Count = 3
     profile: Profile = "full"
     autonomy: Autonomy = "balanced"
     network: Network = "deny"
@@ -122,6 +126,8 @@ class Task(Spec):
             self._ungraded(),
             self._error_text_without_error(),
             self._two_cancel_keys(),
+            self._limit_without_auto_reply(),
+            self._answers_without_messages(),
             self._resume_without_cancel(),
             self._prompt_without_resume(),
             self._crossed_compaction_bounds(),
@@ -140,6 +146,17 @@ class Task(Spec):
     def _error_text_without_error(self) -> Iterator[Mistake]:
         if self.expected_error_contains and self.expected_status != "error":
             yield Mistake(("expected_error_contains",), "needs an error", 'set `expected_status = "error"`')
+
+    def _limit_without_auto_reply(self) -> Iterator[Mistake]:
+        if "max_auto_replies" in self.model_fields_set and not self.auto_reply:
+            yield Mistake(("max_auto_replies",), "limits nothing", "set `auto_reply` to the text to send")
+
+    def _answers_without_messages(self) -> Iterator[Mistake]:
+        most = len(self.turns) + (self.max_auto_replies if self.auto_reply else 0)
+        for key, script in self.scripts():
+            if len(script.follow_up_responses) > most:
+                cause = f"answers more messages than the task can send, which is {most}"
+                yield Mistake((*key, "follow_up_responses"), cause, "add to `turns`, or set `auto_reply`")
 
     def _two_cancel_keys(self) -> Iterator[Mistake]:
         if self.cancel_after_provider_attempts and self.cancel_after_ms:

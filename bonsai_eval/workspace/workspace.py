@@ -1,7 +1,7 @@
 """One trial's hold on a worktree."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from bonsai_eval.workspace.locks import locked
 from bonsai_eval.workspace.rebuild import apply_changes, lay_over
 from bonsai_eval.workspace.record import record_changes
 from bonsai_eval.workspace.sandbox.base import Command, Finished, Sandbox
-from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.isolation import Isolation, Mount
 from bonsai_eval.workspace.tree import OwnedTree
 from bonsai_eval.workspace.worktree import Worktree
 
@@ -73,6 +73,12 @@ class Workspace:
             else:
                 self.worktree.put_in_git()
         return self.root
+
+    def show(self, mounts: Sequence[Mount]) -> None:
+        """Go on in a fresh sandbox that has these too. The one after it, and so a grader's, has not."""
+        with self._guard:
+            self.end_commands()
+            self._sandbox = self._open_sandbox(mounts)
 
     def end_commands(self) -> None:
         """Kill every process. The next command gets a fresh sandbox."""

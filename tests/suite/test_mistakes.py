@@ -63,7 +63,7 @@ def problems(path):
             "is unsupported",
         ),
         ({"goal": "x"}, "goal", "`goal` is unsupported"),
-        ({"turns": ["x"]}, "turns", "`turns` is not supported yet"),
+        ({"max_auto_replies": 1}, "max_auto_replies", "limits nothing"),
         ({"mock": {"turns": []}}, "mock.turns", "did you mean `tool_turns`?"),
         ({"mock": {"read": ["note.txt"]}}, "mock.read[0]", "did you mean `notes.txt`?"),
         ({"mock": {"tool_turns": [{"calls": []}]}}, "mock.tool_turns[0].calls", "must not be empty"),
@@ -171,7 +171,7 @@ def test_a_bad_fixture_is_reported_once(project):
         (0, {}, "tasks: must not be empty"),
         (1, {"repetitions": 10_001}, "at most 10,000"),
         (201, {"repetitions": 10_000}, "over the limit of 2,000,000"),
-        (1, {"agents": {"mine": {}}}, "`agents` is not supported yet"),
+        (1, {"agents": {"mine": {}}}, "has nothing to run"),
     ],
 )
 def test_suite_wide_limits(project, tasks, keys, message):

@@ -29,11 +29,15 @@ class Ruling:
     is_check: bool  # It holds a build, test or lint.
 
 
-def rule_on(line: str, autonomy: Autonomy, folder: str, inside: Callable[[str], bool]) -> Ruling:
+def rule_on(
+    line: str, autonomy: Autonomy, folder: str, inside: Callable[[str], bool], *, edits_by_shell: bool = False
+) -> Ruling:
     """`folder` is where the line starts, and `inside` tells whether a path stays in the worktree."""
-    survey = Survey(folder, inside)
+    survey = Survey(folder, inside, Need.CREATE if edits_by_shell else Need.REWRITE)
     survey.line(line)
     allowed, advice = _LEVELS[autonomy]
+    if edits_by_shell:
+        advice = advice.replace("`write` and `edit`", "`>` and `sed -i`")
     excess = next((finding for finding in survey.findings if finding.need > allowed), None)
     denial = None
     if excess:

@@ -25,7 +25,8 @@ class Finding:
 
 
 class Survey:
-    def __init__(self, folder: str, inside: Callable[[str], bool]) -> None:
+    def __init__(self, folder: str, inside: Callable[[str], bool], edit: Need = Need.REWRITE) -> None:
+        self._edit = edit  # What it takes to write to a file from the shell.
         self.findings: list[Finding] = []
         self._inside = inside
         # Everywhere the line may be by now, since a `cd` can fail or be undone. Empty if that is unknown.
@@ -53,7 +54,7 @@ class Survey:
         if target.expands and re.fullmatch(programs.TEMPORARY_FILE, target.text):
             self.findings.append(Finding(Need.CREATE, "writing a temporary file"))
         elif not re.fullmatch(programs.HARMLESS_OUTPUT, target.text):
-            self._change(Need.REWRITE, f"writing to `{target.text}` from the shell", [target])
+            self._change(self._edit, f"writing to `{target.text}` from the shell", [target])
 
     def _change(self, need: Need, what: str, paths: list[Word]) -> None:
         self.findings.append(Finding(need, what))
@@ -198,7 +199,7 @@ class Survey:
         if any(script.expands or not re.fullmatch(programs.SED_SCRIPT, script.text) for script in scripts):
             self._deny("a `sed` script that does more than print, delete and substitute")
         elif in_place:
-            self._change(Need.REWRITE, "`sed -i`", operands)
+            self._change(self._edit, "`sed -i`", operands)
         return None
 
     def _awk(self, arguments: list[Word]) -> None:

@@ -46,6 +46,14 @@ class Sandbox(Protocol):
     def scratch_inside(self) -> str:
         """The same folder, as commands see it."""
 
+    @property
+    def home(self) -> Path:
+        """The commands' HOME, as the host sees it."""
+
+    @property
+    def home_inside(self) -> str:
+        """The same folder, as commands see it."""
+
     def host_of(self, inside: str) -> Path:
         """One of the layout's folders, as the host sees it."""
 

@@ -47,12 +47,14 @@ class Bubblewrap(Isolation):
     nests: bool = False  # Bubblewrap can run in the sandbox too, and so hide the layout's reserved folders.
 
     @classmethod
-    def find(cls, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits) -> "Bubblewrap":
+    def find(
+        cls, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits, programs: Sequence[Path] = ()
+    ) -> "Bubblewrap":
         program = shutil.which("bwrap")
         if program is None:
             raise Fault("bubblewrap (`bwrap`, Linux only) is not installed")
         inherited = Inherited.from_runner()
-        toolchains = Toolchains(inherited, hidden)
+        toolchains = Toolchains(inherited, hidden, programs)
         offline = View.of([*toolchains.shown, *mounts], [*hidden, *private_paths(), *toolchains.credentials])
         certificates = [inherited.online[name] for name in CERTIFICATES if name in inherited.online]
         online = View.of(map(Path, [*_RESOLVER, *certificates]), ()) | offline

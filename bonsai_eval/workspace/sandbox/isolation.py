@@ -28,6 +28,7 @@ def choose_isolation(
     hidden: Sequence[Path],
     limits: Limits,
     required: bool,
+    programs: Sequence[Path] = (),  # To be shown, though they are not on PATH.
 ) -> Isolation:
     """With `auto`, a suite's image means a container, and otherwise bubblewrap; `required` forbids none."""
     if requested == "none":
@@ -35,7 +36,7 @@ def choose_isolation(
     _check_mounts(mounts, hidden)
     try:
         if requested == "bwrap" or (requested == "auto" and image is None):
-            bubblewrap = Bubblewrap.find(mounts, hidden, limits)
+            bubblewrap = Bubblewrap.find(mounts, hidden, limits, programs)
             bubblewrap.probe()
             return bubblewrap
         if image is None:

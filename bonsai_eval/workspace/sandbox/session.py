@@ -52,6 +52,7 @@ class Session:
     def __init__(self, place: Place, inside: Folders, start: Callable[[Place], Backend]) -> None:
         self.root = str(inside.worktree)
         self.scratch_inside = str(inside.scratch)
+        self.home_inside = str(inside.home)
         self._place = place
         self._start = start
         self._lock = threading.Lock()
@@ -62,6 +63,10 @@ class Session:
     @property
     def scratch(self) -> Path:
         return self._made(self._place.folders.scratch)
+
+    @property
+    def home(self) -> Path:
+        return self._made(self._place.folders.home)
 
     def host_of(self, inside: str) -> Path:
         return self._made(self._place.host_of(inside))

@@ -29,7 +29,7 @@ _CREDENTIALS = (".condarc", "condarc", "pip.conf", "etc/npmrc", "conf/settings.x
 
 
 class Toolchains:
-    def __init__(self, inherited: Inherited, hidden: Sequence[Path]) -> None:
+    def __init__(self, inherited: Inherited, hidden: Sequence[Path], programs: Sequence[Path] = ()) -> None:
         self.shown = [*map(Path, SYSTEM), *_matches(Path("/etc"), _SETTINGS)]
         self.credentials = _matches(Path("/usr"), _CREDENTIALS) + _matches(Path("/usr/local"), _CREDENTIALS)
         self._own = (*homes(), Path.cwd(), FIXED.tmp)
@@ -37,6 +37,8 @@ class Toolchains:
         self._seen: set[Path] = set()
         self._add_program(real(sys.executable))  # It runs the supervisor.
         self.shown += _matches(Path(sys.base_prefix), ("lib/python3*", "lib/libpython3*"))
+        for program in programs:
+            self._add_program(program)
         for name in TOOLCHAIN_HOMES:
             if name in inherited.always:
                 self._add_whole(Path(inherited.always[name]))
