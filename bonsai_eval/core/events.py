@@ -82,7 +82,7 @@ class Inspected:
     outcome: InspectionOutcome
     returned_chars: int = 0
     avoided_chars: int = 0
-    new_page: bool = False  # It showed lines not seen before, so it is no repeat.
+    new_page: bool = False  # Half its lines are new, or it finishes the file: no repeat.
     kind: Literal["inspected"] = "inspected"
 
 
