@@ -1,0 +1,92 @@
+"""One trial of Harbor's, as a terminal state and a score."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import mean
+from typing import Any, get_args
+
+from bonsai_eval.adapters.json_files import Foreign, load, mistakes_in
+from bonsai_eval.adapters.request import PINS, SWE_BENCH, Version
+from bonsai_eval.adapters.sidecar import excerpt
+from bonsai_eval.adapters.states import TerminalState
+from bonsai_eval.core.spec import Mistake, NonBlank, Spec
+
+_COMMITS = sorted({harness for kind, (harness, _) in PINS.items() if kind != SWE_BENCH})
+_STATES: dict[str, TerminalState] = {state: state for state in get_args(TerminalState)}
+# The first that occurs in an exception's type, or else in its message, classes it.
+_KEYWORDS: dict[TerminalState, tuple[str, ...]] = {
+    "timed_out": ("timeout", "timed out"),
+    "cancelled": ("cancel", "interrupt"),
+    "auth_config_failure": ("auth", "credential", "api key", "apikey", "api_key", "config"),
+    "budget_exhausted": ("budget",),
+    "terminated": ("terminated", "sigterm"),
+    "verifier_failed": ("verifier", "reward"),
+    "agent_failure": ("agent",),
+}
+
+
+class _Exception(Foreign):
+    exception_type: str = ""
+    exception_message: str = ""
+
+
+class _AgentResult(Foreign):
+    metadata: dict[str, Any] | None = None
+
+
+class _VerifierResult(Foreign):
+    rewards: dict[str, float] | None = None
+
+
+class _Trial(Foreign):
+    task_name: NonBlank
+    exception_info: _Exception | None = None
+    agent_result: _AgentResult | None = None
+    verifier_result: _VerifierResult | None = None
+
+
+class _Envelope(Spec):
+    schema_version: Version
+    harbor_commit: str
+    trial_result: dict[str, Any]
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        for mistake in mistakes_in(self.trial_result, _Trial, folder):
+            yield mistake._replace(key=("trial_result", *mistake.key))
+        if self.harbor_commit not in _COMMITS:
+            yield Mistake(("harbor_commit",), "is not a pinned commit", f"use {' or '.join(_COMMITS)}")
+
+
+def import_harbor(path: Path) -> dict[str, Any]:
+    envelope = load(path, _Envelope)
+    trial = _Trial.model_validate(envelope.trial_result)
+    rewards = trial.verifier_result.rewards if trial.verifier_result else None
+    score = mean(rewards.values()) if rewards else None
+    state, reason = _ending(trial, score)
+    return {
+        "schema_version": 1,
+        "harbor_commit": envelope.harbor_commit,
+        "task_id": trial.task_name,
+        "terminal_state": state,
+        "score": score,
+        "verifier_passed": None if score is None else score > 0,
+        "terminal_reason": excerpt(reason),
+    }
+
+
+def _ending(trial: _Trial, score: float | None) -> tuple[TerminalState, str | None]:
+    if error := trial.exception_info:
+        texts = (error.exception_type, error.exception_message)
+        classes = (
+            state
+            for text in texts
+            for state, words in _KEYWORDS.items()
+            if any(map(text.lower().count, words))
+        )
+        return next(classes, "internal_error"), ": ".join(filter(None, texts))
+    metadata = (trial.agent_result and trial.agent_result.metadata) or {}
+    if (reported := metadata.get("bonsai_terminal_state")) not in (None, "completed"):
+        return _STATES.get(str(reported), "internal_error"), f"the agent reported `{reported}`"
+    if score is None:
+        return "internal_error", "the verifier gave no reward"
+    return ("completed", None) if score > 0 else ("verifier_failed", f"the mean reward is {score:g}")

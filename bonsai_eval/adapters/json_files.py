@@ -1,0 +1,128 @@
+"""Reading the JSON files of benchmarks, or saying everything that is wrong with them."""
+
+import codecs
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.spec import Mistake, Spec
+from bonsai_eval.core.text import clip
+from bonsai_eval.documents.diagnose import diagnose
+from bonsai_eval.documents.positions import Key
+from bonsai_eval.documents.wording import explain
+from bonsai_eval.report.atomic import write_atomically
+from bonsai_eval.store.codec import public_json
+
+MAX_BYTES = 2**30
+_MAX_PROBLEMS = 50
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Foreign(BaseModel):
+    """The part that we read of another program's record, which may hold more."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = b"" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
+    if max(len(data), path.stat().st_size) > MAX_BYTES:
+        raise refusal(path, [Mistake((), f"is larger than the limit of {MAX_BYTES >> 30} GiB", "split it")])
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        cause = "is UTF-16, not UTF-8" if wide else f"byte 0x{error.object[error.start]:02X} is not UTF-8"
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise refusal(path, [Mistake((), cause, "save the file as UTF-8")], line) from None
+
+
+def loads(text: str) -> Any:
+    """Raises ValueError, also for what only a lax parser accepts."""
+    try:
+        return json.loads(text, object_pairs_hook=_object, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def parse(text: str, path: Path, line: int | None = None) -> Any:
+    try:
+        return loads(text)
+    except json.JSONDecodeError as error:
+        cause = f"is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+        fix = "it holds NUL bytes, as UTF-16 does: save the file as UTF-8" if "\0" in text else ""
+        raise refusal(path, [Mistake((), cause, fix)], line or error.lineno) from None
+    except ValueError as error:
+        raise refusal(path, [Mistake((), f"is not valid JSON: {error}")], line) from None
+
+
+def load(path: Path, model: type[M]) -> M:
+    return checked(parse(read_text(path), path), model, path)
+
+
+def checked(data: object, model: type[M], path: Path, line: int | None = None) -> M:
+    if mistakes := mistakes_in(data, model, path.parent):
+        raise refusal(path, mistakes, line)
+    return model.model_validate(data)
+
+
+def mistakes_in(data: object, model: type[BaseModel], folder: Path) -> list[Mistake]:
+    if not isinstance(data, dict):
+        return [Mistake((), "must be an object")]
+    if issubclass(model, Spec):
+        return diagnose(model, data, folder, {})
+    try:
+        model.model_validate(data)
+    except ValidationError as failure:
+        return [
+            Mistake(error["loc"], *(("is required", "") if error["type"] == "missing" else explain(error)))
+            for error in failure.errors(include_url=False)
+        ]
+    return []
+
+
+def refusal(path: Path, mistakes: Iterable[Mistake], line: int | None = None) -> InputError:
+    problems = [
+        # The wording is shared with TOML files.
+        Problem(
+            str(path),
+            line,
+            _dotted(key),
+            cause.replace("a table", "an object"),
+            "" if "header" in fix else fix,
+        )
+        for key, cause, fix in mistakes
+    ]
+    if (more := len(problems) - _MAX_PROBLEMS) > 0:
+        problems[_MAX_PROBLEMS:] = [Problem(str(path), None, "", f"and {more:,} more")]
+    return InputError(problems)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, [public_json(value, indent=2), "\n"])
+
+
+def _dotted(key: Key) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{clip(part, 100)}" for part in key)
+    return "".join(parts).removeprefix(".")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(result := dict(pairs)) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key `{clip(name, 100)}` twice")
+    return result
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{clip(text, 40)} is not a finite number")
+    return number

@@ -1,0 +1,124 @@
+"""A workspace, checked to be at its base commit and remembered as it was."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from bonsai_eval.adapters.swebench.objects import (
+    EXECUTABLE,
+    FILE,
+    SUBMODULE,
+    SYMLINK,
+    Entry,
+    Objects,
+    reading,
+)
+from bonsai_eval.analysis.listing import listed
+from bonsai_eval.workspace.discovered_rules import DiscoveredRules
+from bonsai_eval.workspace.ignore import is_disposable
+from bonsai_eval.workspace.tree import join
+
+
+class NotAtBase(Exception):
+    """The workspace holds changes already, which the patch would pass off as the agent's."""
+
+
+def is_cache(path: str) -> bool:
+    return any(map(is_disposable, path.split("/")))
+
+
+def folders_above(path: str) -> Iterator[str]:
+    return map(str, PurePosixPath(path).parents)
+
+
+class Checkout:
+    """Raises NotAtBase, or NoPatch if the commit cannot be read."""
+
+    def __init__(self, root: Path, commit: str) -> None:
+        self.root = root
+        self.objects = Objects(root)
+        try:
+            with reading():
+                self._begin(commit)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.objects.close()
+
+    def changes(self) -> dict[str, str | None]:
+        """Each path that has changed since, with its mode now, or None if it is gone."""
+        now = dict(self._walk())
+        changed: dict[str, str | None] = {path: mode for path, mode in now.items() if path not in self._first}
+        for path, before in self._start.items():
+            if (mode := now.get(path)) is None or self._entry(path, mode) != before:
+                # A mode that was not the base's to begin with is no change of the agent's.
+                changed[path] = self.base[path].mode if mode == before.mode else mode
+        return dict(sorted(changed.items()))
+
+    def _begin(self, commit: str) -> None:
+        tree = self.objects.tree_of(commit)
+        self.base = {path: entry for path, entry in tree.items() if entry.mode != SUBMODULE}
+        self._submodules = tree.keys() - self.base.keys()
+        self._folders = {folder for path in self.base for folder in folders_above(path)}
+        self._rules = DiscoveredRules(self.root)
+        self._first = dict(self._walk())
+        self._rules.freeze()  # The agent cannot hide a file by ignoring it.
+        self._start = {
+            path: self._entry(path, mode) for path, mode in self._first.items() if path in self.base
+        }
+        strays = [path for path in self.objects.untracked(commit) if not is_cache(path)]
+        if differing := sorted([*self._modified(), *strays]):
+            raise NotAtBase(
+                f"the workspace {self.root} differs from its base commit: {listed(differing)}; "
+                f"restore it with `git reset --hard {commit} && git clean -fd`"
+            )
+
+    def _modified(self) -> Iterator[str]:
+        modes_count = self.objects.their_flag("core.fileMode", "true")
+        converted = []
+        for path, base in self.base.items():
+            if (found := self._start.get(path)) == base:
+                continue
+            if (
+                found is None
+                or SYMLINK in (found.mode, base.mode)
+                or (modes_count and found.mode != base.mode)
+            ):
+                yield path
+            elif found.id != base.id:
+                converted.append(path)
+        ids = self.objects.ids_as_committed(converted) if converted else []
+        yield from (path for path, id in zip(converted, ids, strict=True) if id != self.base[path].id)
+
+    def _entry(self, path: str, mode: str) -> Entry:
+        if mode == SYMLINK:
+            target = os.fsencode(os.readlink(self.root / path))
+            return Entry(mode, self.objects.id_of(len(target), iter([target])))
+        with open(self.root / path, "rb") as file:
+            chunks = iter(lambda: file.read(2**18), b"")
+            return Entry(mode, self.objects.id_of(os.fstat(file.fileno()).st_size, chunks))
+
+    def _walk(self) -> Iterator[tuple[str, str]]:
+        """Every file and symlink that is tracked or not ignored, with its mode. No link is followed."""
+        pending = [("", False)]
+        while pending:
+            folder, within_ignored = pending.pop()
+            with os.scandir(self.root / folder) as entries:
+                found = [(entry.name, entry.stat(follow_symlinks=False).st_mode) for entry in entries]
+            for name, mode in found:
+                path = join(folder, name)
+                if name.lower() == ".git" or path in self._submodules:
+                    continue
+                ignored = within_ignored or self._rules.matches(path, stat.S_ISDIR(mode))
+                if stat.S_ISDIR(mode):
+                    if path in self._folders or not ignored:
+                        pending.append((path, ignored))
+                elif ignored and path not in self.base:
+                    continue
+                elif stat.S_ISLNK(mode):
+                    yield path, SYMLINK
+                elif stat.S_ISREG(mode):
+                    yield path, EXECUTABLE if mode & stat.S_IXUSR else FILE

@@ -1,0 +1,167 @@
+"""`bonsai eval adapter`: public benchmarks."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bonsai_eval.cli.options import (
+    DEFAULT_OUT,
+    MAX_JOBS,
+    BaselineOption,
+    FailOption,
+    JsonOption,
+    JunitOption,
+    OutOption,
+    given,
+)
+from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.text import count
+from bonsai_eval.core.version import VERSION
+from bonsai_eval.report.plain import inert, one_line
+
+if TYPE_CHECKING:
+    from bonsai_eval.adapters.task_run import TaskResult
+
+adapter = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Run public benchmarks.")
+
+_ResultOption = Annotated[Path, typer.Option(metavar="FILE", help="The harness's result.")]
+_FileOption = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
+_Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines; else from the sidecars.")]
+
+
+@adapter.command("run")
+def run(
+    request: Annotated[Path, typer.Option(metavar="FILE", help="One request, or an array of them.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For sidecars and predictions.")] = DEFAULT_OUT
+    / "adapters",
+    force: Annotated[bool, typer.Option("--force", help="Run completed tasks again.")] = False,
+    jobs: Annotated[int, typer.Option(min=1, max=MAX_JOBS, metavar="N", help="Tasks at once.")] = 1,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the headless agent on prepared workspaces.
+
+    Example: bonsai eval adapter run --request requests.json --out results --jobs 4
+    """
+    from bonsai_eval.adapters.batch import run_requests
+    from bonsai_eval.cli.interrupts import orderly_stop
+    from bonsai_eval.store.codec import public_json
+
+    with orderly_stop() as shutdown:
+        summary = run_requests(request, out, force=force, jobs=jobs, watch=_announce, shutdown=shutdown)
+        figures = ", ".join(f"{summary[key]} {key}" for key in ("completed", "failed", "reused"))
+        closing = inert(f"{count(summary['total'], 'task')}: {figures}\nResults: {summary['output_dir']}")
+        print(public_json(summary, indent=2) if as_json else closing)
+    raise typer.Exit(1 if summary["failed"] else 0)
+
+
+def _announce(result: "TaskResult") -> None:
+    note = "reused" if result.reused else one_line(result.terminal_reason or "", 1000)
+    print(f"{result.terminal_state} {result.task_id}{': ' if note else ''}{note}", file=sys.stderr)
+
+
+@adapter.command("import-harbor")
+def import_harbor(result: _ResultOption, out: _FileOption, as_json: JsonOption = False) -> None:
+    """Turn one trial result of Harbor's into a terminal state and a score."""
+    from bonsai_eval.adapters import harbor_result
+    from bonsai_eval.adapters.json_files import write_json
+    from bonsai_eval.store.codec import public_json
+
+    _keep_input(result, out)
+    imported = harbor_result.import_harbor(result)
+    write_json(out, imported)
+    state = imported["terminal_state"]
+    print(public_json(imported, indent=2) if as_json else one_line(f"{state} {imported['task_id']}"))
+    raise typer.Exit(0 if state == "completed" else 1)
+
+
+@adapter.command("swe-bench-requests")
+def swe_bench_requests(
+    instances: Annotated[Path, typer.Option(metavar="FILE", help="The data set, as JSON Lines.")],
+    workspaces: Annotated[
+        Path, typer.Option(metavar="DIR", help="Holds a checkout named for each instance.")
+    ],
+    out: _FileOption,
+    provider: Annotated[str, typer.Option(metavar="NAME", help="anthropic, openai or openai-chat.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="The live model.")],
+    effort: Annotated[str, typer.Option(metavar="LEVEL", help="Its reasoning effort.")] = "default",
+    autonomy: Annotated[Autonomy, typer.Option(help="What the agent may do.")] = "balanced",
+    network: Annotated[Network, typer.Option(help="For its commands.")] = "deny",
+    budget: Annotated[list[str] | None, typer.Option(metavar="KEY=N", help="A budget. Repeatable.")] = None,
+    instance: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="This one alone. Repeatable.")
+    ] = None,
+    binary: Annotated[str, typer.Option(metavar="PATH", help="The agent's binary.")] = "bonsai",
+    revision: Annotated[str, typer.Option(metavar="NAME", help="Its revision, for the record.")] = VERSION,
+    dataset: Annotated[
+        str, typer.Option(metavar="NAME", help="For the record.")
+    ] = "SWE-bench/SWE-bench_Verified",
+    dataset_version: Annotated[str, typer.Option(metavar="NAME", help="For the record.")] = "local",
+) -> None:
+    """Write the requests for a local SWE-bench file and its prepared workspaces."""
+    from bonsai_eval.adapters.json_files import write_json
+    from bonsai_eval.adapters.swebench.instances import DEFAULT_BUDGETS, requests_for
+
+    _keep_input(instances, out)
+    runner = {
+        "bonsai_binary": os.path.abspath(binary) if "/" in binary else binary,
+        "bonsai_revision": revision,
+        "provider": provider,
+        "model": model,
+        "reasoning_effort": effort,
+        "autonomy": autonomy,
+        "network": network,
+        "budgets": DEFAULT_BUDGETS | dict(map(_budget, budget or ())),
+    }
+    data = {"dataset": dataset, "dataset_version": dataset_version}
+    requests = requests_for(instances, workspaces, instance or (), data, runner, out)
+    write_json(out, requests)
+    print(inert(f"Wrote {count(len(requests), 'request')} to {out}"), file=sys.stderr)
+
+
+@adapter.command("import-swe-bench")
+def import_swe_bench(
+    result: _ResultOption,
+    adapter_out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The --out of `adapter run`.")
+    ] = None,
+    suite: _Label = None,
+    provider: _Label = None,
+    model: _Label = None,
+    effort: _Label = None,
+    agent: _Label = None,
+    out: OutOption = DEFAULT_OUT,
+    baseline: BaselineOption = None,
+    fail_on_task_failure: FailOption = False,
+    junit: JunitOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Store the SWE-bench harness's result file as a run, for `compare` and baselines."""
+    from bonsai_eval.adapters.swebench.imported_run import Source, import_run
+    from bonsai_eval.cli.closing import announce, deliver
+    from bonsai_eval.run.options import RunOptions
+
+    identity = given(suite=suite, provider=provider, model=model, effort=effort, agent=agent)
+    for name in (name for name, value in identity.items() if not (value.strip() and value.isprintable())):
+        raise UsageError(f"--{name} needs a name")
+    flags = given(mode="live", baseline=baseline, fail_on_task_failure=fail_on_task_failure, junit=junit)
+    finished = import_run(Source(result, adapter_out, identity), RunOptions(os.path.abspath(out), **flags))
+    announce(finished, as_json)
+    deliver([finished], as_json=as_json)
+    raise typer.Exit(0 if finished.ok else 1)
+
+
+def _budget(setting: str) -> tuple[str, int]:
+    key, _, number = setting.partition("=")
+    try:
+        return key, int(number)
+    except ValueError:
+        raise UsageError(f"--budget {setting}: write it like max_turns=50") from None
+
+
+def _keep_input(source: Path, out: Path) -> None:
+    if out.exists() and out.samefile(source):
+        raise UsageError(f"--out would overwrite {source}; name another file")
