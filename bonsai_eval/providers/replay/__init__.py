@@ -1,0 +1,1 @@
+"""Recording a live trial, and playing it back."""

@@ -1,0 +1,67 @@
+"""A reply or an error, into a recording and out of it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.provider import ProviderError, Reply
+from bonsai_eval.core.usage import Usage
+from bonsai_eval.providers.replay.recording import Exchange
+from bonsai_eval.providers.retry import LONGEST_WAIT_SECONDS
+
+Edit = Callable[[str], str]
+# A Responses answer repeats these parts of its request, which would make up most of a recording.
+_ECHOES = {"instructions": None, "tools": []}
+
+
+def recorded(outcome: Reply | ProviderError, hide: Edit) -> dict[str, Any]:
+    """The keys of an Exchange that say how it ended."""
+    spent = {"cost_micros": outcome.cost_micros, "usage": outcome.usage and asdict(outcome.usage)}
+    if isinstance(outcome, ProviderError):
+        error = {
+            "kind": outcome.kind,
+            "message": str(outcome),
+            "retry_after": outcome.retry_after,
+            "status": outcome.status,
+            "body": outcome.body,
+        }
+        return {"error": _edited(error, hide), **spent}
+    response = outcome.response and {key: _ECHOES.get(key, value) for key, value in outcome.response.items()}
+    reply = {
+        "finish": outcome.finish,
+        "text": hide(outcome.message.text) or None,
+        "response": json.dumps(_edited(response, hide), ensure_ascii=False) if response else None,
+        "calls": [_edited(asdict(call), hide) for call in outcome.message.calls] or None,
+    }
+    return {"reply": reply, **spent}
+
+
+def played(exchange: Exchange, fill: Edit) -> Reply:
+    """Raises a recorded error. It asks for no wait, unless the wait was too long to be retried at all."""
+    usage = exchange.usage and Usage(**exchange.usage.model_dump())
+    if error := exchange.error:
+        raise ProviderError(
+            error.message,
+            error.kind,
+            usage=usage,
+            cost_micros=exchange.cost_micros,
+            retry_after=error.retry_after if (error.retry_after or 0) > LONGEST_WAIT_SECONDS else 0,
+            status=error.status,
+            body=error.body,
+        )
+    reply = exchange.reply
+    assert reply, "a recording is checked when it is loaded"
+    calls = tuple(ToolCall(call.id, call.name, fill(call.arguments)) for call in reply.calls)
+    response = _edited(json.loads(reply.response), fill) if reply.response else None
+    message = Message("assistant", fill(reply.text), calls)
+    return Reply(message, reply.finish, usage, exchange.cost_micros, response)
+
+
+def _edited(value: Any, edit: Edit) -> Any:
+    if isinstance(value, dict):
+        return {edit(key): _edited(item, edit) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_edited(item, edit) for item in value]
+    return edit(value) if isinstance(value, str) else value

@@ -1,0 +1,165 @@
+"""Answering a trial's requests from its recording, as long as they are the recorded ones."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from bonsai_eval.core.cancel import CancelToken, Reason
+from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
+from bonsai_eval.core.text import printable
+from bonsai_eval.providers.replay.difference import first_difference, opening
+from bonsai_eval.providers.replay.masks import Masks
+from bonsai_eval.providers.replay.outcomes import played
+from bonsai_eval.providers.replay.questions import Question, Said, Tool, Wording, tool_calls
+from bonsai_eval.providers.replay.recording import Exchange, Recording, Stop
+
+_HANG_UP_SECONDS = 60
+
+
+class Player:
+    """Requests are matched by content, so those that a program sends together may come in any order."""
+
+    def __init__(self, recording: Recording, name: str, masks: Masks) -> None:
+        self.difference: str | None = None  # The first. After it, nothing more is played.
+        self._recording, self._name, self._masks = recording, name, masks
+        self._wording = Wording(masks, passes=2)
+        self._lock = threading.RLock()
+        self._unplayed = {exchange.number: exchange for exchange in recording.requests}
+        self._by_question: defaultdict[object, deque[Exchange]] = defaultdict(deque)
+        self._begun = 0
+        self._stops: dict[Stop, threading.Timer] = {}
+
+    def provider(self, labels: Mapping[str, str]) -> Provider:
+        return _Outlet(self, labels)
+
+    def answer(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Reply:
+        with self._lock:
+            exchange = self._match(request, labels, cancel)
+            self._begun += request.lane != "side"
+            self._start_timers()
+        if exchange.cancelled and request.wire:
+            cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
+        elif exchange.cancelled and not cancel.cancelled:
+            raise self._differ(f"request {exchange.number} was cancelled, and now nothing cancels it")
+        return played(exchange, self._masks.fill)
+
+    @contextmanager
+    def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> Iterator[None]:
+        """If this timer fired in the recording, cancel `token` at the same point of the work."""
+        stops = [stop for stop in self._recording.stops if (stop.reason, stop.limit_ms) == (reason, limit_ms)]
+        with self._lock:
+            for stop in stops:
+                self._stops[stop] = threading.Timer(stop.waited_ms / 1000, token.cancel, [reason])
+            self._start_timers()
+        try:
+            yield
+        finally:
+            with self._lock:
+                for stop in set(stops):
+                    self._stops.pop(stop).cancel()
+
+    def check_all_asked(self, error: str | None, *lanes: Lane) -> None:
+        """`error` is what stopped the agent, if anything did. Requests in `lanes` may still come."""
+        for exchange in self._unplayed.values():
+            if exchange.lane not in lanes and not (exchange.lane == "side" and exchange.cancelled):
+                number, total = exchange.number, len(self._recording.requests)
+                cause = f"; the agent ended with: {error}" if error else ""
+                self._differ(f"request {number} of {total} ({exchange.lane}) was never made{cause}")
+                return
+
+    def _match(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Exchange:
+        if request.lane == "judge":
+            self.check_all_asked(None, "judge")
+        if self.difference:
+            raise ProviderError(self.difference, "mismatch")
+        if not self._by_question:  # Not sooner: the trial's places are known once its agent has started.
+            for exchange, recorded in self._questions():
+                self._by_question[recorded.key()].append(exchange)
+        question = self._wording.question(request, labels)
+        waiting = self._by_question[question.key()]
+        if waiting and (waiting[0].cancelled or not cancel.cancelled):
+            return self._unplayed.pop(waiting.popleft().number)
+        if not self._unplayed:  # Tools were quicker than they had been, and beat the timer.
+            for stop, timer in self._stops.items():
+                if stop.after_requests <= self._begun:
+                    timer.function(*timer.args)
+        if cancel.cancelled:
+            raise ProviderError("cancelled", "cancelled")
+        if not self._unplayed and (cause := self._recording.end.unfinished):
+            raise ProviderError(f"{self._name} ends here, because {cause}; record it again", "fatal")
+        raise self._differ(self._explain(question))
+
+    def _explain(self, question: Question) -> str:
+        rivals = (
+            (exchange.number, recorded)
+            for exchange, recorded in self._questions()
+            if exchange.number in self._unplayed and exchange.lane == question.lane
+        )
+        nearest = max(rivals, key=lambda rival: _shared(rival[1], question), default=None)
+        if nearest:
+            return (
+                f"request {nearest[0]} differs: {first_difference(nearest[1], question, self._wording.said)}"
+            )
+        number = len(self._recording.requests) - len(self._unplayed) + 1
+        last = (
+            f"; it ends with {opening(self._wording.said[question.messages[-1]])}"
+            if question.messages
+            else ""
+        )
+        return f"request {number} ({question.lane}) is extra, and has no recorded reply{last}"
+
+    def _questions(self) -> Iterator[tuple[Exchange, Question]]:
+        """Every recorded request in full. Each is kept only while a later one follows it."""
+        wording = self._wording
+        last_use = {exchange.follows: exchange.number for exchange in self._recording.requests}
+        kept: dict[int | None, Question] = {}
+        for exchange in self._recording.requests:
+            earlier = kept.get(exchange.follows) or Question(exchange.lane, "", (), [])
+            if last_use[exchange.follows] == exchange.number:
+                kept.pop(exchange.follows, None)
+            messages: list[int] = []
+            for sent in exchange.messages:
+                if sent.repeat:
+                    messages += earlier.messages[sent.repeat[0] - 1 : sent.repeat[1]]
+                elif sent.role:
+                    said = Said(sent.role, sent.text, tool_calls(sent.calls), sent.call_id, sent.is_error)
+                    messages.append(wording.number(said))
+            tools = earlier.tools
+            if exchange.tools is not None:
+                tools = tuple(wording.tool(Tool(t.name, t.description, t.parameters)) for t in exchange.tools)
+            question = Question(exchange.lane, wording.text(exchange.settings), tools, messages)
+            yield exchange, question
+            if exchange.number in last_use:
+                if reply := exchange.reply:
+                    messages = [
+                        *messages,
+                        wording.fresh(Said("assistant", reply.text, tool_calls(reply.calls))),
+                    ]
+                kept[exchange.number] = question._replace(messages=messages)
+
+    def _start_timers(self) -> None:
+        for stop, timer in self._stops.items():
+            if stop.after_requests <= self._begun and not stop.waited_ms:
+                timer.function(*timer.args)
+            elif stop.after_requests <= self._begun and timer.ident is None:
+                timer.start()
+
+    def _differ(self, how: str) -> ProviderError:
+        self.difference = self.difference or printable(f"replay of {self._name}: {how}")
+        return ProviderError(self.difference, "mismatch")
+
+
+def _shared(one: Question, other: Question) -> int:
+    return len(commonprefix([one.messages, other.messages]))
+
+
+@dataclass(frozen=True, slots=True)
+class _Outlet:
+    player: Player
+    labels: Mapping[str, str]
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        return self.player.answer(request, self.labels, cancel)

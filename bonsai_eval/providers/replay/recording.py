@@ -1,0 +1,171 @@
+"""A recording, as its file has it. docs/replay.md describes the format."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.core.provider import ErrorKind, Finish, Lane, WireName
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Positive, Spec
+from bonsai_eval.documents.load import load_text, read_text
+
+VERSION = 1
+MAX_MESSAGES = 1_000_000  # In one request.
+
+# A `note` is from the built-in loop or for a judge, and quotes commands' output.
+Speaker = Literal["system", "user", "note", "assistant", "tool"]
+
+
+def _json_object(text: str) -> str:
+    try:
+        if isinstance(json.loads(text), dict):
+            return text
+    except (ValueError, RecursionError):
+        pass
+    raise ValueError("must be a JSON object")
+
+
+class Call(Spec):
+    id: str
+    name: str
+    arguments: str
+
+
+class Sent(Spec):
+    """One message, or with `repeat` a run of the followed request's messages: the first and the last."""
+
+    repeat: Annotated[list[Positive], Field(min_length=2, max_length=2)] | None = None
+    role: Speaker | None = None
+    call_id: str | None = None
+    is_error: bool = False
+    text: str = ""
+    calls: list[Call] = Field(default_factory=list)
+
+
+class Offered(Spec):
+    name: str
+    description: str
+    parameters: str
+
+
+class Tokens(Spec):
+    prompt_tokens: Count
+    completion_tokens: Count
+    cache_read_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
+
+
+class Answer(Spec):
+    finish: Finish
+    text: str = ""
+    response: Annotated[str, AfterValidator(_json_object)] | None = None
+    calls: list[Call] = Field(default_factory=list)
+
+
+class Failure(Spec):
+    kind: ErrorKind
+    message: str
+    retry_after: Annotated[float, Field(ge=0)] | None = None
+    status: Annotated[int, Field(ge=100, le=999)] | None = None
+    body: str | None = None
+
+
+class Exchange(Spec):
+    number: Positive
+    lane: Lane
+    follows: Positive | None = None  # An earlier request. Its reply counts as its last message.
+    settings: str = "{}"
+    cost_micros: Count | None = None
+    tools: list[Offered] | None = None  # None: as in the followed request.
+    messages: list[Sent] = Field(default_factory=list)
+    reply: Answer | None = None
+    error: Failure | None = None
+    usage: Tokens | None = None
+
+    @property
+    def cancelled(self) -> bool:
+        return self.error is not None and self.error.kind == "cancelled"
+
+
+class Model(Spec):
+    agent: NonBlank
+    provider: WireName
+    model: NonBlank
+    effort: NonBlank
+    context_window: Positive
+
+    def __str__(self) -> str:
+        return (
+            f"agent `{self.agent}` on {self.provider}/{self.model} at effort {self.effort}, "
+            f"with a window of {self.context_window:,}"
+        )
+
+
+class Stop(Spec):
+    """A timer of the task's fired, `waited_ms` into the work that followed a number of requests."""
+
+    reason: Literal["scripted", "budget", "shutdown"]
+    limit_ms: Count
+    after_requests: Count
+    waited_ms: Annotated[int, Field(ge=0, le=10**9)]
+
+
+class End(Spec):
+    """Last in the file, so that one which was cut short is never taken for a whole one."""
+
+    unfinished: str | None = None  # What kept the trial from a proper end.
+    requests: Count
+
+
+class Recording(Spec):
+    version: Literal[1]
+    recorded: Model
+    requests: list[Exchange] = Field(default_factory=list)
+    stops: list[Stop] = Field(default_factory=list)
+    end: End
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.end.requests != len(self.requests):
+            yield Mistake(("end", "requests"), f"is {self.end.requests}, but there are {len(self.requests)}")
+        lengths = [0]
+        for index, exchange in enumerate(self.requests):
+            if cause := _flaw(exchange, lengths):
+                yield Mistake(("requests", index), cause)
+                return
+
+
+def _flaw(exchange: Exchange, lengths: list[int]) -> str | None:
+    """`lengths` holds each earlier request's number of messages, and gains this one's."""
+    if exchange.number != len(lengths) or (exchange.follows or 0) >= exchange.number:
+        return "is out of order"
+    if (exchange.reply is None) == (exchange.error is None):
+        return "needs either a reply or an error"
+    length = int(exchange.reply is not None)
+    for sent in exchange.messages:
+        if (sent.repeat is None) == (sent.role is None):
+            return "has a message that needs either `role` or `repeat`"
+        if sent.repeat and not sent.repeat[0] <= sent.repeat[1] <= lengths[exchange.follows or 0]:
+            return "repeats messages that are not in the request that it follows"
+        length += sent.repeat[1] - sent.repeat[0] + 1 if sent.repeat else 1
+    lengths.append(length)
+    return f"is over the limit of {MAX_MESSAGES:,} messages" if length > MAX_MESSAGES else None
+
+
+def load_recording(path: Path) -> Recording:
+    try:
+        text = read_text(path)
+        if (found := re.search(r"(?m)^version = (\d{1,9})$", text[:1000])) and int(found[1]) != VERSION:
+            raise BonsaiError(
+                f"{path} is a recording of version {found[1]}, and this release reads version {VERSION}; "
+                "upgrade bonsai-eval, or record it again"
+            )
+        return load_text(text, path, Recording, {})
+    except InputError as error:
+        raise BonsaiError(
+            f"damaged recording, to be restored or recorded again: {error.problems[0]}"
+        ) from None
