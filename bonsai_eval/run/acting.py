@@ -1,23 +1,25 @@
 """The acting phase of a trial: the task's messages, interruptions and time limit, put to its agent."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from bonsai_eval.agents.base import Agent, ending_of
 from bonsai_eval.agents.builtin.loop import BuiltinAgent, LoopSettings
+from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Event, Interrupted
 from bonsai_eval.core.messages import Message, human
-from bonsai_eval.core.provider import Provider
 from bonsai_eval.core.trial import Conduct, Ending
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.providers.mock.provider import MockProvider
+from bonsai_eval.run.conversation import FollowUps
 from bonsai_eval.run.peer import SharedWorkspace
 from bonsai_eval.run.plan import Plan, Slot
+from bonsai_eval.run.providers import TrialModel
 from bonsai_eval.run.resources import Resources
-from bonsai_eval.run.timers import cancel_after
 from bonsai_eval.workspace.workspace import Workspace
 
 
@@ -26,33 +28,30 @@ class Acting:
         task = self._task = slot.task
         self._workspace = workspace
         self._events: list[Event] = []
-        self._pause: CancelToken | None = None
-        seed = plan.suite.seed + slot.repetition - 1
-        self._meter = Meter(
-            self._provider(slot, seed, resources), task.budgets, self._events.append, resources.purse
-        )
-        window = plan.live.context_window if plan.live else task.mock_context_window_tokens
-        settings = LoopSettings(task.profile, task.autonomy, window, episodes=not task.disable_episodes)
-        self._agent: Agent = BuiltinAgent(settings, workspace, self._meter, self._events)
-        peer = task.shared_workspace_peer
-        self._shared = SharedWorkspace(peer, seed + 1, settings, workspace) if peer else None
+        self._follow_ups = FollowUps(task)
+        self.model = TrialModel(plan, slot, workspace, resources)
+        self._meter = Meter(self.model.provider, task.budgets, self._events.append, resources.purse)
+        settings = LoopSettings(task.profile, task.autonomy, self.model.window, not task.disable_episodes)
+        self._agent: AbstractContextManager[Agent]
+        if plan.cast.name_for(task) == BUILTIN:
+            self._agent = nullcontext(
+                BuiltinAgent(settings, workspace, self._meter, self._events)
+            )
+        else:
+            from bonsai_eval.run.outside import outside_agent
 
-    def _provider(self, slot: Slot, seed: int, resources: Resources) -> Provider:
-        if resources.connection:
-            return resources.connection.provider()
-        task, script = slot.task, slot.task.script(slot.repetition)
-        assert script, "the plan refuses a mock run of a task without a script"
-        timed = task.cancel_after_ms is not None or task.budgets.max_duration_ms is not None
-        mock = MockProvider(script, seed, on_a_timer=timed)
-        self._pause = None if script.pause_step is None else mock.paused
-        return mock
+            self._agent = outside_agent(
+                plan, slot, workspace, resources.gateway, self._meter, None, self.model.places
+            )
+        peer, seed = task.shared_workspace_peer, plan.suite.seed + slot.repetition
+        self._shared = SharedWorkspace(peer, seed, settings, workspace) if peer else None
 
     def run(self, started: float, shutdown: CancelToken) -> Conduct:
         """Let the agent work, stop every process of its, and record what it did."""
         limit = self._task.budgets.max_duration_ms
         remaining = None if limit is None else limit + 1 - _milliseconds_since(started)
-        with shutdown.child() as cancel, cancel_after(remaining, cancel, "budget"):
-            ending = ending_of(self._converse, cancel)
+        with shutdown.child() as cancel, self.model.timer(remaining, cancel, "budget"):
+            ending = ending_of(self._act, cancel)
         duration_ms = _milliseconds_since(started)
         if limit is not None and cancel.reason == "budget" and ending.status == "interrupted":
             duration_ms = max(duration_ms, limit + 1)
@@ -65,15 +64,19 @@ class Acting:
         peer = self._shared.work(changes) if self._shared else None
         return Conduct(ending, tuple(self._events), changes, duration_ms, peer)
 
-    def _converse(self, cancel: CancelToken) -> str:
-        task, agent = self._task, self._agent
+    def _act(self, cancel: CancelToken) -> str:
+        with self._agent as agent:
+            return self._converse(agent, cancel)
+
+    def _converse(self, agent: Agent, cancel: CancelToken) -> str:
+        task = self._task
         agent.tell(human(task.prompt))
         for text in task.queued_messages:
             agent.tell(Message("user", text, origin="queued"))
         if not task.has_cancel_key:
-            return agent.work(cancel)
-        reply = self._work_until_interrupted(cancel)
-        if self._shared and (reply is not None or not (self._pause and self._pause.cancelled)):
+            return self._work(agent, cancel)
+        reply, pause = self._work_until_interrupted(agent, cancel), self.model.pause
+        if self._shared and (reply is not None or not (pause and pause.cancelled)):
             raise Fault("the script was not at its pause when it was cancelled, so the peer could not run")
         if reply is not None:
             return reply
@@ -84,12 +87,22 @@ class Acting:
             self._shared.let_peer_work(agent, cancel)
         if task.resume_prompt:
             agent.tell(human(task.resume_prompt))
-        return agent.work(cancel)
+        return self._work(agent, cancel)
 
-    def _work_until_interrupted(self, cancel: CancelToken) -> str | None:
+    def _work(self, agent: Agent, cancel: CancelToken) -> str:
+        """The reply to the last of the user's messages."""
+        reply = agent.work(cancel)
+        while (message := self._follow_ups.after(reply)) is not None:
+            if isinstance(self.model.provider, MockProvider):
+                self.model.provider.follow_up()
+            agent.tell(human(message))
+            reply = agent.work(cancel)
+        return reply
+
+    def _work_until_interrupted(self, agent: Agent, cancel: CancelToken) -> str | None:
         """The final reply, or None if the task's own cancel key fired first."""
         task = self._task
-        with cancel.child() as token, cancel_after(task.cancel_after_ms, token, "scripted", self._pause):
+        with cancel.child() as token, self.model.timer(task.cancel_after_ms, token, "scripted"):
 
             def on_attempt(number: int) -> None:
                 if number == task.cancel_after_provider_attempts:
@@ -97,7 +110,7 @@ class Acting:
 
             self._meter.on_attempt = on_attempt
             try:
-                return self._agent.work(token)
+                return self._work(agent, token)
             except Cancelled:
                 cancel.check()
                 return None

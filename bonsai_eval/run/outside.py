@@ -2,27 +2,38 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.permits import Permits
 from bonsai_eval.agents.outside.tools import ProgramTools
-from bonsai_eval.core.events import Event
 from bonsai_eval.providers.gateway.dialect import Dialect
+from bonsai_eval.providers.gateway.gateway import Gateway
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.run.plan import Plan, Slot
-from bonsai_eval.run.resources import Resources
 from bonsai_eval.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
 
 
 @contextmanager
 def outside_agent(
-    plan: Plan, slot: Slot, workspace: Workspace, resources: Resources, meter: Meter, events: list[Event]
+    plan: Plan,
+    slot: Slot,
+    workspace: Workspace,
+    gateway: Gateway,
+    meter: Meter,
+    world: "LiveWorld | None",
+    places: dict[str, str],
 ) -> Iterator[OutsideAgent]:
+    """`places` gains the strings that are this trial's own, which a recording must not keep."""
     task, who = slot.task, plan.identity
     installed = plan.cast.installed[plan.cast.name_for(task)]
     preset = installed.program.preset
     script = task.script(slot.repetition) if plan.options.mode == "mock" else None
-    tools = ProgramTools(preset, workspace.sandbox.root, ())
+    tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
+    # A plain command may never declare the tools that its script calls.
     dialect = Dialect(tools.effect, tools.status, tools.translate, works_with_tools=bool(preset.tools))
     facts = {
         "model": who.model,
@@ -30,11 +41,13 @@ def outside_agent(
         "wire": next(iter(preset.wire), "") if script else who.provider,
         "autonomy": task.autonomy,
         "network": task.network,
-        "sandbox": plan.isolation.kind,
+        "sandbox": plan.isolation.for_fixture(task.fixture).kind,
+        "world": "yes" if world else "no",
     }
-    with resources.gateway.door(meter, events.append, dialect, model=who.model) as door:
+    with gateway.door(meter, meter.record, dialect, who.model) as door:
         door.mount("/permit", Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell))
-        try:
-            yield OutsideAgent(installed, workspace, door, facts)
-        finally:
-            workspace.end_commands()
+        if world:
+            door.mount("/world", world.asgi_app(door.token))
+        agent = OutsideAgent(installed, workspace, door, facts)
+        places.update(agent.places)
+        yield agent

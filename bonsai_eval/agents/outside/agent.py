@@ -26,7 +26,7 @@ _STDERR_CHARS = 1500
 
 class OutsideAgent:
     def __init__(self, agent: Installed, workspace: Workspace, door: Door, facts: Mapping[str, str]) -> None:
-        """`facts` has the trial's model, effort, wire, autonomy, network and kind of sandbox."""
+        """`facts` has the trial's model, effort, wire, autonomy, network and sandbox, and whether it has a world."""
         self._agent, self._workspace, self._door = agent, workspace, door
         kind = facts["sandbox"]
         self._relayed = kind == "container" or (kind == "bwrap" and facts["network"] == "deny")
@@ -42,12 +42,16 @@ class OutsideAgent:
             "scripts": self._scripts,
             **({"root": agent.root} if agent.root else {}),
         }
-        self.facts = {
+        self._facts = {
             **facts,
             **self.places,
             "worktree": workspace.sandbox.root,
             "permit": shlex.join([*self._python, f"{self._scripts}/permit.py", f"{url}/permit/call"]),
         }
+        if facts["world"] == "yes":
+            self._facts.update(
+                world_url=f"{url}/world", world_mcp_url=f"{url}/world/mcp", world_token=door.token
+            )
         self._launch: Launch | None = None
         self._unsent = [text] if (text := agent.program.spec.bootstrap_prompt) else []
 
@@ -78,7 +82,7 @@ class OutsideAgent:
             yield Mount(self._workspace.root, self._workspace.sandbox.root)
 
     def _prepare(self, prompt: str, cancel: CancelToken) -> Launch:
-        launch = Launch(self._agent, self.facts)
+        launch = Launch(self._agent, self._facts)
         with as_fault("fill the agent's HOME"):
             launch.furnish(self._workspace.sandbox.home, prompt)
         if self._relayed:

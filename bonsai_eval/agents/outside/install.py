@@ -128,10 +128,11 @@ class _Installer:
         if not preset.version_command:
             return None
         finished = self._run(preset.version_command, VERSION_SECS)
-        if finished.exit_code != 0:
+        version = re.search(preset.version_pattern, finished.output)
+        if finished.exit_code != 0 or not version:
             fix = f"; install it with: {preset.install}" if preset.install else ""
             raise self._error(f"`{self._program.executable}` cannot say its version{fix}", finished)
-        return clip(finished.output.strip(), 200)
+        return clip(version[1].strip(), 200)
 
     def _run(
         self,

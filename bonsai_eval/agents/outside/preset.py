@@ -48,6 +48,7 @@ class Preset(Spec):
     command: list[str] = Field(default_factory=list)
     continue_command: list[str] | None = None
     version_command: list[str] | None = None
+    version_pattern: str = r"(\S.*)"
     program_variable: str | None = None  # If set in the runner's environment, it names the program.
     install: str | None = None
     wire: list[WireName] = Field(default_factory=list)  # A mock run uses the first.
