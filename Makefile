@@ -5,6 +5,9 @@ READY := $(VENV)/.ready
 # Where .ci/install puts the programs that the machine lacks.
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/env/bin:$(PATH)
 
+# Tests start the command hundreds of times, and should not compile it each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup eval test lint gate bench soak llama-check
 
 eval: $(READY)
