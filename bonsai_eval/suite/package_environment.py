@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, Restart
 from bonsai_eval.core.text import clip
 
 MANIFESTS = ("pyproject.toml", "uv.lock")
@@ -27,14 +27,6 @@ Lock = Literal["frozen", "missing", "stale"]
 class Environment:
     lock: Lock | None = None  # None: there is no pyproject.toml, and the runner's libraries are all there is.
     libraries: str | None = None
-
-
-class Restart(BonsaiError):
-    """Libraries that the runner has already imported are locked at other versions."""
-
-    def __init__(self, message: str, libraries: str) -> None:
-        super().__init__(message)
-        self.libraries = libraries
 
 
 def prepare_environment(folder: Path, allow_unlocked: bool) -> Environment:

@@ -31,6 +31,9 @@ class Consent:
     unlocked: bool = False
 
 
+NO_CONSENT = Consent()
+
+
 class Overdue(Exception):
     """A suite's code ran past its time limit."""
 
