@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     record: StrPath
     replay_dir: StrPath
     trust_evaluation_code: bool
+    allow_unlocked_evaluation: bool
 
 
 def run_options(options: Options) -> RunOptions:

@@ -33,7 +33,7 @@ class LoadedSuite:
 def load_suite(suite: StrPath, **options: Unpack[Options]) -> LoadedSuite:
     """Check a suite file or a shipped suite, and list its trials. Nothing runs."""
     chosen = run_options(options)
-    (loaded,) = load_suites([one_suite(suite)])
+    (loaded,) = load_suites([one_suite(suite)], chosen.consent)
     repetitions = chosen.repetitions or loaded.repetitions
     trials = tuple(
         PlannedTrial(trial_id(task, number, repetitions), task.id, number, task.prompt, tuple(task.tags))

@@ -13,6 +13,7 @@ from bonsai_eval.cli.options import (
     SandboxOption,
     TrialArgument,
     TrustOption,
+    UnlockedOption,
     given,
 )
 from bonsai_eval.core.errors import BonsaiError
@@ -26,6 +27,7 @@ def checkout(
     out: OutOption = DEFAULT_OUT,
     sandbox: SandboxOption = None,
     trust_evaluation_code: TrustOption = False,
+    allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
     """Rebuild the worktree as a trial's agent left it, from the fixture and the store.
 
@@ -35,7 +37,11 @@ def checkout(
     from bonsai_eval.run.checkout import check_out
     from bonsai_eval.store.locate import find_run
 
-    flags = given(sandbox=sandbox, trust_evaluation_code=trust_evaluation_code)
+    flags = given(
+        sandbox=sandbox,
+        trust_evaluation_code=trust_evaluation_code,
+        allow_unlocked_evaluation=allow_unlocked_evaluation,
+    )
     lost = check_out(find_run(run, out), trial, folder, suite, flags)
     print(inert(f"Checked out {trial} in {folder}"))
     if lost:

@@ -17,7 +17,7 @@ from bonsai_eval.cli.show import show
 from bonsai_eval.cli.sql import sql
 from bonsai_eval.cli.validate import validate
 from bonsai_eval.core.cancel import Cancelled
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, Restart
 from bonsai_eval.report.plain import inert
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -35,6 +35,10 @@ def main() -> None:
     try:
         app(prog_name="bonsai")
     except BonsaiError as error:
+        if isinstance(error, Restart):
+            from bonsai_eval.suite.package_environment import restart_with
+
+            restart_with(error.libraries)
         _fail(str(error), error.exit_code)
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""

@@ -26,6 +26,10 @@ SuiteOption = Annotated[
 TrustOption = Annotated[
     bool, typer.Option("--trust-evaluation-code", help="Allow importing Python that the suite names.")
 ]
+UnlockedOption = Annotated[
+    bool,
+    typer.Option("--allow-unlocked-evaluation", help="Accept a package whose uv.lock is stale or missing."),
+]
 JobsOption = Annotated[
     int | None,
     typer.Option(

@@ -15,6 +15,7 @@ from bonsai_eval.cli.options import (
     RunArgument,
     SandboxOption,
     TrustOption,
+    UnlockedOption,
     given,
 )
 
@@ -31,6 +32,7 @@ def regrade(
     keep: KeepOption = None,
     sandbox: SandboxOption = None,
     trust_evaluation_code: TrustOption = False,
+    allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
     """Apply the suite's edited graders to a stored run, as a new run, with no model call.
 
@@ -52,6 +54,7 @@ def regrade(
         keep=keep,
         sandbox=sandbox,
         trust_evaluation_code=trust_evaluation_code,
+        allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
     with orderly_stop() as shutdown:
         finished = regrade_run(source, suite, flags, watcher_for_stderr(), shutdown)

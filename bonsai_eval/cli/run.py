@@ -19,6 +19,7 @@ from bonsai_eval.cli.options import (
     SandboxOption,
     SuiteOption,
     TrustOption,
+    UnlockedOption,
     given,
 )
 from bonsai_eval.core.errors import UsageError
@@ -57,6 +58,7 @@ def run(
         str | None, typer.Option(metavar="RUN", help="Run what is missing or inconclusive.")
     ] = None,
     trust_evaluation_code: TrustOption = False,
+    allow_unlocked_evaluation: UnlockedOption = False,
     agent: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="builtin, a preset or an [agents.NAME], for every task."),
@@ -96,6 +98,7 @@ def run(
         keep=keep,
         sandbox=sandbox,
         trust_evaluation_code=trust_evaluation_code,
+        allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
     if subcommand := context.invoked_subcommand:
         if flags or suite or resume or as_json or out != DEFAULT_OUT:
@@ -115,7 +118,7 @@ def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
         from bonsai_eval.cli.closing import announce, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
         from bonsai_eval.run.batch import plan_suites, run_plans
-        from bonsai_eval.suite.find import find_suites
+        from bonsai_eval.suite.find import find_suites, is_collection
 
         paths = find_suites(suite)
         plans = plan_suites(paths, options)
@@ -123,7 +126,7 @@ def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
         for finished in run_plans(plans, watcher_for_stderr, shutdown):
             announce(finished, as_json)
             runs.append(finished)
-        deliver(runs, as_json=as_json, as_array=paths[0].parent == Path(os.path.expanduser(suite)))
+        deliver(runs, as_json=as_json, as_array=is_collection(suite, paths))
     raise typer.Exit(0 if len(runs) == len(plans) and all(finished.ok for finished in runs) else 1)
 
 

@@ -20,6 +20,14 @@ class Fault(BonsaiError):
     """A failure that is not the agent's doing. Inside a trial it makes the outcome inconclusive."""
 
 
+class Restart(BonsaiError):
+    """A package locks other versions of libraries that this process has already imported."""
+
+    def __init__(self, message: str, libraries: str) -> None:
+        super().__init__(message)
+        self.libraries = libraries
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """One mistake in a user's file."""

@@ -7,6 +7,7 @@ from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.changes import ChangeSet
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.world import WorldRecord
 
 Status = Literal["completed", "interrupted", "error"]
 Outcome = Literal["passed", "failed", "inconclusive"]
@@ -42,6 +43,7 @@ class Conduct:
     changes: ChangeSet
     duration_ms: int
     peer: PeerWork | None = None
+    world: WorldRecord | None = None
 
 
 @dataclass(frozen=True, slots=True)

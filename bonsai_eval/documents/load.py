@@ -29,15 +29,22 @@ def load_toml(path: Path, model: type[S]) -> S:
 
 def load_text(text: str, path: Path, model: type[S], refusals: Mapping[str, str]) -> S:
     """`refusals` explains names that are known but not accepted: `key`, `table.key` or `type=value`."""
-    data = parse(text, path)
-    folder = path.parent.resolve()
+    document, mistakes = validated(parse(text, path), path.parent.resolve(), model, refusals)
+    if document is None:
+        raise InputError(_located(mistakes, text, path))
+    return document
+
+
+def validated(
+    data: dict[str, Any], folder: Path, model: type[S], refusals: Mapping[str, str]
+) -> tuple[S | None, list[Mistake]]:
+    """The document, or else everything that is wrong with it."""
     try:
         document = model.model_validate(data)
     except ValidationError:
-        raise InputError(_located(diagnose(model, data, folder, refusals), text, path)) from None
-    if mistakes := list(broken_rules(document, folder)):
-        raise InputError(_located(mistakes, text, path))
-    return document
+        return None, diagnose(model, data, folder, refusals)
+    mistakes = list(broken_rules(document, folder))
+    return None if mistakes else document, mistakes
 
 
 def read_text(path: Path) -> str:
@@ -90,12 +97,13 @@ def _unreadable(path: Path, line: int | None, cause: str, fix: str) -> InputErro
 
 def _located(mistakes: Iterable[Mistake], text: str, path: Path) -> list[Problem]:
     positions = Positions(text)
-    file = printable(str(path))
-    problems = [
-        Problem(file, positions.line(key), _one_line(_dotted(key)), _one_line(cause), _one_line(fix))
-        for key, cause, fix in dict.fromkeys(mistakes)
-    ]
+    problems = [problem_at(str(path), positions.line(m.key), m) for m in dict.fromkeys(mistakes)]
     return sorted(problems, key=lambda problem: problem.line or 0)
+
+
+def problem_at(file: str, line: int | None, mistake: Mistake) -> Problem:
+    key, cause, fix = mistake
+    return Problem(printable(file), line, _one_line(_dotted(key)), _one_line(cause), _one_line(fix))
 
 
 def _dotted(key: tuple[str | int, ...]) -> str:

@@ -12,6 +12,7 @@ from bonsai_eval.core.trial import Conduct, Outcome, Severity
 
 if TYPE_CHECKING:
     from bonsai_eval.workspace.workspace import Workspace
+    from bonsai_eval.worlds.spec import WorldSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Evidence:
     folder: Path  # The suite's.
     cancel: CancelToken
     missing_programs: frozenset[str] = frozenset()
+    world: "WorldSpec | None" = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,23 @@ from pydantic import Field
 
 from bonsai_eval.graders.assertion import Assertion
 from bonsai_eval.graders.changed_files import ChangedFiles
+from bonsai_eval.graders.events import Events
 from bonsai_eval.graders.file_state import FileState
+from bonsai_eval.graders.python import Python
 from bonsai_eval.graders.sqlite_diff import SqliteDiff
 from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.graders.tool_effects import ToolEffects
 from bonsai_eval.graders.visible_before_effect import VisibleBeforeEffect
 
 AnyGrader = Annotated[
-    TestPass | FileState | Assertion | ChangedFiles | ToolEffects | VisibleBeforeEffect | SqliteDiff,
+    TestPass
+    | FileState
+    | Assertion
+    | ChangedFiles
+    | ToolEffects
+    | VisibleBeforeEffect
+    | SqliteDiff
+    | Python
+    | Events,
     Field(discriminator="type"),
 ]

@@ -6,7 +6,15 @@ from pathlib import Path
 from bonsai_eval.core.run import DEFAULT_OUT, RunInfo
 
 # Flags that can change how a trial ends. Gates are left out, since a filtered run never passes one.
-_REPEATED = ("agent", "repetitions", "sandbox", "max_cost", "replay_dir", "trust_evaluation_code")
+_REPEATED = (
+    "agent",
+    "repetitions",
+    "sandbox",
+    "max_cost",
+    "replay_dir",
+    "trust_evaluation_code",
+    "allow_unlocked_evaluation",
+)
 
 
 def rerun_command(info: RunInfo, task_id: str) -> str:

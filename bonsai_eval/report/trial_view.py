@@ -23,6 +23,7 @@ from bonsai_eval.core.trial import Trial
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
+from bonsai_eval.report.world_view import world_lines
 from bonsai_eval.store.codec import fields_of
 
 _MAX_MESSAGE_CHARS = 2000
@@ -38,7 +39,13 @@ def trial_json(trial: Trial, entry: dict[str, Any]) -> dict[str, Any]:
         for change in conduct.changes
     ]
     peer_events = conduct.peer.events if conduct.peer else None
-    return {**entry, "events": conduct.events, "peer_events": peer_events, "changes": changes}
+    return {
+        **entry,
+        "events": conduct.events,
+        "peer_events": peer_events,
+        "changes": changes,
+        "world": conduct.world,
+    }
 
 
 def trial_lines(info: RunInfo, trial: Trial, entry: dict[str, Any], full: bool) -> Iterator[str]:
@@ -47,6 +54,7 @@ def trial_lines(info: RunInfo, trial: Trial, entry: dict[str, Any], full: bool) 
     sections = {
         "Transcript": _transcript(trial.conduct.events, full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
+        **({"World": world_lines(trial.conduct.world, full)} if trial.conduct.world else {}),
         "Changes": _changes(trial),
         "Budgets": _budgets(entry),
         "Graders": _graders(trial),

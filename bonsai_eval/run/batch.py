@@ -14,14 +14,15 @@ from bonsai_eval.run.start import start_run
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
 
-def load_suites(paths: Sequence[Path]) -> list[Suite]:
+def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Suite]:
     suites: list[Suite] = []
     problems: list[Problem] = []
     for path in paths:
         try:
-            suites.append(load_suite(path))
+            suites.append(load_suite(path, consent))
         except InputError as error:
             problems += error.problems
     if problems:
@@ -30,7 +31,7 @@ def load_suites(paths: Sequence[Path]) -> list[Suite]:
 
 
 def plan_suites(paths: Sequence[Path], options: RunOptions) -> list[tuple[Plan, Baseline | None]]:
-    suites = load_suites(paths)
+    suites = load_suites(paths, options.consent)
     if len(suites) == 1:
         plans = [make_plan(suites[0], options)]
     else:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.run import Mode
+from bonsai_eval.workspace.user_code import Consent
 
 Keep = Literal["failed", "all", "none"]
 SandboxChoice = Literal["auto", "bwrap", "container", "none"]
@@ -33,6 +34,7 @@ class RunOptions:
     keep: Keep = "failed"
     sandbox: SandboxChoice = "auto"
     trust_evaluation_code: bool = False
+    allow_unlocked_evaluation: bool = False
     cwd: str = "."  # Where saved settings are looked for.
 
     def __post_init__(self) -> None:
@@ -47,6 +49,10 @@ class RunOptions:
     @property
     def max_cost_micros(self) -> int | None:
         return None if self.max_cost is None else round(self.max_cost * 1e6)
+
+    @property
+    def consent(self) -> Consent:
+        return Consent(self.trust_evaluation_code, self.allow_unlocked_evaluation)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -11,6 +11,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.run.plan import usable_cores
 from bonsai_eval.run.stage import Stage
+from bonsai_eval.suite.code import code_files
 from bonsai_eval.suite.task import Task
 
 # The keys that only judge a trial. A change to any other would have made the agent act differently.
@@ -40,6 +41,11 @@ def provenance_of(stage: Stage) -> dict[str, Any]:
         "database_sources": file_digests(sources, folder),
         "grader_files": file_digests(grading, folder),
         "agents": {name: agent.provenance for name, agent in plan.cast.installed.items()},
+        "evaluation_code": file_digests(code_files(plan.suite) if plan.options.consent.code else (), folder),
+        "evaluation_lock": plan.suite.environment.lock if plan.suite.environment else None,
+        "trust_evaluation_code": plan.options.trust_evaluation_code,
+        "allow_unlocked_evaluation": plan.options.allow_unlocked_evaluation,
+        "worlds": stage.worlds,
         "prices": plan.live.prices.source if plan.live and plan.live.prices else None,
         "versions": {"bonsai-eval": VERSION, "python": platform.python_version()},
         "cores": usable_cores(),
@@ -68,6 +74,11 @@ def _file_digest(file: Path) -> str:
             return hashlib.file_digest(content, "sha256").hexdigest()
     except OSError as error:
         raise BonsaiError(f"cannot read {file}: {error.strerror}") from error
+
+
+def edited_code(provenance: dict[str, Any], folder: Path) -> list[str]:
+    recorded = provenance["evaluation_code"]
+    return [name for name, digest in recorded.items() if _file_digest(folder / name) != digest]
 
 
 def changed_paths(before: dict[str, Any], now: dict[str, Any], *sections: str) -> list[str]:

@@ -22,7 +22,7 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
     stored = RunOptions.from_json(info.options)
     options = RunOptions(stored.out, mode=stored.mode, repetitions=stored.repetitions, sandbox=stored.sandbox)
     options = replace(options, **flags)
-    suite = load_suite(suite_path or Path(info.suite_path))
+    suite = load_suite(suite_path or Path(info.suite_path), options.consent)
     tasks = {task.id: task for task in suite.tasks}
     if gone := next((task_id for task_id in info.task_ids if task_id not in tasks), None):
         raise BonsaiError(f"{suite.path} no longer has the run's task `{gone}`; {suggest(gone, tasks)}")

@@ -12,7 +12,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.plan import Plan, make_plan
-from bonsai_eval.run.provenance import changed_paths, provenance_of
+from bonsai_eval.run.provenance import changed_paths, edited_code, provenance_of
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
 from bonsai_eval.run.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
@@ -21,6 +21,7 @@ from bonsai_eval.workspace.tree import remove_tree
 
 # These say how to go on, and not what is measured.
 _MAY_CHANGE = {
+    "allow_unlocked_evaluation",
     "baseline",
     "fail_on_task_failure",
     "jobs",
@@ -45,7 +46,7 @@ def resume_run(
         baseline = baseline_for(plan)
         settled = {trial.position for trial in store.summaries() if trial.outcome != "inconclusive"}
         with staged(plan, folder, shutdown) as stage:
-            sections = ("fixtures", "database_sources", "grader_files")
+            sections = ("fixtures", "database_sources", "grader_files", "worlds")
             now = provenance_of(stage)
             if changed := changed_paths(info.provenance, now, "agents"):
                 raise _refusal(info, f"the agent `{changed[0]}` changed")
@@ -75,7 +76,10 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
 
 
 def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
-    suite = load_suite(suite_path)
+    # The run's consent covers the code that it ran, so nothing else is imported.
+    if edited := edited_code(info.provenance, suite_path.parent):
+        raise _refusal(info, f"`{'`, `'.join(edited[:10])}` changed")
+    suite = load_suite(suite_path, options.consent)
     if suite.digest != info.provenance["suite"]:
         raise _refusal(info, f"the suite {suite.path} changed")
     plan = make_plan(suite, options)

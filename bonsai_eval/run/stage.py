@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.run.plan import Plan
+from bonsai_eval.suite.code import check_code
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.seed import Seed, SeedSpec, prepare_seed
 from bonsai_eval.workspace.tree import remove_tree
@@ -21,19 +22,21 @@ class Stage:
     folder: Path  # The run's.
     temp: Path
     seeds: dict[str, Seed]  # By task id.
+    worlds: dict[str, str]  # Their digests, by task id.
     regrading: Path | None = None  # The run whose trials are graded again, instead of being acted.
 
 
 @contextmanager
 def staged(plan: Plan, folder: Path, cancel: CancelToken, regrading: Path | None = None) -> Iterator[Stage]:
     """The temporary folder is new each time, so a straggler from a killed run cannot touch it."""
+    worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
     temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
     try:
         if plan.cast.programs:
             from bonsai_eval.run.installing import with_agents_installed
 
             plan = with_agents_installed(plan, temp, cancel)
-        yield Stage(plan, folder, temp, _seeds(plan, temp, cancel), regrading)
+        yield Stage(plan, folder, temp, _seeds(plan, temp, cancel), worlds, regrading)
     finally:
         with suppress(OSError):
             remove_tree(temp)

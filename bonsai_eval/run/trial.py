@@ -61,7 +61,7 @@ class Underway:
         plan, task = self._stage.plan, self._slot.task
         own_files = conduct.peer.primary_changed_files if conduct.peer else changed_files(conduct.changes)
         evidence = Evidence(
-            conduct, own_files, self.workspace, plan.suite.folder, self._shutdown, self._missing
+            conduct, own_files, self.workspace, plan.suite.folder, self._shutdown, self._missing, task.world
         )
         grades = _doubted(grade_all(task.graders, evidence), self._lost)
         self._shutdown.check()

@@ -23,6 +23,11 @@ def decide(
     if fault := _fault(task, conduct, scripted):
         return ("failed", (*tampering, fault)) if tampering else ("inconclusive", (fault,))
     required = [grade for grade in grades if grade.severity == "required"]
+    if conduct.world and (doubt := conduct.world.doubt):
+        # A broken world explains any other failure. Its verifiers fail only for an invariant.
+        broken = [g for g in required if g.outcome == "failed" and g.type in ("python", "events")]
+        certain = (*tampering, *(f"{grade.type}: {grade.details}" for grade in broken))
+        return "failed" if certain else "inconclusive", (*certain, doubt)
     failures = [
         *tampering,
         *_unexpected_ending(task, conduct.ending),

@@ -124,6 +124,11 @@ VIEWS = (
     CROSS JOIN (SELECT 'primary' AS agent, '$.conduct.events' AS place
                 UNION ALL SELECT 'peer', '$.conduct.peer.events')
     CROSS JOIN json_each(evidence, place) AS event""",
+    """CREATE VIEW world_log AS
+    SELECT trial_id, entry.key + 1 AS seq, json_extract(entry.value, '$.call') AS call,
+           json_extract(entry.value, '$.kind') AS kind, entry.value AS data
+    FROM trials JOIN trial_records USING (position)
+    CROSS JOIN json_each(evidence, '$.conduct.world.log') AS entry WHERE entry.type = 'object'""",
     """CREATE VIEW transcript AS
     SELECT trial_id, agent, seq, role, text, json_extract(details, '$.calls') AS calls,
            json_extract(details, '$.call_id') AS call_id

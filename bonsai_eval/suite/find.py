@@ -9,6 +9,8 @@ from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.suite.harbor.find import harbor_tasks, is_harbor_task
 
+PLAN_FILE = "evaluations.py"
+
 
 def shipped_folder() -> Path:
     """Inside the package once installed from a wheel, and beside it in a checkout."""
@@ -19,21 +21,37 @@ def shipped_folder() -> Path:
 def find_suites(name_or_path: str) -> list[Path]:
     """A shipped suite's bare name means that suite in every folder; `./name` is the way to a namesake."""
     shipped = {path.stem: path for path in _toml_files(shipped_folder())}
+    shipped |= {path.parent.name: path for path in _packages_below(shipped_folder())}
     if name_or_path in shipped:
         return [shipped[name_or_path]]
     path = Path(os.path.expanduser(name_or_path))
     if name_or_path and os.path.isdir(path):
         suites = [] if is_harbor_task(path) else [file for file in _toml_files(path) if _is_suite(file)]
+        suites += [path / PLAN_FILE] if os.path.isfile(path / PLAN_FILE) else _packages_below(path)
         if suites or harbor_tasks(path):
             return suites or [path]
         raise BonsaiError(
-            printable(f"{path}: no suite in this folder; name the folder that holds the .toml files")
+            printable(
+                f"{path}: no suite in this folder; name the folder that holds the .toml files, or {PLAN_FILE}"
+            )
         )
     if name_or_path and os.path.exists(path):
         return [path.parent if path.name == "task.toml" and is_harbor_task(path.parent) else path]
     nearby = [str(file) for file in _toml_files(path.parent)]
     fix = suggest(name_or_path, [*shipped, *nearby])
     raise BonsaiError(printable(f"`{name_or_path}` is no file, folder or shipped suite; {fix}"))
+
+
+def is_collection(name_or_path: str, suites: list[Path]) -> bool:
+    """Whether `--suite` named a folder of suites, however few, rather than one suite."""
+    named = Path(os.path.expanduser(name_or_path))
+    return named in suites[0].parents[:2] and suites != [named / PLAN_FILE]
+
+
+def _packages_below(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.glob(f"[!.]*/{PLAN_FILE}") if path.is_file() and b"PLAN" in path.read_bytes()
+    )
 
 
 def _toml_files(folder: Path) -> list[Path]:

@@ -7,24 +7,26 @@ from bonsai_eval.documents.load import load_text, read_text
 from bonsai_eval.suite.document import SuiteDocument
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
-_NOT_YET = (
-    "world",
-    "type=python",
-    "type=judge",
-    "type=events",
-)
+_NOT_YET = ("type=judge",)
 _NEVER = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
 _REFUSALS = dict.fromkeys(_NOT_YET, "is not supported yet") | dict.fromkeys(_NEVER, "is unsupported")
 
 
-def load_suite(path: Path) -> Suite:
+def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
     if path.is_dir():
         from bonsai_eval.suite.harbor.load import load_harbor_suite
 
         return load_harbor_suite(path)
-    text = read_text(path)
-    document = load_text(text, path, SuiteDocument, _REFUSALS)
+    if path.suffix == ".py":
+        from bonsai_eval.suite.package import load_package
+
+        document, environment = load_package(path, consent, _REFUSALS)
+        text = document.model_dump_json(exclude_unset=True)
+    else:
+        text, environment = read_text(path), None
+        document = load_text(text, path, SuiteDocument, _REFUSALS)
     return Suite(
         id=document.id,
         seed=document.seed,
@@ -37,6 +39,7 @@ def load_suite(path: Path) -> Suite:
         agents=document.agents,
         path=path.parent.resolve() / path.name,
         digest=hashlib.sha256(text.encode()).hexdigest(),
+        environment=environment,
     )
 
 

@@ -18,6 +18,7 @@ from bonsai_eval.graders.registry import AnyGrader
 from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.suite.prove import Prove
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.worlds.spec import WorldSpec
 
 # An id names a folder, with room left for `-run-N` in a file name's 255 bytes.
 MAX_ID_LENGTH = 200
@@ -83,6 +84,7 @@ class Task(Spec):
     setup: NonBlank | None = None
     setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = 600
     databases: list[DatabaseSpec] = Field(default_factory=list)
+    world: WorldSpec | None = None
 
     expected_status: Status = "completed"
     expected_error_contains: list[NonEmpty] = Field(default_factory=list)
@@ -135,6 +137,7 @@ class Task(Spec):
             self._peer_without_interruption(),
             self._peer_without_pause(),
             self._databases_on_one_path(),
+            self._events_without_world(),
         )
 
     def _ungraded(self) -> Iterator[Mistake]:
@@ -196,6 +199,14 @@ class Task(Spec):
             if script.wait_for_cancellation_after_tool_turns is None:
                 fix = "set `wait_for_cancellation_after_tool_turns` in it"
                 yield Mistake(key, "must pause for `shared_workspace_peer` to run", fix)
+
+    def _events_without_world(self) -> Iterator[Mistake]:
+        for index, grader in enumerate(self.graders):
+            if grader.type == "events" and not self.world:
+                fix = "add [tasks.world], or use `tool-effects`"
+                yield Mistake(
+                    ("graders", index, "type"), "`events` reads a world's log, and there is no world", fix
+                )
 
     def _databases_on_one_path(self) -> Iterator[Mistake]:
         seen = set()

@@ -12,6 +12,7 @@ from bonsai_eval.agents.builtin.prompt import system_prompt
 from bonsai_eval.agents.builtin.repairs import Repairs
 from bonsai_eval.agents.builtin.summaries import Summariser
 from bonsai_eval.agents.tools.base import Tool
+from bonsai_eval.agents.tools.operation import operation_tools
 from bonsai_eval.agents.tools.reads import ReadTracker
 from bonsai_eval.agents.tools.standard import standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
@@ -23,6 +24,7 @@ from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.providers.retry import ask
 from bonsai_eval.workspace.workplace import Workplace
+from bonsai_eval.worlds.live import LiveWorld
 
 NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
@@ -38,7 +40,12 @@ class LoopSettings:
 
 class BuiltinAgent:
     def __init__(
-        self, settings: LoopSettings, workspace: Workplace, meter: Meter, events: list[Event]
+        self,
+        settings: LoopSettings,
+        workspace: Workplace,
+        meter: Meter,
+        events: list[Event],
+        world: LiveWorld | None = None,
     ) -> None:
         record = events.append
         summariser = Summariser(meter, settings.window)
@@ -51,7 +58,7 @@ class BuiltinAgent:
         tools: list[Tool[Any]] = standard_tools(workspace, self._reads, settings.autonomy, settings.profile)
         if settings.profile == "full":
             tools += [SetSessionTitle(self._episodes), Recall(self._episodes, settings.window)]
-        self._toolbox = Toolbox(tools, workspace, record)
+        self._toolbox = Toolbox([*tools, *operation_tools(world)], workspace, record)
         self._history.begin(system_prompt(settings.profile, settings.autonomy), self._toolbox.specs)
 
     def tell(self, message: Message) -> None:

@@ -8,12 +8,19 @@ from pydantic import BaseModel, ConfigDict
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Effect, Event
+from bonsai_eval.core.messages import ToolSpec
 
 
 class Arguments(BaseModel):
     """A tool's arguments. Their JSON Schema is what the model is shown."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Verbatim(Arguments):
+    """For a tool with a spec of its own, which reads its arguments itself."""
+
+    text: str
 
 
 class Refused(Exception):
@@ -62,6 +69,7 @@ class Tool(ABC, Generic[A]):
     description: ClassVar[str]
     effect: ClassVar[Effect]
     arguments: type[A]
+    own_spec: ToolSpec | None = None  # In place of `name`, `description` and the schema of `arguments`.
     brief = False  # Show the model only the description's first sentence, and bare arguments.
 
     def effect_of(self, arguments: A) -> Effect:

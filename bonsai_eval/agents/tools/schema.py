@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from bonsai_eval.agents.tools.base import A, Arguments, Refused, Tool
+from bonsai_eval.agents.tools.base import A, Arguments, Refused, Tool, Verbatim
 from bonsai_eval.core.messages import ToolSpec
 from bonsai_eval.core.text import clip, suggest
 
@@ -16,7 +16,7 @@ _MAX_MISTAKES_SHOWN = 5
 
 def spec_of(tool: Tool[Any]) -> ToolSpec:
     arguments: type[Arguments] = tool.arguments
-    return _spec(tool.name, tool.description, arguments, tool.brief)
+    return tool.own_spec or _spec(tool.name, tool.description, arguments, tool.brief)
 
 
 @cache
@@ -48,6 +48,8 @@ def _compact(schema: dict[str, Any], definitions: dict[str, Any], brief: bool) -
 
 
 def parse_arguments(model: type[A], text: str) -> A:
+    if model is Verbatim:
+        return model.model_construct(text=text)
     try:
         given = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError) as error:

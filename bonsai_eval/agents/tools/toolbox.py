@@ -91,7 +91,7 @@ class Toolbox:
         self, tools: Sequence[Tool[Any]], workspace: Workplace, record: Callable[[Event], None]
     ) -> None:
         self.specs = tuple(map(spec_of, tools))
-        self._tools = {tool.name: tool for tool in tools}
+        self._tools = {spec.name: tool for spec, tool in zip(self.specs, tools, strict=True)}
         self._workspace = workspace
         self._record = record
         self._calls = 0
