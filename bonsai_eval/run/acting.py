@@ -20,6 +20,7 @@ from bonsai_eval.run.peer import SharedWorkspace
 from bonsai_eval.run.plan import Plan, Slot
 from bonsai_eval.run.providers import TrialModel
 from bonsai_eval.run.resources import Resources
+from bonsai_eval.run.world import fresh_world
 from bonsai_eval.workspace.workspace import Workspace
 
 
@@ -29,19 +30,20 @@ class Acting:
         self._workspace = workspace
         self._events: list[Event] = []
         self._follow_ups = FollowUps(task)
+        self._world = fresh_world(plan, slot)
         self.model = TrialModel(plan, slot, workspace, resources)
         self._meter = Meter(self.model.provider, task.budgets, self._events.append, resources.purse)
         settings = LoopSettings(task.profile, task.autonomy, self.model.window, not task.disable_episodes)
         self._agent: AbstractContextManager[Agent]
         if plan.cast.name_for(task) == BUILTIN:
             self._agent = nullcontext(
-                BuiltinAgent(settings, workspace, self._meter, self._events)
+                BuiltinAgent(settings, workspace, self._meter, self._events, self._world)
             )
         else:
             from bonsai_eval.run.outside import outside_agent
 
             self._agent = outside_agent(
-                plan, slot, workspace, resources.gateway, self._meter, None, self.model.places
+                plan, slot, workspace, resources.gateway, self._meter, self._world, self.model.places
             )
         peer, seed = task.shared_workspace_peer, plan.suite.seed + slot.repetition
         self._shared = SharedWorkspace(peer, seed, settings, workspace) if peer else None
@@ -62,7 +64,8 @@ class Acting:
         except Fault as fault:
             changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=True)
         peer = self._shared.work(changes) if self._shared else None
-        return Conduct(ending, tuple(self._events), changes, duration_ms, peer)
+        world = self._world.freeze() if self._world else None
+        return Conduct(ending, tuple(self._events), changes, duration_ms, peer, world=world)
 
     def _act(self, cancel: CancelToken) -> str:
         with self._agent as agent:
