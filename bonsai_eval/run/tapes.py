@@ -22,10 +22,10 @@ from bonsai_eval.workspace.workspace import Workspace
 
 
 class _Recording:
-    def __init__(self, path: Path, model: Model, masks: Masks, purse: Purse) -> None:
+    def __init__(self, path: Path, agent: str, model: Model, masks: Masks, purse: Purse) -> None:
         self.window = model.context_window
         self._path, self._purse = path, purse
-        self._recorder = Recorder(model, masks)
+        self._recorder = Recorder(agent, model, masks)
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:
         assert live, "only live runs are recorded"
@@ -72,7 +72,9 @@ def tape_for(
     # Some agent programs name a folder of their own after the one that they work in.
     places.update(worktree=root, slug=re.sub("[^A-Za-z0-9]", "-", root))
     places["temp"] = str(workspace.worktree.folder.parents[1])
-    words = [text.strip() for text in (task.prompt, task.resume_prompt, *task.queued_messages) if text]
+    words = [
+        text.strip() for text in (task.prompt, task.resume_prompt, *task.queued_messages, *task.turns) if text
+    ]
     without_key = resources.connection.redact if resources.connection else str
     masks = Masks(places, words, patterns.redact, patterns.ignore, without_key)
     name = recording_name(plan.suite.id, task.id, slot.repetition)
@@ -80,10 +82,9 @@ def tape_for(
         return _Playing(Path(options.replay_dir), name, masks, resources.purse)
     assert options.record and plan.live
     model = Model(
-        agent=who.agent,
         provider=plan.live.provider,
         model=who.model,
         effort=who.effort,
         context_window=plan.live.context_window,
     )
-    return _Recording(Path(options.record, name), model, masks, resources.purse)
+    return _Recording(Path(options.record, name), plan.cast.name_for(task), model, masks, resources.purse)

@@ -1,9 +1,9 @@
 """Saying, in one line, where a request first departs from the recorded one."""
 
 import json
+import operator
 from collections.abc import Sequence
-from itertools import zip_longest
-from os.path import commonprefix
+from itertools import takewhile
 
 from bonsai_eval.providers.replay.questions import Question, Said, Tool
 
@@ -11,13 +11,12 @@ _CONTEXT = 60
 
 
 def first_difference(recorded: Question, now: Question, said: Sequence[Said]) -> str:
-    pairs = zip_longest(recorded.messages, now.messages)
-    at = next((at for at, (one, other) in enumerate(pairs) if one != other), None)
     # The order in which a model reads them: tools, then messages.
     if recorded.tools != now.tools:
         return _of_tools(recorded.tools, now.tools)
-    if at is None:
+    if recorded.messages == now.messages:
         return f"its settings, {_of_text(recorded.settings, now.settings)}"
+    at = shared_start(recorded.messages, now.messages)
     before, after = ([said[number] for number in each.messages] for each in (recorded, now))
     if len(after) < len(before) and (at == len(after) or after[at:] == before[at + 1 :]):
         return f"{_name(before, at)} is gone: {opening(before[at])}"
@@ -26,6 +25,10 @@ def first_difference(recorded: Question, now: Question, said: Sequence[Said]) ->
     one, other = before[at], after[at]
     texts = (one.text, other.text) if one.text != other.text else (_details(one), _details(other))
     return f"{_name(before, at)}, {_of_text(*texts)}"
+
+
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+    return sum(takewhile(bool, map(operator.eq, one, other)))
 
 
 def opening(said: Said) -> str:
@@ -57,7 +60,7 @@ def _of_tools(recorded: Sequence[Tool], now: Sequence[Tool]) -> str:
 
 
 def _of_text(recorded: str, now: str) -> str:
-    at = len(commonprefix([recorded, now]))
+    at = shared_start(recorded, now)
     line = recorded.count("\n", 0, at) + 1
     start = max(at - _CONTEXT, recorded.rfind("\n", 0, at) + 1)
     one, other = (_excerpt(text[: _line_end(text, at)], start, at + _CONTEXT) for text in (recorded, now))

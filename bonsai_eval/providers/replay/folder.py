@@ -1,7 +1,7 @@
 """A folder of recordings: one subfolder to a suite, and one file to a trial."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -27,14 +27,15 @@ def recording_name(suite_id: str, task_id: str, repetition: int) -> str:
     return f"{quote(suite_id, safe='').replace('.', '%2E')[:200]}/{task_id}-run-{repetition}.toml"
 
 
-def survey(folder: Path, names: Iterable[str]) -> Recordings:
-    """Raises unless every one of these is there, whole, and of the same model."""
+def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
+    """`agents` is by recording's name. Raises unless each is there, whole, of that agent and of one model."""
     if not folder.is_dir():
         raise BonsaiError(f"--replay-dir: there is no folder {folder}; make it with --mode live --record")
     problems: list[str] = []
     models: dict[Model, Path] = {}
     digest, priced = hashlib.sha256(), True
-    for path in map(folder.joinpath, names):
+    for name, agent in agents.items():
+        path = folder / name
         try:
             if not path.exists():
                 raise BonsaiError(f"missing recording: {path}; make it with --mode live --record")
@@ -42,12 +43,16 @@ def survey(folder: Path, names: Iterable[str]) -> Recordings:
         except BonsaiError as error:
             problems.append(str(error))
             continue
+        if (recorded := recording.agent) != agent:
+            problems.append(
+                f"{path} is of agent `{recorded}`, not `{agent}`; pass --agent, or record it again"
+            )
         models.setdefault(recording.recorded, path)
         digest.update(recording.model_dump_json().encode())
         priced &= all(each.cost_micros is not None for each in recording.requests if each.reply)
     if len(models) > 1:
         problems += [f"mixed recordings: {path} is of {model}" for model, path in models.items()]
-        problems.append("a run has one agent and one model, so record the suite again")
+        problems.append("a run has one model, so record the suite again")
     if problems:
         rest = [f"... and {count(len(problems) - _LISTED, 'more problem')}"] if problems[_LISTED:] else []
         raise BonsaiError("\n".join([*problems[:_LISTED], *rest]))

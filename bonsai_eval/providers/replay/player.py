@@ -5,12 +5,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import printable
-from bonsai_eval.providers.replay.difference import first_difference, opening
+from bonsai_eval.providers.replay.difference import first_difference, opening, shared_start
 from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.outcomes import played
 from bonsai_eval.providers.replay.questions import Question, Said, Tool, Wording, tool_calls
@@ -98,7 +97,9 @@ class Player:
             for exchange, recorded in self._questions()
             if exchange.number in self._unplayed and exchange.lane == question.lane
         )
-        nearest = max(rivals, key=lambda rival: _shared(rival[1], question), default=None)
+        nearest = max(
+            rivals, key=lambda rival: shared_start(rival[1].messages, question.messages), default=None
+        )
         if nearest:
             return (
                 f"request {nearest[0]} differs: {first_difference(nearest[1], question, self._wording.said)}"
@@ -150,10 +151,6 @@ class Player:
     def _differ(self, how: str) -> ProviderError:
         self.difference = self.difference or printable(f"replay of {self._name}: {how}")
         return ProviderError(self.difference, "mismatch")
-
-
-def _shared(one: Question, other: Question) -> int:
-    return len(commonprefix([one.messages, other.messages]))
 
 
 @dataclass(frozen=True, slots=True)

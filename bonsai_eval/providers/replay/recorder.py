@@ -20,8 +20,8 @@ _OPEN_CONVERSATIONS = 16
 
 
 class Recorder:
-    def __init__(self, model: Model, masks: Masks) -> None:
-        self._model, self._masks = model, masks
+    def __init__(self, agent: str, model: Model, masks: Masks) -> None:
+        self._agent, self._model, self._masks = agent, model, masks
         self._wording = Wording(masks, passes=1)
         self._lock = threading.Lock()
         self._exchanges: list[dict[str, Any]] = []
@@ -61,7 +61,7 @@ class Recorder:
 
     def chunks(self, unfinished: str | None) -> Iterator[str]:
         yield "# A recording for `bonsai eval --mode replay`.\n"
-        yield to_toml({"version": VERSION, "recorded": self._model.model_dump()})
+        yield to_toml({"version": VERSION, "agent": self._agent, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
             yield from ("\n" + to_toml({name: [table]}) for table in tables)
         end = {"unfinished": unfinished and self._masks.hide(unfinished), "requests": len(self._exchanges)}

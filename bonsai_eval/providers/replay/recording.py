@@ -93,7 +93,6 @@ class Exchange(Spec):
 
 
 class Model(Spec):
-    agent: NonBlank
     provider: WireName
     model: NonBlank
     effort: NonBlank
@@ -101,8 +100,7 @@ class Model(Spec):
 
     def __str__(self) -> str:
         return (
-            f"agent `{self.agent}` on {self.provider}/{self.model} at effort {self.effort}, "
-            f"with a window of {self.context_window:,}"
+            f"{self.provider}/{self.model} at effort {self.effort}, with a window of {self.context_window:,}"
         )
 
 
@@ -124,6 +122,7 @@ class End(Spec):
 
 class Recording(Spec):
     version: Literal[1]
+    agent: NonBlank
     recorded: Model
     requests: list[Exchange] = Field(default_factory=list)
     stops: list[Stop] = Field(default_factory=list)
