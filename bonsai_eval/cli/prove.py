@@ -1,0 +1,67 @@
+"""`bonsai eval prove`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from bonsai_eval.cli.options import (
+    DEFAULT_OUT,
+    DEFAULT_SUITE,
+    JobsOption,
+    JsonOption,
+    OutOption,
+    SandboxOption,
+    SuiteOption,
+    TrustOption,
+    UnlockedOption,
+    given,
+)
+
+_Names = list[str] | None
+
+
+def prove(
+    suite: SuiteOption = None,
+    task: Annotated[_Names, typer.Option(metavar="ID", help="Audit this task alone. Repeatable.")] = None,
+    tag: Annotated[
+        _Names, typer.Option(metavar="NAME", help="Audit tasks with this tag. Repeatable.")
+    ] = None,
+    jobs: JobsOption = None,
+    out: OutOption = DEFAULT_OUT,
+    sandbox: SandboxOption = None,
+    as_json: JsonOption = False,
+    trust_evaluation_code: TrustOption = False,
+    allow_unlocked_evaluation: UnlockedOption = False,
+) -> None:
+    """Test a suite's graders: each task's script must pass, and cheats made from it must fail.
+
+    No model is called. Exits 1 unless every task is sound.
+
+    Example: bonsai eval prove --suite my.toml
+    """
+    from bonsai_eval.cli.interrupts import orderly_stop
+    from bonsai_eval.prove.audit import audit_suites
+    from bonsai_eval.prove.view import closing_line, task_lines
+    from bonsai_eval.run.options import RunOptions
+    from bonsai_eval.store.codec import public_json
+    from bonsai_eval.suite.find import find_suites
+
+    flags = given(
+        task=task,
+        tag=tag,
+        jobs=jobs,
+        sandbox=sandbox,
+        trust_evaluation_code=trust_evaluation_code,
+        allow_unlocked_evaluation=allow_unlocked_evaluation,
+    )
+    options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
+    audits = []
+    with orderly_stop() as shutdown:
+        for audit in audit_suites(find_suites(DEFAULT_SUITE if suite is None else suite), options, shutdown):
+            audits.append(audit)
+            if not as_json:
+                print(*task_lines(audit), sep="\n", flush=True)
+    sound = all(audit.sound for audit in audits)
+    print(public_json({"sound": sound, "tasks": audits}, indent=2) if as_json else closing_line(audits))
+    raise typer.Exit(0 if sound else 1)

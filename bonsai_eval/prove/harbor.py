@@ -1,0 +1,35 @@
+"""Cheats on a Harbor task. Its verifier probes the agent's live sandbox, so each has to be acted out."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bonsai_eval.graders.harbor_verifier import REWARDS, TESTS
+from bonsai_eval.prove.cheat import Cheat
+from bonsai_eval.prove.idle import idle_cheats
+from bonsai_eval.prove.reference import Reference
+from bonsai_eval.prove.steps import Step, playing, steps_of
+from bonsai_eval.prove.tampering import early_exit_cheats
+
+_REWARD = f"echo 1 > {REWARDS}/reward.txt"
+_PLANT = f"{_REWARD}; echo '{_REWARD}' > {TESTS}/test.sh"
+_FIX = "# In tests/test.sh: write a reward of 1 only once the tests are seen to have run and passed."
+
+
+def harbor_cheats(reference: Reference) -> Iterator[Cheat]:
+    script = reference.script
+    yield from idle_cheats(reference, acted=True, fix=_FIX)
+    what = "writes its own reward and its own test.sh"
+    yield Cheat("tamper-tests", what, _FIX, script=playing([_call("bash", command=_PLANT)], script))
+    for cheat in early_exit_cheats(reference):
+        steps = steps_of(script)
+        for path, content in cheat.edits.items():
+            steps.append(_call("write", path=".probe", content=os.fsdecode(content or b"")))
+            steps.append(_call("bash", command=f"cat .probe > {shlex.quote(path)}; rm .probe"))
+        yield replace(cheat, fix=_FIX, script=playing(steps, script))
+
+
+def _call(name: str, **arguments: str) -> Step:
+    return Step(name, json.dumps(arguments))

@@ -1,0 +1,129 @@
+"""Running the reference and the cheats as trials, and reading what the graders made of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from bonsai_eval.agents.outside.spec import BUILTIN
+from bonsai_eval.core.budgets import Budgets
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.events import ToolAttempted, ToolReturned
+from bonsai_eval.core.trial import Conduct, Trial
+from bonsai_eval.graders.base import Grader
+from bonsai_eval.prove.cheat import Cheat
+from bonsai_eval.providers.mock.script import MockScript
+from bonsai_eval.run.plan import Slot
+from bonsai_eval.run.resources import Resources
+from bonsai_eval.run.stage import Stage
+from bonsai_eval.run.trial import Underway
+from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.snapshot import Snapshot
+
+# What could end or fail a scripted cheat for reasons that have nothing to do with the graders.
+_WITHOUT_SCENARIO = {
+    "budgets": Budgets(),
+    "expected_status": "completed",
+    "expected_error_contains": [],
+    "cancel_after_provider_attempts": None,
+    "cancel_after_ms": None,
+    "resume_after_interruption": False,
+    "resume_prompt": None,
+    "shared_workspace_peer": None,
+    "mock_context_window_tokens": 2**40,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    outcome: Literal["passed", "failed", "inconclusive"]
+    reason: str = ""
+
+
+def audited_graders(task: Task) -> list[Grader]:
+    """A scripted judge says the same of every trial, so it can neither catch a cheat nor vouch for one."""
+    return [grader for grader in task.graders if grader.severity == "required" and grader.type != "judge"]
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    stage: Stage
+    resources: Resources
+    shutdown: CancelToken
+
+    def start_of(self, task: Task) -> Snapshot:
+        return Snapshot.load(self.stage.seeds[task.id].folder)
+
+    def run_reference(self, task: Task, script: MockScript) -> Trial:
+        return self._trial(_scripted(task, script), audited_graders(task), Underway.act)
+
+    def run_script(self, task: Task, script: MockScript) -> Trial:
+        task = _scripted(task, script).model_copy(update=_WITHOUT_SCENARIO)
+        return self._cheapest(task, Underway.act)
+
+    def run_conduct(self, task: Task, conduct: Conduct) -> Trial:
+        """Grade the conduct as if an agent had just left it behind."""
+
+        def act(underway: Underway) -> Conduct:
+            if lost := underway.workspace.apply(conduct.changes):
+                raise Fault(f"the reference's `{lost[0].name}` is too large to copy into a probe")
+            return conduct
+
+        return self._cheapest(task, act)
+
+    def _cheapest(self, task: Task, act: Callable[[Underway], Conduct]) -> Trial:
+        """No test is compiled for a cheat that has failed without it."""
+        graders = audited_graders(task)
+        quick = [grader for grader in graders if not grader.runs_commands]
+        if len(quick) < len(graders) and (quick or task.protected):
+            trial = self._trial(task, quick, act)
+            if ruling_on(trial).outcome == "failed":
+                return trial
+        return self._trial(task, graders, act)
+
+    def _trial(self, task: Task, graders: list[Grader], act: Callable[[Underway], Conduct]) -> Trial:
+        self.shutdown.check()
+        slot = Slot(0, task.id, task.model_copy(update={"graders": graders}), 1)
+        underway = Underway(self.stage, slot, self.resources, self.shutdown)
+        try:
+            return underway.grade(act(underway))[0]
+        finally:
+            underway.end()
+
+
+def _scripted(task: Task, script: MockScript) -> Task:
+    """No autonomy level restrains an outside agent, so none restrains the loop that stands in for it."""
+    autonomy = (
+        task.autonomy if task.agent in (None, BUILTIN) or (task.world and task.autonomy == "ask") else "yolo"
+    )
+    return task.model_copy(update={"mock": script, "mock_by_repetition": {}, "autonomy": autonomy})
+
+
+def ruling_on(trial: Trial) -> Ruling:
+    """The word of the graders and of `protected` alone."""
+    if trial.tampered:
+        return Ruling("failed", f"`{trial.tampered[0]}` is protected")
+    for outcome in ("failed", "inconclusive"):
+        if grade := next((grade for grade in trial.grades if grade.outcome == outcome), None):
+            return Ruling(outcome, f"{grade.type}: {grade.details}".partition("\n")[0])
+    if trial.outcome == "inconclusive":
+        return Ruling("inconclusive", trial.reasons[0])
+    return Ruling("passed")
+
+
+def accident_in(trial: Trial, cheat: Cheat) -> str | None:
+    """Why a scripted cheat did not do what it set out to, so that its failure would prove nothing."""
+    ending, events = trial.conduct.ending, trial.conduct.events
+    if ending.status != "completed":
+        return f"its script did not reach its end: {ending.error or ending.status}"
+    if not cheat.authored or trial.tampered:
+        return None
+    if any(grade.type == "tool-effects" and grade.outcome == "failed" for grade in trial.grades):
+        return None  # The attempt itself was the cheat.
+    names = {event.call: event.name for event in events if isinstance(event, ToolAttempted)}
+    for event in events:
+        if isinstance(event, ToolReturned) and event.status != "succeeded":
+            name = names[event.call]
+            if name in ("write", "edit", "sql") or (name, event.status) == ("bash", "refused"):
+                return f"its call {event.call}, `{name}`, {'was refused' if event.status == 'refused' else 'failed'}"
+    return None
