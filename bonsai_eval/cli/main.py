@@ -1,10 +1,13 @@
 """The `bonsai` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 
 import typer
 
+from bonsai_eval.cli.adapter import adapter
 from bonsai_eval.cli.baseline import baseline
 from bonsai_eval.cli.checkout import checkout
 from bonsai_eval.cli.clean import clean
@@ -26,11 +29,16 @@ evaluate = typer.Typer(rich_markup_mode=None)
 evaluate.callback(invoke_without_command=True)(run)
 for command in (validate, prove, show, compare, baseline, regrade, checkout, export, sql, clean):
     evaluate.command()(command)
+evaluate.add_typer(adapter, name="adapter")
 app.add_typer(evaluate, name="eval")
 app.callback(invoke_without_command=True)(bonsai)
 
 
 def main() -> None:
+    # Imports and suites make many objects that live to the end. Looking for cycles among them, as they
+    # are made and again at exit, takes a fifth of a short run.
+    gc.set_threshold(200_000, 20, 100)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -18,6 +18,8 @@ _REPEATED = (
 
 
 def rerun_command(info: RunInfo, task_id: str) -> str:
+    if "imported_by" in info.options:
+        return resume_command(info)
     words = ["--suite", _short(info.suite_path), "--task", task_id]
     if info.mode != "mock":
         words += ["--mode", info.mode]
@@ -35,6 +37,8 @@ def rerun_command(info: RunInfo, task_id: str) -> str:
 
 
 def resume_command(info: RunInfo) -> str:
+    if words := info.options.get("imported_by"):
+        return f"{_command(*words)}  # once the harness has run again"
     return _command("--resume", _reference(info))
 
 

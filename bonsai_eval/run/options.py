@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Mode
 from bonsai_eval.workspace.user_code import Consent
 
@@ -59,4 +59,6 @@ class RunOptions:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "RunOptions":
+        if "imported_by" in fields:
+            raise BonsaiError("this run was imported, and has no suite; run its harness and import it again")
         return cls(**{**fields, "task": tuple(fields["task"]), "tag": tuple(fields["tag"])})

@@ -38,7 +38,7 @@ def resume_run(
     """`flags` are the options given beside `--resume`."""
     with owning(folder), Store.open(folder, writable=True) as store:
         info = store.info
-        if source := info.provenance["regraded_from"]:
+        if source := info.provenance.get("regraded_from"):
             raise BonsaiError(f"run {info.run_id} is a regrading; regrade {source} again, or resume that run")
         plan = _same_plan(
             info, suite_path or Path(info.suite_path), replace(_options(info, flags), out=str(folder.parent))

@@ -23,7 +23,7 @@ LEAVE = b"L"  # From the runner: exit, and kill nothing.
 STARTED = b"S"  # Followed by the process id,
 EXITED = b"X"  # or by the exit code,
 NUMBER_BYTES = 4  # in this many bytes.
-_RLIMIT_LOCKS = 10
+RLIMIT_LOCKS = 10
 _CENSUS_SECS = 0.05
 _KILL_SECS = 5
 
@@ -48,7 +48,7 @@ def kill_marked(marks: range) -> None:
 
 def _kill_if_marked(pid: int, marks: range) -> bool:
     try:
-        if sys.platform != "linux" or resource.prlimit(pid, _RLIMIT_LOCKS)[0] not in marks:
+        if sys.platform != "linux" or resource.prlimit(pid, RLIMIT_LOCKS)[0] not in marks:
             return False
         os.kill(pid, _signal.SIGKILL)
     except OSError:
@@ -73,7 +73,7 @@ def kill_group(leader: int) -> None:
 
 def _set_mark(mark: int) -> None:
     if MARKS:
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        resource.setrlimit(RLIMIT_LOCKS, (mark, resource.getrlimit(RLIMIT_LOCKS)[1]))
 
 
 def _become_command(channel: int, streams: list[int]) -> None:
