@@ -18,7 +18,8 @@ Effect = Literal[
     "unknown",
 ]
 # `rejected`: the provider generated nothing. `refused`: a budget kept the request from being sent.
-AttemptStatus = Literal["completed", "rejected", "failed", "interrupted", "refused"]
+# `malformed`: the provider would not take an outside agent's request, which is no outage.
+AttemptStatus = Literal["completed", "rejected", "malformed", "failed", "interrupted", "refused"]
 # A `refused` call never ran; a `failed` one ran and went wrong.
 ToolStatus = Literal["succeeded", "failed", "refused", "cancelled"]
 InspectionOutcome = Literal["executed", "reused", "rejected", "failed"]

@@ -123,7 +123,7 @@ def measure(events: Sequence[Event], duration_ms: int, cache_warmup_turns: int =
     inspections = [event for event in events if isinstance(event, Inspected)]
     outcomes = Counter(inspection.outcome for inspection in inspections)
     return Metrics(
-        logical_turns=attempts[-1].turn if attempts else 0,
+        logical_turns=max((attempt.turn for attempt in attempts), default=0),
         provider_attempts=len(attempts),
         duration_ms=duration_ms,
         uncached_prompt_tokens=(

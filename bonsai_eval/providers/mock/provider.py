@@ -1,5 +1,6 @@
 """A model that plays a script."""
 
+import threading
 from collections import defaultdict
 
 from bonsai_eval.core.cancel import CancelToken
@@ -28,9 +29,15 @@ class MockProvider:
         self._truncations_left = script.truncated_responses
         self._texts: defaultdict[Lane, RequestText] = defaultdict(RequestText)
         self._cached_bytes = 0
+        # An outside agent may send requests at once, and a pause must not hold up its side requests.
+        self._locks = {is_main: threading.Lock() for is_main in (True, False)}
         self.paused = CancelToken()  # Fires when the script reaches its pause point.
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        with self._locks[request.lane == "main"]:
+            return self._answer(request, cancel)
+
+    def _answer(self, request: Request, cancel: CancelToken) -> Reply:
         if self._script.reads_requests:
             self._check(request)
         if request.lane == "main" and self._at_pause():
