@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     out: StrPath
     baseline: StrPath
     max_cost: float
+    requests_per_minute: int
     keep: Literal["failed", "all", "none"]
     sandbox: Literal["auto", "bwrap", "container", "none"]
     record: StrPath

@@ -52,6 +52,9 @@ def run(
     fail_on_task_failure: FailOption = False,
     junit: JunitOption = None,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="A cap on the whole run.")] = None,
+    requests_per_minute: Annotated[
+        int | None, typer.Option(metavar="N", help="A cap on the pace of a live run.")
+    ] = None,
     keep: KeepOption = None,
     sandbox: SandboxOption = None,
     resume: Annotated[
@@ -95,6 +98,7 @@ def run(
         fail_on_task_failure=fail_on_task_failure,
         junit=junit,
         max_cost=max_cost,
+        requests_per_minute=requests_per_minute,
         keep=keep,
         sandbox=sandbox,
         trust_evaluation_code=trust_evaluation_code,

@@ -31,6 +31,7 @@ class RunOptions:
     fail_on_task_failure: bool = False
     junit: str | None = None
     max_cost: float | None = None
+    requests_per_minute: int | None = None
     keep: Keep = "failed"
     sandbox: SandboxChoice = "auto"
     trust_evaluation_code: bool = False
@@ -41,6 +42,8 @@ class RunOptions:
         for flag in ("provider", "model", "effort", "tier"):
             if getattr(self, flag) is not None and self.mode != "live":
                 raise UsageError(f"--{flag} is for live runs; add --mode live, or leave it out")
+        if self.requests_per_minute is not None and (self.mode != "live" or self.requests_per_minute < 1):
+            raise UsageError("--requests-per-minute must be 1 or more, and needs --mode live")
         if self.stop_early and not self.baseline:
             raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
         if self.max_cost is not None and not 0 < self.max_cost < 1e9:

@@ -114,6 +114,7 @@ def _live_model(options: RunOptions, tier: str | None) -> LiveModel:
         provider=options.provider,
         model=options.model,
         effort=options.effort,
+        requests_per_minute=options.requests_per_minute,
         tier=tier,
     )
 

@@ -28,6 +28,7 @@ _MAY_CHANGE = {
     "junit",
     "keep",
     "max_cost",
+    "requests_per_minute",
     "trust_evaluation_code",
 }
 

@@ -28,6 +28,7 @@ def choose_model(
     model: str | None = None,
     effort: str | None = None,
     tier: str | None = None,
+    requests_per_minute: int | None = None,
 ) -> LiveModel:
     from bonsai_eval.providers.live.catalogue import look_up  # Slow to import, and of no use to a mock run.
 
@@ -58,6 +59,7 @@ def choose_model(
         _first(each.prices for each in facts) or listing.prices,
         _first(each.max_output_tokens for each in facts),
         address.is_own,
+        requests_per_minute or _first(file.requests_per_minute for file in settings.files),
     )
 
 

@@ -71,6 +71,7 @@ class ModelFacts(Spec):
 
 
 class SettingsFile(Choice):
+    requests_per_minute: Positive | None = None
     tiers: dict[str, Tier] = Field(default_factory=dict)
     models: dict[str, ModelFacts] = Field(default_factory=dict)
     agents: dict[str, AgentSpec] = Field(default_factory=dict)
