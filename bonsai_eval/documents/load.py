@@ -3,11 +3,11 @@
 import codecs
 import re
 import stat
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import tomli  # The parser of tomllib, compiled: three times as fast.
 from pydantic import ValidationError
 
 from bonsai_eval.core.errors import InputError, Problem
@@ -69,8 +69,8 @@ def parse(text: str, path: Path) -> dict[str, Any]:
     if line := line_nested_past(MAX_NESTING, text):
         raise _unreadable(path, line, f"is nested deeper than the limit of {MAX_NESTING}", "flatten it")
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
         place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
         line = int(place[1]) if place else text.rstrip("\n").count("\n") + 1
         raise _unreadable(path, line, f"is not valid TOML: {error}", _syntax_fix(text, line)) from None

@@ -1,8 +1,9 @@
-"""Where things are in TOML text, which tomllib does not say."""
+"""Where things are in TOML text, which the parser does not say."""
 
 import re
-import tomllib
 from collections import Counter
+
+import tomli
 
 Key = tuple[str | int, ...]
 
@@ -22,7 +23,9 @@ _SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\n]+")
 
 
 def line_nested_past(limit: int, text: str) -> int | None:
-    """Checked before parsing, since tomllib recurses on brackets and is quadratic in a key's dots."""
+    """Checked before parsing, since the parser recurses on brackets and is quadratic in a key's dots."""
+    if _is_shallow(limit, _PROSE.sub("_", text)):
+        return None
     bare = _PROSE.sub(lambda found: "_" + "\n" * found[0].count("\n"), text)
     depth = 0
     for found in re.finditer(rf"[\[\]{{}}]|(?:\.[\w \t-]++){{{limit}}}", bare):
@@ -30,6 +33,14 @@ def line_nested_past(limit: int, text: str) -> int | None:
         if depth > limit or found[0][0] == ".":
             return bare.count("\n", 0, found.start()) + 1
     return None
+
+
+def _is_shallow(limit: int, bare: str) -> bool:
+    """A quick yes for ordinary files: a few rounds of removing the innermost brackets leave none."""
+    brackets = re.sub(r"[^\[\]{}]+", "", bare)
+    for _ in range(limit // 4):
+        brackets = brackets.replace("[]", "").replace("{}", "")
+    return not brackets and not re.search(rf"(?:\.[\w \t-]++){{{limit}}}", bare)
 
 
 class Positions:
@@ -96,7 +107,7 @@ class Positions:
         names, dot = [], "."
         while dot:
             name, dot = self._take(_KEY_PART).groups()
-            names.append(tomllib.loads(f"key = {name}")["key"] if name[0] in "\"'" else name)
+            names.append(tomli.loads(f"key = {name}")["key"] if name[0] in "\"'" else name)
         return names
 
     def _note(self, key: Key) -> Key:
@@ -109,7 +120,7 @@ class Positions:
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str]:
         found = pattern.match(self._text, self._at)
-        assert found, "tomllib has accepted this text"
+        assert found, "the parser has accepted this text"
         self._at = found.end()
         self._line += found[0].count("\n")
         return found

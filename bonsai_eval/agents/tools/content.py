@@ -28,7 +28,7 @@ def shorten(line: str, limit: int) -> str:
 
 
 def numbered(lines: Iterable[str], first: int) -> str:
-    return "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, first))
+    return "\n".join([f"{number}\t{line}" for number, line in enumerate(lines, first)])
 
 
 def fitting(lines: Iterable[str], max_chars: int) -> list[str]:

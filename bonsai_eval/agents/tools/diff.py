@@ -53,6 +53,8 @@ class _GreedyMatcher(SequenceMatcher[str]):
 
     def _rejoin(self, i: int, j: int) -> tuple[int, int]:
         """The nearest place from here where two lines running are the same on both sides."""
+        if i >= len(self._old) or j >= len(self._new):
+            return len(self._old), len(self._new)
         old_pairs: dict[tuple[str, ...], int] = {}
         new_pairs: dict[tuple[str, ...], int] = {}
         for step in range(max(len(self._old) - i, len(self._new) - j)):
