@@ -1,6 +1,9 @@
 """`bonsai eval script`."""
 
+import sys
+
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument, TrialArgument
+from bonsai_eval.report.plain import one_line
 
 
 def script(
@@ -17,7 +20,10 @@ def script(
     from bonsai_eval.store.store import Store
 
     with Store.open(find_run(run, out)) as store:
-        mock = script_of(store.trial(trial).conduct)
+        conduct = store.trial(trial).conduct
+    mock = script_of(conduct)
+    if error := conduct.ending.error:
+        print(f"note: a script may not bring about this trial's ending: {one_line(error)}", file=sys.stderr)
     if as_json:
         print(public_json(mock, indent=2))
     else:

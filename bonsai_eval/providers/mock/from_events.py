@@ -1,39 +1,65 @@
 """The script that makes a mock model do what a trial's model did."""
 
 import re
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
-from bonsai_eval.core.events import Attempt, MessageAdded
+from bonsai_eval.core.events import Attempt, Event, Interrupted, MessageAdded
 from bonsai_eval.core.messages import Message
+from bonsai_eval.core.metrics import attempts_of, occurrences
 from bonsai_eval.core.trial import Conduct
+from bonsai_eval.providers.retry import RETRIES
 
+# In place of the default, `Done.`, which a grader might take for success.
+NO_REPLY = "(The trial that this script comes from ended without a reply.)"
 # Without a sandbox, the worktree has a path of its own in each trial.
 _WORKTREE = re.compile(r"""(?<![\w.])/(?:[^/"'\n]+/){1,40}?tmp-\w+/forks/[0-9a-f]{16}/work\b""")
 
 
 def script_of(conduct: Conduct) -> dict[str, Any]:
     """The keys of a `[tasks.mock]` table."""
-    script: dict[str, Any] = {}
-    turns: list[dict[str, Any]] = []
-    replies: list[str] = []
-    for event in conduct.events:
-        if isinstance(event, Attempt) and event.lane == "main":
-            if event.status == "interrupted":
-                script.setdefault("wait_for_cancellation_after_tool_turns", len(turns))
-            elif setback := _setback(event):
-                script[setback] = script.get(setback, 0) + 1
-        elif isinstance(event, MessageAdded) and event.message.role == "assistant":
-            if event.message.calls:
-                turns.append(_turn(event.message))
-            else:
-                replies.append(event.message.text)
-    if replies:
-        script["final_response"] = replies[-1]
-    return script | ({"tool_turns": turns} if turns else {})
+    first, *later = _answers(conduct.events)
+    before_pause = list(takewhile(lambda event: not _is_pause(event), conduct.events))
+    script: dict[str, Any] = _setbacks([a for a in attempts_of(before_pause) if a.lane == "main"])
+    stopped = conduct.ending.status != "completed" or occurrences(conduct.events, Interrupted)
+    if stopped and len(before_pause) < len(conduct.events):
+        paused, *others = _answers(tuple(before_pause))
+        if not others:
+            script["wait_for_cancellation_after_tool_turns"] = len(paused.get("tool_turns", ()))
+    for answer in later if first.get("tool_turns") else (first, *later):
+        if not answer["final_response"].strip():  # Here a script may not be blank.
+            answer["final_response"] = NO_REPLY
+    return script | first | ({"follow_up_responses": later} if later else {})
 
 
-def _setback(attempt: Attempt) -> str | None:
-    return "transient_errors" if attempt.status in ("rejected", "failed") else None
+def _is_pause(event: Event) -> bool:
+    return isinstance(event, Attempt) and event.lane == "main" and event.status == "interrupted"
+
+
+def _setbacks(attempts: list[Attempt]) -> dict[str, int]:
+    """A script has them all at its start, where more than a few in a row would end the trial."""
+    counts = {
+        "transient_errors": sum(attempt.status in ("rejected", "failed") for attempt in attempts),
+        "truncated_responses": sum(attempt.finish_reason == "length" for attempt in attempts),
+    }
+    answered = any(attempt.finish_reason not in (None, "length") for attempt in attempts)
+    return {key: min(number, RETRIES) if answered else number for key, number in counts.items() if number}
+
+
+def _answers(events: tuple[Event, ...]) -> Iterator[dict[str, Any]]:
+    """What the model did about the prompt, and about each message that the user sent after a reply."""
+    answer: dict[str, Any] = {"final_response": NO_REPLY}
+    replied = False
+    for message in (event.message for event in events if isinstance(event, MessageAdded)):
+        if message.from_human and replied:
+            yield answer
+            answer, replied = {"final_response": NO_REPLY}, False
+        elif message.calls:
+            answer.setdefault("tool_turns", []).append(_turn(message))
+        elif message.role == "assistant":
+            answer["final_response"], replied = message.text, True
+    yield answer
 
 
 def _turn(message: Message) -> dict[str, Any]:
