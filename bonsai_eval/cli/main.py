@@ -17,6 +17,7 @@ from bonsai_eval.cli.headless import bonsai
 from bonsai_eval.cli.prove import prove
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
+from bonsai_eval.cli.script import script
 from bonsai_eval.cli.show import show
 from bonsai_eval.cli.sql import sql
 from bonsai_eval.cli.validate import validate
@@ -27,7 +28,7 @@ from bonsai_eval.report.plain import inert
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 evaluate = typer.Typer(rich_markup_mode=None)
 evaluate.callback(invoke_without_command=True)(run)
-for command in (validate, prove, show, compare, baseline, regrade, checkout, export, sql, clean):
+for command in (validate, prove, show, compare, baseline, regrade, checkout, script, export, sql, clean):
     evaluate.command()(command)
 evaluate.add_typer(adapter, name="adapter")
 app.add_typer(evaluate, name="eval")

@@ -66,8 +66,8 @@ def run(
         str | None,
         typer.Option(metavar="NAME", help="builtin, a preset or an [agents.NAME], for every task."),
     ] = None,
-    record: _NotYet = None,
-    replay_dir: _NotYet = None,
+    record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record a live run here.")] = None,
+    replay_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The recordings to replay.")] = None,
     cluster: _NotYet = None,
 ) -> None:
     """Run a suite, grade it, and write report.json, summary.md and a store.
@@ -79,8 +79,8 @@ def run(
       bonsai eval --suite my.toml --mode live --provider anthropic --max-cost 5
       bonsai eval --resume latest
     """
-    not_yet = given(record=record, replay_dir=replay_dir, cluster=cluster)
-    for name in [*not_yet, *(["mode replay"] if mode == "replay" else [])]:
+    not_yet = given(cluster=cluster)
+    for name in not_yet:
         raise UsageError(f"--{name.replace('_', '-')} is not supported yet")
     flags = given(
         task=task or None,
@@ -98,6 +98,8 @@ def run(
         fail_on_task_failure=fail_on_task_failure,
         junit=junit,
         max_cost=max_cost,
+        record=record,
+        replay_dir=replay_dir,
         requests_per_minute=requests_per_minute,
         keep=keep,
         sandbox=sandbox,

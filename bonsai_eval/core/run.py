@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 DEFAULT_OUT = Path("target/eval")
 
-Mode = Literal["mock", "live"]
+Mode = Literal["mock", "live", "replay"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,7 @@ class Conduct:
     duration_ms: int
     peer: PeerWork | None = None
     world: WorldRecord | None = None
+    replay_difference: str | None = None  # Where a replay first left its recording.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,8 @@ class Grade:
     details: str
     severity: Severity = "required"
     duration_ms: int = 0
+    usage: Totals | None = None  # A judge's own.
+    question: str | None = None  # A digest of what a judge was asked, so that its answer can be reused.
 
 
 @dataclass(frozen=True, slots=True)

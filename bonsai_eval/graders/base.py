@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.trial import Conduct, Outcome, Severity
 
 if TYPE_CHECKING:
+    from bonsai_eval.graders.judge_model import JudgeModel
     from bonsai_eval.workspace.workspace import Workspace
     from bonsai_eval.worlds.spec import WorldSpec
 
@@ -24,12 +27,15 @@ class Evidence:
     cancel: CancelToken
     missing_programs: frozenset[str] = frozenset()
     world: "WorldSpec | None" = None
+    ask_judge: "Callable[[JudgeModel, Request, Callable[[Reply], Verdict]], Verdict] | None" = None
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     outcome: Outcome
     details: str  # The first line stands alone as a reason.
+    usage: Totals | None = None
+    question: str | None = None
 
     @classmethod
     def of(cls, failures: Sequence[str], otherwise: str) -> "Verdict":

@@ -45,4 +45,12 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
     except Exception as error:
         verdict = Verdict("inconclusive", f"the grader crashed: {type(error).__name__}: {error}")
     duration_ms = round(1000 * (time.monotonic() - started))
-    return Grade(grader.type, verdict.outcome, printable(verdict.details), grader.severity, duration_ms)
+    return Grade(
+        grader.type,
+        verdict.outcome,
+        printable(verdict.details),
+        grader.severity,
+        duration_ms,
+        verdict.usage,
+        verdict.question,
+    )

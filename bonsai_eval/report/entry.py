@@ -86,7 +86,9 @@ def tokens_per_dollar(totals: Totals) -> float | None:
 
 
 def _grader(grade: Grade) -> dict[str, Any]:
-    return {**fields_of(grade), "passed": grade.outcome == "passed"}
+    fields = {**fields_of(grade), "passed": grade.outcome == "passed"}
+    del fields["usage"], fields["question"]
+    return fields | ({"usage": usage(grade.usage)} if grade.usage else {})
 
 
 def _shared_workspace(task: Task, trial: Trial) -> dict[str, Any] | None:

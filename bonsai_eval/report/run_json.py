@@ -19,6 +19,8 @@ def report_chunks(
     store: Store, result: RunResult, run_folder: Path, baseline: dict[str, Any] | None, stopped: str | None
 ) -> Iterator[str]:
     fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
+    if judges := store.judge_totals():
+        fields["judge_usage"] = usage(judges if result.complete else _UNKNOWN)
     if baseline:
         fields["baseline"] = baseline
     yield "{\n"

@@ -110,7 +110,9 @@ def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
         f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
     ]
     if info.mode != "mock" and spent_micros != result.totals.cost_micros:
-        facts.insert(2, f"Spent, with unfinished and replaced trials: {dollars(spent_micros)}")
+        facts.insert(
+            2, f"Spent, with judges and with unfinished and replaced trials: {dollars(spent_micros)}"
+        )
     yield "## Run"
     yield "\n".join(f"- {fact}" for fact in facts)
 

@@ -1,6 +1,7 @@
 """What the user asked of a run."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
@@ -32,6 +33,8 @@ class RunOptions:
     junit: str | None = None
     max_cost: float | None = None
     requests_per_minute: int | None = None
+    record: str | None = None
+    replay_dir: str | None = None
     keep: Keep = "failed"
     sandbox: SandboxChoice = "auto"
     trust_evaluation_code: bool = False
@@ -44,6 +47,10 @@ class RunOptions:
                 raise UsageError(f"--{flag} is for live runs; add --mode live, or leave it out")
         if self.requests_per_minute is not None and (self.mode != "live" or self.requests_per_minute < 1):
             raise UsageError("--requests-per-minute must be 1 or more, and needs --mode live")
+        if self.record and self.mode != "live":
+            raise UsageError("--record is for live runs; add --mode live, or leave it out")
+        if bool(self.replay_dir) != (self.mode == "replay"):
+            raise UsageError("--mode replay and --replay-dir DIR go together; give both, or neither")
         if self.stop_early and not self.baseline:
             raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
         if self.max_cost is not None and not 0 < self.max_cost < 1e9:
@@ -56,6 +63,11 @@ class RunOptions:
     @property
     def consent(self) -> Consent:
         return Consent(self.trust_evaluation_code, self.allow_unlocked_evaluation)
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """Those that the run writes or plays, which no agent may see."""
+        return [Path(folder) for folder in (self.out, self.record, self.replay_dir) if folder]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Identity
@@ -13,12 +14,16 @@ from bonsai_eval.providers.live.endpoint import read_address, read_key
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.mock import provider as mock
 from bonsai_eval.run.cast import Cast, check_programs, choose_cast
+from bonsai_eval.run.judge_choice import judge_obstacles
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.sandbox.isolation import Isolation, choose_isolation
+
+if TYPE_CHECKING:
+    from bonsai_eval.providers.replay.folder import Recordings
 
 LIVE_JOBS = 8
 
@@ -42,6 +47,7 @@ class Plan:
     identity: Identity
     isolation: Isolation
     live: LiveModel | None
+    recordings: "Recordings | None" = field(default=None, kw_only=True)
     cast: Cast = field(default_factory=Cast, kw_only=True)
 
     def __len__(self) -> int:
@@ -74,18 +80,26 @@ def make_plan(suite: Suite, options: RunOptions) -> Plan:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
     cast = choose_cast(suite, tasks, options)
     live = _live_model(options, options.tier or suite.tier) if options.mode == "live" else None
+    recordings = None
+    if options.record or options.replay_dir:
+        from bonsai_eval.run.replaying import recordings_for
+
+        recordings = recordings_for(suite.id, tasks, repetitions, cast, options)
     obstacles = (
         _live_obstacles(tasks, options, live) if live else _mock_obstacles(tasks, repetitions, options)
     )
-    if message := "\n".join(obstacles):
+    if not recordings and (message := "\n".join(obstacles)):
         raise BonsaiError(message)
     if live:
         read_key(live.provider, read_address(live.provider))
-    who = (live.provider, live.model, live.effort) if live else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
+    model = recordings.model if recordings else live
+    who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
     identity = Identity(suite.id, *who, cast.label(tasks))
     isolation = isolation_for(suite, options, cast)
     check_programs(cast, isolation, live.provider if live else None, identity.effort)
-    return Plan(suite, tasks, repetitions, options, identity, isolation, live, cast=cast)
+    return Plan(
+        suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, cast=cast
+    )
 
 
 def isolation_for(suite: Suite, options: RunOptions, cast: Cast | None = None) -> Isolation:
@@ -98,7 +112,7 @@ def isolation_for(suite: Suite, options: RunOptions, cast: Cast | None = None) -
         options.sandbox,
         image=suite.image,
         mounts=[suite.folder / os.path.expanduser(mount) for mount in suite.mounts],
-        hidden=[suite.folder, Path(options.out)],
+        hidden=[suite.folder, *options.own_folders],
         limits=suite.limits,
         required=options.mode != "mock" or bool(cast and cast.programs),
         programs=cast.executables if cast else (),
@@ -130,6 +144,7 @@ def _mock_obstacles(tasks: Sequence[Task], repetitions: int, options: RunOptions
 def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel) -> Iterator[str]:
     if shared := [task for task in tasks if task.shared_workspace_peer]:
         yield f"{_named(shared)}: `shared_workspace_peer` needs mock mode; leave it out with --task or --tag"
+    yield from judge_obstacles(tasks, live, options)
     capped = options.max_cost is not None or any(task.budgets.max_cost_micros is not None for task in tasks)
     if capped and not live.priced:
         cap = "max_cost_micros" if options.max_cost is None else "--max-cost"

@@ -47,6 +47,7 @@ def provenance_of(stage: Stage) -> dict[str, Any]:
         "allow_unlocked_evaluation": plan.options.allow_unlocked_evaluation,
         "worlds": stage.worlds,
         "prices": plan.live.prices.source if plan.live and plan.live.prices else None,
+        **({"recordings": plan.recordings.digest} if plan.recordings else {}),
         "versions": {"bonsai-eval": VERSION, "python": platform.python_version()},
         "cores": usable_cores(),
         "jobs": plan.jobs,

@@ -20,7 +20,13 @@ from bonsai_eval.suite.load import load_suite
 def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -> Plan:
     """A stored run's tasks as the suite has them now. Only `flags` can gate it, or trust its code."""
     stored = RunOptions.from_json(info.options)
-    options = RunOptions(stored.out, mode=stored.mode, repetitions=stored.repetitions, sandbox=stored.sandbox)
+    options = RunOptions(
+        stored.out,
+        mode=stored.mode,
+        replay_dir=stored.replay_dir,
+        repetitions=stored.repetitions,
+        sandbox=stored.sandbox,
+    )
     options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)
     tasks = {task.id: task for task in suite.tasks}

@@ -91,6 +91,8 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
             f"{who.provider}/{who.model} at effort {who.effort}" for who in (info.identity, plan.identity)
         )
         raise _refusal(info, f"the model changed from {was} to {now}")
+    if plan.recordings and plan.recordings.digest != info.provenance["recordings"]:
+        raise _refusal(info, f"the recordings in {options.replay_dir} changed")
     if plan.isolation.kind != info.isolation["kind"]:
         raise _refusal(info, f"the sandbox changed from {info.isolation['kind']} to {plan.isolation.kind}")
     return plan

@@ -68,7 +68,7 @@ class Scheduler:
 
     def _news(self, positions: Sequence[int], stop: CancelToken) -> Iterator[News]:
         plan = self._stage.plan
-        if not plan.live and min(plan.jobs, len(positions)) > 1:
+        if not (plan.live or plan.recordings) and min(plan.jobs, len(positions)) > 1:
             return run_in_processes(self._stage, positions, stop)
         if self._resources is None:
             self._resources = self._stack.enter_context(resources_for(self._stage, self._purse))
@@ -88,7 +88,7 @@ class Scheduler:
 
     def _save_spend(self) -> None:
         charges = self._purse.take_unsaved()
-        if charges and self._stage.plan.live:
+        if charges and (self._stage.plan.live or self._stage.plan.recordings):
             self._store.add_spend(sum(micros or 0 for micros in charges))
             if None in charges:
                 self._store.add_spend(None)

@@ -55,7 +55,7 @@ def _seeds(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, Seed]:
             suite.folder,
         )
         if (key := spec.key) not in prepared:
-            exclude = (Path(options.out), suite.path)
+            exclude = (*options.own_folders, suite.path)
             prepared[key] = prepare_seed(
                 spec, temp, plan.isolation, cancel, trust_code=options.trust_evaluation_code, exclude=exclude
             )

@@ -15,7 +15,9 @@ from bonsai_eval.graders.grading import grade_all, missing_programs
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.report.entry import trial_entry
 from bonsai_eval.run.acting import Acting
+from bonsai_eval.run.judging import Judging
 from bonsai_eval.run.plan import Slot
+from bonsai_eval.run.providers import TrialModel
 from bonsai_eval.run.resources import Resources
 from bonsai_eval.run.stage import Stage
 from bonsai_eval.run.verdict import decide
@@ -46,6 +48,7 @@ class Underway:
         task, isolation = slot.task, stage.plan.isolation
         self._missing = missing_programs(task.graders, isolation)
         self._lost: Sequence[Change] = ()
+        self._model: TrialModel | None = None
         self.started = time.monotonic()
         self.workspace = resources.forks.fork(stage.seeds[task.id], isolation, task.network)
 
@@ -55,16 +58,26 @@ class Underway:
             self._lost = self.workspace.apply(conduct.changes)
             return conduct
         acting = Acting(self._stage.plan, self._slot, self.workspace, self._resources)
+        self._model = acting.model
         return acting.run(self.started, self._shutdown)
 
     def grade(self, conduct: Conduct) -> tuple[Trial, Metrics]:
         plan, task = self._stage.plan, self._slot.task
         own_files = conduct.peer.primary_changed_files if conduct.peer else changed_files(conduct.changes)
+        judging = Judging(plan, self._resources, self._slot.id, self._model, self._shutdown)
         evidence = Evidence(
-            conduct, own_files, self.workspace, plan.suite.folder, self._shutdown, self._missing, task.world
+            conduct,
+            own_files,
+            self.workspace,
+            plan.suite.folder,
+            self._shutdown,
+            self._missing,
+            task.world,
+            ask_judge=judging,
         )
         grades = _doubted(grade_all(task.graders, evidence), self._lost)
         self._shutdown.check()
+        conduct = self._model.close(conduct) if self._model else conduct
         metrics = measure(conduct.events, conduct.duration_ms, task.budgets.cache_warmup_turns)
         return _judged(self._slot, conduct, grades, metrics, scripted=plan.options.mode == "mock"), metrics
 

@@ -20,6 +20,8 @@ def decide(
 ) -> tuple[Outcome, tuple[str, ...]]:
     """A certain failure outweighs a doubt, but after a fault only tampering is certain."""
     tampering = [f"tampering: protected file `{path}` was changed" for path in tampered]
+    if conduct.replay_difference:
+        return "failed", (conduct.replay_difference, *tampering)
     if fault := _fault(task, conduct, scripted):
         return ("failed", (*tampering, fault)) if tampering else ("inconclusive", (fault,))
     required = [grade for grade in grades if grade.severity == "required"]

@@ -9,8 +9,9 @@ from typing import Any
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.events import Event, MessageAdded
 from bonsai_eval.core.messages import Message
+from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.text import well_formed
-from bonsai_eval.core.trial import Trial, TrialSummary
+from bonsai_eval.core.trial import Grade, Trial, TrialSummary
 from bonsai_eval.store.codec import exact_json, fields_of, public_json
 from bonsai_eval.store.derived import Row, tool_rows, usage_turns
 
@@ -33,7 +34,7 @@ def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTr
         "changes": [_change_row(trial.id, *change, contents) for change in enumerate(conduct.changes, 1)],
         "contents": contents,
         "grader_results": [
-            (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms)
+            (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms, *_spent(g))
             for seq, g in enumerate(trial.grades, 1)
         ],
     }
@@ -43,6 +44,11 @@ def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTr
         rows["tool_calls"] += calls
         rows["read_evidence"] += reads
     return PackedTrial(summary, rows)
+
+
+def _spent(grade: Grade) -> Row:
+    usage = grade.usage or Totals()
+    return usage.prompt_tokens, usage.completion_tokens, usage.cost_micros
 
 
 def _trial_row(trial: Trial, summary: TrialSummary) -> Row:

@@ -110,7 +110,7 @@ grader_results = _per_trial(
     "grader_results",
     Column("seq", Integer),
     *_columns(Text, "type", "severity", "outcome", "details"),
-    Column("duration_ms", Integer),
+    *_columns(Integer, "duration_ms", "prompt_tokens", "completion_tokens", "cost_micros"),
 )
 
 PER_TRIAL = (usage_turns, tool_calls, read_evidence, changes, grader_results)

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Row, Select, StaticPool, create_engine, func,
 from sqlalchemy.exc import DBAPIError
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.trial import Trial, TrialSummary
@@ -118,6 +119,13 @@ class Store:
     def trial(self, trial_id: str) -> Trial:
         with self._transaction() as connection:
             return unpack_trial(connection, self._record(trial_id, "evidence"))
+
+    def judge_totals(self) -> Totals | None:
+        """None if no trial has a judge."""
+        grades = schema.grader_results.c
+        spent = select(grades.prompt_tokens, grades.completion_tokens, grades.cost_micros)
+        rows = self._fetch(spent.where(grades.type == "judge"))
+        return sum((Totals(*row) for row in rows), Totals()) if rows else None
 
     def tampered(self) -> dict[str, list[str]]:
         """The protected files that changed, by trial id."""

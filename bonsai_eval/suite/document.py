@@ -13,6 +13,7 @@ from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
 from bonsai_eval.documents.rules import if_readable, independently
 from bonsai_eval.suite.fixtures import fixture_mistakes
 from bonsai_eval.suite.pauses import endless_pauses
+from bonsai_eval.suite.replay import ReplayPatterns
 from bonsai_eval.suite.task import Pattern, Task
 from bonsai_eval.workspace.sandbox.limits import Limits
 
@@ -34,6 +35,7 @@ class SuiteDocument(Spec):
     budgets: Budgets = Field(default_factory=Budgets)
     image: NonBlank | None = None
     mounts: list[NonBlank] = Field(default_factory=list)
+    replay: ReplayPatterns = Field(default_factory=ReplayPatterns)
     limits: Limits = Field(default_factory=Limits)
     tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)]
 

@@ -9,7 +9,7 @@ from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
-_NOT_YET = ("type=judge",)
+_NOT_YET = ()
 _NEVER = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
 _REFUSALS = dict.fromkeys(_NOT_YET, "is not supported yet") | dict.fromkeys(_NEVER, "is unsupported")
 
@@ -35,6 +35,7 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
         image=document.image,
         mounts=document.mounts,
         limits=document.limits,
+        replay=document.replay,
         tier=document.tier,
         agents=document.agents,
         path=path.parent.resolve() / path.name,

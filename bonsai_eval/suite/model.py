@@ -3,6 +3,7 @@ from pathlib import Path
 
 from bonsai_eval.agents.outside.spec import AgentSpec
 from bonsai_eval.suite.package_environment import Environment
+from bonsai_eval.suite.replay import ReplayPatterns
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.sandbox.limits import Limits
 
@@ -21,6 +22,7 @@ class Suite:
     path: Path
     digest: str  # SHA-256 of the file's text, whatever its line endings and byte order mark.
     tier: str | None = None
+    replay: ReplayPatterns = field(default_factory=ReplayPatterns)
     agents: dict[str, AgentSpec] = field(default_factory=dict)
     environment: Environment | None = None  # An evaluation package's. Its digest is that of its plan.
 

@@ -56,7 +56,6 @@ def problems(path):
             "graders[0].not_contain",
             "`not_contains`?",
         ),
-        ({"graders": [{"type": "judge", "rubric": "x"}]}, "graders[0].type", "`judge` is not supported yet"),
         (
             {"graders": [{**SAYS, "required_delegated": []}]},
             "graders[0].required_delegated",
