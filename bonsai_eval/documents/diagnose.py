@@ -49,7 +49,8 @@ class _Diagnosis:
 
     def _salvage(self, model: type[Spec], data: dict[str, Any], key: Key, errors: list[ErrorDetails]) -> Spec:
         fields = model.model_fields
-        meant = {self._unknown_key(model, (*key, name)) for name in data if name not in fields}
+        unknown = [] if model.model_config.get("extra") == "ignore" else [n for n in data if n not in fields]
+        meant = {self._unknown_key(model, (*key, name)) for name in unknown}
         values = {
             name: self._with_tables(fields[name].annotation, value, (*key, name))
             for name, value in data.items()

@@ -1,7 +1,7 @@
 """A folder worked on where it is: nothing is copied, scanned or recorded."""
 
 import tempfile
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from bonsai_eval.workspace.discovered_rules import DiscoveredRules
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.host import Host, network_wrapper
-from bonsai_eval.workspace.sandbox.place import Place, remove_tree
+from bonsai_eval.workspace.sandbox.place import Place
 from bonsai_eval.workspace.sandbox.session import Session
+from bonsai_eval.workspace.tree import remove_tree
 
 
 class InPlace:
@@ -54,7 +55,8 @@ class InPlace:
             self._host.leave()
         else:
             self.sandbox.close()
-            remove_tree(self._place.private)
+            with suppress(OSError):
+                remove_tree(self._place.private)
 
     def _start(self, place: Place) -> Host:
         self._host = Host(place, self._wrapper)

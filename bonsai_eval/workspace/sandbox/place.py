@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bonsai_eval.core.policy import Network
-from bonsai_eval.workspace.tree import remove_tree as remove_tree
 
 
 @dataclass(frozen=True, slots=True)
