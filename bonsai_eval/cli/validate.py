@@ -1,36 +1,90 @@
 """`bonsai eval validate`."""
 
-from bonsai_eval.cli.options import DEFAULT_SUITE, JsonOption, SuiteOption, TrustOption
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from bonsai_eval.cli.options import DEFAULT_SUITE, JsonOption, SuiteOption, TrustOption, UnlockedOption
+from bonsai_eval.core.errors import BonsaiError, InputError, Problem, Restart
+from bonsai_eval.core.text import count
+from bonsai_eval.report.plain import one_line
+
+if TYPE_CHECKING:
+    from bonsai_eval.run.options import RunOptions
+
+MAX_TASKS_SHOWN = 100
+_HEADINGS = {
+    "behaviour": "asked to",
+    "facts": "starts from",
+    "abilities": "can",
+    "checks": "checked by",
+    "target": "target",
+}
 
 
 def validate(
-    suite: SuiteOption = None, as_json: JsonOption = False, trust_evaluation_code: TrustOption = False
+    suite: SuiteOption = None,
+    as_json: JsonOption = False,
+    trust_evaluation_code: TrustOption = False,
+    allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
-    """Report every mistake in a suite, without running anything.
+    """Report every mistake in a suite, or else explain what it covers. No trial runs.
 
     Example: bonsai eval validate --suite my.toml
     """
-    from dataclasses import asdict
-
-    from bonsai_eval.core.errors import InputError
-    from bonsai_eval.core.text import count
-    from bonsai_eval.report.plain import one_line
-    from bonsai_eval.run.batch import load_suites
-    from bonsai_eval.run.cast import check_agents
+    from bonsai_eval.run.options import RunOptions
     from bonsai_eval.store.codec import public_json
-    from bonsai_eval.suite.find import find_suites
 
+    options = RunOptions(
+        "",
+        cwd=os.getcwd(),
+        trust_evaluation_code=trust_evaluation_code,
+        allow_unlocked_evaluation=allow_unlocked_evaluation,
+    )
+    name = DEFAULT_SUITE if suite is None else suite
     try:
-        suites = load_suites(find_suites(DEFAULT_SUITE if suite is None else suite))
-        check_agents(suites)
-    except InputError as error:
-        if as_json:
-            problems = [asdict(problem) for problem in error.problems]
+        found = list(_explained(name, options))
+    except BonsaiError as error:
+        if as_json and not isinstance(error, Restart):
+            problems = (
+                error.problems if isinstance(error, InputError) else [Problem(name, None, "", str(error))]
+            )
             print(public_json({"valid": False, "suites": [], "problems": problems}, indent=2))
         raise
     if as_json:
-        found = [{"id": s.id, "path": str(s.path), "tasks": [task.id for task in s.tasks]} for s in suites]
         print(public_json({"valid": True, "suites": found, "problems": []}, indent=2))
         return
-    for valid in suites:
-        print(one_line(f"{valid.id}: valid, {count(len(valid.tasks), 'task')} ({valid.path})", 1000))
+    for valid in found:
+        print(*_lines(valid), sep="\n")
+
+
+def _explained(name: str, options: "RunOptions") -> Iterator[dict[str, Any]]:
+    from bonsai_eval.run.batch import load_suites
+    from bonsai_eval.run.cast import choose_cast
+    from bonsai_eval.run.coverage import coverage_of
+    from bonsai_eval.suite.code import check_code
+    from bonsai_eval.suite.find import find_suites
+
+    trusted = options.trust_evaluation_code
+    for suite in load_suites(find_suites(name), options.consent):
+        cast = choose_cast(suite, suite.tasks, options)
+        if trusted:
+            check_code(suite, suite.tasks, trust_code=True)
+        yield {
+            "id": suite.id,
+            "path": str(suite.path),
+            "tasks": [task.id for task in suite.tasks],
+            "coverage": [coverage_of(suite, task, cast, trust_code=trusted) for task in suite.tasks],
+        }
+
+
+def _lines(suite: dict[str, Any]) -> Iterator[str]:
+    for coverage in suite["coverage"][:MAX_TASKS_SHOWN]:
+        yield coverage.task
+        for key, heading in _HEADINGS.items():
+            for index, text in enumerate(getattr(coverage, key)):
+                yield f"  {'' if index else heading:<12} {one_line(text, 400)}"
+        yield ""
+    if (rest := len(suite["tasks"]) - MAX_TASKS_SHOWN) > 0:
+        yield f"--json explains the other {count(rest, 'task')}"
+    yield one_line(f"{suite['id']}: valid, {count(len(suite['tasks']), 'task')} ({suite['path']})", 1000)

@@ -1,0 +1,55 @@
+"""An evaluation package for a project, and a hook from it to the project's own agent."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+PACKAGE = "evals"
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    hook: str
+    manifest: str  # Written only for a project that has none.
+    setup: str
+    interpreter: str
+
+
+RUNTIMES = {
+    "python-uv": Runtime(
+        "bonsai_hook.py",
+        "pyproject.toml",
+        "if [ -f uv.lock ]; then uv sync --locked; else uv sync; fi",
+        "{root}/.venv/bin/python",
+    ),
+    "python-requirements": Runtime(
+        "bonsai_hook.py",
+        "requirements.txt",
+        "python3 -m venv .venv && .venv/bin/python -m pip install -r requirements.txt",
+        "{root}/.venv/bin/python",
+    ),
+    # Setup runs with CI=true, under which pnpm holds to a lock file.
+    "node-pnpm": Runtime("bonsai_hook.mjs", "package.json", "pnpm install", "node"),
+}
+
+
+def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
+    """The hook lies outside the package, which is hidden from the agent."""
+    plan = Template(_template("evaluations.py")).substitute(
+        hook=runtime.hook,
+        setup=json.dumps(runtime.setup),
+        command=json.dumps([runtime.interpreter, f"{{root}}/{runtime.hook}"]),
+    )
+    files = {
+        f"{PACKAGE}/evaluations.py": plan,
+        f"{PACKAGE}/fixture/RELEASE.txt": "The next release is called Juniper.\n",
+        runtime.hook: _template(runtime.hook),
+    }
+    if not (project / runtime.manifest).exists():
+        files[runtime.manifest] = _template(runtime.manifest)
+    return files
+
+
+def _template(name: str) -> str:
+    return (Path(__file__).with_name("templates") / f"{name}.in").read_text(encoding="utf-8")
