@@ -14,6 +14,7 @@ from bonsai_eval.cli.clean import clean
 from bonsai_eval.cli.compare import compare
 from bonsai_eval.cli.export import export
 from bonsai_eval.cli.headless import bonsai
+from bonsai_eval.cli.init import init
 from bonsai_eval.cli.prove import prove
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
@@ -28,7 +29,20 @@ from bonsai_eval.report.plain import inert
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 evaluate = typer.Typer(rich_markup_mode=None)
 evaluate.callback(invoke_without_command=True)(run)
-for command in (validate, prove, show, compare, baseline, regrade, checkout, script, export, sql, clean):
+for command in (
+    init,
+    validate,
+    prove,
+    show,
+    compare,
+    baseline,
+    regrade,
+    checkout,
+    script,
+    export,
+    sql,
+    clean,
+):
     evaluate.command()(command)
 evaluate.add_typer(adapter, name="adapter")
 app.add_typer(evaluate, name="eval")
