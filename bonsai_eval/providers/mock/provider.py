@@ -35,9 +35,9 @@ class MockProvider:
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
         with self._locks[request.lane == "main"]:
-            return self._answer(request, cancel)
+            return self._play(request, cancel)
 
-    def _answer(self, request: Request, cancel: CancelToken) -> Reply:
+    def _play(self, request: Request, cancel: CancelToken) -> Reply:
         if self._script.reads_requests:
             self._check(request)
         if request.lane == "main" and self._at_pause():
