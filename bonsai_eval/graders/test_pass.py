@@ -18,7 +18,9 @@ from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Unreadable
 from bonsai_eval.graders.results.junit import read_junit
 from bonsai_eval.graders.results.printed import PARSERS
 from bonsai_eval.graders.showing import listed
+from bonsai_eval.workspace.fixture import check_fixture, survey
 from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.tree import kind_of
 
 # The user's shell may not exist inside a container.
 _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
@@ -45,13 +47,18 @@ class TestPass(Grader):
         elif self.hidden and not os.path.isdir(folder / self.hidden):
             cause = f"there is no folder `{self.hidden}`"
             yield Mistake(("hidden",), cause, "give its path from the suite file's folder")
+        elif self.hidden:
+            # A link that leads out would dangle in the worktree, and its tests would silently not run.
+            for cause in check_fixture(folder / self.hidden, called="hidden folder"):
+                yield Mistake(("hidden",), cause, "keep only files, folders and inner links there")
         if "results" in self.model_fields_set and not self.must_pass:
             yield Mistake(("results",), "results are read only for `must_pass`", "name the tests there")
 
     def files(self, folder: Path) -> list[Path]:
         if not self.hidden:
             return []
-        return sorted(path for path in (folder / self.hidden).rglob("*") if path.is_file())
+        hidden = folder / self.hidden
+        return [hidden / path for path, status in survey(hidden).items() if kind_of(status) != "folder"]
 
     def missing_programs(self, installed: Callable[[str], bool]) -> set[str]:
         return lacking(self.command, installed) | {

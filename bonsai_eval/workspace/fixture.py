@@ -67,26 +67,26 @@ def _drop_empty_parents(found: Listing, path: str) -> None:
         found.pop(path, None)
 
 
-def check_fixture(fixture: Path, exclude: Sequence[Path] = ()) -> list[str]:
+def check_fixture(fixture: Path, exclude: Sequence[Path] = (), *, called: str = "fixture") -> list[str]:
     """Why this folder cannot be a fixture."""
     try:
-        return flaws(fixture, survey(fixture, exclude))
+        return flaws(fixture, survey(fixture, exclude), called)
     except Unusable as error:
         return [str(error)]
 
 
-def flaws(fixture: Path, listing: Listing) -> list[str]:
+def flaws(fixture: Path, listing: Listing, called: str = "fixture") -> list[str]:
     causes = [
         f"`{printable(path)}` {flaw}"
         for path, status in listing.items()
-        if (flaw := _flaw(fixture, path, kind_of(status)))
+        if (flaw := _flaw(fixture, path, kind_of(status), called))
     ]
     if len(causes) > _MAX_CAUSES:
         causes[_MAX_CAUSES:] = [f"{len(causes) - _MAX_CAUSES:,} more paths cannot be copied either"]
     return causes
 
 
-def _flaw(fixture: Path, path: str, kind: EntryKind) -> str | None:
+def _flaw(fixture: Path, path: str, kind: EntryKind, called: str) -> str | None:
     if kind == "special":
         return "is a pipe, socket or device, which cannot be copied"
     if kind == "file" and not os.access(f"{fixture}/{path}", os.R_OK):
@@ -95,7 +95,7 @@ def _flaw(fixture: Path, path: str, kind: EntryKind) -> str | None:
         try:
             resolve_within(fixture, path)
         except OutsideWorktree:
-            return "is a symlink that is absolute or leads out of the fixture"
+            return f"is a symlink that is absolute or leads out of the {called}"
         except OSError:
             pass  # A loop leads nowhere.
     return None
