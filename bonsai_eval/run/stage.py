@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.run.plan import Plan
+from bonsai_eval.run.withheld import withheld_paths
 from bonsai_eval.suite.code import check_code
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.seed import Seed, SeedSpec, prepare_seed
@@ -45,6 +46,7 @@ def staged(plan: Plan, folder: Path, cancel: CancelToken, regrading: Path | None
 def _seeds(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, Seed]:
     suite, options = plan.suite, plan.options
     prepared: dict[Hashable, Seed] = {}
+    withheld = withheld_paths(suite)
 
     def seed_of(task: Task) -> Seed:
         spec = SeedSpec(
@@ -55,7 +57,7 @@ def _seeds(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, Seed]:
             suite.folder,
         )
         if (key := spec.key) not in prepared:
-            exclude = (*options.own_folders, suite.path)
+            exclude = (*options.own_folders, suite.path, *withheld.get(task.fixture, ()))
             prepared[key] = prepare_seed(
                 spec, temp, plan.isolation, cancel, trust_code=options.trust_evaluation_code, exclude=exclude
             )
