@@ -109,7 +109,10 @@ def run(
     if subcommand := context.invoked_subcommand:
         if flags or suite or resume or as_json or out != DEFAULT_OUT:
             raise UsageError(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
-    elif resume is not None:
+        return
+    if junit and os.path.isfile(junit) and not os.path.islink(junit):
+        os.unlink(junit)  # If this run is stopped or refused, CI must not publish the last one's.
+    if resume is not None:
         _resume(resume, suite, out, flags, as_json)
     else:
         _start(DEFAULT_SUITE if suite is None else suite, out, flags, as_json)

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bonsai_eval.run.lock import LOCK_FILE, RunBusy, owning
+from bonsai_eval.run.lock import RunBusy, owning
 from bonsai_eval.run.stage import TEMP_PREFIX
+from bonsai_eval.store.locate import LOCK_FILE
 from bonsai_eval.workspace.tree import remove_tree
 
 _RUN_ID = re.compile(r"[0-9]+-[a-z]+-[0-9]+")

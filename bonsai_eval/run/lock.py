@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-
-LOCK_FILE = ".lock"
+from bonsai_eval.store.locate import LOCK_FILE
 
 
 class RunBusy(BonsaiError):

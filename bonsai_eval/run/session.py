@@ -87,6 +87,8 @@ def sit(
 ) -> FinishedRun:
     options = stage.plan.options
     profile = baseline.profile_for(store.info) if baseline else None
+    for name in ("report.json", "summary.md"):  # An earlier sitting's must not outlive a kill of this one.
+        (stage.folder / name).unlink(missing_ok=True)
     watcher.begin(store.info, len(positions))
     try:
         stopped = Scheduler(stage, store, watcher.trial_finished, shutdown).run(positions, profile)

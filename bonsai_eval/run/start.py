@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.analysis.baseline import Baseline
-from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.plan import Plan
 from bonsai_eval.run.provenance import provenance_of
@@ -38,6 +38,8 @@ def new_run(
             provenance = provenance_of(stage)
             check(provenance)
             store = stack.enter_context(Store.create(folder, describe(plan, folder.name, provenance)))
+        except Cancelled:
+            raise  # The folder stays, so that `latest` does not fall back on an earlier run.
         except BaseException:
             remove_tree(folder)
             raise

@@ -8,6 +8,7 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import suggest
 
+LOCK_FILE = ".lock"
 _RUN_ID = re.compile(r"([0-9]+)-[a-z]+-[0-9]+")
 
 
@@ -34,6 +35,11 @@ def new_run_folder(out: Path, mode: str, seed: int) -> Path:
 
 def list_runs(out: Path) -> list[Path]:
     """The runs in an output folder, oldest first."""
+    return list(filter(_is_run, _folders(out)))
+
+
+def _folders(out: Path) -> list[Path]:
+    """With those of runs that have no store yet."""
     try:
         names = os.listdir(out)
     except FileNotFoundError:
@@ -41,7 +47,8 @@ def list_runs(out: Path) -> list[Path]:
     except OSError as error:
         raise BonsaiError(f"cannot list the runs in {out}: {error.strerror}") from error
     dated = sorted((int(found[1]), name) for name in names if (found := _RUN_ID.fullmatch(name)))
-    return [out.absolute() / name for _, name in dated if _is_run(out / name)]
+    folders = (out.absolute() / name for _, name in dated)
+    return [folder for folder in folders if _is_run(folder) or os.path.isfile(folder / LOCK_FILE)]
 
 
 def find_run(reference: str, out: Path) -> Path:
@@ -50,8 +57,13 @@ def find_run(reference: str, out: Path) -> Path:
         if _is_run(folder):
             return folder.absolute()
     runs = list_runs(out)
-    if reference == "latest" and runs:
-        return runs[-1]
+    if reference == "latest" and (folders := _folders(out)):
+        if not _is_run(newest := folders[-1]):
+            raise BonsaiError(
+                f"the latest run, {newest.name}, is still being prepared or was stopped before its first "
+                "trial; run the suite again, or name an earlier run by its id"
+            )
+        return newest
     if reference != "latest" and os.path.isdir(reference):
         raise BonsaiError(f"{reference} is not a run's folder: it has no {store_path(Path())}")
     if not runs:
