@@ -56,6 +56,7 @@ class Answer:
     events: list | None = None  # In place of the events made from the fields above.
     cut: int | None = None  # Send events[:cut], and then do as `ending` says.
     ending: str | dict = "close"  # `close`, `break` the connection, `hang`, or an error object to send.
+    gate: threading.Event | None = None  # After its first event, the stream waits for this.
 
 
 @dataclass
@@ -63,6 +64,7 @@ class Received:
     provider: str
     headers: dict
     body: dict
+    query: str = ""
     rejected: str | None = None
     hung_up: threading.Event = field(default_factory=threading.Event)  # Set if the client left early.
 
@@ -166,7 +168,8 @@ class _Handler(BaseHTTPRequestHandler):
         if len(sent) < length:
             raise ConnectionError
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Received(PATHS[self.path], headers, json.loads(sent))
+        path, _, query = self.path.partition("?")
+        request = Received(PATHS[path], headers, json.loads(sent), query)
         answer, events = self.server.answer(request)
         self._wait(request, answer.delay)
         if answer.status != 200 or answer.raw is not None:
@@ -190,7 +193,11 @@ class _Handler(BaseHTTPRequestHandler):
         frames = [("" if chat else f"event: {e['type']}\n") + f"data: {json.dumps(e)}\n\n" for e in events]
         if chat and answer.cut is None:
             frames.append("data: [DONE]\n\n")
-        self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(frame), frame.encode()) for frame in frames))
+        chunks = [b"%x\r\n%b\r\n" % (len(frame), frame.encode()) for frame in frames]
+        if answer.gate:
+            self.wfile.write(chunks.pop(0))
+            answer.gate.wait(60)
+        self.wfile.write(b"".join(chunks))
         if answer.ending == "hang":
             self._wait(request, 120)
         if answer.ending in ("hang", "break"):

@@ -1,0 +1,95 @@
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from bonsai_eval.agents.base import ending_of
+from bonsai_eval.core.budgets import Budgets
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.provider import ProviderError, Reply, Request
+from bonsai_eval.core.usage import Usage
+from bonsai_eval.providers.limiter import Limiter
+from bonsai_eval.providers.meter import Meter
+from bonsai_eval.providers.purse import Purse
+from bonsai_eval.providers.retry import RETRIES, ask
+
+HELLO = Reply(Message("assistant", "Hello"), "stop", Usage(10, 1), cost_micros=100)
+
+
+class Model:
+    """Answers the requests whose number `allows`, and throttles the rest."""
+
+    def __init__(self, allows=lambda number: True, retry_after=0.0):
+        self.allows, self.retry_after = allows, retry_after
+        self.numbers, self.arrivals = itertools.count(), []
+
+    def complete(self, request, cancel):
+        self.arrivals.append(time.monotonic())
+        if not self.allows(next(self.numbers)):
+            raise ProviderError("HTTP 429", "transient", status=429, retry_after=self.retry_after)
+        return HELLO
+
+
+def trial(model, purse, cancel=None):
+    events = []
+    meter = Meter(model, Budgets(), events.append, purse)
+    return ending_of(
+        lambda token: ask(meter, Request([]), token).message.text, cancel or CancelToken()
+    ), events
+
+
+def trials(model, purse, number):
+    with ThreadPoolExecutor(number) as pool:
+        return [ending.status for ending, _ in pool.map(lambda _: trial(model, purse), range(number))]
+
+
+@pytest.mark.parametrize(("limiter", "status"), [(Limiter(), "completed"), (None, "error")])
+def test_throttling_by_a_provider_that_serves_the_run_costs_no_retries(limiter, status):
+    model, purse = Model(lambda number: not 0 < number <= RETRIES + 1), Purse(limiter=limiter)
+    trial(model, purse)
+    ending, attempts = trial(model, purse)
+    assert ending.status == status
+    assert {attempt.turn for attempt in attempts} == {1}
+
+
+def test_a_provider_that_only_ever_throttles_is_given_up_on():
+    ending, attempts = trial(Model(lambda number: False), Purse(limiter=Limiter()))
+    assert ending.fault and len(attempts) == RETRIES + 1
+
+
+def test_one_trials_429_holds_the_others_back():
+    model, purse = Model(lambda number: number > 0, retry_after=0.2), Purse(limiter=Limiter())
+    with pytest.raises(ProviderError):
+        Meter(model, Budgets(), [].append, purse).attempt(Request([]), CancelToken())
+    assert trials(model, purse, 5) == ["completed"] * 5
+    assert min(model.arrivals[1:]) >= model.arrivals[0] + 0.2
+
+
+def test_a_crowd_gets_through_a_narrow_provider():
+    lock, answered_at = threading.Lock(), [0.0]
+
+    def allows(number):
+        with lock:
+            if free := time.monotonic() - answered_at[0] >= 0.01:
+                answered_at[0] = time.monotonic()
+            return free
+
+    assert trials(Model(allows), Purse(limiter=Limiter()), 40) == ["completed"] * 40
+
+
+def test_a_cap_spaces_requests_and_those_in_line_do_not_overshoot_the_cost_cap():
+    model, started = Model(), time.monotonic()
+    statuses = trials(model, Purse(300, limiter=Limiter(requests_per_minute=1200)), 10)
+    assert statuses.count("completed") == len(model.arrivals) < 10
+    assert model.arrivals[2] - started >= 2 * 0.05
+
+
+def test_time_that_runs_out_in_line_is_laid_at_the_providers_door():
+    model, purse, cancel = Model(), Purse(limiter=Limiter(requests_per_minute=1)), CancelToken()
+    trial(model, purse)
+    threading.Timer(0.05, cancel.cancel, ["budget"]).start()
+    ending, (attempt,) = trial(model, purse, cancel)
+    assert (ending.status, attempt.status, len(model.arrivals)) == ("interrupted", "rejected", 1)
