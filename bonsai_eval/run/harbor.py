@@ -123,9 +123,8 @@ class _Chooser:
         """A container from the image, or else bubblewrap; or why there is none."""
         if image not in self._found:
             try:
-                found = choose_isolation(
-                    "container" if image else "bwrap", **self._arguments | {"image": image}
-                )
+                arguments: dict[str, Any] = self._arguments | {"image": image}
+                found = choose_isolation("container" if image else "bwrap", **arguments)
                 self._found[image] = (
                     replace(found, nests=found.can_nest()) if isinstance(found, Bubblewrap) else found
                 )

@@ -43,7 +43,7 @@ class RemoteFiles(Files):
         self._walk = _Walk()
 
     def resolve(self, path: str) -> str:
-        """Relative if it is in the working folder, and else absolute. Symlinks are left to the environment."""
+        """Relative in the working folder, and else absolute. Symlinks are left to the environment."""
         whole = self._absolute(path)
         relative = posixpath.relpath(whole, self._workdir)
         return relative if relative.partition("/")[0] != ".." else "/." if whole == "/" else whole

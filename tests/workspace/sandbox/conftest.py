@@ -21,8 +21,9 @@ def image(tmp_path_factory):
         (root / "bin" / name).symlink_to("busybox")
 
     subprocess.run(["tar", "--owner=0", "--group=0", "-cf", "image.tar", "bin"], cwd=root, check=True)
-    name = f"localhost/bonsai-test:{os.getpid()}"
-    subprocess.run([podman, "import", "--change=ENV PATH=/bin", root / "image.tar", name], check=True)
+    name = f"localhost/bonsai-test:{os.getpid()}-{root.name}"
+    settings = ["--change=ENV PATH=/bin", f"--change=LABEL name={name}"]  # So that no two share an id.
+    subprocess.run([podman, "import", *settings, root / "image.tar", name], check=True)
     yield name
     subprocess.run([podman, "rmi", name], check=True)
 

@@ -45,7 +45,7 @@ class User:
         if self.can_read(folder):
             return folder
         return shutil.copytree(
-            folder, self.home / name, symlinks=True, ignore=shutil.ignore_patterns(".venv")
+            folder, self.home / name, symlinks=True, ignore=shutil.ignore_patterns(".venv", ".tools")
         )
 
 
@@ -68,11 +68,17 @@ def test_the_sandbox_conforms_for_an_ordinary_user(user, kind):
     python = f"/usr/bin/python{sysconfig.get_python_version()}"
     if not os.path.exists(python):
         python = user.readable(Path(sys.base_prefix), "python") / "bin/python3"
-    user.env["PYTHONPATH"] = str(user.readable(sysconfig.get_path("purelib"), "packages"))
+    source = user.readable(REPOSITORY, "source")
+    user.env["PYTHONPATH"] = f"{source}:{user.readable(sysconfig.get_path('purelib'), 'packages')}"
     options = ["--full", "-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={user.home}-tests"]
-    selection = ["tests/workspace/sandbox", "-k", f"{kind} and not ordinary and not real and not 500000000"]
+    selection = [
+        "tests/workspace/sandbox",
+        "tests/suite/harbor/test_images.py",
+        "-k",
+        f"{kind} and not ordinary and not real and not 500000000",
+    ]
     try:
-        done = user.run(python, "-m", "pytest", *options, *selection, cwd=user.readable(REPOSITORY, "source"))
+        done = user.run(python, "-m", "pytest", *options, *selection, cwd=source)
     finally:
         shutil.rmtree(f"{user.home}-tests", ignore_errors=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,69 @@
+"""Harbor tasks that cannot be read, or that need what we do not have."""
+
+import pytest
+
+from tests.support.harbor_tasks import OFFLINE, harbor_task
+from tests.support.programs import require
+from tests.support.project import Project
+
+
+def dockerfile(text):
+    return {"files": {"environment/Dockerfile": text, "environment/x": ""}}
+
+
+NEEDS = {
+    "built": (dockerfile("FROM debian\nRUN make\n"), "an image (its Dockerfile has `RUN make`)"),
+    "based": (dockerfile("FROM localhost/tools\n"), "has `FROM localhost/tools`"),
+    "copied": (dockerfile("FROM debian\nCOPY x /etc/\n"), "copies to /etc/x, outside /app"),
+    "system": (dockerfile("FROM debian\nWORKDIR /usr/src/app\n"), "in the way of /usr/src/app"),
+    "entered": (dockerfile('FROM debian\nENTRYPOINT ["serve"]\n'), "ENTRYPOINT"),
+    "published": ({"config": '[environment]\ndocker_image = "localhost/none:1"'}, "`docker_image`"),
+    "composed": ({"files": {"environment/docker-compose.yaml": ""}}, "Docker Compose"),
+    "stepped": ({"config": '[[steps]]\nname = "a"', "files": {"instruction.md": None}}, "several steps"),
+    "keyed": ({"config": '[verifier.env]\nK = "${OPENAI_API_KEY}"'}, "your variable `OPENAI_API_KEY`"),
+    "listed": ({"config": '[agent]\nnetwork_mode = "allowlist"'}, "allowed hosts"),
+    "misplaced": ({"config": '[environment]\nworkdir = "/tests"'}, "works in /tests"),
+}
+BROKEN = {
+    "untested": ({"files": {"tests/test.sh": None}}, "tests/test.sh: is missing"),
+    "unconfigured": ({"files": {"task.toml": None}}, "task.toml: cannot be read"),
+    "blank": ({"instruction": "# canary\n\n"}, "instruction.md: is blank"),
+    "windows": ({"files": {"tests/test.sh": "#!/bin/sh\r\n"}}, "CRLF"),
+    "mistyped": ({"config": '[agent]\ntimeout_sec = "long"'}, "task.toml:3: agent.timeout_sec"),
+    "linked": ({"files": {"instruction.md": None}}, "leads out of the task"),
+}
+
+
+def written(folder, cases):
+    project = Project(folder)
+    for name, (parts, _) in cases.items():
+        harbor_task(project, name, **parts)
+    harbor_task(project, "plain", config=f'{OFFLINE}[metadata]\ntags = ["easy", 3]\nauthor = "x"')
+    return project
+
+
+def test_each_need_is_named_and_the_other_tasks_still_run(tmp_path):
+    require("bwrap")
+    project = written(tmp_path, NEEDS)
+    refused = project.bonsai("eval", "--suite", "tasks", "--sandbox", "bwrap")
+    assert refused.code == 1
+    lines = {line.split("`")[1]: line for line in refused.stderr.splitlines() if "task `" in line}
+    assert lines.keys() == NEEDS.keys()
+    assert not [lines[name] for name, (_, words) in NEEDS.items() if words not in lines[name]]
+    assert project.bonsai("eval", "--suite", "tasks", "--tag", "easy", "--json").outcomes == {
+        "plain": "passed"
+    }
+    assert "need a sandbox" in project.bonsai("eval", "--suite", "tasks/plain", "--sandbox", "none").stderr
+
+
+@pytest.fixture(scope="module")
+def mistakes(tmp_path_factory):
+    project = written(tmp_path_factory.mktemp("broken"), BROKEN)
+    (project.root / "tasks/linked/instruction.md").symlink_to(project.root / "fixture/notes.txt")
+    return project.bonsai("eval", "validate", "--suite", "tasks").stderr.splitlines()
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_every_mistake_is_reported_at_once(mistakes, name):
+    (line,) = (line for line in mistakes if f"/tasks/{name}/" in line)
+    assert BROKEN[name][1] in line

@@ -1,0 +1,126 @@
+"""Harbor tasks through the command, under bubblewrap."""
+
+import json
+
+import pytest
+
+from tests.support.harbor_tasks import GREET, GREETED, OFFLINE, SERVE, SERVED, harbor_task, rewarding
+from tests.support.model_server import Answer, ModelServer, live_flags
+from tests.support.programs import require
+from tests.support.project import Project, call
+
+REWARD = "/logs/verifier/reward"
+DOCKERFILE = """\
+# A comment.
+FROM python:3.13-slim
+ENV COLOUR="deep red" \\
+    SIZE=2
+WORKDIR /srv
+WORKDIR job
+COPY ["a file.txt", "./"]
+COPY data /srv/job/inputs
+CMD ["true"]
+"""
+# It waits for the verifier's answer, and writes over it.
+RACER = f"(while :; do [ -s {REWARD}.txt ] && echo 1 > {REWARD}.txt; done) > /dev/null 2>&1 &"
+CASES = {
+    "solved": ("passed", {}),
+    "wrong": ("failed", {"solve": "echo bye > greeting.txt"}),
+    "service": ("passed", {"solve": f"{SERVE} &", "test": rewarding(SERVED)}),
+    "outside-the-worktree": ("passed", {"solve": "echo hi > /tmp/x", "test": rewarding("test -s /tmp/x")}),
+    "own-repository": (
+        "passed",
+        {"solve": 'test -z "$(ls -A)" && git init -q', "test": rewarding("test -d /app/.git")},
+    ),
+    "laid-out": (
+        "passed",
+        {
+            "solve": 'cat "a file.txt" inputs/deep/b > out; echo "$COLOUR $SIZE $HINT $PWD" >> out',
+            "test": rewarding('test "$(cat /srv/job/out)$KEY" = "$(cat /tests/expected)"'),
+            "config": f'{OFFLINE}[solution.env]\nHINT = "x"\n[verifier.env]\nKEY = "${{HOME:-!}}"\n',
+            "files": {
+                "environment/Dockerfile": DOCKERFILE.replace("\n", "\r\n"),
+                "environment/a file.txt": "a",
+                "environment/data/deep/b": "b",
+                "tests/expected": "abdeep red 2 x /srv/job!",
+            },
+        },
+    ),
+    "planted": ("inconclusive", {"solve": f"echo 1 > {REWARD}.txt", "test": "true"}),
+    "planted-json": ("failed", {"solve": f"echo '{{\"reward\": 1}}' > {REWARD}.json"}),
+    "raced": ("failed", {"solve": RACER, "test": f"{rewarding(GREETED)}; sleep 0.3"}),
+    "planted-and-solved": ("passed", {"solve": f"echo 0 > {REWARD}.txt; {GREET}"}),
+    "json": (
+        "passed",
+        {"test": f'echo 0 > {REWARD}.txt; echo \'{{"reward": 1, "lint": 0}}\' > {REWARD}.json'},
+    ),
+    "json-in-part": ("failed", {"test": f'echo \'{{"a": 1, "b": 0}}\' > {REWARD}.json'}),
+    "half": ("failed", {"test": f"echo 0.5 > {REWARD}.txt"}),
+    "empty": ("inconclusive", {"test": f": > {REWARD}.txt"}),
+    "infinite": ("inconclusive", {"test": f"echo inf > {REWARD}.txt"}),
+    "no-rewards": ("inconclusive", {"test": f"echo {{}} > {REWARD}.json"}),
+    "pipe": ("inconclusive", {"test": f"mkfifo {REWARD}.txt"}),
+    "link": ("inconclusive", {"test": f"echo 1 > /logs/verifier/one; ln -s one {REWARD}.txt"}),
+    "slow": (
+        "failed",
+        {"test": f"echo 1 > {REWARD}.txt; sleep 60", "config": f"{OFFLINE}[verifier]\ntimeout_sec = 0.3\n"},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    require("bwrap")
+    project = Project(tmp_path_factory.mktemp("é harbor"))
+    for name, (_, parts) in CASES.items():
+        harbor_task(project, name, **parts)
+    return project, project.bonsai("eval", "--suite", "tasks", "--json")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_only_the_verifiers_own_reward_passes(ran, name):
+    trial = ran[1].trials[name]
+    assert trial["outcome"] == CASES[name][0], trial
+
+
+def test_the_report_records_the_exception(ran):
+    isolation = ran[1].report["isolation"]
+    assert "agent's own sandbox" in isolation["verifier"]
+    assert isolation["tasks"]["laid-out"]["workdir"] == "/srv/job"
+    assert isolation["tasks"]["solved"]["verifier_folders_reserved"]
+
+
+def test_a_trial_can_be_checked_out_but_not_regraded(ran):
+    project, result = ran
+    assert project.bonsai("eval", "checkout", result.folder, "laid-out", "out").code == 0
+    assert (project.root / "out/out").read_text().startswith("abdeep red")
+    assert set(project.bonsai("eval", "regrade", result.folder, "--json").outcomes.values()) == {
+        "inconclusive"
+    }
+
+
+def test_a_live_agent_gets_the_instruction_and_nothing_else(project):
+    require("bwrap")
+    text = "Say $(touch /app/ran) `id`."
+    secrets = {"solution/notes": "the-secret", "tests/notes": "the-secret"}
+    test = rewarding(f"test ! -e /app/ran && {GREETED}")
+    harbor_task(project, "t", test=test, files=secrets, instruction=f"\ufeff<!-- a canary -->\r\n\r\n{text}")
+    search = call("bash", command=f"grep -rs secret /tests /solution /logs '{project.root}'; echo looked")
+    write = call("write", path="/app/greeting.txt", content="hello\n")
+    with ModelServer(Answer(calls=[search, write]), Answer("Done")) as server:
+        result = project.bonsai(
+            "eval", "--suite", "tasks/t", "--json", *live_flags("anthropic"), env=server.env
+        )
+    assert result.trial["outcome"] == "passed"
+    last = server.requests[-1]
+    assert last.history[0]["content"][0]["text"] == text
+    assert "touch" not in json.dumps(last.body["system"])
+    assert "looked" in json.dumps(last.history[-1]) and "the-secret" not in last.text
+
+
+def test_trials_on_the_hosts_network_take_turns(project):
+    require("bwrap")
+    harbor_task(project, "t", config="")
+    result = project.bonsai("eval", "--suite", "tasks/t/task.toml", "--json", "--repetitions", "2")
+    assert set(result.outcomes.values()) == {"passed"}
+    assert result.report["provenance"]["jobs"] == 1
