@@ -22,6 +22,7 @@ from bonsai_eval.cli.script import script
 from bonsai_eval.cli.show import show
 from bonsai_eval.cli.sql import sql
 from bonsai_eval.cli.validate import validate
+from bonsai_eval.cli.view import view
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, Restart
 from bonsai_eval.report.plain import inert
@@ -34,6 +35,7 @@ for command in (
     validate,
     prove,
     show,
+    view,
     compare,
     baseline,
     regrade,

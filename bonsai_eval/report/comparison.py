@@ -55,11 +55,15 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     lines += _tasks("Fixed", comparison.fixed)
     lines += _tasks("Flaky", comparison.flaky)
     lines += _tasks("Without a verdict in one of the runs", comparison.unscored)
-    lines += ["", "Per trial, paired by task"]
-    for key, change in comparison.changes.items():
-        lines += _change(*_FIGURES[key], change)
-    lines += ["", *_score(comparison.score)]
+    lines += ["", *figure_lines(comparison)]
     return [printable(line).replace("\n", "\\n") for line in lines]
+
+
+def figure_lines(comparison: Comparison) -> Iterator[str]:
+    yield "Per trial, paired by task"
+    for key, change in comparison.changes.items():
+        yield from _change(*_FIGURES[key], change)
+    yield from ("", *_score(comparison.score))
 
 
 def _side(name: str, side: Side) -> str:

@@ -33,7 +33,7 @@ def summary_markdown(
     spent_micros: int | None,
 ) -> str:
     blocks = [
-        f"# {code_span(result.info.identity.suite)}: {verdict(result, gate)}",
+        f"# {code_span(result.info.identity.suite)}: {verdict(result, gate.passed if gate else None)}",
         f"**{score_line(result)}**",
         *_warnings(result, stopped, len(tampered)),
         *(_gate(gate) if gate else ()),

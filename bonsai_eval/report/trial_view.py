@@ -128,16 +128,22 @@ def _changes(trial: Trial) -> Iterator[str]:
         yield f"and {len(files) - len(shown):,} more that the fixture's .gitignore ignores"
 
 
-def _budgets(entry: dict[str, Any]) -> Iterator[str]:
+def budget_use(entry: dict[str, Any]) -> Iterator[tuple[str, int | None, int | None]]:
+    """Each budget's name, limit and actual figure. The main ones are given even without a limit."""
     declared = entry["budget"]["declared"]
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
     always = ("max_logical_turns", "max_prompt_tokens", "max_completion_tokens", "max_duration_ms")
-    rows = [["budget", "limit", "actual"]]
     for name in dict.fromkeys((*declared, *always)):
         if name.startswith(("max_", "min_")):
-            actual = measured.get(name, measured.get(name.partition("_")[2]))
-            limit = f"{declared[name]:,}" if name in declared else "-"
-            rows.append([name, limit, "unknown" if actual is None else f"{actual:,}"])
+            yield name, declared.get(name), measured.get(name, measured.get(name.partition("_")[2]))
+
+
+def _budgets(entry: dict[str, Any]) -> Iterator[str]:
+    rows = [["budget", "limit", "actual"]]
+    for name, limit, actual in budget_use(entry):
+        rows.append(
+            [name, "-" if limit is None else f"{limit:,}", "unknown" if actual is None else f"{actual:,}"]
+        )
     yield from aligned(rows)
     yield from entry["budget"]["violations"]
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.reliability import TaskReliability
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip, count, dollars
@@ -44,15 +43,15 @@ def trials_in(failures: list[Failure]) -> int:
     return sum(1 + len(failure.alike) for failure in failures)
 
 
-def verdict(result: RunResult, gate: GateResult | None) -> str:
+def verdict(result: RunResult, gate_passed: bool | None) -> str:
     if result.missing:
         return "incomplete"
-    if gate and not gate.passed:
+    if gate_passed is False:
         return "gate failed"
     if result.inconclusive:
         return "inconclusive"
     if result.failed:
-        return f"{'gate passed, ' if gate else ''}{count(result.failed, 'trial')} failed"
+        return f"{'gate passed, ' if gate_passed else ''}{count(result.failed, 'trial')} failed"
     return "passed"
 
 

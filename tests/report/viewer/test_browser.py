@@ -1,0 +1,143 @@
+"""The viewer, in a real browser."""
+
+import http.client
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+from tests.support.project import Project, call, script, task
+
+HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"> \x1b[31m \u202e"
+READ = call("read", path="notes.txt")
+WRITE = call("write", path="notes.txt", content="second\n")
+SECOND = [{"type": "file-state", "path": "notes.txt", "contains": ["second"]}]
+CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def tasks(*rewrite):
+    hostile = script(call("write", path="<b>bold.txt", content=HOSTILE), final_response=f"Done {HOSTILE}")
+    padded = script(
+        *[call("glob", pattern="*")] * 12, tool_turn_content_chars=8000, simulate_prompt_cache=True
+    )
+    return [
+        task("hostile", prompt=HOSTILE, mock=hostile),
+        task("long", mock=padded, mock_context_window_tokens=24_000),
+        task("rewrite", mock=script(call("glob", pattern="*"), *rewrite), graders=SECOND),
+    ]
+
+
+@pytest.fixture(scope="module")
+def regressed(tmp_path_factory):
+    """A good run, its baseline, and a run in which the agent writes without reading first."""
+    project = Project(tmp_path_factory.mktemp("viewer"))
+    project.run(*tasks(READ, WRITE), repetitions=2)
+    project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml")
+    assert project.run(*tasks(WRITE), repetitions=2, flags=["--baseline", "baseline.toml"]).code == 1
+    return project
+
+
+@contextmanager
+def serving(project):
+    process = project.start("eval", "view", "--no-browser")
+    try:
+        yield process.stdout.readline().split()[1]
+    finally:
+        process.terminate()
+        project.finish(process)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=require("chromium"), args=CHROMIUM_FLAGS)
+
+
+@contextmanager
+def opened(browser, url):
+    """The page must raise no error, and ask for nothing from anywhere else."""
+    trouble = []
+    with closing(browser.new_page()) as page:
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
+        page.goto(url)
+        yield page
+    assert trouble == []
+
+
+@pytest.fixture(scope="module", params=["file", "served"])
+def url(request, regressed):
+    if request.param == "served":
+        with serving(regressed) as address:
+            yield address
+    else:
+        assert regressed.bonsai("eval", "view", "--html", "run.html").code == 0
+        yield (regressed.root / "run.html").as_uri()
+
+
+@pytest.fixture
+def page(browser, url):
+    with opened(browser, url) as page:
+        yield page
+
+
+@pytest.mark.full
+def test_from_a_failed_gate_to_the_failing_step(page):
+    expect(page.get_by_role("heading", level=1)).to_contain_text("gate failed")
+    page.locator("section.failed").get_by_role("link", name="rewrite").first.click()
+    expect(page.locator("section", has_text="Graders")).to_contain_text("second")
+    page.get_by_role("link", name="the last call that failed").click()
+    page.reload()
+    expect(page.locator(".marked")).to_contain_text("Step 2")
+    expect(page.locator(".marked pre").last).to_contain_text("Error:")
+
+
+@pytest.mark.full
+def test_through_a_comparison(page):
+    page.get_by_role("link", name="Compare").click()
+    expect(page.get_by_role("heading", name="rewrite: the trials part at step 2")).to_be_visible()
+    expect(page.locator(".marked summary strong")).to_have_text(["read", "write"])
+    page.get_by_role("link", name="History").click()
+    expect(page.locator("tbody tr")).to_contain_text(["4 of 6 passed", "6 of 6 passed"])
+
+
+@pytest.mark.full
+def test_the_grid_puts_failures_first_and_narrows_by_keyboard(page):
+    names = page.locator(".grid td:first-child")
+    expect(names).to_have_text(["rewrite", "hostile", "long"])
+    page.keyboard.press("/")
+    page.keyboard.type("LON")
+    page.reload()
+    expect(names).to_have_text(["long"])
+    for key in ("/", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("long-run-1")
+    assert page.get_by_role("img", name="Cache share per turn").locator(".mark").count() >= 2
+
+
+@pytest.mark.full
+def test_hostile_text_stays_text(page):
+    page.get_by_role("link", name="hostile").click()
+    expect(page.locator(".entry.user")).to_contain_text("</script><img src=x onerror=")
+    expect(page.locator(".entry.user")).to_contain_text("\\x1b[31m \\u202e")
+    expect(page.locator("section", has_text="Changes")).to_contain_text("<b>bold.txt")
+    assert page.locator("main img, main b").count() == 0
+
+
+def test_the_server_answers_only_its_own_address_and_only_reads(regressed):
+    with serving(regressed) as url:
+        place = urlsplit(url)
+
+        def status(path, method="GET", **headers):
+            with closing(http.client.HTTPConnection(place.netloc)) as connection:
+                connection.request(method, path, headers=headers)
+                return connection.getresponse().status
+
+        assert status(f"{place.path}history") == 200
+        assert status(f"{place.path}history", Host="elsewhere.example") == 403
+        assert status("/guess/history") == 404
+        assert status(f"{place.path}run/%2e%2e") == 404
+        assert status(f"{place.path}history", "POST") == 501
