@@ -77,7 +77,8 @@ class TaskRun:
             if launched.state == "internal_error":
                 return self._refuse(launched.state, launched.reason)
             try:
-                patch = checkout and patch_of(checkout, self.request.runner.budgets.max_patch_bytes)
+                if checkout:
+                    patch = patch_of(checkout, self.request.runner.budgets.max_patch_bytes)
             except NoPatch as error:
                 launched = replace(
                     launched, state="patch_rejected", reason=f"{error} (run: {launched.state})"
