@@ -76,12 +76,6 @@ def choose_cast(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> Cas
     return cast
 
 
-def check_agents(suites: Sequence[Suite]) -> None:
-    """Raise if a suite names an agent or tier that does not exist, or asks what its agent cannot do."""
-    for suite in suites:
-        choose_cast(suite, suite.tasks, RunOptions("", cwd=os.getcwd()))
-
-
 def _problem(suite: Suite, key: str, cause: str) -> Problem:
     return Problem(printable(str(suite.path)), None, key, printable(cause))
 

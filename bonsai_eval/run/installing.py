@@ -9,6 +9,7 @@ from pathlib import Path
 from bonsai_eval.agents.outside.install import install
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.run.plan import Plan
+from bonsai_eval.suite.code import code_files
 from bonsai_eval.workspace.sandbox.view import private_paths, real
 
 _PATH_OPTIONS = ("out", "baseline", "junit", "record", "replay_dir")
@@ -28,7 +29,7 @@ def with_agents_installed(plan: Plan, temp: Path, cancel: CancelToken) -> Plan:
 def _secrets(plan: Plan) -> Iterator[Path]:
     """A root above the suite's folder loses it whole. The rest is for a root that is that folder, or in it."""
     suite, folder = plan.suite, plan.suite.folder
-    yield from (folder, suite.path)
+    yield from (folder, suite.path, *code_files(suite))
     options = plan.options.to_json()
     yield from (Path(options[name]) for name in _PATH_OPTIONS if options.get(name))
     yield from (folder / name for name in ("baselines", "recordings", "target/eval"))

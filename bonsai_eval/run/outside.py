@@ -33,7 +33,6 @@ def outside_agent(
     preset = installed.program.preset
     script = task.script(slot.repetition) if plan.options.mode == "mock" else None
     tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
-    # A plain command may never declare the tools that its script calls.
     dialect = Dialect(tools.effect, tools.status, tools.translate, works_with_tools=bool(preset.tools))
     facts = {
         "model": who.model,
