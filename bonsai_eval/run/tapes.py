@@ -71,7 +71,7 @@ def tape_for(
     root = plan.isolation.root_for(workspace.root)
     # Some agent programs name a folder of their own after the one that they work in.
     places.update(worktree=root, slug=re.sub("[^A-Za-z0-9]", "-", root))
-    places["temp"] = str(workspace.worktree.folder.parents[1])
+    places["temp"] = str(workspace.worktree.folder.parents[2])
     words = [
         text.strip() for text in (task.prompt, task.resume_prompt, *task.queued_messages, *task.turns) if text
     ]

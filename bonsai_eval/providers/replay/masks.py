@@ -35,11 +35,13 @@ _ANYWHERE = _compiled(
     (rf"\b(?:{_DAY},? )?(?:\d\d? )?{_MONTH} (?: ?\d\d?,? )?20\d\d\b(?: {_CLOCK})?", "<date>"),
     (rf"\b(?:{_DAY} )?{_MONTH}  ?\d\d? {_CLOCK}(?: 20\d\d\b)?(?: [+-]\d{{4}})?", "<date>"),
     (
-        r"(?<=/)(?:tmp\.?(?=[a-z]*[A-Z0-9_])\w{6,10}|pytest-of-[\w.-]+/pytest-\d+|go-build\d+|box-[0-9a-f]{12})\b",
+        r"(?<=/)(?:tmp\.[A-Za-z0-9]{10}|tmp[a-z0-9_]{8}|pytest-of-[\w.-]+/pytest-\d+|go-build\d+|box-[0-9a-f]{12})\b",
         "<temp>",
     ),
     (r"\b(127\.0\.0\.1|localhost):[3-6]\d{4}\b", r"\1:<port>"),
-    (r"(OS Version: |<timezone>|<system_information>\n)[^<\n]+", r"\1<machine>"),
+    # What agent programs say of the machine, and digests that would hide the change behind them.
+    (r"(OS Version: |Platform: |- Shell: |<shell>|<timezone>|<system_information>\n)[^<\n]+", r"\1<machine>"),
+    (r"(cc_version=\d+\.\d+\.\d+\.|cch=|Recent commits:\n)[0-9a-f]{3,40}\b", r"\1<id>"),
 )
 # Only in what commands print: in a prompt or an instruction, "wait 1.5 s" means what it says.
 _IN_OUTPUT = _compiled(
@@ -76,9 +78,12 @@ class Masks:
         """Put this trial's places where the recorded one's were."""
         return re.sub(r"<bonsai:([\w-]+)>", lambda found: self.places.get(found[1], found[0]), text)
 
+    def overlook(self, text: str) -> str:
+        return _replaced(self.ignored, IGNORED, self.hide(text))
+
     def level(self, text: str, role: str) -> str:
         """The form in which two runs' requests are equal."""
-        text = _replaced(self.ignored, IGNORED, self.hide(text))
+        text = self.overlook(text)
         if role == "user" and (words := max((w for w in self.exact if w in text), key=len, default="")):
             before, _, after = text.rpartition(words)
             return _masked(_ANYWHERE, before) + words + _masked(_ANYWHERE, after)

@@ -24,7 +24,7 @@ class Player:
     def __init__(self, recording: Recording, name: str, masks: Masks) -> None:
         self.difference: str | None = None  # The first. After it, nothing more is played.
         self._recording, self._name, self._masks = recording, name, masks
-        self._wording = Wording(masks, passes=2)
+        self._wording = Wording(masks, replaying=True)
         self._lock = threading.RLock()
         self._unplayed = {exchange.number: exchange for exchange in recording.requests}
         self._by_question: defaultdict[object, deque[Exchange]] = defaultdict(deque)
@@ -114,7 +114,7 @@ class Player:
 
     def _questions(self) -> Iterator[tuple[Exchange, Question]]:
         """Every recorded request in full. Each is kept only while a later one follows it."""
-        wording = self._wording
+        wording, overlook = self._wording, self._masks.overlook
         last_use = {exchange.follows: exchange.number for exchange in self._recording.requests}
         kept: dict[int | None, Question] = {}
         for exchange in self._recording.requests:
@@ -127,11 +127,13 @@ class Player:
                     messages += earlier.messages[sent.repeat[0] - 1 : sent.repeat[1]]
                 elif sent.role:
                     said = Said(sent.role, sent.text, tool_calls(sent.calls), sent.call_id, sent.is_error)
-                    messages.append(wording.number(said))
+                    messages.append(wording.recorded(said))
             tools = earlier.tools
             if exchange.tools is not None:
-                tools = tuple(wording.tool(Tool(t.name, t.description, t.parameters)) for t in exchange.tools)
-            question = Question(exchange.lane, wording.text(exchange.settings), tools, messages)
+                tools = tuple(
+                    Tool(*map(overlook, (t.name, t.description, t.parameters))) for t in exchange.tools
+                )
+            question = Question(exchange.lane, overlook(exchange.settings), tools, messages)
             yield exchange, question
             if exchange.number in last_use:
                 if reply := exchange.reply:

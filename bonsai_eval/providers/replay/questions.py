@@ -3,7 +3,7 @@
 import hashlib
 import json
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -47,13 +47,13 @@ class Question(NamedTuple):
 class Wording:
     """Numbers one trial's distinct messages, masking each once. Not safe for two threads at a time.
 
-    A recording is masked again when it is read, so that patterns added since then apply to it. To keep step
-    with that, a replay's own requests get two `passes`.
+    In a replay the suite's patterns are applied once more, to both sides, since they may be newer than the
+    recording.
     """
 
-    def __init__(self, masks: Masks, passes: int) -> None:
+    def __init__(self, masks: Masks, *, replaying: bool) -> None:
         self.said: list[Said] = []
-        self._masks, self._passes = masks, passes
+        self._masks, self._replaying = masks, replaying
         self._numbers: dict[Said, int] = {}
         self._seen: dict[Said, int] = {}
         self._tools: tuple[Sequence[ToolSpec], tuple[Tool, ...]] = (), ()
@@ -68,32 +68,28 @@ class Wording:
         self._latest[request.lane] = messages, numbers
         if request.tools and request.tools != self._tools[0]:
             tools = (Tool(tool.name, tool.description, _json(tool.parameters)) for tool in request.tools)
-            self._tools = request.tools, tuple(self.tool(tool, self._passes) for tool in tools)
-        settings = self.text(_settings(request, labels), passes=self._passes)
+            self._tools = request.tools, tuple(Tool(*map(self._levelled, tool)) for tool in tools)
+        settings = self._levelled(_settings(request, labels))
         return Question(request.lane, settings, self._tools[1] if request.tools else (), numbers)
 
     def fresh(self, said: Said) -> int:
         if said not in self._seen:
-            self._seen[said] = self.number(said, self._passes)
+            self._seen[said] = self._number(said, lambda text: self._levelled(text, said.role))
         return self._seen[said]
 
-    def number(self, said: Said, passes: int = 1) -> int:
-        def masked(text: str) -> str:
-            return self.text(text, said.role, passes)
+    def recorded(self, said: Said) -> int:
+        return self._number(said, self._masks.overlook)
 
-        calls = tuple(ToolCall(masked(call.id), call.name, masked(call.arguments)) for call in said.calls)
-        said = Said(said.role, masked(said.text), calls, said.call_id and masked(said.call_id), said.is_error)
+    def _number(self, said: Said, mask: Callable[[str], str]) -> int:
+        calls = tuple(ToolCall(mask(call.id), mask(call.name), mask(call.arguments)) for call in said.calls)
+        said = Said(said.role, mask(said.text), calls, mask(said.call_id or "") or None, said.is_error)
         if self._numbers.setdefault(said, len(self.said)) == len(self.said):
             self.said.append(said)
         return self._numbers[said]
 
-    def tool(self, tool: Tool, passes: int = 1) -> Tool:
-        return Tool(*(self.text(part, passes=passes) for part in tool))
-
-    def text(self, text: str, role: Speaker = "system", passes: int = 1) -> str:
-        for _ in range(passes):
-            text = self._masks.level(text, role)
-        return text
+    def _levelled(self, text: str, role: Speaker = "system") -> str:
+        text = self._masks.level(text, role)
+        return self._masks.overlook(text) if self._replaying else text
 
 
 def tool_calls(calls: Sequence[Call]) -> tuple[ToolCall, ...]:

@@ -22,7 +22,7 @@ _OPEN_CONVERSATIONS = 16
 class Recorder:
     def __init__(self, agent: str, model: Model, masks: Masks) -> None:
         self._agent, self._model, self._masks = agent, model, masks
-        self._wording = Wording(masks, passes=1)
+        self._wording = Wording(masks, replaying=False)
         self._lock = threading.Lock()
         self._exchanges: list[dict[str, Any]] = []
         self._recent: deque[tuple[int, Question]] = deque(maxlen=_OPEN_CONVERSATIONS)

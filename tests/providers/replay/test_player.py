@@ -1,0 +1,118 @@
+"""Conversations that the built-in loop does not have, through a recorder and a player."""
+
+import json
+
+import pytest
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.messages import Message, ToolCall, human
+from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
+from bonsai_eval.core.usage import Usage
+from bonsai_eval.providers.replay.masks import Masks
+from bonsai_eval.providers.replay.player import Player
+from bonsai_eval.providers.replay.recorder import Recorder
+from bonsai_eval.providers.replay.recording import Model, load_recording
+
+MODEL = Model(provider="openai", model="m", effort="default", context_window=1000)
+SYSTEM = Message("system", "Be brief. " * 100)
+
+
+class Counting:
+    turn = 0
+
+    def complete(self, request, cancel):
+        self.turn += 1
+        call = ToolCall(f"c{self.turn}", "read", json.dumps({"path": "/é/one/a.txt"}))
+        response = {"instructions": SYSTEM.text, "output": [{"arguments": call.arguments}]}
+        return Reply(
+            Message("assistant", f"Turn {self.turn}", (call,)), "tool_calls", Usage(1, 1), 5, response
+        )
+
+
+def ask(provider, *messages, lane="main", **body):
+    return provider.complete(
+        Request([SYSTEM, *messages], lane=lane, wire=Wire("openai", body)), CancelToken()
+    )
+
+
+def player_of(converse, path):
+    recorder = Recorder("mine", MODEL, Masks({"worktree": "/é/one"}))
+    converse(recorder.around(Counting(), {}))
+    path.write_text("".join(recorder.chunks(None)))
+    return Player(load_recording(path), "tape", Masks({"worktree": "/two"}))
+
+
+def conversation(turns, kept):
+    def converse(provider):
+        history = []
+        for turn in range(turns):
+            reply = ask(provider, human("Go."), *history[-3 * kept :])
+            history += [
+                reply.message,
+                Message("tool", "ok " * 50, call_id=reply.message.calls[0].id),
+                human("On."),
+            ]
+            ask(provider, human(f"Give turn {turn} a title."), lane="side")
+
+    return converse
+
+
+@pytest.mark.parametrize("kept", [1000, 20], ids=["growing", "sliding window"])
+def test_size_is_linear_in_turns(tmp_path, kept):
+    player = player_of(conversation(40, kept), tmp_path / "short")
+    player_of(conversation(160, kept), tmp_path / "long")
+    assert (tmp_path / "long").stat().st_size < 4.2 * (tmp_path / "short").stat().st_size
+    conversation(40, kept)(player.provider({}))
+    player.check_all_asked(None)
+    assert player.difference is None
+
+
+def test_requests_sent_together_may_come_in_any_order_but_only_once(tmp_path):
+    player = player_of(
+        lambda provider: [ask(provider, human(text), lane="side") for text in "abc"], tmp_path / "t"
+    )
+    provider = player.provider({})
+    assert [ask(provider, human(text), lane="side").message.text for text in "cab"] == [
+        "Turn 3",
+        "Turn 1",
+        "Turn 2",
+    ]
+    with pytest.raises(ProviderError, match="is extra"):
+        ask(provider, human("a"), lane="side")
+
+
+def test_a_reply_gets_the_paths_of_the_trial_that_plays_it(tmp_path):
+    reply = ask(player_of(ask, tmp_path / "t").provider({}))
+    assert (
+        reply.message.calls[0].arguments
+        == reply.response["output"][0]["arguments"]
+        == '{"path": "/two/a.txt"}'
+    )
+
+
+def test_settings_count_and_nothing_is_played_after_a_difference(tmp_path):
+    provider = player_of(lambda p: ask(p, temperature=0, user="one"), tmp_path / "t").provider({})
+    for temperature in (1, 0):
+        with pytest.raises(ProviderError, match=r"its settings.*temperature"):
+            ask(provider, temperature=temperature, user="two")
+
+
+@pytest.mark.parametrize(
+    ("role", "one", "other", "same"),
+    [
+        ("system", "Today is 2031-01-01.", "Today is 2031-02-03.", True),
+        ("system", "Today's date: Fri Dec 25 2026", "Today's date: Sat Jan 02 2027", True),
+        ("system", "Today is Friday, December 25, 2026.", "Today is Monday, 4 May 2027.", True),
+        ("tool", "==== 1 passed in 9.12s ====", "=== 1 passed in 10.12s ====", True),
+        ("tool", "Chunk ID: 1a2b3c\nWall time: 0 seconds", "Chunk ID: ffffff\nWall time: 0.2 seconds", True),
+        ("tool", "ok  \tparcel\t0.003s", "ok  \tparcel\t0.010s", True),
+        ("tool", "/tmp/tmpabcdefgh/x", "/tmp/tmp_1b2c3d4/x", True),
+        ("tool", "1 passed in 0.12s", "2 passed in 0.12s", False),
+        ("tool", "timeout = 30s", "timeout = 60s", False),
+        ("tool", "version 1.2.3", "version 1.2.4", False),
+        ("user", "Answer in 1.5 seconds.", "Answer in 2.5 seconds.", False),
+        ("system", "Meet at 10:00:00.", "Meet at 11:00:00.", False),
+    ],
+)
+def test_what_counts_as_a_difference(role, one, other, same):
+    assert (Masks({}).level(one, role) == Masks({}).level(other, role)) is same
