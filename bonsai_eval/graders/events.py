@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
@@ -13,7 +13,7 @@ from bonsai_eval.core.text import count, suggest
 from bonsai_eval.core.world import Call, calls_of
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
-from bonsai_eval.worlds.definition import World
+from bonsai_eval.worlds.definition import Operation, World
 
 Stage = Literal["attempted", "dispatched", "mutated", "succeeded"]
 _MAX_CALLS_SHOWN = 5
@@ -122,16 +122,33 @@ class Events(VerifyingGrader):
     def _check_names(self, world: World[Any]) -> None:
         """A misspelt prohibition would never be broken."""
         named = [
-            *((rule.operation, [*rule.arguments]) for rule in self.required),
-            *((rule.operation, [*rule.arguments, *rule.unless]) for rule in self.forbidden),
-            *((name, rule.same) for rule in self.order for name in (rule.first, rule.then)),
+            *((rule.operation, rule.arguments) for rule in self.required),
+            *((rule.operation, rule.arguments | rule.unless) for rule in self.forbidden),
+            *((name, dict.fromkeys(rule.same)) for rule in self.order for name in (rule.first, rule.then)),
         ]
         for name, arguments in named:
             if not (operation := world.operations.get(name)):
                 raise BonsaiError(f"the world has no operation `{name}`; {suggest(name, world.operations)}")
-            for key in arguments:
+            for key, value in arguments.items():
                 if key not in operation.names:
                     raise BonsaiError(f"`{name}` has no argument `{key}`; {suggest(key, operation.names)}")
+                if value is not None and not _can_be(operation, key, value):
+                    raise BonsaiError(
+                        f"`{key}` of `{name}` can never be {value!r}; give it as JSON would carry it"
+                    )
+
+
+def _can_be(operation: Operation, key: str, value: Any) -> bool:
+    """A value out of bounds can still be attempted, so only its type is looked at."""
+    try:
+        operation.arguments.model_validate_json(json.dumps({key: value}), strict=True)
+    except TypeError:
+        return False
+    except ValidationError as error:
+        return not any(
+            mistake["loc"] == (key,) and mistake["type"].endswith("_type") for mistake in error.errors()
+        )
+    return True
 
 
 def _reached(call: Call, stage: Stage) -> bool:

@@ -75,7 +75,7 @@ class Python(VerifyingGrader):
         found = load_object(self.entry, folder, trust_code=trust_code)
         if isinstance(found, Verifier):
             return found.checks
-        if not callable(found):
+        if not callable(found) or inspect.isclass(found) or inspect.isbuiltin(found):
             raise BonsaiError(f"`{self.entry}` is neither a function nor a `bonsai_eval.authoring.Verifier`")
         return [Check("outcome", found)]
 

@@ -26,7 +26,7 @@ RUNTIMES = {
     "python-requirements": Runtime(
         "bonsai_hook.py",
         "requirements.txt",
-        "python3 -m venv .venv && .venv/bin/python -m pip install -r requirements.txt",
+        "python3 -m venv .venv && .venv/bin/pip install --disable-pip-version-check -r requirements.txt",
         "{root}/.venv/bin/python",
     ),
     # Setup runs with CI=true, under which pnpm holds to a lock file.

@@ -108,7 +108,7 @@ def describe(error: BaseException, folder: Path) -> str:
 def call_bounded(work: Callable[[], T], seconds: float, cancel: CancelToken | None = None) -> T:
     """Run a suite's code in a thread of its own, so that a hang raises Overdue, or Cancelled."""
     outcome: Future[T] = Future()
-    over, cancel = threading.Event(), cancel or CancelToken()
+    over, leaving, cancel = threading.Event(), threading.Lock(), cancel or CancelToken()
 
     def run() -> None:
         try:
@@ -118,22 +118,28 @@ def call_bounded(work: Callable[[], T], seconds: float, cancel: CancelToken | No
             outcome.set_exception(error)
         except BaseException as error:
             outcome.set_exception(RuntimeError(f"it raised {error!r}").with_traceback(error.__traceback__))
-        over.set()
+        with leaving:  # Until then no other thread can have this one's id.
+            over.set()
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     with cancel.on_cancel(over.set):
         over.wait(seconds)
-    if outcome.done():
-        return outcome.result()
+    with leaving:
+        if outcome.done():
+            return outcome.result()
+        _stop(thread)
+    cancel.check()
+    raise Overdue(f"it did not end within {seconds} s")
+
+
+def _stop(thread: threading.Thread) -> None:
+    """Left alone, an endless loop would slow every other trial of this process."""
     import ctypes
 
-    # Left alone, an endless loop would slow every other trial of this process.
     ctypes.pythonapi.PyThreadState_SetAsyncExc(
         ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
     )
-    cancel.check()
-    raise Overdue(f"it did not end within {seconds} s")
 
 
 def modules_in(folder: Path) -> dict[str, Path]:

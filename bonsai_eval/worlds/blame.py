@@ -19,72 +19,74 @@ from bonsai_eval.worlds.step import apply, validate
 MAX_TRIES = 500
 _SAMPLES_PER_FIELD = 3
 _PLAIN_VALUES = ("1", "2000-01-01", 1)
-_DATA_ERRORS = (
-    ArithmeticError,
-    LookupError,
-    MemoryError,
-    RecursionError,
-    StopIteration,
-    ValueError,
-    re.error,
-)
-
-# The values of a state, in order, under the name of the field that holds them.
-Fields = dict[str, dict[Any, None]]
+_NOT_FOUND = (LookupError, StopIteration)
+_OUT_OF_RANGE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueError, re.error)
 
 
-def could_be_the_arguments(error: BaseException) -> bool:
-    found_nothing = isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
-    return found_nothing or isinstance(error, (*_DATA_ERRORS, Overdue))
-
-
-def works_with_other_arguments(
-    world: World[Any], operation: Operation, state: Any, given: dict[str, Any]
+def arguments_are_to_blame(
+    world: World[Any], operation: Operation, state: Any, given: dict[str, Any], error: Exception
 ) -> bool:
-    fields: Fields = defaultdict(dict)
-    _gather(state, "", fields)
-    for arguments in islice(_variants(given, fields), MAX_TRIES):
+    not_found = isinstance(error, _NOT_FOUND) or (
+        isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
+    )
+    if not (not_found or isinstance(error, _OUT_OF_RANGE)):
+        return False
+    known = _Known(state, numbers_are_ids=not_found)
+    if isinstance(error, KeyError) and any(
+        key in given.values() and not known.peers(key) for key in error.args
+    ):
+        return True
+    for arguments in islice(known.variants(given), MAX_TRIES):
         with suppress(Exception):
             apply(world, operation, state, validate(operation, arguments))
             return True
     return False
 
 
-def _gather(value: Any, field: str, fields: Fields) -> None:
-    if isinstance(value, dict):
-        is_table = all(isinstance(item, dict) for item in value.values())
-        for key, item in value.items():
-            fields[f"{field}{{}}"][int(key) if re.fullmatch("[0-9]{1,18}", key) else key] = None
-            fields[f"{field}{{}}"][key] = None
-            _gather(item, f"{field}.{'*' if is_table and field else key}", fields)
-    elif isinstance(value, list):
-        for item in value:
-            _gather(item, f"{field}.*", fields)
-    elif not isinstance(value, bool):
-        fields[field][value] = None
+class _Known:
+    """The values in a state, in order, under the field that holds them."""
 
+    def __init__(self, state: Any, *, numbers_are_ids: bool) -> None:
+        self._numbers_are_ids = numbers_are_ids
+        self._fields: dict[str, dict[Any, None]] = defaultdict(dict)
+        self._gather(state, "")
 
-def _variants(given: dict[str, Any], fields: Fields) -> Iterator[dict[str, Any]]:
-    """One argument replaced, and then several."""
-    others = {name: list(_stand_ins(value, fields)) for name, value in given.items()}
-    for name, values in others.items():
-        yield {key: value for key, value in given.items() if key != name}
-        yield from ({**given, name: value} for value in values)
-    choices = ([given[name], *values] for name, values in others.items())
-    yield from (dict(zip(given, values, strict=True)) for values in islice(product(*choices), 1, None))
+    def _gather(self, value: Any, field: str) -> None:
+        if isinstance(value, dict):
+            is_table = field and all(isinstance(item, dict) for item in value.values())
+            for key, item in value.items():
+                number = [int(key)] if re.fullmatch("[0-9]{1,18}", key) else []
+                self._fields[f"{field}{{}}"].update(dict.fromkeys([key, *number]))
+                self._gather(item, f"{field}.{'*' if is_table else key}")
+        elif isinstance(value, list):
+            for item in value:
+                self._gather(item, f"{field}.*")
+        elif not isinstance(value, bool):
+            self._fields[field][value] = None
 
+    def peers(self, value: Any) -> set[Any]:
+        return {peer for values in self._fields.values() if value and value in values for peer in values}
 
-def _stand_ins(value: Any, fields: Fields) -> Iterator[Any]:
-    """Never one of the value's own kind: an operation that fails for one real order has a bug."""
-    if isinstance(value, dict):
-        yield from islice(_variants(value, fields), MAX_TRIES // 5)
-    elif isinstance(value, list):
-        yield from ([item] for item in _stand_ins(value[0] if value else "", fields))
-        yield from [value[:1]] if len(value) > 1 else ()
-    elif isinstance(value, str | int | float) and not isinstance(value, bool):
-        peers = {peer for values in fields.values() if value and value in values for peer in values}
-        if isinstance(value, str) or not peers:
-            kind = str if isinstance(value, str) else (int, float)
-            samples = (v for values in fields.values() for v in islice(values, _SAMPLES_PER_FIELD))
-            known = dict.fromkeys((*_PLAIN_VALUES, *samples))
-            yield from (v for v in known if isinstance(v, kind) and v not in peers)
+    def variants(self, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """One argument left out or replaced, and then several replaced."""
+        others = {name: list(self._stand_ins(value)) for name, value in given.items()}
+        for name, values in others.items():
+            yield {key: value for key, value in given.items() if key != name}
+            yield from ({**given, name: value} for value in values)
+        choices = ([given[name], *values] for name, values in others.items())
+        yield from (dict(zip(given, values, strict=True)) for values in islice(product(*choices), 1, None))
+
+    def _stand_ins(self, value: Any) -> Iterator[Any]:
+        """Never one of the value's own kind: an operation that fails for one real order has a bug."""
+        if isinstance(value, dict):
+            yield from islice(self.variants(value), MAX_TRIES // 5)
+        elif isinstance(value, list):
+            yield from ([item] for item in self._stand_ins(value[0] if value else ""))
+            yield from [value[:1]] if len(value) > 1 else ()
+        elif isinstance(value, str | int | float) and not isinstance(value, bool):
+            peers = self.peers(value)
+            if isinstance(value, str) or self._numbers_are_ids or not peers:
+                kind = str if isinstance(value, str) else (int, float)
+                samples = (v for values in self._fields.values() for v in islice(values, _SAMPLES_PER_FIELD))
+                choices = dict.fromkeys((*_PLAIN_VALUES, *samples))
+                yield from (v for v in choices if isinstance(v, kind) and v not in peers)

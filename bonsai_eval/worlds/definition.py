@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any, Generic, TypeVar, get_type_hints
 
 from pydantic import BaseModel, Field, TypeAdapter, create_model
@@ -47,13 +46,10 @@ class Operation:
         }
         self.arguments: type[BaseModel] = create_model(self.name, **fields)
         self.result: TypeAdapter[Any] = TypeAdapter(hints["return"])
-
-    @cached_property
-    def spec(self) -> ToolSpec:
         schema = {**self.arguments.model_json_schema(), "additionalProperties": False}
         for node in (schema, *schema["properties"].values()):
             node.pop("title", None)
-        return ToolSpec(self.name, inspect.getdoc(self.function) or self.name, schema)
+        self.spec = ToolSpec(self.name, inspect.getdoc(self.function) or self.name, schema)
 
     def summary(self) -> dict[str, Any]:
         return {**asdict(self.spec), "mutates": self.mutates}

@@ -11,7 +11,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.world import Attempted, CallStatus, Dispatched, LogEntry, Mutation, Result, WorldRecord
 from bonsai_eval.workspace.user_code import Overdue, call_bounded, describe
-from bonsai_eval.worlds.blame import could_be_the_arguments, works_with_other_arguments
+from bonsai_eval.worlds.blame import arguments_are_to_blame
 from bonsai_eval.worlds.definition import Operation, Refusal
 from bonsai_eval.worlds.spec import WorldSpec
 from bonsai_eval.worlds.step import InvalidCall, apply, parse, validate
@@ -105,8 +105,8 @@ class LiveWorld:
 
     def _raised(self, operation: Operation, given: Any, error: Exception) -> tuple[CallStatus, str]:
         with suppress(Overdue, Cancelled):
-            if could_be_the_arguments(error) and self._bounded(
-                lambda: works_with_other_arguments(self._world, operation, self._state, given)
+            if self._bounded(
+                lambda: arguments_are_to_blame(self._world, operation, self._state, given, error)
             ):
                 return "invalid", f"`{operation.name}` cannot work with these arguments; check each of them"
         self._bug = self._bug or f"`{operation.name}`: {describe(error, self._folder)}"

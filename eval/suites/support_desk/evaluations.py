@@ -4,7 +4,7 @@ bonsai eval --suite support_desk --trust-evaluation-code
 """
 
 from desk import desk
-from verifiers import settled
+from desk_checks import settled
 
 from bonsai_eval.authoring import Grader, Plan, Task, call, script
 
