@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     requests_per_minute: int
     keep: Literal["failed", "all", "none"]
     sandbox: Literal["auto", "bwrap", "container", "none"]
+    cluster: str
     record: StrPath
     replay_dir: StrPath
     trust_evaluation_code: bool

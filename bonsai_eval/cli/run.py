@@ -25,7 +25,6 @@ from bonsai_eval.cli.options import (
 from bonsai_eval.core.errors import UsageError
 
 _Names = list[str] | None
-_NotYet = Annotated[str | None, typer.Option(hidden=True)]
 
 
 def run(
@@ -68,7 +67,7 @@ def run(
     ] = None,
     record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record a live run here.")] = None,
     replay_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The recordings to replay.")] = None,
-    cluster: _NotYet = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS|local", help="Run trials on Dask.")] = None,
 ) -> None:
     """Run a suite, grade it, and write report.json, summary.md and a store.
 
@@ -79,9 +78,6 @@ def run(
       bonsai eval --suite my.toml --mode live --provider anthropic --max-cost 5
       bonsai eval --resume latest
     """
-    not_yet = given(cluster=cluster)
-    for name in not_yet:
-        raise UsageError(f"--{name.replace('_', '-')} is not supported yet")
     flags = given(
         task=task or None,
         tag=tag or None,
@@ -101,6 +97,7 @@ def run(
         record=record,
         replay_dir=replay_dir,
         requests_per_minute=requests_per_minute,
+        cluster=cluster,
         keep=keep,
         sandbox=sandbox,
         trust_evaluation_code=trust_evaluation_code,

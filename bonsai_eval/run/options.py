@@ -1,6 +1,7 @@
 """What the user asked of a run."""
 
 from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,6 +40,7 @@ class RunOptions:
     sandbox: SandboxChoice = "auto"
     trust_evaluation_code: bool = False
     allow_unlocked_evaluation: bool = False
+    cluster: str | None = None
     cwd: str = "."  # Where saved settings are looked for.
 
     def __post_init__(self) -> None:
@@ -51,6 +53,10 @@ class RunOptions:
             raise UsageError("--record is for live runs; add --mode live, or leave it out")
         if bool(self.replay_dir) != (self.mode == "replay"):
             raise UsageError("--mode replay and --replay-dir DIR go together; give both, or neither")
+        if self.cluster is not None and not find_spec("distributed"):
+            raise BonsaiError("--cluster needs Dask; install bonsai-eval with its extra, as `.[cluster]`")
+        if self.cluster is not None and self.record:
+            raise UsageError("--record writes on this machine; leave out --cluster")
         if self.stop_early and not self.baseline:
             raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
         if self.max_cost is not None and not 0 < self.max_cost < 1e9:

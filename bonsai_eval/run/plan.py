@@ -73,13 +73,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def make_plan(suite: Suite, options: RunOptions) -> Plan:
+def make_plan(suite: Suite, options: RunOptions, live: LiveModel | None = None) -> Plan:
+    """`live` is the model, if another machine has chosen it already."""
     tasks = select_tasks(suite, options.task, options.tag)
     repetitions = options.repetitions or suite.repetitions
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
     cast = choose_cast(suite, tasks, options)
-    live = _live_model(options, options.tier or suite.tier) if options.mode == "live" else None
+    if options.mode == "live" and live is None:
+        live = _live_model(options, options.tier or suite.tier)
     recordings = None
     if options.record or options.replay_dir:
         from bonsai_eval.run.replaying import recordings_for
@@ -90,7 +92,7 @@ def make_plan(suite: Suite, options: RunOptions) -> Plan:
     )
     if not recordings and (message := "\n".join(obstacles)):
         raise BonsaiError(message)
-    if live:
+    if live and options.cluster in (None, "local"):
         read_key(live.provider, read_address(live.provider))
     model = recordings.model if recordings else live
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)

@@ -23,6 +23,7 @@ from bonsai_eval.workspace.tree import remove_tree
 _MAY_CHANGE = {
     "allow_unlocked_evaluation",
     "baseline",
+    "cluster",
     "fail_on_task_failure",
     "jobs",
     "junit",

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.sequential import EarlyStop
@@ -11,7 +12,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.processes import run_in_processes
-from bonsai_eval.run.resources import Resources, resources_for
+from bonsai_eval.run.resources import resources_for
 from bonsai_eval.run.stage import Stage
 from bonsai_eval.run.threads import TICK_SECONDS, Halt, News, run_in_threads
 from bonsai_eval.store.rows import PackedTrial
@@ -25,7 +26,6 @@ class Scheduler:
         self._stage, self._store, self._on_trial, self._shutdown = stage, store, on_trial, shutdown
         self._purse = Purse(stage.plan.options.max_cost_micros, store.known_spent_micros)
         self._zero = time.monotonic() - store.duration_ms / 1000
-        self._resources: Resources | None = None
         self._stack = ExitStack()
         self._halt: str | None = None
 
@@ -53,6 +53,8 @@ class Scheduler:
 
     def _run_all(self, positions: Sequence[int]) -> None:
         """Trials that finish within one tick share a commit. None is announced before it is durable."""
+        if not positions:
+            return
         batch: list[PackedTrial] = []
         committed = time.monotonic()
         with self._shutdown.child() as stop:
@@ -66,13 +68,20 @@ class Scheduler:
                     batch, committed = [], time.monotonic()
             self._commit(batch, stop)
 
-    def _news(self, positions: Sequence[int], stop: CancelToken) -> Iterator[News]:
-        plan = self._stage.plan
-        if not (plan.live or plan.recordings) and min(plan.jobs, len(positions)) > 1:
-            return run_in_processes(self._stage, positions, stop)
-        if self._resources is None:
-            self._resources = self._stack.enter_context(resources_for(self._stage, self._purse))
-        return run_in_threads(self._stage, positions, self._resources, stop)
+    @cached_property
+    def _news(self) -> Callable[[Sequence[int], CancelToken], Iterator[News]]:
+        """The way in which trials are run, made ready when the first of them is due."""
+        stage, plan = self._stage, self._stage.plan
+        if plan.options.cluster is not None:
+            from bonsai_eval.run.cluster.client import connected
+            from bonsai_eval.run.cluster.dispatch import Dispatcher
+
+            client = self._stack.enter_context(connected(stage))
+            dispatcher = Dispatcher(client, stage, self._purse, self._store.known_spent_micros)
+            return self._stack.enter_context(closing(dispatcher)).run
+        if not (plan.live or plan.recordings) and min(plan.jobs, len(plan)) > 1:
+            return partial(run_in_processes, stage)
+        return partial(run_in_threads, stage, self._stack.enter_context(resources_for(stage, self._purse)))
 
     def _commit(self, batch: list[PackedTrial], stop: CancelToken) -> None:
         try:

@@ -62,7 +62,7 @@ def start_threads(count: int, target: Callable[[], None]) -> list[threading.Thre
 
 
 def run_in_threads(
-    stage: Stage, positions: Sequence[int], resources: Resources, shutdown: CancelToken
+    stage: Stage, resources: Resources, positions: Sequence[int], shutdown: CancelToken
 ) -> Iterator[News]:
     pending = iter(positions)
     news: SimpleQueue[News | threading.Thread] = SimpleQueue()

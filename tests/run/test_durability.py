@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -13,19 +12,15 @@ import pytest
 from tests.support.programs import require
 from tests.support.project import BONSAI, call, script, task
 from tests.support.soak import soak
+from tests.support.waiting import until
 
 RESUME = ("eval", "--resume", "latest", "--json")
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def processes_naming(text):
-    found = subprocess.run(["ps", "-ww", "-eo", "pid=,args="], capture_output=True, text=True, check=True).stdout
+    found = subprocess.run(
+        ["ps", "-ww", "-eo", "pid=,args="], capture_output=True, text=True, check=True
+    ).stdout
     return [line for line in found.splitlines() if text in line]
 
 
