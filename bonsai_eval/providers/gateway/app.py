@@ -1,7 +1,6 @@
 """The HTTP side of a door: its few paths, and answers passed on as they come."""
 
 import asyncio
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
@@ -14,13 +13,13 @@ from bonsai_eval.core.text import clip, printable
 from bonsai_eval.providers.gateway.desk import Desk
 from bonsai_eval.providers.gateway.formats import SERVED, Served
 from bonsai_eval.providers.gateway.intake import check_token, headers_to_forward, parse_body, read_bytes
+from bonsai_eval.providers.gateway.outbox import EVENT_STREAM, Outbox
 from bonsai_eval.providers.gateway.refusal import Refusal
 
 # Bounds the memory that one agent takes, and how far it can overshoot a token budget.
 MOST_REQUESTS_AT_ONCE = 16
 _COUNTING_PATHS = ("/v1/messages/count_tokens", "/v1/responses/input_tokens")
 _BYTES_PER_TOKEN = 4
-_STREAM = "text/event-stream"
 
 
 @dataclass
@@ -39,11 +38,14 @@ class DoorApp:
             await self._route(request, send)
         except Refusal as refusal:
             if request.method == "POST":  # Programs probe with other methods, and go on regardless.
-                self.desk.last_refusal = clip(printable(str(refusal)), 1000)
+                self._note(refusal)
             response = Response(refusal.body, refusal.status, refusal.headers, "application/json")
             await response(scope, receive, send)
         except ClientDisconnect:
             pass
+
+    def _note(self, refusal: Refusal) -> None:
+        self.desk.last_refusal = clip(printable(str(refusal)), 1000)
 
     async def _route(self, request: Request, send: Send) -> None:
         scope, path = request.scope, request.scope["path"]
@@ -75,56 +77,25 @@ class DoorApp:
     async def _complete(self, served: Served, request: Request, send: Send) -> None:
         """Goes on to the end even if the agent hangs up, since only the end says what was used."""
         data = await read_bytes(request)
-        loop = asyncio.get_running_loop()
-        outbox = _Outbox(lambda events: loop.call_soon_threadsafe(arrivals.put_nowait, events))
-        arrivals: asyncio.Queue[bytes | None] = asyncio.Queue()
+        outbox = Outbox(send)
 
         def answer() -> Response | None:
             body = parse_body(data, request.headers.get("content-encoding", ""))
             query = request.scope["query_string"].decode("latin-1")
             wire = Wire(served.name, body, headers_to_forward(request), query, outbox.add)
             content = self.desk.answer(served, wire)
-            media_type = _STREAM if body.get("stream") else "application/json"
+            media_type = EVENT_STREAM if body.get("stream") else "application/json"
             return None if content is None else Response(content, media_type=media_type)
 
-        work = loop.run_in_executor(self.threads, answer)
-        work.add_done_callback(lambda _: arrivals.put_nowait(None))
-        stream = _Stream(send)
-        while (events := await arrivals.get()) is not None:
-            await stream.write(events)
+        work = asyncio.get_running_loop().run_in_executor(self.threads, answer)
+        await outbox.send_until(work)
         try:
             if response := work.result():
                 return await response(request.scope, request.receive, send)
         except Refusal as refusal:
-            if not stream.begun and not outbox.ending:
+            if not outbox.begun and not outbox.ending:
                 raise
-            self.desk.last_refusal = str(refusal)
-            outbox.ending = outbox.ending or refusal.as_event(served.name)
-        return await stream.write(bytes(outbox.ending), last=True)
-
-
-@dataclass
-class _Outbox:
-    """Keeps an answer's ending until it is on record, lest the agent's next request overtake it."""
-
-    deliver: Callable[[bytes], object]
-    ending: bytes = b""
-
-    def add(self, events: bytes, ending: bool) -> None:
-        if ending:
-            self.ending += events
-        else:
-            self.deliver(events)
-
-
-@dataclass
-class _Stream:
-    send: Send
-    begun: bool = False
-
-    async def write(self, events: bytes, *, last: bool = False) -> None:
-        if not self.begun:
-            self.begun = True
-            headers = [(b"content-type", _STREAM.encode()), (b"cache-control", b"no-cache")]
-            await self.send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self.send({"type": "http.response.body", "body": events, "more_body": not last})
+            self._note(refusal)
+            if not outbox.ending:
+                outbox.add(refusal.as_event(served.name), ending=True)
+        return await outbox.finish()

@@ -7,7 +7,7 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -54,13 +54,15 @@ class Server:
             access_log=False,
             proxy_headers=False,
             timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=1,
         )
-        server = uvicorn.Server(config)
-        self._portal.start_task_soon(_serve, server, [port, local])
+        server = _DoorServer(config)
+        self._portal.start_task_soon(server.serve, [port, local])
         try:
             yield Door(app, url, path)
         finally:
-            app.expired = server.should_exit = server.force_exit = True
+            app.expired = True
+            server.ended.set_result(None)
             path.unlink(missing_ok=True)
             app.desk.close()
 
@@ -68,14 +70,19 @@ class Server:
         self._open.close()
 
 
-async def _serve(server: uvicorn.Server, sockets: list[socket.socket]) -> None:
-    """A client that never finishes its request must not keep the server from ending."""
-    serving = asyncio.create_task(server.serve(sockets))
-    while not (await asyncio.wait([serving], timeout=0.25))[0]:
-        if server.should_exit:
-            for connection in list(server.server_state.connections):
-                connection.transport.abort()
-    await serving
+class _DoorServer(uvicorn.Server):
+    """Sleeps until it is told to end. The usual polling adds up over a hundred doors."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ended: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.ended)
+        self.force_exit = True
+        # A client that never finishes its request must not keep the server from ending.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 def _listen(path: Path) -> tuple[socket.socket, socket.socket]:

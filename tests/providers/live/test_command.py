@@ -147,3 +147,10 @@ def test_a_cap_on_an_unpriced_model_is_refused_before_any_call(project, cap):
         result = live(project, server, "openai-chat", task(budgets=budgets), model="mine", flags=flags)
     assert (result.code, server.requests) == (1, [])
     assert "price" in result.stderr
+
+
+def test_a_paced_run_outlasts_more_throttling_than_its_retries_would(project):
+    throttled = [Answer(status=429, headers=NOW)] * 5
+    with ModelServer(Answer(calls=[call("read", path="notes.txt")]), *throttled, Answer("Done")) as server:
+        result = live(project, server, "openai-chat", task(), flags=["--requests-per-minute", "600"])
+    assert result.outcomes == {"t": "passed"} and len(server.requests) == 7

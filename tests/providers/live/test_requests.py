@@ -114,6 +114,24 @@ def test_compatible_servers_get_only_the_older_fields():
     assert other["max_tokens"] == 9
 
 
+def test_a_schema_asks_for_structured_output_with_no_tools_and_nothing_kept():
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    request = Request(OPENING, lane="judge", schema=schema)
+    messages, responses, chat = bodies = [
+        json.loads(FORMATS[name].writer(LiveModel(name, "new", own_address=True)).body(request, "high"))
+        for name in PROVIDERS
+    ]
+    strict = {"name": "reply", "schema": schema, "strict": True}
+    assert messages["output_config"] == {
+        "effort": "high",
+        "format": {"type": "json_schema", "schema": schema},
+    }
+    assert responses["text"] == {"format": {"type": "json_schema", **strict}}
+    assert chat["response_format"] == {"type": "json_schema", "json_schema": strict}
+    assert responses["store"] is chat["store"] is False
+    assert not any("tools" in body for body in bodies)
+
+
 def test_translating_and_choosing_import_no_sdk():
     code = (
         "import sys, bonsai_eval.providers.live.wire.formats, bonsai_eval.settings.choose;"
