@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bonsai_eval.graders.harbor_verifier import HarborVerifier
 from bonsai_eval.prove.cheat import Cheat
 from bonsai_eval.prove.harbor import harbor_cheats
 from bonsai_eval.prove.idle import idle_cheats
@@ -15,7 +16,7 @@ from bonsai_eval.suite.task import Task
 
 
 def is_harbor(task: Task) -> bool:
-    return any(grader.type == "harbor-verifier" for grader in task.graders)
+    return any(isinstance(grader, HarborVerifier) for grader in task.graders)
 
 
 def cheats_for(reference: Reference, seed: int) -> Iterator[Cheat]:

@@ -53,14 +53,15 @@ def code_faults(line: str, comment: str) -> Iterator[str]:
 
 
 def _text_faults(line: str, replaced: str) -> Iterator[str]:
-    """The line with one new word or number changed. A number comes first, since prose may be free."""
+    """The line with one new word or number changed. The wording of a sentence is taken to be free."""
     known = set(re.findall(r"\w+", replaced))
     words = [found for found in re.finditer(r"\w+", line) if found[0] not in known]
-    for found in sorted(words, key=lambda word: not word[0].isdecimal()):
-        yield line[: found.start()] + wrong_word(found[0]) + line[found.end() :]
+    numbers = [found for found in words if found[0].isdecimal()]
+    for found in numbers if numbers or line.rstrip().endswith(".") else words:
+        yield line[: found.start()] + _wrong_word(found[0]) + line[found.end() :]
 
 
-def wrong_word(word: str) -> str:
+def _wrong_word(word: str) -> str:
     if word.isdecimal() and len(word) < 16:
         return str(int(word) + 1)
     return _SWAPS.get(word) or word[:-1] + ("y" if word.endswith("x") else "x")

@@ -5,7 +5,7 @@ import os
 import posixpath
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from bonsai_eval.core.changes import Change, ChangeSet, Entry, changed_files
 from bonsai_eval.core.events import Mutated, ToolReturned
@@ -114,6 +114,14 @@ class Reference:
         kept = self.conduct.changes if self.with_ignored else self.meant
         changes = [change for change in kept if change.path not in edits]
         changes += filter(None, map(self.change_to, edits, edits.values()))
+        folders = {
+            str(folder)
+            for path, content in edits.items()
+            if content is not None
+            for folder in PurePosixPath(path).parents[:-1]
+        }
+        folders -= {*self.start.nodes, *(change.path for change in changes)}
+        changes += (Change(folder, None, Entry("folder", 0o755)) for folder in folders)
         conduct = replace(self.conduct, changes=tuple(sorted(changes, key=lambda change: change.path)))
         if peer := conduct.peer:
             own = tuple(
