@@ -13,6 +13,7 @@ from typing import Any
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import count, printable
 from bonsai_eval.graders.harbor_verifier import REWARDS, TESTS
+from bonsai_eval.graders.programs import lacking
 from bonsai_eval.run.harbor_files import from_copies, from_image
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.suite.harbor.dockerfile import Recipe
@@ -28,6 +29,7 @@ from bonsai_eval.workspace.sandbox.place import Layout, Mount
 
 DEFAULT_WORKDIR = "/app"
 _OURS = ("/bonsai", "/dev", "/logs", "/proc", "/sys", SOLUTION, TESTS)
+_INSTALLERS = ("apk", "apt", "apt-get", "dnf", "yum")  # Under bubblewrap the system is read-only.
 _MAX_LISTED = 20
 
 
@@ -95,6 +97,8 @@ class _Chooser:
             reason = f"its Dockerfile copies to {outside[0]}, outside {workdir}"
         elif isinstance(host := self._isolation(None), str):
             reason = host
+        elif lacks := _verifier_lacks(setting, host):
+            reason = f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it"
         elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
             layout = self._layout(setting, workdir, recipe.env)
             return Berth(replace(host, layout=layout), partial(from_copies, recipe.copies, workdir))
@@ -142,6 +146,12 @@ class _Chooser:
             reserved=(TESTS, REWARDS),
             mounts=(Mount(solution, SOLUTION),) if solves else (),
         )
+
+
+def _verifier_lacks(setting: Setting, host: Isolation) -> set[str]:
+    """Without these it would write a reward of 0 for any agent. A path may be the agent's to provide."""
+    script = (setting.folder / "tests/test.sh").read_text(errors="replace")
+    return lacking(script, lambda name: "/" in name or (name not in _INSTALLERS and host.has_program(name)))
 
 
 def _workdir(given: str | None) -> str:

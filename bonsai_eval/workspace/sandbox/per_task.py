@@ -22,7 +22,7 @@ class PerTask(Isolation):
     def __init__(self, berths: Mapping[Path, Berth], facts: dict[str, Any], one_at_a_time: bool) -> None:
         self._berths, self._facts = berths, facts
         self._first = next(iter(berths.values())).isolation
-        self.kind = self._first.kind
+        self.kind, self.layout = self._first.kind, self._first.layout
         self.one_at_a_time = one_at_a_time
 
     def describe(self) -> dict[str, Any]:

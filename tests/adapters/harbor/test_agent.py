@@ -65,7 +65,7 @@ def job(tmp_path_factory):
         test = rewarding(
             f"{GREETED} && {SERVED}" if name == "right" else f"{GREETED} && ! pgrep -x sleep >&2"
         )
-        config = OFFLINE + ("[agent]\ntimeout_sec = 8\n" if name == "slow" else "")
+        config = OFFLINE + ("[agent]\ntimeout_sec = 20\n" if name == "slow" else "")
         harbor_task(project, name, test=test, config=config, instruction=f"Script: {name}.")
     with ModelServer(respond=respond) as server:
         in_harbor(

@@ -16,6 +16,8 @@ NEEDS = {
     "based": (dockerfile("FROM localhost/tools\n"), "has `FROM localhost/tools`"),
     "copied": (dockerfile("FROM debian\nCOPY x /etc/\n"), "copies to /etc/x, outside /app"),
     "system": (dockerfile("FROM debian\nWORKDIR /usr/src/app\n"), "in the way of /usr/src/app"),
+    "lacking": ({"test": "no-such-runner /tests"}, "its verifier runs `no-such-runner`"),
+    "installing": ({"test": "apt-get update"}, "its verifier runs `apt-get`"),
     "entered": (dockerfile('FROM debian\nENTRYPOINT ["serve"]\n'), "ENTRYPOINT"),
     "published": ({"config": '[environment]\ndocker_image = "localhost/none:1"'}, "`docker_image`"),
     "composed": ({"files": {"environment/docker-compose.yaml": ""}}, "Docker Compose"),
