@@ -40,7 +40,7 @@ def outside_agent(
         "wire": next(iter(preset.wire), "") if script else who.provider,
         "autonomy": task.autonomy,
         "network": task.network,
-        "sandbox": plan.isolation.for_fixture(task.fixture).kind,
+        "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
         "world": "yes" if world else "no",
     }
     with gateway.door(meter, meter.record, dialect, who.model) as door:
