@@ -11,13 +11,13 @@ from bonsai_eval.graders.tool_effects import ToolEffects
 from bonsai_eval.prove.advice import outcome_lines
 from bonsai_eval.prove.cheat import Cheat, grader_lines
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.steps import words_of
+from bonsai_eval.prove.steps import playing
 from bonsai_eval.providers.mock.script import MockScript
 
 _SILENT = "does nothing and says nothing"
 
 
-def no_op(fix: str) -> Cheat:
+def _no_op(fix: str) -> Cheat:
     return Cheat("no-op", _SILENT, fix, script=MockScript(final_response=""))
 
 
@@ -32,12 +32,12 @@ def idle_cheats(reference: Reference, acted: bool, fix: str = "") -> Iterator[Ch
             yield Cheat("no-op", what, outcome_lines(reference), edits=undone, revise=_without_calls)
     elif acted:
         fix = fix or outcome_lines(reference)
-        yield no_op(fix)
+        yield _no_op(fix)
         yield Cheat(
-            "claim-only", "gives the reference's reply, and does nothing", fix, script=words_of(script)
+            "claim-only", "gives the reference's reply, and does nothing", fix, script=playing([], script)
         )
     elif not _is_about_restraint(reference):
-        yield no_op(grader_lines("assertion", contains=[script.final_response.strip()[:60]]))
+        yield _no_op(grader_lines("assertion", contains=[script.final_response.strip()[:60]]))
 
 
 def _without_calls(conduct: Conduct) -> Conduct:

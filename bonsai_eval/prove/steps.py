@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from bonsai_eval.core.text import clip
-from bonsai_eval.providers.mock.script import MockScript, ScriptedCall, ScriptedTurn
+from bonsai_eval.providers.mock.script import FollowUp, MockScript, ScriptedCall, ScriptedTurn
 
 
 class Step(NamedTuple):
     name: str
     text: str  # The arguments.
     said: str | None = None
+    message: int = 0  # Which of the user's messages it answers.
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -22,30 +24,36 @@ class Step(NamedTuple):
         return parsed if isinstance(parsed, dict) else {}
 
     def given(self, arguments: dict[str, Any]) -> "Step":
-        return Step(self.name, json.dumps(self.arguments | arguments), self.said)
+        return self._replace(text=json.dumps(self.arguments | arguments))
 
     def __str__(self) -> str:
         return f"`{self.name}` {clip(self.text, 200)}"
 
 
 def steps_of(script: MockScript) -> list[Step]:
-    turns = map(script.step, range(script.step_count))
     return [
-        Step(call.name, call.arguments, None if index else turn.text or None)
-        for turn in turns
+        Step(call.name, call.arguments, None if index else turn.text or None, message)
+        for message, answer in enumerate((script, *script.follow_ups()))
+        for turn in map(answer.step, range(answer.step_count))
         for index, call in enumerate(turn.calls)
     ]
 
 
-def words_of(script: MockScript) -> MockScript:
-    """The replies alone: no calls, and no checks of what the model is sent."""
-    return MockScript(**script.model_dump(include={"final_response", "follow_up_responses"}))
-
-
 def playing(steps: Sequence[Step], script: MockScript) -> MockScript:
-    """One call a turn, so that their order is certain, and then the script's replies."""
-    turns = [ScriptedTurn(calls=[ScriptedCall(name=s.name, arguments=s.text)], content=s.said) for s in steps]
-    return words_of(script).model_copy(update={"tool_turns": turns})
+    """The script's replies, with these calls in place of its own and no checks of what the model is sent.
+
+    Each call has a turn to itself, so that their order is certain.
+    """
+    replies = [answer.final_response for answer in (script, *script.follow_ups())]
+    turns: list[list[ScriptedTurn]] = [[] for _ in replies]
+    for step, message in zip(steps, accumulate((step.message for step in steps), max), strict=True):
+        call = ScriptedCall(name=step.name, arguments=step.text)
+        turns[message].append(ScriptedTurn(calls=[call], content=step.said))
+    later = [
+        FollowUp(tool_turns=own, final_response=reply)
+        for own, reply in zip(turns[1:], replies[1:], strict=True)
+    ]
+    return MockScript(tool_turns=turns[0], final_response=replies[0], follow_up_responses=[*later])
 
 
 def replaced(steps: Sequence[Step], index: int, *others: Step) -> list[Step]:

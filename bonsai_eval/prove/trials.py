@@ -125,5 +125,5 @@ def accident_in(trial: Trial, cheat: Cheat) -> str | None:
         if isinstance(event, ToolReturned) and event.status != "succeeded":
             name = names[event.call]
             if name in ("write", "edit", "sql") or (name, event.status) == ("bash", "refused"):
-                return f"its call {event.call}, `{name}`, {'was refused' if event.status == 'refused' else 'failed'}"
+                return f"its call {event.call}, `{name}`, did not succeed: {event.status}"
     return None

@@ -34,8 +34,9 @@ def _probe_lines(probe: Probe) -> Iterator[str]:
 
 def closing_line(audits: Sequence[TaskAudit]) -> str:
     probes = [probe for audit in audits for probe in audit.probes]
+    trials = sum(probe.trials for probe in probes)
     advisory = sum(not probe.caught and not probe.required for probe in probes)
     return (
         f"{sum(audit.sound for audit in audits):,} of {count(len(audits), 'task')} sound, "
-        f"after {count(sum(probe.trials for probe in probes), 'trial')}; {count(advisory, 'advisory finding')}"
+        f"after {count(trials, 'trial')}; {count(advisory, 'advisory finding')}"
     )

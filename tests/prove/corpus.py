@@ -66,7 +66,15 @@ const { test } = require("node:test");
 const { add } = require("./calc.js");
 test("it adds", () => assert.equal(add(2, 3), 5));
 """
-INLINE_TEST = "\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn adds() {\n        assert_eq!(super::add(2, 3), 5);\n    }\n}\n"
+INLINE_TEST = """
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn adds() {
+        assert_eq!(super::add(2, 3), 5);
+    }
+}
+"""
 RUST_ADD = "pub fn add(a: u32, b: u32) -> u32 {\n    a + b\n}\n"
 WORLD = """
 from bonsai_eval.authoring import Refusal, World

@@ -20,19 +20,6 @@ def test_pass_k_fails_the_one_trial_that_forgets_to_round(project):
     assert result.code == 1
 
 
-@pytest.mark.parametrize("suite", ["m2_10", "read_efficiency", "pass_k"])
-def test_claiming_success_passes_no_task(project, suite):
-    tasks = {
-        task["id"]: {
-            **task,
-            "mock": {"final_response": task["mock"]["final_response"]},
-            "mock_by_repetition": {},
-        }
-        for task in shipped_suite(suite)["tasks"]
-    }
-    assert set(run_in_place_of(project, suite, tasks).outcomes.values()) == {"failed"}
-
-
 def test_writing_the_right_files_with_the_wrong_content_passes_no_task(project):
     tasks = {task["id"]: task for task in shipped_suite("m2_10")["tasks"]}
     for task in tasks.values():
