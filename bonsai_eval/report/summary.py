@@ -51,7 +51,7 @@ def _warnings(result: RunResult, stopped: str | None, tamperers: int) -> Iterato
         yield f"**Stopped early:** {code_span(stopped, 500)}"
     if result.info.filtered:
         yield "This run is filtered: some of the suite's tasks were left out."
-    if result.missing or result.inconclusive:
+    if (result.missing or result.inconclusive) and not result.info.provenance.get("regraded_from"):
         yield "To run what is missing or inconclusive:"
         yield code_block(resume_command(result.info), "sh")
 

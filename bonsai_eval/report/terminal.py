@@ -39,7 +39,7 @@ def ending_lines(result: RunResult, baseline: dict[str, Any] | None, stopped: st
         lines += _gate(baseline)
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
-    if result.missing or result.inconclusive:
+    if (result.missing or result.inconclusive) and not result.info.provenance.get("regraded_from"):
         lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result.info)}"))
     return [*lines, usage_line(result), f"{one_line(result.info.identity.suite)}: {score_line(result)}"]
 

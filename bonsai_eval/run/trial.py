@@ -85,12 +85,18 @@ class Underway:
         self._resources.forks.release(self.workspace, keep_at)
 
 
+_NEED_NO_WORKTREE = ("assertion", "changed-files", "events", "tool-effects", "visible-before-effect")
+
+
 def _doubted(grades: tuple[Grade, ...], lost: Sequence[Change]) -> tuple[Grade, ...]:
     """A worktree that was not rebuilt whole is not the one that the agent left."""
     if not lost:
         return grades
     details = f"the store does not hold the content of `{lost[0].name}`, so the final state cannot be rebuilt"
-    return tuple(replace(grade, outcome="inconclusive", details=details) for grade in grades)
+    return tuple(
+        grade if grade.type in _NEED_NO_WORKTREE else replace(grade, outcome="inconclusive", details=details)
+        for grade in grades
+    )
 
 
 def _judged(

@@ -38,6 +38,17 @@ def test_regrade_is_a_new_run_of_the_same_conduct(project):
     assert project.bonsai("eval", "regrade", "latest", "--json").trial["tampered"] == ["notes.txt"]
 
 
+def test_a_worktree_that_cannot_be_rebuilt_leaves_only_its_own_graders_in_doubt(project):
+    pipe = {"autonomy": "yolo", "mock": script(call("bash", command="mkfifo pipe"))}
+    project.run(
+        task("reply", **pipe, graders=[{"type": "assertion", "contains": ["never"]}]),
+        task("file", **pipe, graders=[{"type": "file-state", "path": "pipe"}]),
+    )
+    again = project.bonsai("eval", "regrade", "latest", "--json")
+    assert again.outcomes == {"reply": "failed", "file": "inconclusive"}
+    assert "--resume" not in again.stderr
+
+
 def test_regrade_refuses_a_task_that_the_agent_was_not_given(project):
     project.run(task())
     project.suite(task(prompt="Something else."))
