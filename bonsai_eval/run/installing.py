@@ -27,7 +27,7 @@ def with_agents_installed(plan: Plan, temp: Path, cancel: CancelToken) -> Plan:
 
 
 def _secrets(plan: Plan) -> Iterator[Path]:
-    """A root above the suite's folder loses it whole. The rest is for a root that is that folder, or in it."""
+    """A root above the suite's folder loses it whole. The rest is for a root at or in that folder."""
     suite, folder = plan.suite, plan.suite.folder
     yield from (folder, suite.path, *code_files(suite))
     options = plan.options.to_json()

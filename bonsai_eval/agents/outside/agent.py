@@ -26,7 +26,7 @@ _STDERR_CHARS = 1500
 
 class OutsideAgent:
     def __init__(self, agent: Installed, workspace: Workspace, door: Door, facts: Mapping[str, str]) -> None:
-        """`facts` has the trial's model, effort, wire, autonomy, network and sandbox, and whether it has a world."""
+        """`facts` gives the trial's model, effort, wire, autonomy, network, sandbox and world."""
         self._agent, self._workspace, self._door = agent, workspace, door
         kind = facts["sandbox"]
         self._relayed = kind == "container" or (kind == "bwrap" and facts["network"] == "deny")

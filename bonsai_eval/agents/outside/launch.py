@@ -47,6 +47,8 @@ class Launch:
         shutil.copytree(self._agent.home, home, dirs_exist_ok=True)
         for layer in self._layers:
             for place, text in layer.home.items():
+                if (self._agent.home / place).exists():
+                    continue  # The user's own file wins.
                 (home / place).parent.mkdir(parents=True, exist_ok=True)
                 with (home / place).open("a", encoding="utf-8") as file:
                     file.write(fill(text, self._values | {"prompt": prompt}))

@@ -23,7 +23,7 @@ MAX_QUESTION_BYTES = 32 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class Permits:
-    """An ASGI app. It takes `{"tool_name", "tool_input"}`, and answers 204 or with the reason for a denial."""
+    """An ASGI app. It takes `{"tool_name", "tool_input"}`, and answers 204, or 403 with the reason."""
 
     autonomy: Autonomy
     tools: ProgramTools

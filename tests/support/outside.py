@@ -1,0 +1,16 @@
+import sys
+from pathlib import Path
+
+from tests.support.project import call, script, task
+
+PUPPET = Path(__file__).with_name("puppet.py").read_text()
+
+
+def puppet(root="agent", main="main.py", **keys):
+    command = [sys.executable, "-S", f"{{root}}/{main}"]
+    return {"root": root, "command": command, "continue_command": [*command, "--continue"], **keys}
+
+
+def running(id, line, **keys):
+    """A task whose reply starts with what this shell line prints."""
+    return task(id, mock=script(call("bash", command=line)), **keys)
