@@ -91,15 +91,7 @@ def mistakes_in(data: object, model: type[BaseModel], folder: Path) -> list[Mist
 
 def refusal(path: Path, mistakes: Iterable[Mistake], line: int | None = None) -> InputError:
     problems = [
-        # The wording is shared with TOML files.
-        Problem(
-            str(path),
-            line,
-            _dotted(key),
-            cause.replace("a table", "an object"),
-            "" if "header" in fix else fix,
-        )
-        for key, cause, fix in mistakes
+        Problem(str(path), line, _dotted(key), *_reworded(cause, fix)) for key, cause, fix in mistakes
     ]
     if (more := len(problems) - _MAX_PROBLEMS) > 0:
         problems[_MAX_PROBLEMS:] = [Problem(str(path), None, "", f"and {more:,} more")]
@@ -108,6 +100,13 @@ def refusal(path: Path, mistakes: Iterable[Mistake], line: int | None = None) ->
 
 def write_json(path: Path, value: object) -> None:
     write_atomically(path, [public_json(value, indent=2), "\n"])
+
+
+def _reworded(cause: str, fix: str) -> tuple[str, str]:
+    """The shared wording is in TOML's terms."""
+    if cause.endswith(", not None"):
+        return f"{cause.removesuffix('None')}null".replace("a table", "an object"), ""
+    return cause.replace("a table", "an object"), "" if "header" in fix else fix
 
 
 def _dotted(key: Key) -> str:

@@ -35,6 +35,7 @@ def load(tmp_path, data):
         ("task.instruction", " \n", "blank"),
         pytest.param("task.instruction", "é" * 500_001, "1,000,000 bytes", id="long"),
         ("task.instruction", "\ud800", ""),
+        ("task.instruction", None, "must be a string, not null"),
         ("task.base_commit", ..., "required"),
         ("task.base_commit", "--output=x", "hexadecimal"),
         ("task.workspace", "a\0", "possible path"),

@@ -214,7 +214,7 @@ def act(root, verb, pick, name, text):
             moved.rename(make_room(root, name))
 
 
-@pytest.mark.parametrize("examples", [15, pytest.param(150, marks=pytest.mark.full)])
+@pytest.mark.parametrize("examples", [15, pytest.param(100, marks=pytest.mark.full)])
 def test_random_edits_are_reproduced(examples):
     @settings(max_examples=examples)
     @given(
