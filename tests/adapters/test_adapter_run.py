@@ -121,6 +121,7 @@ def test_a_patch_that_cannot_be_given_is_rejected(project):
     assert json.loads((project.root / "out/predictions.jsonl").read_text())["instance_id"] == "idle"
 
 
+@pytest.mark.full
 def test_ctrl_c_keeps_what_finished(project):
     shell_agent(project)
     scripts = {"a": "say completed", "b": "touch begun; sleep 600", "c": "touch late"}

@@ -75,6 +75,7 @@ def test_it_works_in_place_with_the_machines_environment_but_no_secret_and_no_se
     assert not list(project.root.parent.glob("bonsai-*"))
 
 
+@pytest.mark.full
 def test_a_kept_service_outlives_the_agent_and_can_still_print(project):
     service = "(until [ -e go ]; do sleep 0.05; done; seq 100000 && touch served) &"
     flags = ["--autonomy", "yolo", "--keep-services"]

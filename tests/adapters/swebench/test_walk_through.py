@@ -95,6 +95,7 @@ def imported(project, *flags, **lists):
     return project.bonsai("eval", "adapter", "import-swe-bench", "--result", "result.json", "--json", *flags)
 
 
+@pytest.mark.full
 def test_a_commit_and_an_untracked_file_survive_running_out_of_turns(ran):
     project, result, _ = ran
     assert [each["terminal_state"] for each in sidecars(result).values()] == ["budget_exhausted", "completed"]
@@ -103,6 +104,7 @@ def test_a_commit_and_an_untracked_file_survive_running_out_of_turns(ran):
     assert contents(project.root / "pristine")["a.py"] == (b"x = 2\n", False)
 
 
+@pytest.mark.full
 def test_the_statement_is_a_user_message_and_nothing_else(ran):
     project, _, requests = ran
     assert {asked.history[1]["content"] for asked in requests} == {STATEMENT, "Look."}
@@ -136,6 +138,7 @@ def test_imported_runs_are_compared_and_gated(ran):
     assert "was imported" in project.bonsai("eval", "--resume", bad.folder).stderr
 
 
+@pytest.mark.full
 def test_sidecars_of_other_predictions_are_refused(ran):
     result = imported(ran[0], "--adapter-out", "out", resolved=IDS)
     assert result.code == 1 and "other predictions" in result.stderr
@@ -166,6 +169,7 @@ def test_a_result_that_contradicts_itself_is_refused(project):
     assert result.code == 1 and "once" in result.stderr
 
 
+@pytest.mark.full
 def test_an_agent_that_never_had_its_chance_is_inconclusive(project):
     shell_agent(project)
     scripts = {"idle": "say completed", "key": "exit 3", "huge": "seq 100000 >a; say completed"}
