@@ -81,6 +81,8 @@ class Desk:
             raise self._failed(error, stop) from None
         except (BudgetSpent, Fault) as cause:
             raise self._halt(cause, stop) from None
+        except RecursionError:
+            raise Refusal(400, "the body is nested too deeply") from None
         except Exception as error:  # Left to the server, our own failure would be laid at the agent's door.
             raise self._halt(Fault(f"the gateway failed: {error!r}"), stop) from None
         finally:

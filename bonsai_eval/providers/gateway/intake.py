@@ -11,6 +11,7 @@ from bonsai_eval.providers.gateway.refusal import Refusal
 from bonsai_eval.providers.live.wire.writer import Json
 
 MAX_REQUEST_BYTES = 32 * 2**20
+MAX_HEAD_BYTES = 16 * 2**10
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 # What concerns one connection, or says who is asking, stays on this side.
 _OWN_HEADERS = re.compile(
@@ -26,8 +27,12 @@ def check_token(request: Request, token: str) -> None:
 
 
 def headers_to_forward(request: Request) -> dict[str, str]:
+    """What could not be sent on is refused here, since a failure to send would pass for an outage."""
+    head = (request.scope["query_string"], *(part for header in request.headers.raw for part in header))
+    if sum(map(len, head)) > MAX_HEAD_BYTES:
+        raise Refusal(431, f"the query and headers are larger than {MAX_HEAD_BYTES // 2**10} KiB")
     return {
-        name: ",".join(request.headers.getlist(name))
+        name: ",".join(request.headers.getlist(name)).strip()
         for name in request.headers
         if not _OWN_HEADERS.fullmatch(name)
     }

@@ -27,6 +27,7 @@ CASES = {
     "background mode": (400, "/v1/responses", body("openai", background=True)),
     "a stream flag as text": (400, "/v1/chat/completions", body("openai-chat", stream="true")),
     "broken gzip": (400, "/v1/messages", b"{}", GZIP),
+    "a long query": (431, "/v1/messages?" + "q" * 20_000, GOOD),
     "zstd": (415, "/v1/messages", b"{}", {"content-encoding": "zstd"}),
     "too large": (413, "/v1/messages", b"", {"content-length": str(MAX_REQUEST_BYTES + 1)}),
     "too large once expanded": (413, "/v1/messages", gzip.compress(bytes(MAX_REQUEST_BYTES + 1), 1), GZIP),

@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 from dataclasses import replace
 
@@ -37,7 +38,7 @@ def test_a_request_goes_out_untouched_but_for_key_and_model(live, wire):
     sent = body(wire, unheard_of={"kept": [1, None]})
     headers = {
         "anthropic-beta": "new",
-        "user-agent": "mine",
+        "user-agent": "mine ",
         "x-api-key": trial.door.token,
         "openai-project": "p",
     }
@@ -178,6 +179,19 @@ def test_only_the_providers_failures_are_faults(live, case):
     assert trial.run(lambda _: seen.extend(trial.ask("openai"))).fault == fault
     assert seen[0] == status and '"error"' in seen[1]
     assert (trial.attempts[0].status == "malformed") != fault
+
+
+def test_no_depth_of_nesting_is_a_fault(live):
+    _, trial = live("openai", Answer("Hi"))
+    sent = json.dumps(body("openai", deep=None))
+
+    def agent(stop):
+        for depth in range(sys.getrecursionlimit(), 0, -1):
+            nested = sent.replace('"deep": null', f'"deep": {"[" * depth}{"]" * depth}')
+            if trial.send("/v1/responses", nested)[0] != 400 or depth < 900:
+                return
+
+    assert not trial.run(agent).fault
 
 
 def test_an_outage_that_passes_is_no_fault(live):
