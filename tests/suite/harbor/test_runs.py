@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.agent_programs import environment_for
 from tests.support.harbor_tasks import GREET, GREETED, OFFLINE, SERVE, SERVED, harbor_task, rewarding
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.programs import require
@@ -124,3 +125,11 @@ def test_trials_on_the_hosts_network_take_turns(project):
     result = project.bonsai("eval", "--suite", "tasks/t/task.toml", "--json", "--repetitions", "2")
     assert set(result.outcomes.values()) == {"passed"}
     assert result.report["provenance"]["jobs"] == 1
+
+
+@pytest.mark.full
+def test_an_outside_agents_server_is_still_up_for_the_verifier(project, tmp_path):
+    harbor_task(project, "t", **CASES["service"][1])
+    env = environment_for("claude-code") | {"HOME": str(tmp_path)}
+    result = project.bonsai("eval", "--suite", "tasks", "--agent", "claude-code", "--json", env=env)
+    assert result.outcomes == {"t": "passed"}
