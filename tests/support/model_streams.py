@@ -23,7 +23,8 @@ def anthropic_events(answer, body, ids, stop):
         "cache_creation_input_tokens": usage.cache_write_tokens,
         "output_tokens": 1,
     }
-    yield {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": opening}}
+    message = {"id": f"msg_{len(body['messages'])}", "role": "assistant", "content": [], "usage": opening}
+    yield {"type": "message_start", "message": message}
     blocks = []
     if answer.thinking is not None:
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in halves(answer.thinking)]
@@ -64,12 +65,14 @@ def responses_events(answer, body, ids, stop):
         yield {"type": "response.output_item.added", "output_index": index, "item": {"type": item["type"]}}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
     status = "completed" if stop in ("stop", "tool_calls") else "incomplete"
+    usage = _openai_usage(answer.usage, "input_tokens", "output_tokens")
     response = {
+        "id": f"resp_{len(body['input'])}",
         "status": status,
         "error": None,
         "incomplete_details": {"reason": stop} if status == "incomplete" else None,
         "output": [{key: item[key] for key in item if key != "encrypted_content"} for item in items],
-        "usage": _openai_usage(answer.usage, "input_tokens", "output_tokens"),
+        "usage": usage and {**usage, "total_tokens": usage["input_tokens"] + usage["output_tokens"]},
     }
     yield {"type": f"response.{status}", "response": response}
 
