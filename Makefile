@@ -30,7 +30,10 @@ gate: $(READY)
 	done
 
 bench: $(READY)
+	bash -euo pipefail .ci/install/20-toolchains.sh
+	bash -euo pipefail .ci/install/50-neighbours.sh
 	$(BIN)/python benchmarks/bench.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python benchmarks/live_concurrency.py)
 
 soak: $(READY)
 	$(BIN)/python -m tests.support.soak $(ARGS)

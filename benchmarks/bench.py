@@ -1,4 +1,4 @@
-"""Time bonsai beside a peer, and beside itself on larger jobs. Prints ratios from this run alone."""
+"""Time bonsai beside its peers, and beside itself on larger jobs. Prints ratios from this run alone."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from job import Job
-from runners import BONSAI, PYDANTIC, Measurement, Runner, measure
+from runners import BONSAI, INSPECT, PROMPTFOO, PYDANTIC, Measurement, Runner, measure
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Side:
             return measurement
 
 
-def against_peer(job: Job | None) -> tuple[Side, Side]:
-    return Side(PYDANTIC, job), Side(BONSAI, job)
+def against_peer(job: Job | None, peer: Runner = PYDANTIC) -> tuple[Side, Side]:
+    return Side(peer, job), Side(BONSAI, job)
 
 
 def long_trial(turns: int) -> Job:
@@ -45,12 +45,15 @@ def long_trial(turns: int) -> Job:
 # Each row is the time of its first side over that of its second.
 ROWS = {
     "trials": against_peer(Job(1000)),
+    "trials-inspect": against_peer(Job(1000), INSPECT),
+    "trials-promptfoo": against_peer(Job(1000), PROMPTFOO),
     "one-trial": against_peer(Job(1)),
     "start-up": against_peer(None),
     "large-fixture": against_peer(Job(20, files=5000)),
     "twice-the-turns": (Side(BONSAI, long_trial(2000)), Side(BONSAI, long_trial(1000))),
     "ten-times-the-turns": (Side(BONSAI, long_trial(20_000)), Side(BONSAI, long_trial(2000))),
     "ten-times-the-trials": (Side(BONSAI, Job(10_000)), Side(BONSAI, Job(1000))),
+    "hundred-repetitions": (Side(BONSAI, Job(100_000, repetitions=100)), Side(BONSAI, Job(1000))),
     "long-trial": against_peer(long_trial(2000)),
 }
 

@@ -16,9 +16,11 @@ class Job:
     trials: int
     files: int = 20
     turns: int = 2  # With tool calls; the reply is one more.
+    repetitions: int = 1  # The trials are this many of each task.
 
     def __str__(self) -> str:
-        return f"{self.trials:,} x {self.turns:,} turns, {self.files:,} files"
+        trials = f"{self.trials // self.repetitions:,} tasks x {self.repetitions:,}"
+        return f"{trials}, {self.turns:,} turns, {self.files:,} files"
 
     def reads(self) -> list[str]:
         return [_module(turn % self.files) for turn in range(self.turns - 1)]
@@ -39,8 +41,9 @@ class Job:
         (folder / "job.json").write_text(json.dumps(facts))
         body = self._task_body()
         with (folder / "suite.toml").open("w") as suite:
-            suite.write(f'id = "job"\nseed = 1\n[budgets]\nmax_logical_turns = {self.turns + 1}\n')
-            for number in range(self.trials):
+            suite.write(f'id = "job"\nseed = 1\nrepetitions = {self.repetitions}\n')
+            suite.write(f"[budgets]\nmax_logical_turns = {self.turns + 1}\n")
+            for number in range(self.trials // self.repetitions):
                 suite.write(f'[[tasks]]\nid = "t{number}"\nprompt = "Fix task {number}"\n{body}')
 
     def _task_body(self) -> str:

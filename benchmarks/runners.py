@@ -1,6 +1,8 @@
 """Installing, starting and checking each runner."""
 
+import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -14,9 +16,10 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parent / ".tools" / "bench"
 UV = (sys.executable, "-m", "uv", "--quiet")
-NO_PHONING_HOME = dict.fromkeys(
-    ("DO_NOT_TRACK", "PYDANTIC_AI_NO_VERSION_CHECK", "PYDANTIC_AI_NO_BANNER"), "1"
-)
+QUIET = ["DO_NOT_TRACK", "PYDANTIC_AI_NO_VERSION_CHECK", "PYDANTIC_AI_NO_BANNER"]
+QUIET += [f"PROMPTFOO_DISABLE_{what}" for what in ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")]
+# Some peers report even that their telemetry is off, so all run without a network.
+OFFLINE = ["unshare", "--map-root-user", "--net"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Measurement:
 class Runner:
     name: str
     command: Callable[[], list[str]]
-    start_up: Callable[[], list[str]]
     passed: Callable[[Path], int]  # According to the runner's own record.
+    start_up: Callable[[], list[str]] = list
 
 
 @cache
@@ -61,25 +64,57 @@ def _passed_in_store(folder: Path) -> int:
         return store.execute("SELECT count(*) FROM trials WHERE outcome = 'passed'").fetchone()[0]
 
 
+def _passed_on_stdout(folder: Path) -> int:
+    return int((folder / "stdout").read_text())
+
+
+def _neighbour(program: str) -> Path:
+    if found := shutil.which(program):
+        return Path(found)
+    sys.exit(f"{program} is not on PATH; run this through `make bench`, which installs it")
+
+
+def _inspect() -> list[str]:
+    python = environment("inspect", "inspect-ai==0.3.298") / "python"
+    return [*OFFLINE, str(python), str(HERE / "peers/inspect_job.py")]
+
+
+def _promptfoo() -> list[str]:
+    start = [*OFFLINE, str(_neighbour("node")), str(_neighbour("promptfoo")), "eval", "-j", "32"]
+    saving_nothing = ["--no-write", "--no-cache", "--no-table", "--no-progress-bar", "--no-share"]
+    return [*start, "-c", str(HERE / "peers/promptfoo_job.cjs"), "-o", "out/report.json", *saving_nothing]
+
+
 BONSAI = Runner(
     "bonsai",
     lambda: [_bonsai(), "eval", "--suite", "suite.toml", "--out", "out"],
-    lambda: [_bonsai(), "--help"],
     _passed_in_store,
+    lambda: [_bonsai(), "--help"],
 )
 PYDANTIC = Runner(
     "pydantic-evals",
-    lambda: [_pydantic(), str(HERE / "peers/pydantic_job.py")],
-    lambda: [_pydantic(), "-c", "import pydantic_evals, pydantic_ai.models.function"],
-    lambda folder: int((folder / "stdout").read_text()),
+    lambda: [*OFFLINE, _pydantic(), str(HERE / "peers/pydantic_job.py")],
+    _passed_on_stdout,
+    lambda: [*OFFLINE, _pydantic(), "-c", "import pydantic_evals, pydantic_ai.models.function"],
+)
+INSPECT = Runner("Inspect", _inspect, _passed_on_stdout)
+PROMPTFOO = Runner(
+    "promptfoo",
+    _promptfoo,
+    lambda folder: json.loads((folder / "out/report.json").read_text())["results"]["stats"]["successes"],
 )
 
 
-def measure(command: list[str], folder: Path) -> Measurement:
+def measure(command: list[str], folder: Path, variables: dict[str, str] | None = None) -> Measurement:
     """The whole process, in a bare environment."""
     for name in ("home", "tmp", "out"):
         (folder / name).mkdir()
-    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", **NO_PHONING_HOME}
+    env = {
+        "PATH": "/usr/local/bin:/usr/bin:/bin",
+        "LANG": "C.UTF-8",
+        **dict.fromkeys(QUIET, "1"),
+        **(variables or {}),
+    }
     env |= {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
     with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
         started = time.perf_counter()
