@@ -98,5 +98,5 @@ class _Flattening:
         finally:
             self._open.remove(id(value))
 
-    def _wrong(self, key: Key, cause: str, fix: str) -> None:
+    def _wrong(self, key: Key, cause: str, fix: str) -> Any:
         self.mistakes.append(Mistake(key, cause, fix))
