@@ -38,9 +38,7 @@ def run(provider: str) -> None:
         if (passed := BONSAI.passed(folder)) != JOB.trials:
             sys.exit(f"only {passed} trials passed")
     ideal = JOB.trials / JOBS * len(TURNS) * SECONDS_A_TURN
-    print(
-        f"{provider}: {seconds / ideal:.2f}x the ideal {ideal:.0f} s from the first request; {whole:.1f} s in all"
-    )
+    print(f"{provider}: {seconds / ideal:.2f}x the ideal {ideal:.0f} s, start-up aside; {whole:.1f} s in all")
 
 
 if __name__ == "__main__":
