@@ -8,12 +8,12 @@ from typing import Any
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.core.usage import Usage
+from bonsai_eval.providers.limiter import LONGEST_WAIT_SECONDS
 from bonsai_eval.providers.replay.recording import Exchange
-from bonsai_eval.providers.retry import LONGEST_WAIT_SECONDS
 
 Edit = Callable[[str], str]
 # A Responses answer repeats these parts of its request, which would make up most of a recording.
-_ECHOES = {"instructions": None, "tools": []}
+_ECHOES: dict[str, object] = {"instructions": None, "tools": []}
 
 
 def recorded(outcome: Reply | ProviderError, hide: Edit) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def recorded(outcome: Reply | ProviderError, hide: Edit) -> dict[str, Any]:
 
 def played(exchange: Exchange, fill: Edit) -> Reply:
     """Raises a recorded error. It asks for no wait, unless the wait was too long to be retried at all."""
-    usage = exchange.usage and Usage(**exchange.usage.model_dump())
+    usage = Usage(**exchange.usage.model_dump()) if exchange.usage else None
     if error := exchange.error:
         raise ProviderError(
             error.message,

@@ -77,14 +77,11 @@ class Player:
         if not self._by_question:  # Not sooner: the trial's places are known once its agent has started.
             for exchange, recorded in self._questions():
                 self._by_question[recorded.key()].append(exchange)
+        self._start_timers(overtaken=request.lane != "side")
         question = self._wording.question(request, labels)
         waiting = self._by_question[question.key()]
         if waiting and (waiting[0].cancelled or not cancel.cancelled):
             return self._unplayed.pop(waiting.popleft().number)
-        if not self._unplayed:  # Tools were quicker than they had been, and beat the timer.
-            for stop, timer in self._stops.items():
-                if stop.after_requests <= self._begun:
-                    timer.function(*timer.args)
         if cancel.cancelled:
             raise ProviderError("cancelled", "cancelled")
         if not self._unplayed and (cause := self._recording.end.unfinished):
@@ -143,9 +140,10 @@ class Player:
                     ]
                 kept[exchange.number] = question._replace(messages=messages)
 
-    def _start_timers(self) -> None:
+    def _start_timers(self, *, overtaken: bool = False) -> None:
+        """`overtaken`: a request has come that, in the recording, the timers did not let out."""
         for stop, timer in self._stops.items():
-            if stop.after_requests <= self._begun and not stop.waited_ms:
+            if stop.after_requests <= self._begun and (overtaken or not stop.waited_ms):
                 timer.function(*timer.args)
             elif stop.after_requests <= self._begun and timer.ident is None:
                 timer.start()

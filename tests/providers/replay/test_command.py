@@ -30,6 +30,7 @@ SCRIPTS = {
     "secret": [Answer(KEY, [call("bash", command=f"echo {TOKEN} hunter2")]), DONE],
     "retried": [Answer(status=429, headers={"retry-after": "1"}), DONE],
     "outage": [Answer(status=529, headers={"retry-after-ms": "1"})],
+    "throttled": [READ, *[Answer(status=429, headers={"retry-after-ms": "1"})] * 5, DONE],
     "long_wait": [Answer(status=429, headers={"retry-after": "3600"})],
     "cut": [Answer("", finish="length"), Answer("Done \udfff")],
     "cancelled": [READ, HANG, DONE],

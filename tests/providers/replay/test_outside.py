@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from bonsai_eval.core.usage import Usage
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.programs import require
 from tests.support.project import Project, call, task
@@ -13,6 +14,7 @@ from tests.support.recording import REPLAY, record, tape
 pytestmark = pytest.mark.full
 
 INSTRUCTIONS = "# Rules\n\nAlways write tidy code.\n"
+USAGE = Usage(1000, 50, 800, 100, 20)
 LOOK = "pwd; date; ls -la . | cut -c 1-10; git log -1; cat notes.txt"
 PROGRAMS = {
     "claude-code": (
@@ -41,7 +43,7 @@ class Recorded:
         require(program), require("bwrap")
         self.suite = {"agent": agent, "autonomy": "yolo"}
         self.project = self.project_in(folder)
-        answers = [*(Answer("", [each], thinking="Hmm.") for each in calls), Answer("Done")]
+        answers = [*(Answer("", [each], "Hmm.", USAGE) for each in calls), Answer("Done", usage=USAGE)]
         server = ModelServer(*answers)
         model = ["--model", "gpt-5.5"] if agent == "codex" else []
         self.live = record(self.project, server, TASK, provider=provider, flags=model, **self.suite)
