@@ -16,6 +16,10 @@ THROTTLED_RETRIES = 20
 _log = logging.getLogger(__name__)
 
 
+class WaitedOut(ProviderError):
+    """A recorded error after which the request was sent again. A replay has no limiter to ask."""
+
+
 def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
     wait, retries = 0.0, 0
     while True:
@@ -42,7 +46,8 @@ def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, wai
         try:
             return meter.attempt(request, cancel, waited_ms)
         except ProviderError as error:
-            if not (is_throttling(error) and limiter and limiter.is_serving(asked_at)):
+            serving = isinstance(error, WaitedOut) or (limiter and limiter.is_serving(asked_at))
+            if not (is_throttling(error) and serving):
                 raise
         waited_ms = 0
     return meter.attempt(request, cancel)

@@ -14,6 +14,7 @@ from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.outcomes import played
 from bonsai_eval.providers.replay.questions import Question, Said, Tool, Wording, tool_calls
 from bonsai_eval.providers.replay.recording import Exchange, Recording, Stop
+from bonsai_eval.providers.retry import RETRIES
 
 _HANG_UP_SECONDS = 60
 
@@ -36,14 +37,17 @@ class Player:
 
     def answer(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Reply:
         with self._lock:
-            exchange = self._match(request, labels, cancel)
+            again = self._match(request, labels, cancel)
+            exchange = self._unplayed.pop(again.popleft().number)
+            # If the loop gave up in the end, its last errors must use up its retries once more.
+            waited_out = bool(again) and bool(request.wire or again[-1].reply or len(again) > RETRIES)
             self._begun += request.lane != "side"
             self._start_timers()
         if exchange.cancelled and request.wire:
             cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
         elif exchange.cancelled and not cancel.cancelled:
             raise self._differ(f"request {exchange.number} was cancelled, and now nothing cancels it")
-        return played(exchange, self._masks.fill)
+        return played(exchange, self._masks.fill, waited_out=waited_out)
 
     @contextmanager
     def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> Iterator[None]:
@@ -69,7 +73,8 @@ class Player:
                 self._differ(f"request {number} of {total} ({exchange.lane}) was never made{cause}")
                 return
 
-    def _match(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Exchange:
+    def _match(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> deque[Exchange]:
+        """The unplayed exchanges that asked this, in order. There is at least one."""
         if request.lane == "judge":
             self.check_all_asked(None, "judge")
         if self.difference:
@@ -81,7 +86,7 @@ class Player:
         question = self._wording.question(request, labels)
         waiting = self._by_question[question.key()]
         if waiting and (waiting[0].cancelled or not cancel.cancelled):
-            return self._unplayed.pop(waiting.popleft().number)
+            return waiting
         if cancel.cancelled:
             raise ProviderError("cancelled", "cancelled")
         if not self._unplayed and (cause := self._recording.end.unfinished):
