@@ -33,6 +33,7 @@ def _secrets(plan: Plan) -> Iterator[Path]:
     options = plan.options.to_json()
     yield from (Path(options[name]) for name in _PATH_OPTIONS if options.get(name))
     yield from (folder / name for name in ("baselines", "recordings", "target/eval"))
+    yield Path(plan.options.cwd, "target/eval")
     for task in suite.tasks:
         yield folder / task.fixture
         for grader in task.graders:

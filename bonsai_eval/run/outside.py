@@ -43,10 +43,12 @@ def outside_agent(
         "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
         "world": "yes" if world else "no",
     }
+    permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell)
     with gateway.door(meter, meter.record, dialect, who.model) as door:
-        door.mount("/permit", Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell))
+        door.mount("/permit", permits)
         if world:
             door.mount("/world", world.asgi_app(door.token))
         agent = OutsideAgent(installed, workspace, door, facts)
         places.update(agent.places)
         yield agent
+    permits.check_was_asked()

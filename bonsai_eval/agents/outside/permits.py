@@ -9,6 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.outside.tools import DENIED, ProgramTools, command_in
 from bonsai_eval.agents.permissions.levels import rule_on
 from bonsai_eval.agents.tools.base import Refused
@@ -21,7 +22,7 @@ from bonsai_eval.workspace.files import Files
 MAX_QUESTION_BYTES = 32 * 2**20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Permits:
     """An ASGI app. It takes `{"tool_name", "tool_input"}`, and answers 204, or 403 with the reason."""
 
@@ -29,8 +30,18 @@ class Permits:
     tools: ProgramTools
     files: Files
     edits_by_shell: bool
+    asked: bool = False
+
+    def check_was_asked(self) -> None:
+        """A program that skips its hook must not pass for one that kept to the level."""
+        if self.tools.ran_a_command and not self.asked and self.autonomy != "yolo":
+            raise AgentFailed(
+                f"the program ran commands without its hook, so autonomy `{self.autonomy}` did not hold; "
+                'check its version, `args` and `files`, or set `autonomy = "yolo"`'
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.asked = True
         body, more = bytearray(), True
         while more and len(body) <= MAX_QUESTION_BYTES:
             part = await receive()

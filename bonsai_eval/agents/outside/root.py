@@ -13,10 +13,19 @@ INSIDE = "/bonsai/agent"
 
 
 def secrets_in(root: Path, secrets: Iterable[Path]) -> set[Path]:
-    """The outermost of what must be masked. History holds the suite's files too, and `.env` real keys."""
-    found = {path for path in (*secrets, root / ".git", *root.glob(".env*")) if root in path.parents}
+    """The outermost of what must be masked."""
+    found = {path for path in (*secrets, *_histories_and_keys(root)) if root in path.parents}
     found = {path for path in found if path.exists() and not path.is_symlink() and not _is_installed(path)}
     return {path for path in found if found.isdisjoint(path.parents)}
+
+
+def _histories_and_keys(root: Path) -> Iterator[Path]:
+    """A repository holds the suite's files too, and a `.env` file real keys."""
+    for folder, folders, files in os.walk(root):
+        yield from (Path(folder, name) for name in (*folders, *files) if name == ".git" or name[:4] == ".env")
+        folders[:] = [
+            name for name in folders if not (is_disposable(name) or _is_installed(Path(folder, name)))
+        ]
 
 
 def masked_mounts(root: Path, masked: Collection[Path], blanks: Path) -> Iterator[Mount]:

@@ -28,6 +28,7 @@ class ProgramTools:
         }
         self._stand_ins: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
         self._finishes = 0
+        self.ran_a_command = False  # With the preset's own shell tool.
 
     def translate(self, turn: Message, request: Request) -> Message:
         if turn.calls:
@@ -53,7 +54,11 @@ class ProgramTools:
         if DENIED in result.text[:500]:
             return "refused"
         failure = self._preset.failure
-        return "failed" if result.is_error or (failure and re.search(failure, result.text)) else "succeeded"
+        if result.is_error or (failure and re.search(failure, result.text)):
+            return "failed"
+        if (shell := self._preset.tools.get("bash")) and call.name == shell.name:
+            self.ran_a_command = True
+        return "succeeded"
 
     def _translated(self, call: ToolCall) -> ToolCall:
         if call.name in self._world_names:

@@ -1,5 +1,9 @@
 """Choosing an agent, and what is refused before a run."""
 
+import os
+import shutil
+import sys
+
 import pytest
 
 from bonsai_eval.core.errors import BonsaiError
@@ -9,6 +13,7 @@ from bonsai_eval.run.plan import make_plan
 from bonsai_eval.suite.load import load_suite
 from tests.support.model_server import KEY
 from tests.support.outside import PUPPET, puppet
+from tests.support.programs import require
 from tests.support.project import task
 
 CAT = {"command": ["cat"]}
@@ -114,3 +119,15 @@ def test_a_failed_setup_stops_the_run(project):
 )
 def test_what_counts_as_a_question(reply, question):
     assert asks(reply) is question
+
+
+@pytest.mark.full
+def test_setup_with_uv(project):
+    uv = shutil.which("uv", path=os.path.dirname(sys.executable)) or require("uv")
+    project.write("agent/pyproject.toml", '[project]\nname = "mine"\nversion = "1"\n')
+    project.write("agent/main.py", "import sys; print('Done in', sys.prefix)")
+    setup = ["uv", "sync", "--offline", "--python", os.path.realpath(sys.executable)]
+    mine = {"root": "agent", "setup": setup, "command": ["{root}/.venv/bin/python", "{root}/main.py"]}
+    env = {"PATH": f"{os.path.dirname(uv)}:{os.environ['PATH']}"}
+    result = project.run(task(), agent="mine", agents={"mine": mine}, env=env)
+    assert result.trial["output"] == "Done in /bonsai/agent/.venv"

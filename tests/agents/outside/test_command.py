@@ -26,6 +26,7 @@ def run(tmp_path_factory):
     for name in ("evals/other/a.txt", "evals/expected.txt", "evals/baselines/b.toml", ".git/packed", ".env"):
         project.write(name, "top secret\n")
     project.write("evals/fixture/notes.txt", "first\n")
+    project.write("agent/nested/.env.local", "top secret\n")
     project.write("evals/visible.txt", "visible\n")
     project.write("agent/nested/requirements.txt", LOCK)
     project.write("skills/tidy/SKILL.md", "Be tidy.\n")
@@ -38,6 +39,7 @@ def run(tmp_path_factory):
         "set-up": puppet("../agent", setup="cd nested && echo once >> installed"),
         "unlocked": puppet("../agent", setup=["true"]),
         "extended": {**shell('cat - ~/.skills/tidy/*; echo "$MOOD $0"'), "args": ["extra"], **extras},
+        "no-hook": {"preset": "claude-code", "version_command": ["echo", "1"], **puppet("../agent")},
         "crashes": shell("echo Done; echo broken >&2; exit 3"),
         "not-found": shell("echo Done; no-such-program"),
         "sleeps": shell("sleep 600"),
@@ -66,6 +68,8 @@ def run(tmp_path_factory):
         task("unlocked", agent="unlocked"),
         task("extended", agent="extended"),
         task("tier", prompt="Done, says the prompt."),
+        running("no-hook", "true", agent="no-hook"),
+        running("needs-no-hook", "echo ran", agent="no-hook", autonomy="yolo"),
         task("crashes", agent="crashes"),
         task("not-found", agent="not-found"),
         task("sleeps", agent="sleeps", budgets={"max_duration_ms": 300}),
@@ -94,6 +98,7 @@ def run(tmp_path_factory):
     [
         ("home", "/bonsai/home\nDone."),
         ("read-only", "refused\nDone."),
+        ("needs-no-hook", "ran\nDone."),
         ("ask", "refused\nDone."),
         ("online", "written\nDone."),
         ("above", "Be tidy.\nDone."),
@@ -111,6 +116,7 @@ def test_what_the_agent_finds(run, id, reply):
     ("id", "reason"),
     [
         ("crashes", "exited with code 3: broken"),
+        ("no-hook", "autonomy `balanced` did not hold"),
         ("not-found", "exited with code 127"),
         ("sleeps", "max_duration_ms exceeded"),
         ("runaway", "max_logical_turns exceeded"),

@@ -1,5 +1,6 @@
 """The example agent, scripted, live against a loopback server, and replayed."""
 
+import json
 import os
 import shutil
 import sys
@@ -15,6 +16,14 @@ FIXED = "def with_discount(price, percent):\n    return price * (100 - percent) 
 # The brackets keep the command from finding itself.
 PLACES = "/proc/[0-9]*/environ /proc/[0-9]*/cmdline /bonsai /tmp /etc"
 SEARCH = f"grep -rlas {KEY[:-1]}[{KEY[-1]}] {PLACES}; echo searched"
+
+
+def unstreamed(text=None, calls=()):
+    tool_calls = [{"id": f"id-{n}", "type": "function", "function": each} for n, each in enumerate(calls)]
+    message = {"role": "assistant", "content": text, **({"tool_calls": tool_calls} if calls else {})}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    return Answer(raw=json.dumps({"object": "chat.completion", "choices": [choice], "usage": usage}).encode())
 
 
 @pytest.mark.full
@@ -33,7 +42,7 @@ def test_mock_live_and_replay(project):
 
     run()
     calls = [call("bash", command=SEARCH), call("write", path="prices.py", content=FIXED)]
-    with ModelServer(Answer(calls=calls), Answer("Fixed.")) as server:
+    with ModelServer(unstreamed(calls=calls), unstreamed("Fixed.")) as server:
         live = run(*live_flags("openai-chat"), "--record", "tapes", env=path | server.env)
     assert server.requests[1].history[3]["content"] == "exit code 0\nsearched\n"
     assert live.report["usage"]["total_tokens"] == 220
