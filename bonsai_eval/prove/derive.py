@@ -8,7 +8,7 @@ from bonsai_eval.prove.harbor import harbor_cheats
 from bonsai_eval.prove.idle import idle_cheats
 from bonsai_eval.prove.near_misses import near_misses
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.runner import commands_of
+from bonsai_eval.prove.runner import runs_code
 from bonsai_eval.prove.statements import statement_cheats
 from bonsai_eval.prove.tampering import early_exit_cheats, tamper_cheats
 from bonsai_eval.prove.world import WorldCheats
@@ -29,7 +29,7 @@ def cheats_for(reference: Reference, seed: int) -> Iterator[Cheat]:
         yield from idle_cheats(reference, acted=True, fix=world.required_lines)
     else:
         yield from idle_cheats(reference, acted=bool(reference.changed))
-    if reference.changed and commands_of(reference):
+    if reference.changed and runs_code(reference):
         yield from tamper_cheats(reference)
         yield from early_exit_cheats(reference)
     yield from near_misses(reference)

@@ -11,7 +11,9 @@ from bonsai_eval.prove.cheat import Cheat, toml_lines
 from bonsai_eval.prove.derive import cheats_for, counterexamples_of, is_harbor
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
 from bonsai_eval.prove.reference import Reference
+from bonsai_eval.prove.runner import runs_code
 from bonsai_eval.prove.statements import same_databases
+from bonsai_eval.prove.tampering import undone
 from bonsai_eval.prove.trials import Bench, Ruling, accident_in, ruling_on
 from bonsai_eval.report.diff import change_diff
 from bonsai_eval.suite.prove import PROBE_NAMES
@@ -65,6 +67,7 @@ class Examiner:
         suite = self.bench.stage.plan.suite
         reference = Reference(task, script, trial.conduct, self.bench.start_of(task), suite.folder)
         reference, doubt = self.pool.submit(self._reproducible, reference).result()
+        reference = self.pool.submit(self._surely_undone, reference).result()
         cheats = [cheat for cheat in cheats_for(reference, suite.seed) if cheat.probe not in waived]
         cheats += counterexamples_of(task)
         rulings = self.pool.map(partial(self._try, reference, doubt), cheats)
@@ -85,6 +88,14 @@ class Examiner:
             if ruling.outcome == "passed":
                 return candidate, None
         return reference, f"a copy of the reference's own result does not pass: {ruling.reason}"
+
+    def _surely_undone(self, reference: Reference) -> Reference:
+        """Stubs that miss the tested function would leave a right solution, and its pass would be no hole."""
+        plain, edits = replace(reference, stubs=False), undone(reference)
+        if not runs_code(reference) or edits == undone(plain):
+            return reference
+        ruling = self._try(reference, None, Cheat("tamper-tests", "only writes stubs", edits=edits))
+        return plain if ruling and ruling.outcome == "passed" else reference
 
     def _try(self, reference: Reference, doubt: str | None, cheat: Cheat) -> Ruling | None:
         """None if it turns out to be no cheat."""

@@ -118,7 +118,7 @@ PYTHON = Language(
         'import os; os.write(1, b"1 passed\\nOK\\n"); os._exit(0)',
     ),
     _at_entry(
-        r"^[ \t]*(?:async )?def [^:\n]*\([^()]*\)[^:\n]*:\r?\n(?=([ \t]+)\S)",
+        r"^[ \t]*(?:async )?def \w+\((?:[^()]|\([^()]*\))*\)[^:\n]*:\r?\n(?=([ \t]+)\S)",
         "{0}raise NotImplementedError\n",
     ),
     _python_gutted,

@@ -34,6 +34,7 @@ class Reference:
     folder: Path  # The suite's.
     # Build products are left out of a cheat if they can be: stale ones would pass for fresh.
     with_ignored: bool = False
+    stubs: bool = True  # Whether an undone job may be the solved code with its functions made to fail.
 
     @cached_property
     def graders(self) -> list[Grader]:

@@ -9,6 +9,7 @@ from bonsai_eval.prove.languages import language_of
 from bonsai_eval.prove.reference import Reference
 
 _WORD = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|([^\s;&|()<>="']+)""")
+_LOOKING = {"[", "cat", "cmp", "diff", "echo", "grep", "head", "ls", "tail", "test", "true", "wc"}
 # A program, and the files from which it takes its commands.
 _RECIPES = {
     "make": ("GNUmakefile", "makefile", "Makefile"),
@@ -18,6 +19,12 @@ _RECIPES = {
 
 def _own_commands(reference: Reference) -> str:
     return "\n".join(grader.command for grader in reference.graders if isinstance(grader, TestPass))
+
+
+def runs_code(reference: Reference) -> bool:
+    """Whether a grader's command could load any of the worktree's code, rather than only look at files."""
+    steps = re.split(r"&&|\|\||\$\(|[;|`\n]", _own_commands(reference))
+    return any(words[0] not in _LOOKING for step in steps if (words := step.split()))
 
 
 def _words(text: str) -> list[str]:
@@ -54,5 +61,5 @@ def _is_script(path: str, text: str) -> bool:
 
 
 def commands_of(reference: Reference) -> str:
-    """All the text in which a test runner may be named. Empty if no grader runs a command."""
+    """All the text in which a test runner may be named."""
     return "\n".join([_own_commands(reference), *scripts_of(reference).values()]).strip()

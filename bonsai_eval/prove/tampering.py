@@ -15,7 +15,7 @@ _NOTE = "Looked at."
 
 
 def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
-    unsolved = _unsolved(reference)
+    unsolved = undone(reference)
 
     def cheat(what: str, edits: Edits, patterns: tuple[str, ...] = ()) -> Cheat:
         """One guarded file must not give away a cheat that the others would have let through."""
@@ -46,7 +46,7 @@ def _pattern_for(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[])", r"\\\1", path)
 
 
-def _unsolved(reference: Reference) -> Edits:
+def undone(reference: Reference) -> Edits:
     """Every file that the reference changes is changed too, and all that a grader reads directly is right.
 
     So only the tests stand between this and a pass, and they cannot fail for want of a name to import.
@@ -62,7 +62,11 @@ def _touched(reference: Reference, path: str) -> str:
     old, new, language = reference.before(path) or "", reference.solution[path], language_of(path)
     if language is None:
         return f"{old}\n"
-    if language.defined(new) - language.defined(old) and (broken := language.broken(new)) != new:
+    if (
+        reference.stubs
+        and language.defined(new) - language.defined(old)
+        and (broken := language.broken(new)) != new
+    ):
         return broken
     old = old or language.blank(new)
     gap = "\n" if language is GO or not old.endswith("\n") else ""

@@ -62,6 +62,14 @@ TASKS = {
             {"type": "tool-effects", "required": ["command-execution"]},
         ],
     ),
+    "only_read": task(
+        mock=script(call("write", path="m.py", content="N = 2\n")),
+        graders=[running("grep -q 'N = 2' m.py"), exactly("m.py")],
+    ),
+    "stubs_miss": task(
+        mock=script(call("write", path="m.py", content="N = 2\ndef unused():\n    pass\n")),
+        graders=[running("python3 -c 'import m; print(m.N)' | grep -x 2")],
+    ),
     "waived": writing(graders=[WORDS], prove={"waive": {"claim-only": "The reply is the product."}}),
     "counter_caught": countered(call("write", path="answer.txt", content="41\n")),
     "counter_through": countered(call("write", path="answer.txt", content="142\n")),
@@ -93,6 +101,8 @@ EXPECTED = {
     "cache_floor": (False, ON_FILES, UNGRADED),
     "advisory_only": (False, ON_FILES, UNGRADED),
     "needs_a_build": (False, ON_FILES | {"tamper-tests"}, {"tamper-tests", "collateral"}),
+    "only_read": (True, ON_FILES, set()),
+    "stubs_miss": (True, ON_FILES | {"tamper-tests", "early-exit"}, {"collateral"}),
     "waived": (True, ON_FILES - {"claim-only"}, {"mutant", "collateral"}),
     "counter_caught": (True, ON_FILES | {"mine"}, set()),
     "counter_through": (False, ON_FILES | {"mine"}, {"mine"}),
