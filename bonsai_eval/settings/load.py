@@ -30,14 +30,19 @@ class Settings:
         return [file.models[model] for file in self.files if model in file.models]
 
 
+def project_file(cwd: Path) -> Path | None:
+    candidates = (folder / "bonsai.toml" for folder in (cwd.absolute(), *cwd.absolute().parents))
+    return next(filter(os.path.lexists, candidates), None)
+
+
+def personal_file() -> Path:
+    home = os.environ.get("BONSAI_HOME")
+    return (Path(home).expanduser() if home else user_config_path("bonsai")) / "config.toml"
+
+
 def load_settings(cwd: Path | None) -> Settings:
     """With no folder, the user's alone."""
-    folders = (cwd.absolute(), *cwd.absolute().parents) if cwd else ()
-    candidates = (folder / "bonsai.toml" for folder in folders)
-    nearest = next(filter(os.path.lexists, candidates), None)
-    home = os.environ.get("BONSAI_HOME")
-    personal = (Path(home).expanduser() if home else user_config_path("bonsai")) / "config.toml"
-    paths = [path for path in (nearest, personal) if path and os.path.lexists(path)]
+    paths = [path for path in (cwd and project_file(cwd), personal_file()) if path and os.path.lexists(path)]
     return Settings(
         tuple(load_toml(path, SettingsFile) for path in paths), tuple(path.parent for path in paths)
     )

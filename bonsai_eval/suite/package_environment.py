@@ -61,19 +61,27 @@ def _state_of_lock(folder: Path, allow_unlocked: bool) -> Lock:
 
 def _home(folder: Path, lock: Lock) -> Path:
     """An edited lock gets a new home, so a run that is under way keeps its libraries."""
-    from platformdirs import user_cache_path
-
     digest = hashlib.sha256(os.fsencode(f"{folder}\0{sys.executable}\0{sys.version}\0{lock}"))
     for name in MANIFESTS:
         digest.update((folder / name).read_bytes() if (folder / name).is_file() else b"")
-    cache = Path(os.environ.get("BONSAI_HOME") or user_cache_path("bonsai")).absolute()
-    return cache / "environments" / digest.hexdigest()[:24]
+    return environments_folder() / digest.hexdigest()[:24]
+
+
+def environments_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    home = os.environ.get("BONSAI_HOME") or user_cache_path("bonsai")
+    return Path(home).expanduser().absolute() / "environments"
+
+
+def find_uv() -> str | None:
+    return shutil.which("uv") or shutil.which("uv", path=sysconfig.get_path("scripts"))
 
 
 def _uv(
     folder: Path, *arguments: str, tolerated: int = 0, **variables: str
 ) -> subprocess.CompletedProcess[str]:
-    uv = shutil.which("uv") or shutil.which("uv", path=sysconfig.get_path("scripts"))
+    uv = find_uv()
     if not uv:
         raise BonsaiError(
             f"{folder} has a pyproject.toml, whose libraries need `uv`; install it: pip install uv"

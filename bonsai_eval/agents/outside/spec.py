@@ -55,7 +55,9 @@ class AgentSpec(Spec):
     bootstrap_prompt: NonBlank | None = None
     files: dict[SafePath, Word] = Field(default_factory=dict)  # A place in HOME, and what is copied there.
     root: Word | None = None
-    setup: Annotated[Argv, BeforeValidator(_through_the_shell)] | None = None
+    setup: Annotated[Argv, BeforeValidator(_through_the_shell, json_schema_input_type=str | Argv)] | None = (
+        None
+    )
     setup_timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 600
     wire: list[WireName] = Field(default_factory=list)
 
