@@ -69,7 +69,7 @@ def main() -> None:
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         _fail(f"{place}{error.strerror or error}", 1)
-    except (Cancelled, KeyboardInterrupt):
+    except Cancelled:
         sys.exit(130)
 
 
