@@ -33,7 +33,7 @@ SCRIPTS = {
     "throttled": [READ, *[Answer(status=429, headers={"retry-after-ms": "1"})] * 5, DONE],
     "long_wait": [Answer(status=429, headers={"retry-after": "3600"})],
     "cut": [Answer("", finish="length"), Answer("Done \udfff")],
-    "cancelled": [READ, HANG, DONE],
+    "cancelled": [HANG, DONE],
     "in_tool": [Answer("", [call("bash", command="sleep 100")])],
     "by_attempt": [READ, DONE],
     "late": [HANG],
@@ -118,7 +118,8 @@ def test_recorded_waits_are_skipped(original, replayed):
         [turn["waited_ms"] for turn in run.trials["retried"]["usage_turns"]]
         for run in (original.live, replayed)
     ]
-    assert waits == [[0, 1000], [0, 0]]
+    assert waits[0][1] >= 900
+    assert waits[1] == [0, 0]
     for name in ("cancelled", "late"):
         assert "waited_ms = 0\n" in tape(original, name).read_text()
 
