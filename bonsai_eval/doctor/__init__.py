@@ -1,0 +1,1 @@
+"""What `bonsai eval doctor` looks at."""

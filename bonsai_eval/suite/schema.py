@@ -1,0 +1,30 @@
+"""A JSON Schema for suite files. It has their keys and types; the other rules are the loader's alone."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from bonsai_eval.suite.document import SuiteDocument
+
+
+class _ForToml(GenerateJsonSchema):
+    """TOML has no null, so an editor must not offer one."""
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        if schema.get("default") is None:
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_text() -> str:
+    schema = SuiteDocument.model_json_schema(schema_generator=_ForToml)
+    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A suite for bonsai eval"}
+    return json.dumps(heading | schema | heading, indent=2) + "\n"
