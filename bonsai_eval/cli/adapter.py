@@ -26,7 +26,11 @@ from bonsai_eval.report.plain import inert, one_line
 if TYPE_CHECKING:
     from bonsai_eval.adapters.task_run import TaskResult
 
-adapter = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Run public benchmarks.")
+adapter = typer.Typer(
+    rich_markup_mode=None,
+    no_args_is_help=True,
+    help="Run public benchmarks.\n\nExample: bonsai eval adapter run --request requests.json",
+)
 
 _ResultOption = Annotated[Path, typer.Option(metavar="FILE", help="The harness's result.")]
 _FileOption = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
@@ -65,7 +69,10 @@ def _announce(result: "TaskResult") -> None:
 
 @adapter.command("import-harbor")
 def import_harbor(result: _ResultOption, out: _FileOption, as_json: JsonOption = False) -> None:
-    """Turn one trial result of Harbor's into a terminal state and a score."""
+    """Turn one trial result of Harbor's into a terminal state and a score.
+
+    Example: bonsai eval adapter import-harbor --result trial.json --out score.json
+    """
     from bonsai_eval.adapters import harbor_result
     from bonsai_eval.adapters.json_files import write_json
     from bonsai_eval.store.codec import public_json
@@ -101,7 +108,11 @@ def swe_bench_requests(
     ] = "SWE-bench/SWE-bench_Verified",
     dataset_version: Annotated[str, typer.Option(metavar="NAME", help="For the record.")] = "local",
 ) -> None:
-    """Write the requests for a local SWE-bench file and its prepared workspaces."""
+    """Write the requests for a local SWE-bench file and its prepared workspaces.
+
+    Example: bonsai eval adapter swe-bench-requests --instances verified.jsonl --workspaces work
+    --out requests.json --provider anthropic --model claude-sonnet-5-5
+    """
     from bonsai_eval.adapters.json_files import write_json
     from bonsai_eval.adapters.swebench.instances import DEFAULT_BUDGETS, requests_for
 
@@ -139,7 +150,10 @@ def import_swe_bench(
     junit: JunitOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Store the SWE-bench harness's result file as a run, for `compare` and baselines."""
+    """Store the SWE-bench harness's result file as a run, for `compare` and baselines.
+
+    Example: bonsai eval adapter import-swe-bench --result result.json --adapter-out results
+    """
     from bonsai_eval.adapters.swebench.imported_run import Source, import_run
     from bonsai_eval.cli.closing import announce, deliver
     from bonsai_eval.run.options import RunOptions

@@ -57,6 +57,8 @@ def bonsai(
     """A test runner for coding agents. Start with `bonsai eval`.
 
     The options from -p on run the built-in agent on the current folder, for a benchmark's harness.
+
+    Example: bonsai eval init
     """
     if version:
         print(f"bonsai-eval {VERSION}")

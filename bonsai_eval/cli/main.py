@@ -12,12 +12,14 @@ from bonsai_eval.cli.baseline import baseline
 from bonsai_eval.cli.checkout import checkout
 from bonsai_eval.cli.clean import clean
 from bonsai_eval.cli.compare import compare
+from bonsai_eval.cli.doctor import doctor
 from bonsai_eval.cli.export import export
 from bonsai_eval.cli.headless import bonsai
 from bonsai_eval.cli.init import init
 from bonsai_eval.cli.prove import prove
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
+from bonsai_eval.cli.schema import schema
 from bonsai_eval.cli.script import script
 from bonsai_eval.cli.show import show
 from bonsai_eval.cli.sql import sql
@@ -32,6 +34,8 @@ evaluate = typer.Typer(rich_markup_mode=None)
 evaluate.callback(invoke_without_command=True)(run)
 for command in (
     init,
+    doctor,
+    schema,
     validate,
     prove,
     show,
