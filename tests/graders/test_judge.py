@@ -214,6 +214,7 @@ def test_a_regrade_keeps_a_verdict_only_for_the_same_question(live):
     assert "regrade asks no model" in result.trials["passes"]["reasons"][0]
 
 
+@pytest.mark.full
 def test_max_cost_counts_the_judge(project):
     with ModelServer(respond=respond) as server:
         flags = [*live_flags("anthropic"), *UNSANDBOXED, "--max-cost", "0.01", "--jobs", "1"]
@@ -223,6 +224,7 @@ def test_max_cost_counts_the_judge(project):
     assert agent < 10_000 < agent + judge == result.report["spent_micros"]
 
 
+@pytest.mark.full
 def test_a_live_run_that_could_not_judge_does_not_start(project):
     project.write("mine.py", MINE)
     with ModelServer(respond=respond) as server:

@@ -175,6 +175,7 @@ def test_the_first_difference_fails_the_trial(departed, name):
     assert DIFFERENCES[name][1] in reason
 
 
+@pytest.mark.full
 def test_a_regrade_keeps_the_difference(departed):
     project = Project(departed.folder.parents[2])
     regraded = project.bonsai("eval", "regrade", departed.folder, "--json")
@@ -183,6 +184,7 @@ def test_a_regrade_keeps_the_difference(departed):
     ]
 
 
+@pytest.mark.full
 def test_a_pattern_added_later_applies_to_old_recordings(project):
     project.write("fixture/notes.txt", "second\n")
     assert replay(project, scripted("work"), replay={"ignore": ["first|second"]}).trial["outcome"] == "passed"
@@ -219,12 +221,14 @@ def test_every_bad_recording_is_named_before_any_trial_runs(project):
         (["--mode", "replay", "--replay-dir", "nowhere"], 1, "there is no folder"),
     ],
 )
+@pytest.mark.full
 def test_misused_flags(project, flags, code, message):
     result = project.run(task(), flags=flags)
     assert result.code == code
     assert message in result.stderr
 
 
+@pytest.mark.full
 def test_a_cap_counts_recorded_cost_and_a_resume_meets_the_live_baseline(project):
     tasks = [scripted("work"), scripted("secret")]
     capped = replay(project, *tasks, flags=["--max-cost", "0.0001", "--jobs", "1"])
