@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -28,6 +29,7 @@ class Evidence:
     missing_programs: frozenset[str] = frozenset()
     world: "WorldSpec | None" = None
     ask_judge: "Callable[[JudgeModel, Request, Callable[[Reply], Verdict]], Verdict] | None" = None
+    fresh_fork: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # Of the starting state.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,8 @@
 """One trial: fork, act, freeze, grade."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from bonsai_eval.run.stage import Stage
 from bonsai_eval.run.verdict import decide
 from bonsai_eval.store.rows import PackedTrial, pack
 from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.workspace.workspace import Workspace
 
 
 def run_trial(stage: Stage, position: int, resources: Resources, shutdown: CancelToken) -> PackedTrial:
@@ -74,6 +76,7 @@ class Underway:
             self._missing,
             task.world,
             ask_judge=judging,
+            fresh_fork=self._fresh_fork,
         )
         grades = _doubted(grade_all(task.graders, evidence), self._lost)
         self._shutdown.check()
@@ -83,6 +86,15 @@ class Underway:
 
     def end(self, keep_at: Path | None = None) -> None:
         self._resources.forks.release(self.workspace, keep_at)
+
+    @contextmanager
+    def _fresh_fork(self) -> Iterator[Workspace]:
+        task, forks = self._slot.task, self._resources.forks
+        workspace = forks.fork(self._stage.seeds[task.id], self._stage.plan.isolation, task.network)
+        try:
+            yield workspace
+        finally:
+            forks.release(workspace, None)
 
 
 _NEED_NO_WORKTREE = ("assertion", "changed-files", "events", "tool-effects", "visible-before-effect")
