@@ -23,6 +23,7 @@ from bonsai_eval.run.trial import Underway
 
 # The graders that need nothing but the worktree and the reply.
 _OF_FINAL_STATE = {"assertion", "changed-files", "file-state", "sqlite-diff", "test-pass"}
+_OF_WHOLE_RUNS = {"baseline", "cluster"}
 _NOT_METERED = {"cache_warmup_turns", "max_duration_ms"}
 
 
@@ -63,7 +64,7 @@ class Fork:
             if grader.severity == "required" and grader.type not in _OF_FINAL_STATE:
                 yield f"{grader.type}: needs the record of an agent that bonsai ran"
         if not ignore_budgets and (budgets := sorted(task.budgets.declared().keys() - _NOT_METERED)):
-            yield f"{', '.join(budgets)}: not measured for work done elsewhere; set `ignore_budgets` to go without"
+            yield f"{', '.join(budgets)}: not measured in work done elsewhere; see `ignore_budgets`"
 
     def _work_of_another(self, reply: str, ignore_budgets: bool) -> Conduct:
         duration_ms = 0 if ignore_budgets else int(1000 * (time.monotonic() - self._underway.started))
@@ -76,6 +77,8 @@ class Workbench:
     """A suite with its starting states prepared, in a temporary folder. Threads may share it."""
 
     def __init__(self, suite: StrPath, **options: Unpack[Options]) -> None:
+        for name in sorted(options.keys() & _OF_WHOLE_RUNS):
+            raise UsageError(f"`{name}` has no effect on single trials; use `bonsai eval` or `run_suite`")
         ((plan, _),) = plan_suites([one_suite(suite)], run_options(options))
         self._cancel = CancelToken()
         with ExitStack() as stack:

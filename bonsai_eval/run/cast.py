@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.text import printable, suggest
+from bonsai_eval.providers.live.model import ProviderName
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
@@ -120,7 +121,7 @@ def _refusals(cast: Cast, task: Task) -> Iterator[str]:
             yield f"agent `{program.name}` cannot continue a conversation, as `{key}` needs; {fix}"
 
 
-def check_programs(cast: Cast, isolation: Isolation, provider: str | None, effort: str) -> None:
+def check_programs(cast: Cast, isolation: Isolation, provider: ProviderName | None, effort: str) -> None:
     """`provider` is None if a script answers, which it does in any format."""
     for name, program in cast.programs.items():
         preset = program.preset

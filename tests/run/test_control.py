@@ -14,8 +14,8 @@ def write(content, path="notes.txt"):
     return call("write", path=path, content=content)
 
 
-def shared(id, *primary_turns, peer_turns=(READ, write("peer\n")), **expected):
-    peer = {"prompt": "Help.", "mock": script(*peer_turns), **expected}
+def shared(id, *primary_turns, peer_turns=None, **expected):
+    peer = {"prompt": "Help.", "mock": script(*peer_turns or (READ, write("peer\n"))), **expected}
     return task(
         id, mock=script(*primary_turns, **PAUSED), shared_workspace_peer=peer, autonomy="yolo", **RESUMED
     )

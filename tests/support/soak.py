@@ -33,9 +33,7 @@ def soak(project, kills, trials, seed=1):
     unbroken = project.bonsai(*start, "--out", "unbroken")
     assert unbroken.report["complete"]
     seconds = unbroken.report["duration_ms"] / 1000
-    runs = 0
-    for _ in range(kills * 10):
-        runs += 1
+    for runs in range(1, kills * 10):
         out = ["--out", f"broken-{runs}"]
         command = [*start, *out]
         while kills and _killed_midway(project, command, chance.uniform(0, seconds), chance.random() < 0.5):
