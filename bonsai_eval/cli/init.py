@@ -10,31 +10,42 @@ from bonsai_eval.cli.options import JsonOption
 
 
 def init(
+    project: Annotated[Path, typer.Argument(metavar="DIR", help="Your project's folder.")] = Path(),
     runtime: Annotated[
-        Literal["python-uv", "python-requirements", "node-pnpm"],
-        typer.Option(help="How your agent's dependencies are installed."),
-    ],
-    project: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="The folder that holds your agent.")
-    ] = Path(),
+        Literal["python-uv", "python-requirements", "node-pnpm"] | None,
+        typer.Option(help="Instead, write a package and a hook that calls your agent, installed this way."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write an evaluation package, and a hook that calls your own agent. Nothing is overwritten.
+    """Write a first suite, with its settings, baseline and CI workflow. Nothing is overwritten.
 
-    Example: bonsai eval init --runtime python-uv
+    \b
+    Examples:
+      bonsai eval init
+      bonsai eval init --runtime python-uv
     """
     from bonsai_eval.report.plain import inert
+    from bonsai_eval.scaffolds import starter
     from bonsai_eval.scaffolds.runtimes import PACKAGE, RUNTIMES, package_files
     from bonsai_eval.scaffolds.write import write_new
+    from bonsai_eval.settings.load import project_file
     from bonsai_eval.store.codec import public_json
+    from bonsai_eval.suite.schema import schema_text
 
-    files = package_files(RUNTIMES[runtime], project)
+    if runtime:
+        files, hook = package_files(RUNTIMES[runtime], project), str(project / RUNTIMES[runtime].hook)
+        flags = [str(project / PACKAGE), "--trust-evaluation-code"]
+        advice = f"Fill in {hook}, so that it calls your agent. Then run:"
+    else:
+        files, hook = starter.starter_files(schema_text()), None
+        if project_file(project.resolve()):
+            del files[starter.SETTINGS]  # A nearer file would hide the one in force.
+        flags = [str(project / starter.SUITE), "--baseline", str(project / starter.BASELINE)]
+        advice = "The workflow's first lines say what to set on GitHub. To try the suite, with no key, run:"
     write_new(project, files)
-    paths, hook = [str(project / name) for name in files], str(project / RUNTIMES[runtime].hook)
-    flags = ("--trust-evaluation-code", "--fail-on-task-failure")
-    command = shlex.join(["bonsai", "eval", "--suite", str(project / PACKAGE), *flags])
+    paths = [str(project / name) for name in files]
+    command = shlex.join(["bonsai", "eval", "--suite", *flags, "--fail-on-task-failure"])
     if as_json:
         print(public_json({"files": paths, "hook": hook, "command": command}, indent=2))
         return
-    lines = [*(f"Wrote {path}" for path in paths), f"Fill in {hook}, so that it calls your agent. Then run:"]
-    print(inert("\n".join([*lines, f"  {command}"])))
+    print(inert("\n".join([*(f"Wrote {path}" for path in paths), advice, f"  {command}"])))

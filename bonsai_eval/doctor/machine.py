@@ -14,6 +14,7 @@ from bonsai_eval.doctor.finding import Finding
 from bonsai_eval.settings.load import Settings
 from bonsai_eval.suite.package_environment import find_uv
 from bonsai_eval.workspace.sandbox.isolation import Limits, choose_isolation
+from bonsai_eval.workspace.sandbox.unconfined import Unconfined
 
 _ANSWER_SECS = 30
 _TOOLCHAINS = {
@@ -28,7 +29,7 @@ _TOOLCHAINS = {
 
 def isolation() -> Iterator[Finding]:
     found = choose_isolation("auto", image=None, mounts=(), hidden=(), limits=Limits(), required=False)
-    if found.kind == "none":
+    if isinstance(found, Unconfined):
         way = "install bubblewrap, and allow user namespaces" if sys.platform == "linux" else "use an `image`"
         fix = f"{way}; until then, live runs and outside agents need --sandbox none"
         yield Finding("isolation", "sandbox", "gap", f"none: {found.fallback}", fix)
@@ -73,4 +74,4 @@ def toolchains() -> Iterator[Finding]:
     yield Finding.of_program("toolchains", "uv", find_uv(), "for packages with libraries: pip install uv")
     dask = find_spec("distributed")
     fix = "for --cluster, install this package again with its `cluster` extra"
-    yield Finding.of_program("toolchains", "dask", dask and dask.origin, fix)
+    yield Finding.of_program("toolchains", "dask", dask.origin if dask else None, fix)

@@ -16,7 +16,7 @@ class _ForToml(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        if schema.get("default") is None:
+        if not isinstance(schema.get("default"), str | int | float):  # A default table may hold nulls.
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
 

@@ -1,0 +1,49 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import every_command, unknown_words
+from tests.support.programs import require
+
+COMMANDS = {" ".join(("bonsai", *words)): command for words, command in every_command()}
+# What bash does at a tab: it sets the words, and calls the function that the script registered.
+TAB = """
+eval "$(_BONSAI_COMPLETE=source_bash bonsai)"
+[[ $(complete -p bonsai) =~ -F\\ ([^ ]+) ]] && function=${BASH_REMATCH[1]}
+for line; do
+  read -ra COMP_WORDS <<<"$line"
+  COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+  "$function" bonsai
+  echo "${COMPREPLY[*]}"
+done
+"""
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_examples_that_exist(name):
+    examples = re.findall(rf"^\s*(?:Example: )?({name}\b.*)", COMMANDS[name].help or "", re.MULTILINE)
+    assert examples
+    assert [word for line in examples for word in unknown_words(shlex.split(line)[1:])] == []
+
+
+def test_bash_completes_subcommands_flags_and_choices(tmp_path):
+    cases = {
+        "bonsai eval pro": "prove",
+        "bonsai eval view --ht": "--html",
+        "bonsai eval --sandbox b": "bwrap",
+    }
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        [require("bash"), "-c", TAB, "bash", *cases],
+        cwd=tmp_path,
+        env={**os.environ, "PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.splitlines() == list(cases.values()), done.stderr
+    assert list(tmp_path.iterdir()) == []  # No suite was run on the way.
