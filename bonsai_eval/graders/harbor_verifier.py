@@ -6,15 +6,18 @@ import os
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.text import clip
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.excerpt import excerpt
 from bonsai_eval.workspace.rebuild import lay_over
 from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.sandbox.place import Mount
 from bonsai_eval.workspace.tree import OwnedTree, Tree, remove_tree
+from bonsai_eval.workspace.workspace import Workspace
 
-TESTS, REWARDS = "/tests", "/logs/verifier"
+TESTS, REWARDS, SOLUTION = "/tests", "/logs/verifier", "/solution"
+SOLUTION_SECS = 900
 _REWARD_FILES = ("reward.json", "reward.txt")  # Harbor reads the first that exists.
 _MAX_REWARD_BYTES = 2**16
 _SCRIPT = (
@@ -29,28 +32,42 @@ class HarborVerifier(Grader):
     tests: str  # From the suite's folder.
     timeout_secs: float
     env: dict[str, str]
+    solution_env: dict[str, str]
 
     def files(self, folder: Path) -> list[Path]:
         return sorted(path for path in (folder / self.tests).rglob("*") if path.is_file())
 
     def grade(self, evidence: Evidence) -> Verdict:
-        workspace = evidence.workspace
-        if not workspace.left_running:
+        if not evidence.workspace.left_running:
             cause = "the verifier probes the agent's own sandbox, which is gone; run the task again"
             return Verdict("inconclusive", cause)
-        try:
-            finished = self._run(evidence)
-            if finished.timed_out:
-                verdict = Verdict("failed", f"the verifier did not end within {self.timeout_secs:g} s")
-            else:
-                verdict = _judge(workspace.sandbox.host_of(REWARDS))
-        finally:
-            workspace.end_commands()
+        finished, verdict = self._verify(evidence.workspace, evidence)
+        if finished.timed_out:
+            verdict = Verdict("failed", f"the verifier did not end within {self.timeout_secs:g} s")
+        elif verdict.outcome == "inconclusive" and self._works_without_the_agent(evidence):
+            verdict = Verdict("failed", f"{verdict.details}; it gives a reward without this agent's work")
         output = [] if verdict.outcome == "passed" else excerpt(finished.output, {})
         return Verdict(verdict.outcome, "\n".join([verdict.details, *output]))
 
-    def _run(self, evidence: Evidence) -> Finished:
-        workspace = evidence.workspace
+    def _works_without_the_agent(self, evidence: Evidence) -> bool:
+        """Tells a broken verifier from one that the agent's work stopped, as under `set -e`."""
+        if evidence.fresh_fork is None:
+            return False
+        solution = (evidence.folder / self.tests).with_name("solution")
+        with evidence.fresh_fork() as control:
+            if words := solving(solution):
+                control.show([Mount(solution, SOLUTION)])
+                command = Command(["/bin/sh", "-c", words], SOLUTION_SECS, env=self.solution_env)
+                _finish(control, command, evidence.cancel)
+            return self._verify(control, evidence)[1].outcome != "inconclusive"
+
+    def _verify(self, workspace: Workspace, evidence: Evidence) -> tuple[Finished, Verdict]:
+        try:
+            return self._run(workspace, evidence), _judge(workspace.sandbox.host_of(REWARDS))
+        finally:
+            workspace.end_commands()
+
+    def _run(self, workspace: Workspace, evidence: Evidence) -> Finished:
         tests, rewards = map(workspace.sandbox.host_of, (TESTS, REWARDS))
         if set(_empty(rewards)) & set(_REWARD_FILES):
             # The sandbox could not reserve the folder, and whatever planted a reward may do so again.
@@ -62,10 +79,20 @@ class HarborVerifier(Grader):
         command = Command(
             ["/bin/sh", "-c", _SCRIPT], self.timeout_secs, env=self.env, max_output=200_000, trusted=True
         )
-        finished = workspace.run(command, evidence.cancel)
-        if finished.cancelled:
-            raise Cancelled
-        return finished
+        return _finish(workspace, command, evidence.cancel)
+
+
+def solving(solution: Path) -> str | None:
+    """The command that runs a task's own solution, if it has one."""
+    script = solution / "solve.sh"
+    return f"{'' if os.access(script, os.X_OK) else 'bash '}{SOLUTION}/solve.sh" if script.is_file() else None
+
+
+def _finish(workspace: Workspace, command: Command, cancel: CancelToken) -> Finished:
+    finished = workspace.run(command, cancel)
+    if finished.cancelled:
+        raise Cancelled
+    return finished
 
 
 def _empty(folder: Path) -> list[str]:

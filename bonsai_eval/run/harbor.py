@@ -12,12 +12,12 @@ from typing import Any
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import count, printable
-from bonsai_eval.graders.harbor_verifier import REWARDS, TESTS
+from bonsai_eval.graders.harbor_verifier import REWARDS, SOLUTION, TESTS
 from bonsai_eval.graders.programs import lacking
 from bonsai_eval.run.harbor_files import from_copies, from_image
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.suite.harbor.dockerfile import Recipe
-from bonsai_eval.suite.harbor.task import SOLUTION, HarborTask, Setting
+from bonsai_eval.suite.harbor.task import HarborTask, Setting
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks
 from bonsai_eval.workspace.fixture import fixture_digest

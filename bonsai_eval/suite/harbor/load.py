@@ -12,12 +12,12 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.text import printable, well_formed
 from bonsai_eval.documents.load import load_toml, read_text
-from bonsai_eval.graders.harbor_verifier import HarborVerifier
+from bonsai_eval.graders.harbor_verifier import SOLUTION_SECS, HarborVerifier, solving
 from bonsai_eval.providers.mock.script import MockScript, ScriptedCall, ScriptedTurn
 from bonsai_eval.suite.harbor.config import TaskFile, with_defaults
 from bonsai_eval.suite.harbor.dockerfile import read_dockerfile
 from bonsai_eval.suite.harbor.find import harbor_tasks
-from bonsai_eval.suite.harbor.task import SOLUTION, HarborTask, Setting
+from bonsai_eval.suite.harbor.task import HarborTask, Setting
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import MAX_ID_LENGTH, Task
 from bonsai_eval.workspace.fixture import fixture_digest
@@ -26,7 +26,6 @@ from bonsai_eval.workspace.sandbox.limits import Limits
 # Harbor drops these marks for training-data filters from the top of an instruction.
 _CANARIES = re.compile(r"(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*(?:[ \t]*\n)*", re.IGNORECASE)
 _PARTS = ("task.toml", "instruction.md", "environment", "environment/Dockerfile", "tests", "solution")
-_LONGEST_COMMAND_SECS = 900
 
 
 def load_harbor_suite(path: Path) -> Suite:
@@ -82,6 +81,7 @@ def _load_task(folder: Path, relative: Path) -> HarborTask:
         tests=str(relative / "tests"),
         timeout_secs=config.verifier.timeout_sec,
         env=with_defaults(config.verifier.env),
+        solution_env=setting.solution_env,
     )
     return HarborTask(
         id=re.sub(r"[^A-Za-z0-9._-]", "_", relative.name)[:MAX_ID_LENGTH],
@@ -117,11 +117,9 @@ def _instruction(folder: Path) -> str:
 
 
 def _reference(folder: Path, refused_anyway: bool) -> MockScript | None:
-    script = folder / "solution/solve.sh"
-    if not script.is_file():
+    if not (command := solving(folder / "solution")):
         return MockScript() if refused_anyway else None
-    command = f"{'' if os.access(script, os.X_OK) else 'bash '}{SOLUTION}/solve.sh"
-    arguments = json.dumps({"command": command, "timeout": _LONGEST_COMMAND_SECS})
+    arguments = json.dumps({"command": command, "timeout": SOLUTION_SECS})
     return MockScript(tool_turns=[ScriptedTurn(calls=[ScriptedCall(name="bash", arguments=arguments)])])
 
 

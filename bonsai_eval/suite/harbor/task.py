@@ -9,8 +9,6 @@ from bonsai_eval.graders.base import Grader
 from bonsai_eval.suite.harbor.dockerfile import Recipe
 from bonsai_eval.suite.task import Task
 
-SOLUTION = "/solution"
-
 
 @dataclass(frozen=True, slots=True)
 class Setting:

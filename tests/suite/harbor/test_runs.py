@@ -133,3 +133,33 @@ def test_an_outside_agents_server_is_still_up_for_the_verifier(project, tmp_path
     env = environment_for("claude-code") | {"HOME": str(tmp_path)}
     result = project.bonsai("eval", "--suite", "tasks", "--agent", "claude-code", "--json", env=env)
     assert result.outcomes == {"t": "passed"}
+
+
+def test_an_agent_cannot_earn_inconclusive_by_stopping_the_verifier(project):
+    require("bwrap")
+    on_success = f"set -e; {GREETED}; echo 1 > {REWARD}.txt"
+    solved_by_env = {
+        "solve": "echo $WORD > greeting.txt",
+        "config": f'{OFFLINE}[solution.env]\nWORD = "hello"\n',
+    }
+    cases = {
+        "set-e": ("echo bye > greeting.txt", {"test": on_success, **solved_by_env}, "failed"),
+        "locked": ("chmod 0 /app", {}, "failed"),
+        "killer": (
+            "echo 'kill -9 $PPID' > run",
+            {"solve": None, "test": f"sh run; {rewarding(GREETED)}"},
+            "failed",
+        ),
+        "broken": (GREET, {"test": "exit 1"}, "inconclusive"),
+    }
+    for name, (_, parts, _) in cases.items():
+        harbor_task(project, name, instruction=f"Case {name}.", **parts)
+
+    def respond(request):
+        command = next(case[0] for name, case in cases.items() if f"Case {name}." in request.text)
+        return Answer("Done", calls=[] if request.turn else [call("bash", command=command)])
+
+    with ModelServer(respond=respond) as server:
+        flags = live_flags("openai-chat")
+        result = project.bonsai("eval", "--suite", "tasks", "--json", *flags, env=server.env)
+    assert result.outcomes == {name: outcome for name, (_, _, outcome) in cases.items()}
