@@ -77,6 +77,7 @@ def launch(request: Request, binary: str, workspace: Path, cancel: CancelToken) 
         state, reason = "timed_out", f"the run took longer than timeout_seconds = {budgets.timeout_seconds}"
     elif finished.cancelled and state != "completed":
         state, reason = "cancelled", "the run was interrupted"
+        printed = printed | {"fault": True}  # Unlike a signal that the agent's own command may have sent.
     return Launch(
         state,
         reason,

@@ -137,3 +137,4 @@ def test_ctrl_c_keeps_what_finished(project):
         "cancelled",
     ]
     assert result.code == 130 and not (project.root / "fixture/late").exists()
+    assert json.loads(Path(result.report["tasks"][1]["sidecar"]).read_text())["process"]["fault"]

@@ -13,7 +13,7 @@ from bonsai_eval.analysis.listing import listed
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.trial import Outcome
 
-_NOT_THE_AGENTS_DOING = ("auth_config_failure", "internal_error", "cancelled", "terminated")
+_NOT_THE_AGENTS_DOING = ("auth_config_failure", "internal_error")
 
 
 class HarnessResult(Foreign):

@@ -174,15 +174,17 @@ def test_an_agent_that_never_had_its_chance_is_inconclusive(project):
     shell_agent(project)
     scripts = {"idle": "say completed", "key": "exit 3", "huge": "seq 100000 >a; say completed"}
     scripts["outage"] = """echo '{"status": "error", "fault": true}'"""
+    scripts |= {"killed": "kill -9 $$", "stopped": "say interrupted; exit 130"}
     requests = [
         request(id, id, text, repository(project.root / id, {"a": b""})) for id, text in scripts.items()
     ]
     run_adapter(project, requests)
-    result = imported(
-        project, "--adapter-out", "out", empty_patch=["idle", "key", "outage"], incomplete=["huge"]
-    )
+    empty = ["idle", "key", "outage", "killed", "stopped"]
+    result = imported(project, "--adapter-out", "out", empty_patch=empty, incomplete=["huge"])
     assert result.outcomes == {
         "huge": "failed",
+        "killed": "failed",
+        "stopped": "failed",
         "idle": "failed",
         "key": "inconclusive",
         "outage": "inconclusive",
