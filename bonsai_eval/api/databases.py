@@ -23,6 +23,14 @@ def diff_databases(
 ) -> DatabaseDiff:
     """Compare schemas and rows, whatever their order. Neither file is modified."""
     difference = diff.diff_databases(
-        Path(expected), Path(actual), ignore_tables=ignore_tables, ignore_columns=ignore_columns
+        Path(expected),
+        Path(actual),
+        ignore_tables=_names(ignore_tables),
+        ignore_columns=_names(ignore_columns),
     )
     return DatabaseDiff(not difference, "\n".join(difference.lines()))
+
+
+def _names(given: Collection[str]) -> Collection[str]:
+    """A lone name is a collection too, of its letters."""
+    return (given,) if isinstance(given, str) else given

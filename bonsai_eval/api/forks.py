@@ -31,9 +31,16 @@ class Fork:
     """A private copy of a task's starting state. Let the task's agent work in it, or do the work yourself."""
 
     def __init__(self, slot: Slot, underway: Underway, cancel: CancelToken) -> None:
-        self._slot, self._underway, self._cancel = slot, underway, cancel
+        self._slot, self._cancel = slot, cancel
+        self._held: Underway | None = underway
         self._conduct: Conduct | None = None
         self.prompt = slot.task.prompt
+
+    @property
+    def _underway(self) -> Underway:
+        if self._held is None:  # Its folder may be another trial's by now.
+            raise UsageError("this fork has ended; use it only inside its `with` block")
+        return self._held
 
     @property
     def path(self) -> Path:
@@ -94,6 +101,8 @@ class Workbench:
     def fork(self, task_id: str, repetition: int = 1) -> Iterator[Fork]:
         """However the block ends, the fork and its processes are gone after it."""
         plan = self._stage.plan
+        if self._cancel.cancelled:
+            raise UsageError("this workbench is closed; fork only inside its `with` block")
         if task_id not in self._first_positions:
             raise UsageError(
                 f"suite `{plan.suite.id}` has no task `{task_id}`; {suggest(task_id, self._first_positions)}"
@@ -105,9 +114,11 @@ class Workbench:
         slot = plan.slot(self._first_positions[task_id] + repetition - 1)
         with self._cancel.child() as cancel:
             underway = Underway(self._stage, slot, self._resources, cancel)
+            fork = Fork(slot, underway, cancel)
             try:
-                yield Fork(slot, underway, cancel)
+                yield fork
             finally:
+                fork._held = None
                 underway.end()
 
     def close(self) -> None:

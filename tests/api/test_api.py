@@ -79,3 +79,32 @@ def test_diff_databases(tmp_path):
     assert bonsai_eval.diff_databases(tmp_path / "a.db", tmp_path / "b.db", ignore_columns=["total"]).equal
     with pytest.raises(bonsai_eval.BonsaiError, match=r"absent\.db"):
         bonsai_eval.diff_databases(tmp_path / "a.db", tmp_path / "absent.db")
+
+
+def test_a_lone_name_to_ignore_is_not_read_as_letters(tmp_path):
+    paths = [tmp_path / "a.db", tmp_path / "b.db"]
+    for number, path in enumerate(paths):
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(f"create table t(x); create table tt(x); insert into t values({number})")
+    assert not bonsai_eval.diff_databases(*paths, ignore_tables="tt").equal
+    assert bonsai_eval.diff_databases(*paths, ignore_tables="t").equal
+
+
+@pytest.mark.parametrize("options", [{"baseline": "base.toml"}, {"cluster": "local"}, {"task": [1]}])
+def test_a_workbench_refuses_an_option_that_it_cannot_honour(options):
+    with pytest.raises(bonsai_eval.BonsaiError, match=f"`{next(iter(options))}`"):
+        bonsai_eval.Workbench("pass_k", **options)
+
+
+def test_an_ended_fork_cannot_reach_the_next_ones_folder(project):
+    with bonsai_eval.Workbench(project.suite(task(graders=SECOND))) as workbench:
+        with workbench.fork("t") as ended:
+            pass
+        with workbench.fork("t") as fork:
+            (fork.path / "notes.txt").write_text("second")
+            for use in (ended.grade, ended.run_agent, lambda: ended.path):
+                with pytest.raises(bonsai_eval.BonsaiError, match="has ended"):
+                    use()
+            assert fork.grade().passed
+    with pytest.raises(bonsai_eval.BonsaiError, match="is closed"), workbench.fork("t"):
+        pass
