@@ -64,6 +64,7 @@ def bonsai(
         print(f"bonsai-eval {VERSION}")
         raise typer.Exit
     if context.invoked_subcommand:
+        _refuse_own_flags(context)
         return
     if prompt is None or isolation is None:
         raise UsageError(
@@ -103,7 +104,20 @@ def bonsai(
     _deliver(result, as_json=output_format == "json")
 
 
+def _refuse_own_flags(context: typer.Context) -> None:
+    """A subcommand would run as if they had not been given."""
+    for parameter in context.command.params:
+        source = context.get_parameter_source(parameter.name or "")
+        if source and source.name == "COMMANDLINE":
+            raise UsageError(
+                f"{parameter.opts[0]} before `{context.invoked_subcommand}` is for the headless agent alone; "
+                "move it after the subcommand, or leave it out"
+            )
+
+
 def _instruction(prompt: str) -> str:
+    if prompt == "-" and sys.stdin is None:
+        raise UsageError("stdin is closed; give the instruction there, or after -p")
     try:
         data = sys.stdin.buffer.read(MAX_INSTRUCTION_BYTES + 1) if prompt == "-" else prompt.encode()
         if len(data) > MAX_INSTRUCTION_BYTES:

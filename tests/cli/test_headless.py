@@ -161,3 +161,14 @@ def test_what_cannot_begin_sends_nothing(project, keys, code, message):
 def test_working_in_place_must_be_asked_for(project):
     result = project.bonsai("-p", "Do it.")
     assert result.code == 2 and "--isolation off" in result.stderr
+
+
+def test_a_flag_of_the_agents_is_not_dropped_before_a_subcommand(project):
+    result = project.bonsai("--model", "m", "eval", "validate")
+    assert result.code == 2 and "--model before `eval`" in result.stderr
+
+
+def test_a_closed_stdin_is_a_usage_error(project):
+    argv = ["sh", "-c", 'exec "$@" <&-', "sh", *BONSAI, *FLAGS]
+    done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
+    assert done.returncode == 2 and "stdin is closed" in done.stderr
