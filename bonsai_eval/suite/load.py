@@ -9,9 +9,8 @@ from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
-_NOT_YET = ()
-_NEVER = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
-_REFUSALS = dict.fromkeys(_NOT_YET, "is not supported yet") | dict.fromkeys(_NEVER, "is unsupported")
+_UNSUPPORTED = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
+_REFUSALS = dict.fromkeys(_UNSUPPORTED, "is unsupported")
 
 
 def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:

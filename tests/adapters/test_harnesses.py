@@ -111,11 +111,11 @@ def shipped():
 
 @task
 def own_solver():
-    return bonsai_task("suite.toml", work=mine(), repetitions=3, task="t")
+    return bonsai_task("../suite.toml", work=mine(), repetitions=3, task="t")
 
 @task
 def too_slow():
-    slow = bonsai_task("suite.toml", task="slow")
+    slow = bonsai_task("../suite.toml", task="slow")
     slow.time_limit = 2
     return slow
 """
@@ -126,9 +126,9 @@ def test_inspect(project, verdicts):
     project.suite(
         task(graders=SECOND), task("slow", mock=script(call("bash", command="sleep 600", timeout=900)))
     )
-    project.write("tasks.py", INSPECT_TASKS)
+    project.write("evals/tasks.py", INSPECT_TASKS)
     flags = ["--model", "none", "--display", "none", "--log-format", "json", "--no-fail-on-error"]
-    done = harness(project, require("inspect"), "eval", "tasks.py", *flags)
+    done = harness(project, require("inspect"), "eval", "evals/tasks.py", *flags)
     assert done.returncode == 0, done.stderr
     logs = [json.loads(path.read_text()) for path in project.root.glob("logs/*_*.json")]
     scores = {
@@ -191,3 +191,12 @@ def call_api(prompt, options, context):
     }
     assert all("file-state" in result["error"] for result in results if not result["success"])
     assert not any(Path(result["vars"]["bonsai_workspace"]).exists() for result in results)
+
+
+def test_a_graders_pytest_starts_in_a_sandbox_that_shows_this_environment(project):
+    require("bwrap")
+    project.write("fixture/test_it.py", "def test_it():\n    assert 1 + 1 == 2\n")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    graders = [{"type": "test-pass", "command": "python -m pytest -q", "timeout_secs": 120}]
+    result = project.run(task(graders=graders), flags=["--sandbox", "bwrap"], env={"PATH": path})
+    assert result.trial["reasons"] == []
