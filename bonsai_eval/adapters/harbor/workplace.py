@@ -13,18 +13,22 @@ from bonsai_eval.workspace.sandbox.job import KILLED
 _LONGEST_SECS = 86_400
 # Harbor's own time limit stops only its client, so a watcher inside kills the command's process group.
 # Output goes to a file, which a server that outlives the command can keep without holding up the answer.
+# The command may itself kill every `sleep`, or empty /tmp.
 _RUN = r"""
 out=${TMPDIR:-/tmp}/bonsai-$1 seconds=$2 half=$3 folder=$4; shift 4
 set -m
-(cd -- "$folder" && export TMPDIR=${TMPDIR:-/tmp} && exec "$@") >"$out" 2>&1 </dev/null &
+: >"$out" && exec 3<"$out"
+(cd -- "$folder" && export TMPDIR=${TMPDIR:-/tmp} && exec "$@") >"$out" 2>&1 </dev/null 3<&- &
 job=$!
 echo "$job" >"$out.job"
 [ -e "$out.stop" ] && kill -9 -"$job"
-(sleep "$seconds"; : >"$out.stop"; kill -9 -"$job") >/dev/null 2>&1 </dev/null &
+(until sleep "$seconds" || [ $? -lt 128 ]; do :; done
+ : >"$out.stop"; kill -9 -"$job") >/dev/null 2>&1 </dev/null &
 watcher=$!
 wait "$job"; code=$?
 kill -9 -"$watcher"
 [ -e "$out.stop" ] && code=stopped
+[ -e "$out" ] || cat <&3 >"$out"
 size=$(($(wc -c <"$out")))
 echo "$code $size"
 if [ "$size" -gt $((2 * half)) ]; then

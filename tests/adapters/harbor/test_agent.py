@@ -34,6 +34,7 @@ SCRIPTS = {
         call("bash", command="pgrep -cx sleep; env; seq 50000; exit 3"),
         call("bash", command="kill -9 -1"),
         call("bash", command="pwd", workdir="-odd dir"),
+        call("bash", command="sleep 1; pkill -x sleep; sleep 1; rm -f /tmp/bonsai-*; echo tidied"),
     ],
     "slow": [call("bash", command="echo hello > greeting.txt; sleep 300", timeout=900)],
     "refused": [],
@@ -112,7 +113,7 @@ def test_harbor_gets_what_was_spent(job, name, requests):
 def test_the_tools_work_in_the_environment_and_the_key_is_not_there(job):
     steps = stored(job, "tools", "agent/trajectory.json")["steps"]
     said = [step["observation"]["results"][0]["content"] for step in steps if "observation" in step]
-    near, far, names, read, unwritable, timed_out, long, killed, after = said[2:]
+    near, far, names, read, unwritable, timed_out, long, killed, after, tidied = said[2:]
     assert near == "-odd dir/it's.txt:5001:needle one"
     assert far == "/tmp/deep/far.txt:1:needle two"
     assert names == "-odd dir/it's.txt"
@@ -122,6 +123,7 @@ def test_the_tools_work_in_the_environment_and_the_key_is_not_there(job):
     assert long.startswith(("Error: exit code 3\n0\n", "Error: exit code 3\n1\n"))
     assert "PATH=" in long and "bytes cut" in long and long.endswith("50000") and KEY not in long
     assert "exit code 137" in killed and after == "/app/-odd dir"
+    assert tidied == "tidied"
 
 
 def test_harbors_validator_accepts_both_kinds_of_trajectory(job):
