@@ -1,5 +1,6 @@
 """A suite as an Inspect AI task: each epoch is a repetition, in a fork of its own."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +15,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from bonsai_eval.adapters.harnesses import explanation, lasting_workbench
 from bonsai_eval.api.forks import Fork
-from bonsai_eval.api.suites import load_suite
+from bonsai_eval.api.suites import load_suite, one_suite
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import Fault
 
@@ -39,6 +40,9 @@ def bonsai_solver(
 
     Grading here, and not in the scorer, lets the fork be removed however the sample ends.
     """
+    # Inspect makes a task in its file's folder, and runs it in another.
+    suite = str(one_suite(suite).absolute())
+    options |= {name: os.path.abspath(options[name]) for name in ("record", "replay_dir") if name in options}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         workbench = await anyio.to_thread.run_sync(lasting_workbench, suite, options)
