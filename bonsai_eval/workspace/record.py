@@ -16,6 +16,7 @@ MAX_IGNORED_CONTENT = 8 * 2**20
 MAX_BEFORE_CONTENT = 16 * 2**20
 MAX_BEFORE_FILE = 2**20
 MAX_HASHED = 2 * 2**30
+_TAKEN_AWAY = (*GONE, errno.EINVAL, errno.EISDIR, errno.ENXIO)  # By a command that is still running.
 
 # Stands for the additions past the limit, so that no check of the changed files can overlook them.
 OVERFLOW = Change("(too many new files: the rest were discarded)", None, Entry("special", 0))
@@ -91,7 +92,7 @@ class _Recorder:
                 kind, mode, size, self._digest(path, size) if needed or self._hashed.take(size) else ""
             )
         except OSError as error:
-            if error.errno in (*GONE, errno.EINVAL, errno.EISDIR, errno.ENXIO):
+            if error.errno in _TAKEN_AWAY:
                 return None
             raise
 
@@ -104,6 +105,11 @@ class _Recorder:
         return digest.hexdigest()
 
     def _with_content(self, path: str, entry: Entry) -> Entry:
-        with open(self._tree.open(path), "rb") as file:
-            content = file.read(entry.size)
+        try:
+            with open(self._tree.open(path), "rb") as file:
+                content = file.read(entry.size)
+        except OSError as error:
+            if error.errno in _TAKEN_AWAY:
+                return entry
+            raise
         return replace(entry, content=content, digest=entry.digest or hashlib.sha256(content).hexdigest())
