@@ -67,8 +67,8 @@ class OutsideAgent:
             finished = self._workspace.run(launch.command(message, first=first), stop)
             if finished.cancelled:
                 raise Cancelled
-        if finished.exit_code != 0:
-            raise AgentFailed(self._failure(finished))
+            if finished.exit_code != 0:
+                raise AgentFailed(self._failure(finished))
         if self._agent.program.preset.reply == "model":
             return self._door.final_text
         return finished.output.rstrip("\r\n")

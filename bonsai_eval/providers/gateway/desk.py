@@ -10,10 +10,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message
-from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire
+from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire, WireName
 from bonsai_eval.providers.gateway.dialect import Dialect
 from bonsai_eval.providers.gateway.formats import Served
-from bonsai_eval.providers.gateway.history import tools_in
+from bonsai_eval.providers.gateway.history import tools_in, web_tool_in
 from bonsai_eval.providers.gateway.refusal import Refusal
 from bonsai_eval.providers.gateway.transcript import Transcript
 from bonsai_eval.providers.live.wire.reader import MISSHAPEN
@@ -32,7 +32,9 @@ class Desk:
         self._lock = threading.Condition()
         self._stop: CancelToken | None = None  # Set while the agent runs.
         self._stop_cause: Exception | None = None
-        self._outage: ProviderError | None = None
+        self._outage: ProviderError | None = None  # What the last main request met.
+        self._last_outage: ProviderError | None = None  # The same, of any lane.
+        self._format: WireName | None = None  # The provider's, once it has answered.
         self._failures = self._in_flight = 0
         self._has_tools = dialect.works_with_tools
         self.served = 0
@@ -49,18 +51,23 @@ class Desk:
         """Answer requests while the agent runs. The token also fires when the agent must be stopped.
 
         On the way out it raises the cause of that, or the outage that the agent's last request met.
+        A side request's outage counts only if the agent then failed.
         """
         with cancel.child() as stop:
             with self._lock:
-                self._stop, self._stop_cause, self._outage, self.final_text = stop, None, None, ""
+                self._stop, self.final_text = stop, ""
+                self._stop_cause = self._outage = self._last_outage = None
+            failed = True
             try:
                 yield stop
+                failed = False
             finally:
                 with self._lock:
                     self._stop = None
                     # An answer that the agent has walked away from is still paid for.
                     self._lock.wait_for(lambda: not self._in_flight)
-                if not cancel.cancelled and (cause := self._stop_cause or self._outage):
+                cause = self._stop_cause or self._outage or (self._last_outage if failed else None)
+                if cause and not cancel.cancelled:
                     raise cause
 
     def close(self) -> None:
@@ -108,10 +115,16 @@ class Desk:
         return json.dumps(response).encode()
 
     def _read(self, served: Served, wire: Wire) -> Request:
+        if self._format not in (None, wire.format):
+            # The run is set up rightly, so a stray request must not make the trial inconclusive.
+            raise Refusal(400, f"the provider is `{self._format}`, and requests are not translated")
         try:
             messages, tools = list(served.messages(wire.body)), tools_in(wire.body)
+            web_tool = self._dialect.offline and web_tool_in(wire.body)
         except MISSHAPEN as error:
             raise Refusal(400, f"the request is not in this path's format ({error!r})") from None
+        if web_tool:
+            raise Refusal(400, f'`{web_tool}` reaches the web; leave it out, or set `network = "allow"`')
         if not messages or messages[0].role != "system":
             messages.insert(0, Message("system"))
         with self._lock:
@@ -126,13 +139,17 @@ class Desk:
         try:
             reply = wait_out_throttling(self._meter, request, stop)
         except ProviderError as error:
-            if request.lane == "main" and error.kind != "cancelled":
-                self._outage = error if error.kind == "transient" else None
+            if error.kind != "cancelled":
+                self._last_outage = outage = error if error.kind == "transient" else None
+                if request.lane == "main":
+                    self._outage = outage
             raise
         if request.lane == "main" and reply.response is None:
             reply = replace(reply, message=self._dialect.translate(reply.message, request))
         with self._lock:
-            self._failures = 0
+            self._failures, self._last_outage = 0, None
+            if request.wire and reply.response is not None:
+                self._format = request.wire.format
             if request.lane == "main":
                 self._transcript.add(reply)
                 self._outage, self.last_refusal, self.final_text = None, None, reply.message.text

@@ -19,3 +19,5 @@ class Dialect:
     translate: Callable[[Message, Request], Message] = lambda turn, request: turn
     # Whether even a first request without tools is a side request, as those after one with tools are.
     works_with_tools: bool = False
+    # The trial has no network, so the provider must not reach the web for it either.
+    offline: bool = False

@@ -16,6 +16,7 @@ from bonsai_eval.providers.live.wire.responses_reply import CALLS, call_in, qual
 from bonsai_eval.providers.live.wire.writer import Json
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
+_WEB_TOOLS = ("web_search", "web_fetch", "mcp")  # How their types, and keys of a body, begin.
 _RESULTS = tuple(f"{kind}_output" for kind in CALLS)
 
 
@@ -77,10 +78,8 @@ def tools_in(body: Json) -> list[ToolSpec]:
 
 def declared_tools(body: Json) -> dict[str, Json]:
     """Each tool's declaration by its name, in any format. A namespace's tools gain a `namespace`."""
-    items = body.get("input")
-    holders = [body, *(item for item in items if "tools" in item)] if isinstance(items, list) else [body]
     found: dict[str, Json] = {}
-    for entry in (entry for holder in holders for entry in holder.get("tools") or ()):
+    for entry in _tool_entries(body):
         if entry.get("type") == "namespace":
             for tool in entry["tools"]:
                 found[qualified(entry["name"], tool["name"])] = tool | {"namespace": entry["name"]}
@@ -88,6 +87,19 @@ def declared_tools(body: Json) -> dict[str, Json]:
             tool = entry.get("function") or entry.get("custom") or entry
             found[tool.get("name") or tool["type"]] = tool
     return found
+
+
+def web_tool_in(body: Json) -> str | None:
+    """A tool with which the provider itself would reach the web."""
+    keys = (key for key, value in body.items() if value not in (None, []))
+    kinds = (entry.get("type") or "" for entry in _tool_entries(body))
+    return next((name for name in (*keys, *kinds) if name.startswith(_WEB_TOOLS)), None)
+
+
+def _tool_entries(body: Json) -> Iterator[Json]:
+    items = body.get("input")
+    holders = [body, *(item for item in items if "tools" in item)] if isinstance(items, list) else [body]
+    return (entry for holder in holders for entry in holder.get("tools") or ())
 
 
 def _spoken(role: str, content: Any) -> Iterator[Message]:

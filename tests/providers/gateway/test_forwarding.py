@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.core.events import ToolAttempted
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.gateway.desk import MOST_FAILURES_IN_A_ROW
+from bonsai_eval.providers.gateway.dialect import Dialect
 from bonsai_eval.providers.live import sdk
 from bonsai_eval.providers.purse import Purse
 from tests.support.model_clients import PATH_OF, body, gist
@@ -228,3 +230,41 @@ def test_an_answer_past_the_size_limit_is_cut_off(live, monkeypatch):
     monkeypatch.setattr(sdk, "MAX_ANSWER_BYTES", 2**20)
     _, trial = live("anthropic", Answer("x" * 2**21))
     assert "larger than 1 MiB" in trial.run(lambda _: trial.ask("anthropic")).error
+
+
+def test_a_stray_request_in_another_format_is_no_fault(live):
+    server, trial = live("openai", Answer("Hi"))
+    ending = trial.run(lambda _: [trial.ask(wire)[0] for wire in ("openai", "anthropic", "openai")])
+    assert (ending.fault, ending.output, len(server.requests)) == (False, [200, 400, 200], 2)
+
+
+@pytest.mark.parametrize(("status", "gives_up", "fault"), [(529, 1, True), (529, 0, False), (400, 1, False)])
+def test_a_side_requests_outage_is_a_fault_if_the_agent_fails_of_it(live, status, gives_up, fault):
+    _, trial = live("openai", Answer("Hi"), Answer(status=status))
+
+    def agent(stop):
+        trial.ask("openai"), trial.ask("openai", tools=())
+        if gives_up:
+            raise AgentFailed("no summary")
+
+    assert trial.run(agent).fault == fault
+
+
+@pytest.mark.parametrize(
+    ("wire", "extra", "web"),
+    [
+        ("anthropic", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, True),
+        ("anthropic", {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}, True),
+        ("anthropic", {"mcp_servers": [{"type": "url", "name": "far"}]}, True),
+        ("anthropic", {"mcp_servers": [], "tools": [{"name": "web_search", "input_schema": {}}]}, False),
+        ("openai", {"tools": [{"type": "web_search_preview"}]}, True),
+        ("openai", {"tools": [{"type": "mcp", "server_label": "far"}]}, True),
+        ("openai-chat", {"web_search_options": {}}, True),
+    ],
+)
+@pytest.mark.parametrize("offline", [True, False])
+def test_the_provider_is_no_way_round_a_denied_network(live, wire, extra, web, offline):
+    server, trial = live(wire, Answer("Hi"), dialect=Dialect(offline=offline))
+    ending = trial.run(lambda _: trial.send(PATH_OF[wire], body(wire) | extra))
+    assert not ending.fault
+    assert ("reaches the web" in ending.output[1]) == (not server.requests) == (web and offline)
