@@ -2,22 +2,26 @@
 
 import hashlib
 import json
+import re
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from bonsai_eval.core.messages import Message, ToolCall, ToolSpec
+from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Lane, Request
-from bonsai_eval.providers.replay.masks import Masks
+from bonsai_eval.providers.gateway.history import declared_tools
+from bonsai_eval.providers.replay.masks import REDACTED, Masks
 from bonsai_eval.providers.replay.recording import Call, Speaker
 
-# Of an outside agent's request, beside its messages and tools: the keys that change what a model says.
-_SETTINGS = frozenset(
-    """max_completion_tokens max_output_tokens max_tokens output_config parallel_tool_calls reasoning
-    reasoning_effort response_format stop stop_sequences temperature text thinking tool_choice top_k
-    top_p""".split()  # noqa: SIM905
+# Keys of an outside agent's request that are compared apart, or do not bear on the answer. All others count.
+_NOT_SETTINGS = frozenset(
+    """input instructions messages system tools client_metadata metadata model prompt_cache_key
+    safety_identifier store stream stream_options user""".split()  # noqa: SIM905
 )
+_NOT_PARAMETERS = ("name", "description", "cache_control")
+# For a server that the provider is to call, such as a remote MCP server.
+_CREDENTIAL = re.compile(r'("(?:authorization(?:_token)?|(?:x-)?api[_-]key)": )"(?:[^"\\]|\\.)*"', re.I)
 
 
 class Said(NamedTuple):
@@ -56,7 +60,7 @@ class Wording:
         self._masks, self._replaying = masks, replaying
         self._numbers: dict[Said, int] = {}
         self._seen: dict[Said, int] = {}
-        self._tools: tuple[Sequence[ToolSpec], tuple[Tool, ...]] = (), ()
+        self._tools: tuple[object, tuple[Tool, ...]] = (), ()
         self._latest: dict[Lane, tuple[list[Message], list[int]]] = {}
 
     def question(self, request: Request, labels: Mapping[str, str]) -> Question:
@@ -66,9 +70,10 @@ class Wording:
             numbers = []
         numbers = numbers + [self.fresh(_said(message, request)) for message in messages[len(numbers) :]]
         self._latest[request.lane] = messages, numbers
-        if request.tools and request.tools != self._tools[0]:
-            tools = (Tool(tool.name, tool.description, _json(tool.parameters)) for tool in request.tools)
-            self._tools = request.tools, tuple(Tool(*map(self._levelled, tool)) for tool in tools)
+        declared = list(declared_tools(request.wire.body).values()) if request.wire else []
+        if request.tools and (request.tools, declared) != self._tools[0]:
+            tools = _tools(request, declared)
+            self._tools = (request.tools, declared), tuple(Tool(*map(self._levelled, tool)) for tool in tools)
         settings = self._levelled(_settings(request, labels))
         return Question(request.lane, settings, self._tools[1] if request.tools else (), numbers)
 
@@ -107,12 +112,19 @@ def _in_call_order(messages: Sequence[Message]) -> list[Message]:
     return [message for _, run in runs for message in sorted(run, key=lambda each: each.call_id or "")]
 
 
+def _tools(request: Request, declared: Sequence[Mapping[str, Any]]) -> Iterator[Tool]:
+    """On the wire a tool has more than a schema, such as a grammar, `strict` or a hosted tool's options."""
+    rest = [{key: each[key] for key in each if key not in _NOT_PARAMETERS} for each in declared]
+    for at, tool in enumerate(request.tools):
+        yield Tool(tool.name, tool.description, _json(rest[at] if rest else tool.parameters))
+
+
 def _settings(request: Request, labels: Mapping[str, str]) -> str:
     body = request.wire.body if request.wire else {}
     own = {"lower_effort": request.lower_effort, "schema": request.schema, **labels}
-    settings = {key: body[key] for key in _SETTINGS & body.keys()} | {k: v for k, v in own.items() if v}
+    settings = {key: body[key] for key in body.keys() - _NOT_SETTINGS} | {k: v for k, v in own.items() if v}
     return _json(dict(sorted(settings.items())))
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _CREDENTIAL.sub(rf'\1"{REDACTED}"', json.dumps(value, ensure_ascii=False))

@@ -8,6 +8,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, human
 from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
 from bonsai_eval.core.usage import Usage
+from bonsai_eval.providers.gateway.history import tools_in
 from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.player import Player
 from bonsai_eval.providers.replay.recorder import Recorder
@@ -30,9 +31,8 @@ class Counting:
 
 
 def ask(provider, *messages, lane="main", **body):
-    return provider.complete(
-        Request([SYSTEM, *messages], lane=lane, wire=Wire("openai", body)), CancelToken()
-    )
+    request = Request([SYSTEM, *messages], tools_in(body), lane, wire=Wire("openai", body))
+    return provider.complete(request, CancelToken())
 
 
 def player_of(converse, path):
@@ -116,3 +116,27 @@ def test_settings_count_and_nothing_is_played_after_a_difference(tmp_path):
 )
 def test_what_counts_as_a_difference(role, one, other, same):
     assert (Masks({}).level(one, role) == Masks({}).level(other, role)) is same
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"seed": 1}, {"seed": 2}),
+        ({"previous_response_id": "resp_1"}, {}),
+        ({"prompt": {"id": "p", "version": "1"}}, {"prompt": {"id": "p", "version": "2"}}),
+        ({}, {"unheard_of": True}),
+        ({"tools": [{"name": "a", "strict": True}]}, {"tools": [{"name": "a", "strict": False}]}),
+        ({"tools": [{"name": "a", "format": {"definition": "x"}}]}, {"tools": [{"name": "a"}]}),
+    ],
+)
+def test_any_part_of_a_body_that_bears_on_the_answer_counts(tmp_path, one, other):
+    provider = player_of(lambda p: [ask(p, **one), ask(p, **one)], tmp_path / "t").provider({})
+    ask(provider, **one, metadata={"session": "another"})
+    with pytest.raises(ProviderError, match="request 2 differs"):
+        ask(provider, **other)
+
+
+def test_a_remote_servers_credentials_are_not_written_down(tmp_path):
+    tool = {"type": "mcp", "authorization": 'hush"hush', "headers": {"X-Api-Key": "hush"}}
+    player_of(lambda p: ask(p, tools=[tool], mcp_servers=[{"authorization_token": "hush"}]), tmp_path / "t")
+    assert "hush" not in (tmp_path / "t").read_text()
