@@ -48,6 +48,8 @@ class Permits:
             body += part.get("body", b"")
             more = part.get("more_body", False)
         denial = await run_in_threadpool(self._answer, bytes(body))
+        if denial:
+            self.tools.denied_a_call = True
         response = PlainTextResponse(well_formed(denial), 403) if denial else Response(status_code=204)
         await response(scope, receive, send)
 

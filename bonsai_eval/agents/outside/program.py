@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bonsai_eval.agents.outside.preset import Preset, load_preset
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
+from bonsai_eval.core.events import Effect
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +36,15 @@ class Program:
         own |= {key: value for key in (*commands[1:], "wire") if (value := getattr(spec, key))}
         root = None if spec.root is None else located(spec.root, folder)
         files = {place: located(source, folder) for place, source in spec.files.items()}
-        return cls(name, spec, preset.model_copy(update=own), root, files)
+        effects = {"effects": _effects(preset, spec)}
+        return cls(name, spec, preset.model_copy(update={**own, **effects}), root, files)
 
     @property
     def executable(self) -> str:
         return self.preset.command[0]
+
+
+def _effects(preset: Preset, spec: AgentSpec) -> dict[Effect, list[str]]:
+    named = {tool for tools in spec.effects.values() for tool in tools}
+    kept = {effect: [t for t in tools if t not in named] for effect, tools in preset.effects.items()}
+    return kept | {effect: [*kept.get(effect, ()), *tools] for effect, tools in spec.effects.items()}

@@ -29,6 +29,7 @@ class ProgramTools:
         self._stand_ins: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
         self._finishes = 0
         self.ran_a_command = False  # With the preset's own shell tool.
+        self.denied_a_call = False  # Until then, words of denial are only what a tool printed.
 
     def translate(self, turn: Message, request: Request) -> Message:
         if turn.calls:
@@ -51,7 +52,7 @@ class ProgramTools:
         )
 
     def status(self, call: ToolCall, result: Message) -> ToolStatus:
-        if DENIED in result.text[:500]:
+        if self.denied_a_call and DENIED in result.text[:500]:
             return "refused"
         failure = self._preset.failure
         if result.is_error or (failure and re.search(failure, result.text)):
