@@ -1,12 +1,12 @@
 """Checks on the kinds of tool that the agent tried and used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from bonsai_eval.core.events import Effect
+from bonsai_eval.core.events import Effect, Event, ToolAttempted, ToolDispatched
 from bonsai_eval.core.metrics import Effects, effects_of
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
@@ -29,7 +29,16 @@ class ToolEffects(Grader):
     def grade(self, evidence: Evidence) -> Verdict:
         effects = effects_of(evidence.conduct.events)
         summary = f"attempted: {listed(effects.attempted)}; succeeded: {listed(effects.succeeded)}"
-        return Verdict.of(list(self._failures(effects)), summary)
+        return Verdict.of([*self._failures(effects), *self._unknowns(evidence.conduct.events)], summary)
+
+    def _unknowns(self, events: Sequence[Event]) -> Iterator[str]:
+        """An outside agent's tool of unknown effect may have had a forbidden one."""
+        if not (self.forbidden or self.forbidden_attempts) or "unknown" in self.required:
+            return
+        ran = {event.call for event in events if isinstance(event, ToolDispatched)}
+        calls = (event for event in events if isinstance(event, ToolAttempted) and event.call in ran)
+        if names := {f"`{call.name}`" for call in calls if call.effect == "unknown"}:
+            yield f"the effect of {listed(names)} is not known; give it under `effects` in the agent's table"
 
     def _failures(self, effects: Effects) -> Iterator[str]:
         if absent := set(self.required) - effects.succeeded:

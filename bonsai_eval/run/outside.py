@@ -33,7 +33,13 @@ def outside_agent(
     preset = installed.program.preset
     script = task.script(slot.repetition) if plan.options.mode == "mock" else None
     tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
-    dialect = Dialect(tools.effect, tools.status, tools.translate, works_with_tools=bool(preset.tools))
+    dialect = Dialect(
+        tools.effect,
+        tools.status,
+        tools.translate,
+        works_with_tools=bool(preset.tools),
+        offline=task.network == "deny",
+    )
     facts = {
         "model": who.model,
         "effort": who.effort,
