@@ -99,6 +99,7 @@ class ProviderError(Exception):
         self.retry_after = retry_after
         self.status = status
         self.body = body
+        self.waited_out = False  # A 429 after which the request only went back in line.
 
 
 class Provider(Protocol):

@@ -16,10 +16,6 @@ THROTTLED_RETRIES = 20
 _log = logging.getLogger(__name__)
 
 
-class WaitedOut(ProviderError):
-    """A recorded error after which the request was sent again. A replay has no limiter to ask."""
-
-
 def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
     wait, retries = 0.0, 0
     while True:
@@ -46,8 +42,9 @@ def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, wai
         try:
             return meter.attempt(request, cancel, waited_ms)
         except ProviderError as error:
-            serving = isinstance(error, WaitedOut) or (limiter and limiter.is_serving(asked_at))
-            if not (is_throttling(error) and serving):
+            if limiter:  # A replay has none, and its errors say what became of them.
+                error.waited_out = is_throttling(error) and limiter.is_serving(asked_at)
+            if not error.waited_out:
                 raise
         waited_ms = 0
     return meter.attempt(request, cancel)

@@ -10,7 +10,6 @@ from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.limiter import LONGEST_WAIT_SECONDS
 from bonsai_eval.providers.replay.recording import Exchange
-from bonsai_eval.providers.retry import WaitedOut
 
 Edit = Callable[[str], str]
 # A Responses answer repeats these parts of its request, which would make up most of a recording.
@@ -39,11 +38,11 @@ def recorded(outcome: Reply | ProviderError, hide: Edit) -> dict[str, Any]:
     return {"reply": reply, **spent}
 
 
-def played(exchange: Exchange, fill: Edit, *, waited_out: bool) -> Reply:
+def played(exchange: Exchange, fill: Edit) -> Reply:
     """Raises a recorded error. It asks for no wait, unless the wait was too long to be retried at all."""
     usage = Usage(**exchange.usage.model_dump()) if exchange.usage else None
     if error := exchange.error:
-        raise (WaitedOut if waited_out else ProviderError)(
+        failure = ProviderError(
             error.message,
             error.kind,
             usage=usage,
@@ -52,6 +51,8 @@ def played(exchange: Exchange, fill: Edit, *, waited_out: bool) -> Reply:
             status=error.status,
             body=error.body,
         )
+        failure.waited_out = error.waited_out
+        raise failure
     reply = exchange.reply
     assert reply, "a recording is checked when it is loaded"
     calls = tuple(ToolCall(call.id, call.name, fill(call.arguments)) for call in reply.calls)

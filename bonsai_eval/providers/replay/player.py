@@ -14,7 +14,6 @@ from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.outcomes import played
 from bonsai_eval.providers.replay.questions import Question, Said, Tool, Wording, tool_calls
 from bonsai_eval.providers.replay.recording import Exchange, Recording, Stop
-from bonsai_eval.providers.retry import RETRIES
 
 _HANG_UP_SECONDS = 60
 
@@ -37,17 +36,14 @@ class Player:
 
     def answer(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Reply:
         with self._lock:
-            again = self._match(request, labels, cancel)
-            exchange = self._unplayed.pop(again.popleft().number)
-            # If the loop gave up in the end, its last errors must use up its retries once more.
-            waited_out = bool(again) and bool(request.wire or again[-1].reply or len(again) > RETRIES)
+            exchange = self._unplayed.pop(self._match(request, labels, cancel).popleft().number)
             self._begun += request.lane != "side"
             self._start_timers()
         if exchange.cancelled and request.wire:
             cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
         elif exchange.cancelled and not cancel.cancelled:
             raise self._differ(f"request {exchange.number} was cancelled, and now nothing cancels it")
-        return played(exchange, self._masks.fill, waited_out=waited_out)
+        return played(exchange, self._masks.fill)
 
     @contextmanager
     def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> Iterator[None]:

@@ -25,6 +25,7 @@ class Recorder:
         self._wording = Wording(masks, replaying=False)
         self._lock = threading.Lock()
         self._exchanges: list[dict[str, Any]] = []
+        self._errors: dict[int, ProviderError] = {}  # By place in `_exchanges`.
         self._recent: deque[tuple[int, Question]] = deque(maxlen=_OPEN_CONVERSATIONS)
         self._stops: list[dict[str, Any]] = []
         self._begun = self._finished = 0  # Side requests, which come at any time, are not counted.
@@ -60,6 +61,8 @@ class Recorder:
         return token.on_cancel(note)
 
     def chunks(self, unfinished: str | None) -> Iterator[str]:
+        for at, error in self._errors.items():  # This is decided only after an error has been noted.
+            self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
         yield "# A recording for `bonsai eval --mode replay`.\n"
         yield to_toml({"version": VERSION, "agent": self._agent, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
@@ -87,6 +90,8 @@ class Recorder:
             if isinstance(outcome, Reply):
                 own = self._wording.fresh(Said("assistant", outcome.message.text, outcome.message.calls))
                 question = question._replace(messages=[*question.messages, own])
+            else:
+                self._errors[number - 1] = outcome
             self._recent.appendleft((number, question))
             if question.lane != "side":
                 self._finished += 1

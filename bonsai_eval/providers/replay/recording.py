@@ -73,6 +73,7 @@ class Failure(Spec):
     retry_after: Annotated[float, Field(ge=0)] | None = None
     status: Annotated[int, Field(ge=100, le=999)] | None = None
     body: str | None = None
+    waited_out: bool = False
 
 
 class Exchange(Spec):

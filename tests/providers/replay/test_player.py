@@ -4,15 +4,19 @@ import json
 
 import pytest
 
+from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, human
 from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.gateway.history import tools_in
+from bonsai_eval.providers.meter import Meter
+from bonsai_eval.providers.purse import Purse
 from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.player import Player
 from bonsai_eval.providers.replay.recorder import Recorder
 from bonsai_eval.providers.replay.recording import Model, load_recording
+from bonsai_eval.providers.retry import wait_out_throttling
 
 MODEL = Model(provider="openai", model="m", effort="default", context_window=1000)
 SYSTEM = Message("system", "Be brief. " * 100)
@@ -79,6 +83,47 @@ def test_requests_sent_together_may_come_in_any_order_but_only_once(tmp_path):
     ]
     with pytest.raises(ProviderError, match="is extra"):
         ask(provider, human("a"), lane="side")
+
+
+class Failing:
+    """A provider and its limiter. `w` is a 429 to wait out, `t` one to pass on, and `5` a 500."""
+
+    def __init__(self, errors):
+        self.errors = iter(errors)
+
+    def complete(self, request, cancel):
+        self.last = next(self.errors, None)
+        if self.last:
+            raise ProviderError("busy", "transient", status=500 if self.last == "5" else 429)
+        return Reply(Message("assistant", "Done"), "stop", Usage(1, 1))
+
+    def is_serving(self, since):
+        return self.last == "w"
+
+    def enter(self, cancel):
+        return 0.0
+
+    def leave(self, sent_at, outcome):
+        pass
+
+
+@pytest.mark.parametrize("errors", ["t", "t55", "5w5w5", "w" * 50, "tt" + "w" * 20 + "5"])
+def test_an_agent_meets_the_same_errors_however_many_were_waited_out(tmp_path, errors):
+    def three_tries(provider, limiter=None):
+        purse, events, met = Purse(), [], []
+        purse.limiter = limiter
+        meter = Meter(provider, Budgets(), events.append, purse)
+        for _ in range(3):
+            try:
+                wait_out_throttling(meter, Request([SYSTEM], wire=Wire("openai", {})), CancelToken())
+            except ProviderError as error:
+                met.append((error.status, len(events)))
+        return met
+
+    live, recorder = Failing(errors), Recorder("mine", MODEL, Masks({}))
+    met = three_tries(recorder.around(live, {}), live)
+    (tmp_path / "t").write_text("".join(recorder.chunks(None)))
+    assert met and three_tries(Player(load_recording(tmp_path / "t"), "t", Masks({})).provider({})) == met
 
 
 def test_a_reply_gets_the_paths_of_the_trial_that_plays_it(tmp_path):
