@@ -163,3 +163,12 @@ def test_an_agent_cannot_earn_inconclusive_by_stopping_the_verifier(project):
         flags = live_flags("openai-chat")
         result = project.bonsai("eval", "--suite", "tasks", "--json", *flags, env=server.env)
     assert result.outcomes == {name: outcome for name, (_, _, outcome) in cases.items()}
+
+
+@pytest.mark.full
+def test_a_service_may_remove_a_file_while_the_changes_are_recorded(project):
+    require("bwrap")
+    churn = "while :; do truncate -s 30M a; sleep 0.01; mv a b; sleep 0.01; rm b; done > /dev/null 2>&1 &"
+    harbor_task(project, "t", solve=f"{GREET}; {churn}")
+    result = project.bonsai("eval", "--suite", "tasks", "--json", "--repetitions", "8")
+    assert set(result.outcomes.values()) == {"passed"}, result.trials
