@@ -11,7 +11,7 @@ from blake3 import blake3
 from pydantic import AfterValidator, Field
 
 from bonsai_eval.adapters.json_files import mistakes_in, parse, read_text, refusal
-from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Autonomy, Network
 from bonsai_eval.core.spec import Mistake, NonBlank, Spec
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.documents.rules import if_readable
@@ -27,7 +27,6 @@ PINS = {
     "terminal_bench4": ("7331d8a3e23cb72e8277522059ff7c9ab9435d90",) * 2,
 }
 _TERMINAL_BENCH_4_DATA = {"dataset": "terminal-bench/terminal-bench", "dataset_version": "4.0.0"}
-MAX_INSTRUCTION_BYTES = 1_000_000
 
 
 def _version(number: int) -> int:

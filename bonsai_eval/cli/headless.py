@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Autonomy, Network
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.report.plain import inert
 
 if TYPE_CHECKING:
     from bonsai_eval.run.headless import HeadlessResult
 
-MAX_INSTRUCTION_BYTES = 1_000_000
 _WEEK = 604_800
 _EXIT_CODES = {"completed": 0, "timed_out": 124, "interrupted": 130, "terminated": 143}
 
