@@ -12,7 +12,7 @@ from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.gateway.desk import MOST_FAILURES_IN_A_ROW
 from bonsai_eval.providers.gateway.dialect import Dialect
-from bonsai_eval.providers.live import sdk
+from bonsai_eval.providers.live import trouble
 from bonsai_eval.providers.purse import Purse
 from tests.support.model_clients import PATH_OF, body, gist
 from tests.support.model_server import KEY, MODELS, Answer
@@ -227,7 +227,7 @@ def test_the_runs_cost_cap_stops_the_agent_as_a_fault(live):
 
 
 def test_an_answer_past_the_size_limit_is_cut_off(live, monkeypatch):
-    monkeypatch.setattr(sdk, "MAX_ANSWER_BYTES", 2**20)
+    monkeypatch.setattr(trouble, "MAX_ANSWER_BYTES", 2**20)
     _, trial = live("anthropic", Answer("x" * 2**21))
     assert "larger than 1 MiB" in trial.run(lambda _: trial.ask("anthropic")).error
 
