@@ -6,9 +6,9 @@ from statistics import mean
 from typing import Any, get_args
 
 from bonsai_eval.adapters.json_files import Foreign, load, mistakes_in
-from bonsai_eval.adapters.request import PINS, SWE_BENCH, Version
-from bonsai_eval.adapters.sidecar import excerpt
-from bonsai_eval.adapters.states import TerminalState
+from bonsai_eval.adapters.requests.request import PINS, SWE_BENCH, Version
+from bonsai_eval.adapters.requests.sidecar import excerpt
+from bonsai_eval.adapters.requests.states import TerminalState
 from bonsai_eval.core.spec import Mistake, NonBlank, Spec
 
 _COMMITS = sorted({harness for kind, (harness, _) in PINS.items() if kind != SWE_BENCH})

@@ -3,8 +3,6 @@
 import codecs
 import fcntl
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -18,6 +16,7 @@ from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.documents.load import load_text, parse, read_text
 
 
@@ -156,13 +155,5 @@ def _replace(target: Path, text: str) -> None:
     """Atomically, keeping the file's mode, line endings and byte order mark."""
     old = target.read_bytes() if target.exists() else b""
     newline = "\r\n" if 2 * old.count(b"\r\n") > old.count(b"\n") else "\n"
-    encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".baseline-") as folder:
-        draft = Path(folder, "draft")
-        with draft.open("w", encoding=encoding, newline=newline) as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    mark = "\ufeff" if old.startswith(codecs.BOM_UTF8) else ""
+    write_atomically(target, [mark, text.replace("\n", newline)])

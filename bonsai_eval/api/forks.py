@@ -16,10 +16,10 @@ from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.trial import Conduct, Ending
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.batch import plan_suites
-from bonsai_eval.run.plan import Slot
-from bonsai_eval.run.resources import resources_for
-from bonsai_eval.run.stage import staged
-from bonsai_eval.run.trial import Underway
+from bonsai_eval.run.planning.plan import Slot
+from bonsai_eval.run.staging.stage import staged
+from bonsai_eval.run.trials.resources import resources_for
+from bonsai_eval.run.trials.trial import Underway
 
 # The graders that need nothing but the worktree and the reply.
 _OF_FINAL_STATE = {"assertion", "changed-files", "file-state", "sqlite-diff", "test-pass"}

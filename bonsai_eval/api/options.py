@@ -7,7 +7,7 @@ from typing import Literal, TypedDict, get_args, get_origin, get_type_hints
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.run import DEFAULT_OUT
 from bonsai_eval.core.text import suggest
-from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.planning.options import RunOptions
 
 StrPath = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ from typing import Unpack
 from bonsai_eval.api.options import Options, StrPath, run_options
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.run.batch import load_suites
-from bonsai_eval.run.plan import trial_id
+from bonsai_eval.run.planning.plan import trial_id
 from bonsai_eval.suite.find import find_suites
 from bonsai_eval.suite.select import select_tasks
 

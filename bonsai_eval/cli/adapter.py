@@ -24,7 +24,7 @@ from bonsai_eval.core.version import VERSION
 from bonsai_eval.report.plain import inert, one_line
 
 if TYPE_CHECKING:
-    from bonsai_eval.adapters.task_run import TaskResult
+    from bonsai_eval.adapters.requests.task_run import TaskResult
 
 adapter = typer.Typer(
     rich_markup_mode=None,
@@ -50,7 +50,7 @@ def run(
 
     Example: bonsai eval adapter run --request requests.json --out results --jobs 4
     """
-    from bonsai_eval.adapters.batch import run_requests
+    from bonsai_eval.adapters.requests.batch import run_requests
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.store.codec import public_json
 
@@ -156,7 +156,7 @@ def import_swe_bench(
     """
     from bonsai_eval.adapters.swebench.imported_run import Source, import_run
     from bonsai_eval.cli.closing import announce, deliver
-    from bonsai_eval.run.options import RunOptions
+    from bonsai_eval.run.planning.options import RunOptions
 
     identity = given(suite=suite, provider=provider, model=model, effort=effort, agent=agent)
     for name in (name for name, value in identity.items() if not (value.strip() and value.isprintable())):

@@ -1,6 +1,5 @@
 """`bonsai eval baseline`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +23,7 @@ def baseline(
     from bonsai_eval.analysis.listing import listed
     from bonsai_eval.core.text import count, printable
     from bonsai_eval.report.write import result_of
+    from bonsai_eval.store.codec import public_json
     from bonsai_eval.store.locate import find_run
     from bonsai_eval.store.store import Store
 
@@ -34,7 +34,7 @@ def baseline(
     if as_json:
         facts = {"path": str(write), "run_id": result.info.run_id, "added": written.added}
         figures = profile.model_dump(exclude_none=True)
-        print(json.dumps({**facts, "dropped_tasks": written.dropped_tasks, "profile": figures}, indent=2))
+        print(public_json({**facts, "dropped_tasks": written.dropped_tasks, "profile": figures}, indent=2))
         return
     gates = ", ".join(f"{key} = {value:g}" for key, value in profile.policy.items() if value is not None)
     lines = [

@@ -1,6 +1,5 @@
 """`bonsai eval compare`."""
 
-import json
 from typing import Annotated
 
 import typer
@@ -19,7 +18,8 @@ def compare(
     Example: bonsai eval compare 1767225600000-live-7 latest
     """
     from bonsai_eval.report.comparison import compare_stored, comparison_lines
+    from bonsai_eval.store.codec import public_json
     from bonsai_eval.store.locate import find_run
 
     comparison = compare_stored(find_run(a, out), find_run(b, out))
-    print(json.dumps(comparison.to_json(), indent=2) if as_json else "\n".join(comparison_lines(comparison)))
+    print(public_json(comparison.to_json(), indent=2) if as_json else "\n".join(comparison_lines(comparison)))

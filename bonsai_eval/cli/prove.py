@@ -43,7 +43,7 @@ def prove(
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.prove.audit import audit_suites
     from bonsai_eval.prove.view import closing_line, task_lines
-    from bonsai_eval.run.options import RunOptions
+    from bonsai_eval.run.planning.options import RunOptions
     from bonsai_eval.store.codec import public_json
     from bonsai_eval.suite.find import find_suites
 

@@ -117,7 +117,7 @@ def run(
 
 def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
     from bonsai_eval.cli.interrupts import orderly_stop
-    from bonsai_eval.run.options import RunOptions
+    from bonsai_eval.run.planning.options import RunOptions
 
     options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
     with orderly_stop() as shutdown:

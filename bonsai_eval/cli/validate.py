@@ -10,7 +10,7 @@ from bonsai_eval.core.text import count
 from bonsai_eval.report.plain import one_line
 
 if TYPE_CHECKING:
-    from bonsai_eval.run.options import RunOptions
+    from bonsai_eval.run.planning.options import RunOptions
 
 MAX_TASKS_SHOWN = 100
 _HEADINGS = {
@@ -32,7 +32,7 @@ def validate(
 
     Example: bonsai eval validate --suite my.toml
     """
-    from bonsai_eval.run.options import RunOptions
+    from bonsai_eval.run.planning.options import RunOptions
     from bonsai_eval.store.codec import public_json
 
     options = RunOptions(
@@ -60,8 +60,8 @@ def validate(
 
 def _explained(name: str, options: "RunOptions") -> Iterator[dict[str, Any]]:
     from bonsai_eval.run.batch import load_suites
-    from bonsai_eval.run.cast import choose_cast
-    from bonsai_eval.run.coverage import coverage_of
+    from bonsai_eval.run.planning.cast import choose_cast
+    from bonsai_eval.run.planning.coverage import coverage_of
     from bonsai_eval.suite.code import check_code
     from bonsai_eval.suite.find import find_suites
 

@@ -28,7 +28,7 @@ def view(
     """
     import webbrowser
 
-    from bonsai_eval.report.atomic import write_atomically
+    from bonsai_eval.documents.atomic import write_atomically
     from bonsai_eval.report.plain import inert
     from bonsai_eval.report.viewer.page import page
     from bonsai_eval.report.viewer.server import ViewServer

@@ -1,1 +1,1 @@
-"""Reading the TOML files that users write, and explaining their mistakes."""
+"""Reading users' TOML and explaining its mistakes; writing files for them."""

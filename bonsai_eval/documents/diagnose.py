@@ -99,8 +99,6 @@ class _Diagnosis:
             self.mistakes.append(Mistake((*key, near[0]), "unknown key", "did you mean `type`?"))
         elif name is None:
             self.mistakes.append(Mistake((*key, "type"), "is required", suggest("", models)))
-        elif refusal := self._refusals.get(f"type={name}"):
-            self.mistakes.append(Mistake((*key, "type"), f"`{name}` {refusal}", "remove this table"))
         else:
             self.mistakes.append(
                 Mistake((*key, "type"), f"unknown type {shown(name)}", suggest(str(name), models))

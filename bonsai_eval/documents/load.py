@@ -28,7 +28,7 @@ def load_toml(path: Path, model: type[S]) -> S:
 
 
 def load_text(text: str, path: Path, model: type[S], refusals: Mapping[str, str]) -> S:
-    """`refusals` explains names that are known but not accepted: `key`, `table.key` or `type=value`."""
+    """`refusals` explains names that are known but not accepted: `key` or `table.key`."""
     document, mistakes = validated(parse(text, path), path.parent.resolve(), model, refusals)
     if document is None:
         raise InputError(_located(mistakes, text, path))

@@ -15,12 +15,12 @@ from bonsai_eval.prove.trials import Bench
 from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.batch import load_suites
-from bonsai_eval.run.cast import Cast
 from bonsai_eval.run.lock import owning
-from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.plan import Plan, make_plan
-from bonsai_eval.run.resources import resources_for
-from bonsai_eval.run.stage import staged
+from bonsai_eval.run.planning.cast import Cast
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.plan import Plan, make_plan
+from bonsai_eval.run.staging.stage import staged
+from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.store.locate import new_run_folder
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks

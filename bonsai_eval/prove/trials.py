@@ -13,10 +13,10 @@ from bonsai_eval.core.trial import Conduct, Trial
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.prove.cheat import Cheat
 from bonsai_eval.providers.mock.script import MockScript
-from bonsai_eval.run.plan import Slot
-from bonsai_eval.run.resources import Resources
-from bonsai_eval.run.stage import Stage
-from bonsai_eval.run.trial import Underway
+from bonsai_eval.run.planning.plan import Slot
+from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.trials.resources import Resources
+from bonsai_eval.run.trials.trial import Underway
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.snapshot import Snapshot
 

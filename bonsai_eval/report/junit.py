@@ -11,7 +11,7 @@ from pathlib import Path
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip
-from bonsai_eval.report.atomic import write_atomically
+from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command, resume_command
 from bonsai_eval.report.plain import inert, one_line
 from bonsai_eval.report.write import result_of

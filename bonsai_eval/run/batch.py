@@ -7,8 +7,8 @@ from pathlib import Path
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem
-from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.plan import Plan, make_plan
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for
 from bonsai_eval.run.start import start_run
 from bonsai_eval.suite.load import load_suite

@@ -8,9 +8,9 @@ from typing import Any
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.run.provenance import provenance_of
 from bonsai_eval.run.regrade import stored_plan
-from bonsai_eval.run.stage import staged
+from bonsai_eval.run.staging.provenance import provenance_of
+from bonsai_eval.run.staging.stage import staged
 from bonsai_eval.store.store import Store
 from bonsai_eval.workspace.pool import Forks
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bonsai_eval.run.lock import RunBusy, owning
-from bonsai_eval.run.stage import TEMP_PREFIX
+from bonsai_eval.run.staging.stage import TEMP_PREFIX
 from bonsai_eval.store.locate import LOCK_FILE
 from bonsai_eval.workspace.tree import remove_tree
 

@@ -18,7 +18,7 @@ from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.meter import DEFAULT_TURN_CAP, Meter
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.report.entry import usage
-from bonsai_eval.run.timers import cancel_after
+from bonsai_eval.run.trials.timers import cancel_after
 from bonsai_eval.workspace.workplace import Workplace
 
 Status = Literal["completed", "error", "budget_exhausted", "timed_out", "interrupted", "terminated"]

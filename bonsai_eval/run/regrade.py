@@ -8,10 +8,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import suggest
-from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.plan import Plan, isolation_for
-from bonsai_eval.run.provenance import GRADING_KEYS, changed_paths
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.plan import Plan, isolation_for
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
+from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths
 from bonsai_eval.run.start import new_run
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite

@@ -10,11 +10,11 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.run.lock import owning
-from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.plan import Plan, make_plan
-from bonsai_eval.run.provenance import changed_paths, edited_code, provenance_of
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
-from bonsai_eval.run.stage import TEMP_PREFIX, staged
+from bonsai_eval.run.staging.provenance import changed_paths, edited_code, provenance_of
+from bonsai_eval.run.staging.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.workspace.tree import remove_tree

@@ -13,10 +13,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.write import result_of, write_reports
-from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.plan import Plan
-from bonsai_eval.run.schedule import Scheduler
-from bonsai_eval.run.stage import Stage
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.run.scheduling.schedule import Scheduler
+from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.store.store import Store
 
 

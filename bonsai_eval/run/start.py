@@ -8,10 +8,10 @@ from typing import Any
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.run.lock import owning
-from bonsai_eval.run.plan import Plan
-from bonsai_eval.run.provenance import provenance_of
+from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.session import FinishedRun, Watcher, describe, sit
-from bonsai_eval.run.stage import Stage, staged
+from bonsai_eval.run.staging.provenance import provenance_of
+from bonsai_eval.run.staging.stage import Stage, staged
 from bonsai_eval.store.locate import new_run_folder
 from bonsai_eval.store.store import Store
 from bonsai_eval.workspace.tree import remove_tree

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bonsai_eval.adapters.request import load_requests
+from bonsai_eval.adapters.requests.request import load_requests
 from bonsai_eval.core.errors import InputError
 from tests.support.benchmarks import request
 

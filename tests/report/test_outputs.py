@@ -12,7 +12,7 @@ from bonsai_eval.analysis.baseline import load_baseline
 from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
-from bonsai_eval.report.atomic import write_atomically
+from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.junit import write_junit
 from bonsai_eval.report.run_view import saved_ending

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bonsai_eval.adapters.request import PINS
+from bonsai_eval.adapters.requests.request import PINS
 
 BONSAI_BINARY = str(Path(sys.executable).with_name("bonsai"))
 GIT_ENV = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bonsai_eval.adapters.json_files import load
-from bonsai_eval.adapters.sidecar import Sidecar
+from bonsai_eval.adapters.requests.sidecar import Sidecar
 from bonsai_eval.adapters.swebench.results import HarnessResult, reconciled, sidecars_in
 from bonsai_eval.analysis.baseline import Profile, load_baseline
 from bonsai_eval.analysis.gate import check_gate
@@ -18,7 +18,7 @@ from bonsai_eval.core.version import VERSION
 from bonsai_eval.providers.live.effort import EFFORT_NAMES
 from bonsai_eval.report.entry import trial_entry
 from bonsai_eval.report.write import result_of, write_reports
-from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.session import FinishedRun
 from bonsai_eval.store.codec import fields_of
 from bonsai_eval.store.locate import new_run_folder

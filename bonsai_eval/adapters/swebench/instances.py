@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.adapters.json_files import Foreign, checked, mistakes_in, parse, read_text, refusal
-from bonsai_eval.adapters.request import PINS, SWE_BENCH, Benchmark, Commit, Instruction, Runner, TaskId
+from bonsai_eval.adapters.requests.request import (
+    PINS,
+    SWE_BENCH,
+    Benchmark,
+    Commit,
+    Instruction,
+    Runner,
+    TaskId,
+)
 from bonsai_eval.analysis.listing import listed
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.spec import Mistake

@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from bonsai_eval.adapters.batch import SUMMARY
 from bonsai_eval.adapters.json_files import Foreign, load
-from bonsai_eval.adapters.request import TaskId
-from bonsai_eval.adapters.sidecar import SIDECAR, Sidecar, folder_name
+from bonsai_eval.adapters.requests.batch import SUMMARY
+from bonsai_eval.adapters.requests.request import TaskId
+from bonsai_eval.adapters.requests.sidecar import SIDECAR, Sidecar, folder_name
 from bonsai_eval.analysis.listing import listed
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.trial import Outcome

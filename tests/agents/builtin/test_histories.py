@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.providers.mock.provider import MockProvider
 from bonsai_eval.providers.purse import Purse
-from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.plan import make_plan
-from bonsai_eval.run.resources import resources_for
-from bonsai_eval.run.stage import staged
-from bonsai_eval.run.trial import run_trial
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.plan import make_plan
+from bonsai_eval.run.staging.stage import staged
+from bonsai_eval.run.trials.resources import resources_for
+from bonsai_eval.run.trials.trial import run_trial
 from bonsai_eval.suite.load import load_suite
 from tests.support.model_server import check_history
 from tests.support.project import Project, call, script, task

@@ -1,0 +1,1 @@
+"""A benchmark's versioned requests, and what is kept of each."""

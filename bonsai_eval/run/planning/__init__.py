@@ -1,0 +1,1 @@
+"""What a run will do, resolved and checked before it starts."""

@@ -1,0 +1,123 @@
+"""What a suite's tasks cover, worked out with no agent, grader or command run."""
+
+import inspect
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bonsai_eval.core.text import count
+from bonsai_eval.graders.base import Grader
+from bonsai_eval.graders.verifier import VerifyingGrader
+from bonsai_eval.run.planning.cast import Cast
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.task import Task
+from bonsai_eval.worlds.definition import World
+
+_UNREAD = "not imported; --trust-evaluation-code shows it"
+_MAX_FACTS = 30
+_SUBJECTS = {
+    "assertion": "the final reply",
+    "changed-files": "which files changed",
+    "file-state": "a file in the final worktree",
+    "judge": "a model's verdict",
+    "sqlite-diff": "a database against a golden one",
+    "test-pass": "that a command passes",
+    "tool-effects": "the kinds of tool used",
+    "visible-before-effect": "what is said before acting",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    task: str
+    behaviour: list[str]
+    facts: list[str]
+    abilities: list[str]
+    checks: list[str]
+    target: list[str]
+
+
+def coverage_of(suite: Suite, task: Task, cast: Cast, *, trust_code: bool) -> Coverage:
+    world = task.world.load(suite.folder, trust_code=True) if task.world and trust_code else None
+    return Coverage(
+        task.id,
+        list(_behaviour(task)),
+        list(_facts(suite, task, world)),
+        list(_abilities(task, cast, world)),
+        list(_checks(suite, task, world, trust_code)),
+        list(_target(task, cast)),
+    )
+
+
+def _behaviour(task: Task) -> Iterator[str]:
+    yield task.prompt
+    yield from (f"then: {text}" for text in (*task.queued_messages, *task.turns))
+    if task.expected_status != "completed":
+        yield f"the trial must end as `{task.expected_status}`"
+
+
+def _facts(suite: Suite, task: Task, world: World[Any] | None) -> Iterator[str]:
+    yield f"the files of {task.fixture}" + (f", after `{task.setup}`" if task.setup else "")
+    yield from (f"the database {database.path}" for database in task.databases)
+    if task.world:
+        about = inspect.getdoc(world.seed) or "" if world else _UNREAD
+        yield f"the world {task.world.entry}: {about}".rstrip(": ")
+    if task.world and world:
+        rows = list(_rows(task.world.first_state(world, suite.folder, suite.seed), "state", 2))
+        yield from rows[:_MAX_FACTS]
+        if len(rows) > _MAX_FACTS:
+            yield f"and {count(len(rows) - _MAX_FACTS, 'more row')}"
+
+
+def _rows(value: Any, path: str, depth: int) -> Iterator[str]:
+    if depth and value and isinstance(value, dict):
+        for key, item in value.items():
+            yield from _rows(item, f"{path}.{key}", depth - 1)
+    else:
+        yield f"{path} = {_json(value)}"
+
+
+def _abilities(task: Task, cast: Cast, world: World[Any] | None) -> Iterator[str]:
+    tools = (
+        "its own tools" if cast.name_for(task) in cast.programs else f"the `{task.profile}` built-in tools"
+    )
+    yield f"use {tools}, at autonomy `{task.autonomy}`, with network `{task.network}`"
+    for name, operation in world.operations.items() if world else ():
+        role = "action" if operation.mutates else "query"
+        yield f"{role} {name}({', '.join(operation.names)}): {operation.spec.description}"
+
+
+def _checks(suite: Suite, task: Task, world: World[Any] | None, trust_code: bool) -> Iterator[str]:
+    for grader in task.graders:
+        name = grader.type + (" (advisory)" if grader.severity == "advisory" else "")
+        if not isinstance(grader, VerifyingGrader):
+            yield f"{name} checks {_SUBJECTS.get(grader.type, 'the trial')}: {_settings(grader)}"
+        elif grader.type == "python" and not trust_code:
+            yield f"{name} {_settings(grader)}: {_UNREAD}"
+        else:
+            claims = grader.claims(suite.folder, world, trust_code=trust_code)
+            yield from [f"{name} {role}: {claim}" for role, claim in claims] or [f"{name} checks nothing"]
+    if task.protected:
+        yield f"protected: {', '.join(task.protected)}"
+    if budgets := task.budgets.declared():
+        yield f"budgets: {', '.join(f'{name} = {limit}' for name, limit in budgets.items())}"
+
+
+def _settings(grader: Grader) -> str:
+    keys = grader.model_dump(mode="json", exclude_unset=True, exclude={"type", "severity"})
+    return ", ".join(f"{key} = {_json(value)}" for key, value in keys.items())
+
+
+def _target(task: Task, cast: Cast) -> Iterator[str]:
+    if program := cast.programs.get(cast.name_for(task)):
+        root = f", from {program.root}" if program.root else ""
+        yield f"agent `{program.name}`: {shlex.join(program.preset.command)}{root}"
+    else:
+        yield "the built-in agent"
+    yield "a script answers in mock mode" if task.mock or task.mock_by_repetition else "it has no mock script"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,161 @@
+"""Choosing a sandbox for each Harbor task, or saying what the task needs and we lack."""
+
+import os
+import posixpath
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import count, printable
+from bonsai_eval.graders.harbor_verifier import REWARDS, SOLUTION, TESTS
+from bonsai_eval.graders.programs import lacking
+from bonsai_eval.run.planning.harbor_files import from_copies, from_image
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.suite.harbor.dockerfile import Recipe
+from bonsai_eval.suite.harbor.task import HarborTask, Setting
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.workspace.fixture import fixture_digest
+from bonsai_eval.workspace.sandbox.bubblewrap import Bubblewrap
+from bonsai_eval.workspace.sandbox.container import Container
+from bonsai_eval.workspace.sandbox.isolation import Isolation, Requested, choose_isolation
+from bonsai_eval.workspace.sandbox.per_task import Berth, PerTask
+from bonsai_eval.workspace.sandbox.place import Layout, Mount
+
+DEFAULT_WORKDIR = "/app"
+_OURS = ("/bonsai", "/dev", "/logs", "/proc", "/sys", SOLUTION, TESTS)
+_INSTALLERS = ("apk", "apt", "apt-get", "dnf", "yum")  # Under bubblewrap the system is read-only.
+_MAX_LISTED = 20
+
+
+def harbor_isolation(
+    suite: Suite, options: RunOptions, requested: Requested, *, hidden: Sequence[Path], **others: Any
+) -> Isolation:
+    """Takes what `choose_isolation` takes."""
+    if requested == "none":
+        raise BonsaiError(
+            "Harbor tasks need a sandbox, to have paths such as /app and /tests; drop `--sandbox none`"
+        )
+    tasks = [task for task in select_tasks(suite, options.task, options.tag) if isinstance(task, HarborTask)]
+    elsewhere = [
+        task.setting.folder for task in tasks if not task.setting.folder.is_relative_to(suite.folder)
+    ]
+    chooser = _Chooser(
+        requested, options.mode == "mock", others | {"hidden": [*hidden, *elsewhere], "required": True}
+    )
+    berths, obstacles = {}, []
+    for task in tasks:
+        try:
+            berths[task.id] = chooser.berth(task.setting)
+        except BonsaiError as error:
+            obstacles.append(f"task `{task.id}` {error}")
+    if obstacles:
+        obstacles[_MAX_LISTED:] = [f"... {count(len(obstacles), 'task')} in all"] * (
+            len(obstacles) > _MAX_LISTED
+        )
+        raise BonsaiError(printable("\n".join([*obstacles, "Choose the other tasks with --task or --tag."])))
+    facts = {
+        "verifier": "runs in the agent's own sandbox, before its processes are stopped",
+        "tasks": {task_id: _facts(berth.isolation) for task_id, berth in berths.items()},
+    }
+    # On the host's network, one trial's verifier could be answered by another trial's server.
+    shared = any(task.network == "allow" and berths[task.id].isolation.kind == "bwrap" for task in tasks)
+    return PerTask({suite.folder / task.fixture: berths[task.id] for task in tasks}, facts, shared)
+
+
+def _facts(isolation: Isolation) -> dict[str, Any]:
+    return {
+        "kind": isolation.kind,
+        "image_id": isolation.image_id if isinstance(isolation, Container) else None,
+        "workdir": isolation.layout and isolation.layout.workdir,
+        "verifier_folders_reserved": isinstance(isolation, Bubblewrap) and isolation.nests,
+    }
+
+
+class _Chooser:
+    def __init__(self, requested: Requested, scripted: bool, arguments: dict[str, Any]) -> None:
+        self._requested, self._scripted, self._arguments = requested, scripted, arguments
+        self._found: dict[str | None, Isolation | str] = {}
+
+    def berth(self, setting: Setting) -> Berth:
+        if setting.unsupported:
+            raise BonsaiError(f"needs {' and '.join(setting.unsupported)}; run it with `harbor run`")
+        if self._requested == "container":
+            return self._in_container(setting, "`--sandbox container` was asked for")
+        recipe = setting.recipe or Recipe()
+        workdir = _workdir(setting.workdir or recipe.workdir)
+        if setting.image and (self._requested == "auto" or not setting.recipe):
+            reason = "it has a `docker_image`"
+        elif recipe.needs_image:
+            reason = recipe.needs_image
+        elif outside := [path for path in recipe.copies if not Path(path).is_relative_to(workdir)]:
+            reason = f"its Dockerfile copies to {outside[0]}, outside {workdir}"
+        elif isinstance(host := self._isolation(None), str):
+            reason = host
+        elif lacks := _verifier_lacks(setting, host):
+            reason = f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it"
+        elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
+            layout = self._layout(setting, workdir, recipe.env)
+            return Berth(replace(host, layout=layout), partial(from_copies, recipe.copies, workdir))
+        else:
+            reason = f"the host's toolchains are in the way of {workdir}"
+        return self._in_container(setting, reason)
+
+    def _in_container(self, setting: Setting, reason: str) -> Berth:
+        context = setting.folder / "environment"
+        if self._requested == "bwrap" or not (setting.image or setting.recipe):
+            fix = "drop `--sandbox bwrap`" if setting.image or setting.recipe else "it has no Dockerfile"
+            raise BonsaiError(f"needs an image ({reason}); {fix}")
+        image = setting.image or f"localhost/bonsai-harbor:{fixture_digest(context)[:16]}"
+        container = self._isolation(image)
+        if not isinstance(container, Container):
+            how = ["pull", "--", image] if setting.image else ["build", "-t", image, str(context)]
+            raise BonsaiError(f"needs an image ({reason}); run `podman {shlex.join(how)}` ({container})")
+        if sys.platform == "linux" and os.getuid() != 0 and not container.engine.rootless:
+            raise BonsaiError("runs as root in its image, which needs a rootless Podman or Docker")
+        workdir = _workdir(setting.workdir or container.engine.working_folder(container.image_id))
+        uploads = context if not setting.recipe and context.is_dir() else None
+        layout = self._layout(setting, workdir, {})
+        return Berth(replace(container, layout=layout), partial(from_image, container, workdir, uploads))
+
+    def _isolation(self, image: str | None) -> Isolation | str:
+        """A container from the image, or else bubblewrap; or why there is none."""
+        if image not in self._found:
+            try:
+                arguments: dict[str, Any] = self._arguments | {"image": image}
+                found = choose_isolation("container" if image else "bwrap", **arguments)
+                self._found[image] = (
+                    replace(found, nests=found.can_nest()) if isinstance(found, Bubblewrap) else found
+                )
+            except BonsaiError as error:
+                self._found[image] = str(error.__cause__ or error)
+        return self._found[image]
+
+    def _layout(self, setting: Setting, workdir: str, env: dict[str, str]) -> Layout:
+        solution = setting.folder / "solution"
+        solves = self._scripted and solution.is_dir()
+        return Layout(
+            workdir,
+            env | setting.env | (setting.solution_env if solves else {}),
+            folders=(TESTS, REWARDS, "/logs/agent", "/logs/artifacts"),
+            reserved=(TESTS, REWARDS),
+            mounts=(Mount(solution, SOLUTION),) if solves else (),
+        )
+
+
+def _verifier_lacks(setting: Setting, host: Isolation) -> set[str]:
+    """Without these it would write a reward of 0 for any agent. A path may be the agent's to provide."""
+    script = (setting.folder / "tests/test.sh").read_text(errors="replace")
+    return lacking(script, lambda name: "/" in name or (name not in _INSTALLERS and host.has_program(name)))
+
+
+def _workdir(given: str | None) -> str:
+    workdir = posixpath.normpath(f"/{(given or '').lstrip('/')}")
+    if "\0" in workdir or any(Path(workdir).is_relative_to(folder) for folder in _OURS):
+        raise BonsaiError(f"works in {workdir}, where the worktree cannot go; run it with `harbor run`")
+    return DEFAULT_WORKDIR if workdir == "/" else workdir

@@ -1,0 +1,161 @@
+"""Everything that a run's trials need, resolved once, and checked before any of them starts."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.run import Identity
+from bonsai_eval.core.text import count
+from bonsai_eval.providers.live.endpoint import read_address, read_key
+from bonsai_eval.providers.live.model import LiveModel
+from bonsai_eval.providers.mock import provider as mock
+from bonsai_eval.run.planning.cast import Cast, check_programs, choose_cast
+from bonsai_eval.run.planning.judge_choice import judge_obstacles
+from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.sandbox.isolation import Isolation, choose_isolation
+
+if TYPE_CHECKING:
+    from bonsai_eval.providers.replay.folder import Recordings
+
+LIVE_JOBS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One trial's place in the plan."""
+
+    position: int
+    id: str
+    task: Task
+    repetition: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    suite: Suite
+    tasks: Sequence[Task]
+    repetitions: int
+    options: RunOptions
+    identity: Identity
+    isolation: Isolation
+    live: LiveModel | None
+    recordings: "Recordings | None" = field(default=None, kw_only=True)
+    cast: Cast = field(default_factory=Cast, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.tasks) * self.repetitions
+
+    def slot(self, position: int) -> Slot:
+        index, earlier = divmod(position, self.repetitions)
+        task = self.tasks[index]
+        return Slot(position, trial_id(task, earlier + 1, self.repetitions), task, earlier + 1)
+
+    @property
+    def jobs(self) -> int:
+        if self.isolation.one_at_a_time:
+            return self.options.jobs or 1
+        return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
+
+
+def trial_id(task: Task, repetition: int, repetitions: int) -> str:
+    return task.id if repetitions == 1 else f"{task.id}-run-{repetition}"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def make_plan(suite: Suite, options: RunOptions, live: LiveModel | None = None) -> Plan:
+    """`live` is the model, if another machine has chosen it already."""
+    tasks = select_tasks(suite, options.task, options.tag)
+    repetitions = options.repetitions or suite.repetitions
+    if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
+        raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
+    cast = choose_cast(suite, tasks, options)
+    if options.mode == "live" and live is None:
+        live = _live_model(options, options.tier or suite.tier)
+    recordings = None
+    if options.record or options.replay_dir:
+        from bonsai_eval.run.planning.replaying import recordings_for
+
+        recordings = recordings_for(suite.id, tasks, repetitions, cast, options)
+    obstacles = (
+        _live_obstacles(tasks, options, live) if live else _mock_obstacles(tasks, repetitions, options)
+    )
+    if not recordings and (message := "\n".join(obstacles)):
+        raise BonsaiError(message)
+    if live and options.cluster in (None, "local"):
+        read_key(live.provider, read_address(live.provider))
+    model = recordings.model if recordings else live
+    who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
+    identity = Identity(suite.id, *who, cast.label(tasks))
+    isolation = isolation_for(suite, options, cast)
+    check_programs(cast, isolation, live.provider if live else None, identity.effort)
+    return Plan(
+        suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, cast=cast
+    )
+
+
+def isolation_for(suite: Suite, options: RunOptions, cast: Cast | None = None) -> Isolation:
+    choose: Callable[..., Isolation] = choose_isolation
+    if suite.path.is_dir():
+        from bonsai_eval.run.planning.harbor import harbor_isolation
+
+        choose = partial(harbor_isolation, suite, options)
+    return choose(
+        options.sandbox,
+        image=suite.image,
+        mounts=[suite.folder / os.path.expanduser(mount) for mount in suite.mounts],
+        hidden=[suite.folder, *options.own_folders],
+        limits=suite.limits,
+        required=options.mode != "mock" or bool(cast and cast.programs),
+        programs=cast.executables if cast else (),
+    )
+
+
+def _live_model(options: RunOptions, tier: str | None) -> LiveModel:
+    from bonsai_eval.settings.choose import choose_model
+    from bonsai_eval.settings.load import load_settings
+
+    return choose_model(
+        load_settings(Path(options.cwd)),
+        provider=options.provider,
+        model=options.model,
+        effort=options.effort,
+        requests_per_minute=options.requests_per_minute,
+        tier=tier,
+    )
+
+
+def _mock_obstacles(tasks: Sequence[Task], repetitions: int, options: RunOptions) -> Iterator[str]:
+    rounds = range(1, repetitions + 1)
+    if unscripted := [task for task in tasks if not task.mock and not all(map(task.script, rounds))]:
+        yield f"{_named(unscripted)}: no [tasks.mock] script; write one, or use --mode live"
+    if options.max_cost is not None:
+        yield "--max-cost cannot be enforced, because the mock model has no price; leave it out of mock runs"
+
+
+def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel) -> Iterator[str]:
+    if shared := [task for task in tasks if task.shared_workspace_peer]:
+        yield f"{_named(shared)}: `shared_workspace_peer` needs mock mode; leave it out with --task or --tag"
+    yield from judge_obstacles(tasks, live, options)
+    capped = options.max_cost is not None or any(task.budgets.max_cost_micros is not None for task in tasks)
+    if capped and not live.priced:
+        cap = "max_cost_micros" if options.max_cost is None else "--max-cost"
+        yield (
+            f"{cap} cannot be enforced, because `{live.model}` has no known price; "
+            f'give `input_mtok` and `output_mtok` under [models."{live.model}"] in bonsai.toml'
+        )
+
+
+def _named(tasks: Sequence[Task]) -> str:
+    names = ", ".join(f"`{task.id}`" for task in tasks[:10])
+    return f"task {names}" + (f" and {count(len(tasks) - 10, 'other')}" if len(tasks) > 10 else "")

@@ -1,0 +1,1 @@
+"""Many trials at once: in threads, in processes or on a cluster."""

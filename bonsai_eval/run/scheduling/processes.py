@@ -1,0 +1,110 @@
+"""Running trials in worker processes, one to a core: for trials that mostly compute."""
+
+import multiprocessing
+import os
+import signal
+import struct
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.providers.purse import Purse
+from bonsai_eval.run.planning.plan import usable_cores
+from bonsai_eval.run.scheduling.threads import TICK_SECONDS, Halt, News, start_threads, work
+from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.trials.resources import resources_for
+
+# All workers read positions from one pipe. A write of up to 512 bytes is atomic, so none is ever split.
+_POSITION = struct.Struct("I")
+_POSITIONS_PER_WRITE = 512 // _POSITION.size
+
+
+def run_in_processes(stage: Stage, positions: Sequence[int], shutdown: CancelToken) -> Iterator[News]:
+    # Forking shares the loaded suite and the imports, but is not safe on macOS.
+    context = (
+        multiprocessing.get_context("fork")
+        if sys.platform == "linux"
+        else multiprocessing.get_context("spawn")
+    )
+    queue, feeder = context.Pipe(duplex=False)
+    lifeline, holder = context.Pipe(duplex=False)
+    jobs = min(stage.plan.jobs, len(positions))
+    count = min(jobs, usable_cores())
+    workers: dict[Connection, BaseProcess] = {}
+    for number in range(count):
+        receiver, sender = context.Pipe(duplex=False)
+        threads = len(range(number, jobs, count))
+        not_theirs = [feeder, holder, receiver, *workers]
+        workers[receiver] = context.Process(
+            target=_serve, args=(stage, threads, queue, lifeline, sender, not_theirs)
+        )
+        workers[receiver].start()
+        sender.close()
+    queue.close()
+    lifeline.close()
+    (feeding,) = start_threads(1, lambda: _feed(feeder, positions))
+    with holder, shutdown.on_cancel(holder.close):
+        yield from _listen(workers)
+    feeding.join()
+
+
+def _feed(feeder: Connection, positions: Sequence[int]) -> None:
+    with feeder, suppress(BrokenPipeError):
+        for start in range(0, len(positions), _POSITIONS_PER_WRITE):
+            chunk = positions[start : start + _POSITIONS_PER_WRITE]
+            os.write(feeder.fileno(), b"".join(map(_POSITION.pack, chunk)))
+
+
+def _listen(workers: dict[Connection, BaseProcess]) -> Iterator[News]:
+    while workers:
+        ready = wait(workers, TICK_SECONDS)
+        if not ready:
+            yield None
+        for receiver in [connection for connection in workers if connection in ready]:
+            try:
+                yield receiver.recv()
+            except (EOFError, OSError):
+                receiver.close()
+                worker = workers.pop(receiver)
+                worker.join()
+                if code := worker.exitcode:
+                    yield Halt(
+                        f"a worker process died ({f'signal {-code}' if code < 0 else f'exit code {code}'})"
+                    )
+
+
+def _serve(
+    stage: Stage,
+    threads: int,
+    queue: Connection,
+    lifeline: Connection,
+    sender: Connection,
+    not_ours: list[Connection],
+) -> None:
+    """A worker stops when its lifeline closes, which happens however the runner ends."""
+    for connection in not_ours:
+        connection.close()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, commands do not inherit this.
+    shutdown, sending = CancelToken(), threading.Lock()
+
+    def await_the_end() -> None:
+        wait([lifeline])
+        shutdown.cancel("shutdown")
+
+    def next_position() -> int | None:
+        data = os.read(queue.fileno(), _POSITION.size)
+        return _POSITION.unpack(data)[0] if data else None
+
+    def tell(news: News) -> None:
+        with sending, suppress(BrokenPipeError):
+            sender.send(news)
+
+    start_threads(1, await_the_end)
+    with resources_for(stage, Purse()) as resources:
+        for thread in start_threads(threads, lambda: work(stage, resources, next_position, tell, shutdown)):
+            thread.join()

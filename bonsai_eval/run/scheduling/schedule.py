@@ -1,0 +1,103 @@
+"""Running a staged plan's trials, and committing them to the store as they finish."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+
+from bonsai_eval.analysis.baseline import Profile
+from bonsai_eval.analysis.sequential import EarlyStop
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.providers.purse import Purse
+from bonsai_eval.run.scheduling.processes import run_in_processes
+from bonsai_eval.run.scheduling.threads import TICK_SECONDS, Halt, News, run_in_threads
+from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.trials.resources import resources_for
+from bonsai_eval.store.rows import PackedTrial
+from bonsai_eval.store.store import Store
+
+OnTrial = Callable[[TrialSummary], None]
+
+
+class Scheduler:
+    def __init__(self, stage: Stage, store: Store, on_trial: OnTrial, shutdown: CancelToken) -> None:
+        self._stage, self._store, self._on_trial, self._shutdown = stage, store, on_trial, shutdown
+        self._purse = Purse(stage.plan.options.max_cost_micros, store.known_spent_micros)
+        self._zero = time.monotonic() - store.duration_ms / 1000
+        self._stack = ExitStack()
+        self._halt: str | None = None
+
+    def run(self, positions: Sequence[int], profile: Profile | None) -> str | None:
+        """Run these trials. Returns why the run stopped short, if it did."""
+        with self._stack:
+            if profile and self._stage.plan.options.stop_early:
+                self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
+            else:
+                self._run_all(positions)
+        return self._halt or self._purse.closed_because
+
+    def _run_in_rounds(self, positions: Sequence[int], early_stop: EarlyStop) -> None:
+        repetitions = self._stage.plan.repetitions
+        rounds: list[list[int]] = [[] for _ in range(repetitions)]
+        for position in positions:
+            rounds[position % repetitions].append(position)
+        for done, members in enumerate(rounds, 1):
+            self._run_all(members)
+            if self._halt or self._shutdown.cancelled or self._purse.closed_because:
+                return
+            if done < repetitions and early_stop.regression_established(self._store.summaries(), done):
+                self._halt = f"a regression was established after {done} of {repetitions} repetitions"
+                return
+
+    def _run_all(self, positions: Sequence[int]) -> None:
+        """Trials that finish within one tick share a commit. None is announced before it is durable."""
+        if not positions:
+            return
+        batch: list[PackedTrial] = []
+        committed = time.monotonic()
+        with self._shutdown.child() as stop:
+            for news in self._news(positions, stop):
+                if isinstance(news, Halt):
+                    self._halt = self._halt or news.cause
+                elif news:
+                    batch.append(news)
+                if time.monotonic() - committed >= TICK_SECONDS:
+                    self._commit(batch, stop)
+                    batch, committed = [], time.monotonic()
+            self._commit(batch, stop)
+
+    @cached_property
+    def _news(self) -> Callable[[Sequence[int], CancelToken], Iterator[News]]:
+        """The way in which trials are run, made ready when the first of them is due."""
+        stage, plan = self._stage, self._stage.plan
+        if plan.options.cluster is not None:
+            from bonsai_eval.run.scheduling.cluster.client import connected
+            from bonsai_eval.run.scheduling.cluster.dispatch import Dispatcher
+
+            client = self._stack.enter_context(connected(stage))
+            dispatcher = Dispatcher(client, stage, self._purse, self._store.known_spent_micros)
+            return self._stack.enter_context(closing(dispatcher)).run
+        if not (plan.live or plan.recordings) and min(plan.jobs, len(plan)) > 1:
+            return partial(run_in_processes, stage)
+        return partial(run_in_threads, stage, self._stack.enter_context(resources_for(stage, self._purse)))
+
+    def _commit(self, batch: list[PackedTrial], stop: CancelToken) -> None:
+        try:
+            self._save_spend()
+            if batch:
+                self._store.add(batch, round(1000 * (time.monotonic() - self._zero)))
+        except BonsaiError as error:
+            self._halt = str(error)
+            stop.cancel("shutdown")
+            return
+        for trial in batch:
+            self._on_trial(trial.summary)
+
+    def _save_spend(self) -> None:
+        charges = self._purse.take_unsaved()
+        if charges and (self._stage.plan.live or self._stage.plan.recordings):
+            self._store.add_spend(sum(micros or 0 for micros in charges))
+            if None in charges:
+                self._store.add_spend(None)

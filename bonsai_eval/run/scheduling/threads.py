@@ -1,0 +1,85 @@
+"""Running trials in threads of this process: for trials that mostly wait, and inside each worker."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+
+from bonsai_eval.core.cancel import Cancelled, CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.trials.resources import Resources
+from bonsai_eval.run.trials.trial import run_trial
+from bonsai_eval.store.rows import PackedTrial
+
+TICK_SECONDS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    """Something went wrong outside any trial's verdict, so the run cannot be complete."""
+
+    cause: str
+
+
+# None is a tick: nothing has finished lately.
+News = PackedTrial | Halt | None
+
+
+def work(
+    stage: Stage,
+    resources: Resources,
+    next_position: Callable[[], int | None],
+    tell: Callable[[News], None],
+    shutdown: CancelToken,
+) -> None:
+    while not shutdown.cancelled and not resources.purse.closed_because:
+        if (position := next_position()) is None:
+            return
+        try:
+            tell(run_trial(stage, position, resources, shutdown))
+        except Cancelled:
+            return
+        except Exception as error:
+            tell(Halt(f"trial `{stage.plan.slot(position).id}` could not be run: {_cause(error)}"))
+            return
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, BonsaiError | OSError):
+        return str(error)
+    import traceback
+
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"a bug in bonsai-eval: {error!r} at {place.filename}:{place.lineno}"
+
+
+def start_threads(count: int, target: Callable[[], None]) -> list[threading.Thread]:
+    threads = [threading.Thread(target=target, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    return threads
+
+
+def run_in_threads(
+    stage: Stage, resources: Resources, positions: Sequence[int], shutdown: CancelToken
+) -> Iterator[News]:
+    pending = iter(positions)
+    news: SimpleQueue[News | threading.Thread] = SimpleQueue()
+
+    def take_trials() -> None:
+        try:
+            work(stage, resources, lambda: next(pending, None), news.put, shutdown)
+        finally:
+            news.put(threading.current_thread())
+
+    working = set(start_threads(min(stage.plan.jobs, len(positions)), take_trials))
+    while working:
+        try:
+            item = news.get(timeout=TICK_SECONDS)
+        except Empty:
+            item = None
+        if isinstance(item, threading.Thread):
+            working.remove(item)
+        else:
+            yield item

@@ -1,0 +1,1 @@
+"""Preparing a plan's starting states and agents, and taking their digests."""

@@ -1,0 +1,92 @@
+"""Digests of what went into a run, which decide whether it may be resumed, regraded or checked out."""
+
+import hashlib
+import os
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.version import VERSION
+from bonsai_eval.run.planning.plan import usable_cores
+from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.suite.code import code_files
+from bonsai_eval.suite.task import Task
+
+# The keys that only judge a trial. A change to any other would have made the agent act differently.
+GRADING_KEYS = {
+    "budgets",
+    "expected_error_contains",
+    "expected_status",
+    "graders",
+    "max_compactions",
+    "min_compactions",
+    "min_episode_evictions",
+    "protected",
+    "prove",
+    "tags",
+}
+
+
+def provenance_of(stage: Stage) -> dict[str, Any]:
+    plan = stage.plan
+    folder = plan.suite.folder
+    sources = {file for task in plan.tasks for spec in task.databases for file in spec.source_files(folder)}
+    grading = {file for task in plan.tasks for grader in task.graders for file in grader.files(folder)}
+    return {
+        "suite": plan.suite.digest,
+        "agent_inputs": agent_inputs_digest(plan.tasks, plan.suite.seed),
+        "fixtures": {task.fixture: stage.seeds[task.id].digest for task in plan.tasks},
+        "database_sources": file_digests(sources, folder),
+        "grader_files": file_digests(grading, folder),
+        "agents": {name: agent.provenance for name, agent in plan.cast.installed.items()},
+        "evaluation_code": file_digests(code_files(plan.suite) if plan.options.consent.code else (), folder),
+        "evaluation_lock": plan.suite.environment.lock if plan.suite.environment else None,
+        "trust_evaluation_code": plan.options.trust_evaluation_code,
+        "allow_unlocked_evaluation": plan.options.allow_unlocked_evaluation,
+        "worlds": stage.worlds,
+        "prices": plan.live.prices.source if plan.live and plan.live.prices else None,
+        **({"recordings": plan.recordings.digest} if plan.recordings else {}),
+        "versions": {"bonsai-eval": VERSION, "python": platform.python_version()},
+        "cores": usable_cores(),
+        "jobs": plan.jobs,
+        "regraded_from": stage.regrading.name if stage.regrading else None,
+    }
+
+
+def agent_inputs_digest(tasks: Iterable[Task], seed: int) -> str:
+    """Defaults are left out, so that a key added by a later release does not change it."""
+    digest = hashlib.sha256(b"%d" % seed)
+    for task in tasks:
+        digest.update(task.model_dump_json(exclude=GRADING_KEYS, exclude_defaults=True).encode())
+    return digest.hexdigest()
+
+
+def file_digests(files: Iterable[Path], folder: Path) -> dict[str, str]:
+    return {os.path.relpath(file, folder): _file_digest(file) for file in sorted(files)}
+
+
+def _file_digest(file: Path) -> str:
+    try:
+        if file.is_symlink() and not file.is_file():
+            return hashlib.sha256(os.fsencode(os.readlink(file))).hexdigest()
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+    except OSError as error:
+        raise BonsaiError(f"cannot read {file}: {error.strerror}") from error
+
+
+def edited_code(provenance: dict[str, Any], folder: Path) -> list[str]:
+    recorded = provenance["evaluation_code"]
+    return [name for name, digest in recorded.items() if _file_digest(folder / name) != digest]
+
+
+def changed_paths(before: dict[str, Any], now: dict[str, Any], *sections: str) -> list[str]:
+    """The fixtures or files, in these sections of two provenances, that differ."""
+    return [
+        path
+        for section in sections
+        for path in sorted(before[section].keys() | now[section].keys())
+        if before[section].get(path) != now[section].get(path)
+    ]

@@ -1,0 +1,1 @@
+"""One trial: fork, act, freeze, grade."""

@@ -1,0 +1,99 @@
+"""Putting a judge's question to whatever answers in this mode, on a meter of its own."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from bonsai_eval.core.budgets import Budgets
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.events import Event
+from bonsai_eval.core.metrics import attempts_of, totals_of
+from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
+from bonsai_eval.core.trial import Grade
+from bonsai_eval.graders.base import Verdict
+from bonsai_eval.graders.judge_model import JudgeModel, OwnJudge
+from bonsai_eval.providers.meter import Meter
+from bonsai_eval.providers.retry import ask
+from bonsai_eval.run.planning.judge_choice import live_judge
+from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.run.trials.providers import TrialModel
+from bonsai_eval.run.trials.resources import Resources
+from bonsai_eval.run.trials.timers import cancel_after
+from bonsai_eval.workspace.user_code import load_object
+
+
+@dataclass(frozen=True, slots=True)
+class Judging:
+    plan: Plan
+    resources: Resources
+    trial_id: str
+    model: TrialModel | None  # None if the agent did not act here.
+    shutdown: CancelToken
+
+    def __call__(self, judge: JudgeModel, request: Request, read: Callable[[Reply], Verdict]) -> Verdict:
+        scripted = self.plan.options.mode == "mock"
+        said = repr((judge.choice, [message.text for message in request.messages]))
+        question = hashlib.sha256(said.encode()).hexdigest()[:32]
+        if store := not scripted and self.resources.regrading:
+            return _as_before(question, store.trial(self.trial_id).grades)
+        if (provider := judge.mock if scripted else self._provider(judge)) is None:
+            return Verdict("inconclusive", "a mock run asks no model; give this judge a `mock` table")
+        events: list[Event] = []
+        meter = Meter(provider, Budgets(), events.append, self.resources.purse)
+        try:
+            verdict = read(ask(meter, request, self.shutdown))
+        except (ProviderError, BonsaiError) as error:
+            verdict = Verdict("inconclusive", f"the judge is unavailable: {error}")
+        return replace(verdict, usage=totals_of(attempts_of(events), scripted=scripted), question=question)
+
+    def _provider(self, judge: JudgeModel) -> Provider:
+        live = _LiveJudge(judge, self.plan, self.resources)
+        return self.model.for_judge(live, judge.choice) if self.model else live
+
+
+def _as_before(question: str, grades: Sequence[Grade]) -> Verdict:
+    for grade in grades:
+        if grade.question == question:
+            return Verdict(grade.outcome, grade.details, grade.usage, question)
+    return Verdict(
+        "inconclusive", "regrade asks no model, and the run holds no answer to this judge's question"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _LiveJudge:
+    """Whatever goes wrong is a ProviderError, so that a recording has it too."""
+
+    judge: JudgeModel
+    plan: Plan
+    resources: Resources
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        seconds = self.judge.timeout_secs
+        with cancel.child() as token, cancel_after(1000 * seconds, token, "budget"):
+            try:
+                return self._ask(request, token)
+            except BonsaiError as error:
+                raise ProviderError(str(error), "fatal") from None
+            except ProviderError as error:
+                if error.kind != "cancelled" or cancel.cancelled:
+                    raise
+                cause = f"no verdict came within `timeout_secs`, {seconds} s"
+                raise ProviderError(
+                    cause, "fatal", usage=error.usage, cost_micros=error.cost_micros
+                ) from None
+
+    def _ask(self, request: Request, cancel: CancelToken) -> Reply:
+        judge, options, folder = self.judge, self.plan.options, self.plan.suite.folder
+        if judge.entry:
+            kind = load_object(judge.entry, folder, trust_code=options.trust_evaluation_code)
+            return OwnJudge(kind, folder).complete(request, cancel)
+        if self.resources.connection and not judge.choice:
+            return self.resources.connection.provider().complete(request, cancel)
+        from bonsai_eval.providers.live.connect import connect
+
+        assert self.plan.live, "a replay never gets this far"
+        with closing(connect(live_judge(judge, self.plan.live, options))) as connection:
+            return connection.provider().complete(request, cancel)

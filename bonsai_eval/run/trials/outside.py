@@ -1,0 +1,60 @@
+"""Giving a trial to an outside agent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from bonsai_eval.agents.outside.agent import OutsideAgent
+from bonsai_eval.agents.outside.permits import Permits
+from bonsai_eval.agents.outside.tools import ProgramTools
+from bonsai_eval.providers.gateway.dialect import Dialect
+from bonsai_eval.providers.gateway.gateway import Gateway
+from bonsai_eval.providers.meter import Meter
+from bonsai_eval.run.planning.plan import Plan, Slot
+from bonsai_eval.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
+
+
+@contextmanager
+def outside_agent(
+    plan: Plan,
+    slot: Slot,
+    workspace: Workspace,
+    gateway: Gateway,
+    meter: Meter,
+    world: "LiveWorld | None",
+    places: dict[str, str],
+) -> Iterator[OutsideAgent]:
+    """`places` gains the strings that are this trial's own, which a recording must not keep."""
+    task, who = slot.task, plan.identity
+    installed = plan.cast.installed[plan.cast.name_for(task)]
+    preset = installed.program.preset
+    script = task.script(slot.repetition) if plan.options.mode == "mock" else None
+    tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
+    dialect = Dialect(
+        tools.effect,
+        tools.status,
+        tools.translate,
+        works_with_tools=bool(preset.tools),
+        offline=task.network == "deny",
+    )
+    facts = {
+        "model": who.model,
+        "effort": who.effort,
+        "wire": next(iter(preset.wire), "") if script else who.provider,
+        "autonomy": task.autonomy,
+        "network": task.network,
+        "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
+        "world": "yes" if world else "no",
+    }
+    permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell)
+    with gateway.door(meter, meter.record, dialect, who.model) as door:
+        door.mount("/permit", permits)
+        if world:
+            door.mount("/world", world.asgi_app(door.token))
+        agent = OutsideAgent(installed, workspace, door, facts)
+        places.update(agent.places)
+        yield agent
+    permits.check_was_asked()

@@ -1,0 +1,60 @@
+"""What answers one trial's agent: a script, a live model or a recording."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from bonsai_eval.core.cancel import CancelToken, Reason
+from bonsai_eval.core.provider import Provider
+from bonsai_eval.core.trial import Conduct
+from bonsai_eval.providers.mock.provider import MockProvider
+from bonsai_eval.run.planning.plan import Plan, Slot
+from bonsai_eval.run.trials.resources import Resources
+from bonsai_eval.run.trials.timers import cancel_after
+from bonsai_eval.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from bonsai_eval.run.trials.tapes import Tape
+
+
+class TrialModel:
+    def __init__(self, plan: Plan, slot: Slot, workspace: Workspace, resources: Resources) -> None:
+        self._task, self._replaying = slot.task, plan.options.mode == "replay"
+        self.places: dict[str, str] = {}  # By name: this trial's own paths, addresses and tokens.
+        self.pause: CancelToken | None = None  # Fires when a script reaches its pause point.
+        self.window = plan.live.context_window if plan.live else slot.task.mock_context_window_tokens
+        self._tape: Tape | None = None
+        if plan.options.record or self._replaying:
+            from bonsai_eval.run.trials.tapes import tape_for
+
+            self._tape = tape_for(plan, slot, workspace, resources, self.places)
+            self.window = self._tape.window
+        live = resources.connection.provider() if resources.connection else None
+        self.provider = self._tape.provider(live, {}) if self._tape else live or self._scripted(plan, slot)
+
+    def _scripted(self, plan: Plan, slot: Slot) -> Provider:
+        task, script = slot.task, slot.task.script(slot.repetition)
+        assert script, "the plan refuses a mock run of a task without a script"
+        timed = task.cancel_after_ms is not None or task.budgets.max_duration_ms is not None
+        mock = MockProvider(script, plan.suite.seed + slot.repetition - 1, on_a_timer=timed)
+        self.pause = None if script.pause_step is None else mock.paused
+        return mock
+
+    def for_judge(self, live: Provider, choice: Mapping[str, str]) -> Provider:
+        return self._tape.provider(live, choice) if self._tape else live
+
+    @contextmanager
+    def timer(self, ms: int | None, token: CancelToken, reason: Reason) -> Iterator[None]:
+        """Cancel `token` after a time. A replay runs at another speed, so there the recording says when."""
+        scripted = reason == "scripted"
+        limit = self._task.cancel_after_ms if scripted else self._task.budgets.max_duration_ms
+        with ExitStack() as stack:
+            if self._tape and limit is not None:
+                stack.enter_context(self._tape.timing(reason, limit, token))
+            if not (scripted and self._replaying):
+                stack.enter_context(cancel_after(ms, token, reason, self.pause if scripted else None))
+            yield
+
+    def close(self, conduct: Conduct) -> Conduct:
+        """Once the judges are done: save the recording, or hold the trial against it."""
+        return self._tape.close(conduct) if self._tape else conduct
