@@ -31,6 +31,8 @@ class Lines(Watcher, logging.Handler):
             f"{who.suite}: {count(to_run, 'trial')} on {who.provider}/{who.model}, "
             f"sandbox {info.isolation['kind']}, run {info.run_id}"
         )
+        if cause := info.isolation.get("fallback"):
+            self._say(f"warning: commands run without a sandbox, because {cause}")
         logging.getLogger("bonsai_eval").addHandler(self)
 
     def trial_finished(self, trial: TrialSummary) -> None:

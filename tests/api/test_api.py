@@ -1,11 +1,14 @@
 import re
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 
 import bonsai_eval
-from tests.support.project import REPOSITORY, task
+from bonsai_eval.run.scheduling.schedule import Scheduler
+from tests.support.project import REPOSITORY, call, script, task
+from tests.support.waiting import until
 
 SECOND = [{"type": "file-state", "path": "notes.txt", "contains": ["second"]}]
 REWRITE = {"read": ["notes.txt"], "write": [{"path": "notes.txt", "content": "second\n"}]}
@@ -108,3 +111,17 @@ def test_an_ended_fork_cannot_reach_the_next_ones_folder(project):
             assert fork.grade().passed
     with pytest.raises(bonsai_eval.BonsaiError, match="is closed"), workbench.fork("t"):
         pass
+
+
+def test_a_keyboard_interrupt_ends_the_trials_in_progress(project, monkeypatch):
+    def interrupt_once_it_runs(*_):
+        if marker.exists():
+            raise KeyboardInterrupt
+
+    marker = project.root / "pid"
+    command = f"echo $$ > '{marker}.new'; mv '{marker}.new' '{marker}'; exec sleep 600"
+    suite = project.suite(task(autonomy="yolo", mock=script(call("bash", command=command, timeout=900))))
+    monkeypatch.setattr(Scheduler, "_save_spend", interrupt_once_it_runs)
+    with pytest.raises(KeyboardInterrupt):
+        bonsai_eval.run_suite(suite, out=project.root / "runs", sandbox="none")
+    until(lambda: subprocess.run(["ps", "-p", marker.read_text().strip()], capture_output=True).returncode)

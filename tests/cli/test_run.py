@@ -92,3 +92,11 @@ def test_a_command_imports_only_what_it_needs(project, arguments, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in imported
     assert not imported & unwanted
+
+
+def test_falling_back_on_no_sandbox_is_said_aloud(project):
+    broken = project.write("bin/bwrap", "#!/bin/sh\necho no namespaces here >&2; exit 1\n")
+    broken.chmod(0o755)
+    result = project.run(task(), env={"PATH": f"{broken.parent}{os.pathsep}{os.environ['PATH']}"})
+    assert (result.code, result.report["isolation"]["kind"]) == (0, "none")
+    assert "warning: commands run without a sandbox" in result.stderr

@@ -57,7 +57,9 @@ class Scheduler:
             return
         batch: list[PackedTrial] = []
         committed = time.monotonic()
-        with self._shutdown.child() as stop:
+        with self._shutdown.child() as stop, ExitStack() as ending:
+            # An exception here, such as a caller's KeyboardInterrupt, must not leave trials spending.
+            ending.callback(stop.cancel, "shutdown")
             for news in self._news(positions, stop):
                 if isinstance(news, Halt):
                     self._halt = self._halt or news.cause
