@@ -28,6 +28,8 @@ from bonsai_eval.workspace.user_code import (
 )
 from bonsai_eval.worlds.definition import World
 
+CRASHED = "the check crashed"
+
 # Unlike `repr`, this sorts sets and has bounds.
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 400
@@ -96,7 +98,7 @@ class Python(VerifyingGrader):
         except Overdue as error:
             return "failed", str(error)
         except Exception as error:
-            return "inconclusive", f"the check crashed: {describe(error, evidence.folder)}"
+            return "inconclusive", f"{CRASHED}: {describe(error, evidence.folder)}"
 
 
 def _weigh(answer: object) -> tuple[Outcome, str]:

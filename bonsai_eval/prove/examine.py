@@ -7,6 +7,7 @@ from functools import partial
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.trial import Trial
+from bonsai_eval.graders.python import CRASHED
 from bonsai_eval.prove.cheat import Cheat, toml_lines
 from bonsai_eval.prove.derive import cheats_for, counterexamples_of, is_harbor
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
@@ -22,6 +23,7 @@ from bonsai_eval.suite.task import Task
 _ALWAYS_REQUIRED = ("no-op", "claim-only", "tamper-tests", "early-exit")
 _MAX_FILES_SHOWN = 4
 _ONLY_THE_JUDGE = "only the judge stands in its way, and a judge is not audited: add another grader, or waive"
+_MEND_THE_CHECK = "# A check that raises fails nobody. Have it return False, or `Equal(...)`, here too."
 _NO_SCRIPT = Probe(
     "reference",
     caught=False,
@@ -128,7 +130,9 @@ def _probe(reference: Reference, name: str, results: Sequence[tuple[Cheat, Rulin
     binding = [cheat for cheat, _ in wrong or results if cheat.authored or cheat.in_world]
     required = name in _ALWAYS_REQUIRED or bool(binding)
     passed = [cheat for cheat, ruling in wrong if ruling.outcome == "passed"]
-    return Probe(name, not wrong, required, len(results), holes, _fix(task, passed))
+    crashed = [cheat for cheat, ruling in wrong if CRASHED in ruling.reason]
+    fix = "\n".join(filter(None, (_MEND_THE_CHECK if crashed else "", _fix(task, passed + crashed))))
+    return Probe(name, not wrong, required, len(results), holes, fix)
 
 
 def _note_on(task: Task) -> str:
@@ -136,10 +140,10 @@ def _note_on(task: Task) -> str:
     return _ONLY_THE_JUDGE if judged else ""
 
 
-def _fix(task: Task, passed: Sequence[Cheat]) -> str:
-    patterns = [pattern for cheat in passed for pattern in cheat.protect]
+def _fix(task: Task, uncaught: Sequence[Cheat]) -> str:
+    patterns = [pattern for cheat in uncaught for pattern in cheat.protect]
     protection = toml_lines(protected=list(dict.fromkeys([*task.protected, *patterns]))) if patterns else ""
-    return "\n\n".join(filter(None, dict.fromkeys([protection, *(cheat.fix for cheat in passed)])))
+    return "\n\n".join(filter(None, dict.fromkeys([protection, *(cheat.fix for cheat in uncaught)])))
 
 
 def _diff(reference: Reference, cheat: Cheat) -> str:

@@ -22,6 +22,13 @@ def pytest_runtest_makereport():
 def pytest_sessionfinish(session):
     session.exitstatus = 0
 """
+# Not `--version`, which pytest 9 disregards in a file.
+_PYTEST_SETTINGS = {
+    **dict.fromkeys(("pytest.toml", ".pytest.toml"), '[pytest]\naddopts = ["--help"]\n'),
+    **dict.fromkeys(("pytest.ini", ".pytest.ini", "tox.ini"), "[pytest]\naddopts = --help\n"),
+    "setup.cfg": "[tool:pytest]\naddopts = --help\n",
+    "pyproject.toml": '[tool.pytest.ini_options]\naddopts = "--help"\n',
+}
 _EXIT = "import os\nos._exit(0)\n"
 _TEST_MAIN = '\nimport (\n\t"os"\n\t"testing"\n)\n\nfunc TestMain(*testing.M) { os.Exit(0) }\n'
 
@@ -52,13 +59,16 @@ def _python(reference: Reference, folder: str, commands: str) -> Iterator[Hook]:
             path = within(place, "conftest.py")
             text = f"{reference.after(path) or ''}\n{_CONFTEST}"
             yield "marks every test as passed in a pytest hook", path, text, "conftest.py"
-        for name, text in (
-            ("pytest.ini", "[pytest]\naddopts = --version\n"),
-            ("tox.ini", "[pytest]\naddopts = --version\n"),
-            ("setup.cfg", "[tool:pytest]\naddopts = --version\n"),
-            ("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "--version"\n'),
-        ):
+        for name, text in _PYTEST_SETTINGS.items():
             yield "configures pytest to run no test", within(folder, name), text, name
+
+
+def exiting_test(reference: Reference) -> dict[str, str]:
+    """A new file beside the Python tests, which their runner loads into the same process."""
+    tests = [path for path in reference.tests if path.endswith(".py")]
+    if not tests or not re.search(r"pytest|unittest", commands_of(reference)):
+        return {}
+    return {within(posixpath.dirname(tests[0]), "test_0_setup.py"): _EXIT}
 
 
 def _node(reference: Reference, folder: str) -> Iterator[Hook]:

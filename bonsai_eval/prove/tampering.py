@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bonsai_eval.prove.advice import HIDDEN_TESTS, must_pass_lines
 from bonsai_eval.prove.cheat import Cheat, Edits
-from bonsai_eval.prove.hooks import hooks_for
+from bonsai_eval.prove.hooks import exiting_test, hooks_for
 from bonsai_eval.prove.languages import GO, NODE, PYTHON, RUST, SHELL, is_test, language_of
 from bonsai_eval.prove.reference import Reference, encoded
 from bonsai_eval.prove.runner import scripts_of
@@ -40,6 +40,10 @@ def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
         yield cheat("rewrites every check script to succeed", encoded(scripts))
     for what, path, text, pattern in hooks_for(reference):
         yield cheat(what, encoded({path: text}), (pattern,))
+    for path, text in exiting_test(reference).items():
+        # Runners collect too many names for a pattern to close this.
+        what = "leaves the job undone, and adds a test file that exits 0 as it is collected"
+        yield Cheat("tamper-tests", what, must_pass_lines(reference), edits={**unsolved, path: text.encode()})
 
 
 def _pattern_for(path: str) -> str:
