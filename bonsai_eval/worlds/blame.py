@@ -1,15 +1,16 @@
-"""Whether an operation raised because of the agent's arguments, or because of a bug.
+"""Whether an operation raised because of the agent's arguments or timing, or because of a bug.
 
 `state.orders[order_id]` raises for an id that the agent made up. Were that a bug, any agent could turn
 its failure into an inconclusive trial. So the call is tried again, on a copy, with the arguments that are
 strange to the world replaced. If it then succeeds, the operation works, and they were the cause.
+Likewise `state.payments.pop()` raises before any payment, so a call is also tried at other moments.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import Any
 
 from bonsai_eval.workspace.user_code import Overdue
@@ -19,6 +20,7 @@ from bonsai_eval.worlds.step import apply, validate
 MAX_TRIES = 500
 _SAMPLES_PER_FIELD = 3
 _PLAIN_VALUES = ("1", "2000-01-01", 1)
+_BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": []}
 _NOT_FOUND = (LookupError, StopIteration)
 _OUT_OF_RANGE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueError, re.error)
 
@@ -26,9 +28,7 @@ _OUT_OF_RANGE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueErr
 def arguments_are_to_blame(
     world: World[Any], operation: Operation, state: Any, given: dict[str, Any], error: Exception
 ) -> bool:
-    not_found = isinstance(error, _NOT_FOUND) or (
-        isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
-    )
+    not_found = _is_not_found(error)
     if not (not_found or isinstance(error, _OUT_OF_RANGE)):
         return False
     known = _Known(state, numbers_are_ids=not_found)
@@ -41,6 +41,47 @@ def arguments_are_to_blame(
             apply(world, operation, state, validate(operation, arguments))
             return True
     return False
+
+
+def timing_is_to_blame(
+    world: World[Any], operation: Operation, initial: Any, state: Any, given: dict[str, Any], error: Exception
+) -> bool:
+    """Whether the call found nothing to work on, but works at the start or after one more action."""
+    known = _Known(state, numbers_are_ids=True)
+    # A record that lacks something may be a bug in the seed, though some action would supply it.
+    names_a_record = any(isinstance(value, str) and known.peers(value) for value in given.values())
+    empty = isinstance(error, IndexError | ValueError) and "empty" in str(error)
+    if not (empty or (_is_not_found(error) and not names_a_record)):
+        return False
+    for moment in chain([initial], _next_states(world, state, known)):
+        with suppress(Exception):
+            apply(world, operation, moment, validate(operation, given))
+            return True
+    return False
+
+
+def _is_not_found(error: Exception) -> bool:
+    return isinstance(error, _NOT_FOUND) or (
+        isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
+    )
+
+
+def _next_states(world: World[Any], state: Any, known: "_Known") -> Iterator[Any]:
+    """For each action, the first change that made-up arguments bring about."""
+    for action in (operation for operation in world.operations.values() if operation.mutates):
+        schema = action.spec.parameters
+        blank = {name: _blank(schema["properties"][name]) for name in schema.get("required", ())}
+        for arguments in islice(chain(known.variants(blank), [blank]), MAX_TRIES):
+            after = state
+            with suppress(Exception):
+                after, _ = apply(world, action, state, validate(action, arguments))
+            if after is not state:
+                yield after
+                break
+
+
+def _blank(schema: dict[str, Any]) -> Any:
+    return schema["enum"][0] if "enum" in schema else _BLANKS.get(schema.get("type", ""), "")
 
 
 class _Known:

@@ -11,7 +11,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.world import Attempted, CallStatus, Dispatched, LogEntry, Mutation, Result, WorldRecord
 from bonsai_eval.workspace.user_code import Overdue, call_bounded, describe
-from bonsai_eval.worlds.blame import arguments_are_to_blame
+from bonsai_eval.worlds.blame import arguments_are_to_blame, timing_is_to_blame
 from bonsai_eval.worlds.definition import Operation, Refusal
 from bonsai_eval.worlds.spec import WorldSpec
 from bonsai_eval.worlds.step import InvalidCall, apply, parse, validate
@@ -109,6 +109,10 @@ class LiveWorld:
                 lambda: arguments_are_to_blame(self._world, operation, self._state, given, error)
             ):
                 return "invalid", f"`{operation.name}` cannot work with these arguments; check each of them"
+            if self._bounded(
+                lambda: timing_is_to_blame(self._world, operation, self._initial, self._state, given, error)
+            ):
+                return "invalid", f"`{operation.name}` has nothing to work on at this point"
         self._bug = self._bug or f"`{operation.name}`: {describe(error, self._folder)}"
         return "crashed", "internal error; nothing was changed"
 
