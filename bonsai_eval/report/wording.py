@@ -79,7 +79,7 @@ def usage_line(result: RunResult) -> str:
     if totals.cache_reuse_percent is not None:
         parts.append(f"{totals.cache_reuse_percent}% cache reuse")
     if result.info.mode != "mock":
-        parts.append(f"cost {dollars(totals.cost_micros)}")
+        parts.append(f"agent cost {dollars(totals.cost_micros)}")
     if result.repair_turns:
         parts.append(count(result.repair_turns, "repair turn"))
     scope = f" of the {count(len(result.trials), 'finished trial')} only" if result.missing else ""

@@ -189,6 +189,7 @@ def test_the_judge_is_metered_apart(live):
     assert trial["graders"][1]["usage"]["prompt_tokens"] == 7000
     sql = "SELECT prompt_tokens, cost_micros > 0 FROM grader_results WHERE trial_id = 'passes' ORDER BY seq"
     assert live.result.query(sql) == [(0, 0), (7000, 1)]
+    assert ", agent cost $" in live.result.stderr
     assert live.result.report["judge_usage"]["cost_micros"] is None  # A class that returns text reports none.
 
 
