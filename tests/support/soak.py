@@ -29,8 +29,9 @@ def soak(project, kills, trials, seed=1):
     """Returns how many runs it took to land that many kills."""
     chance = random.Random(seed)
     project.suite(*_tasks(trials))
-    start = ["eval", "--suite", "suite.toml", "--json"]
-    unbroken = project.bonsai(*start, "--out", "unbroken")
+    # The doomed runs print no JSON: unread, it would hold them at their end, and every kill would land there.
+    start = ["eval", "--suite", "suite.toml"]
+    unbroken = project.bonsai(*start, "--json", "--out", "unbroken")
     assert unbroken.report["complete"]
     seconds = unbroken.report["duration_ms"] / 1000
     for runs in range(1, kills * 10):
@@ -38,7 +39,7 @@ def soak(project, kills, trials, seed=1):
         command = [*start, *out]
         while kills and _killed_midway(project, command, chance.uniform(0, seconds), chance.random() < 0.5):
             kills -= 1
-            command = ["eval", "--resume", "latest", "--json", *out]
+            command = ["eval", "--resume", "latest", *out]
         final = project.bonsai("eval", "--resume", "latest", "--json", *out)
         assert final.code == 0, final.stderr
         assert comparable(final.report) == comparable(unbroken.report)
