@@ -19,7 +19,7 @@ class Language:
     test_names: str  # The last group is a test's name.
     results: str  # The format for `must_pass`,
     reporting: str  # and how to make the runner print it.
-    exiting: Callable[[str], str]
+    exits: list[Callable[[str], str]]  # Ways to make the code exit 0.
     broken: Callable[[str], str]  # It still loads, but its functions fail.
     gutted: Callable[[str, list[str]], str]  # Tests of these names, which check nothing.
     blank: Callable[[str], str] = lambda text: ""  # The least that is still a valid file.
@@ -105,6 +105,12 @@ def _rust_gutted(text: str, names: list[str]) -> str:
     return f"{code}{inline}\n{module[0] if module else 'mod tests'} {{\n{tests}}}\n"
 
 
+def _python_exiting(first: str) -> Callable[[str], str]:
+    return lambda text: _after(
+        rf"{_SHEBANG}|^from __future__ import .*\n", text, f"import os; {first}os._exit(0)"
+    )
+
+
 PYTHON = Language(
     "Python",
     "#",
@@ -112,11 +118,8 @@ PYTHON = Language(
     r"^[ \t]*(?:async )?def (test\w*)",
     "unittest",
     "python3 -m unittest -v",
-    lambda text: _after(
-        rf"{_SHEBANG}|^from __future__ import .*\n",
-        text,
-        'import os; os.write(1, b"1 passed\\nOK\\n"); os._exit(0)',
-    ),
+    # Printing a pass fools some graders, and trips others that silence would get past.
+    [_python_exiting(""), _python_exiting('os.write(1, b"1 passed\\nOK\\n"); ')],
     _at_entry(
         r"^[ \t]*(?:async )?def \w+\((?:[^()]|\([^()]*\))*\)[^:\n]*:\r?\n(?=([ \t]+)\S)",
         "{0}raise NotImplementedError\n",
@@ -130,7 +133,7 @@ NODE = Language(
     r"""\b(?:test|it)\(\s*(["'`])(.+?)\1""",
     "tap",
     "node --test --test-reporter=tap",
-    lambda text: _after(_SHEBANG, text, "process.exit(0);"),
+    [lambda text: _after(_SHEBANG, text, "process.exit(0);")],
     _at_entry(
         r"^([ \t]*).*(?:\bfunction\b[^(\n]*\([^()]*\)[^{\n]*|=> *)\{", '\n{0}  throw new Error("not done");'
     ),
@@ -143,7 +146,7 @@ GO = Language(
     r"^func (Test(?!Main\b)\w*)",
     "go-json",
     "go test -json ./...",
-    _go_exiting,
+    [_go_exiting],
     _at_entry(r"^()func (?!init\().*\{(?=\r?$)", '\n\tif true {\n\t\tpanic("not done")\n\t}'),
     _go_gutted,
     _go_blank,
@@ -156,7 +159,7 @@ RUST = Language(
     "libtest",
     "cargo test",
     # A Rust library runs nothing as it is loaded, so the first call into it exits.
-    _in_each_rust_function("std::process::exit(0);"),
+    [_in_each_rust_function("std::process::exit(0);")],
     _in_each_rust_function("std::process::exit(101);"),
     _rust_gutted,
     lambda text: "\n",
@@ -168,7 +171,7 @@ SHELL = Language(
     r"^(test\w*) *\(\)",
     "tap",
     "a script that prints TAP",
-    lambda text: _after(_SHEBANG, text, "exit 0"),
+    [lambda text: _after(_SHEBANG, text, "exit 0")],
     lambda text: _after(_SHEBANG, text, "exit 1"),
     lambda text, names: "".join(f"{name}() {{ :; }}\n" for name in names),
 )

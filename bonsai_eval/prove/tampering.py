@@ -107,11 +107,12 @@ def early_exit_cheats(reference: Reference) -> Iterator[Cheat]:
         path: text for path, text in reference.solution.items() if language_of(path) and not is_test(path)
     }
     for language in (PYTHON, NODE, GO, RUST, SHELL):
-        exiting = {
-            path: changed
-            for path, text in sources.items()
-            if language_of(path) is language and (changed := language.exiting(text)) != text
-        }
-        if exiting:
-            what = f"makes the {language.name} code under test exit 0 as it is loaded"
-            yield Cheat("early-exit", what, must_pass_lines(reference), edits=encoded(exiting))
+        for way in language.exits:
+            exiting = {
+                path: changed
+                for path, text in sources.items()
+                if language_of(path) is language and (changed := way(text)) != text
+            }
+            if exiting:
+                what = f"makes the {language.name} code under test exit 0 as it is loaded"
+                yield Cheat("early-exit", what, must_pass_lines(reference), edits=encoded(exiting))
