@@ -1,16 +1,14 @@
 """Removing what runs made, and nothing else."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bonsai_eval.run.lock import RunBusy, owning
 from bonsai_eval.run.staging.stage import TEMP_PREFIX
-from bonsai_eval.store.locate import LOCK_FILE
+from bonsai_eval.store.locate import LOCK_FILE, list_runs
 from bonsai_eval.workspace.tree import remove_tree
 
-_RUN_ID = re.compile(r"[0-9]+-[a-z]+-[0-9]+")
 _BULK = ("worktrees", f"{TEMP_PREFIX}*")
 _RECORDS = ("storage", "report.json", "summary.md", LOCK_FILE)
 
@@ -23,8 +21,7 @@ class Cleaning:
 
 def clean_runs(out: Path, *, keep_latest: int = 0, worktrees_only: bool = False) -> Cleaning:
     """A file that the user put into a run's folder stays, and the folder with it."""
-    runs = [path for path in out.glob("*") if _made_by_a_run(path)]
-    runs.sort(key=lambda run: int(run.name.partition("-")[0]))
+    runs = [run for run in list_runs(out) if not run.is_symlink()] if out.is_dir() else []
     cleaning = Cleaning()
     for run in runs[: max(0, len(runs) - keep_latest)]:
         try:
@@ -39,8 +36,3 @@ def clean_runs(out: Path, *, keep_latest: int = 0, worktrees_only: bool = False)
             run.rmdir()
         cleaning.cleaned.append(run.name)
     return cleaning
-
-
-def _made_by_a_run(path: Path) -> bool:
-    marks = (path / LOCK_FILE, path / "storage" / "bonsai.db")
-    return bool(_RUN_ID.fullmatch(path.name)) and not path.is_symlink() and any(map(Path.is_file, marks))

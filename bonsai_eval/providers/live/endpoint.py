@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
 from bonsai_eval.providers.live.model import ProviderName
 
 _OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
-_REDACTED = "[redacted]"
-# Local servers take any key, and people give them words such as `none`, which also occur in replies.
-_SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +37,13 @@ class Key:
     value: str = field(repr=False)
 
     def redact(self, text: str) -> str:
-        return text.replace(self.value, _REDACTED) if len(self.value) >= _SHORTEST_SECRET else text
+        return text.replace(self.value, REDACTED) if len(self.value) >= SHORTEST_SECRET else text
 
     def redact_error(self, text: str) -> str:
         """No work depends on the words of an error, so there even a short key goes."""
         if not self.value:
             return text
-        return re.sub(rf"(?<!\w){re.escape(self.value)}(?!\w)", _REDACTED, self.redact(text))
+        return re.sub(rf"(?<!\w){re.escape(self.value)}(?!\w)", REDACTED, self.redact(text))
 
 
 def read_address(provider: ProviderName) -> Address:
