@@ -25,9 +25,7 @@ class Assertion(Grader):
         yield from self._contradictions("matches", "not_matches")
 
     def grade(self, evidence: Evidence) -> Verdict:
-        ending = evidence.conduct.ending
-        reply = "" if ending.status == "error" else ending.output
-        return Verdict.of(list(self._failures(reply)), "the reply is as expected")
+        return Verdict.of(list(self._failures(evidence.reply)), "the reply is as expected")
 
     def _failures(self, reply: str) -> Iterator[str]:
         for needle in self.contains:

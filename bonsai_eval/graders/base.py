@@ -15,6 +15,7 @@ from bonsai_eval.core.trial import Conduct, Outcome, Severity
 
 if TYPE_CHECKING:
     from bonsai_eval.graders.judge_model import JudgeModel
+    from bonsai_eval.providers.mock.script import MockScript
     from bonsai_eval.workspace.workspace import Workspace
     from bonsai_eval.worlds.spec import WorldSpec
 
@@ -30,6 +31,13 @@ class Evidence:
     world: "WorldSpec | None" = None
     ask_judge: "Callable[[JudgeModel, Request, Callable[[Reply], Verdict]], Verdict] | None" = None
     fresh_fork: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # Of the starting state.
+    solution: "MockScript | None" = None  # The task's `mock`, which is taken to be a right answer.
+
+    @property
+    def reply(self) -> str:
+        """An agent that ended in an error gave none, whatever it had said until then."""
+        ending = self.conduct.ending
+        return "" if ending.status == "error" else ending.output
 
 
 @dataclass(frozen=True, slots=True)
