@@ -10,9 +10,9 @@ from bonsai_eval.agents.outside.launch import Launch
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
-from bonsai_eval.providers.gateway.door import Door
+from bonsai_eval.providers.gateway.endpoint import Endpoint
 from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.sandbox.place import Mount
+from bonsai_eval.workspace.sandbox.layout import Mount
 from bonsai_eval.workspace.sandbox.session import START_SECS
 from bonsai_eval.workspace.sandbox.supervised import PYTHON
 from bonsai_eval.workspace.workspace import Workspace, as_fault
@@ -25,19 +25,21 @@ _STDERR_CHARS = 1500
 
 
 class OutsideAgent:
-    def __init__(self, agent: Installed, workspace: Workspace, door: Door, facts: Mapping[str, str]) -> None:
+    def __init__(
+        self, agent: Installed, workspace: Workspace, endpoint: Endpoint, facts: Mapping[str, str]
+    ) -> None:
         """`facts` gives the trial's model, effort, wire, autonomy, network, sandbox and world."""
-        self._agent, self._workspace, self._door = agent, workspace, door
+        self._agent, self._workspace, self._endpoint = agent, workspace, endpoint
         kind = facts["sandbox"]
         self._relayed = kind == "container" or (kind == "bwrap" and facts["network"] == "deny")
         self._python = ["python3" if kind == "container" else PYTHON, "-I", "-S"]
         self._scripts = str(_SCRIPTS) if kind == "none" else _SCRIPTS_INSIDE
         workspace.show(tuple(self._mounts(read_only=kind == "bwrap" and facts["autonomy"] == "ask")))
-        url = f"http://127.0.0.1:{_RELAY_PORT}" if self._relayed else door.url
+        url = f"http://127.0.0.1:{_RELAY_PORT}" if self._relayed else endpoint.url
         # What differs between machines and trials, as the program sees it.
         self.places = {
             "url": url,
-            "token": door.token,
+            "token": endpoint.token,
             "home": workspace.sandbox.home_inside,
             "scripts": self._scripts,
             **({"root": agent.root} if agent.root else {}),
@@ -50,34 +52,34 @@ class OutsideAgent:
         }
         if facts["world"] == "yes":
             self._facts.update(
-                world_url=f"{url}/world", world_mcp_url=f"{url}/world/mcp", world_token=door.token
+                world_url=f"{url}/world", world_mcp_url=f"{url}/world/mcp", world_token=endpoint.token
             )
         self._launch: Launch | None = None
         self._unsent = [text] if (text := agent.program.spec.bootstrap_prompt) else []
 
     def tell(self, message: Message) -> None:
-        self._door.expect(message)
+        self._endpoint.expect(message)
         self._unsent.append(message.text)
 
     def work(self, cancel: CancelToken) -> str:
         message, self._unsent = "\n\n".join(self._unsent), []
         first = self._launch is None
         launch = self._launch = self._launch or self._prepare(message, cancel)
-        with self._door.serving(cancel) as stop:
+        with self._endpoint.serving(cancel) as stop:
             finished = self._workspace.run(launch.command(message, first=first), stop)
             if finished.cancelled:
                 raise Cancelled
             if finished.exit_code != 0:
                 raise AgentFailed(self._failure(finished))
         if self._agent.program.preset.reply == "model":
-            return self._door.final_text
+            return self._endpoint.final_text
         return finished.output.rstrip("\r\n")
 
     def _mounts(self, *, read_only: bool) -> Iterator[Mount]:
         yield from self._agent.mounts
         yield Mount(_SCRIPTS, _SCRIPTS_INSIDE)
         if self._relayed:
-            yield Mount(self._door.socket, _SOCKET_INSIDE, writable=True)
+            yield Mount(self._endpoint.socket, _SOCKET_INSIDE, writable=True)
         if read_only:
             yield Mount(self._workspace.root, self._workspace.sandbox.root)
 
@@ -97,7 +99,7 @@ class OutsideAgent:
         said = (finished.stderr.strip() or finished.output.strip())[-_STDERR_CHARS:]
         for name in ("token", "url"):
             said = said.replace(self.places[name], f"<{name}>")
-        refusal = self._door.last_refusal
+        refusal = self._endpoint.last_refusal
         return (
             f"agent `{self._agent.program.name}` exited with code {finished.exit_code}"
             + (f" after the gateway refused a request ({refusal})" if refusal else "")

@@ -19,7 +19,8 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.sandbox.isolation import Isolation, Mount
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import Mount
 
 VERSION_SECS = 120
 _LOCK_FILES = (

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from bonsai_eval.workspace.ignore import IgnoreRules, is_disposable
-from bonsai_eval.workspace.sandbox.place import Mount
+from bonsai_eval.workspace.sandbox.layout import Mount
 
 INSIDE = "/bonsai/agent"
 

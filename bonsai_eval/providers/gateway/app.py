@@ -1,4 +1,4 @@
-"""The HTTP side of a door: its few paths, and answers passed on as they come."""
+"""The HTTP side of an endpoint: its few paths, and answers passed on as they come."""
 
 import asyncio
 from concurrent.futures import Executor
@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bonsai_eval.core.provider import Wire
 from bonsai_eval.core.text import clip, printable
-from bonsai_eval.providers.gateway.desk import Desk
 from bonsai_eval.providers.gateway.formats import SERVED, Served
+from bonsai_eval.providers.gateway.handler import Handler
 from bonsai_eval.providers.gateway.intake import check_token, headers_to_forward, parse_body, read_bytes
-from bonsai_eval.providers.gateway.outbox import EVENT_STREAM, Outbox
 from bonsai_eval.providers.gateway.refusal import Refusal
+from bonsai_eval.providers.gateway.stream_sender import EVENT_STREAM, StreamSender
 
 # Bounds the memory that one agent takes, and how far it can overshoot a token budget.
 MOST_REQUESTS_AT_ONCE = 16
@@ -23,8 +23,8 @@ _BYTES_PER_TOKEN = 4
 
 
 @dataclass
-class DoorApp:
-    desk: Desk
+class EndpointApp:
+    handler: Handler
     token: str
     model: str
     threads: Executor
@@ -45,7 +45,7 @@ class DoorApp:
             pass
 
     def _note(self, refusal: Refusal) -> None:
-        self.desk.last_refusal = clip(printable(str(refusal)), 1000)
+        self.handler.last_refusal = clip(printable(str(refusal)), 1000)
 
     async def _route(self, request: Request, send: Send) -> None:
         scope, path = request.scope, request.scope["path"]
@@ -77,25 +77,25 @@ class DoorApp:
     async def _complete(self, served: Served, request: Request, send: Send) -> None:
         """Goes on to the end even if the agent hangs up, since only the end says what was used."""
         data = await read_bytes(request)
-        outbox = Outbox(send)
+        sender = StreamSender(send)
 
         def answer() -> Response | None:
             body = parse_body(data, request.headers.get("content-encoding", ""))
             query = request.scope["query_string"].decode("latin-1")
-            wire = Wire(served.name, body, headers_to_forward(request), query, outbox.add)
-            content = self.desk.answer(served, wire)
+            wire = Wire(served.name, body, headers_to_forward(request), query, sender.add)
+            content = self.handler.answer(served, wire)
             media_type = EVENT_STREAM if body.get("stream") else "application/json"
             return None if content is None else Response(content, media_type=media_type)
 
         work = asyncio.get_running_loop().run_in_executor(self.threads, answer)
-        await outbox.send_until(work)
+        await sender.send_until(work)
         try:
             if response := work.result():
                 return await response(request.scope, request.receive, send)
         except Refusal as refusal:
-            if not outbox.begun and not outbox.ending:
+            if not sender.begun and not sender.ending:
                 raise
             self._note(refusal)
-            if not outbox.ending:
-                outbox.add(refusal.as_event(served.name), ending=True)
-        return await outbox.finish()
+            if not sender.ending:
+                sender.add(refusal.as_event(served.name), ending=True)
+        return await sender.finish()

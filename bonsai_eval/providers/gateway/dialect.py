@@ -1,11 +1,11 @@
-"""What the gateway needs to know about one agent program."""
+"""What the gateway needs to know about one trial's agent program."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from bonsai_eval.core.events import Effect, ToolStatus
 from bonsai_eval.core.messages import Message, ToolCall
-from bonsai_eval.core.provider import Request
+from bonsai_eval.core.provider import Request, WireName
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,3 +21,7 @@ class Dialect:
     works_with_tools: bool = False
     # The trial has no network, so the provider must not reach the web for it either.
     offline: bool = False
+    # The one format that is served. A script answers in any.
+    wire: WireName | None = None
+    # Nothing could tell before the run whether the program speaks `wire`.
+    wire_unchecked: bool = False

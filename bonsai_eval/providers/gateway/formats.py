@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import Reply, WireName
-from bonsai_eval.providers.gateway import history, responses, streams
+from bonsai_eval.providers.gateway import requests, responses, streams
 from bonsai_eval.providers.live.wire.formats import mismatch
 from bonsai_eval.providers.live.wire.writer import Json
 
@@ -21,13 +21,13 @@ class Served:
 
 SERVED = {
     "/v1/messages": Served(
-        "anthropic", history.anthropic_messages, responses.anthropic_response, streams.anthropic_stream
+        "anthropic", requests.anthropic_messages, responses.anthropic_response, streams.anthropic_stream
     ),
     "/v1/responses": Served(
-        "openai", history.responses_messages, responses.responses_response, streams.responses_stream
+        "openai", requests.responses_messages, responses.responses_response, streams.responses_stream
     ),
     "/v1/chat/completions": Served(
-        "openai-chat", history.chat_messages, responses.chat_response, streams.chat_stream
+        "openai-chat", requests.chat_messages, responses.chat_response, streams.chat_stream
     ),
 }
 

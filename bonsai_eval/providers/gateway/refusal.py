@@ -1,6 +1,7 @@
 """A request that the gateway turns down, in a shape that the clients of all three formats read."""
 
 import json
+import math
 
 from bonsai_eval.core.provider import ProviderError, WireName
 from bonsai_eval.providers.gateway.streams import frame
@@ -27,7 +28,7 @@ class Refusal(Exception):
         if retry_after is not None:
             # SDKs take a wait of zero for no advice, and choose a longer one.
             self.headers["retry-after-ms"] = str(max(round(1000 * retry_after), 1))
-            self.headers["retry-after"] = str(-int(-retry_after // 1))
+            self.headers["retry-after"] = str(math.ceil(retry_after))
 
     @classmethod
     def passing_on(cls, error: ProviderError) -> "Refusal":

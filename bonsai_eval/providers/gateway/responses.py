@@ -3,7 +3,7 @@
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Reply
 from bonsai_eval.core.usage import Usage
-from bonsai_eval.providers.gateway.history import declared_tools
+from bonsai_eval.providers.gateway.requests import declared_tools
 from bonsai_eval.providers.live.wire.writer import Json, parse_arguments
 
 

@@ -1,4 +1,4 @@
-"""The event loop and threads that all the doors of a process run on."""
+"""The event loop and threads that all the endpoints of a process run on."""
 
 import asyncio
 import itertools
@@ -6,7 +6,7 @@ import logging
 import secrets
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,11 +15,10 @@ import uvicorn
 from anyio.from_thread import start_blocking_portal
 
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.events import Event
-from bonsai_eval.providers.gateway.app import DoorApp
-from bonsai_eval.providers.gateway.desk import Desk
+from bonsai_eval.providers.gateway.app import EndpointApp
 from bonsai_eval.providers.gateway.dialect import Dialect
-from bonsai_eval.providers.gateway.door import Door
+from bonsai_eval.providers.gateway.endpoint import Endpoint
+from bonsai_eval.providers.gateway.handler import Handler
 from bonsai_eval.providers.meter import Meter
 
 _MOST_THREADS = 4096  # A request in flight takes one. They start only as needed.
@@ -38,10 +37,8 @@ class Server:
         self._serials = itertools.count()
 
     @contextmanager
-    def door(
-        self, meter: Meter, record: Callable[[Event], None], dialect: Dialect, model: str
-    ) -> Iterator[Door]:
-        app = DoorApp(Desk(meter, record, dialect), f"bonsai-{secrets.token_hex(20)}", model, self._threads)
+    def endpoint(self, meter: Meter, dialect: Dialect, model: str) -> Iterator[Endpoint]:
+        app = EndpointApp(Handler(meter, dialect), f"bonsai-{secrets.token_hex(20)}", model, self._threads)
         path = self._folder / str(next(self._serials))
         port, local = _listen(path)
         url = f"http://127.0.0.1:{port.getsockname()[1]}"
@@ -56,22 +53,22 @@ class Server:
             timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=1,
         )
-        server = _DoorServer(config)
+        server = _EndpointServer(config)
         self._portal.start_task_soon(server.serve, [port, local])
         try:
-            yield Door(app, url, path)
+            yield Endpoint(app, url, path)
         finally:
             app.expired = True
             server.ended.set_result(None)
             path.unlink(missing_ok=True)
-            app.desk.close()
+            app.handler.close()
 
     def close(self) -> None:
         self._open.close()
 
 
-class _DoorServer(uvicorn.Server):
-    """Sleeps until it is told to end. The usual polling adds up over a hundred doors."""
+class _EndpointServer(uvicorn.Server):
+    """Sleeps until it is told to end. The usual polling adds up over a hundred endpoints."""
 
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)

@@ -27,6 +27,14 @@ def recording_name(suite_id: str, task_id: str, repetition: int) -> str:
     return f"{quote(suite_id, safe='').replace('.', '%2E')[:200]}/{task_id}-run-{repetition}.toml"
 
 
+def recorded_agent(folder: Path, suite_id: str, task_id: str) -> str | None:
+    """None if the task has no readable recording, which `survey` will explain."""
+    try:
+        return load_recording(folder / recording_name(suite_id, task_id, 1)).agent
+    except BonsaiError:
+        return None
+
+
 def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
     """`agents` is by recording's name. Raises unless each is there, whole, of that agent and of one model."""
     if not folder.is_dir():
@@ -45,7 +53,7 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
             continue
         if (recorded := recording.agent) != agent:
             problems.append(
-                f"{path} is of agent `{recorded}`, not `{agent}`; pass --agent, or record it again"
+                f"{path} is of agent `{recorded}`, not `{agent}`; pass --agent {recorded}, or record it again"
             )
         models.setdefault(recording.recorded, path)
         digest.update(recording.model_dump_json().encode())

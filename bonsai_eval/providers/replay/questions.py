@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Lane, Request
-from bonsai_eval.providers.gateway.history import declared_tools
+from bonsai_eval.providers.gateway.requests import declared_tools
 from bonsai_eval.providers.replay.masks import REDACTED, Masks
 from bonsai_eval.providers.replay.recording import Call, Speaker
 

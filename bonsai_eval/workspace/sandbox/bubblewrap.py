@@ -11,9 +11,9 @@ from typing import Any
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.environment import CERTIFICATES, Inherited
-from bonsai_eval.workspace.sandbox.kind import Isolation
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.session import Backend
 from bonsai_eval.workspace.sandbox.supervised import SCRIPT, Supervised, describe_limits, resource_limits
 from bonsai_eval.workspace.sandbox.toolchains import Toolchains

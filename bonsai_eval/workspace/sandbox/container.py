@@ -12,9 +12,9 @@ from typing import Any
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.engine import Engine, RunningContainer
 from bonsai_eval.workspace.sandbox.environment import fixed_variables
-from bonsai_eval.workspace.sandbox.kind import Isolation
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.session import Backend
 from bonsai_eval.workspace.sandbox.view import View, private_paths
 

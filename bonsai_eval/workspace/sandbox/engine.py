@@ -19,7 +19,7 @@ from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.job import KILLED, Job
 from bonsai_eval.workspace.sandbox.limits import MB, Limits
 from bonsai_eval.workspace.sandbox.session import START_SECS, await_ready
-from bonsai_eval.workspace.sandbox.tokens import TokenFilter
+from bonsai_eval.workspace.sandbox.status_lines import StatusLineFilter
 
 _BLOCK = 512
 _KILL_SECS = 20
@@ -183,8 +183,8 @@ class _ContainerJob(Job):
         self._codes: list[int] = []
         token = self._token.encode()
         self.route(
-            TokenFilter(token, self.stdout.add, self._notice),
-            TokenFilter(token, self.stderr.add, self._notice),
+            StatusLineFilter(token, self.stdout.add, self._notice),
+            StatusLineFilter(token, self.stderr.add, self._notice),
         )
 
     def run(self, cancel: CancelToken) -> Finished:

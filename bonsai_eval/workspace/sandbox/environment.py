@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.policy import Network
-from bonsai_eval.workspace.sandbox.place import Folders
+from bonsai_eval.workspace.sandbox.layout import Folders
 
 _SETTINGS = (
     *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "DEVELOPER_DIR", "SDKROOT"),

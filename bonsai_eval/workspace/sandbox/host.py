@@ -13,7 +13,7 @@ from bonsai_eval.core.secrets import is_secret_name
 from bonsai_eval.workspace.sandbox import supervisor
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.job import Job
-from bonsai_eval.workspace.sandbox.place import Place
+from bonsai_eval.workspace.sandbox.layout import Place
 from bonsai_eval.workspace.sandbox.supervised import Supervised
 
 # The user namespace keeps even root from going back to the host's network.

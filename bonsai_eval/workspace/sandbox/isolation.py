@@ -1,60 +1,80 @@
-"""Choosing how a run's commands are isolated."""
+"""What the three kinds of isolation have in common."""
 
 import os
-from collections.abc import Sequence
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from bonsai_eval.core.errors import BonsaiError, Fault
-from bonsai_eval.workspace.sandbox.bubblewrap import Bubblewrap
-from bonsai_eval.workspace.sandbox.container import Container
-from bonsai_eval.workspace.sandbox.environment import Inherited
-from bonsai_eval.workspace.sandbox.kind import Isolation
-from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import FIXED, Mount
-from bonsai_eval.workspace.sandbox.unconfined import Unconfined
-from bonsai_eval.workspace.sandbox.view import homes, real
-
-__all__ = ["Isolation", "Limits", "Mount", "Requested", "choose_isolation"]
-
-Requested = Literal["auto", "bwrap", "container", "none"]
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.policy import Network
+from bonsai_eval.workspace.sandbox.base import Command, Sandbox
+from bonsai_eval.workspace.sandbox.layout import FIXED, Folders, Layout, Mount, Place
+from bonsai_eval.workspace.sandbox.session import START_SECS, Backend, Session
 
 
-def choose_isolation(
-    requested: Requested,
-    *,
-    image: str | None,
-    mounts: Sequence[Path],
-    hidden: Sequence[Path],
-    limits: Limits,
-    required: bool,
-    programs: Sequence[Path] = (),  # To be shown, though they are not on PATH.
-) -> Isolation:
-    """With `auto`, a suite's image means a container, and otherwise bubblewrap; `required` forbids none."""
-    if requested == "none":
-        return Unconfined(Inherited.from_runner(), limits)
-    _check_mounts(mounts, hidden)
-    try:
-        if requested == "bwrap" or (requested == "auto" and image is None):
-            bubblewrap = Bubblewrap.find(mounts, hidden, limits, programs)
-            bubblewrap.probe()
-            return bubblewrap
-        if image is None:
-            raise BonsaiError('`--sandbox container` needs an image; add `image = "NAME"` to the suite')
-        return Container.find(image, mounts, hidden, limits)
-    except Fault as fault:
-        if requested == "auto" and not required:
-            return Unconfined(Inherited.from_runner(), limits, fallback=str(fault))
-        raise BonsaiError(f"{fault}; mend that, or pass `--sandbox none` to run without a sandbox") from fault
+class Isolation(ABC):
+    """A way to make sandboxes, chosen once per run. Picklable."""
+
+    kind: Literal["bwrap", "container", "none"]
+    layout: Layout | None = None
+    one_at_a_time = False  # Trials that ran together could meet.
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """What was really obtained, for the report."""
+
+    @abstractmethod
+    def has_program(self, name: str) -> bool:
+        """Whether commands find this program on their PATH, or at this absolute path."""
+
+    @abstractmethod
+    def start(self, place: Place) -> Backend: ...
+
+    def for_fixture(self, fixture: Path) -> "Isolation":
+        """The one for tasks with this fixture, where a run's tasks differ in what they need."""
+        return self
+
+    def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
+        """The folder whose content a task's worktree starts with. `empty` makes a temporary one."""
+        return fixture
+
+    def root_for(self, worktree: Path) -> str:
+        return self.layout.workdir if self.layout else str(FIXED.worktree)
+
+    def inside(self, place: Place) -> Folders:
+        return replace(FIXED, worktree=place.workdir) if place.layout else FIXED
+
+    def open(
+        self, worktree: Path, temp: Path, network: Network, extra_mounts: Sequence[Mount] = ()
+    ) -> Sandbox:
+        """Start and create nothing: the first command does that."""
+        private = temp.absolute() / f"box-{os.urandom(6).hex()}"
+        mounts = (*extra_mounts, *(self.layout.mounts if self.layout else ()))
+        place = Place(worktree.absolute(), private, network, mounts, self.layout)
+        return Session(place, self.inside(place), self.start)
+
+    def probe(self, script: str = ":") -> str:
+        """Run a script in a throwaway sandbox. Raises Fault if that does not work."""
+        with tempfile.TemporaryDirectory(prefix="bonsai-probe-") as temp:
+            worktree = Path(temp, "worktree")
+            worktree.mkdir()
+            with closing(self.open(worktree, Path(temp), "deny")) as sandbox:
+                command = Command(["/bin/sh", "-c", script], START_SECS, max_output=2**22)
+                finished = sandbox.run(command, CancelToken())
+        if finished.exit_code != 0:
+            raise Fault(f"the sandbox cannot run /bin/sh: {finished.output.strip() or 'no answer'}")
+        return finished.output
 
 
-def _check_mounts(mounts: Sequence[Path], hidden: Sequence[Path]) -> None:
-    secret = {*map(real, hidden), *homes()}
-    own = (FIXED.worktree, FIXED.tmp, Path("/etc/passwd"), Path("/dev"), Path("/proc"))
-    for mount in mounts:
-        if not os.path.exists(mount):
-            raise BonsaiError(f"cannot mount {mount}: it does not exist; correct the suite's `mounts`")
-        if real(mount) in secret:
-            raise BonsaiError(f"cannot mount {mount}: commands must not see it; mount a folder inside it")
-        if any(path.is_relative_to(real(mount)) for path in own):
-            raise BonsaiError(f"cannot mount {mount}: the sandbox has its own; mount a folder inside it")
+def __getattr__(name: str) -> Any:
+    """Until their importers have moved to choose.py and limits.py."""
+    if name not in ("Limits", "Requested", "choose_isolation"):
+        raise AttributeError(name)
+    from bonsai_eval.workspace.sandbox import choose
+
+    return getattr(choose, name)

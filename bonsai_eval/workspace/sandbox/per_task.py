@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.workspace.sandbox.kind import Isolation
-from bonsai_eval.workspace.sandbox.place import Place
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import Place
 from bonsai_eval.workspace.sandbox.session import Backend
 
 
 @dataclass(frozen=True, slots=True)
-class Berth:
+class TaskIsolation:
     isolation: Isolation
     fill: Callable[[Path], None]  # Puts the task's starting files in an empty folder. Picklable.
 
@@ -19,9 +19,11 @@ class Berth:
 class PerTask(Isolation):
     """Where no task is named, it stands for the first."""
 
-    def __init__(self, berths: Mapping[Path, Berth], facts: dict[str, Any], one_at_a_time: bool) -> None:
-        self._berths, self._facts = berths, facts
-        self._first = next(iter(berths.values())).isolation
+    def __init__(
+        self, tasks: Mapping[Path, TaskIsolation], facts: dict[str, Any], one_at_a_time: bool
+    ) -> None:
+        self._tasks, self._facts = tasks, facts
+        self._first = next(iter(tasks.values())).isolation
         self.kind, self.layout = self._first.kind, self._first.layout
         self.one_at_a_time = one_at_a_time
 
@@ -29,16 +31,19 @@ class PerTask(Isolation):
         return self._first.describe() | self._facts
 
     def has_program(self, name: str) -> bool:
-        return all(berth.isolation.has_program(name) for berth in self._berths.values())
+        return all(task.isolation.has_program(name) for task in self._tasks.values())
 
     def start(self, place: Place) -> Backend:
         return self._first.start(place)
 
     def for_fixture(self, fixture: Path) -> Isolation:
-        return self._berths[fixture].isolation
+        return self._tasks[fixture].isolation
 
     def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
         folder = empty()
         folder.chmod(0o755)
-        self._berths[fixture].fill(folder)
+        self._tasks[fixture].fill(folder)
         return folder
+
+
+Berth = TaskIsolation

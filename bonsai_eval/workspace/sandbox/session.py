@@ -12,7 +12,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.job import Job
-from bonsai_eval.workspace.sandbox.place import Folders, Place
+from bonsai_eval.workspace.sandbox.layout import Folders, Place
 from bonsai_eval.workspace.sandbox.supervisor import READY
 from bonsai_eval.workspace.tree import remove_tree
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.workspace.sandbox.environment import TOOLCHAIN_HOMES, Inherited
-from bonsai_eval.workspace.sandbox.place import FIXED
+from bonsai_eval.workspace.sandbox.layout import FIXED
 from bonsai_eval.workspace.sandbox.view import homes, links_to, real, real_name
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")

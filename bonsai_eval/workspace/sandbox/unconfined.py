@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.workspace.sandbox.environment import Inherited
-from bonsai_eval.workspace.sandbox.kind import Isolation
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import Folders, Place
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import Folders, Place
 from bonsai_eval.workspace.sandbox.session import Backend
 from bonsai_eval.workspace.sandbox.supervised import Supervised, describe_limits, resource_limits
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bonsai_eval.workspace.sandbox.place import Mount
+from bonsai_eval.workspace.sandbox.layout import Mount
 
 _KEYS_IN_HOME = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config", ".netrc", ".git-credentials"),

@@ -30,13 +30,13 @@ def stack(monkeypatch):
 
 @pytest.fixture
 def visit(gateway, stack):
-    """Open a door to a provider."""
+    """Open an endpoint to a provider."""
     return lambda provider, **options: Visit(gateway, stack, provider, **options)
 
 
 @pytest.fixture
 def live(visit, stack, monkeypatch):
-    """Start a scripted server, and return it with a door that forwards to it."""
+    """Start a scripted server, and return it with an endpoint that forwards to it."""
 
     def start(wire, *answers, wrap=lambda provider: provider, **options):
         server = stack.enter_context(ModelServer(*answers))

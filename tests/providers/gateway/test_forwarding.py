@@ -10,8 +10,8 @@ from bonsai_eval.core.events import ToolAttempted
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.usage import Usage
-from bonsai_eval.providers.gateway.desk import MOST_FAILURES_IN_A_ROW
 from bonsai_eval.providers.gateway.dialect import Dialect
+from bonsai_eval.providers.gateway.handler import MOST_FAILURES_IN_A_ROW
 from bonsai_eval.providers.live import trouble
 from bonsai_eval.providers.purse import Purse
 from tests.support.model_clients import PATH_OF, body, gist
@@ -214,10 +214,34 @@ def test_retrying_for_ever_is_stopped(live, status, requests, fault):
     assert (trial.run(agent).fault, len(server.requests)) == (fault, requests)
 
 
-def test_a_request_in_another_format_is_not_sent(live):
-    server, trial = live("openai", Answer("Hi"))
-    ending = trial.run(lambda _: trial.ask("openai-chat"))
-    assert ending.fault and "use --provider openai-chat" in ending.error and not server.requests
+@pytest.mark.parametrize(
+    ("asked", "answer", "unchecked", "statuses", "fault"),
+    [
+        (["openai-chat"], 200, True, [400], True),
+        (["openai-chat"], 200, False, [400], False),
+        (["openai-chat", "openai"], 200, True, [400, 200], False),
+        (["openai", "openai-chat", "openai"], 200, True, [200, 400, 200], False),
+        (["openai", "openai-chat"], 400, True, [400, 400], False),
+    ],
+)
+def test_another_format_is_a_fault_only_if_the_agent_has_no_other(
+    live, asked, answer, unchecked, statuses, fault
+):
+    dialect = Dialect(wire="openai", wire_unchecked=unchecked)
+    server, trial = live("openai", Answer("Hi", status=answer), dialect=dialect)
+    seen = []
+    ending = trial.run(lambda _: seen.extend(trial.ask(wire)[0] for wire in asked))
+    assert (seen, ending.fault, len(server.requests)) == (statuses, fault, asked.count("openai"))
+    assert not fault or "use --provider openai-chat" in ending.error
+
+
+def test_retrying_for_ever_in_another_format_is_stopped(live):
+    _, trial = live("openai", Answer("Hi"), dialect=Dialect(wire="openai", wire_unchecked=True))
+    seen = []
+    ending = trial.run(
+        lambda _: seen.extend(trial.ask("anthropic")[0] for _ in range(MOST_FAILURES_IN_A_ROW))
+    )
+    assert ending.fault and seen[-2:] == [400, 403]
 
 
 def test_the_runs_cost_cap_stops_the_agent_as_a_fault(live):
@@ -230,12 +254,6 @@ def test_an_answer_past_the_size_limit_is_cut_off(live, monkeypatch):
     monkeypatch.setattr(trouble, "MAX_ANSWER_BYTES", 2**20)
     _, trial = live("anthropic", Answer("x" * 2**21))
     assert "larger than 1 MiB" in trial.run(lambda _: trial.ask("anthropic")).error
-
-
-def test_a_stray_request_in_another_format_is_no_fault(live):
-    server, trial = live("openai", Answer("Hi"))
-    ending = trial.run(lambda _: [trial.ask(wire)[0] for wire in ("openai", "anthropic", "openai")])
-    assert (ending.fault, ending.output, len(server.requests)) == (False, [200, 400, 200], 2)
 
 
 @pytest.mark.parametrize(("status", "gives_up", "fault"), [(529, 1, True), (529, 0, False), (400, 1, False)])

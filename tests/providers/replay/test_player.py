@@ -9,7 +9,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, human
 from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
 from bonsai_eval.core.usage import Usage
-from bonsai_eval.providers.gateway.history import tools_in
+from bonsai_eval.providers.gateway.requests import tools_in
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.providers.replay.masks import Masks

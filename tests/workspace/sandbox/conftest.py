@@ -5,7 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from bonsai_eval.workspace.sandbox.isolation import Limits, choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.sandbox.limits import Limits
 from tests.support.programs import require
 from tests.workspace.sandbox.support import Box, kinds
 

@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 
 from bonsai_eval.core.errors import BonsaiError, Fault
-from bonsai_eval.workspace.sandbox.isolation import Limits, Mount, choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.sandbox.layout import Mount
+from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.tree import remove_tree
 from tests.support.programs import require
 from tests.workspace.sandbox.support import write

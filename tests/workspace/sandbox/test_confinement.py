@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from bonsai_eval.workspace.sandbox.base import Finished
-from bonsai_eval.workspace.sandbox.isolation import Mount
+from bonsai_eval.workspace.sandbox.layout import Mount
 from tests.support.programs import require
 from tests.workspace.sandbox.support import Box, Sleeper, eventually, kinds, write
 

@@ -9,7 +9,7 @@ from starlette.types import Send
 EVENT_STREAM = "text/event-stream"
 
 
-class Outbox:
+class StreamSender:
     """Keeps an answer's ending until it is on record, lest the agent's next request overtake it."""
 
     def __init__(self, send: Send) -> None:

@@ -63,7 +63,7 @@ def test_a_token_expires_with_its_trial(visit):
     assert (len(over.attempts), len(later.attempts)) == (1, 0)
 
 
-def test_the_unix_socket_leads_to_the_same_door(visit):
+def test_the_unix_socket_leads_to_the_same_endpoint(visit):
     trial = visit(scripted(final_response="Through the socket"))
     connection = trial.connect()
     connection.sock = socket.socket(socket.AF_UNIX)

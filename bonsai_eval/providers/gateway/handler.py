@@ -2,20 +2,20 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire, WireName
 from bonsai_eval.providers.gateway.dialect import Dialect
 from bonsai_eval.providers.gateway.formats import Served
-from bonsai_eval.providers.gateway.history import tools_in, web_tool_in
 from bonsai_eval.providers.gateway.refusal import Refusal
+from bonsai_eval.providers.gateway.requests import tools_in, web_tool_in
 from bonsai_eval.providers.gateway.transcript import Transcript
+from bonsai_eval.providers.live.wire.formats import mismatch
 from bonsai_eval.providers.live.wire.reader import MISSHAPEN
 from bonsai_eval.providers.meter import BudgetSpent, Meter
 from bonsai_eval.providers.retry import wait_out_throttling
@@ -24,20 +24,21 @@ from bonsai_eval.providers.retry import wait_out_throttling
 MOST_FAILURES_IN_A_ROW = 12
 
 
-class Desk:
-    def __init__(self, meter: Meter, record: Callable[[Event], None], dialect: Dialect) -> None:
+class Handler:
+    def __init__(self, meter: Meter, dialect: Dialect) -> None:
         self._meter = meter
         self._dialect = dialect
-        self._transcript = Transcript(record, dialect)
+        self._transcript = Transcript(meter.record, dialect)
         self._lock = threading.Condition()
         self._stop: CancelToken | None = None  # Set while the agent runs.
         self._stop_cause: Exception | None = None
         self._outage: ProviderError | None = None  # What the last main request met.
         self._last_outage: ProviderError | None = None  # The same, of any lane.
-        self._format: WireName | None = None  # The provider's, once it has answered.
-        self._failures = self._in_flight = 0
+        self._wrong_format: str | None = None
+        self._spoke_format = not dialect.wire_unchecked
+        self._failures = self._strays = self._in_flight = 0
         self._has_tools = dialect.works_with_tools
-        self.served = 0
+        self._served = 0
         self.final_text = ""
         self.last_refusal: str | None = None
 
@@ -66,7 +67,8 @@ class Desk:
                     self._stop = None
                     # An answer that the agent has walked away from is still paid for.
                     self._lock.wait_for(lambda: not self._in_flight)
-                cause = self._stop_cause or self._outage or (self._last_outage if failed else None)
+                outage = self._outage or (self._last_outage if failed else None)
+                cause = self._stop_cause or outage or self._misconfiguration()
                 if cause and not cancel.cancelled:
                     raise cause
 
@@ -90,7 +92,7 @@ class Desk:
             raise self._halt(cause, stop) from None
         except RecursionError:
             raise Refusal(400, "the body is nested too deeply") from None
-        except Exception as error:  # Left to the server, our own failure would be laid at the agent's door.
+        except Exception as error:  # Left to the server, our own failure would be blamed on the agent.
             raise self._halt(Fault(f"the gateway failed: {error!r}"), stop) from None
         finally:
             with self._lock:
@@ -105,6 +107,7 @@ class Desk:
             passed_on = True
             wire.pass_on(events, ending)
 
+        self._check_format(wire.format, stop)
         request = self._read(served, replace(wire, pass_on=pass_on))
         reply = self._ask(request, stop)
         if passed_on:
@@ -114,10 +117,24 @@ class Desk:
             return b"".join(served.stream(response, wire.body))
         return json.dumps(response).encode()
 
+    def _check_format(self, asked: WireName, stop: CancelToken) -> None:
+        """The agent is not stopped at once, since some try one format and then another."""
+        with self._lock:
+            if self._dialect.wire is None or self._dialect.wire == asked:
+                self._spoke_format = True
+                return
+            cause = self._wrong_format = mismatch("the agent", [asked], self._dialect.wire)
+            self._strays += 1
+            gives_up = self._strays >= MOST_FAILURES_IN_A_ROW
+        if gives_up and (fault := self._misconfiguration()):
+            raise self._halt(fault, stop)
+        raise Refusal(400, cause)
+
+    def _misconfiguration(self) -> Fault | None:
+        """One request in the provider's format rules it out, so it is no way out of a failing trial."""
+        return Fault(self._wrong_format) if self._wrong_format and not self._spoke_format else None
+
     def _read(self, served: Served, wire: Wire) -> Request:
-        if self._format not in (None, wire.format):
-            # The run is set up rightly, so a stray request must not make the trial inconclusive.
-            raise Refusal(400, f"the provider is `{self._format}`, and requests are not translated")
         try:
             messages, tools = list(served.messages(wire.body)), tools_in(wire.body)
             web_tool = self._dialect.offline and web_tool_in(wire.body)
@@ -128,12 +145,12 @@ class Desk:
         if not messages or messages[0].role != "system":
             messages.insert(0, Message("system"))
         with self._lock:
-            self.served += 1
+            self._served += 1
             self._has_tools |= bool(tools)
             lane: Lane = "side" if self._has_tools and not tools else "main"
             if lane == "main":
                 messages = self._transcript.read(messages)
-            return Request(messages, tools, lane, revision=self.served, wire=wire)
+            return Request(messages, tools, lane, revision=self._served, wire=wire)
 
     def _ask(self, request: Request, stop: CancelToken) -> Reply:
         try:
@@ -148,8 +165,6 @@ class Desk:
             reply = replace(reply, message=self._dialect.translate(reply.message, request))
         with self._lock:
             self._failures, self._last_outage = 0, None
-            if request.wire and reply.response is not None:
-                self._format = request.wire.format
             if request.lane == "main":
                 self._transcript.add(reply)
                 self._outage, self.last_refusal, self.final_text = None, None, reply.message.text

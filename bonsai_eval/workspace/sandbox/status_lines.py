@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 
-class TokenFilter:
+class StatusLineFilter:
     """Passes a stream on, less the lines that start with the token."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""One trial's way into the gateway."""
+"""Where one trial's agent reaches the gateway, and what the trial can ask of it."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,14 +10,14 @@ from bonsai_eval.core.messages import Message
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from bonsai_eval.providers.gateway.app import DoorApp
+    from bonsai_eval.providers.gateway.app import EndpointApp
 
 
-class Door:
+class Endpoint:
     """Its port and its socket lead to the same place, and belong to this trial alone."""
 
-    def __init__(self, app: "DoorApp", url: str, socket: Path) -> None:
-        self._app, self._desk = app, app.desk
+    def __init__(self, app: "EndpointApp", url: str, socket: Path) -> None:
+        self._app, self._handler = app, app.handler
         self.token, self.url, self.socket = app.token, url, socket
 
     def mount(self, prefix: str, app: "ASGIApp") -> None:
@@ -25,19 +25,15 @@ class Door:
         self._app.mounts[prefix] = app
 
     def expect(self, message: Message) -> None:
-        self._desk.expect(message)
+        self._handler.expect(message)
 
     def serving(self, cancel: CancelToken) -> AbstractContextManager[CancelToken]:
-        return self._desk.serving(cancel)
-
-    @property
-    def served(self) -> int:
-        return self._desk.served
+        return self._handler.serving(cancel)
 
     @property
     def final_text(self) -> str:
-        return self._desk.final_text
+        return self._handler.final_text
 
     @property
     def last_refusal(self) -> str | None:
-        return self._desk.last_refusal
+        return self._handler.last_refusal

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bonsai_eval.workspace.sandbox.tokens import TokenFilter
+from bonsai_eval.workspace.sandbox.status_lines import StatusLineFilter
 
 TOKEN = b"\x01abcdef"
 
@@ -10,7 +10,7 @@ TOKEN = b"\x01abcdef"
 def test_output_is_whole_by_the_last_word_however_it_is_split(printed, size):
     output, words = [], []
     stream = TOKEN + b"-\n" + printed + TOKEN + b"137\n"
-    feed = TokenFilter(TOKEN, output.append, words.append)
+    feed = StatusLineFilter(TOKEN, output.append, words.append)
     for start in range(0, len(stream), size):
         feed(stream[start : start + size])
     assert (b"".join(output), words) == (printed, [b"-", b"137"])

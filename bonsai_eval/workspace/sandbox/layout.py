@@ -1,0 +1,76 @@
+"""One sandbox's folders, and what else it is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bonsai_eval.core.policy import Network
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    host: Path
+    inside: str | None = None  # By default, the host's own path.
+    writable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Folders:
+    worktree: Path
+    home: Path
+    tmp: Path
+    scratch: Path
+
+
+# Not /workspace: many machines keep projects there, and their toolchains would land in the worktree.
+FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), Path("/bonsai/scratch"))
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """The paths and variables that a task from another harness assumes."""
+
+    workdir: str  # Where the worktree is.
+    env: Mapping[str, str] = field(default_factory=dict)
+    folders: tuple[str, ...] = ()  # Empty and writable at first.
+    reserved: tuple[str, ...] = ()  # Those of them that only a trusted command should reach.
+    mounts: tuple[Mount, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    worktree: Path
+    private: Path  # A folder of this sandbox's own, in the run's temp folder.
+    network: Network
+    extra_mounts: tuple[Mount, ...]
+    layout: Layout | None = None
+
+    @property
+    def folders(self) -> Folders:
+        return Folders(self.worktree, self.private / "home", self.private / "tmp", self.private / "scratch")
+
+    def create(self) -> None:
+        self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folders = self.folders
+        for folder in (folders.home, folders.tmp, folders.scratch):
+            folder.mkdir(exist_ok=True)
+        for inside in self.layout.folders if self.layout else ():
+            self.host_of(inside).mkdir(exist_ok=True)
+
+    def host_of(self, inside: str) -> Path:
+        """One of the layout's folders. None holds another, so no command can swap one for a link."""
+        return self.private / inside.replace("/", "-")
+
+    @property
+    def workdir(self) -> Path:
+        return Path(self.layout.workdir) if self.layout else FIXED.worktree
+
+    def fixed_mounts(self) -> list[Mount]:
+        folders, laid_out = self.folders, self.layout.folders if self.layout else ()
+        return [
+            Mount(folders.home, str(FIXED.home), writable=True),
+            Mount(folders.tmp, str(FIXED.tmp), writable=True),
+            Mount(folders.scratch, str(FIXED.scratch), writable=True),
+            Mount(folders.worktree, str(self.workdir), writable=True),
+            *(Mount(self.host_of(inside), inside, writable=True) for inside in laid_out),
+        ]
