@@ -51,10 +51,12 @@ class _Diagnosis:
         fields = model.model_fields
         unknown = [] if model.model_config.get("extra") == "ignore" else [n for n in data if n not in fields]
         meant = {self._unknown_key(model, (*key, name)) for name in unknown}
+        # A list past its limit is refused for that alone: examining it is what the limit is there to avoid.
+        too_long = {error["loc"] for error in errors if error["type"] == "too_long"}
         values = {
             name: self._with_tables(fields[name].annotation, value, (*key, name))
             for name, value in data.items()
-            if name in fields
+            if name in fields and (name,) not in too_long
         }
         unreadable = {name for name in fields if name in meant and name not in data}
         for error in errors:
@@ -71,7 +73,7 @@ class _Diagnosis:
         for name in values.keys() - {error["loc"][0] for error in errors if error["loc"]}:
             with suppress(ValidationError):
                 values[name] = shapes.field_adapter(model, name).validate_python(data[name])
-        return _without(model.model_construct(**values), unreadable)
+        return _partial(model, values, unreadable)
 
     def _reported_below(self, key: Key, place: Key) -> bool:
         """Whether the error lies in a nested table, which has given its own account of it."""
@@ -88,7 +90,7 @@ class _Diagnosis:
             self._examined.add(key)
             if model := models[0] if len(models) == 1 else self._member(shapes.by_type(models), value, key):
                 return self.table(model, value, key)
-            return _without(models[0].model_construct(), set(models[0].model_fields))
+            return _partial(models[0], {}, set(models[0].model_fields))
         return value
 
     def _member(self, models: dict[str, type[Spec]], data: dict[str, Any], key: Key) -> type[Spec] | None:
@@ -122,7 +124,8 @@ def _nearest_key(model: type[Spec], name: str) -> tuple[str | None, str]:
     return near[0] if near else None, suggest(name.lower(), model.model_fields)
 
 
-def _without(table: Spec, names: set[str]) -> Spec:
-    for name in names:
+def _partial(model: type[Spec], values: dict[str, Any], unreadable: set[str]) -> Spec:
+    table = model.model_construct(set(values), **shapes.defaults(model) | values)
+    for name in unreadable:
         vars(table).pop(name, None)
     return table

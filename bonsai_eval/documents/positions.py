@@ -44,26 +44,25 @@ def _is_shallow(limit: int, bare: str) -> bool:
 
 
 class Positions:
-    """The line of every key, table and array item of a text that is known to be valid TOML."""
+    """The line of every key, table and array item of valid TOML, which is read only as far as needed."""
 
     def __init__(self, text: str) -> None:
         self._text = text
         self._at = 0
         self._line = 1
         self._lines: dict[Key, int] = {(): 1}
+        self._implied: dict[Key, int] = {}  # Parents in a header, which may have one of their own later.
         self._array_lengths: Counter[Key] = Counter()
-        table: Key = ()
-        while next_character := self._skip_gap():
-            if next_character == "[":
-                table = self._header()
-            else:
-                self._pair(table)
+        self._table: Key = ()
 
     def line(self, key: Key) -> int:
         """For a key that is absent, the line of the nearest table that should hold it."""
-        while key not in self._lines:
-            key = key[:-1]
-        return self._lines[key]
+        while key not in self._lines and (next_character := self._skip_gap()):
+            if next_character == "[":
+                self._table = self._header()
+            else:
+                self._pair(self._table)
+        return self._lines.get(key) or self._implied.get(key) or self.line(key[:-1])
 
     def _header(self) -> Key:
         brackets = 2 if self._text.startswith("[[", self._at) else 1
@@ -72,15 +71,15 @@ class Positions:
         self._at += brackets
         key: Key = ()
         for parent in parents:
-            key = self._note((*key, parent))
+            key = (*key, parent)
+            self._implied.setdefault(key, self._line)
             if key in self._array_lengths:
                 key = (*key, self._array_lengths[key] - 1)
         key = self._note((*key, name))
         if brackets == 2:
             self._array_lengths[key] += 1
             key = (*key, self._array_lengths[key] - 1)
-        self._lines[key] = self._line
-        return key
+        return self._note(key)
 
     def _pair(self, key: Key) -> None:
         for name in self._names():

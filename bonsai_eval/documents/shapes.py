@@ -50,3 +50,9 @@ def by_type(models: list[type[Spec]]) -> dict[str, type[Spec]]:
 @cache
 def field_adapter(model: type[Spec], name: str) -> TypeAdapter[Any]:
     return TypeAdapter(model.model_fields[name].rebuild_annotation())
+
+
+@cache
+def defaults(model: type[Spec]) -> dict[str, Any]:
+    """Kept, since pydantic inspects each factory anew whenever it has to fill one in."""
+    return vars(model.model_construct())

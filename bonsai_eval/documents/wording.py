@@ -37,9 +37,8 @@ def explain(error: ErrorDetails) -> tuple[str, str]:
         valid = ast.literal_eval(f"[{context['expected'].replace(' or ', ', ')}]")
         return f"{shown(value)} is not a valid value", suggest(str(value).lower(), map(str, valid))
     if kind == "value_error":
-        return str(context["error"]), f"found {shown(value)}" if isinstance(
-            value, str
-        ) and value.strip() else ""
+        quotable = isinstance(value, str) and value.strip()
+        return str(context["error"]), f"found {shown(value)}" if quotable else ""
     if kind in ("too_short", "string_too_short") and context["min_length"] == 1:
         return "must not be empty", ""
     if kind in ("too_long", "string_too_long"):

@@ -10,6 +10,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.workspace.databases.script import ScriptError, read_script, run_script
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, snapshot
+from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 from bonsai_eval.workspace.user_code import describe, load_object
 
 
@@ -22,7 +23,7 @@ def build_database(spec: DatabaseSpec, folder: Path, target: Path, *, trust_code
             _fill(draft, spec, folder, trust_code)
             _seal(draft)
             target.parent.mkdir(parents=True, exist_ok=True)
-            for suffix in ("", "-wal", "-shm", "-journal"):
+            for suffix in ("", *SQLITE_COMPANIONS):
                 Path(f"{target}{suffix}").unlink(missing_ok=True)
             shutil.copyfile(draft, target)
     except UnusableDatabase as error:

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 from bonsai_eval.workspace.databases.difference import Row
 from bonsai_eval.workspace.databases.sql_text import fold, identifier, tokens
-from bonsai_eval.workspace.databases.storage import UnusableDatabase, snapshot
-
-MAX_VALUE_BYTES = 64 * 2**20
+from bonsai_eval.workspace.databases.storage import MAX_VALUE_BYTES, UnusableDatabase, cause_of, snapshot
 
 
 class Definition(NamedTuple):
@@ -75,7 +73,7 @@ class Reader:
             for row in self._connection.execute(sql):  # noqa: UP028 (`yield from` would close the cursor late)
                 yield row
         except (sqlite3.Error, UnicodeError) as error:
-            raise UnusableDatabase(self._source, f"cannot be read: {error}") from None
+            raise UnusableDatabase(self._source, f"cannot be read: {cause_of(error)}") from None
 
 
 @contextmanager

@@ -8,23 +8,27 @@ from functools import lru_cache
 from pathlib import Path
 
 from bonsai_eval.workspace.databases.sql_text import statements
+from bonsai_eval.workspace.databases.storage import MAX_DATABASE_BYTES, MAX_VALUE_BYTES, cause_of
 
 MAX_SCRIPT_BYTES = 2**30
 BUILD_SECONDS = 600
 REHEARSAL_SECONDS = 1
+REHEARSAL_BYTES = 64 * 2**20
 
 
 class ScriptError(Exception):
     """The message gives the line and the cause."""
 
 
-class ScriptTooSlow(ScriptError):
-    pass
+class ScriptStopped(ScriptError):
+    """It ran out of time or room, and may be sound."""
 
 
 def read_script(path: Path) -> str:
     if path.stat().st_size > MAX_SCRIPT_BYTES:
-        raise ScriptError("SQL is limited to 1 GiB; give a database file instead")
+        raise ScriptError(
+            f"it is over the limit of {MAX_SCRIPT_BYTES >> 30} GiB; give a database file instead"
+        )
     try:
         return path.read_text(encoding="utf-8-sig")  # Any line ending; `.dump` spells out a CR that is data.
     except UnicodeDecodeError as error:
@@ -34,27 +38,35 @@ def read_script(path: Path) -> str:
         ) from None
 
 
-def run_script(connection: sqlite3.Connection, script: str, seconds: float = BUILD_SECONDS) -> None:
+def run_script(
+    connection: sqlite3.Connection,
+    script: str,
+    seconds: float = BUILD_SECONDS,
+    max_bytes: int = MAX_DATABASE_BYTES,
+) -> None:
     """`connection` must be in autocommit mode, since a script may have transactions of its own."""
     if "\0" in script:
         raise ScriptError("it holds NUL characters, as UTF-16 does; save it as UTF-8")
     if not any(statements(script)):
         raise ScriptError("it holds no SQL statement")
     deadline = time.monotonic() + seconds
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
     connection.set_authorizer(_keep_to_one_file)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
     connection.create_function("unistr", 1, _unistr, deterministic=True)
+    _limit_size(connection, max_bytes)
     for offset, statement in statements(script):
         try:
-            for _ in connection.execute(statement):
-                pass
+            _execute(connection, statement, max_bytes)
         except sqlite3.Error as error:
-            if re.fullmatch(r"no such table: sqlite_stat\d", str(error)):
-                continue  # Planner statistics, dumped by a build of SQLite that keeps more of them.
-            if time.monotonic() > deadline:
-                raise ScriptTooSlow(f"it did not end within {seconds} s") from None
-            line = script.count("\n", 0, offset) + 1
-            raise ScriptError(f"line {line}: {_cause(statement, error)}") from None
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                cause = f"the database passes the limit of {max_bytes >> 30} GiB, or the disk is full"
+                raise ScriptStopped(cause) from None
+            if time.monotonic() <= deadline:
+                line = script.count("\n", 0, offset) + 1
+                raise ScriptError(f"line {line}: {_cause(statement, error)}") from None
+        if time.monotonic() > deadline:
+            raise ScriptStopped(f"it did not end within {seconds} s")
     if connection.in_transaction:
         raise ScriptError(
             "it ends inside a transaction, as a file that was cut short does; end it with COMMIT"
@@ -68,12 +80,29 @@ def rehearse(script: str) -> str | None:
     """What is wrong with a script, if a brief run in memory shows anything."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         try:
-            run_script(connection, script, REHEARSAL_SECONDS)
-        except ScriptTooSlow:
+            run_script(connection, script, REHEARSAL_SECONDS, REHEARSAL_BYTES)
+        except ScriptStopped:
             return None
         except ScriptError as error:
             return str(error)
     return None
+
+
+def _execute(connection: sqlite3.Connection, statement: str, max_bytes: int) -> None:
+    try:
+        for _ in connection.execute(statement):
+            pass
+    except sqlite3.OperationalError as error:
+        # Planner statistics may have been dumped by a build of SQLite that keeps more of them.
+        if not re.fullmatch(r"no such table: sqlite_stat\d", str(error)):
+            raise
+    if statement[:6].lower() in ("pragma", "vacuum"):  # Either may change the size of a page.
+        _limit_size(connection, max_bytes)
+
+
+def _limit_size(connection: sqlite3.Connection, max_bytes: int) -> None:
+    ((page_size,),) = connection.execute("PRAGMA page_size")
+    connection.execute(f"PRAGMA max_page_count = {max_bytes // page_size}").fetchall()
 
 
 def _cause(statement: str, error: sqlite3.Error) -> str:
@@ -81,7 +110,7 @@ def _cause(statement: str, error: sqlite3.Error) -> str:
         return f"`{statement.split()[0][:40]}` is a command of the sqlite3 program, not SQL; remove it"
     if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
         return "a database's SQL may not reach other files"
-    return str(error)
+    return cause_of(error)
 
 
 def _keep_to_one_file(action: int, first: str | None, *_: str | None) -> int:

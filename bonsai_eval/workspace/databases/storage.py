@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, Files, OutsideWorktree
 
 MAX_DATABASE_BYTES = 4 * 2**30
+MAX_VALUE_BYTES = 64 * 2**20
 _JOURNALS = ("-wal", "-journal")
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 
@@ -25,6 +27,13 @@ class UnusableDatabase(BonsaiError):
 def is_database(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(16) == b"SQLite format 3\0"
+
+
+def cause_of(error: Exception) -> str:
+    """SQLite's own words, unless they hide one of our limits."""
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_TOOBIG:
+        return f"a value or row is over the limit of {MAX_VALUE_BYTES >> 20} MiB"
+    return str(error)
 
 
 def with_journals(path: Path) -> list[Path]:

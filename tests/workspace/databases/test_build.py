@@ -7,6 +7,7 @@ import pytest
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.diff import diff_databases
+from bonsai_eval.workspace.databases.script import ScriptStopped, run_script
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from tests.support.programs import require
 
@@ -94,6 +95,7 @@ def test_an_open_database_is_copied_with_its_wal_and_left_alone(tmp_path):
         (b".mode csv\nSELECT 1;", "`.mode` is a command of the sqlite3 program"),
         (b"\nSELECT 'caf\xe9';", "line 2: neither UTF-8"),
         ("SELECT 1;".encode("utf-16-le"), "UTF-16"),
+        (b"SELECT 1;\nSELECT zeroblob(7e7);", "line 2: a value or row is over the limit of 64 MiB"),
         (b"ATTACH 'other.db' AS other;", "may not reach other files"),
         (b"VACUUM INTO 'other' || '.db';", "may not reach other files"),
     ],
@@ -106,6 +108,35 @@ def test_bad_sql_is_explained_at_load_and_at_build(tmp_path, monkeypatch, conten
         build(tmp_path, file="seed.sql")
     assert cause in mistake.cause and cause in str(raised.value)
     assert [path.name for path in tmp_path.iterdir()] == ["seed.sql"]
+
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
+
+
+@pytest.mark.parametrize("page_size", [512, 4096, 65536])
+def test_a_script_gets_the_same_room_whatever_its_page_size(tmp_path, page_size):
+    start = f"PRAGMA page_size = {page_size}; PRAGMA encoding = 'UTF-16le'; CREATE TABLE t (a);"
+    with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as connection:
+        run_script(connection, start + "INSERT INTO t VALUES (zeroblob(7e5))", max_bytes=2**20)
+        with pytest.raises(ScriptStopped, match="passes the limit"):
+            run_script(connection, "INSERT INTO t VALUES (zeroblob(7e5))", max_bytes=2**20)
+    assert query(tmp_path / "a.db", "SELECT * FROM pragma_page_size, pragma_encoding") == [
+        (page_size, "UTF-16le")
+    ]
+
+
+@pytest.mark.parametrize("sql", [f"{ENDLESS} SELECT count(*) FROM n", "SELECT 1; SELECT 2"])
+def test_a_script_is_stopped_within_a_statement_and_between_two(sql):
+    with (
+        closing(sqlite3.connect(":memory:")) as connection,
+        pytest.raises(ScriptStopped, match="did not end"),
+    ):
+        run_script(connection, sql, seconds=0)
+
+
+def test_sql_too_large_to_try_at_load_is_no_mistake(tmp_path):
+    spec = DatabaseSpec(path="a.db", sql=f"CREATE TABLE t AS {ENDLESS} SELECT zeroblob(1e6) FROM n")
+    assert not list(spec.mistakes(tmp_path))
 
 
 @pytest.mark.parametrize("sources", [{}, {"sql": "SELECT 1", "factory": "gone:f"}])
