@@ -2,7 +2,6 @@
 
 from bonsai_eval.core.provider import Provider
 from bonsai_eval.providers.live.endpoint import Address, Key, read_address, read_key
-from bonsai_eval.providers.live.forwarder import Forwarder
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.live.provider import LiveProvider
 from bonsai_eval.providers.live.transport import Transport
@@ -14,19 +13,17 @@ class Connection:
     def __init__(self, model: LiveModel, address: Address, key: Key) -> None:
         self._model = model
         self._transport = Transport(address, key)
-        self._forwarder = Forwarder(address, key)
         self._key = key
 
     def provider(self) -> Provider:
         """A provider for one agent of one trial."""
-        return LiveProvider(self._model, self._transport, self._forwarder, self._key)
+        return LiveProvider(self._model, self._transport, self._key)
 
     def redact(self, text: str) -> str:
         return self._key.redact(text)
 
     def close(self) -> None:
         self._transport.close()
-        self._forwarder.close()
 
 
 def connect(model: LiveModel) -> Connection:

@@ -1,9 +1,10 @@
-"""Where a provider is and the key to it, from the SDKs' usual variables."""
+"""Where a provider is, the way there and the key to it, from the SDKs' usual variables."""
 
+import base64
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
@@ -71,6 +72,29 @@ def read_key(provider: ProviderName, address: Address) -> Key:
     if provider == "openai-chat" and not address.is_own:
         return Key(variables[0], "")
     raise BonsaiError(f"provider `{provider}` needs a key; set {variables[0]}")
+
+
+def read_proxy(address: Address) -> SplitResult | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies, scheme = getproxies(), urlsplit(address.url).scheme
+    kind = scheme if scheme in proxies else "all"
+    if kind not in proxies or proxy_bypass(address.host):
+        return None
+    url = proxies[kind] if "://" in proxies[kind] else f"http://{proxies[kind]}"
+    if not (url.startswith("http://") and _is_web_address(url)):
+        raise BonsaiError(
+            f"{kind}_proxy is not a plain HTTP proxy, the one kind supported; "
+            f"write it like http://host:3128, or add {urlsplit(address.url).hostname} to no_proxy"
+        )
+    return urlsplit(url)
+
+
+def login(header: str, url: SplitResult) -> dict[str, str]:
+    if not url.username:
+        return {}
+    pair = unquote(f"{url.username}:{url.password or ''}")
+    return {header: f"Basic {base64.b64encode(pair.encode()).decode()}"}
 
 
 def _is_web_address(url: str) -> bool:

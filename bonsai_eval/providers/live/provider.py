@@ -10,8 +10,7 @@ from bonsai_eval.core.text import clip, printable
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.effort import step_down
 from bonsai_eval.providers.live.endpoint import Key
-from bonsai_eval.providers.live.forwarder import Forwarder
-from bonsai_eval.providers.live.forwarding import forwarded_body
+from bonsai_eval.providers.live.forwarder import forwarded_body
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.live.transport import Transport
 from bonsai_eval.providers.live.wire.formats import FORMATS, mismatch
@@ -22,10 +21,9 @@ _LONGEST_ERROR = 1000
 
 
 class LiveProvider:
-    def __init__(self, model: LiveModel, transport: Transport, forwarder: Forwarder, key: Key) -> None:
+    def __init__(self, model: LiveModel, transport: Transport, key: Key) -> None:
         self._model = model
         self._transport = transport
-        self._forwarder = forwarder
         self._key = key
         self._format = FORMATS[model.provider]
         self._main: tuple[int, Writer] | None = None
@@ -61,10 +59,7 @@ class LiveProvider:
 
     def _exchange(self, body: bytes, reader: Reader, cancel: CancelToken, wire: Wire | None = None) -> Reply:
         try:
-            if wire:
-                self._forwarder.exchange(self._format.path, body, reader, cancel, wire)
-            else:
-                self._transport.exchange(self._format.path, body, reader, cancel)
+            self._transport.exchange(self._format.path, body, reader, cancel, wire)
             reply = reader.reply(forwarded=wire is not None)
         except ProviderError as error:
             raise ProviderError(

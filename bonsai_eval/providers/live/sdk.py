@@ -1,75 +1,97 @@
-"""The official clients, each imported only when it is the one in use."""
+"""The built-in agent's and the judges' requests, through the official clients. Only one is imported."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing
-from typing import Any, Protocol
+import json
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import httpx2
 
 from bonsai_eval.providers.live.endpoint import Address, Key
-from bonsai_eval.providers.live.trouble import check_size
+from bonsai_eval.providers.live.lines import Call
+from bonsai_eval.providers.live.trouble import is_whole_answer
+from bonsai_eval.providers.live.wire.failures import rejection
+from bonsai_eval.providers.live.wire.reader import Reader
 
 
 class Sdk:
-    """Posts bytes and yields plain JSON, which skips the SDKs' slow walk over every message and event."""
+    """Posts bytes and reads plain JSON, which skips the SDKs' slow walk over every message and event."""
 
     def __init__(self, address: Address, key: Key) -> None:
+        self._address = address
         self._module: Any
         self._options: dict[str, Any] = {}
         # Everything is passed, lest a client fall back on a profile on disk.
         if address.maker == "anthropic":
             import anthropic
 
-            self._module, client = anthropic, "AsyncAnthropic"
+            self._module, client = anthropic, "Anthropic"
             secret = {"auth_token" if key.variable.endswith("TOKEN") else "api_key": key.value}
         else:
             import openai
 
-            self._module, client = openai, "AsyncOpenAI"
+            self._module, client = openai, "OpenAI"
             secret = {"api_key": key.value or "no-key"}
             self._options["security"] = {"bearer_auth": True}  # Never an admin key from the environment.
+        self._transport = _Transport()
         # A redirect would carry the key to another host.
-        self._http = self._module.DefaultAsyncHttpxClient(
-            follow_redirects=False, event_hooks={"response": [_bound]}
-        )
+        http = httpx2.Client(transport=self._transport, follow_redirects=False, trust_env=False)
         self._client = getattr(self._module, client)(
-            **secret, base_url=address.url, max_retries=0, http_client=self._http
+            **secret, base_url=address.url, max_retries=0, http_client=http
         )
-        self.error: type[Exception] = self._module.APIError
-        self.connection_error: type[Exception] = self._module.APIConnectionError
+        self._stream = self._module.Stream[object]
 
-    async def post(self, path: str, body: AsyncIterator[bytes], length: int) -> "Events":
-        events: Events = await self._client.post(
-            path,
-            cast_to=object,
-            content=body,
-            options={**self._options, "headers": {"Content-Length": str(length)}},
-            stream=True,
-            stream_cls=self._module.AsyncStream[object],
-        )
-        return events
+    def exchange(self, call: Call, path: str, body: bytes, reader: Reader) -> None:
+        self._transport.current.call = call
+        try:
+            with self._client.post(
+                path,
+                cast_to=object,
+                content=body,
+                options=self._options,
+                stream=True,
+                stream_cls=self._stream,
+            ) as events:
+                self._read(events, reader)
+            call.finish()
+        except self._module.APIConnectionError:
+            raise
+        except self._module.APIError as error:
+            response = getattr(error, "response", None)
+            if response is not None and not response.is_success:
+                raise rejection(response.status_code, response.headers, error.body) from None
+            reader.read_error(error.body)
 
-    async def close(self) -> None:
-        await self._client.close()
+    def _read(self, events: Any, reader: Reader) -> None:
+        if is_whole_answer(events.response.headers.get("content-type", ""), self._address):
+            reader.read_body(json.loads(events.response.read()))
+        else:
+            for event in events:
+                reader.read_event(event)
 
 
-async def _bound(response: Any) -> None:
-    """Every way of reading a response goes through `aiter_bytes`, which has undone any compression."""
-    read = response.aiter_bytes
+class _Transport(httpx2.BaseTransport):
+    """Sends what an SDK has built over the call that this thread is making."""
 
-    async def bounded(*arguments: Any) -> AsyncIterator[bytes]:
-        size = 0
-        async with aclosing(read(*arguments)) as chunks:
-            async for chunk in chunks:
-                check_size(size := size + len(chunk))
-                yield chunk
+    def __init__(self) -> None:
+        self.current = threading.local()
 
-    response.aiter_bytes = bounded
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        call: Call = self.current.call
+        # Uncompressed, an answer's size can be bounded as it is read.
+        headers = {**dict(request.headers.items()), "accept-encoding": "identity"}
+        answer = call.post(request.url.raw_path.decode(), request.read(), headers)
+        kept = [
+            (name.encode("latin-1"), value.encode("latin-1"))
+            for name, value in answer.getheaders()
+            if name.lower() != "content-encoding"
+        ]
+        return httpx2.Response(answer.status, headers=kept, stream=_Body(call))
 
 
-class Events(Protocol):
-    """What the two SDKs' streams have in common."""
+class _Body(httpx2.SyncByteStream):
+    def __init__(self, call: Call) -> None:
+        self._call = call
 
-    response: Any
-
-    def __aiter__(self) -> AsyncIterator[Any]: ...
-
-    async def close(self) -> None: ...
+    def __iter__(self) -> Iterator[bytes]:
+        return self._call.chunks()

@@ -1,37 +1,13 @@
-"""An outside agent's request on its way to the provider, and the answer on its way back."""
+"""A streamed answer on its way back to an outside agent."""
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from bonsai_eval.core.provider import ProviderError, Wire
+from bonsai_eval.core.provider import Wire
 from bonsai_eval.providers.live.endpoint import Key
-from bonsai_eval.providers.live.wire.failures import rejection
 from bonsai_eval.providers.live.wire.reader import Reader
-from bonsai_eval.providers.live.wire.writer import Json
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
-
-
-def forwarded_body(wire: Wire, model: str) -> bytes:
-    body: Json = wire.body | {"model": model}
-    if _hides_usage(wire):
-        body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
-    return json.dumps(body, separators=(",", ":")).encode()
-
-
-def refusal(status: int, headers: Mapping[str, str], data: bytes, key: Key) -> ProviderError:
-    body: Any = data.decode(errors="replace")
-    try:
-        body = json.loads(body)
-        text = json.dumps(body)  # Undoes any escaping that would hide the key from redaction.
-    except (ValueError, RecursionError):
-        text = body
-    error = rejection(status, headers, body, forwarded=True)
-    if error.kind != "fatal":
-        error.body = key.redact_error(text)
-    return error
 
 
 class Relay:
@@ -39,7 +15,7 @@ class Relay:
 
     def __init__(self, wire: Wire, reader: Reader, key: Key) -> None:
         self._wire, self._reader, self._key = wire, reader, key
-        self._hides_usage = _hides_usage(wire)
+        self._hides_usage = hides_usage(wire)
         self._rest = bytearray()
 
     def feed(self, chunk: bytes) -> None:
@@ -81,7 +57,7 @@ class Relay:
         )
 
 
-def _hides_usage(wire: Wire) -> bool:
+def hides_usage(wire: Wire) -> bool:
     """Whether the stream would lack its usage, unless that is asked for on the agent's behalf."""
     asked = (wire.body.get("stream_options") or {}).get("include_usage") is True
     return wire.format == "openai-chat" and bool(wire.body.get("stream")) and not asked
