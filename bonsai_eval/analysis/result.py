@@ -19,15 +19,18 @@ class RunResult:
     trials: tuple[TrialSummary, ...]  # Those that finished, in the plan's order.
     tasks: dict[str, Tally]  # Every planned task, in suite order.
     duration_ms: int
+    judges: Totals | None = None  # What the judges spent, if any trial has one.
 
     @classmethod
-    def of(cls, info: RunInfo, summaries: Iterable[TrialSummary], duration_ms: int) -> "RunResult":
+    def of(
+        cls, info: RunInfo, summaries: Iterable[TrialSummary], duration_ms: int, judges: Totals | None = None
+    ) -> "RunResult":
         trials = tuple(sorted(summaries, key=lambda trial: trial.position))
         finished: dict[str, list[TrialSummary]] = {id: [] for id in info.task_ids}
         for trial in trials:
             finished[trial.task_id].append(trial)
         tasks = {id: Tally.of(id, info.repetitions, own) for id, own in finished.items()}
-        return cls(info, trials, tasks, duration_ms)
+        return cls(info, trials, tasks, duration_ms, judges)
 
     @cached_property
     def passed(self) -> int:
@@ -61,7 +64,7 @@ class RunResult:
 
     @cached_property
     def totals(self) -> Totals:
-        return sum((trial.totals for trial in self.trials), Totals())
+        return Totals.of([trial.totals for trial in self.trials])
 
     @property
     def repair_turns(self) -> int:

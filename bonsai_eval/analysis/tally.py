@@ -44,7 +44,7 @@ class Tally:
 
     @property
     def totals(self) -> Totals:
-        return sum((trial.totals for trial in self.finished), Totals())
+        return Totals.of([trial.totals for trial in self.finished])
 
     @property
     def repair_turns(self) -> int:

@@ -50,15 +50,22 @@ class Totals:
     def cache_reuse_percent(self) -> int | None:
         return percent(self.cache_read_tokens, self.cache_measured_tokens)
 
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(
-            total((self.prompt_tokens, other.prompt_tokens)),
-            total((self.completion_tokens, other.completion_tokens)),
-            total((self.cost_micros, other.cost_micros)),
-            self.cache_read_tokens + other.cache_read_tokens,
-            total((self.cache_write_tokens, other.cache_write_tokens)),
-            self.cache_measured_tokens + other.cache_measured_tokens,
+    @classmethod
+    def of(cls, parts: "Sequence[Totals]") -> "Totals":
+        return cls(
+            total(part.prompt_tokens for part in parts),
+            total(part.completion_tokens for part in parts),
+            total(part.cost_micros for part in parts),
+            sum(part.cache_read_tokens for part in parts),
+            total(part.cache_write_tokens for part in parts),
+            sum(part.cache_measured_tokens for part in parts),
         )
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals.of((self, other))
+
+
+UNKNOWN_TOTALS = Totals(None, None, None)
 
 
 def attempts_of(events: Iterable[Event]) -> list[Attempt]:

@@ -6,21 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.metrics import UNKNOWN_TOTALS
 from bonsai_eval.report.entry import score, tokens_per_dollar, usage
 from bonsai_eval.store.codec import public_json
 from bonsai_eval.store.store import Store
 
 SCHEMA_VERSION = 1
-_UNKNOWN = Totals(None, None, None)
 
 
 def report_chunks(
     store: Store, result: RunResult, run_folder: Path, baseline: dict[str, Any] | None, stopped: str | None
 ) -> Iterator[str]:
     fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
-    if judges := store.judge_totals():
-        fields["judge_usage"] = usage(judges if result.complete else _UNKNOWN)
+    if result.judges:
+        fields["judge_usage"] = usage(result.judges if result.complete else UNKNOWN_TOTALS)
     if baseline:
         fields["baseline"] = baseline
     yield "{\n"
@@ -61,7 +60,7 @@ def _identity(result: RunResult, run_folder: Path, stopped: str | None) -> dict[
 
 
 def _figures(result: RunResult, spent: int | None) -> dict[str, Any]:
-    totals = result.totals if result.complete else _UNKNOWN
+    totals = result.totals if result.complete else UNKNOWN_TOTALS
     return {
         "score": {
             **score(result.passed, result.info.planned),
@@ -72,7 +71,9 @@ def _figures(result: RunResult, spent: int | None) -> dict[str, Any]:
         },
         "usage": usage(totals),
         **(
-            {} if result.complete else {"finished_usage": usage(result.totals if result.trials else _UNKNOWN)}
+            {}
+            if result.complete
+            else {"finished_usage": usage(result.totals if result.trials else UNKNOWN_TOTALS)}
         ),
         "cost_micros": totals.cost_micros,
         "spent_micros": spent,

@@ -16,7 +16,7 @@ def result_of(store: Store) -> RunResult:
     if store.folder.name == info.run_id:
         # The run may have been moved, and the commands in its reports must find it where it is now.
         info = replace(info, options={**info.options, "out": str(store.folder.parent)})
-    return RunResult.of(info, store.summaries(), store.duration_ms)
+    return RunResult.of(info, store.summaries(), store.duration_ms, store.judge_totals())
 
 
 def write_reports(

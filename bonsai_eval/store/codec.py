@@ -6,6 +6,8 @@ import re
 from functools import cache
 from typing import Any
 
+import orjson
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -19,8 +21,16 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in _field_names(record.__class__)}
 
 
-# ASCII escapes carry lone surrogates, so decoding gives back every string as it was.
+# Decodes to every value as it was: ASCII escapes carry lone surrogates.
 exact_json = json.JSONEncoder(separators=(",", ":"), default=fields_of, check_circular=False).encode
+
+
+def quick_json(value: object) -> str:
+    """As `exact_json`, at a tenth of the cost, for a value that holds no infinity or NaN."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
+        return exact_json(value)
 
 
 def public_json(value: object, indent: int | None = None) -> str:
@@ -31,3 +41,9 @@ def public_json(value: object, indent: int | None = None) -> str:
         spelled = _SURROGATE.sub(lambda found: f"\\\\u{ord(found.group()):x}", raw)
         text = json.dumps(json.loads(spelled), indent=indent)
     return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b")
+
+
+def quick_public_json(value: object) -> str:
+    text = quick_json(value)
+    needs_no_escapes = text.isascii() and "\\ud" not in text and "##" not in text and "\x7f" not in text
+    return text if needs_no_escapes else public_json(value)

@@ -12,7 +12,7 @@ from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.core.trial import Grade, Trial, TrialSummary
-from bonsai_eval.store.codec import exact_json, fields_of, public_json
+from bonsai_eval.store.codec import exact_json, fields_of, quick_json, quick_public_json
 from bonsai_eval.store.derived import Row, tool_rows, usage_turns
 
 
@@ -28,7 +28,7 @@ def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTr
     contents: list[Row] = []
     rows = {
         "trials": [_trial_row(trial, summary)],
-        "trial_records": [(trial.position, public_json(entry), _evidence(trial, messages))],
+        "trial_records": [(trial.position, quick_public_json(entry), _evidence(trial, messages))],
         "messages": messages,
         "usage_turns": [(trial.id, *turn) for turn in usage_turns(conduct.events)],
         "changes": [_change_row(trial.id, *change, contents) for change in enumerate(conduct.changes, 1)],
@@ -59,7 +59,7 @@ def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
         summary.task_id,
         summary.repetition,
         summary.outcome,
-        exact_json(summary.reasons),
+        quick_json(summary.reasons),
         trial.conduct.ending.status,
         summary.logical_turns,
         summary.repair_turns,
@@ -81,17 +81,18 @@ def _evidence(trial: Trial, messages: list[Row]) -> str:
     conduct["events"] = _without_messages(trial.conduct.events, messages)
     if peer := trial.conduct.peer:
         conduct["peer"] = {**fields_of(peer), "events": _without_messages(peer.events, messages)}
-    return exact_json({**fields_of(trial), "conduct": conduct})
+    encode = exact_json if trial.conduct.world else quick_json  # Only a world's values can be any float.
+    return encode({**fields_of(trial), "conduct": conduct})
 
 
-def _without_messages(events: Sequence[Event], messages: list[Row]) -> list[dict[str, Any]]:
-    plain = []
+def _without_messages(events: Sequence[Event], messages: list[Row]) -> list[object]:
+    plain: list[object] = []
     for event in events:
-        fields = fields_of(event)
         if isinstance(event, MessageAdded):
             messages.append(_message_row(event.message))
-            fields["message"] = messages[-1][0]
-        plain.append(fields)
+            plain.append({"message": messages[-1][0], "kind": event.kind})
+        else:
+            plain.append(event)
     return plain
 
 
@@ -100,7 +101,7 @@ def _message_row(message: Message) -> Row:
     text = well_formed(message.text)
     if text == message.text:
         del fields["text"]
-    details = exact_json(fields)
+    details = quick_json(fields)
     digest = hashlib.sha256(f"{details}\n{text}".encode()).hexdigest()[:32]
     return digest, message.role, text, details
 

@@ -2,19 +2,27 @@
 
 import json
 import os
+import sqlite3
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
-from sqlalchemy import Connection, RowMapping, select
 
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.trial import Trial, TrialSummary
-from bonsai_eval.store.schema import changes, contents, messages
+from bonsai_eval.store.derived import Row
 
-_DIGESTS_PER_QUERY = 500
+_CHANGES = """
+SELECT path, raw_path, ignored,
+       before_kind, before_mode, before_size, before_digest, CASE WHEN before_kept THEN old.content END,
+       after_kind, after_mode, after_size, after_digest, CASE WHEN after_kept THEN new.content END
+FROM changes
+LEFT JOIN contents AS old ON old.digest = before_digest
+LEFT JOIN contents AS new ON new.digest = after_digest
+WHERE trial_id = ? ORDER BY seq
+"""
 
 
 @cache
@@ -22,7 +30,7 @@ def _adapters() -> tuple[TypeAdapter[Trial], TypeAdapter[list[Event]]]:
     return TypeAdapter(Trial), TypeAdapter(list[Annotated[Event, Field(discriminator="kind")]])
 
 
-def unpack_summary(row: Any) -> TrialSummary:
+def unpack_summary(row: Row) -> TrialSummary:
     position, trial_id, task_id, repetition, outcome, reasons, _, turns, repairs, duration, *totals, _ = row
     return TrialSummary(
         position,
@@ -38,7 +46,7 @@ def unpack_summary(row: Any) -> TrialSummary:
     )
 
 
-def unpack_trial(connection: Connection, evidence: str) -> Trial:
+def unpack_trial(connection: sqlite3.Connection, evidence: str) -> Trial:
     trial = json.loads(evidence)
     conduct = trial["conduct"]
     for agent in filter(None, (conduct, conduct["peer"])):
@@ -47,41 +55,21 @@ def unpack_trial(connection: Connection, evidence: str) -> Trial:
     return _adapters()[0].validate_python(trial)
 
 
-def _events(connection: Connection, events: list[dict[str, Any]]) -> list[Event]:
-    added = [event for event in events if event["kind"] == "message"]
-    for start in range(0, len(added), _DIGESTS_PER_QUERY):
-        batch = added[start : start + _DIGESTS_PER_QUERY]
-        query = select(messages).where(messages.c.digest.in_([event["message"] for event in batch]))
-        found = {
-            row.digest: {"text": row.text, **json.loads(row.details)} for row in connection.execute(query)
-        }
-        for event in batch:
-            event["message"] = found[event["message"]]
+def _events(connection: sqlite3.Connection, events: list[dict[str, Any]]) -> list[Event]:
+    for event in events:
+        if event["kind"] == "message":
+            query = "SELECT text, details FROM messages WHERE digest = ?"
+            text, details = connection.execute(query, (event["message"],)).fetchone()
+            event["message"] = {"text": text, **json.loads(details)}
     return _adapters()[1].validate_python(events)
 
 
-def _changes(connection: Connection, trial_id: str) -> list[Change]:
-    before, after = contents.alias(), contents.alias()
-    query = (
-        select(changes, before.c.content.label("before_content"), after.c.content.label("after_content"))
-        .outerjoin(before, before.c.digest == changes.c.before_digest)
-        .outerjoin(after, after.c.digest == changes.c.after_digest)
-        .where(changes.c.trial_id == trial_id)
-        .order_by(changes.c.seq)
-    )
+def _changes(connection: sqlite3.Connection, trial_id: str) -> list[Change]:
     return [
-        Change(
-            os.fsdecode(row["raw_path"] or row["path"]),
-            _entry(row, "before"),
-            _entry(row, "after"),
-            row["ignored"],
-        )
-        for row in connection.execute(query).mappings()
+        Change(os.fsdecode(raw_path or path), _entry(sides[:5]), _entry(sides[5:]), bool(ignored))
+        for path, raw_path, ignored, *sides in connection.execute(_CHANGES, (trial_id,))
     ]
 
 
-def _entry(row: RowMapping, side: str) -> Entry | None:
-    kind, mode, size, digest, kept, content = (
-        row[f"{side}_{column}"] for column in ("kind", "mode", "size", "digest", "kept", "content")
-    )
-    return None if kind is None else Entry(kind, mode, size, digest, content if kept else None)
+def _entry(columns: list[Any]) -> Entry | None:
+    return None if columns[0] is None else Entry(*columns)

@@ -18,9 +18,9 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event, MessageAdded, ToolAttempted
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.trial import Grade, PeerWork
-from bonsai_eval.store import schema
 from bonsai_eval.store.derived import UsageTurn
 from bonsai_eval.store.locate import store_path
+from bonsai_eval.store.query import run_query
 from bonsai_eval.store.store import Store
 from tests.store.samples import SYSTEM, file, packed, reading, run_info, stored, summary_of, trial
 from tests.support.project import REPOSITORY
@@ -119,7 +119,8 @@ def test_size_is_linear_in_turns(tmp_path):
 def test_tables_answer_by_trial_id(tmp_path):
     peer = PeerWork(reading(1, "b.txt"), (), ())
     stored(tmp_path, [trial(events=reading(1, cached=80), peer=peer), trial(1, "other")]).close()
-    assert tuple(schema.usage_turns.columns.keys()) == ("trial_id", *UsageTurn._fields)
+    with run_query(tmp_path, "SELECT * FROM usage_turns") as (columns, _):
+        assert columns == ["trial_id", *UsageTurn._fields]
     expected = {
         "seq, prompt_tokens, cache_read_input_tokens, turn_cost_micros FROM usage_turns": [(1, 100, 80, 7)],
         "agent, turn, name, dispatched, status FROM tool_calls": [
@@ -259,8 +260,3 @@ def test_a_store_opens_in_a_read_only_folder(state):
         os.chmod(folder, 0o755)
         process = python(READ_WITHOUT_WRITE_ACCESS, folder, state)
     assert process.stdout == "True [('t',)]\n", process.stderr
-
-
-def test_packing_imports_no_sqlalchemy():
-    process = python("import sys, bonsai_eval.store.rows; print('sqlalchemy' in sys.modules)")
-    assert process.stdout == "False\n"

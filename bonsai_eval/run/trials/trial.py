@@ -77,6 +77,7 @@ class Underway:
             task.world,
             ask_judge=judging,
             fresh_fork=self._fresh_fork,
+            solution=task.mock,
         )
         grades = _doubted(grade_all(task.graders, evidence), self._lost)
         self._shutdown.check()
