@@ -2,14 +2,17 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.workspace.ignore import IgnoreRules, is_disposable
-from bonsai_eval.workspace.tree import MAX_DEPTH, Tree, join, kind_of
+from bonsai_eval.workspace.tree import GONE, MAX_DEPTH, Tree, join, kind_of, read_and_close
 
 _MAX_LINKS = 40
+# A path that is its own resolution, unless a symlink is on the way.
+_PLAIN = re.compile(rf"(?:[\w-][\w.-]*/){{0,{MAX_DEPTH - 1}}}[\w-][\w.-]*", re.ASCII)
 SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 
 
@@ -90,18 +93,21 @@ class Files:
 
     def kind(self, path: str) -> EntryKind | None:
         """What is there. A symlink at the end of the path is not followed."""
-        folder, name = os.path.split(_as_listed(path))
-        whole = name in ("", ".", "..") or path == self._alias
         with Tree(self._root) as tree:
-            status = tree.status(self._resolve(path) if whole else join(self._resolve(folder), name))
+            status = tree.status(path) if _PLAIN.fullmatch(path) else None
+            if status is None:
+                folder, name = os.path.split(_as_listed(path))
+                whole = name in ("", ".", "..") or path == self._alias
+                status = tree.status(self._resolve(path) if whole else join(self._resolve(folder), name))
         return None if status is None else kind_of(status)
 
     def read(self, path: str, limit: int) -> bytes:
-        with Tree(self._root) as tree, open(tree.open(self._resolve_file(path)), "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise TooLarge(path, size, limit)
-            return file.read(size)
+        with Tree(self._root) as tree:
+            descriptor, size = self._open_to_read(tree, path)
+        if size > limit:
+            os.close(descriptor)
+            raise TooLarge(path, size, limit)
+        return read_and_close(descriptor, size)
 
     def write(self, path: str, data: bytes) -> None:
         """Write a file, creating its folders. One that exists keeps its mode."""
@@ -114,9 +120,13 @@ class Files:
                 descriptor = tree.open(path, os.O_WRONLY | os.O_CREAT)
                 os.fchmod(descriptor, 0o644)
         # Cut to length afterwards: ext4 flushes a file to disk if it was emptied first.
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.truncate()
+        try:
+            written = 0
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+            os.ftruncate(descriptor, written)
+        finally:
+            os.close(descriptor)
 
     def walk(self, path: str, *, skip_ignored: bool) -> Iterator[tuple[str, EntryKind]]:
         """Everything below a folder, each folder sorted by name; or a file itself. No link is followed."""
@@ -145,6 +155,15 @@ class Files:
                 raise OSError(errno.ENXIO, "Not a regular file", name)
             self._note(name)
         return self._root / path
+
+    def _open_to_read(self, tree: Tree, path: str) -> tuple[int, int]:
+        if _PLAIN.fullmatch(path):
+            try:
+                return tree.open_with_size(path)
+            except OSError as error:
+                if error.errno not in GONE:
+                    raise
+        return tree.open_with_size(self._resolve_file(path))
 
     def _resolve(self, path: str) -> str:
         return resolve_within(self._root, path, self._alias)

@@ -9,7 +9,7 @@ from bonsai_eval.core.changes import Change, ChangeSet, Entry
 from bonsai_eval.workspace.replica import Replica
 from bonsai_eval.workspace.scan import Scan
 from bonsai_eval.workspace.snapshot import CHUNK, LINK_MODE
-from bonsai_eval.workspace.tree import GONE, Tree, kind_of
+from bonsai_eval.workspace.tree import GONE, Tree, kind_of, read_and_close
 
 MAX_CONTENT = 64 * 2**20
 MAX_IGNORED_CONTENT = 8 * 2**20
@@ -47,6 +47,10 @@ def _identity(entry: Entry | None) -> object:
     return entry and (entry.kind, entry.mode, entry.size, entry.digest)
 
 
+def _without_content(entry: Entry) -> Entry:
+    return replace(entry, content=None)
+
+
 class _Recorder:
     def __init__(self, replica: Replica, tree: Tree, with_content: bool) -> None:
         self._replica = replica
@@ -66,10 +70,10 @@ class _Recorder:
         shapes = {entry.kind == "folder" for entry in (before, after) if entry}
         ignored = all(snapshot.rules.ignores(path, is_folder) for is_folder in shapes)
         content = self._ignored_content if ignored else self._content
-        if after and after.kind == "file" and content.take(after.size):
-            after = self._with_content(path, after)
+        if after and after.kind == "file":
+            after = self._with_content(path, after) if content.take(after.size) else _without_content(after)
         if before and before.kind != "folder" and not ignored and self._may_keep(path, before):
-            before = replace(before, content=snapshot.read(path))
+            before = Entry(before.kind, before.mode, before.size, before.digest, snapshot.read(path))
         return Change(path, before, after, ignored)
 
     def _may_keep(self, path: str, before: Entry) -> bool:
@@ -88,9 +92,12 @@ class _Recorder:
                 return Entry(kind, mode)
             # At its old size, only the digest can tell whether a file has changed.
             needed = before is not None and before.size == size
-            return Entry(
-                kind, mode, size, self._digest(path, size) if needed or self._hashed.take(size) else ""
-            )
+            if not (needed or self._hashed.take(size)):
+                return Entry(kind, mode, size)
+            if size > CHUNK:
+                return Entry(kind, mode, size, self._digest(path, size))
+            content = read_and_close(self._tree.open(path), size)
+            return Entry(kind, mode, size, hashlib.sha256(content).hexdigest(), content)
         except OSError as error:
             if error.errno in _TAKEN_AWAY:
                 return None
@@ -105,9 +112,10 @@ class _Recorder:
         return digest.hexdigest()
 
     def _with_content(self, path: str, entry: Entry) -> Entry:
+        if entry.content is not None:
+            return entry
         try:
-            with open(self._tree.open(path), "rb") as file:
-                content = file.read(entry.size)
+            content = read_and_close(self._tree.open(path), entry.size)
         except OSError as error:
             if error.errno in _TAKEN_AWAY:
                 return entry

@@ -22,6 +22,7 @@ class Replica:
         self._stamps: Stamps = {path: {} for path, node in snapshot.nodes.items() if node.kind == "folder"}
         self._noted: set[str] = set()
         self._used = False
+        self._ever_exposed = False  # Since the last reset.
         self._horizon_ns: int | None = None
         self._relocated_digests: dict[str, str] = {}
         root.mkdir()
@@ -36,7 +37,7 @@ class Replica:
             path = split(path)[0]
 
     def expose(self) -> None:
-        self._used = True
+        self._used = self._ever_exposed = True
         if self._horizon_ns is None:
             # Stamps come from the file system's clock, which is not the process's.
             os.utime(self.root.parent)
@@ -78,20 +79,42 @@ class Replica:
         """Make it equal to the snapshot again. After False it is fit only to be thrown away."""
         if not self._used:
             return True
-        nodes = self.snapshot.nodes
         try:
             with OwnedTree(self.root) as tree:
-                suspects = self.scan(tree, settle=True).suspects
-                for path, status in suspects.items():
-                    if path not in nodes:
-                        tree.remove(path)
-                    elif status and kind_of(status) == "folder" and _traits(tree.enter(path)) != self._traits:
-                        return False
-                self._restore(tree, ["", *sorted(path for path in self._noted if path in nodes)])
+                if not (self._rewrite_noted(tree) or self._restore_changed(tree)):
+                    return False
         except OSError:
             return False
         self._noted.clear()
-        self._used = False
+        self._used = self._ever_exposed = False
+        return True
+
+    def _rewrite_noted(self, tree: OwnedTree) -> bool:
+        """The quick way, if all that happened is that we ourselves wrote to files that were there.
+
+        No mode, link or attribute can have changed then, so the old bytes and times are enough.
+        """
+        nodes = self.snapshot.nodes
+        if self._ever_exposed or not self._noted <= nodes.keys():
+            return False
+        for path in sorted({"", *self._noted}):
+            node = nodes[path]
+            if node.kind == "file" and not node.anchored:
+                self._remember(path, self._fill(path, node, *tree.open_with_size(path, os.O_WRONLY)))
+            elif node.kind != "folder" or (status := os.fstat(tree.enter(path))).st_mtime_ns != node.mtime_ns:
+                return False
+            elif path:
+                self._remember(path, status)
+        return True
+
+    def _restore_changed(self, tree: OwnedTree) -> bool:
+        nodes = self.snapshot.nodes
+        for path, status in self.scan(tree, settle=True).suspects.items():
+            if path not in nodes:
+                tree.remove(path)
+            elif status and kind_of(status) == "folder" and _traits(tree.enter(path)) != self._traits:
+                return False
+        self._restore(tree, ["", *sorted(path for path in self._noted if path in nodes)])
         return True
 
     def _may_be_misspelt(self, noted: set[str]) -> bool:
@@ -124,9 +147,13 @@ class Replica:
 
     def _restore_file(self, tree: OwnedTree, path: str, node: Node) -> os.stat_result:
         """Always as a new file, so that no hard link or attribute survives."""
-        descriptor = tree.make_file(path, node.mode)
+        return self._fill(path, node, tree.make_file(path, node.mode), 0)
+
+    def _fill(self, path: str, node: Node, descriptor: int, old_size: int) -> os.stat_result:
         try:
             _copy(join(str(self.snapshot.root), path), descriptor, node.size)
+            if old_size > node.size:
+                os.ftruncate(descriptor, node.size)
             if node.anchored:
                 self._relocated_digests[path] = _replace(descriptor, self.snapshot.anchor, bytes(self.root))
             os.utime(descriptor, ns=(node.mtime_ns, node.mtime_ns))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.workspace.fixture import Listing
 from bonsai_eval.workspace.ignore import IgnoreRules
-from bonsai_eval.workspace.tree import kind_of, split
+from bonsai_eval.workspace.tree import kind_of, read_and_close, split
 
 CHUNK = 2**16
 LINK_MODE = 0o777  # A symlink's own mode means nothing, and differs between systems.
@@ -72,8 +72,7 @@ class Snapshot:
         location = f"{self.root}/{path}"
         if self.nodes[path].kind == "symlink":
             return os.readlink(os.fsencode(location))
-        with open(location, "rb", buffering=0) as file:
-            return file.readall()
+        return read_and_close(os.open(location, os.O_RDONLY), self.nodes[path].size)
 
     @cached_property
     def rules(self) -> IgnoreRules:

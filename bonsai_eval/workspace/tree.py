@@ -40,16 +40,21 @@ class Tree:
         self._root = root
         self._names: list[str] = []
         self._descriptors: list[int] = []
+        self._current: str | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._current = None
         while self._descriptors:
             os.close(self._descriptors.pop())
 
     def enter(self, folder: str, *, create: bool = False) -> int:
         """The folder's descriptor, good until the next call."""
+        if folder == self._current:
+            return self._descriptors[-1]
+        self._current = None
         if not self._descriptors:
             self._descriptors.append(self._open_folder(str(self._root), None, ""))
         names = folder.split("/") if folder else []
@@ -64,6 +69,7 @@ class Tree:
                     change_mode(name, parent, 0o755)
             self._descriptors.append(self._open_folder(_plain(name), parent, "/".join([*self._names, name])))
             self._names.append(name)
+        self._current = folder
         return self._descriptors[-1]
 
     def locate(self, path: str, *, create: bool = False) -> tuple[int, str]:
@@ -84,11 +90,15 @@ class Tree:
 
     def open(self, path: str, flags: int = os.O_RDONLY) -> int:
         """Open a regular file. Anything else is refused, a FIFO without waiting for its other end."""
+        return self.open_with_size(path, flags)[0]
+
+    def open_with_size(self, path: str, flags: int = os.O_RDONLY) -> tuple[int, int]:
         parent, name = self.locate(path, create=bool(flags & os.O_CREAT))
         descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, 0o600, dir_fd=parent)
-        kind = kind_of(os.fstat(descriptor))
+        status = os.fstat(descriptor)
+        kind = kind_of(status)
         if kind == "file":
-            return descriptor
+            return descriptor, status.st_size
         os.close(descriptor)
         if kind == "folder":
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
@@ -114,15 +124,15 @@ class OwnedTree(Tree):
         finally:
             super().__exit__()
 
-    def open(self, path: str, flags: int = os.O_RDONLY) -> int:
+    def open_with_size(self, path: str, flags: int = os.O_RDONLY) -> tuple[int, int]:
         try:
-            return super().open(path, flags)
+            return super().open_with_size(path, flags)
         except PermissionError:
             parent, name = self.locate(path)
             mode = stat.S_IMODE(os.lstat(name, dir_fd=parent).st_mode)
             change_mode(name, parent, mode | 0o600)
             try:
-                return super().open(path, flags)
+                return super().open_with_size(path, flags)
             finally:
                 change_mode(name, parent, mode)
 
@@ -176,6 +186,17 @@ class OwnedTree(Tree):
             self._modes.setdefault(path, stat.S_IMODE(status.st_mode))
             change_mode(name, parent, status.st_mode & 0o777 | 0o700)
         return super()._open_folder(name, parent, path)
+
+
+def read_and_close(descriptor: int, size: int) -> bytes:
+    """The first `size` bytes, or as many as there are."""
+    try:
+        content = os.read(descriptor, size)
+        while len(content) < size and (more := os.read(descriptor, size - len(content))):
+            content += more
+        return content
+    finally:
+        os.close(descriptor)
 
 
 def change_mode(name: str, parent: int | None, mode: int) -> None:

@@ -45,17 +45,19 @@ def below(folder: str, path: str) -> str:
 
 def load(files: Files, path: str) -> bytes | None:
     """A file's bytes, or None if nothing is there."""
-    kind = files.kind(path)
-    if kind is None:
-        return None
-    if kind != "file":
-        raise Failed(f"{path} is {'a folder' if kind == 'folder' else 'not a regular file'}.")
     try:
         return files.read(path, MAX_FILE_BYTES)
     except TooLarge:
         raise Failed(
             f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Use `bash` with head, tail or grep."
         ) from None
+    except OSError:
+        kind = files.kind(path)
+        if kind is None:
+            return None
+        if kind == "file":
+            raise
+        raise Failed(f"{path} is {'a folder' if kind == 'folder' else 'not a regular file'}.") from None
 
 
 def not_found(files: Files, path: str) -> Failed:
