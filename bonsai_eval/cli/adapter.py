@@ -1,7 +1,6 @@
 """`bonsai eval adapter`: public benchmarks."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,11 @@ import typer
 
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
+    EFFORT,
     MAX_JOBS,
+    MODEL,
+    PROVIDER,
+    AutonomyOption,
     BaselineOption,
     FailOption,
     JsonOption,
@@ -17,11 +20,13 @@ from bonsai_eval.cli.options import (
     OutOption,
     given,
 )
+from bonsai_eval.cli.output import say, say_aside, say_json
+from bonsai_eval.cli.stale import remove_old_junit, starting_run
 from bonsai_eval.core.errors import UsageError
-from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import count
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.report.plain import inert, one_line
+from bonsai_eval.report.plain import one_line
 
 if TYPE_CHECKING:
     from bonsai_eval.adapters.requests.task_run import TaskResult
@@ -32,6 +37,7 @@ adapter = typer.Typer(
     help="Run public benchmarks.\n\nExample: bonsai eval adapter run --request requests.json",
 )
 
+_DEFAULT_OUT = DEFAULT_OUT / "adapters"
 _ResultOption = Annotated[Path, typer.Option(metavar="FILE", help="The harness's result.")]
 _FileOption = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
 _Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines; else from the sidecars.")]
@@ -40,8 +46,7 @@ _Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines;
 @adapter.command("run")
 def run(
     request: Annotated[Path, typer.Option(metavar="FILE", help="One request, or an array of them.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For sidecars and predictions.")] = DEFAULT_OUT
-    / "adapters",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For sidecars and predictions.")] = _DEFAULT_OUT,
     force: Annotated[bool, typer.Option("--force", help="Run completed tasks again.")] = False,
     jobs: Annotated[int, typer.Option(min=1, max=MAX_JOBS, metavar="N", help="Tasks at once.")] = 1,
     as_json: JsonOption = False,
@@ -52,36 +57,39 @@ def run(
     """
     from bonsai_eval.adapters.requests.batch import run_requests
     from bonsai_eval.cli.interrupts import orderly_stop
-    from bonsai_eval.store.codec import public_json
 
     with orderly_stop() as shutdown:
         summary = run_requests(request, out, force=force, jobs=jobs, watch=_announce, shutdown=shutdown)
-        figures = ", ".join(f"{summary[key]} {key}" for key in ("completed", "failed", "reused"))
-        closing = inert(f"{count(summary['total'], 'task')}: {figures}\nResults: {summary['output_dir']}")
-        print(public_json(summary, indent=2) if as_json else closing)
+        if as_json:
+            say_json(summary)
+        else:
+            figures = ", ".join(f"{summary[key]} {key}" for key in ("completed", "failed", "reused"))
+            say(f"{count(summary['total'], 'task')}: {figures}", f"Results: {summary['output_dir']}")
     raise typer.Exit(1 if summary["failed"] else 0)
 
 
 def _announce(result: "TaskResult") -> None:
     note = "reused" if result.reused else one_line(result.terminal_reason or "", 1000)
-    print(f"{result.terminal_state} {result.task_id}{': ' if note else ''}{note}", file=sys.stderr)
+    say_aside(f"{result.terminal_state} {result.task_id}{': ' if note else ''}{note}")
 
 
 @adapter.command("import-harbor")
 def import_harbor(result: _ResultOption, out: _FileOption, as_json: JsonOption = False) -> None:
-    """Turn one trial result of Harbor's into a terminal state and a score.
+    """Turn a Harbor trial's result into a score.
 
     Example: bonsai eval adapter import-harbor --result trial.json --out score.json
     """
     from bonsai_eval.adapters import harbor_result
     from bonsai_eval.adapters.json_files import write_json
-    from bonsai_eval.store.codec import public_json
 
     _keep_input(result, out)
     imported = harbor_result.import_harbor(result)
     write_json(out, imported)
     state = imported["terminal_state"]
-    print(public_json(imported, indent=2) if as_json else one_line(f"{state} {imported['task_id']}"))
+    if as_json:
+        say_json(imported)
+    else:
+        say(one_line(f"{state} {imported['task_id']}"))
     raise typer.Exit(0 if state == "completed" else 1)
 
 
@@ -92,14 +100,14 @@ def swe_bench_requests(
         Path, typer.Option(metavar="DIR", help="Holds a checkout named for each instance.")
     ],
     out: _FileOption,
-    provider: Annotated[str, typer.Option(metavar="NAME", help="anthropic, openai or openai-chat.")],
-    model: Annotated[str, typer.Option(metavar="NAME", help="The live model.")],
-    effort: Annotated[str, typer.Option(metavar="LEVEL", help="Its reasoning effort.")] = "default",
-    autonomy: Annotated[Autonomy, typer.Option(help="What the agent may do.")] = "balanced",
-    network: Annotated[Network, typer.Option(help="For its commands.")] = "deny",
+    provider: Annotated[str, PROVIDER],
+    model: Annotated[str, MODEL],
+    effort: Annotated[str, EFFORT] = "default",
+    autonomy: AutonomyOption = "balanced",
+    network: Annotated[Network, typer.Option(help="The network, for the agent's commands.")] = "deny",
     budget: Annotated[list[str] | None, typer.Option(metavar="KEY=N", help="A budget. Repeatable.")] = None,
     instance: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="This one alone. Repeatable.")
+        list[str] | None, typer.Option(metavar="ID", help="Only this instance. Repeatable.")
     ] = None,
     binary: Annotated[str, typer.Option(metavar="PATH", help="The agent's binary.")] = "bonsai",
     revision: Annotated[str, typer.Option(metavar="NAME", help="Its revision, for the record.")] = VERSION,
@@ -108,7 +116,9 @@ def swe_bench_requests(
     ] = "SWE-bench/SWE-bench_Verified",
     dataset_version: Annotated[str, typer.Option(metavar="NAME", help="For the record.")] = "local",
 ) -> None:
-    """Write the requests for a local SWE-bench file and its prepared workspaces.
+    """Write the requests for a SWE-bench file.
+
+    Each instance needs a prepared workspace.
 
     Example: bonsai eval adapter swe-bench-requests --instances verified.jsonl --workspaces work
     --out requests.json --provider anthropic --model claude-sonnet-5-5
@@ -130,7 +140,7 @@ def swe_bench_requests(
     data = {"dataset": dataset, "dataset_version": dataset_version}
     requests = requests_for(instances, workspaces, instance or (), data, runner, out)
     write_json(out, requests)
-    print(inert(f"Wrote {count(len(requests), 'request')} to {out}"), file=sys.stderr)
+    say_aside(f"Wrote {count(len(requests), 'request')} to {out}")
 
 
 @adapter.command("import-swe-bench")
@@ -150,7 +160,9 @@ def import_swe_bench(
     junit: JunitOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Store the SWE-bench harness's result file as a run, for `compare` and baselines.
+    """Store the SWE-bench harness's result as a run.
+
+    `compare` and baselines then work on it.
 
     Example: bonsai eval adapter import-swe-bench --result result.json --adapter-out results
     """
@@ -158,11 +170,15 @@ def import_swe_bench(
     from bonsai_eval.cli.closing import announce, deliver
     from bonsai_eval.run.planning.options import RunOptions
 
+    remove_old_junit(junit)
     identity = given(suite=suite, provider=provider, model=model, effort=effort, agent=agent)
-    for name in (name for name, value in identity.items() if not (value.strip() and value.isprintable())):
-        raise UsageError(f"--{name} needs a name")
+    for name, value in identity.items():
+        if not (value.strip() and value.isprintable()):
+            raise UsageError(f"--{name} needs a name")
     flags = given(mode="live", baseline=baseline, fail_on_task_failure=fail_on_task_failure, junit=junit)
-    finished = import_run(Source(result, adapter_out, identity), RunOptions(os.path.abspath(out), **flags))
+    options = RunOptions(os.path.abspath(out), **flags)
+    with starting_run(out):
+        finished = import_run(Source(result, adapter_out, identity), options)
     announce(finished, as_json)
     deliver([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)

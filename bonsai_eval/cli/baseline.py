@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+from bonsai_eval.cli.output import say, say_json
+from bonsai_eval.cli.stale import named_run
 
 
 def baseline(
@@ -14,27 +16,27 @@ def baseline(
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
-    """Record a run as the baseline for its suite, model and agent, keeping comments and tolerances.
+    """Record a run as the baseline for its suite, model and agent.
+
+    The file's comments, tolerances and other profiles are kept.
 
     Example: bonsai eval baseline latest --write eval/baselines/release.toml
     """
     from bonsai_eval.analysis.baseline import describe
     from bonsai_eval.analysis.baseline_file import write_profile
     from bonsai_eval.analysis.listing import listed
-    from bonsai_eval.core.text import count, printable
+    from bonsai_eval.core.text import count
     from bonsai_eval.report.write import result_of
-    from bonsai_eval.store.codec import public_json
-    from bonsai_eval.store.locate import find_run
     from bonsai_eval.store.store import Store
 
-    with Store.open(find_run(run, out)) as store:
+    with Store.open(named_run(run, out)) as store:
         result = result_of(store)
     written = write_profile(write, result)
     profile = written.profile
     if as_json:
         facts = {"path": str(write), "run_id": result.info.run_id, "added": written.added}
         figures = profile.model_dump(exclude_none=True)
-        print(public_json({**facts, "dropped_tasks": written.dropped_tasks, "profile": figures}, indent=2))
+        say_json({**facts, "dropped_tasks": written.dropped_tasks, "profile": figures})
         return
     gates = ", ".join(f"{key} = {value:g}" for key, value in profile.policy.items() if value is not None)
     lines = [
@@ -45,4 +47,4 @@ def baseline(
     ]
     if written.dropped_tasks:
         lines.append(f"No longer in the suite, and so dropped: {listed(written.dropped_tasks)}")
-    print(*map(printable, lines), sep="\n")
+    say(*lines)

@@ -16,6 +16,8 @@ from bonsai_eval.cli.options import (
     UnlockedOption,
     given,
 )
+from bonsai_eval.cli.output import say
+from bonsai_eval.cli.stale import named_run
 from bonsai_eval.core.errors import BonsaiError
 
 
@@ -29,21 +31,20 @@ def checkout(
     trust_evaluation_code: TrustOption = False,
     allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
-    """Rebuild the worktree as a trial's agent left it, from the fixture and the store.
+    """Rebuild the worktree as a trial's agent left it.
 
     Example: bonsai eval checkout latest t01_readme_agentic /tmp/t01
     """
-    from bonsai_eval.report.plain import inert
+    from bonsai_eval.analysis.listing import listed
     from bonsai_eval.run.checkout import check_out
-    from bonsai_eval.store.locate import find_run
 
     flags = given(
         sandbox=sandbox,
         trust_evaluation_code=trust_evaluation_code,
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
-    lost = check_out(find_run(run, out), trial, folder, suite, flags)
-    print(inert(f"Checked out {trial} in {folder}"))
+    lost = check_out(named_run(run, out), trial, folder, suite, flags)
+    say(f"Checked out {trial} in {folder}")
     if lost:
-        names = ", ".join(lost[:20]) + (", ..." if len(lost) > 20 else "")
+        names = listed(lost)
         raise BonsaiError(f"these were too large to store, or no ordinary files, and are left out: {names}")

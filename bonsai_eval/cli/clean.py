@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
+from bonsai_eval.cli.output import say, say_json
 
 
 def clean(
@@ -19,16 +20,13 @@ def clean(
 
     Example: bonsai eval clean --keep-latest 5
     """
-    import json
-    from dataclasses import asdict
-
     from bonsai_eval.core.text import count
     from bonsai_eval.run.clean import clean_runs
 
     cleaning = clean_runs(out, keep_latest=keep_latest, worktrees_only=worktrees_only)
     if as_json:
-        print(json.dumps(asdict(cleaning), indent=2))
+        say_json(cleaning)
         return
-    print(f"Cleaned {count(len(cleaning.cleaned), 'run')}")
+    say(f"Cleaned {count(len(cleaning.cleaned), 'run')}")
     for name in cleaning.in_use:
-        print(f"Left {name}, which is still running")
+        say(f"Left {name}, which is still running")

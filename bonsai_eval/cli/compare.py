@@ -2,24 +2,27 @@
 
 from typing import Annotated
 
-import typer
-
-from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, run_argument
+from bonsai_eval.cli.output import say_all, say_json
+from bonsai_eval.cli.stale import named_run
 
 
 def compare(
-    a: Annotated[str, typer.Argument(help="The run before: its folder, its id, or `latest`.")],
-    b: Annotated[str, typer.Argument(help="The run after.")],
+    a: Annotated[str, run_argument("RUN_A", "The run before: its folder, its id, or `latest`.")],
+    b: Annotated[str, run_argument("RUN_B", "The run after.")],
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what broke between two runs, what it costs now, and whether the change is more than noise.
+    """Show what changed between two runs.
+
+    That is what broke and where, what it costs now, and whether the change is more than noise.
 
     Example: bonsai eval compare 1767225600000-live-7 latest
     """
     from bonsai_eval.report.comparison import compare_stored, comparison_lines
-    from bonsai_eval.store.codec import public_json
-    from bonsai_eval.store.locate import find_run
 
-    comparison = compare_stored(find_run(a, out), find_run(b, out))
-    print(public_json(comparison.to_json(), indent=2) if as_json else "\n".join(comparison_lines(comparison)))
+    comparison = compare_stored(named_run(a, out), named_run(b, out))
+    if as_json:
+        say_json(comparison.to_json())
+    else:
+        say_all(comparison_lines(comparison))

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from bonsai_eval.cli.options import EFFORT, MODEL, PROVIDER, AutonomyOption
+from bonsai_eval.cli.output import say, say_aside
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Autonomy, Network
+from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Network
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.report.plain import inert
 
 if TYPE_CHECKING:
     from bonsai_eval.run.headless import HeadlessResult
@@ -39,15 +40,17 @@ def bonsai(
     ] = None,
     output_format: Annotated[Literal["text", "json"], typer.Option(help="What -p prints.")] = "text",
     isolation: Annotated[Literal["off"] | None, typer.Option(help="Agree to working in place.")] = None,
-    autonomy: Annotated[Autonomy, typer.Option(help="What the agent may do.")] = "balanced",
-    network: Annotated[Network, typer.Option(envvar="BONSAI_SANDBOX_NETWORK", help="For commands.")] = "deny",
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Else BONSAI_PROVIDER.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The live model.")] = None,
-    effort: Annotated[str | None, typer.Option(metavar="LEVEL", help="Its reasoning effort.")] = None,
+    autonomy: AutonomyOption = "balanced",
+    network: Annotated[
+        Network, typer.Option(envvar="BONSAI_SANDBOX_NETWORK", help="The network, for the agent's commands.")
+    ] = "deny",
+    provider: Annotated[str | None, PROVIDER] = None,
+    model: Annotated[str | None, MODEL] = None,
+    effort: Annotated[str | None, EFFORT] = None,
     max_turns: Annotated[int, _limit(10_000, "Model turns.")] = 375,
-    max_generation_seconds: Annotated[int | None, _limit(_WEEK, "Time for one reply.")] = None,
-    max_output_chars: Annotated[int | None, _limit(2**26, "Length of one reply.")] = None,
-    max_tool_seconds: Annotated[int | None, _limit(_WEEK, "Time for one command.")] = None,
+    max_generation_seconds: Annotated[int | None, _limit(_WEEK, "Seconds for one reply.")] = None,
+    max_output_chars: Annotated[int | None, _limit(2**26, "Characters in one reply.")] = None,
+    max_tool_seconds: Annotated[int | None, _limit(_WEEK, "Seconds for one command.")] = None,
     timeout: Annotated[int | None, _limit(_WEEK, "Seconds for the whole run.")] = None,
     keep_services: Annotated[
         bool, typer.Option("--keep-services", help="Leave running what the agent started.")
@@ -57,7 +60,10 @@ def bonsai(
 
     The options from -p on run the built-in agent on the current folder, for a benchmark's harness.
 
-    Example: bonsai eval init
+    \b
+    Examples:
+      bonsai eval init
+      bonsai -p "Fix the failing test" --isolation off --provider anthropic
     """
     if version:
         print(f"bonsai-eval {VERSION}")
@@ -134,7 +140,10 @@ def _deliver(result: "HeadlessResult", *, as_json: bool) -> None:
 
     if result.never_served:
         raise SetupError(result.reason)
-    print(public_json(result.to_json()) if as_json else inert(result.ending.output))
+    if as_json:
+        print(public_json(result.to_json()))
+    else:
+        say(result.ending.output)
     if result.reason:
-        print(f"error: {inert(result.reason)}", file=sys.stderr)
+        say_aside(f"error: {result.reason}")
     raise typer.Exit(_EXIT_CODES.get(result.status, 1))

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from bonsai_eval.cli.options import JsonOption
+from bonsai_eval.cli.output import say, say_json
 
 
 def init(
@@ -17,19 +18,19 @@ def init(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a first suite, with its settings, baseline and CI workflow. Nothing is overwritten.
+    """Write a first suite, with settings, baseline and CI workflow.
+
+    Nothing is overwritten.
 
     \b
     Examples:
       bonsai eval init
       bonsai eval init --runtime python-uv
     """
-    from bonsai_eval.report.plain import inert
     from bonsai_eval.scaffolds import starter
     from bonsai_eval.scaffolds.runtimes import PACKAGE, RUNTIMES, package_files
     from bonsai_eval.scaffolds.write import write_new
     from bonsai_eval.settings.load import project_file
-    from bonsai_eval.store.codec import public_json
     from bonsai_eval.suite.schema import schema_text
 
     if runtime:
@@ -46,6 +47,6 @@ def init(
     paths = [str(project / name) for name in files]
     command = shlex.join(["bonsai", "eval", "--suite", *flags, "--fail-on-task-failure"])
     if as_json:
-        print(public_json({"files": paths, "hook": hook, "command": command}, indent=2))
+        say_json({"files": paths, "hook": hook, "command": command})
         return
-    print(inert("\n".join([*(f"Wrote {path}" for path in paths), advice, f"  {command}"])))
+    say(*(f"Wrote {path}" for path in paths), advice, f"  {command}")

@@ -6,12 +6,30 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
 
 DEFAULT_SUITE = "m2_10"
 MAX_JOBS = 1000
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, its id, or `latest`.")]
+
+def _complete_run(context: typer.Context, incomplete: str) -> list[str]:
+    from bonsai_eval.store.locate import list_runs
+
+    out = Path(context.params.get("out") or DEFAULT_OUT)
+    runs = list_runs(out) if out.is_dir() else []
+    return [name for name in ("latest", *(run.name for run in runs)) if name.startswith(incomplete)]
+
+
+def run_argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, autocompletion=_complete_run)
+
+
+def run_option(help: str) -> Any:
+    return typer.Option(metavar="RUN", help=help, autocompletion=_complete_run)
+
+
+RunArgument = Annotated[str, run_argument("RUN", "A run's folder, its id, or `latest`.")]
 TrialArgument = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's id.")]
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds runs.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
@@ -23,6 +41,14 @@ SuiteOption = Annotated[
         help=f"A suite file, a shipped suite's name, or a folder of suites.  [default: {DEFAULT_SUITE}]",
     ),
 ]
+TaskOption = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this task. Repeatable.")]
+TagOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Only tasks with this tag. Repeatable.")
+]
+PROVIDER = typer.Option(metavar="NAME", help="The live provider: anthropic, openai or openai-chat.")
+MODEL = typer.Option(metavar="NAME", help="The live model.")
+EFFORT = typer.Option(metavar="LEVEL", help="The model's reasoning effort.")
+AutonomyOption = Annotated[Autonomy, typer.Option(help="What the agent may do.")]
 TrustOption = Annotated[
     bool, typer.Option("--trust-evaluation-code", help="Allow importing Python that the suite names.")
 ]
@@ -53,7 +79,11 @@ MovedSuiteOption = Annotated[
 
 def given(**flags: object) -> dict[str, Any]:
     """The flags that the user gave, in the form in which a run keeps them."""
-    return {name: _kept(value) for name, value in flags.items() if value is not None and value is not False}
+    return {name: _kept(value) for name, value in flags.items() if not _is_unset(value)}
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or value is False or value == []
 
 
 def _kept(value: object) -> object:

@@ -13,6 +13,7 @@ from bonsai_eval.report.plain import one_line
 from bonsai_eval.run.session import Watcher
 
 _REDRAW_SECONDS = 0.1
+_MOST_PASSES_LISTED = 500
 
 
 def watcher_for_stderr() -> Watcher:
@@ -46,7 +47,10 @@ class Lines(Watcher, logging.Handler):
         self._say(record.getMessage())
 
     def _show(self, trial: TrialSummary) -> None:
-        self._say(f"[{self._outcomes.total()}/{self._to_run}] {trial.outcome} {trial.id}")
+        """A long run lists only every so many of its passes, so that a CI log stays readable."""
+        done, stride = self._outcomes.total(), 1 + (self._to_run - 1) // _MOST_PASSES_LISTED
+        if trial.outcome != "passed" or done % stride == 0 or done == self._to_run:
+            self._say(f"[{done}/{self._to_run}] {trial.outcome} {trial.id}")
 
     def _say(self, line: str) -> None:
         sys.stderr.write(f"{one_line(line, 1000)}\n")

@@ -1,7 +1,6 @@
 """`bonsai eval prove`."""
 
 import os
-from typing import Annotated
 
 import typer
 
@@ -13,20 +12,19 @@ from bonsai_eval.cli.options import (
     OutOption,
     SandboxOption,
     SuiteOption,
+    TagOption,
+    TaskOption,
     TrustOption,
     UnlockedOption,
     given,
 )
-
-_Names = list[str] | None
+from bonsai_eval.cli.output import say, say_all, say_json
 
 
 def prove(
     suite: SuiteOption = None,
-    task: Annotated[_Names, typer.Option(metavar="ID", help="Audit this task alone. Repeatable.")] = None,
-    tag: Annotated[
-        _Names, typer.Option(metavar="NAME", help="Audit tasks with this tag. Repeatable.")
-    ] = None,
+    task: TaskOption = None,
+    tag: TagOption = None,
     jobs: JobsOption = None,
     out: OutOption = DEFAULT_OUT,
     sandbox: SandboxOption = None,
@@ -34,9 +32,10 @@ def prove(
     trust_evaluation_code: TrustOption = False,
     allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
-    """Test a suite's graders: each task's script must pass, and cheats made from it must fail.
+    """Test a suite's graders against cheats.
 
-    No model is called. Exits 1 unless every task is sound.
+    Each task's script must pass, and cheats made from it must fail. No model is called. Exits 1 unless
+    every task is sound.
 
     Example: bonsai eval prove --suite my.toml
     """
@@ -44,7 +43,6 @@ def prove(
     from bonsai_eval.prove.audit import audit_suites
     from bonsai_eval.prove.view import closing_line, task_lines
     from bonsai_eval.run.planning.options import RunOptions
-    from bonsai_eval.store.codec import public_json
     from bonsai_eval.suite.find import find_suites
 
     flags = given(
@@ -61,7 +59,10 @@ def prove(
         for audit in audit_suites(find_suites(DEFAULT_SUITE if suite is None else suite), options, shutdown):
             audits.append(audit)
             if not as_json:
-                print(*task_lines(audit), sep="\n", flush=True)
+                say_all(task_lines(audit))
     sound = all(audit.sound for audit in audits)
-    print(public_json({"sound": sound, "tasks": audits}, indent=2) if as_json else closing_line(audits))
+    if as_json:
+        say_json({"sound": sound, "tasks": audits})
+    else:
+        say(closing_line(audits))
     raise typer.Exit(0 if sound else 1)

@@ -18,6 +18,7 @@ from bonsai_eval.cli.options import (
     UnlockedOption,
     given,
 )
+from bonsai_eval.cli.stale import named_run, remove_old_junit, starting_run
 
 
 def regrade(
@@ -34,7 +35,9 @@ def regrade(
     trust_evaluation_code: TrustOption = False,
     allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
-    """Apply the suite's edited graders to a stored run, as a new run, with no model call.
+    """Grade a stored run again, with the suite's edited graders.
+
+    The result is a new run. The agent does not run again.
 
     Example: bonsai eval regrade latest
     """
@@ -42,11 +45,12 @@ def regrade(
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.cli.progress import watcher_for_stderr
     from bonsai_eval.run.regrade import regrade_run
-    from bonsai_eval.store.locate import find_run
 
-    source = find_run(run, out)
+    remove_old_junit(junit)
+    source = named_run(run, out)
+    out = source.parent if out == DEFAULT_OUT else out
     flags = given(
-        out=source.parent if out == DEFAULT_OUT else out,
+        out=out,
         jobs=jobs,
         baseline=baseline,
         fail_on_task_failure=fail_on_task_failure,
@@ -56,7 +60,7 @@ def regrade(
         trust_evaluation_code=trust_evaluation_code,
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
-    with orderly_stop() as shutdown:
+    with starting_run(out), orderly_stop() as shutdown:
         finished = regrade_run(source, suite, flags, watcher_for_stderr(), shutdown)
         announce(finished, as_json)
         deliver([finished], as_json=as_json)

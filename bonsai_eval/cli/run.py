@@ -2,13 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
     DEFAULT_SUITE,
+    EFFORT,
+    MODEL,
+    PROVIDER,
     BaselineOption,
     FailOption,
     JobsOption,
@@ -18,29 +21,31 @@ from bonsai_eval.cli.options import (
     OutOption,
     SandboxOption,
     SuiteOption,
+    TagOption,
+    TaskOption,
     TrustOption,
     UnlockedOption,
     given,
+    run_option,
 )
+from bonsai_eval.cli.stale import named_run, remove_old_junit, starting_run
 from bonsai_eval.core.errors import UsageError
-
-_Names = list[str] | None
+from bonsai_eval.core.run import Mode
 
 
 def run(
     context: typer.Context,
     suite: SuiteOption = None,
-    task: Annotated[_Names, typer.Option(metavar="ID", help="Run this task alone. Repeatable.")] = None,
-    tag: Annotated[_Names, typer.Option(metavar="NAME", help="Run tasks with this tag. Repeatable.")] = None,
-    mode: Annotated[
-        Literal["mock", "live", "replay"] | None,
-        typer.Option(help="What answers the agent.  [default: mock]"),
+    task: TaskOption = None,
+    tag: TagOption = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="builtin, a preset or an [agents.NAME], for every task."),
     ] = None,
-    provider: Annotated[
-        str | None, typer.Option(metavar="NAME", help="anthropic, openai or openai-chat.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The live model.")] = None,
-    effort: Annotated[str | None, typer.Option(metavar="LEVEL", help="Its reasoning effort.")] = None,
+    mode: Annotated[Mode | None, typer.Option(help="What answers the agent.  [default: mock]")] = None,
+    provider: Annotated[str | None, PROVIDER] = None,
+    model: Annotated[str | None, MODEL] = None,
+    effort: Annotated[str | None, EFFORT] = None,
     tier: Annotated[str | None, typer.Option(metavar="NAME", help="A [tiers.NAME] of bonsai.toml.")] = None,
     repetitions: Annotated[int | None, typer.Option(min=1, metavar="K", help="Trials of each task.")] = None,
     jobs: JobsOption = None,
@@ -56,20 +61,16 @@ def run(
     ] = None,
     keep: KeepOption = None,
     sandbox: SandboxOption = None,
-    resume: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Run what is missing or inconclusive.")
-    ] = None,
+    resume: Annotated[str | None, run_option("Run what is missing or inconclusive.")] = None,
     trust_evaluation_code: TrustOption = False,
     allow_unlocked_evaluation: UnlockedOption = False,
-    agent: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="builtin, a preset or an [agents.NAME], for every task."),
-    ] = None,
     record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record a live run here.")] = None,
     replay_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The recordings to replay.")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS|local", help="Run trials on Dask.")] = None,
 ) -> None:
-    """Run a suite, grade it, and write report.json, summary.md and a store.
+    """Run a suite, and grade it.
+
+    The run's folder gets report.json, summary.md and a store.
 
     \b
     Examples:
@@ -79,8 +80,8 @@ def run(
       bonsai eval --resume latest
     """
     flags = given(
-        task=task or None,
-        tag=tag or None,
+        task=task,
+        tag=tag,
         mode=mode,
         provider=provider,
         model=model,
@@ -107,12 +108,12 @@ def run(
         if flags or suite or resume or as_json or out != DEFAULT_OUT:
             raise UsageError(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
         return
-    if junit and os.path.isfile(junit) and not os.path.islink(junit):
-        os.unlink(junit)  # If this run is stopped or refused, CI must not publish the last one's.
+    remove_old_junit(junit)
     if resume is not None:
         _resume(resume, suite, out, flags, as_json)
     else:
-        _start(DEFAULT_SUITE if suite is None else suite, out, flags, as_json)
+        with starting_run(out):
+            _start(DEFAULT_SUITE if suite is None else suite, out, flags, as_json)
 
 
 def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
@@ -143,14 +144,13 @@ def _resume(reference: str, suite: str | None, out: Path, flags: dict[str, Any],
         from bonsai_eval.cli.closing import announce, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
         from bonsai_eval.run.resume import resume_run
-        from bonsai_eval.store.locate import find_run
         from bonsai_eval.suite.find import find_suites
 
         suites = [] if suite is None else find_suites(suite)
         if len(suites) > 1:
             raise UsageError("--resume goes on with one run, so --suite must name one suite, or be left out")
         finished = resume_run(
-            find_run(reference, out), next(iter(suites), None), flags, watcher_for_stderr(), shutdown
+            named_run(reference, out), next(iter(suites), None), flags, watcher_for_stderr(), shutdown
         )
         announce(finished, as_json)
         deliver([finished], as_json=as_json)

@@ -4,7 +4,9 @@ from bonsai_eval.cli.options import JsonOption
 
 
 def schema(as_json: JsonOption = False) -> None:
-    """Print a JSON Schema for suite files, which gives editors completion. It is JSON either way.
+    """Print a JSON Schema for suite files, for editors.
+
+    It is JSON with or without --json.
 
     Example: bonsai eval schema > evals/suite.schema.json
     """

@@ -6,37 +6,43 @@ from typing import Annotated
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+from bonsai_eval.cli.output import say_all, say_json
+from bonsai_eval.cli.stale import named_run
 
 
 def show(
     run: RunArgument,
-    trial: Annotated[str | None, typer.Argument(help="A trial's id. Without it, the whole run.")] = None,
+    trial: Annotated[
+        str | None, typer.Argument(metavar="TRIAL", help="A trial's id. Without it, the whole run.")
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten a trial's long messages.")] = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a run, or one trial's transcript, changes, budgets and graders.
+    """Show a run, or a trial's transcript, changes and graders.
 
-    Example: bonsai eval show latest t01_readme_agentic
+    \b
+    Examples:
+      bonsai eval show latest
+      bonsai eval show latest t01_readme_agentic
     """
     from bonsai_eval.report.run_json import report_chunks
-    from bonsai_eval.report.run_view import run_lines, saved_ending
+    from bonsai_eval.report.run_view import run_lines
+    from bonsai_eval.report.saved_ending import saved_ending
     from bonsai_eval.report.trial_view import trial_json, trial_lines
     from bonsai_eval.report.write import result_of
-    from bonsai_eval.store.codec import public_json
-    from bonsai_eval.store.locate import find_run
     from bonsai_eval.store.store import Store
 
-    folder = find_run(run, out)
+    folder = named_run(run, out)
     with Store.open(folder) as store:
         if trial is None:
             result = result_of(store)
             ending = saved_ending(folder, result)
             if as_json:
-                sys.stdout.writelines(report_chunks(store, result, folder, *ending))
+                sys.stdout.writelines(report_chunks(store, result, folder, ending.gate, ending.stopped))
             else:
-                print(*run_lines(result, *ending), sep="\n")
+                say_all(run_lines(result, ending))
         elif as_json:
-            print(public_json(trial_json(store.trial(trial), store.entry(trial)), indent=2))
+            say_json(trial_json(store.trial(trial), store.entry(trial)))
         else:
-            print(*trial_lines(store.info, store.trial(trial), store.entry(trial), full), sep="\n")
+            say_all(trial_lines(store.info, store.trial(trial), store.entry(trial), full))

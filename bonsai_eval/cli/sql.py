@@ -5,23 +5,29 @@ from typing import Annotated
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+from bonsai_eval.cli.stale import named_run
 from bonsai_eval.store.named_queries import NAMED_QUERIES
 
 
 def sql(
     run: RunArgument,
-    query: Annotated[str, typer.Argument(help=f"A SELECT statement, or one of: {', '.join(NAMED_QUERIES)}.")],
+    query: Annotated[
+        str,
+        typer.Argument(metavar="QUERY", help=f"A SELECT statement, or one of: {', '.join(NAMED_QUERIES)}."),
+    ],
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
     """Query a run's store, read-only.
 
-    Example: bonsai eval sql latest "SELECT name, count(*) FROM tool_calls GROUP BY name"
+    \b
+    Examples:
+      bonsai eval sql latest failures
+      bonsai eval sql latest "SELECT name, count(*) FROM tool_calls GROUP BY name"
     """
     from bonsai_eval.report.query_view import json_lines, table_lines
-    from bonsai_eval.store.locate import find_run
     from bonsai_eval.store.query import run_query
 
-    with run_query(find_run(run, out), query) as (columns, rows):
+    with run_query(named_run(run, out), query) as (columns, rows):
         for line in (json_lines if as_json else table_lines)(columns, rows):
             print(line)

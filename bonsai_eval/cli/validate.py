@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.cli.options import DEFAULT_SUITE, JsonOption, SuiteOption, TrustOption, UnlockedOption
+from bonsai_eval.cli.output import say_all, say_json
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, Restart
 from bonsai_eval.core.text import count
 from bonsai_eval.report.plain import one_line
@@ -12,7 +13,7 @@ from bonsai_eval.report.plain import one_line
 if TYPE_CHECKING:
     from bonsai_eval.run.planning.options import RunOptions
 
-MAX_TASKS_SHOWN = 100
+_MAX_TASKS_SHOWN = 100
 _HEADINGS = {
     "behaviour": "asked to",
     "facts": "starts from",
@@ -28,12 +29,13 @@ def validate(
     trust_evaluation_code: TrustOption = False,
     allow_unlocked_evaluation: UnlockedOption = False,
 ) -> None:
-    """Report every mistake in a suite, or else explain what it covers. No trial runs.
+    """Report every mistake in a suite, or explain what it covers.
+
+    No trial runs.
 
     Example: bonsai eval validate --suite my.toml
     """
     from bonsai_eval.run.planning.options import RunOptions
-    from bonsai_eval.store.codec import public_json
 
     options = RunOptions(
         "",
@@ -49,13 +51,13 @@ def validate(
             problems = (
                 error.problems if isinstance(error, InputError) else [Problem(name, None, "", str(error))]
             )
-            print(public_json({"valid": False, "suites": [], "problems": problems}, indent=2))
+            say_json({"valid": False, "suites": [], "problems": problems})
         raise
     if as_json:
-        print(public_json({"valid": True, "suites": found, "problems": []}, indent=2))
+        say_json({"valid": True, "suites": found, "problems": []})
         return
     for valid in found:
-        print(*_lines(valid), sep="\n")
+        say_all(_lines(valid))
 
 
 def _explained(name: str, options: "RunOptions") -> Iterator[dict[str, Any]]:
@@ -79,12 +81,12 @@ def _explained(name: str, options: "RunOptions") -> Iterator[dict[str, Any]]:
 
 
 def _lines(suite: dict[str, Any]) -> Iterator[str]:
-    for coverage in suite["coverage"][:MAX_TASKS_SHOWN]:
+    for coverage in suite["coverage"][:_MAX_TASKS_SHOWN]:
         yield coverage.task
         for key, heading in _HEADINGS.items():
             for index, text in enumerate(getattr(coverage, key)):
                 yield f"  {'' if index else heading:<12} {one_line(text, 400)}"
         yield ""
-    if (rest := len(suite["tasks"]) - MAX_TASKS_SHOWN) > 0:
+    if (rest := len(suite["tasks"]) - _MAX_TASKS_SHOWN) > 0:
         yield f"--json explains the other {count(rest, 'task')}"
     yield one_line(f"{suite['id']}: valid, {count(len(suite['tasks']), 'task')} ({suite['path']})", 1000)

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-from bonsai_eval.cli.options import DEFAULT_OUT, OutOption, RunArgument
+from bonsai_eval.cli.options import DEFAULT_OUT, OutOption, RunArgument, run_option
+from bonsai_eval.cli.output import say
+from bonsai_eval.cli.stale import named_run
 
 
 def view(
@@ -16,32 +18,35 @@ def view(
         Path | None, typer.Option(metavar="FILE", help="Write one file instead of serving.")
     ] = None,
     against: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Compare with this.  [default: the suite's run before]")
+        str | None, run_option("Compare with this.  [default: the suite's run before]")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 0,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes any free one.")
+    ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     out: OutOption = DEFAULT_OUT,
 ) -> None:
-    """Look through a run in the browser, or write it as one self-contained page.
+    """Open a run in the browser, or write it as one HTML file.
 
-    Example: bonsai eval view latest --html report.html
+    \b
+    Examples:
+      bonsai eval view
+      bonsai eval view latest --html report.html
     """
     import webbrowser
 
     from bonsai_eval.documents.atomic import write_atomically
-    from bonsai_eval.report.plain import inert
     from bonsai_eval.report.viewer.page import page
     from bonsai_eval.report.viewer.server import ViewServer
     from bonsai_eval.report.viewer.views import Views
-    from bonsai_eval.store.locate import find_run
 
-    views = Views(find_run(run, out).resolve(), find_run(against, out).resolve() if against else None)
+    views = Views(named_run(run, out).resolve(), named_run(against, out).resolve() if against else None)
     if html:
         write_atomically(html, [page(views, served=False)])
-        print(inert(f"Wrote {html}"))
+        say(f"Wrote {html}")
         return
     with ViewServer(views, port) as server, suppress(KeyboardInterrupt):
-        print(f"Serving {server.url} until Ctrl-C", flush=True)
+        say(f"Serving {server.url} until Ctrl-C")
         if browser:
             # A browser that runs in the terminal would otherwise wait for a server that waits for it.
             Thread(target=webbrowser.open, args=(server.url,), daemon=True).start()

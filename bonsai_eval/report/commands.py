@@ -8,10 +8,10 @@ from bonsai_eval.core.run import DEFAULT_OUT, RunInfo
 # Flags that can change how a trial ends. Gates are left out, since a filtered run never passes one.
 _REPEATED = (
     "agent",
+    "tier",
     "repetitions",
     "sandbox",
     "max_cost",
-    "replay_dir",
     "trust_evaluation_code",
     "allow_unlocked_evaluation",
 )
@@ -25,8 +25,10 @@ def rerun_command(info: RunInfo, task_id: str) -> str:
         words += ["--mode", info.mode]
     if info.mode == "live":
         words += ["--provider", info.identity.provider, "--model", info.identity.model]
-        if info.identity.effort != "default":
+        if info.identity.effort != "default" or info.options.get("effort"):
             words += ["--effort", info.identity.effort]
+    if replay_dir := info.options.get("replay_dir"):
+        words += ["--replay-dir", _short(replay_dir)]
     for name in _REPEATED:
         flag, value = f"--{name.replace('_', '-')}", info.options.get(name)
         if value is True:

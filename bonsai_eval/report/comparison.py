@@ -16,7 +16,8 @@ from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.paired import PairedChange
 from bonsai_eval.analysis.power import POWER
-from bonsai_eval.core.text import count, dollars, printable
+from bonsai_eval.core.text import count, dollars
+from bonsai_eval.report.plain import inert
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
 
@@ -56,7 +57,7 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     lines += _tasks("Flaky", comparison.flaky)
     lines += _tasks("Without a verdict in one of the runs", comparison.unscored)
     lines += ["", *figure_lines(comparison)]
-    return [printable(line).replace("\n", "\\n") for line in lines]
+    return [inert(line).replace("\n", "\\n") for line in lines]
 
 
 def figure_lines(comparison: Comparison) -> Iterator[str]:

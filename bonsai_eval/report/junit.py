@@ -14,19 +14,18 @@ from bonsai_eval.core.text import clip
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command, resume_command
 from bonsai_eval.report.plain import inert, one_line
-from bonsai_eval.report.write import result_of
-from bonsai_eval.store.store import Store
 
 _MAX_DETAIL_CHARS = 20_000
 
+_Runs = Sequence[tuple[RunResult, GateResult | None]]
 
-def write_junit(stores: Sequence[Store], gates: Sequence[GateResult | None], path: Path) -> None:
-    """One test suite per store. `gates` has an item for each, None where there was no baseline."""
-    runs = list(zip(map(result_of, stores), gates, strict=True))
+
+def write_junit(runs: _Runs, path: Path) -> None:
+    """One test suite for each run."""
     write_atomically(path, _document(runs))
 
 
-def _document(runs: list[tuple[RunResult, GateResult | None]]) -> Iterator[str]:
+def _document(runs: _Runs) -> Iterator[str]:
     overall: Counter[str] = Counter()
     for run in runs:
         overall.update(_counts(*run))
@@ -64,12 +63,12 @@ def _finished(result: RunResult) -> Iterator[str]:
 
 def _missing(result: RunResult) -> Iterator[str]:
     info = result.info
-    finished = {(trial.task_id, trial.repetition) for trial in result.trials}
     problem = _problem("error", "missing", ["the run ended before this trial did", resume_command(info)])
-    for task_id in info.task_ids:
+    for task in result.tasks.values():
+        finished = {trial.repetition for trial in task.finished}
         for repetition in range(1, info.repetitions + 1):
-            if (task_id, repetition) not in finished:
-                name = f"{task_id}-run-{repetition}" if info.repetitions > 1 else task_id
+            if repetition not in finished:
+                name = f"{task.id}-run-{repetition}" if info.repetitions > 1 else task.id
                 yield _case(info.identity.suite, name, 0, problem)
 
 

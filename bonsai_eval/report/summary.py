@@ -1,6 +1,7 @@
 """summary.md: failures first, and small enough for a pull request's comment."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import nsmallest
 
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
@@ -9,11 +10,12 @@ from bonsai_eval.report.commands import failures_command, rerun_command, resume_
 from bonsai_eval.report.plain import code_block, code_span
 from bonsai_eval.report.wording import (
     Failure,
+    can_resume,
     failures_of,
     reliability_line,
     reliability_table,
     score_line,
-    trials_in,
+    trials_beyond,
     usage_line,
     verdict,
 )
@@ -51,7 +53,7 @@ def _warnings(result: RunResult, stopped: str | None, tamperers: int) -> Iterato
         yield f"**Stopped early:** {code_span(stopped, 500)}"
     if result.info.filtered:
         yield "This run is filtered: some of the suite's tasks were left out."
-    if (result.missing or result.inconclusive) and not result.info.provenance.get("regraded_from"):
+    if can_resume(result):
         yield "To run what is missing or inconclusive:"
         yield code_block(resume_command(result.info), "sh")
 
@@ -68,14 +70,16 @@ def _gate(gate: GateResult) -> Iterator[str]:
 
 
 def _failures(result: RunResult, tampered: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    failures = sorted(failures_of(result), key=lambda failure: failure.trial.id not in tampered)
+    failures = nsmallest(
+        _MAX_FAILURES, failures_of(result), key=lambda failure: failure.trial.id not in tampered
+    )
     if not failures:
         return
     yield "## Failures" if result.failed else "## Inconclusive trials"
-    sections = (_failure(result, failure, tampered) for failure in failures[:_MAX_FAILURES])
+    sections = (_failure(result, failure, tampered) for failure in failures)
     shown = _fitting(sections, _FAILURE_CHARS)
     yield from shown
-    if more := trials_in(failures[len(shown) :]):
+    if more := trials_beyond(failures[: len(shown)], result):
         yield f"... and {count(more, 'more trial')}. To list them all:"
         yield code_block(failures_command(result.info), "sh")
 
@@ -110,9 +114,8 @@ def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
         f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
     ]
     if info.mode != "mock" and spent_micros != result.totals.cost_micros:
-        facts.insert(
-            2, f"Spent, with judges and with unfinished and replaced trials: {dollars(spent_micros)}"
-        )
+        spent = f"Spent, with judges and with unfinished and replaced trials: {dollars(spent_micros)}"
+        facts.insert(2, spent)
     yield "## Run"
     yield "\n".join(f"- {fact}" for fact in facts)
 

@@ -1,19 +1,20 @@
 """The end of a run on a terminal. The verdict comes last, where the eye lands."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip, count
 from bonsai_eval.report.commands import failures_command, rerun_command, resume_command, show_command
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.report.wording import (
+    can_resume,
     failures_of,
     reliability_line,
     reliability_table,
     score_line,
-    trials_in,
+    trials_beyond,
     usage_line,
 )
 
@@ -21,13 +22,8 @@ _MAX_FAILURES = 50
 _MAX_TASKS = 50
 
 
-def closing_lines(result: RunResult, gate: GateResult | None, stopped: str | None) -> list[str]:
-    """Plain text, safe to print as it is. Print it without markup or wrapping."""
-    return ending_lines(result, gate.to_json() if gate else None, stopped)
-
-
-def ending_lines(result: RunResult, baseline: dict[str, Any] | None, stopped: str | None) -> list[str]:
-    """The same, with the gate's verdict as report.json holds it."""
+def closing_lines(result: RunResult, gate: dict[str, Any] | None, stopped: str | None) -> list[str]:
+    """`gate` is the verdict as report.json holds it."""
     lines = list(_failures(result))
     if result.info.repetitions > 1:
         rows, left_out = reliability_table(result, _MAX_TASKS)
@@ -35,31 +31,31 @@ def ending_lines(result: RunResult, baseline: dict[str, Any] | None, stopped: st
         if left_out:
             lines.append(f"... and {count(left_out, 'more task')}, in report.json")
         lines += [reliability_line(result), ""]
-    if baseline:
-        lines += _gate(baseline)
+    if gate:
+        lines += _gate(gate)
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
-    if (result.missing or result.inconclusive) and not result.info.provenance.get("regraded_from"):
+    if can_resume(result):
         lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result.info)}"))
     return [*lines, usage_line(result), f"{one_line(result.info.identity.suite)}: {score_line(result)}"]
 
 
-def _gate(baseline: dict[str, Any]) -> list[str]:
-    lines = [f"Gate {'passed' if baseline['passed'] else 'FAILED'}: {one_line(baseline['source'], 1000)}"]
-    for finding in (*baseline["violations"], *baseline["notes"]):
+def _gate(gate: dict[str, Any]) -> list[str]:
+    lines = [f"Gate {'passed' if gate['passed'] else 'FAILED'}: {one_line(gate['source'], 1000)}"]
+    for finding in (*gate["violations"], *gate["notes"]):
         lines += indented(clip(finding, 4000), 2)
     return [*lines, ""]
 
 
 def _failures(result: RunResult) -> Iterator[str]:
-    failures, info = failures_of(result), result.info
-    for failure in failures[:_MAX_FAILURES]:
+    shown, info = list(islice(failures_of(result), _MAX_FAILURES)), result.info
+    for failure in shown:
         trial = failure.trial
-        yield f"{trial.outcome.upper()} {trial.id}{failure.repeats}"
+        yield one_line(f"{trial.outcome.upper()} {trial.id}{failure.repeats}", 500)
         yield from indented(failure.cause, 4)
         yield inert(f"  rerun:   {rerun_command(info, trial.task_id)}")
         yield inert(f"  inspect: {show_command(info, trial.id)}")
         yield ""
-    if more := trials_in(failures[_MAX_FAILURES:]):
+    if more := trials_beyond(shown, result):
         yield inert(f"... and {count(more, 'more trial')}: {failures_command(info)}")
         yield ""

@@ -1,6 +1,8 @@
 """A run's result in words, shared by the terminal and the summary."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from heapq import nsmallest
 
 from bonsai_eval.analysis.reliability import TaskReliability
 from bonsai_eval.analysis.result import RunResult
@@ -12,10 +14,10 @@ _MAX_CAUSE_CHARS = 2000
 
 @dataclass(slots=True)
 class Failure:
-    """A trial that did not pass, and the repetitions of its task that ended in just the same way."""
+    """A trial that did not pass, and how many more repetitions of its task ended in just the same way."""
 
     trial: TrialSummary
-    alike: list[TrialSummary] = field(default_factory=list)
+    alike: int = 0
 
     @property
     def cause(self) -> str:
@@ -25,22 +27,28 @@ class Failure:
 
     @property
     def repeats(self) -> str:
-        return f" (and {count(len(self.alike), 'more repetition')})" if self.alike else ""
+        return f" (and {count(self.alike, 'more repetition')})" if self.alike else ""
 
 
-def failures_of(result: RunResult) -> list[Failure]:
+def failures_of(result: RunResult) -> Iterator[Failure]:
     """Failed trials, then inconclusive ones, each in plan order."""
-    found: dict[object, Failure] = {}
-    for trial in result.trials:
-        if trial.outcome != "passed":
-            failure = found.setdefault((trial.task_id, trial.outcome, trial.reasons), Failure(trial))
-            if failure.trial is not trial:
-                failure.alike.append(trial)
-    return sorted(found.values(), key=lambda failure: failure.trial.outcome)
+    troubled = [task for task in result.tasks.values() if task.passed < task.trials]
+    for outcome in ("failed", "inconclusive"):
+        for task in troubled:
+            by_reasons: dict[tuple[str, ...], Failure] = {}
+            for trial in (trial for trial in task.finished if trial.outcome == outcome):
+                failure = by_reasons.setdefault(trial.reasons, Failure(trial))
+                failure.alike += failure.trial is not trial
+            yield from by_reasons.values()
 
 
-def trials_in(failures: list[Failure]) -> int:
-    return sum(1 + len(failure.alike) for failure in failures)
+def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
+    """How many trials that did not pass are not among those shown."""
+    return result.failed + result.inconclusive - sum(1 + failure.alike for failure in shown)
+
+
+def can_resume(result: RunResult) -> bool:
+    return bool(result.missing or result.inconclusive) and not result.info.provenance.get("regraded_from")
 
 
 def verdict(result: RunResult, gate_passed: bool | None) -> str:
@@ -80,6 +88,8 @@ def usage_line(result: RunResult) -> str:
         parts.append(f"{totals.cache_reuse_percent}% cache reuse")
     if result.info.mode != "mock":
         parts.append(f"agent cost {dollars(totals.cost_micros)}")
+    if result.judges and result.info.mode != "mock":
+        parts.append(f"judge cost {dollars(result.judges.cost_micros)}")
     if result.repair_turns:
         parts.append(count(result.repair_turns, "repair turn"))
     scope = f" of the {count(len(result.trials), 'finished trial')} only" if result.missing else ""
@@ -103,7 +113,7 @@ def reliability_line(result: RunResult) -> str:
 def reliability_table(result: RunResult, limit: int) -> tuple[list[list[str]], int]:
     """A header and a row per task, worst first, and how many tasks are left out."""
     rates = result.reliability
-    tasks = sorted(rates.tasks, key=lambda task: task.passed)[:limit]
+    tasks = nsmallest(limit, rates.tasks, key=lambda task: task.passed)
     header = ["task", "passed", "pass@1", f"pass@{rates.k}", f"pass^{rates.k}", "result"]
     return [header, *map(_task_row, tasks)], len(rates.tasks) - len(tasks)
 

@@ -31,11 +31,17 @@ def test_help_has_examples_that_exist(name):
     assert [word for line in examples for word in unknown_words(shlex.split(line)[1:])] == []
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_list_of_commands_shows_each_summary_whole(name):
+    assert not COMMANDS[name].get_short_help_str(limit=65).endswith("...")
+
+
 def test_bash_completes_subcommands_flags_and_choices(tmp_path):
     cases = {
         "bonsai eval pro": "prove",
         "bonsai eval view --ht": "--html",
         "bonsai eval --sandbox b": "bwrap",
+        "bonsai eval show l": "latest",
     }
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(

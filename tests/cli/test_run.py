@@ -79,7 +79,7 @@ def test_a_terminal_gets_a_bar(project):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], {"pydantic", "sqlalchemy", "rich"}),
+        (["--help"], {"pydantic", "sqlite3", "rich"}),
         (
             ["eval", "--task", "t01_readme_agentic"],
             {"anthropic", "openai", "genai_prices", "rich", "tomlkit"},

@@ -12,10 +12,12 @@ from bonsai_eval.analysis.baseline import load_baseline
 from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.trial import Grade
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command
+from bonsai_eval.report.comparison import compare_stored, comparison_lines
 from bonsai_eval.report.junit import write_junit
-from bonsai_eval.report.run_view import saved_ending
+from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
 from bonsai_eval.report.step_summary import append_step_summary
 from bonsai_eval.report.terminal import closing_lines
 from bonsai_eval.report.write import result_of, write_reports
@@ -44,10 +46,10 @@ class Outputs:
                 path.write_text(BASELINE)
                 gate = check_gate(path, load_baseline(path), result_of(store))
             self.result = write_reports(store, folder, gate, stopped)
-            write_junit([store], [gate], folder / "ci/junit.xml")
+            write_junit([(self.result, gate)], folder / "ci/junit.xml")
         self.report = json.loads((folder / "report.json").read_text())
         self.summary = (folder / "summary.md").read_text()
-        self.terminal = "\n".join(closing_lines(self.result, gate, stopped))
+        self.terminal = "\n".join(closing_lines(self.result, self.report.get("baseline"), stopped))
         self.junit = ElementTree.parse(folder / "ci/junit.xml").getroot()
         self.cases = {
             case.get("name"): [(problem.tag, problem.get("type")) for problem in case]
@@ -100,6 +102,12 @@ def test_one_unknown_cost_makes_the_total_unknown(tmp_path):
     run = Outputs(tmp_path, trials, run_info(["a", "b"], mode="live"))
     assert (run.report["cost_micros"], run.report["tokens_per_dollar"]) == (None, None)
     assert "cost unknown" in run.summary
+
+
+def test_the_usage_line_has_the_judges_cost_apart_from_the_agents(tmp_path):
+    judged = trial(grades=(Grade("judge", "passed", "", usage=Totals(9, 1, 250_000)),))
+    run = Outputs(tmp_path, [judged], run_info(mode="live"))
+    assert "agent cost $0.000007, judge cost $0.25" in run.terminal
 
 
 def test_repetitions_get_a_table_with_flaky_tasks_marked(tmp_path):
@@ -158,6 +166,14 @@ def test_hostile_text_stays_text(tmp_path):
     assert run.cases["t"] == [("failure", "failed")]
 
 
+def test_hostile_text_stays_text_in_a_comparison(tmp_path):
+    Outputs(tmp_path / "a", [trial()])
+    Outputs(tmp_path / "b", [trial(outcome="failed", reasons=(HOSTILE,))])
+    text = "\n".join(comparison_lines(compare_stored(tmp_path / "a", tmp_path / "b")))
+    assert_inert(text)
+    assert "[error]z" in text
+
+
 def test_the_rerun_command_keeps_what_decides_a_trial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = {"sandbox": "none", "repetitions": 1, "trust_evaluation_code": True, "baseline": "b.toml"}
@@ -169,6 +185,11 @@ def test_the_rerun_command_keeps_what_decides_a_trial(tmp_path, monkeypatch):
     ]
 
 
+def test_the_rerun_command_keeps_a_tiers_agent_and_an_effort_that_overrode_the_saved_one():
+    info = run_info(mode="live", options={"tier": "smoke", "effort": "default"})
+    assert rerun_command(info, "t").endswith("--effort default --tier smoke")
+
+
 def test_commands_find_a_moved_run(tmp_path):
     folder = tmp_path / "moved here/1-mock-5"
     run = Outputs(folder, [trial(outcome="failed")], run_info(options={"out": "/gone"}))
@@ -178,9 +199,9 @@ def test_commands_find_a_moved_run(tmp_path):
 def test_a_gate_verdict_from_before_the_latest_trials_is_not_shown(tmp_path):
     with stored(tmp_path / "later", [trial(0, "a")], run_info(["a", "b"])) as store:
         run = Outputs(tmp_path, [trial(0, "a")], store.info, gated=True, stopped="Ctrl-C")
-        assert saved_ending(tmp_path, run.result) == (run.report["baseline"], "Ctrl-C")
+        assert saved_ending(tmp_path, run.result) == SavedEnding(run.report["baseline"], "Ctrl-C")
         store.add([packed(trial(1, "b"))], 1500)
-        assert saved_ending(tmp_path, result_of(store)) == (None, None)
+        assert saved_ending(tmp_path, result_of(store)) == SavedEnding()
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

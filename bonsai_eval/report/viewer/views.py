@@ -10,7 +10,7 @@ from bonsai_eval.core.text import clip
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.comparison import compare_stored, figure_lines
 from bonsai_eval.report.diff import change_diff
-from bonsai_eval.report.run_view import saved_ending
+from bonsai_eval.report.saved_ending import saved_ending
 from bonsai_eval.report.trial_view import budget_use
 from bonsai_eval.report.viewer.steps import Json, shown, transcript
 from bonsai_eval.report.wording import reliability_line, score_line, usage_line, verdict
@@ -92,8 +92,8 @@ def _history_row(folder: Path, result: RunResult) -> Json:
 
 def run_view(store: Store) -> Json:
     result, info = result_of(store), store.info
-    gate, stopped = saved_ending(store.folder, result)
-    lost_gate = bool(info.options.get("baseline")) and gate is None
+    ending = saved_ending(store.folder, result)
+    gate, stopped, lost_gate = ending.gate, ending.stopped, ending.gate_lost
     heading = verdict(result, gate["passed"] if gate else None)
     findings = [*gate["violations"], *gate["notes"]] if gate else []
     tasks = []

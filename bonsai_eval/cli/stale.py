@@ -1,0 +1,50 @@
+"""A command that fails leaves no results, and an earlier run's must not pass for its own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from bonsai_eval.cli.output import say_aside
+from bonsai_eval.core.errors import BonsaiError, Restart
+from bonsai_eval.store.locate import find_run, list_runs, store_path
+
+
+def remove_old_junit(junit: Path | None) -> None:
+    """A link is left alone: it may be /dev/stdout."""
+    if junit and os.path.isfile(junit) and not os.path.islink(junit):
+        junit.unlink()
+
+
+@contextmanager
+def starting_run(out: Path) -> Iterator[None]:
+    """If the block fails without making a run, mark the one that stays the latest."""
+    before = _newest(out)
+    try:
+        yield
+    except Restart:
+        raise
+    except (BonsaiError, OSError):
+        if before and before == _newest(out):
+            with suppress(OSError):
+                _mark(before).touch()
+        raise
+
+
+def named_run(reference: str, out: Path) -> Path:
+    """The folder of the run that a RUN argument names."""
+    run = find_run(reference, out)
+    if reference == "latest" and _mark(run).exists():
+        say_aside(f"warning: a later run failed to start, so `latest` is still {run.name}")
+    return run
+
+
+def _newest(out: Path) -> Path | None:
+    try:
+        return list_runs(out)[-1]
+    except (BonsaiError, IndexError):
+        return None
+
+
+def _mark(run: Path) -> Path:
+    return store_path(run).with_name("later-run-failed")
