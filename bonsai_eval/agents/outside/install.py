@@ -11,9 +11,10 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from bonsai_eval.agents.outside import root as roots
+from bonsai_eval.agents.outside.masking import ROOT_INSIDE, masked_mounts, secrets_in
 from bonsai_eval.agents.outside.preset import fill
 from bonsai_eval.agents.outside.program import Program
+from bonsai_eval.agents.outside.root import copy_sources, file_digest, sources, tree_digest
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.policy import Network
@@ -64,8 +65,8 @@ class _Installer:
         (self._folder / "table").write_text(table, encoding="utf-8")
         self._gather_files(home)
         provenance: dict[str, Any] = {
-            "definition": roots.file_digest(self._folder / "table"),
-            "files": roots.tree_digest(home, roots.sources(home, ())) if program.files else None,
+            "definition": file_digest(self._folder / "table"),
+            "files": tree_digest(home, sources(home, ())) if program.files else None,
         }
         if program.root:
             provenance |= self._prepare_root(program.root, secrets)
@@ -82,21 +83,21 @@ class _Installer:
             shutil.copytree(source, home / place, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
 
     def _prepare_root(self, root: Path, secrets: Collection[Path]) -> dict[str, Any]:
-        masked = roots.secrets_in(root, secrets)
+        masked = secrets_in(root, secrets)
         self._refuse_masked_arguments(root, masked)
-        paths = roots.sources(root, masked)
-        facts: dict[str, Any] = {"root": roots.tree_digest(root, paths)}
+        paths = sources(root, masked)
+        facts: dict[str, Any] = {"root": tree_digest(root, paths)}
         if setup := self._program.spec.setup:
-            locks = {path: roots.file_digest(root / path) for path in _lock_files(paths, setup)}
+            locks = {path: file_digest(root / path) for path in _lock_files(paths, setup)}
             facts["lock_files"] = locks or "unlocked"
-            roots.copy_sources(root, paths, self._folder / "root")
+            copy_sources(root, paths, self._folder / "root")
             root = self._folder / "root"
-        self._root = roots.INSIDE if self._confined else str(root)
+        self._root = ROOT_INSIDE if self._confined else str(root)
         if setup:
             self._set_up(setup, Mount(root, self._root, writable=True))
             self._mounts = (Mount(root, self._root),)
         else:
-            self._mounts = tuple(roots.masked_mounts(root, masked, self._folder / "blanks"))
+            self._mounts = tuple(masked_mounts(root, masked, self._folder / "blanks"))
         if self._program.executable.startswith("{root}/"):
             self._require(self._program.executable)
         return facts

@@ -1,43 +1,12 @@
-"""An agent's own folder: what of it a trial may see, and what it holds."""
+"""The files of an agent's own folder: listing, copying and hashing them."""
 
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from bonsai_eval.workspace.ignore import IgnoreRules, is_disposable
-from bonsai_eval.workspace.sandbox.layout import Mount
-
-INSIDE = "/bonsai/agent"
-
-
-def secrets_in(root: Path, secrets: Iterable[Path]) -> set[Path]:
-    """The outermost of what must be masked."""
-    found = {path for path in (*secrets, *_histories_and_keys(root)) if root in path.parents}
-    found = {path for path in found if path.exists() and not path.is_symlink() and not _is_installed(path)}
-    return {path for path in found if found.isdisjoint(path.parents)}
-
-
-def _histories_and_keys(root: Path) -> Iterator[Path]:
-    """A repository holds the suite's files too, and a `.env` file real keys."""
-    for folder, folders, files in os.walk(root):
-        yield from (Path(folder, name) for name in (*folders, *files) if name == ".git" or name[:4] == ".env")
-        folders[:] = [
-            name for name in folders if not (is_disposable(name) or _is_installed(Path(folder, name)))
-        ]
-
-
-def masked_mounts(root: Path, masked: Collection[Path], blanks: Path) -> Iterator[Mount]:
-    """The root is at its own path too, since a virtual environment in it knows no other."""
-    (blanks / "folder").mkdir(parents=True)
-    (blanks / "file").touch()
-    for inside in (Path(INSIDE), root):
-        yield Mount(root, str(inside))
-        for path in sorted(masked):
-            yield Mount(
-                blanks / ("folder" if path.is_dir() else "file"), str(inside / path.relative_to(root))
-            )
 
 
 def sources(root: Path, masked: Collection[Path]) -> list[str]:
@@ -47,7 +16,7 @@ def sources(root: Path, masked: Collection[Path]) -> list[str]:
     rules = IgnoreRules(root, ())
 
     def counts(path: Path) -> bool:
-        if path in masked or is_disposable(path.name) or _is_installed(path):
+        if path in masked or is_disposable(path.name) or is_installed(path):
             return False
         return not rules.matches(str(path.relative_to(root)), path.is_dir())
 
@@ -84,5 +53,5 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.secrets import REDACTED
 from bonsai_eval.core.text import well_formed
 
 PATTERN_SECONDS = 5
-REDACTED, IGNORED = "[redacted]", "<ignored>"
+IGNORED = "<ignored>"
 
+# Stricter than core/secrets.py: a reply that writes `password = ...` into a file must still work when played.
 _SECRET = re.compile(
     r"""\b(?:sk-[\w-]{20,}|gh[oprsu]_\w{30,}|github_pat_\w{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}
            |xox[abprs]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}|(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)

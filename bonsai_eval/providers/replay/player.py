@@ -32,7 +32,7 @@ class Player:
         self._stops: dict[Stop, threading.Timer] = {}
 
     def provider(self, labels: Mapping[str, str]) -> Provider:
-        return _Outlet(self, labels)
+        return _PlayedProvider(self, labels)
 
     def answer(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Reply:
         with self._lock:
@@ -155,7 +155,7 @@ class Player:
 
 
 @dataclass(frozen=True, slots=True)
-class _Outlet:
+class _PlayedProvider:
     player: Player
     labels: Mapping[str, str]
 

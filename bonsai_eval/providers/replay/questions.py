@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Lane, Request
+from bonsai_eval.core.secrets import REDACTED
 from bonsai_eval.providers.gateway.requests import declared_tools
-from bonsai_eval.providers.replay.masks import REDACTED, Masks
+from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.recording import Call, Speaker
 
 # Keys of an outside agent's request that are compared apart, or do not bear on the answer. All others count.

@@ -14,7 +14,7 @@ from bonsai_eval.documents.write import to_toml
 from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.outcomes import recorded
 from bonsai_eval.providers.replay.questions import Question, Said, Wording
-from bonsai_eval.providers.replay.recording import VERSION, Model
+from bonsai_eval.providers.replay.recording import HEADING, VERSION, Model
 
 _OPEN_CONVERSATIONS = 16
 
@@ -33,7 +33,7 @@ class Recorder:
 
     def around(self, provider: Provider, labels: Mapping[str, str]) -> Provider:
         """`labels` tell this provider from the trial's own, and count as settings of its requests."""
-        return _Tap(self, provider, labels)
+        return _RecordedProvider(self, provider, labels)
 
     def exchange(
         self, provider: Provider, labels: Mapping[str, str], request: Request, cancel: CancelToken
@@ -63,7 +63,7 @@ class Recorder:
     def chunks(self, unfinished: str | None) -> Iterator[str]:
         for at, error in self._errors.items():  # This is decided only after an error has been noted.
             self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
-        yield "# A recording for `bonsai eval --mode replay`.\n"
+        yield HEADING
         yield to_toml({"version": VERSION, "agent": self._agent, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
             yield from ("\n" + to_toml({name: [table]}) for table in tables)
@@ -127,7 +127,7 @@ class Recorder:
 
 
 @dataclass(frozen=True, slots=True)
-class _Tap:
+class _RecordedProvider:
     recorder: Recorder
     provider: Provider
     labels: Mapping[str, str]

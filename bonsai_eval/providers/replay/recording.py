@@ -8,12 +8,14 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from bonsai_eval.core.cancel import Reason
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.provider import ErrorKind, Finish, Lane, WireName
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Positive, Spec
 from bonsai_eval.documents.load import load_text, read_text
 
 VERSION = 1
+HEADING = "# A recording for `bonsai eval --mode replay`.\n"
 MAX_MESSAGES = 1_000_000  # In one request.
 
 # A `note` is from the built-in loop or for a judge, and quotes commands' output.
@@ -108,7 +110,7 @@ class Model(Spec):
 class Stop(Spec):
     """A timer of the task's fired, `waited_ms` into the work that followed a number of requests."""
 
-    reason: Literal["scripted", "budget", "shutdown"]
+    reason: Reason
     limit_ms: Count
     after_requests: Count
     waited_ms: Annotated[int, Field(ge=0, le=10**9)]

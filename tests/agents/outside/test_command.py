@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 
+from bonsai_eval.providers.replay.recording import HEADING
 from tests.support.outside import PUPPET, puppet, running
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task
@@ -27,6 +28,17 @@ def run(tmp_path_factory):
         project.write(name, "top secret\n")
     project.write("evals/fixture/notes.txt", "first\n")
     project.write("agent/nested/.env.local", "top secret\n")
+    elsewhere = [
+        {"type": "test-pass", "command": "true", "hidden": "tests"},
+        {"type": "file-state", "path": "a.txt", "exact_file": "../answer.txt"},
+    ]
+    project.suite(task(graders=elsewhere, prompt="top secret"), file="skills/suite.toml")
+    for name in ("skills/tests/test_a.py", "answer.txt"):
+        project.write(name, "top secret\n")
+    for name in ("tapes/s/a-run-1.toml", "tapes/s/b-run-1.toml", "agent/stray.toml"):
+        project.write(name, f"{HEADING}# top secret\n")
+    project.write("agent/own.toml", '[[tasks]]\ngraders = ["own"]\n')
+    project.write("agent/broken.toml", "graders = [\n")
     project.write("evals/visible.txt", "visible\n")
     project.write("agent/nested/requirements.txt", LOCK)
     project.write("skills/tidy/SKILL.md", "Be tidy.\n")
@@ -62,6 +74,7 @@ def run(tmp_path_factory):
         running("ask", "touch new 2>/dev/null || echo refused", agent="mine", autonomy="ask"),
         running("online", "touch new && echo written", agent="mine", network="allow"),
         running("above", SEARCH.format("skills/tidy/SKILL.md"), agent="above"),
+        running("own-files", 'cd "$BONSAI_TARGET_ROOT"; cat agent/*.toml', agent="above"),
         running("beside", SEARCH.format("visible.txt"), agent="beside", tags=["top secret"]),
         task("other", fixture="other", agent="builtin", graders=[exact]),
         running("set-up", 'cat "$BONSAI_TARGET_ROOT/nested/installed"', agent="set-up"),
@@ -102,6 +115,7 @@ def run(tmp_path_factory):
         ("ask", "refused\nDone."),
         ("online", "written\nDone."),
         ("above", "Be tidy.\nDone."),
+        ("own-files", 'graders = [\n[[tasks]]\ngraders = ["own"]\nDone.'),
         ("beside", "visible\nDone."),
         ("set-up", "once\nDone."),
         ("extended", "Be brief.\n\nDo the work.Be tidy.\ncalm extra"),
