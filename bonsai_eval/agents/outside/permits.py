@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from bonsai_eval.agents.base import AgentFailed
-from bonsai_eval.agents.outside.tools import DENIED, ProgramTools, command_in
-from bonsai_eval.agents.permissions.levels import rule_on
+from bonsai_eval.agents.outside.tools import ProgramTools, command_in
+from bonsai_eval.agents.permissions.levels import denial, rule_on
 from bonsai_eval.agents.tools.base import Refused
 from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
 from bonsai_eval.agents.tools.worktree import locate
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
+from bonsai_eval.providers.gateway.intake import read_bytes
+from bonsai_eval.providers.gateway.refusal import Refusal
 from bonsai_eval.workspace.files import Files
-
-MAX_QUESTION_BYTES = 32 * 2**20
 
 
 @dataclass(slots=True)
@@ -42,15 +43,13 @@ class Permits:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.asked = True
-        body, more = bytearray(), True
-        while more and len(body) <= MAX_QUESTION_BYTES:
-            part = await receive()
-            body += part.get("body", b"")
-            more = part.get("more_body", False)
-        denial = await run_in_threadpool(self._answer, bytes(body))
-        if denial:
+        try:
+            reason = await run_in_threadpool(self._answer, await read_bytes(Request(scope, receive)))
+        except Refusal:
+            reason = denial(self.autonomy, "a call that is too large to be checked")
+        if reason:
             self.tools.denied_a_call = True
-        response = PlainTextResponse(well_formed(denial), 403) if denial else Response(status_code=204)
+        response = PlainTextResponse(well_formed(reason), 403) if reason else Response(status_code=204)
         await response(scope, receive, send)
 
     def _answer(self, body: bytes) -> str | None:
@@ -58,21 +57,21 @@ class Permits:
             question = json.loads(body)
             name, arguments = str(question["tool_name"]), question["tool_input"]
         except (ValueError, LookupError, TypeError, RecursionError):
-            return self._denial("a call that cannot be read")
+            return denial(self.autonomy, "a call that cannot be read")
         return self._rule(name, arguments if isinstance(arguments, dict) else {})
 
     def _rule(self, name: str, arguments: Mapping[str, Any]) -> str | None:
         effect = self.tools.effect_of(name, arguments)
         if effect == "workspace-mutation" and self.autonomy == "ask":
-            return self._denial("changing files")
+            return denial(self.autonomy, "changing files")
         if effect != "command-execution":
             return None
         line, folder = command_in(arguments), str(arguments.get("workdir") or ".")
         if len(line) > MAX_COMMAND_BYTES:
-            return self._denial(f"a command of more than {MAX_COMMAND_BYTES:,} characters")
+            return denial(self.autonomy, f"a command of more than {MAX_COMMAND_BYTES:,} characters")
         start = self._located(folder)
         if start is None:
-            return self._denial("working outside the worktree")
+            return denial(self.autonomy, "working outside the worktree")
         return rule_on(
             line,
             self.autonomy,
@@ -86,6 +85,3 @@ class Permits:
             return locate(self.files, path)
         except (Refused, OSError):
             return None
-
-    def _denial(self, what: str) -> str:
-        return f"{DENIED}{self.autonomy}` does not allow {what}, and nobody is here to approve it."

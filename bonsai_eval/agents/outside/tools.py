@@ -9,12 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from bonsai_eval.agents.outside.preset import Call, Preset, fill
+from bonsai_eval.agents.permissions.levels import DENIED
 from bonsai_eval.agents.tools.effects import effect_of_missing_tool
 from bonsai_eval.core.events import Effect, ToolStatus
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Request
-
-DENIED = "permission denied: autonomy `"
 
 
 class ProgramTools:

@@ -8,6 +8,7 @@ from bonsai_eval.agents.permissions.survey import Survey
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import clip
 
+DENIED = "permission denied: autonomy `"  # How every denial begins.
 _INSPECTION = "inspection (ls, cat, grep, find, read-only git)"
 _CHECKS = (
     "builds, tests and linters (python -m pytest or unittest, cargo, go, npm test, node --test, make, "
@@ -39,10 +40,12 @@ def rule_on(
     if edits_by_shell:
         advice = advice.replace("`write` and `edit`", "`>` and `sed -i`")
     excess = next((finding for finding in survey.findings if finding.need > allowed), None)
-    denial = None
-    if excess:
-        denial = (
-            f"permission denied: autonomy `{autonomy}` does not allow {clip(excess.what, 200)}, and nobody "
-            f"is here to approve it. No part of the command ran. You may run {advice}"
-        )
-    return Ruling(denial, any(finding.check for finding in survey.findings))
+    is_check = any(finding.check for finding in survey.findings)
+    if excess is None:
+        return Ruling(None, is_check)
+    refusal = f"{denial(autonomy, excess.what)} No part of the command ran. You may run {advice}"
+    return Ruling(refusal, is_check)
+
+
+def denial(autonomy: Autonomy, what: str) -> str:
+    return f"{DENIED}{autonomy}` does not allow {clip(what, 200)}, and nobody is here to approve it."

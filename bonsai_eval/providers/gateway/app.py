@@ -64,10 +64,8 @@ class EndpointApp:
     async def _answer_locally(self, request: Request, path: str) -> dict[str, object]:
         """These are the same in every mode, so that a replayed agent behaves as the recorded one did."""
         if request.method == "POST" and path in _COUNTING_PATHS:
-            size = len(
-                str(parse_body(await read_bytes(request), request.headers.get("content-encoding", "")))
-            )
-            return {"object": "response.input_tokens", "input_tokens": size // _BYTES_PER_TOKEN}
+            body = parse_body(await read_bytes(request), request.headers.get("content-encoding", ""))
+            return {"object": "response.input_tokens", "input_tokens": len(str(body)) // _BYTES_PER_TOKEN}
         if request.method == "GET" and path == "/v1/models":
             model = {"id": self.model, "object": "model", "type": "model", "display_name": self.model}
             return {"object": "list", "data": [model], "has_more": False}

@@ -21,7 +21,7 @@ class Endpoint:
         self.token, self.url, self.socket = app.token, url, socket
 
     def mount(self, prefix: str, app: "ASGIApp") -> None:
-        """Hand every path under `prefix` to `app`, which checks a token of its own."""
+        """Hand every path under `prefix` to `app`. The gateway checks no token for it."""
         self._app.mounts[prefix] = app
 
     def expect(self, message: Message) -> None:

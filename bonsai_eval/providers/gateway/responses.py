@@ -16,6 +16,7 @@ def anthropic_response(reply: Reply, asked: Json, number: int) -> Json:
         arguments = {"invalid_arguments": call.arguments} if arguments is None else arguments
         content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
     usage = reply.usage or Usage(0, 0)  # Clients cannot do without it.
+    finish = "max_tokens" if reply.finish == "length" else "tool_use" if message.calls else "end_turn"
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
     return {
         "id": f"msg_{number}",
@@ -23,11 +24,7 @@ def anthropic_response(reply: Reply, asked: Json, number: int) -> Json:
         "role": "assistant",
         "model": asked.get("model"),
         "content": content,
-        "stop_reason": "max_tokens"
-        if reply.finish == "length"
-        else "tool_use"
-        if message.calls
-        else "end_turn",
+        "stop_reason": finish,
         "stop_sequence": None,
         "usage": {
             "input_tokens": usage.prompt_tokens - read - written,

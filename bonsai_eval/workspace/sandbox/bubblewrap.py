@@ -50,15 +50,13 @@ class Bubblewrap(Isolation):
     def find(
         cls, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits, programs: Sequence[Path] = ()
     ) -> "Bubblewrap":
-        program = shutil.which("bwrap")
-        if program is None:
-            raise Fault("bubblewrap (`bwrap`, Linux only) is not installed")
+        program = find_bwrap()
         inherited = Inherited.from_runner()
         toolchains = Toolchains(inherited, hidden, programs)
         offline = View.of([*toolchains.shown, *mounts], [*hidden, *private_paths(), *toolchains.credentials])
         certificates = [inherited.online[name] for name in CERTIFICATES if name in inherited.online]
         online = View.of(map(Path, [*_RESOLVER, *certificates]), ()) | offline
-        return cls(os.path.abspath(program), inherited, limits, offline, online)
+        return cls(program, inherited, limits, offline, online)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -111,6 +109,12 @@ class Bubblewrap(Isolation):
 
     def _rlimits(self) -> dict[int, int]:
         return resource_limits(self.limits, count_processes=_kernel_counts_processes())
+
+
+def find_bwrap() -> str:
+    if (program := shutil.which("bwrap")) is None:
+        raise Fault("bubblewrap (`bwrap`, Linux only) is not installed")
+    return os.path.abspath(program)
 
 
 class _Files:

@@ -102,10 +102,8 @@ class Container(Isolation):
             yield "--http-proxy=false"
         if place.network == "deny":
             yield "--network=none"
-        for name, value in (
-            {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
-        ).items():
-            yield f"--env={name}={value}"
+        env = {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
+        yield from (f"--env={name}={value}" for name, value in env.items())
 
     def _volumes(self, place: Place) -> Iterator[str]:
         masks_folder = Path(tempfile.mkdtemp(dir=place.private))

@@ -19,6 +19,7 @@ CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
 )
+NO_TERMINAL = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
@@ -27,9 +28,7 @@ def fixed_variables(inside: Folders) -> dict[str, str]:
         "HOME": str(inside.home),
         "TMPDIR": str(inside.tmp),
         "USER": "agent",
-        "TERM": "dumb",
-        "PAGER": "cat",
-        "GIT_TERMINAL_PROMPT": "0",
+        **NO_TERMINAL,
         "GIT_CEILING_DIRECTORIES": f"{inside.worktree.parent}:{inside.home.parent}",
         "GIT_AUTHOR_NAME": "agent",
         "GIT_AUTHOR_EMAIL": "agent@localhost",

@@ -1,17 +1,18 @@
 """Commands on a machine that is itself the sandbox, such as a benchmark's container."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.policy import Network
 from bonsai_eval.core.secrets import is_secret_name
 from bonsai_eval.workspace.sandbox import supervisor
 from bonsai_eval.workspace.sandbox.base import Command
+from bonsai_eval.workspace.sandbox.bubblewrap import find_bwrap
+from bonsai_eval.workspace.sandbox.environment import NO_TERMINAL
 from bonsai_eval.workspace.sandbox.job import Job
 from bonsai_eval.workspace.sandbox.layout import Place
 from bonsai_eval.workspace.sandbox.supervised import Supervised
@@ -24,19 +25,19 @@ def network_wrapper(network: Network) -> list[str]:
     """The words to put before a program to enforce the policy. Raises if it cannot be enforced."""
     if network == "allow":
         return []
-    cause = "bubblewrap (`bwrap`, Linux only) is not installed"
-    if program := shutil.which("bwrap"):
-        wrapper = [os.path.abspath(program), *_OFFLINE]
+    try:
+        wrapper = [find_bwrap(), *_OFFLINE]
         probe = subprocess.run(
             [*wrapper, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, capture_output=True
         )
-        if probe.returncode == 0:
-            return wrapper
-        cause = probe.stderr.decode(errors="replace").strip() or "bubblewrap does not work here"
-    raise BonsaiError(
-        f"network `deny` cannot be enforced: {cause}; mend that, or set the network to `allow` "
-        "and restrict it from outside"
-    )
+        if probe.returncode != 0:
+            raise Fault(probe.stderr.decode(errors="replace").strip() or "bubblewrap does not work here")
+    except Fault as cause:
+        raise BonsaiError(
+            f"network `deny` cannot be enforced: {cause}; mend that, or set the network to `allow` "
+            "and restrict it from outside"
+        ) from None
+    return wrapper
 
 
 class Host(Supervised):
@@ -48,7 +49,7 @@ class Host(Supervised):
             for name, value in os.environ.items()
             if not (is_secret_name(name) or name.startswith(("ANTHROPIC_", "OPENAI_", "BONSAI_")))
         }
-        env |= {"TMPDIR": str(place.folders.tmp), "TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+        env |= {"TMPDIR": str(place.folders.tmp), **NO_TERMINAL}
         self._jobs: WeakSet[Job] = WeakSet()  # A job lives for as long as something holds its output open.
         super().__init__(place.worktree, {"PATH": os.defpath, **env}, {}, wrapper=wrapper)
 

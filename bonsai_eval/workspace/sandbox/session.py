@@ -93,7 +93,7 @@ class Session:
         try:
             return backend.job(command).run(cancel)
         except OSError as error:
-            raise Fault(f"the runner cannot follow a command: {error.strerror}") from error
+            raise Fault(f"bonsai cannot follow a command: {error.strerror}") from error
 
     def close(self) -> None:
         with self._lock:

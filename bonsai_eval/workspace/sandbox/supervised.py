@@ -156,11 +156,8 @@ class _SupervisedJob(Job):
         self._heard += data
         size = 1 + supervisor.NUMBER_BYTES
         while len(self._heard) >= size:
-            kind, number, self._heard = (
-                self._heard[:1],
-                int.from_bytes(self._heard[1:size]),
-                self._heard[size:],
-            )
+            kind, number = self._heard[:1], int.from_bytes(self._heard[1:size])
+            self._heard = self._heard[size:]
             if kind == supervisor.EXITED:
                 self.exit_code = number
             else:

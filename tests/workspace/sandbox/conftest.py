@@ -10,6 +10,8 @@ from bonsai_eval.workspace.sandbox.limits import Limits
 from tests.support.programs import require
 from tests.workspace.sandbox.support import Box, kinds
 
+collect_ignore = [] if kinds("container") else ["test_container.py"]
+
 
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):

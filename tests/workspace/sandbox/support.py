@@ -1,7 +1,6 @@
 import itertools
 import os
 import subprocess
-import time
 
 import pytest
 
@@ -46,13 +45,6 @@ class Sleeper:
     def running(self):
         listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], errors="replace")
         return [line.strip() for line in listing.splitlines()].count(self.text)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def write(path, text="secret\n", executable=False):

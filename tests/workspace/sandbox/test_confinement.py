@@ -9,7 +9,8 @@ import pytest
 from bonsai_eval.workspace.sandbox.base import Finished
 from bonsai_eval.workspace.sandbox.layout import Mount
 from tests.support.programs import require
-from tests.workspace.sandbox.support import Box, Sleeper, eventually, kinds, write
+from tests.support.waiting import until
+from tests.workspace.sandbox.support import Box, Sleeper, kinds, write
 
 
 @pytest.fixture(scope="module", params=kinds("bwrap", "container"))
@@ -89,9 +90,9 @@ def test_killing_everything_inside_is_no_fault_and_no_escape(box):
     before, after = Sleeper(), Sleeper()
     box.sh(f"{before} &")
     box.sh("kill -9 1; kill -STOP 1; kill -INT 1; kill -9 -1")
-    eventually(lambda: not before.running)
+    until(lambda: not before.running)
     assert box.sh(f"setsid {after} & echo alive") == Finished(0, "alive\n")
-    eventually(lambda: after.running)
+    until(lambda: after.running)
     box.sandbox.close()
     assert not after.running
 

@@ -16,7 +16,8 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Finished
 from tests.support.project import REPOSITORY
-from tests.workspace.sandbox.support import Sleeper, eventually, kinds
+from tests.support.waiting import until
+from tests.workspace.sandbox.support import Sleeper, kinds
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="setsid children are followed only on Linux")
 
@@ -105,7 +106,7 @@ def test_cancelling_ends_the_command(shared):
     child, cancel = Sleeper(), CancelToken()
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(shared.sh, f"echo hi; {child} & wait", cancel=cancel)
-        eventually(lambda: child.running)
+        until(lambda: child.running)
         cancel.cancel("scripted")
     assert future.result() == Finished(None, "hi\n", cancelled=True)
     assert not child.running
@@ -126,7 +127,7 @@ def test_closing_leaves_nothing(box):
     box.sh(f'setsid {child} & mkdir -p ~/a/b "$TMPDIR/c"; chmod 0 ~/a/b ~/a')
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(box.sh, f"{child}; echo survived")
-        eventually(lambda: child.running == 2)
+        until(lambda: child.running == 2)
         box.sandbox.close()
         assert not child.running
     assert future.result().exit_code != 0
@@ -163,20 +164,20 @@ def test_ctrl_c_spares_commands_and_killing_the_runner_ends_them(isolation, tmp_
             runner.stdin.write(pickle.dumps(isolation))
             runner.stdin.close()
             assert runner.stdout.readline() == b"started\n"
-            eventually(lambda: child.running == 2)
+            until(lambda: child.running == 2)
             os.killpg(runner.pid, signal.SIGINT)
             assert runner.stdout.readline() == b"interrupted\n"
             assert child.running == 2
         finally:
             runner.kill()
-    eventually(lambda: not child.running)
+    until(lambda: not child.running)
 
 
 @linux
 def test_killing_the_parent_is_no_fault_and_no_escape(box):
     child = Sleeper()
     assert not box.sh(f"setsid {child} & kill -9 $PPID").timed_out
-    eventually(lambda: box.sh("echo again") == Finished(0, "again\n"))
+    until(lambda: box.sh("echo again") == Finished(0, "again\n"))
     box.sandbox.close()
     assert not child.running
 

@@ -15,7 +15,7 @@ def denial(url: str) -> bytes:
         response = connection.getresponse()
         return b"" if response.status == 204 else response.read() or b"permission denied"
     except Exception:
-        return b"permission denied: the runner did not answer"
+        return b"permission denied: bonsai did not answer"
 
 
 if __name__ == "__main__":
