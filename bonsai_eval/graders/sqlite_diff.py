@@ -1,7 +1,10 @@
 """Comparing a database in the worktree with a golden one."""
 
+import re
+import sqlite3
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
@@ -10,9 +13,8 @@ from pydantic import Field
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.workspace.databases.build import build_database
-from bonsai_eval.workspace.databases.diff import diff_databases
-from bonsai_eval.workspace.databases.spec import DatabaseSpec, file_mistakes
+from bonsai_eval.workspace.databases.script import ScriptError, read_script, rehearse, run_script
+from bonsai_eval.workspace.databases.spec import MAX_REHEARSED_BYTES, DatabaseSpec, file_mistakes
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, locate, with_journals
 
 
@@ -20,23 +22,29 @@ class SqliteDiff(Grader):
     type: Literal["sqlite-diff"]
     path: SafePath
     expected: SafePath
+    expected_changes: NonBlank | None = None  # SQL, run on a copy of `expected`.
     ignore_tables: list[NonBlank] = Field(default_factory=list)
     ignore_columns: list[NonBlank] = Field(default_factory=list)
     timeout_secs: Positive = 300
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        return file_mistakes("expected", folder, self.expected)
+        found, source = list(file_mistakes("expected", folder, self.expected)), folder / self.expected
+        yield from found
+        if found or not self.expected_changes or is_database(source):
+            return
+        small = source.stat().st_size <= MAX_REHEARSED_BYTES
+        if small and (flaw := rehearse(f"{read_script(source)}\n;\n{self.expected_changes}")):
+            # Its line would count from the start of the file.
+            yield Mistake(("expected_changes",), re.sub(r"^line \d+: ", "", flaw), "mend the SQL")
 
     def files(self, folder: Path) -> list[Path]:
         return with_journals(folder / self.expected)
 
     def grade(self, evidence: Evidence) -> Verdict:
+        from bonsai_eval.workspace.databases.diff import diff_databases
+
         with tempfile.TemporaryDirectory(prefix="bonsai-diff-") as temp:
-            expected = evidence.folder / self.expected
-            if not is_database(expected):
-                expected = Path(temp, "expected.db")
-                spec = DatabaseSpec(path=self.path, file=self.expected)
-                build_database(spec, evidence.folder, expected, trust_code=False)
+            expected = self._golden(evidence.folder, Path(temp, "expected.db"))
             try:
                 actual = locate(evidence.workspace.files, self.path)
                 difference = diff_databases(
@@ -53,7 +61,24 @@ class SqliteDiff(Grader):
                 if error.path == expected:
                     raise Fault(f"the expected database {self.expected} {error.cause}") from None
                 return Verdict("failed", f"expected a database at {self.path}; actual: it {error.cause}")
+        golden = f"{self.expected} with `expected_changes`" if self.expected_changes else self.expected
         if not difference:
-            return Verdict("passed", f"{self.path} matches {self.expected}")
-        heading = f"{self.path} differs from {self.expected}: {difference.summary()}"
+            return Verdict("passed", f"{self.path} matches {golden}")
+        heading = f"{self.path} differs from {golden}: {difference.summary()}"
         return Verdict("failed", "\n".join([heading, *difference.lines()]))
+
+    def _golden(self, folder: Path, spare: Path) -> Path:
+        """The suite's own file if it can be compared as it is, and else one built at `spare`."""
+        from bonsai_eval.workspace.databases.build import build_database
+
+        if is_database(folder / self.expected) and not self.expected_changes:
+            return folder / self.expected
+        build_database(DatabaseSpec(path=self.path, file=self.expected), folder, spare, trust_code=False)
+        if self.expected_changes:
+            try:
+                with closing(sqlite3.connect(spare, isolation_level=None)) as connection:
+                    connection.execute("PRAGMA synchronous = OFF")
+                    run_script(connection, self.expected_changes)
+            except ScriptError as error:
+                raise Fault(f"`expected_changes` cannot be run on {self.expected}: {error}") from None
+        return spare

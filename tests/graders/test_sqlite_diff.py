@@ -4,6 +4,8 @@ from contextlib import closing
 
 import pytest
 
+from bonsai_eval.core.errors import InputError
+from bonsai_eval.suite.load import load_suite
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from tests.graders.bench import open_bench
 from tests.support.project import call, script, task
@@ -59,6 +61,31 @@ def test_a_damaged_reference_is_not_the_agents_failure(shop):
     shop.project.write("golden.db", b"SQLite format 3\0" + bytes(200))
     result = grade(shop, "golden.db")
     assert (result.outcome, "expected database golden.db" in result.details) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("start", ["start.sql", "start.db"])
+def test_the_reference_may_be_the_start_with_changes(shop, start):
+    shop.project.write("start.sql", START)
+    with closing(sqlite3.connect(shop.project.root / "start.db")) as database:
+        database.executescript(START)
+    before = (shop.project.root / start).read_bytes()
+
+    def outcome(changes):
+        return shop.grade("sqlite-diff", path="shop.db", expected=start, expected_changes=changes).outcome
+
+    assert (outcome(FIX), outcome("UPDATE absent SET x = 1")) == ("failed", "inconclusive")
+    with closing(sqlite3.connect(shop.workspace.lend() / "shop.db")) as database:
+        database.executescript(FIX)
+    assert outcome(FIX) == "passed"
+    assert (shop.project.root / start).read_bytes() == before
+
+
+def test_faulty_changes_are_refused_at_load(project):
+    project.write("start.sql", f"{START} -- The end.")
+    grader = {"type": "sqlite-diff", "path": "shop.db", "expected": "start.sql"}
+    load_suite(project.suite(task(graders=[grader | {"expected_changes": FIX}])))
+    with pytest.raises(InputError, match="expected_changes: no such column: totl"):
+        load_suite(project.suite(task(graders=[grader | {"expected_changes": "UPDATE orders SET totl = 1"}])))
 
 
 def test_a_database_task_through_the_command(project):
