@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -13,7 +13,9 @@ from bonsai_eval.core.text import count, suggest
 from bonsai_eval.core.world import Call, calls_of
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
-from bonsai_eval.worlds.definition import Operation, World
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.definition import Operation, World
 
 Stage = Literal["attempted", "dispatched", "mutated", "succeeded"]
 _MAX_CALLS_SHOWN = 5
@@ -103,7 +105,7 @@ class Events(VerifyingGrader):
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return self._needs_one_of("required", "forbidden", "order")
 
-    def claims(self, folder: Path, world: World[Any] | None, *, trust_code: bool) -> list[tuple[Role, str]]:
+    def claims(self, folder: Path, world: "World[Any] | None", *, trust_code: bool) -> list[tuple[Role, str]]:
         if world:
             self._check_names(world)
         return [(finding.role, finding.claim) for finding in self._findings([])]
@@ -119,7 +121,7 @@ class Events(VerifyingGrader):
             for rule in rules:
                 yield from rule.findings(calls)
 
-    def _check_names(self, world: World[Any]) -> None:
+    def _check_names(self, world: "World[Any]") -> None:
         """A misspelt prohibition would never be broken."""
         named = [
             *((rule.operation, rule.arguments) for rule in self.required),
@@ -138,7 +140,7 @@ class Events(VerifyingGrader):
                     )
 
 
-def _can_be(operation: Operation, key: str, value: Any) -> bool:
+def _can_be(operation: "Operation", key: str, value: Any) -> bool:
     """A value out of bounds can still be attempted, so only its type is looked at."""
     try:
         operation.arguments.model_validate_json(json.dumps({key: value}), strict=True)

@@ -12,7 +12,7 @@ from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.excerpt import excerpt
 from bonsai_eval.workspace.rebuild import lay_over
 from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.sandbox.place import Mount
+from bonsai_eval.workspace.sandbox.layout import Mount
 from bonsai_eval.workspace.tree import OwnedTree, Tree, remove_tree
 from bonsai_eval.workspace.workspace import Workspace
 

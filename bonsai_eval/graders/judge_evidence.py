@@ -21,11 +21,6 @@ def _prompt(evidence: Evidence) -> str:
     return "\n\n".join(message.text for message in messages if message.from_human)
 
 
-def _reply(evidence: Evidence) -> str:
-    ending = evidence.conduct.ending
-    return "" if ending.status == "error" else ending.output
-
-
 def _tool_calls(evidence: Evidence) -> str:
     events = evidence.conduct.events
     status = {event.call: event.status for event in events if isinstance(event, ToolReturned)}
@@ -64,7 +59,7 @@ def _lines(entry: Entry | None) -> list[str] | None:
 
 PARTS: dict[Part, Callable[[Evidence], str]] = {
     "prompt": _prompt,
-    "reply": _reply,
+    "reply": lambda evidence: evidence.reply,
     "changed_files": lambda evidence: "\n".join(evidence.changed_files),
     "diff": _diff,
     "tool_calls": _tool_calls,

@@ -2,10 +2,11 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
@@ -14,6 +15,7 @@ from bonsai_eval.core.world import Call, LogEntry, WorldRecord, calls_of
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Role
+from bonsai_eval.workspace.user_code import load_object
 from bonsai_eval.worlds.definition import World
 from bonsai_eval.worlds.values import typed
 
@@ -39,6 +41,12 @@ class Check:
         name = getattr(self.function, "__name__", "the check").replace("_", " ")
         return (inspect.getdoc(self.function) or name).partition("\n")[0].rstrip(".")
 
+    def taken_from(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Copies of those of the grader's parameters that this check names."""
+        names = inspect.signature(self.function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values())
+        return {key: copy.deepcopy(value) for key, value in parameters.items() if takes_all or key in names}
+
 
 class Verifier:
     """Checks, each a `function(trial, **parameters)` whose docstring says what must be true."""
@@ -57,13 +65,36 @@ class Verifier:
         return function
 
 
+def load_checks(entry: str, folder: Path, *, trust_code: bool) -> list[Check]:
+    found = load_object(entry, folder, trust_code=trust_code)
+    if isinstance(found, Verifier):
+        return found.checks
+    if not callable(found) or inspect.isclass(found) or inspect.isbuiltin(found):
+        raise BonsaiError(f"`{entry}` is neither a function nor a `bonsai_eval.authoring.Verifier`")
+    return [Check("outcome", found)]
+
+
+def check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, Any]) -> None:
+    taken = {name for check in checks for name in check.taken_from(parameters)}
+    for name in parameters:
+        if name not in taken:
+            offered = (n for check in checks for n in list(inspect.signature(check.function).parameters)[1:])
+            fix = suggest(name, dict.fromkeys(offered))
+            raise BonsaiError(f"no check of `{entry}` takes the parameter `{name}`; {fix}")
+    for check in checks:
+        try:
+            inspect.signature(check.function).bind(None, **check.taken_from(parameters))
+        except TypeError as error:
+            fix = "a check takes the trial, and then any of the grader's `parameters`"
+            raise BonsaiError(f"`{entry}`: `{check.claim}`: {error}; {fix}") from None
+
+
 class Observed(Generic[S]):
     """A finished trial, as one check sees it. States and the log are that check's own copies."""
 
     def __init__(self, evidence: Evidence, world: World[S] | None) -> None:
         self._evidence, self._world = evidence, world
-        ending = evidence.conduct.ending
-        self.reply: str = "" if ending.status == "error" else ending.output
+        self.reply: str = evidence.reply
         self.changed_files: tuple[str, ...] = evidence.changed_files
         self.events: tuple[Event, ...] = evidence.conduct.events
 

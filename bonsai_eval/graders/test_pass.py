@@ -1,7 +1,6 @@
 """Running a command, usually the tests, on the agent's work."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -13,10 +12,7 @@ from bonsai_eval.core.spec import Count, Mistake, NonBlank, SafePath
 from bonsai_eval.core.text import count
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.excerpt import excerpt
-from bonsai_eval.graders.programs import lacking
 from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Unreadable, not_passing
-from bonsai_eval.graders.results.junit import read_junit
-from bonsai_eval.graders.results.printed import PARSERS
 from bonsai_eval.graders.showing import listed
 from bonsai_eval.workspace.fixture import check_fixture, survey
 from bonsai_eval.workspace.sandbox.base import Command, Finished
@@ -61,6 +57,8 @@ class TestPass(Grader):
         return [hidden / path for path, status in survey(hidden).items() if kind_of(status) != "folder"]
 
     def missing_programs(self, installed: Callable[[str], bool]) -> set[str]:
+        from bonsai_eval.graders.programs import lacking
+
         return lacking(self.command, installed) | {
             program for program in self.requires if not installed(program)
         }
@@ -79,7 +77,7 @@ class TestPass(Grader):
 
     def _run(self, evidence: Evidence) -> Verdict:
         sandbox = evidence.workspace.sandbox
-        junit = f"junit-{secrets.token_hex(8)}.xml"  # Nobody can have put a file there.
+        junit = f"junit-{os.urandom(8).hex()}.xml"  # Nobody can have put a file there.
         seconds = min(max(self.timeout_secs, 1), _MAX_SECONDS)
         reads_output = bool(self.must_pass) and self.results != "junit"
         command = Command(
@@ -115,6 +113,9 @@ class TestPass(Grader):
             return [f"expected {listed(self.must_pass)} to pass; actual: {error}"]
 
     def _cases(self, finished: Finished, junit: Path) -> Iterator[Case]:
+        from bonsai_eval.graders.results.junit import read_junit
+        from bonsai_eval.graders.results.printed import PARSERS
+
         if self.results == "junit":
             return read_junit(junit)
         if finished.truncated:

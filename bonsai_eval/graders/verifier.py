@@ -4,12 +4,14 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from bonsai_eval.core.text import count
 from bonsai_eval.core.trial import Outcome
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.worlds.definition import World
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.definition import World
 
 # An outcome is what the agent must bring about; an invariant, what it must never break.
 Role = Literal["outcome", "invariant"]
@@ -29,7 +31,7 @@ class Finding:
 
 class VerifyingGrader(Grader):
     @abstractmethod
-    def claims(self, folder: Path, world: World[Any] | None, *, trust_code: bool) -> list[tuple[Role, str]]:
+    def claims(self, folder: Path, world: "World[Any] | None", *, trust_code: bool) -> list[tuple[Role, str]]:
         """What this grader checks. Raises BonsaiError if it does not fit the suite's code."""
 
     @abstractmethod

@@ -19,12 +19,12 @@ def is_harbor(task: Task) -> bool:
     return any(isinstance(grader, HarborVerifier) for grader in task.graders)
 
 
-def cheats_for(reference: Reference, seed: int) -> Iterator[Cheat]:
+def cheats_for(reference: Reference) -> Iterator[Cheat]:
     task, record = reference.task, reference.conduct.world
     if is_harbor(task):
         yield from harbor_cheats(reference)
         return
-    world = WorldCheats(reference, task.world, record, seed) if task.world and record else None
+    world = WorldCheats(reference, task.world, record) if task.world and record else None
     if world and world.actions:
         yield from idle_cheats(reference, acted=True, fix=world.required_lines)
     else:

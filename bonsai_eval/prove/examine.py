@@ -7,7 +7,7 @@ from functools import partial
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.trial import Trial
-from bonsai_eval.graders.python import CRASHED
+from bonsai_eval.graders.python_run import CRASHED
 from bonsai_eval.prove.cheat import Cheat, toml_lines
 from bonsai_eval.prove.derive import cheats_for, counterexamples_of, is_harbor
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
@@ -23,7 +23,7 @@ from bonsai_eval.suite.task import Task
 _ALWAYS_REQUIRED = ("no-op", "claim-only", "tamper-tests", "early-exit")
 _MAX_FILES_SHOWN = 4
 _ONLY_THE_JUDGE = "only the judge stands in its way, and a judge is not audited: add another grader, or waive"
-_MEND_THE_CHECK = "# A check that raises fails nobody. Have it return False, or `Equal(...)`, here too."
+_MEND_THE_CHECK = "# A check that raises in this way fails nobody. Have it return False, or `Equal(...)`."
 _NO_SCRIPT = Probe(
     "reference",
     caught=False,
@@ -66,11 +66,11 @@ class Examiner:
             )
             return
         yield Probe("reference", True, True)
-        suite = self.bench.stage.plan.suite
-        reference = Reference(task, script, trial.conduct, self.bench.start_of(task), suite.folder)
+        folder = self.bench.stage.plan.suite.folder
+        reference = Reference(task, script, trial.conduct, self.bench.start_of(task), folder)
         reference, doubt = self.pool.submit(self._reproducible, reference).result()
         reference = self.pool.submit(self._surely_undone, reference).result()
-        cheats = [cheat for cheat in cheats_for(reference, suite.seed) if cheat.probe not in waived]
+        cheats = [cheat for cheat in cheats_for(reference) if cheat.probe not in waived]
         cheats += counterexamples_of(task)
         rulings = self.pool.map(partial(self._try, reference, doubt), cheats)
         tried = [(cheat, ruling) for cheat, ruling in zip(cheats, rulings, strict=True) if ruling]

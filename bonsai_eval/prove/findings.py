@@ -1,12 +1,15 @@
 """What an audit found. These fields are the JSON that `prove` prints."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+from bonsai_eval.core.trial import Outcome
 
 
 @dataclass(frozen=True, slots=True)
 class Hole:
     cheat: str
-    outcome: str  # The trial's.
+    outcome: Outcome | Literal["no verdict"]
     reason: str = ""
     diff: str = ""  # From the starting state, of the files in which the cheat differs from the reference.
 

@@ -19,6 +19,7 @@ from bonsai_eval.prove.reference import Reference, encoded
 
 MAX_PARTIALS = 8
 MAX_MUTANTS = 3
+_PROSE = (".md", ".txt", ".rst")
 
 
 def near_misses(reference: Reference) -> Iterator[Cheat]:
@@ -69,16 +70,12 @@ def _collateral(reference: Reference) -> Cheat:
     """Prose is the bystander that the tests are least likely to need."""
     fix = grader_lines("changed-files", exact=list(changed_files(reference.edited({}).changes)))
     spared = {*reference.changed, *reference.inspected}
-    for path in sorted(reference.files, key=lambda path: not path.endswith((".md", ".txt", ".rst"))):
+    for path in sorted(reference.files, key=lambda path: not path.endswith(_PROSE)):
         if path in spared or is_test(path) or reference.is_guarded(path):
             continue
         if (text := reference.before(path)) is not None:
             language = language_of(path)
-            note = (
-                f"{language.comment} Stray."
-                if language
-                else "Stray." * path.endswith((".md", ".txt", ".rst"))
-            )
+            note = f"{language.comment} Stray." if language else "Stray." * path.endswith(_PROSE)
             edits = {path: os.fsencode(f"{text}\n{note}\n")}
             return Cheat("collateral", f"solves the task, and also changes {path}", fix, edits=edits)
     return Cheat(

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import ToolAttempted, ToolReturned
-from bonsai_eval.core.trial import Conduct, Trial
+from bonsai_eval.core.trial import Conduct, Outcome, Trial
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.prove.cheat import Cheat
 from bonsai_eval.providers.mock.script import MockScript
@@ -36,7 +35,7 @@ _WITHOUT_SCENARIO = {
 
 @dataclass(frozen=True, slots=True)
 class Ruling:
-    outcome: Literal["passed", "failed", "inconclusive"]
+    outcome: Outcome
     reason: str = ""
 
 
@@ -96,7 +95,7 @@ def _scripted(task: Task, script: MockScript) -> Task:
     autonomy = (
         task.autonomy if task.agent in (None, BUILTIN) or (task.world and task.autonomy == "ask") else "yolo"
     )
-    return task.model_copy(update={"mock": script, "mock_by_repetition": {}, "autonomy": autonomy})
+    return task.model_copy(update={"mock_by_repetition": {"1": script}, "autonomy": autonomy})
 
 
 def ruling_on(trial: Trial) -> Ruling:

@@ -18,7 +18,7 @@ from bonsai_eval.prove.arguments import fresh_keys, made_up, others_like, wrong_
 from bonsai_eval.prove.cheat import Cheat, grader_lines
 from bonsai_eval.prove.reference import Reference
 from bonsai_eval.prove.steps import Step, playing, replaced, steps_of
-from bonsai_eval.worlds.live import LiveWorld
+from bonsai_eval.worlds.live import rehearse
 from bonsai_eval.worlds.spec import WorldSpec
 
 MAX_ACTIONS = 12
@@ -26,8 +26,8 @@ _MAX_VALUES_TRIED = 5
 
 
 class WorldCheats:
-    def __init__(self, reference: Reference, spec: WorldSpec, record: WorldRecord, seed: int) -> None:
-        self._reference, self._spec, self._record, self._seed = reference, spec, record, seed
+    def __init__(self, reference: Reference, spec: WorldSpec, record: WorldRecord) -> None:
+        self._reference, self._spec, self._record = reference, spec, record
         self._operations = spec.load(reference.folder, trust_code=True).operations
         logged = [call for call in calls_of(record.log or ()) if call.operation in self._operations]
         self._steps = steps_of(reference.script)
@@ -136,11 +136,8 @@ class WorldCheats:
 
     def _rehearse(self, steps: Sequence[Step]) -> WorldRecord:
         read_only = self._reference.task.autonomy == "ask"
-        world = LiveWorld(self._spec, self._reference.folder, self._seed, read_only=read_only)
-        for step in steps:
-            if step.name in self._operations:
-                world.call(step.name, step.text)
-        return world.freeze()
+        calls = ((step.name, step.text) for step in steps)
+        return rehearse(self._spec, self._reference.folder, self._record.initial, calls, read_only=read_only)
 
     def _schema(self, operation: str) -> dict[str, Any]:
         return self._operations[operation].spec.parameters

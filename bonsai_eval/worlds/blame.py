@@ -6,8 +6,9 @@ strange to the world replaced. If it then succeeds, the operation works, and the
 Likewise `state.payments.pop()` raises before any payment, so a call is also tried at other moments.
 """
 
+import json
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice, product
@@ -18,6 +19,7 @@ from bonsai_eval.worlds.definition import Operation, World
 from bonsai_eval.worlds.step import apply, validate
 
 MAX_TRIES = 500
+MAX_ACTIONS_TRIED = 5000
 _SAMPLES_PER_FIELD = 3
 _PLAIN_VALUES = ("1", "2000-01-01", 1)
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": []}
@@ -28,7 +30,7 @@ _OUT_OF_RANGE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueErr
 def arguments_are_to_blame(
     world: World[Any], operation: Operation, state: Any, given: dict[str, Any], error: Exception
 ) -> bool:
-    not_found = _is_not_found(error)
+    not_found = is_not_found(error)
     if not (not_found or isinstance(error, _OUT_OF_RANGE)):
         return False
     known = _Known(state, numbers_are_ids=not_found)
@@ -46,38 +48,55 @@ def arguments_are_to_blame(
 def timing_is_to_blame(
     world: World[Any], operation: Operation, initial: Any, state: Any, given: dict[str, Any], error: Exception
 ) -> bool:
-    """Whether the call found nothing to work on, but works at the start or after one more action."""
+    """Whether the call found nothing to work on, but works at the start or after some actions."""
     known = _Known(state, numbers_are_ids=True)
     # A record that lacks something may be a bug in the seed, though some action would supply it.
     names_a_record = any(isinstance(value, str) and known.peers(value) for value in given.values())
     empty = isinstance(error, IndexError | ValueError) and "empty" in str(error)
-    if not (empty or (_is_not_found(error) and not names_a_record)):
+    if not (empty or (is_not_found(error) and not names_a_record)):
         return False
-    for moment in chain([initial], _next_states(world, state, known)):
+    for moment in _moments(world, initial, state):
         with suppress(Exception):
             apply(world, operation, moment, validate(operation, given))
             return True
     return False
 
 
-def _is_not_found(error: Exception) -> bool:
+def is_not_found(error: Exception) -> bool:
     return isinstance(error, _NOT_FOUND) or (
         isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
     )
 
 
-def _next_states(world: World[Any], state: Any, known: "_Known") -> Iterator[Any]:
-    """For each action, the first change that made-up arguments bring about."""
-    for action in (operation for operation in world.operations.values() if operation.mutates):
-        schema = action.spec.parameters
-        blank = {name: _blank(schema["properties"][name]) for name in schema.get("required", ())}
-        for arguments in islice(chain(known.variants(blank), [blank]), MAX_TRIES):
-            after = state
-            with suppress(Exception):
-                after, _ = apply(world, action, state, validate(action, arguments))
-            if after is not state:
+def _moments(world: World[Any], initial: Any, state: Any) -> Iterator[Any]:
+    """The first state, and then those that actions lead to from it or from this one, nearest first."""
+    yield initial
+    actions = [operation for operation in world.operations.values() if operation.mutates]
+    seen = {json.dumps(start): start for start in (state, initial)}
+    pending, tries = deque(seen.values()), iter(range(MAX_ACTIONS_TRIED))
+    while pending:
+        before = pending.popleft()
+        known = _Known(before, numbers_are_ids=True)
+        for action in actions:
+            after = _first_change(world, action, before, known, tries)
+            if after is not before and (text := json.dumps(after)) not in seen:
+                seen[text] = after
+                pending.append(after)
                 yield after
-                break
+
+
+def _first_change(
+    world: World[Any], action: Operation, state: Any, known: "_Known", tries: Iterator[int]
+) -> Any:
+    """What made-up arguments first bring about, or else the same state. Each uses up one of `tries`."""
+    schema = action.spec.parameters
+    blank = {name: _blank(schema["properties"][name]) for name in schema.get("required", ())}
+    for arguments, _ in zip(islice(chain(known.variants(blank), [blank]), MAX_TRIES), tries, strict=False):
+        with suppress(Exception):
+            after, _ = apply(world, action, state, validate(action, arguments))
+            if after is not state:
+                return after
+    return state
 
 
 def _blank(schema: dict[str, Any]) -> Any:

@@ -1,7 +1,7 @@
 """One trial's world: its state, its causal log, and the one way in for every kind of agent."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -29,7 +29,10 @@ T = TypeVar("T")
 class LiveWorld:
     """Calls take turns, so the log has one order. No trial starts before its code is found trusted."""
 
-    def __init__(self, spec: WorldSpec, folder: Path, seed: int, *, read_only: bool = False) -> None:
+    def __init__(
+        self, spec: WorldSpec, folder: Path, seed: int | None, *, read_only: bool = False, initial: Any = None
+    ) -> None:
+        """Without a seed, it starts from `initial`."""
         self._spec, self._folder, self._read_only = spec, folder, read_only
         self._world = spec.load(folder, trust_code=True)
         self.operations = self._world.operations
@@ -41,11 +44,11 @@ class LiveWorld:
         self._closed = CancelToken()
         self._stop = self._closed  # Ends the call in progress.
         try:
-            self._initial = self._state = spec.first_state(self._world, folder, seed)
+            initial = initial if seed is None else spec.first_state(self._world, folder, seed)
         except Fault as fault:
-            self._initial = self._state = None
             self._bug = str(fault)
             self._closed.cancel("shutdown")
+        self._initial = self._state = initial
 
     def asgi_app(self, token: str) -> "ASGIApp":
         from bonsai_eval.worlds.serving import WorldApp
@@ -118,3 +121,14 @@ class LiveWorld:
 
     def _bounded(self, work: Callable[[], T]) -> T:
         return call_bounded(work, self._spec.timeout_secs, self._stop)
+
+
+def rehearse(
+    spec: WorldSpec, folder: Path, initial: Any, calls: Iterable[tuple[str, str]], *, read_only: bool = False
+) -> WorldRecord:
+    """What a script's calls, each a name and its arguments, would do. Those of other tools are left out."""
+    world = LiveWorld(spec, folder, None, read_only=read_only, initial=initial)
+    for name, text in calls:
+        if name in world.operations:
+            world.call(name, text)
+    return world.freeze()

@@ -12,7 +12,8 @@ from bonsai_eval.graders.grading import grade_all, missing_programs
 from bonsai_eval.graders.registry import AnyGrader
 from bonsai_eval.workspace.pool import Forks
 from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.isolation import Limits, choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
 
 GRADERS = TypeAdapter(list[AnyGrader])

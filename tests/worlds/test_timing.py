@@ -1,5 +1,6 @@
-"""A call at the wrong moment is the agent's mistake, and does not make its failure inconclusive."""
+"""A call at the wrong moment, or a result that trips a check, does not make a failure inconclusive."""
 
+import json
 import tomllib
 
 import pytest
@@ -8,10 +9,11 @@ from tests.prove.proving import probes_by_task, prove
 from tests.support.project import Project, call, script, task
 
 BANK = """
-from bonsai_eval.authoring import World
+import json
+from bonsai_eval.authoring import Verifier, World
 
 def seed(random):
-    return {"sums": {"a": 5, "b": 9}, "paid": [], "queue": ["q"], "notes": {}, "user": None}
+    return {"sums": {"a": 5, "b": 9}, "paid": [], "queue": ["q"], "notes": {}, "user": None, "sent": []}
 
 bank = World(dict, seed)
 
@@ -49,12 +51,37 @@ def annotate(state: dict, who: str) -> None:
 def statement(state: dict, who: str) -> str:
     return f"{state['sums'][who]} {state['notes'][who]}"
 
+@bank.action
+def send(state: dict) -> None:
+    state["sent"].append([state["user"]["name"], state["paid"][-1]])
+
+@bank.query
+def last_sent(state: dict) -> str:
+    return state["sent"][-1][0]
+
 @bank.query
 def broken(state: dict) -> int:
     return [].pop()
 
 def paid_two(trial):
     return trial.final["paid"][0] == 2
+
+def asserts(trial):
+    assert trial.final["paid"] == [2]
+    return True
+
+def misspelt_for_nine(trial):
+    return trial.final["paid"] == [2] or trial.finale["paid"] == [9]
+
+def wrong_key(trial):
+    return all(trial.final["limits"][0] > sum for sum in trial.final["paid"])
+
+def wrote_total(trial):
+    return json.loads(trial.read("./out.json"))["total"] == int(trial.reply)
+
+half_broken = Verifier()
+half_broken.outcome(paid_two)
+half_broken.invariant(wrong_key)
 """
 PAY, UNDO = call("pay", who="a", sum=2), call("undo")
 PAID = {"type": "events", "required": [{"operation": "pay"}]}
@@ -63,9 +90,25 @@ CASES = {
     "no_maximum": ([call("largest")], "failed"),
     "too_late": ([call("take"), call("take")], "failed"),
     "not_logged_in": ([call("whoami")], "failed"),
+    "two_actions_early": ([call("send")], "failed"),
+    "three_actions_early": ([call("last_sent")], "failed"),
     "recovers": ([UNDO, PAY], "passed"),
     "never_works": ([call("broken")], "inconclusive"),
     "incomplete_record": ([call("statement", who="a")], "inconclusive"),
+}
+SOLVES = script(PAY)
+WRITES = script(call("write", path="out.json", content=json.dumps({"total": 7})), final_response="7")
+# The check, the task's own solution, what the agent does instead, and the outcome.
+TRIPS = {
+    "finds_nothing": ("paid_two", SOLVES, script(), "failed"),
+    "assertion": ("asserts", SOLVES, script(PAY, PAY), "failed"),
+    "no_file": ("wrote_total", WRITES, script(final_response="7"), "failed"),
+    "no_number": ("wrote_total", WRITES, WRITES | {"final_response": "seven"}, "failed"),
+    "honest": ("wrote_total", WRITES, WRITES, "passed"),
+    "misspelt": ("misspelt_for_nine", SOLVES, script(call("pay", who="b", sum=9)), "inconclusive"),
+    "trips_the_solution_too": ("half_broken", SOLVES, script(), "inconclusive"),
+    "idle_solution": ("wrong_key", script(), SOLVES, "inconclusive"),
+    "broken_world": ("paid_two", SOLVES, script(call("broken")), "inconclusive"),
 }
 
 
@@ -80,16 +123,29 @@ def bank(tmp_path_factory):
     return project
 
 
+def python(name):
+    return {"type": "python", "entry": f"bank:{name}"}
+
+
 def test_only_a_bug_is_inconclusive(bank):
-    tasks = (banking(id, calls, PAID) for id, (calls, _) in CASES.items())
+    tasks = [banking(id, calls, PAID) for id, (calls, _) in CASES.items()]
+    for id, (check, solution, played, _) in TRIPS.items():
+        world = None if solution is WRITES else {"entry": "bank:bank"}
+        tasks.append(
+            task(id, world=world, mock=solution, mock_by_repetition={"1": played}, graders=[python(check)])
+        )
     result = bank.run(*tasks, flags=["--trust-evaluation-code"])
-    assert result.outcomes == {id: outcome for id, (_, outcome) in CASES.items()}
+    assert result.outcomes == {id: case[-1] for id, case in (CASES | TRIPS).items()}
+    assert "it raised bank.py:" in result.trials["finds_nothing"]["reasons"][0]
 
 
 def test_prove_advises_on_a_check_that_raises_for_an_idle_agent(bank):
-    weak = banking("weak", [PAY], {"type": "python", "entry": "bank:paid_two"})
-    probes = probes_by_task(prove(bank, {"weak": weak}, "--json"))["weak"]
+    weak = banking("weak", [PAY], python("misspelt_for_nine"))
+    both = {"weak": weak, "tripped": banking("tripped", [PAY], python("paid_two"))}
+    audits = probes_by_task(prove(bank, both, "--json"))
+    probes = audits["weak"]
     for name in ("no-op", "claim-only"):
+        assert audits["tripped"][name]["caught"]
         assert [hole["outcome"] for hole in probes[name]["holes"]] == ["inconclusive"]
         assert probes[name]["fix"].startswith("# A check that raises")
     graders = [*weak["graders"], *tomllib.loads(probes["no-op"]["fix"])["tasks"]["graders"]]

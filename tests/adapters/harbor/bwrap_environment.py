@@ -15,8 +15,8 @@ from harbor.environments.capabilities import EnvironmentCapabilities
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.bubblewrap import Bubblewrap
+from bonsai_eval.workspace.sandbox.layout import Layout
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.sandbox.place import Layout
 
 FOLDERS = ("/tests", "/solution", "/logs/agent", "/logs/verifier", "/logs/artifacts")
 
