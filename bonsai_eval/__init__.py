@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from bonsai_eval.api.suites import LoadedSuite as LoadedSuite
     from bonsai_eval.api.suites import PlannedTrial as PlannedTrial
     from bonsai_eval.api.suites import load_suite as load_suite
+    from bonsai_eval.core.cancel import Cancelled as Cancelled
     from bonsai_eval.core.errors import BonsaiError as BonsaiError
 
 # Each is imported when first used, so that the command and the pytest plugin start quickly.
 _MODULES = {
     "BonsaiError": "core.errors",
+    "Cancelled": "core.cancel",
     "DatabaseDiff": "api.databases",
     "Fork": "api.forks",
     "LoadedSuite": "api.suites",
@@ -33,6 +35,10 @@ _MODULES = {
     "run_suite": "api.runs",
 }
 __all__ = list(_MODULES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> object:

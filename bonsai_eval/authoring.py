@@ -1,6 +1,7 @@
-"""Everything that a suite's own Python imports: worlds, verifiers and plans."""
+"""Everything that a suite's own Python imports: worlds, verifiers, plans and judges."""
 
 from bonsai_eval.core.world import Call
+from bonsai_eval.graders.judge_model import JudgeReply
 from bonsai_eval.graders.python_checks import Equal, Observed, Verifier
 from bonsai_eval.suite.plan_api import Grader, Plan, Task, call, script
 from bonsai_eval.worlds.definition import Refusal, World
@@ -9,6 +10,7 @@ __all__ = [
     "Call",
     "Equal",
     "Grader",
+    "JudgeReply",
     "Observed",
     "Plan",
     "Refusal",

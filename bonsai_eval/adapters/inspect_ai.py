@@ -1,6 +1,9 @@
 """A suite as an Inspect AI task: each epoch is a repetition, in a fork of its own."""
 
+import atexit
+import json
 import os
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -13,20 +16,25 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.scorer import CORRECT, INCORRECT, Score, Scorer, Target, accuracy, scorer, stderr
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from bonsai_eval.adapters.harnesses import explanation, lasting_workbench
-from bonsai_eval.api.forks import Fork
+from bonsai_eval.adapters.explanation import explanation
+from bonsai_eval.api.forks import Fork, Workbench
 from bonsai_eval.api.suites import load_suite, one_suite
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import Fault
 
 T = TypeVar("T")
 
+_workbenches: dict[str, Workbench] = {}
+_preparing = threading.Lock()
 
-def bonsai_task(suite: str, work: Solver | None = None, ignore_budgets: bool = False, **options: Any) -> Task:
+
+def bonsai_task(
+    suite: str, *, work: Solver | None = None, ignore_budgets: bool = False, **options: Any
+) -> Task:
     loaded = load_suite(suite, **options)
     return Task(
         dataset=[Sample(trial.prompt, id=trial.task_id) for trial in loaded.trials if trial.repetition == 1],
-        solver=bonsai_solver(suite, work, ignore_budgets, **options),
+        solver=bonsai_solver(suite, work=work, ignore_budgets=ignore_budgets, **options),
         scorer=bonsai_scorer(),
         epochs=loaded.repetitions,
     )
@@ -34,7 +42,7 @@ def bonsai_task(suite: str, work: Solver | None = None, ignore_budgets: bool = F
 
 @solver
 def bonsai_solver(
-    suite: str, work: Solver | None = None, ignore_budgets: bool = False, **options: Any
+    suite: str, *, work: Solver | None = None, ignore_budgets: bool = False, **options: Any
 ) -> Solver:
     """Fork the task that the sample's id names, have its agent or else `work` act there, and grade it.
 
@@ -45,7 +53,7 @@ def bonsai_solver(
     options |= {name: os.path.abspath(options[name]) for name in ("record", "replay_dir") if name in options}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        workbench = await anyio.to_thread.run_sync(lasting_workbench, suite, options)
+        workbench = await anyio.to_thread.run_sync(_lasting_workbench, suite, options)
         with ExitStack() as stack:
             fork = stack.enter_context(workbench.fork(str(state.sample_id), state.epoch))
             if work:
@@ -60,6 +68,16 @@ def bonsai_solver(
         return state
 
     return solve
+
+
+def _lasting_workbench(suite: str, options: dict[str, Any]) -> Workbench:
+    """Inspect tells a solver of no beginning or end, so it is prepared at first use and closed at exit."""
+    key = json.dumps([suite, options], sort_keys=True, default=str)
+    with _preparing:
+        if key not in _workbenches:
+            _workbenches[key] = Workbench(suite, **options)
+            atexit.register(_workbenches[key].close)
+        return _workbenches[key]
 
 
 async def _in_thread(fork: Fork, call: Callable[[], T]) -> T:

@@ -15,7 +15,7 @@ from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.text import clip
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.documents.diagnose import diagnose
-from bonsai_eval.documents.positions import Key
+from bonsai_eval.documents.load import problem_at
 from bonsai_eval.documents.wording import explain
 from bonsai_eval.store.codec import public_json
 
@@ -90,9 +90,7 @@ def mistakes_in(data: object, model: type[BaseModel], folder: Path) -> list[Mist
 
 
 def refusal(path: Path, mistakes: Iterable[Mistake], line: int | None = None) -> InputError:
-    problems = [
-        Problem(str(path), line, _dotted(key), *_reworded(cause, fix)) for key, cause, fix in mistakes
-    ]
+    problems = [problem_at(str(path), line, _reworded(mistake)) for mistake in mistakes]
     if (more := len(problems) - _MAX_PROBLEMS) > 0:
         problems[_MAX_PROBLEMS:] = [Problem(str(path), None, "", f"and {more:,} more")]
     return InputError(problems)
@@ -102,16 +100,13 @@ def write_json(path: Path, value: object) -> None:
     write_atomically(path, [public_json(value, indent=2), "\n"])
 
 
-def _reworded(cause: str, fix: str) -> tuple[str, str]:
+def _reworded(mistake: Mistake) -> Mistake:
     """The shared wording is in TOML's terms."""
+    key = tuple(part if isinstance(part, int) else clip(part, 100) for part in mistake.key)
+    cause = mistake.cause.replace("a table", "an object")
     if cause.endswith(", not None"):
-        return f"{cause.removesuffix('None')}null".replace("a table", "an object"), ""
-    return cause.replace("a table", "an object"), "" if "header" in fix else fix
-
-
-def _dotted(key: Key) -> str:
-    parts = (f"[{part}]" if isinstance(part, int) else f".{clip(part, 100)}" for part in key)
-    return "".join(parts).removeprefix(".")
+        return Mistake(key, f"{cause.removesuffix('None')}null")
+    return Mistake(key, cause, "" if "header" in mistake.fix else mistake.fix)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

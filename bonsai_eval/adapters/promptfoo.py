@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.adapters.harnesses import explanation
+from bonsai_eval.adapters.explanation import explanation
 from bonsai_eval.api.forks import Fork, Workbench
 from bonsai_eval.api.suites import load_suite
 from bonsai_eval.core.errors import BonsaiError

@@ -1,6 +1,8 @@
 """A pytest plugin: suites as tests, and a fixture for forks. It imports the product only when one is used."""
 
-from collections.abc import Callable, Iterator
+import json
+import re
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,12 @@ _WORKBENCHES = pytest.StashKey["dict[str, Workbench]"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addini("bonsai_suites", "Patterns of suite files to collect.", "args", ["*.bonsai.toml"])
+    parser.addini(
+        "bonsai_suites",
+        "Patterns of suite files, or of evaluations.py, to collect.",
+        "args",
+        ["*.bonsai.toml"],
+    )
     parser.getgroup("bonsai").addoption(
         "--bonsai",
         action="append",
@@ -26,16 +33,31 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix == ".toml" and any(map(file_path.match, parent.config.getini("bonsai_suites"))):
-        return SuiteFile.from_parent(parent, path=file_path)
-    return None
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, None]:
+    """In place of other collectors: pytest's own would import a package that is not trusted."""
+    outcome = yield
+    may_be_suite = file_path.suffix == ".toml" or file_path.name == "evaluations.py"
+    if may_be_suite and any(map(file_path.match, parent.config.getini("bonsai_suites"))):
+        outcome.force_result([SuiteFile.from_parent(parent, path=file_path)])
 
 
 def _options(config: pytest.Config) -> Any:
-    from bonsai_eval.adapters.harnesses import options_from_text
+    """A value is JSON if it can be read as such, and otherwise text."""
+    options = {}
+    for pair in config.getoption("bonsai"):
+        name, _, text = pair.partition("=")
+        try:
+            options[name] = json.loads(text)
+        except ValueError:
+            options[name] = text
+    return options
 
-    return options_from_text(config.getoption("bonsai"))
+
+def _message(error: Exception) -> str:
+    """The product asks for consent by the command's flags, which pytest would not take."""
+    flags = "--(trust-evaluation-code|allow-unlocked-evaluation)"
+    return re.sub(flags, lambda flag: f"--bonsai {flag[1].replace('-', '_')}=true", str(error))
 
 
 def _workbench(config: pytest.Config, suite: str | Path) -> "Workbench":
@@ -51,7 +73,7 @@ class SuiteFile(pytest.File):
         try:
             trials = bonsai_eval.load_suite(self.path, **_options(self.config)).trials
         except bonsai_eval.BonsaiError as error:
-            raise self.CollectError(str(error)) from None
+            raise self.CollectError(_message(error)) from None
         for trial in trials:
             yield TrialItem.from_parent(self, name=trial.id, trial=trial)
 
@@ -63,14 +85,14 @@ class TrialItem(pytest.Item):
         self.extra_keyword_matches.update(trial.tags)
 
     def runtest(self) -> None:
-        from bonsai_eval.adapters.harnesses import explanation
+        from bonsai_eval.adapters.explanation import explanation
 
         try:
             with _workbench(self.config, self.path).fork(self._trial.task_id, self._trial.repetition) as fork:
                 fork.run_agent()
                 result = fork.grade()
         except bonsai_eval.BonsaiError as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
+            raise pytest.fail.Exception(_message(error), pytrace=False) from None
         self.user_properties.append(("outcome", result.outcome))
         if not result.passed:
             pytest.fail(explanation(result), pytrace=False)

@@ -23,7 +23,7 @@ from bonsai_eval.run.trials.trial import Underway
 
 # The graders that need nothing but the worktree and the reply.
 _OF_FINAL_STATE = {"assertion", "changed-files", "file-state", "sqlite-diff", "test-pass"}
-_OF_WHOLE_RUNS = {"baseline", "cluster"}
+_OF_WHOLE_RUNS = {"baseline", "cluster", "keep"}
 _NOT_METERED = {"cache_warmup_turns", "max_duration_ms"}
 
 
@@ -34,6 +34,7 @@ class Fork:
         self._slot, self._cancel = slot, cancel
         self._held: Underway | None = underway
         self._conduct: Conduct | None = None
+        self._graded = False
         self.prompt = slot.task.prompt
 
     @property
@@ -48,21 +49,25 @@ class Fork:
 
     def run_agent(self) -> str:
         """Run the task's own agent, once, and return its final reply."""
-        if self._conduct:
+        if self._conduct or self._graded:
             raise UsageError("this fork has been worked in already; take another")
         self._conduct = self._underway.act()
         return self._conduct.ending.output
 
     def cancel(self) -> None:
-        """Stop `run_agent` or `grade` from another thread."""
+        """Stop `run_agent` or `grade` from another thread. It raises Cancelled."""
         self._cancel.cancel("shutdown")
 
     def grade(self, reply: str = "", *, ignore_budgets: bool = False) -> TrialResult:
-        """Judge the work. If it was not `run_agent`'s, what only its record could show is inconclusive."""
+        """Judge the work, once. Unless it was `run_agent`'s, what only a record shows is inconclusive."""
+        underway = self._underway
+        if self._graded:  # Hidden tests, and what they wrote, would count as the agent's work.
+            raise UsageError("this fork has been graded already; take another")
         slot, doubts = self._slot, () if self._conduct else tuple(self._unseen(ignore_budgets))
         if doubts:
             return TrialResult(slot.id, slot.task.id, slot.repetition, "inconclusive", doubts)
-        trial, _ = self._underway.grade(self._conduct or self._work_of_another(reply, ignore_budgets))
+        self._graded = True
+        trial, _ = underway.grade(self._conduct or self._work_of_another(reply, ignore_budgets))
         return TrialResult(slot.id, slot.task.id, slot.repetition, trial.outcome, trial.reasons)
 
     def _unseen(self, ignore_budgets: bool) -> Iterator[str]:

@@ -5,17 +5,25 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict, get_args, get_origin, get_type_hints
 
 from bonsai_eval.core.errors import UsageError
-from bonsai_eval.core.run import DEFAULT_OUT
+from bonsai_eval.core.run import DEFAULT_OUT, Mode
 from bonsai_eval.core.text import suggest
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.options import Keep, RunOptions, SandboxChoice
 
 StrPath = str | os.PathLike[str]
+_WANTED: dict[object, str] = {
+    StrPath: "a path",
+    Sequence[str]: "a name, or a list of names",
+    str: "text",
+    bool: "true or false",
+    int: "a whole number above 0",
+    float: "a number above 0",
+}
 
 
 class Options(TypedDict, total=False):
     task: Sequence[str]
     tag: Sequence[str]
-    mode: Literal["mock", "live", "replay"]
+    mode: Mode
     provider: str
     model: str
     effort: str
@@ -27,8 +35,8 @@ class Options(TypedDict, total=False):
     baseline: StrPath
     max_cost: float
     requests_per_minute: int
-    keep: Literal["failed", "all", "none"]
-    sandbox: Literal["auto", "bwrap", "container", "none"]
+    keep: Keep
+    sandbox: SandboxChoice
     cluster: str
     record: StrPath
     replay_dir: StrPath
@@ -58,4 +66,4 @@ def _checked(name: str, kind: object, value: object) -> object:
         return value
     if kind in (int, float) and type(value) in (int, kind) and isinstance(value, int | float) and value > 0:
         return value
-    raise UsageError(f"`{name}` cannot be {value!r}")
+    raise UsageError(f"`{name}` cannot be {value!r}; give {_WANTED[kind]}")

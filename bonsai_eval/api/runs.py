@@ -4,12 +4,13 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from bonsai_eval.api.options import Options, StrPath, run_options
 from bonsai_eval.api.suites import one_suite
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.run import DEFAULT_OUT
+from bonsai_eval.core.trial import Outcome
 from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.run.batch import plan_suites
 from bonsai_eval.run.session import Watcher
@@ -22,7 +23,7 @@ class TrialResult:
     id: str
     task_id: str
     repetition: int
-    outcome: Literal["passed", "failed", "inconclusive"]
+    outcome: Outcome
     reasons: tuple[str, ...]
 
     @property

@@ -31,7 +31,7 @@ class LoadedSuite:
 
 
 def load_suite(suite: StrPath, **options: Unpack[Options]) -> LoadedSuite:
-    """Check a suite file or a shipped suite, and list its trials. Nothing runs."""
+    """Check a suite, named as for `--suite`, and list its trials. None runs."""
     chosen = run_options(options)
     (loaded,) = load_suites([one_suite(suite)], chosen.consent)
     repetitions = chosen.repetitions or loaded.repetitions

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,7 @@ from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.effort import EFFORT_NAMES
 from bonsai_eval.providers.live.model import PROVIDER_NAMES
-from bonsai_eval.workspace.user_code import Reference, describe, source_of
+from bonsai_eval.workspace.user_code import Reference, describe, missing_module
 
 _SCRIPTED_USAGE = Usage(100, 10)
 
@@ -59,13 +59,29 @@ class JudgeModel(Spec):
                 yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
         if self.entry and len(self.choice) > 1:
             yield Mistake(("entry",), "cannot be used with `provider`, `model` or `effort`", "keep one")
-        if self.entry and source_of(self.entry, folder) is None:
-            yield Mistake(("entry",), "names no module beside the suite file", "write it as `module:Class`")
+        if self.entry:
+            yield from missing_module("entry", self.entry, folder)
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeReply:
+    """What a user's judge returns in place of bare text, to say what the answer cost."""
+
+    text: str
+    _: KW_ONLY
+    prompt_tokens: int
+    completion_tokens: int
+    cost_micros: int | None = None
+
+    def __post_init__(self) -> None:
+        figures = (self.prompt_tokens, self.completion_tokens, self.cost_micros or 0)
+        if not isinstance(self.text, str) or not all(type(n) is int and 0 <= n < 2**63 for n in figures):
+            raise ValueError("a JudgeReply takes text, and whole numbers that are not negative")
 
 
 @dataclass(frozen=True, slots=True)
 class OwnJudge:
-    """The user's class, as a provider. Its `complete` returns a Reply, or just the reply's text."""
+    """The user's class, as a provider."""
 
     kind: Any
     folder: Path
@@ -90,13 +106,12 @@ class OwnJudge:
         return self._as_reply(results[0])
 
     def _as_reply(self, result: object) -> Reply:
-        if isinstance(result, ProviderError):
-            raise result
         if isinstance(result, str):
             return Reply(Message("assistant", well_formed(result)), "stop", None)
-        if isinstance(result, Reply):
-            return result
+        if isinstance(result, JudgeReply):
+            usage = Usage(result.prompt_tokens, result.completion_tokens)
+            return Reply(Message("assistant", well_formed(result.text)), "stop", usage, result.cost_micros)
         if isinstance(result, BaseException):
             raise ProviderError(describe(result, self.folder), "fatal", usage=None)
-        cause = f"`complete` returned a {type(result).__name__}, and not a str or a Reply"
+        cause = f"`complete` returned a {type(result).__name__}, and not a str or a JudgeReply"
         raise ProviderError(cause, "fatal", usage=None)

@@ -41,7 +41,7 @@ def harness(project, *command, offline=True):
 
 
 def run_pytest(project, *arguments):
-    project.write("pytest.ini", "[pytest]\nbonsai_suites = pass_k.toml *.bonsai.toml\n")
+    project.write("pytest.ini", "[pytest]\nbonsai_suites = pass_k.toml *.bonsai.toml evaluations.py\n")
     command = [
         sys.executable,
         "-m",
@@ -58,15 +58,20 @@ def run_pytest(project, *arguments):
 
 
 def test_pytest(project, verdicts):
-    done, results = run_pytest(project, PASS_K)
-    assert results == verdicts
+    tasks = [task("right"), task("wrong", graders=SECOND)]
+    project.write("evaluations.py", f"PLAN = dict(id='s', seed=1, tasks={tasks})")
+    done, results = run_pytest(project, PASS_K, "evaluations.py", "--bonsai", "trust_evaluation_code=true")
+    assert results == verdicts | {"right": True, "wrong": False}
     assert "sqlite-diff" in done.stdout
 
 
-def test_pytest_reports_a_broken_suite(project):
+def test_pytest_reports_a_broken_suite_and_imports_no_package_unasked(project):
     project.suite(task(promt="Typo."), file="my.bonsai.toml")
-    done, _ = run_pytest(project)
-    assert (done.returncode, "did you mean `prompt`" in done.stdout) == (2, True)
+    project.write("evaluations.py", "open('imported', 'w')")
+    done, _ = run_pytest(project, "my.bonsai.toml", "evaluations.py")
+    assert (done.returncode, (project.root / "imported").exists()) == (2, False)
+    assert "did you mean `prompt`" in done.stdout
+    assert "pass --bonsai trust_evaluation_code=true" in done.stdout
 
 
 def test_the_pytest_fixture_costs_nothing_until_it_is_used(project):

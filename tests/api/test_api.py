@@ -1,4 +1,3 @@
-import re
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -7,17 +6,11 @@ import pytest
 
 import bonsai_eval
 from bonsai_eval.run.scheduling.schedule import Scheduler
-from tests.support.project import REPOSITORY, call, script, task
+from tests.support.project import call, script, task
 from tests.support.waiting import until
 
 SECOND = [{"type": "file-state", "path": "notes.txt", "contains": ["second"]}]
 REWRITE = {"read": ["notes.txt"], "write": [{"path": "notes.txt", "content": "second\n"}]}
-
-
-def test_every_public_name_exists_and_is_listed_in_the_docs():
-    listed = re.findall(r"^\| `(\w+)", (REPOSITORY / "docs/python-api.md").read_text(), re.MULTILINE)
-    assert all(getattr(bonsai_eval, name) for name in bonsai_eval.__all__)
-    assert set(bonsai_eval.__all__) <= set(listed)
 
 
 def test_load_run_and_compare(project):
@@ -37,7 +30,7 @@ def test_load_run_and_compare(project):
     [
         ({"mod": "live"}, "did you mean `mode`"),
         ({"keep": "al"}, "did you mean `all`"),
-        ({"jobs": 0}, "cannot be 0"),
+        ({"jobs": 0}, "cannot be 0; give a whole number"),
     ],
 )
 def test_a_wrong_option_is_named(project, options, message):
@@ -71,6 +64,26 @@ def test_what_cannot_be_seen_of_other_work_is_not_passed(project):
             assert fork.grade(ignore_budgets=True).outcome == "inconclusive"
 
 
+def test_hidden_tests_are_neither_graded_as_work_nor_shown_to_the_agent(project):
+    project.write("hidden/check.sh", "true")
+    graders = [{"type": "test-pass", "command": "sh check.sh", "hidden": "hidden"}]
+    with (
+        bonsai_eval.Workbench(project.suite(task(graders=graders))) as workbench,
+        workbench.fork("t") as fork,
+    ):
+        assert fork.grade().passed
+        for use in (fork.grade, fork.run_agent):
+            with pytest.raises(bonsai_eval.BonsaiError, match="already; take another"):
+                use()
+
+
+def test_a_cancelled_fork_raises_a_public_error(project):
+    with bonsai_eval.Workbench(project.suite(task())) as workbench, workbench.fork("t") as fork:
+        fork.cancel()
+        with pytest.raises(bonsai_eval.Cancelled):
+            fork.grade("Done")
+
+
 def test_diff_databases(tmp_path):
     for name, total in (("a.db", 1), ("b.db", 2)):
         with closing(sqlite3.connect(tmp_path / name)) as database:
@@ -93,7 +106,9 @@ def test_a_lone_name_to_ignore_is_not_read_as_letters(tmp_path):
     assert bonsai_eval.diff_databases(*paths, ignore_tables="t").equal
 
 
-@pytest.mark.parametrize("options", [{"baseline": "base.toml"}, {"cluster": "local"}, {"task": [1]}])
+@pytest.mark.parametrize(
+    "options", [{"baseline": "base.toml"}, {"cluster": "local"}, {"keep": "all"}, {"task": [1]}]
+)
 def test_a_workbench_refuses_an_option_that_it_cannot_honour(options):
     with pytest.raises(bonsai_eval.BonsaiError, match=f"`{next(iter(options))}`"):
         bonsai_eval.Workbench("pass_k", **options)

@@ -54,11 +54,17 @@ SCRIPTED = {
 }
 MINE = """\
 import json, time
+from bonsai_eval.authoring import JudgeReply
 
 class Mine:
     def complete(self, request, cancel):
         evidence = json.loads(request.messages[1].text)
         return json.dumps({"reason": "Mine.", "verdict": "pass" if evidence["reply"] == "Done" else "fail"})
+
+class Priced(Mine):
+    def complete(self, request, cancel):
+        text = super().complete(request, cancel)
+        return JudgeReply(text, prompt_tokens=70, completion_tokens=7, cost_micros=12)
 
 class Broken:
     def complete(self, request, cancel):
@@ -128,11 +134,12 @@ LIVE = [
     judged("cut"),
     judged("slow", timeout_secs=1),
     judged("mine", entry="mine:Mine"),
+    judged("priced", entry="mine:Priced"),
     judged("broken", entry="mine:Broken"),
     judged("stuck", entry="mine:Stuck", timeout_secs=1),
 ]
 OUTCOMES = {task["id"]: "inconclusive" for task in LIVE} | {"fails": "failed"}
-OUTCOMES |= dict.fromkeys(["passes", "elsewhere", "chat", "mine"], "passed")
+OUTCOMES |= dict.fromkeys(["passes", "elsewhere", "chat", "mine", "priced"], "passed")
 
 
 def respond(request):
@@ -158,7 +165,7 @@ def asked(live, name):
 
 def test_live_verdicts(live):
     assert live.result.outcomes == OUTCOMES
-    assert "mine.py:10: KeyError" in live.result.trials["broken"]["reasons"][0]
+    assert "mine.py:16: KeyError" in live.result.trials["broken"]["reasons"][0]
     assert "timeout_secs" in live.result.trials["stuck"]["reasons"][0]
 
 
@@ -189,6 +196,8 @@ def test_the_judge_is_metered_apart(live):
     assert trial["graders"][1]["usage"]["prompt_tokens"] == 7000
     sql = "SELECT prompt_tokens, cost_micros > 0 FROM grader_results WHERE trial_id = 'passes' ORDER BY seq"
     assert live.result.query(sql) == [(0, 0), (7000, 1)]
+    priced = live.result.trials["priced"]["graders"][1]["usage"]
+    assert (priced["prompt_tokens"], priced["completion_tokens"], priced["cost_micros"]) == (70, 7, 12)
     assert ", agent cost $" in live.result.stderr
     assert live.result.report["judge_usage"]["cost_micros"] is None  # A class that returns text reports none.
 

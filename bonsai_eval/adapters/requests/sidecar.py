@@ -143,4 +143,4 @@ class Sidecar(Foreign):
         )
         if prompt is None or read is None:
             return Totals(prompt, completion, cost)
-        return Totals(prompt, completion, cost, read, written or 0, prompt)
+        return Totals(prompt, completion, cost, read, written, prompt)
