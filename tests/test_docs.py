@@ -1,10 +1,22 @@
-"""The manual's commands, examples and links."""
+"""The manual's links, commands and examples.
 
+Under `--full`, each page's code blocks are played in order, in a project that `bonsai eval init` has set up.
+A scripted model on loopback stands in for every provider. The word after a block's language says what to do:
+
+    sh, python, sql   run it; `exit=N` if it fails on purpose, `needs=PROGRAM` for another project's program
+    text              each line must be in the output of the block before
+    write=PATH        save it; `append=PATH` adds it to a file, and `edit=PATH` applies it as a diff
+    sample            output that is only an illustration
+    skip=REASON       it cannot run offline
+"""
+
+import json
 import os
 import re
-import shlex
+import shutil
 import subprocess
 import sys
+import tomllib
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,36 +24,58 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.commands import unknown_words
+from tests.support.benchmarks import repository
+from tests.support.commands import every_command, unknown_words
+from tests.support.harbor_tasks import harbor_task
+from tests.support.model_server import Answer, ModelServer
 from tests.support.programs import require
-from tests.support.project import REPOSITORY
+from tests.support.project import REPOSITORY, Project, call
 
-PAGES = ["README.md", "eval/README.md", *sorted(f"docs/{p.name}" for p in REPOSITORY.glob("docs/*.md"))]
-COMMAND = re.compile(r"(?:^|[$:;&|(] *|/bin/|=\S* +)bonsai +(?!=)(.*)", re.MULTILINE)
+DOCS = sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))
+PAGES = ["README.md", "CONTRIBUTING.md", "eval/README.md", *DOCS]
+COMMAND = re.compile(r"(?:^ *|[$:;&|(] *|/bin/|=\S* +)bonsai +(?!=)(.*)", re.MULTILINE)
+FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
+FLAGS = {
+    name for _, command in every_command() for p in command.params for name in (*p.opts, *p.secondary_opts)
+}
+OTHER_PROGRAMS_FLAGS = {
+    "--ae",
+    "--ak",
+    "--bare",
+    "--bonsai",
+    "--instance_ids",
+    "--locked",
+    "--no-cache",
+    "--run_id",
+}
 
 
 @cache
-def tokens(path):
-    blocks = MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
+def tokens(page):
+    blocks = MarkdownIt().enable("table").parse((REPOSITORY / page).read_text(encoding="utf-8"))
     return [token for block in blocks for token in (block, *(block.children or ()))]
 
 
-def fences(page):
-    return [token for token in tokens(REPOSITORY / page) if token.type == "fence"]
+def code(page):
+    return [token.content for token in tokens(page) if token.type in ("fence", "code_block", "code_inline")]
 
 
-def command_lines(path):
-    for token in tokens(path):
-        if token.type in ("fence", "code_block", "code_inline"):
-            for line in COMMAND.findall(token.content.replace("\\\n", " ")):
-                words = re.findall(r""""[^"]*"|'[^']*'|\S+""", line)
-                ends = (n for n, word in enumerate(words) if re.match(r"[#|&;<]|\d?>", word))
-                yield [word.strip("[]();") for word in words[: next(ends, None)]]
+def blocks(page):
+    """Each code block's language, instruction, argument and text."""
+    for token in tokens(page):
+        if token.type in ("fence", "code_block"):
+            language, _, instruction = token.info.partition(" ")
+            verb, _, argument = instruction.partition("=")
+            yield language, verb, argument, token.content
 
 
-def anchors(path):
+def links(page):
+    return [link for token in tokens(page) if (link := token.attrs.get("href") or token.attrs.get("src"))]
+
+
+def anchors(page):
     found = set()
-    for opening, heading in zip(tokens(path), tokens(path)[1:], strict=False):
+    for opening, heading in zip(tokens(page), tokens(page)[1:], strict=False):
         if opening.type == "heading_open":
             text = "".join(child.content for child in heading.children)
             slug = re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-")
@@ -49,81 +83,194 @@ def anchors(path):
     return found
 
 
-def broken_links(path):
-    for token in tokens(path):
-        link = token.attrs.get("href") or token.attrs.get("src")
-        if link and not (parts := urlsplit(link)).scheme:
+def broken_links(page):
+    path = REPOSITORY / page
+    for link in links(page):
+        if not (parts := urlsplit(link)).scheme:
             target = path.parent / unquote(parts.path) if parts.path else path
             if not target.exists() or (parts.fragment and unquote(parts.fragment) not in anchors(target)):
                 yield link
 
 
-def wrong_words(path):
-    return [word for words in command_lines(path) for word in unknown_words(words)]
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_commands_exist(page):
-    assert wrong_words(REPOSITORY / page) == []
+def wrong_words(page):
+    """Subcommands, flags and make targets that do not exist."""
+    targets = re.findall(r"^([\w-]+):", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
+    for text in code(page):
+        for line in COMMAND.findall(text.replace("\\\n", " ")):
+            words = re.findall(r""""[^"]*"|'[^']*'|\S+""", line)
+            ends = (n for n, word in enumerate(words) if re.match(r"[#|&;<]|\d?>", word))
+            yield from unknown_words([word.strip("[]();") for word in words[: next(ends, None)]])
+        if text.startswith("--"):
+            yield from sorted(set(FLAG.findall(text)) - FLAGS - OTHER_PROGRAMS_FLAGS - {"--help"})
+        yield from (name for name in re.findall(r"^make ([\w-]+)", text, re.MULTILINE) if name not in targets)
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_resolve(page):
-    assert list(broken_links(REPOSITORY / page)) == []
+    assert list(broken_links(page)) == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_flags_exist(page):
+    assert list(wrong_words(page)) == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_code_blocks_are_marked_and_parse(page):
+    parsers = {"toml": tomllib.loads, "json": json.loads, "python": lambda text: compile(text, page, "exec")}
+    for language, verb, _, text in blocks(page):
+        assert language, f"fence this block and name its language:\n{text}"
+        assert verb in ("", "exit", "needs", "write", "append", "edit", "sample", "skip"), text
+        assert verb or language != "toml", f"say where this goes, so that it is tried:\n{text}"
+        parsers.get(language, str)(text)
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES) - {urlsplit(link).path for link in links("README.md")} == {"README.md"}
+
+
+def test_every_flag_is_in_the_manual():
+    named = {flag for page in PAGES for text in code(page) for flag in FLAG.findall(text)}
+    assert {flag for flag in FLAGS if flag.startswith("--")} - named == {"--browser"}  # It is the default.
 
 
 def test_the_checks_notice_mistakes(project):
     page = project.write(
         "page.md",
-        "# A `b`\n\n[1](#a-b) [2](#c) [3](gone.md) ![4](gone.png) [5](page.md#a-b) `bonsai eval shew`\n\n"
+        "# A `b`\n\n[1](#a-b) [2](#c) [3](gone.md) ![4](gone.png) [5](page.md#a-b) `bonsai eval shew`\n"
+        "`--jobs N` `--job N` `make test` `make tea`\n\n"
         "```sh\nKEY=1 bonsai eval --suite x --json \\\n  --sweet | sort -r\n"
         ".venv/bin/bonsai eval show RUN --html # --note\n```\n",
     )
     assert list(broken_links(page)) == ["#c", "gone.md", "gone.png"]
-    assert wrong_words(page) == ["shew", "--sweet", "--html"]
+    assert list(wrong_words(page)) == ["shew", "--job", "tea", "--sweet", "--html"]
 
 
-def run(project, *command):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = {**os.environ, "PATH": path}
-    return subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True, timeout=600)
+# What shows that a file is still good, once a page has written to it.
+PROOFS = {
+    "evals/suite.toml": "bonsai eval --suite evals/suite.toml --fail-on-task-failure --trust-evaluation-code",
+    "evals/baseline.toml": "bonsai eval --suite evals/suite.toml --baseline evals/baseline.toml",
+    "bonsai.toml": "bonsai eval doctor",
+}
+QUIET = ("DO_NOT_TRACK", "PROMPTFOO_DISABLE_TELEMETRY", "PROMPTFOO_DISABLE_UPDATE")
 
 
-def edit(path, diff):
-    old, new = ("".join(line[1:] for line in diff.splitlines(True) if line[0] != sign) for sign in "+-")
-    assert path.read_text().count(old) == 1
-    path.write_text(path.read_text().replace(old, new))
+def solve_the_starter(request):
+    steps = [call("read", path="prices.py"), call("edit", path="prices.py", old_string="+", new_string="-")]
+    if "raises the price" in request.text and request.turn < len(steps):
+        return Answer(calls=[steps[request.turn]])
+    return Answer("Shipping is free from 4500 cents.")
 
 
-@pytest.mark.full
-def test_the_tutorial_works_as_written(project):
-    """The word after a block's language says what the reader does with it. A `text` block is output."""
-    require("bwrap")
-    output = ""
-    for block in fences("docs/tutorial.md"):
-        language, _, instruction = block.info.partition(" ")
-        verb, _, argument = instruction.partition("=")
-        if verb == "write":
-            project.write(argument, block.content)
-        elif verb == "append":
-            project.write(argument, f"{(project.root / argument).read_text()}\n{block.content}")
+class Reader:
+    """Does what a page says, with an empty home and made-up keys."""
+
+    def __init__(self, project, home, model):
+        self.project = project
+        self.output = ""
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.env = {
+            "PATH": path,
+            "HOME": home,
+            "PROMPTFOO_PYTHON": sys.executable,
+            **dict.fromkeys(QUIET, "1"),
+        }
+        self.env |= model.env
+
+    def run(self, *command, code=0):
+        done = subprocess.run(
+            command,
+            cwd=self.project.root,
+            env=self.env,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == code, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
+        self.output = done.stdout
+
+    def shell(self, text, code=0, needs=None):
+        offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"] if needs and require(needs) else []
+        self.run(*offline, "bash", "-euo", "pipefail", "-c", text, code=code)
+
+    def change(self, verb, name, text):
+        if verb != "write":
+            before = (self.project.root / name).read_text()
+        if verb == "append":
+            text = f"{before}\n{text}"
         elif verb == "edit":
-            edit(project.root / argument, block.content)
-        elif language == "text":
-            assert [line for line in block.content.splitlines() if line not in output] == [], output
-        elif verb != "skip":
-            output = ""
-            for line in block.content.splitlines():
-                done = run(project, *shlex.split(line))
-                output += done.stdout
-                assert done.returncode == int(argument or 0), (line, done.stdout, done.stderr)
-    assert "3 of 3 passed" in output
+            old, new = (
+                "".join(line[1:] for line in text.splitlines(True) if line[0] != sign) for sign in "+-"
+            )
+            assert before.count(old) == 1, text
+            text = before.replace(old, new)
+        self.project.write(name, text)
+
+    def follow(self, page):
+        changed = set()
+        for language, verb, argument, text in examples(page):
+            if verb in ("write", "append", "edit"):
+                self.change(verb, argument, text)
+                changed.add(argument)
+            elif language == "text":
+                assert [line for line in text.splitlines() if line not in self.output] == [], self.output
+            elif language == "python":
+                self.run(sys.executable, "-c", text)
+            elif language == "sql":
+                self.run("bonsai", "eval", "sql", "latest", text)
+            else:
+                self.shell(text, int(argument) if verb == "exit" else 0, verb == "needs" and argument)
+        for name in sorted(changed & PROOFS.keys()):
+            self.shell(PROOFS[name])
+
+
+def examples(page):
+    for language, verb, argument, text in blocks(page):
+        if verb not in ("skip", "sample") and (verb or language in ("sh", "python", "sql", "text")):
+            yield language, verb, argument, text
+
+
+def supply_harbor_tasks(reader):
+    harbor_task(reader.project, "one")
+
+
+def supply_an_instance(reader):
+    """A repository with one instance, and the files that the harness would write about it."""
+    project, id = reader.project, "lib__a-1"
+    commit = repository(project.root / "clone", {"a.py": b"x = 1\n"})
+    reader.env |= {"id": id, "base_commit": commit, "your_clone": str(project.root / "clone")}
+    instance = {"instance_id": id, "base_commit": commit, "problem_statement": "Make x two."}
+    project.write("verified.jsonl", json.dumps(instance))
+    verdicts = {f"{name}_ids": [] for name in ("unresolved", "empty_patch", "error", "incomplete")}
+    for run in ("first", "second"):
+        project.write(
+            f"bonsai__a.{run}.json", json.dumps({**verdicts, "resolved_ids": [id], "total_instances": 1})
+        )
+    (project.root / "results-2").symlink_to("results")
+
+
+SUPPLIES = {"docs/harbor.md": supply_harbor_tasks, "docs/swe-bench.md": supply_an_instance}
+FROM_SCRATCH = ("README.md", "docs/tutorial.md")
+
+
+@pytest.fixture(scope="module")
+def starter(tmp_path_factory):
+    """What `init` writes, and one run of it."""
+    project = Project(tmp_path_factory.mktemp("starter"))
+    assert project.bonsai("eval", "init").code == 0
+    assert project.bonsai("eval", "--suite", "evals/suite.toml").code == 0
+    return project
 
 
 @pytest.mark.full
-def test_the_python_example_works_as_written(project):
-    (example,) = (block.content for block in fences("docs/python-api.md") if block.info == "python")
-    done = run(project, sys.executable, "-c", example)
-    assert done.returncode == 0, done.stderr
-    trial, verdict = done.stdout.splitlines()[0], done.stdout.splitlines()[-1]
-    assert (trial.split()[1], verdict) == ("failed", "failed")  # Both fail on purpose.
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))])
+def test_examples_work_as_written(page, project, starter, tmp_path_factory):
+    require("bwrap")
+    if page not in FROM_SCRATCH:
+        shutil.copytree(starter.root, project.root, dirs_exist_ok=True)
+    with ModelServer(respond=solve_the_starter) as model:
+        reader = Reader(project, tmp_path_factory.mktemp("home"), model)
+        if supply := SUPPLIES.get(page):
+            supply(reader)
+        reader.follow(page)

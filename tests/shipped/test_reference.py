@@ -9,7 +9,7 @@ from bonsai_eval.suite.document import SuiteDocument
 from tests.support.project import REPOSITORY, Project, call, script, task
 
 REFERENCE = (REPOSITORY / "eval/README.md").read_text(encoding="utf-8")
-NAMED_QUERIES = re.findall(r"\| `([a-z-]+)` \|", REFERENCE.partition("\n## Queries")[2])
+NAMED_QUERIES = re.findall(r"`([a-z-]+)`", REFERENCE.partition("\n## Queries")[2])
 
 
 def examples(language):
@@ -30,11 +30,6 @@ def test_every_key_is_described():
     keys = set(keys_under(SuiteDocument))
     assert {"must_pass", "arguments", "memory_mb"} <= keys
     assert [key for key in sorted(keys) if not re.search(rf"[`.]{key}[`\]]", REFERENCE)] == []
-
-
-def test_the_opening_example_passes(project):
-    project.write("greetings.toml", examples("toml")[0])
-    assert project.bonsai("eval", "--suite", "greetings.toml", "--json").outcomes == {"say_hello": "passed"}
 
 
 @pytest.fixture(scope="module")
