@@ -43,7 +43,7 @@ def validated(
         document = model.model_validate(data)
     except ValidationError:
         return None, diagnose(model, data, folder, refusals)
-    mistakes = list(broken_rules(document, folder))
+    mistakes = broken_rules(document, folder)
     return None if mistakes else document, mistakes
 
 

@@ -7,6 +7,8 @@ from types import TracebackType
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.documents.positions import Key
 
+_SEQUENCES, _SCALARS = (list, tuple), (str, int)
+
 
 class _IfReadable:
     """Skips the rest of a block that needs a value whose own mistake is already reported.
@@ -18,11 +20,11 @@ class _IfReadable:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        return (
-            isinstance(error, AttributeError)
-            and isinstance(error.obj, Spec)
-            and error.name in type(error.obj).model_fields
-        )
+        return isinstance(error, AttributeError) and _is_unreadable(error)
+
+
+def _is_unreadable(error: AttributeError) -> bool:
+    return isinstance(error.obj, Spec) and error.name in type(error.obj).model_fields
 
 
 if_readable = _IfReadable()
@@ -31,8 +33,11 @@ if_readable = _IfReadable()
 def independently(*rules: Iterable[Mistake]) -> Iterator[Mistake]:
     """The mistakes of each rule, even if an earlier one could not be checked."""
     for rule in rules:
-        with if_readable:
+        try:  # As `with if_readable`, which costs more than most rules do.
             yield from rule
+        except AttributeError as error:
+            if not _is_unreadable(error):
+                raise
 
 
 def own_mistakes(table: Spec, folder: Path, key: Key) -> Iterator[Mistake]:
@@ -41,16 +46,19 @@ def own_mistakes(table: Spec, folder: Path, key: Key) -> Iterator[Mistake]:
             yield mistake._replace(key=(*key, *mistake.key))
 
 
-def broken_rules(value: object, folder: Path, key: Key = ()) -> Iterator[Mistake]:
+def broken_rules(value: object, folder: Path, key: Key = ()) -> list[Mistake]:
     """The mistakes of every table in or under `value`."""
+    found: list[Mistake] = []
     children: Iterable[tuple[str | int, object]] = ()
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         children = enumerate(value)
     elif isinstance(value, dict):
         children = value.items()
     elif isinstance(value, Spec):
-        yield from own_mistakes(value, folder, key)
+        if type(value).mistakes is not Spec.mistakes:
+            found += own_mistakes(value, folder, key)
         children = vars(value).items()
     for name, child in children:
-        if child and not isinstance(child, str | int):
-            yield from broken_rules(child, folder, (*key, name))
+        if child and not isinstance(child, _SCALARS):
+            found += broken_rules(child, folder, (*key, name))
+    return found

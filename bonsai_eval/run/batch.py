@@ -13,7 +13,7 @@ from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for
 from bonsai_eval.run.start import start_run
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.select import select_across
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
 
@@ -41,13 +41,10 @@ def plan_suites(paths: Sequence[Path], options: RunOptions) -> list[tuple[Plan, 
 
 def _with_own_filters(suites: Sequence[Suite], options: RunOptions) -> Iterator[tuple[Suite, RunOptions]]:
     """A filter must match somewhere in the folder. A suite in which it matches nothing is passed over."""
-    everything = replace(suites[0], id=suites[0].folder.name, tasks=[t for s in suites for t in s.tasks])
-    selected = set(map(id, select_tasks(everything, options.task, options.tag)))
-    for suite in suites:
-        if tasks := [task for task in suite.tasks if id(task) in selected]:
-            ids = tuple(name for name in options.task if any(task.id == name for task in tasks))
-            tags = tuple(name for name in options.tag if any(name in task.tags for task in tasks))
-            yield suite, replace(options, task=ids, tag=tags)
+    for suite, tasks in select_across(suites, options.task, options.tag):
+        ids = tuple(name for name in options.task if any(task.id == name for task in tasks))
+        tags = tuple(name for name in options.tag if any(name in task.tags for task in tasks))
+        yield suite, replace(options, task=ids, tag=tags)
 
 
 def run_plans(

@@ -1,13 +1,22 @@
 """From a suite file to a Suite."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bonsai_eval.documents.load import load_text, read_text
 from bonsai_eval.suite.document import SuiteDocument
 from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.packed import compactly
+from bonsai_eval.suite.parts import ReadWhole, parts_of
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
+
+if TYPE_CHECKING:
+    from bonsai_eval.suite.package_environment import Environment
 
 _UNSUPPORTED = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
 _REFUSALS = dict.fromkeys(_UNSUPPORTED, "is unsupported")
@@ -22,15 +31,23 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
         from bonsai_eval.suite.package import load_package
 
         document, environment = load_package(path, consent, _REFUSALS)
-        text = document.model_dump_json(exclude_unset=True)
-    else:
-        text, environment = read_text(path), None
-        document = load_text(text, path, SuiteDocument, _REFUSALS)
+        return _assemble(iter([document]), path, document.model_dump_json(exclude_unset=True), environment)
+    text = read_text(path)
+    with suppress(ReadWhole):
+        return _assemble(parts_of(text, path, _REFUSALS), path, text)
+    return _assemble(iter([load_text(text, path, SuiteDocument, _REFUSALS)]), path, text)
+
+
+def _assemble(
+    parts: Iterator[SuiteDocument], path: Path, text: str, environment: "Environment | None" = None
+) -> Suite:
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    document = next(parts)
     return Suite(
         id=document.id,
         seed=document.seed,
         repetitions=document.repetitions,
-        tasks=[_inherit(task, document) for task in document.tasks],
+        tasks=compactly(_inherit(task, part) for part in chain([document], parts) for task in part.tasks),
         image=document.image,
         mounts=document.mounts,
         limits=document.limits,
@@ -38,7 +55,7 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
         tier=document.tier,
         agents=document.agents,
         path=path.parent.resolve() / path.name,
-        digest=hashlib.sha256(text.encode()).hexdigest(),
+        digest=digest,
         environment=environment,
     )
 

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +16,7 @@ class Suite:
     id: str
     seed: int
     repetitions: int
-    tasks: list[Task]
+    tasks: Sequence[Task]
     image: str | None
     mounts: list[str]  # As written: absolute, under `~`, or relative to `folder`.
     limits: Limits

@@ -5,30 +5,50 @@ from collections.abc import Sequence
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.packed import compactly
 from bonsai_eval.suite.task import Task
 
 
-def select_tasks(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> list[Task]:
-    """Tasks, in suite order, with one of the ids and one of the tags. An empty filter lets all through.
+def select_tasks(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> Sequence[Task]:
+    ((_, tasks),) = select_across([suite], ids, tags)
+    return tasks
 
-    A name that matches nothing is an error even beside one that does: it would quietly shrink the run.
+
+def select_across(
+    suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[str]
+) -> list[tuple[Suite, Sequence[Task]]]:
+    """Each suite's tasks that have one of the ids and one of the tags. An empty filter lets all through.
+
+    A suite with no such task is left out.
     """
-    known_ids = dict.fromkeys(task.id for task in suite.tasks)
-    known_tags = dict.fromkeys(tag for task in suite.tasks for tag in task.tags)
+    if not (ids or tags):
+        return [(suite, suite.tasks) for suite in suites]
+    _refuse_unknown(suites, ids, tags)
+    wanted_ids, wanted_tags = set(ids), set(tags)
+
+    def is_wanted(task: Task) -> bool:
+        return (not ids or task.id in wanted_ids) and not (tags and wanted_tags.isdisjoint(task.tags))
+
+    selected = [(suite, tasks) for suite in suites if (tasks := compactly(filter(is_wanted, suite.tasks)))]
+    if not selected:
+        raise BonsaiError("no task named by --task has a tag named by --tag; drop one of the filters")
+    return selected
+
+
+def _refuse_unknown(suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[str]) -> None:
+    """A name that matches nothing is an error even beside one that does: it would quietly shrink the run."""
+    known_ids: dict[str, None] = {}
+    known_tags: dict[str, None] = {}
+    for suite in suites:
+        for task in suite.tasks:
+            known_ids[task.id] = None
+            known_tags |= dict.fromkeys(task.tags)
+    where = f"suite `{suites[0].id}`" if len(suites) == 1 else f"folder `{suites[0].folder.name}`"
     unknown = [
-        f"suite `{suite.id}` has no {kind} `{name}`; {suggest(name, known)}"
+        f"{where} has no {kind} `{name}`; {suggest(name, known)}"
         for kind, names, known in (("task", ids, known_ids), ("tag", tags, known_tags))
         for name in names
         if name not in known
     ]
     if unknown:
         raise BonsaiError(printable("\n".join(unknown)))
-    wanted_ids, wanted_tags = set(ids), set(tags)
-    selected = [
-        task
-        for task in suite.tasks
-        if (not ids or task.id in wanted_ids) and (not tags or wanted_tags.intersection(task.tags))
-    ]
-    if not selected:
-        raise BonsaiError("no task named by --task has a tag named by --tag; drop one of the filters")
-    return selected

@@ -39,7 +39,7 @@ class Cast:
 
     def label(self, tasks: Sequence[Task]) -> str:
         """The run's agent, for its identity."""
-        return "+".join(sorted(set(map(self.name_for, tasks))))
+        return "+".join(sorted(set(map(self.name_for, tasks)))) if self.programs else BUILTIN
 
     @property
     def executables(self) -> list[Path]:

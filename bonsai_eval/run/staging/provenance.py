@@ -32,12 +32,17 @@ GRADING_KEYS = {
 def provenance_of(stage: Stage) -> dict[str, Any]:
     plan = stage.plan
     folder = plan.suite.folder
-    sources = {file for task in plan.tasks for spec in task.databases for file in spec.source_files(folder)}
-    grading = {file for task in plan.tasks for grader in task.graders for file in grader.files(folder)}
+    sources: set[Path] = set()
+    grading: set[Path] = set()
+    fixtures: dict[str, str] = {}
+    for task in plan.tasks:
+        sources.update(file for spec in task.databases for file in spec.source_files(folder))
+        grading.update(file for grader in task.graders for file in grader.files(folder))
+        fixtures[task.fixture] = stage.seeds[task.id].digest
     return {
         "suite": plan.suite.digest,
         "agent_inputs": agent_inputs_digest(plan.tasks, plan.suite.seed),
-        "fixtures": {task.fixture: stage.seeds[task.id].digest for task in plan.tasks},
+        "fixtures": fixtures,
         "database_sources": file_digests(sources, folder),
         "grader_files": file_digests(grading, folder),
         "agents": {name: agent.provenance for name, agent in plan.cast.installed.items()},

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
@@ -44,17 +45,17 @@ def staged(plan: Plan, folder: Path, cancel: CancelToken, regrading: Path | None
 
 
 def _seeds(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, Seed]:
-    suite, options = plan.suite, plan.options
+    suite, folder, options = plan.suite, plan.suite.folder, plan.options
     prepared: dict[Hashable, Seed] = {}
     withheld = withheld_paths(suite)
 
+    @cache
+    def located(fixture: str) -> Path:
+        return folder / fixture
+
     def seed_of(task: Task) -> Seed:
         spec = SeedSpec(
-            suite.folder / task.fixture,
-            task.setup,
-            task.setup_timeout_secs,
-            tuple(task.databases),
-            suite.folder,
+            located(task.fixture), task.setup, task.setup_timeout_secs, tuple(task.databases), folder
         )
         if (key := spec.key) not in prepared:
             exclude = (*options.own_folders, suite.path, *withheld.get(task.fixture, ()))

@@ -10,6 +10,7 @@ from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.graders.sqlite_diff import SqliteDiff
 from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.packed import compactly
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 
@@ -22,11 +23,13 @@ def withheld_paths(suite: Suite) -> dict[str, list[Path]]:
         return Path(os.path.realpath(suite.folder / path))
 
     secrets = {real(path) for task in suite.tasks for path in _secrets(task)}
+    if not secrets:
+        return {}
     below: dict[Path, list[Path]] = defaultdict(list)
     for secret in sorted(secrets):
         for folder in secret.parents:
             below[folder].append(secret)
-    at_risk = [task for task in suite.tasks if real(task.fixture) in below]
+    at_risk = compactly(task for task in suite.tasks if real(task.fixture) in below)
     # "This file is unchanged" and "this file was moved" compare with a file that the task is about.
     subjects = {real(f"{task.fixture}/{path}") for task in at_risk for path in _subjects(task)}
     return {
