@@ -19,7 +19,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import changed_files
 from bonsai_eval.workspace.pool import Forks
 from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.isolation import choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
 

@@ -129,18 +129,18 @@ def measure(wire, path, url, agents):
         connection = stack.enter_context(closing(connect(model)))
         gateway, purse = stack.enter_context(closing(Gateway())), Purse(limiter=Limiter())
 
-        def open_door():
+        def open_endpoint():
             meter = Meter(connection.provider(), Budgets(), events.append, purse)
-            door = stack.enter_context(gateway.door(meter, events.append, Dialect(), model.model))
-            stack.enter_context(door.serving(CancelToken()))
-            return door.url, door.token
+            endpoint = stack.enter_context(gateway.endpoint(meter, Dialect(), model.model))
+            stack.enter_context(endpoint.serving(CancelToken()))
+            return endpoint.url, endpoint.token
 
-        place, cpu_before = open_door(), time.process_time()
+        place, cpu_before = open_endpoint(), time.process_time()
         straight, routed, lag = agents.submit(compare, direct, place, path, body).result()
         cpu = 1000 * (time.process_time() - cpu_before) / REQUESTS
         events.clear()
         alone = agents.submit(crowd, [direct] * TRIALS, path, body).result()
-        crowded = agents.submit(crowd, [open_door() for _ in range(TRIALS)], path, body).result()
+        crowded = agents.submit(crowd, [open_endpoint() for _ in range(TRIALS)], path, body).result()
     assert totals_of(attempts_of(events)).prompt_tokens == TRIALS * TURNS * ANSWER.usage.prompt_tokens
     print(
         f"{wire:12} {len(body) // 1000} kB: {straight:.2f} ms direct, {routed - straight:+.2f} ms added, "

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.isolation import Isolation, Limits, choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.limits import Limits
 
 TRUE = Command(["/bin/sh", "-c", ":"], timeout=60)
 # The most that may be added, in ms. For an idle sandbox that is the timer's noise.

@@ -11,7 +11,7 @@ from bonsai_eval.workspace.discovered_rules import DiscoveredRules
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.host import Host, network_wrapper
-from bonsai_eval.workspace.sandbox.place import Place
+from bonsai_eval.workspace.sandbox.layout import Place
 from bonsai_eval.workspace.sandbox.session import Session
 from bonsai_eval.workspace.tree import remove_tree
 

@@ -30,15 +30,15 @@ def body(wire, messages=OPENING, tools=(READ,), **changes):
 
 
 class Visit:
-    """A door, its events, and a client of it."""
+    """An endpoint, its events, and a client of it."""
 
     def __init__(self, gateway, stack, provider, purse=None, dialect=None, **budgets):
         self.events = []
         self.cancel = CancelToken()
         self._stack = stack
         meter = Meter(provider, Budgets(**budgets), self.events.append, purse or Purse())
-        self.opening = gateway.door(meter, self.events.append, dialect or Dialect(), "listed-model")
-        self.door = stack.enter_context(self.opening)
+        self.opening = gateway.endpoint(meter, dialect or Dialect(), "listed-model")
+        self.endpoint = stack.enter_context(self.opening)
 
     @property
     def attempts(self):
@@ -48,20 +48,20 @@ class Visit:
         """Call `agent(stop)` as a trial runs a program. Gives the Ending, with its result as the output."""
 
         def work(cancel):
-            with self.door.serving(cancel) as stop:
+            with self.endpoint.serving(cancel) as stop:
                 return agent(stop)
 
         return ending_of(work, self.cancel)
 
     def connect(self):
-        connection = http.client.HTTPConnection(self.door.url.removeprefix("http://"), timeout=20)
+        connection = http.client.HTTPConnection(self.endpoint.url.removeprefix("http://"), timeout=20)
         return self._stack.enter_context(closing(connection))
 
     def begin(self, path, data, headers=(), method="POST", connection=None):
         connection = connection or self.connect()
         data = json.dumps(data) if isinstance(data, dict) else data
         connection.request(
-            method, path, data, {"authorization": f"Bearer {self.door.token}", **dict(headers)}
+            method, path, data, {"authorization": f"Bearer {self.endpoint.token}", **dict(headers)}
         )
         return connection.getresponse()
 
@@ -79,7 +79,9 @@ class Visit:
         if wire == "anthropic":
             import anthropic
 
-            with anthropic.Anthropic(api_key=self.door.token, base_url=self.door.url, timeout=20) as client:
+            with anthropic.Anthropic(
+                api_key=self.endpoint.token, base_url=self.endpoint.url, timeout=20
+            ) as client:
                 if not stream:
                     return client.messages.create(**sent)
                 with client.messages.stream(**sent) as events:
@@ -87,7 +89,7 @@ class Visit:
         import openai
         from openai.lib.streaming.chat import ChatCompletionStreamState
 
-        with openai.OpenAI(api_key=self.door.token, base_url=f"{self.door.url}/v1") as client:
+        with openai.OpenAI(api_key=self.endpoint.token, base_url=f"{self.endpoint.url}/v1") as client:
             if wire == "openai" and stream:
                 with client.responses.stream(**sent) as events:
                     return events.get_final_response()

@@ -48,17 +48,19 @@ class Cast:
 
 
 def choose_cast(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> Cast:
-    """--agent, then the agent of --tier, the task's, the suite's, and that of the suite's tier."""
+    """--agent, then that of --tier, the task's, the suite's, that of the suite's tier, the recorded one."""
     if options.agent == BUILTIN:
         return Cast(BUILTIN)
-    if not (options.agent is not None or options.tier or suite.tier or any(task.agent for task in tasks)):
+    recorded = _recorded_agent(suite, tasks, options)
+    named = options.agent is not None or options.tier or suite.tier or any(task.agent for task in tasks)
+    if not named and recorded == BUILTIN:
         return Cast()
     from bonsai_eval.settings.load import load_settings
 
     settings = load_settings(Path(options.cwd))
     of_tier = _agent_of_tier(suite, options, settings)
     forced = options.agent if options.agent is not None else of_tier if options.tier else None
-    cast = Cast(forced, of_tier or BUILTIN)
+    cast = Cast(forced, of_tier or recorded)
     tables = {
         **{name: (AgentSpec(), suite.folder) for name in PRESETS},
         **settings.agents,
@@ -75,6 +77,15 @@ def choose_cast(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> Cas
     if problems := [_problem(suite, f"task `{t.id}`", cause) for t in tasks for cause in _refusals(cast, t)]:
         raise InputError(problems)
     return cast
+
+
+def _recorded_agent(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> str:
+    """A flag may have chosen it for the recording, where the suite names none."""
+    if not options.replay_dir or not (task := next((task for task in tasks if not task.agent), None)):
+        return BUILTIN
+    from bonsai_eval.providers.replay.folder import recorded_agent
+
+    return recorded_agent(Path(options.replay_dir), suite.id, task.id) or BUILTIN
 
 
 def _problem(suite: Suite, key: str, cause: str) -> Problem:
@@ -125,10 +136,10 @@ def check_programs(cast: Cast, isolation: Isolation, provider: ProviderName | No
     """`provider` is None if a script answers, which it does in any format."""
     for name, program in cast.programs.items():
         preset = program.preset
-        if provider and preset.wire:
-            from bonsai_eval.providers.gateway.formats import require_format
+        if provider and preset.wire and provider not in preset.wire:
+            from bonsai_eval.providers.live.wire.formats import mismatch
 
-            require_format(name, speaks=tuple(preset.wire), provider=provider)
+            raise BonsaiError(mismatch(f"agent `{name}`", preset.wire, provider))
         if preset.layers and effort not in ("default", *preset.efforts):
             fix = suggest(effort, ["default", *preset.efforts])
             raise BonsaiError(f"agent `{name}` cannot be run at effort `{effort}`; {fix}")

@@ -22,10 +22,11 @@ from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks
 from bonsai_eval.workspace.fixture import fixture_digest
 from bonsai_eval.workspace.sandbox.bubblewrap import Bubblewrap
+from bonsai_eval.workspace.sandbox.choose import Requested, choose_isolation
 from bonsai_eval.workspace.sandbox.container import Container
-from bonsai_eval.workspace.sandbox.isolation import Isolation, Requested, choose_isolation
-from bonsai_eval.workspace.sandbox.per_task import Berth, PerTask
-from bonsai_eval.workspace.sandbox.place import Layout, Mount
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import Layout, Mount
+from bonsai_eval.workspace.sandbox.per_task import PerTask, TaskIsolation
 
 DEFAULT_WORKDIR = "/app"
 _OURS = ("/bonsai", "/dev", "/logs", "/proc", "/sys", SOLUTION, TESTS)
@@ -48,10 +49,10 @@ def harbor_isolation(
     chooser = _Chooser(
         requested, options.mode == "mock", others | {"hidden": [*hidden, *elsewhere], "required": True}
     )
-    berths, obstacles = {}, []
+    chosen, obstacles = {}, []
     for task in tasks:
         try:
-            berths[task.id] = chooser.berth(task.setting)
+            chosen[task.id] = chooser.choose(task.setting)
         except BonsaiError as error:
             obstacles.append(f"task `{task.id}` {error}")
     if obstacles:
@@ -61,11 +62,11 @@ def harbor_isolation(
         raise BonsaiError(printable("\n".join([*obstacles, "Choose the other tasks with --task or --tag."])))
     facts = {
         "verifier": "runs in the agent's own sandbox, before its processes are stopped",
-        "tasks": {task_id: _facts(berth.isolation) for task_id, berth in berths.items()},
+        "tasks": {task_id: _facts(each.isolation) for task_id, each in chosen.items()},
     }
     # On the host's network, one trial's verifier could be answered by another trial's server.
-    shared = any(task.network == "allow" and berths[task.id].isolation.kind == "bwrap" for task in tasks)
-    return PerTask({suite.folder / task.fixture: berths[task.id] for task in tasks}, facts, shared)
+    shared = any(task.network == "allow" and chosen[task.id].isolation.kind == "bwrap" for task in tasks)
+    return PerTask({suite.folder / task.fixture: chosen[task.id] for task in tasks}, facts, shared)
 
 
 def _facts(isolation: Isolation) -> dict[str, Any]:
@@ -82,7 +83,7 @@ class _Chooser:
         self._requested, self._scripted, self._arguments = requested, scripted, arguments
         self._found: dict[str | None, Isolation | str] = {}
 
-    def berth(self, setting: Setting) -> Berth:
+    def choose(self, setting: Setting) -> TaskIsolation:
         if setting.unsupported:
             raise BonsaiError(f"needs {' and '.join(setting.unsupported)}; run it with `harbor run`")
         if self._requested == "container":
@@ -101,12 +102,12 @@ class _Chooser:
             reason = f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it"
         elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
             layout = self._layout(setting, workdir, recipe.env)
-            return Berth(replace(host, layout=layout), partial(from_copies, recipe.copies, workdir))
+            return TaskIsolation(replace(host, layout=layout), partial(from_copies, recipe.copies, workdir))
         else:
             reason = f"the host's toolchains are in the way of {workdir}"
         return self._in_container(setting, reason)
 
-    def _in_container(self, setting: Setting, reason: str) -> Berth:
+    def _in_container(self, setting: Setting, reason: str) -> TaskIsolation:
         context = setting.folder / "environment"
         if self._requested == "bwrap" or not (setting.image or setting.recipe):
             fix = "drop `--sandbox bwrap`" if setting.image or setting.recipe else "it has no Dockerfile"
@@ -121,7 +122,9 @@ class _Chooser:
         workdir = _workdir(setting.workdir or container.engine.working_folder(container.image_id))
         uploads = context if not setting.recipe and context.is_dir() else None
         layout = self._layout(setting, workdir, {})
-        return Berth(replace(container, layout=layout), partial(from_image, container, workdir, uploads))
+        return TaskIsolation(
+            replace(container, layout=layout), partial(from_image, container, workdir, uploads)
+        )
 
     def _isolation(self, image: str | None) -> Isolation | str:
         """A container from the image, or else bubblewrap; or why there is none."""

@@ -20,7 +20,8 @@ from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks
 from bonsai_eval.suite.task import Task
-from bonsai_eval.workspace.sandbox.isolation import Isolation, choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.sandbox.isolation import Isolation
 
 if TYPE_CHECKING:
     from bonsai_eval.providers.replay.folder import Recordings

@@ -33,12 +33,15 @@ def outside_agent(
     preset = installed.program.preset
     script = task.script(slot.repetition) if plan.options.mode == "mock" else None
     tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
+    model = plan.recordings.model if plan.recordings else plan.live
     dialect = Dialect(
         tools.effect,
         tools.status,
         tools.translate,
         works_with_tools=bool(preset.tools),
         offline=task.network == "deny",
+        wire=model.provider if model else None,
+        wire_unchecked=bool(plan.live and not preset.wire),
     )
     facts = {
         "model": who.model,
@@ -50,11 +53,11 @@ def outside_agent(
         "world": "yes" if world else "no",
     }
     permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell)
-    with gateway.door(meter, meter.record, dialect, who.model) as door:
-        door.mount("/permit", permits)
+    with gateway.endpoint(meter, dialect, who.model) as endpoint:
+        endpoint.mount("/permit", permits)
         if world:
-            door.mount("/world", world.asgi_app(door.token))
-        agent = OutsideAgent(installed, workspace, door, facts)
+            endpoint.mount("/world", world.asgi_app(endpoint.token))
+        agent = OutsideAgent(installed, workspace, endpoint, facts)
         places.update(agent.places)
         yield agent
     permits.check_was_asked()

@@ -11,7 +11,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import ToolDispatched, ToolReturned
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.workspace.pool import Forks
-from bonsai_eval.workspace.sandbox.isolation import choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
 

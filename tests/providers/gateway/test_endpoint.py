@@ -45,7 +45,7 @@ def test_only_acceptable_requests_reach_the_model(visit, case):
 
 def test_another_trials_token_is_refused(visit):
     one, other = visit(scripted()), visit(scripted())
-    stolen = {"authorization": f"Bearer {other.door.token}"}
+    stolen = {"authorization": f"Bearer {other.endpoint.token}"}
     ending = other.run(lambda _: one.run(lambda _: one.send("/v1/messages", GOOD, stolen)).output)
     assert ending.output[0] == 401
     assert not one.attempts and not other.attempts
@@ -56,9 +56,9 @@ def test_a_token_expires_with_its_trial(visit):
     assert over.run(lambda _: over.ask("anthropic")).output[0] == 200
     assert over.ask("anthropic")[0] == 403
     over.opening.__exit__(None, None, None)
-    assert not over.door.socket.exists()
+    assert not over.endpoint.socket.exists()
     later = visit(scripted())
-    expired = {"authorization": f"Bearer {over.door.token}"}
+    expired = {"authorization": f"Bearer {over.endpoint.token}"}
     assert later.run(lambda _: later.send("/v1/messages", GOOD, expired)).output[0] == 401
     assert (len(over.attempts), len(later.attempts)) == (1, 0)
 
@@ -67,7 +67,7 @@ def test_the_unix_socket_leads_to_the_same_endpoint(visit):
     trial = visit(scripted(final_response="Through the socket"))
     connection = trial.connect()
     connection.sock = socket.socket(socket.AF_UNIX)
-    connection.sock.connect(str(trial.door.socket))
+    connection.sock.connect(str(trial.endpoint.socket))
     assert (
         "Through the socket"
         in trial.run(lambda _: trial.send("/v1/messages", GOOD, connection=connection)).output[1]
@@ -84,6 +84,6 @@ def test_counting_and_listing_are_answered_without_the_model(visit):
 
 def test_a_mounted_app_gets_its_own_paths_only(visit):
     trial = visit(scripted())
-    trial.door.mount("/world", PlainTextResponse("the world"))
+    trial.endpoint.mount("/world", PlainTextResponse("the world"))
     assert trial.send("/world/orders", None, {"authorization": ""}) == (200, "the world")
     assert trial.send("/worlds", None)[0] == 404

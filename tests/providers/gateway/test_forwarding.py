@@ -41,14 +41,14 @@ def test_a_request_goes_out_untouched_but_for_key_and_model(live, wire):
     headers = {
         "anthropic-beta": "new",
         "user-agent": "mine ",
-        "x-api-key": trial.door.token,
+        "x-api-key": trial.endpoint.token,
         "openai-project": "p",
     }
     status, text = trial.run(lambda _: trial.send(f"{PATH_OF[wire]}?beta=true", sent, headers)).output
     (got,) = server.requests
     assert (got.body, got.query) == (sent | {"model": MODELS[wire]}, "beta=true")
     assert (got.headers["anthropic-beta"], got.headers["user-agent"]) == ("new", "mine")
-    assert KEY in str(got.headers) and trial.door.token not in str(got.headers)
+    assert KEY in str(got.headers) and trial.endpoint.token not in str(got.headers)
     assert "openai-project" not in got.headers
     assert (status, events_in(text)) == (200, server.answer(got)[1])
     assert [(a.usage.prompt_tokens, a.usage.completion_tokens) for a in trial.attempts] == [(100, 10)]

@@ -39,7 +39,7 @@ def said(visit):
 def test_the_sdks_play_a_script_and_leave_ordinary_events(visit, wire, stream):
     script = scripted(read=["notes é.txt"], final_response="Milk ☕", expected_user_message_count=1)
     trial = visit(script, dialect=READING)
-    trial.door.expect(human("the notes"))
+    trial.endpoint.expect(human("the notes"))
     ending = trial.run(lambda _: [gist(wire, trial.ask_sdk(wire, stream, m)) for m in (OPENING, ANSWERED)])
     assert ending.output == [
         ("", [(CALL.id, "read", {"path": "notes é.txt"})], (103, 11)),
@@ -57,7 +57,7 @@ def test_the_sdks_play_a_script_and_leave_ordinary_events(visit, wire, stream):
         ("assistant", "Milk ☕"),
     ]
     assert effects_of(trial.events).succeeded == {"inspection"}
-    assert trial.door.final_text == "Milk ☕"
+    assert trial.endpoint.final_text == "Milk ☕"
 
 
 @pytest.mark.parametrize(("status", "ran"), [("failed", {"inspection"}), ("refused", set())])
