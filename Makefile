@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/env/bin:$(PATH)
 # Tests start the command hundreds of times, and should not compile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup eval test lint gate bench soak llama-check
+.PHONY: setup eval test lint gate bench limits soak llama-check
 
 eval: $(READY)
 	$(BIN)/bonsai eval --fail-on-task-failure
@@ -34,6 +34,9 @@ bench: $(READY)
 	bash -euo pipefail .ci/install/50-neighbours.sh
 	$(BIN)/python benchmarks/bench.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/live_concurrency.py)
+
+limits: $(READY)
+	$(BIN)/python -m benchmarks.limits $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python -m tests.support.soak $(ARGS)

@@ -5,12 +5,17 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bonsai_eval.workspace.tree import join, split
 
+if TYPE_CHECKING:
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
 CACHE_NAMES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
 CACHE_SUFFIXES = (".pyc", ".pyo")
+# In pathspec's regex: a `*`, then whatever of the same name comes before the next `*`.
+_BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\\[^/]|\[\^/\](?!\*)|\[[\w-]+\]|[^\\/\[(])*+)(?=\[\^/\]\*)")
 
 
 def is_disposable(name: str) -> bool:
@@ -62,13 +67,21 @@ class IgnoreRules:
         return self._rules[folder]
 
 
-def _parse(line: str) -> _Rule | None:
+def gitignore_pattern(line: str) -> "GitIgnoreSpecPattern":
+    """Text between two stars is taken where it first occurs, or each star would multiply the time."""
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+    pattern = GitIgnoreSpecPattern(line)
+    if pattern.regex and _BETWEEN_STARS.search(pattern.regex.pattern):
+        pattern.regex = re.compile(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", pattern.regex.pattern))
+    return pattern
+
+
+def _parse(line: str) -> _Rule | None:
     line = line.removesuffix("\r")
     folders_only = line.rstrip(" ").endswith("/")
     try:
-        pattern = GitIgnoreSpecPattern(line.rstrip(" ")[:-1] if folders_only else line)
+        pattern = gitignore_pattern(line.rstrip(" ")[:-1] if folders_only else line)
     except (ValueError, re.error):
         return None  # As in git, a malformed pattern matches nothing.
     return None if pattern.regex is None else _Rule(pattern.regex, bool(pattern.include), folders_only)

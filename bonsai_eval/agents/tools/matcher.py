@@ -1,23 +1,22 @@
 """A model's regular expression, with limits on the time and memory that it can take."""
 
-import math
 import re
 import time
 from collections.abc import Iterator
 
 from bonsai_eval.agents.tools.base import Failed, Refused
+from bonsai_eval.core.regexes import MAX_REPEATS, repeats
 
 MAX_SECONDS_PER_FILE = 5.0
 MAX_SECONDS = 60.0
 _MAX_PATTERN_CHARS = 4000
-_MAX_REPEATS = 200_000
 
 
 class Matcher:
     def __init__(self, pattern: str, multiline: bool) -> None:
         import regex  # Unlike `re`, it can be stopped. Most trials never search.
 
-        if len(pattern) > _MAX_PATTERN_CHARS or _repeats(pattern) > _MAX_REPEATS:
+        if len(pattern) > _MAX_PATTERN_CHARS or repeats(pattern) > MAX_REPEATS:
             raise Refused("the pattern is too long, or its repeat counts are too large.")
         try:
             self._pattern = regex.compile(pattern, regex.MULTILINE | (regex.DOTALL if multiline else 0))
@@ -54,10 +53,3 @@ def _left(deadline: float) -> float:
     if (seconds := deadline - time.monotonic()) <= 0:
         raise TimeoutError
     return seconds
-
-
-def _repeats(pattern: str) -> int:
-    """Compiling unrolls counted repeats, and those of groups multiply when nested."""
-    counts = re.findall(r"(\)?)\{(\d+)", "".join(pattern.split()))
-    of_groups = math.prod(max(int(number), 1) for group, number in counts if group)
-    return of_groups * max(sum(int(number) for group, number in counts if not group), 1)
