@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.outside.install import Installed
-from bonsai_eval.agents.outside.launch import Launch
+from bonsai_eval.agents.outside.launch import MAX_REPLY_BYTES, Launch
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
@@ -73,6 +73,11 @@ class OutsideAgent:
                 raise AgentFailed(self._failure(finished))
         if self._agent.program.preset.reply == "model":
             return self._endpoint.final_text
+        if finished.output_truncated:  # A grader could not tell what the missing part holds.
+            raise AgentFailed(
+                f"agent `{self._agent.program.name}` printed a reply over the limit of "
+                f"{MAX_REPLY_BYTES >> 20} MiB; print only the final reply on stdout"
+            )
         return finished.output.rstrip("\r\n")
 
     def _mounts(self, *, read_only: bool) -> Iterator[Mount]:

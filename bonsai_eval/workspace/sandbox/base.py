@@ -30,7 +30,8 @@ class Finished:
     stderr: str = ""
     timed_out: bool = False
     cancelled: bool = False
-    truncated: bool = False
+    truncated: bool = False  # Either stream lacks its middle.
+    output_truncated: bool = False
 
 
 class Sandbox(Protocol):

@@ -113,6 +113,7 @@ class Job(ABC):
             timed_out=stopped and not cancelled,
             cancelled=cancelled,
             truncated=self.stdout.truncated or self.stderr.truncated,
+            output_truncated=self.stdout.truncated,
         )
 
     def _is_done(self) -> bool:

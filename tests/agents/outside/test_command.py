@@ -54,6 +54,8 @@ def run(tmp_path_factory):
         "no-hook": {"preset": "claude-code", "version_command": ["echo", "1"], **puppet("../agent")},
         "crashes": shell("echo Done; echo broken >&2; exit 3"),
         "not-found": shell("echo Done; no-such-program"),
+        "long-reply": shell("echo Done; seq 200000"),
+        "long-log": shell("echo Done; seq 200000 >&2"),
         "sleeps": shell("sleep 600"),
     }
     exact = {"type": "file-state", "path": "a.txt", "exact_file": "expected.txt"}
@@ -85,6 +87,8 @@ def run(tmp_path_factory):
         running("needs-no-hook", "echo ran", agent="no-hook", autonomy="yolo"),
         task("crashes", agent="crashes"),
         task("not-found", agent="not-found"),
+        task("long-reply", agent="long-reply"),
+        task("long-log", agent="long-log"),
         task("sleeps", agent="sleeps", budgets={"max_duration_ms": 300}),
         task(
             "runaway",
@@ -119,6 +123,7 @@ def run(tmp_path_factory):
         ("beside", "visible\nDone."),
         ("set-up", "once\nDone."),
         ("extended", "Be brief.\n\nDo the work.Be tidy.\ncalm extra"),
+        ("long-log", "Done"),
         ("tier", "Done, says the prompt."),
     ],
 )
@@ -132,6 +137,7 @@ def test_what_the_agent_finds(run, id, reply):
         ("crashes", "exited with code 3: broken"),
         ("no-hook", "autonomy `balanced` did not hold"),
         ("not-found", "exited with code 127"),
+        ("long-reply", "over the limit of 1 MiB"),
         ("sleeps", "max_duration_ms exceeded"),
         ("runaway", "max_logical_turns exceeded"),
     ],

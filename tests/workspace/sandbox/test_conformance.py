@@ -64,7 +64,9 @@ def test_a_flood_keeps_head_and_tail_in_bounded_memory(shared, size):
     finished = shared.sh(f"printf head; head -c {size} /dev/zero; printf tail", max_output=8)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert finished == Finished(0, f"head\n[... {size} bytes cut ...]\ntail", truncated=True)
+    assert finished == Finished(
+        0, f"head\n[... {size} bytes cut ...]\ntail", truncated=True, output_truncated=True
+    )
     assert peak < 4_000_000
 
 
