@@ -8,15 +8,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from bonsai_eval.adapters.explanation import explanation
 from bonsai_eval.api.forks import Fork, Workbench
 from bonsai_eval.api.suites import load_suite
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.workspace.tree import remove_tree
 
-Json = dict[str, Any]
 _FOLDER_PREFIX = "bonsai-promptfoo-"
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from bonsai_eval.core.regexes import MAX_REPEATS, repeats
 from bonsai_eval.core.spec import NonEmpty
 from bonsai_eval.graders.showing import quoted
 
@@ -17,6 +18,8 @@ class TooSlow(Exception):
 def _compiles(pattern: str) -> str:
     import regex
 
+    if repeats(pattern) > MAX_REPEATS:
+        raise ValueError(f"has repeat counts that multiply to more than {MAX_REPEATS:,}; use + or *")
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError, OverflowError, KeyError) as error:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.changes import Change, ChangeSet
+from bonsai_eval.workspace.ignore import gitignore_pattern
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -53,4 +54,4 @@ def _names(pattern: str, path: str) -> bool:
 def _compiled(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(patterns)
+    return GitIgnoreSpec([gitignore_pattern(pattern) for pattern in patterns])

@@ -23,20 +23,15 @@ from bonsai_eval.run.staging.stage import staged
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.store.locate import new_run_folder
 from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.select import select_across
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.tree import remove_tree
 
 
 def audit_suites(paths: Sequence[Path], options: RunOptions, shutdown: CancelToken) -> Iterator[TaskAudit]:
-    suites = load_suites(paths, options.consent)
-    everything = replace(suites[0], tasks=[task for suite in suites for task in suite.tasks])
-    selected = set(map(id, select_tasks(everything, options.task, options.tag)))
-    options = replace(options, task=(), tag=(), repetitions=1)
-    chosen = [(suite, [task for task in suite.tasks if id(task) in selected]) for suite in suites]
-    plans = [
-        (_plan(suite, tasks, replace(options, agent=BUILTIN)), tasks) for suite, tasks in chosen if tasks
-    ]
+    chosen = select_across(load_suites(paths, options.consent), options.task, options.tag)
+    options = replace(options, task=(), tag=(), repetitions=1, agent=BUILTIN)
+    plans = [(_plan(suite, tasks, options), tasks) for suite, tasks in chosen]
     for plan, tasks in plans:
         for task, audit in zip(tasks, _audit(plan, tasks, shutdown), strict=True):
             yield _with_own_agent(plan, task, audit, shutdown)

@@ -14,6 +14,7 @@ EFFECTS = {"type": "tool-effects"}
     [
         ({"type": "assertion"}, "checks nothing"),
         ({"type": "assertion", "matches": ["(a"]}, "not a valid regular expression"),
+        ({"type": "assertion", "matches": ["(a{600}){600}"]}, "repeat counts that multiply"),
         ({"type": "assertion", "not_contain": ["a"]}, "did you mean `not_contains`"),
         ({"type": "assertion", "contains": ["a"], "not_contains": ["a"]}, "no trial could pass"),
         ({"type": "changed-files"}, "checks nothing"),

@@ -1,5 +1,6 @@
 import pytest
 
+from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.graders.protected import tampered
 from tests.graders.bench import open_bench
 
@@ -27,3 +28,9 @@ def test_tampering(project, script, expected):
     with open_bench(project) as bench:
         bench.act(script)
         assert list(tampered(PATTERNS, bench.workspace.freeze())) == expected
+
+
+def test_many_stars_do_not_hang_on_a_long_name():
+    near, hit = "a" * 250, "a" * 250 + "b"
+    changes = tuple(Change(name, None, Entry("file", 0o644)) for name in (near, hit))
+    assert tampered(["*a" * 9 + "*b"], changes) == (hit,)

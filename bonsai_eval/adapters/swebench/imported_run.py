@@ -11,7 +11,7 @@ from bonsai_eval.adapters.swebench.results import HarnessResult, reconciled, sid
 from bonsai_eval.analysis.baseline import Profile, load_baseline
 from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.metrics import Totals, measure
+from bonsai_eval.core.metrics import UNKNOWN_TOTALS, measure
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.trial import Conduct, Ending, Grade, Outcome, Status, Trial, TrialSummary
 from bonsai_eval.core.version import VERSION
@@ -25,8 +25,6 @@ from bonsai_eval.store.locate import new_run_folder
 from bonsai_eval.store.rows import PackedTrial, pack
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.task import Task
-
-_UNKNOWN = Totals(None, None, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +113,7 @@ def _check_measured(profile: Profile, sidecars: list[Sidecar | None]) -> None:
 def _trial(position: int, id: str, verdict: tuple[Outcome, str], sidecar: Sidecar | None) -> PackedTrial:
     outcome, details = verdict
     reasons = () if outcome == "passed" else (f"swe-bench: {details}",)
-    ending, totals, duration_ms, repairs = Ending("completed"), _UNKNOWN, 0, 0
+    ending, totals, duration_ms, repairs = Ending("completed"), UNKNOWN_TOTALS, 0, 0
     if sidecar:
         status: Status = "completed" if sidecar.terminal_state == "completed" else "error"
         ending = Ending(status, sidecar.final_output, sidecar.process.terminal_reason, sidecar.process.fault)
