@@ -19,9 +19,9 @@ import numpy as np
 from bonsai_eval.analysis.baseline import Baseline, Profile, TaskReference
 from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.analysis.interval import rate_interval
+from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import EarlyStop, Look
-from bonsai_eval.analysis.spending import Looks
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo

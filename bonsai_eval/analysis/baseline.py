@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from bonsai_eval.analysis.exact import Pair, p_of_drop, p_text
-from bonsai_eval.analysis.spending import Looks
+from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Percent, Positive, Spec

@@ -11,12 +11,14 @@ from math import isclose
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.listing import listed
+from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import Look, passes_at_best
-from bonsai_eval.analysis.spending import Looks
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.text import count
+
+ON_RECORDED = " on the baseline's own tasks"
 
 
 def decisive_look(profile: Profile, result: RunResult) -> Look | None:
@@ -83,9 +85,6 @@ def pass_hat_violations(profile: Profile, result: RunResult) -> Iterator[str]:
             causes = listed([f"{task.id} passed {task.passed}/{trials}" for task in unreliable])
             yield f"pass^{k}{scope} {_at_best(result)}{shown} is below the floor of {least}: {causes}"
             return
-
-
-ON_RECORDED = " on the baseline's own tasks"
 
 
 def recorded_among_new(profile: Profile, result: RunResult) -> list[Tally]:

@@ -79,7 +79,7 @@ def efficiency_violations(profile: Profile, result: RunResult) -> Iterator[str]:
         violation = _violation(measure, profile, measure.read(result), tasks)
         # New tasks can only add to a sum, but they can lift a share.
         if not violation and measure is CACHE_REUSE and (recorded := recorded_among_new(profile, result)):
-            reuse = sum((task.totals for task in recorded), Totals()).cache_reuse_percent
+            reuse = Totals.of([task.totals for task in recorded]).cache_reuse_percent
             violation = _violation(measure, profile, reuse, recorded, ON_RECORDED)
         if violation:
             yield violation

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_of_drop
-from bonsai_eval.analysis.spending import Looks
+from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary

@@ -92,10 +92,8 @@ class _Bounded:
             cancel_after(seconds and 1000 * seconds, slow, "budget"),
         ):
             reply = self._provider.complete(request, cancel)
-        if (
-            chars
-            and len(reply.message.text) + sum(len(call.arguments) for call in reply.message.calls) > chars
-        ):
+        said = len(reply.message.text) + sum(len(call.arguments) for call in reply.message.calls)
+        if chars and said > chars:
             self._stop("max_output_chars", chars)
         return reply
 

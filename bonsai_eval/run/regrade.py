@@ -10,7 +10,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import suggest
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, isolation_for
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths
 from bonsai_eval.run.start import new_run
 from bonsai_eval.store.store import Store
@@ -65,4 +65,4 @@ def regrade_run(
 
     with new_run(plan, shutdown, source, check) as (stage, store):
         store.add([], duration_ms)
-        return sit(stage, store, positions, baseline, watcher, shutdown)
+        return run_and_report(stage, store, positions, baseline, watcher, shutdown)

@@ -1,6 +1,5 @@
 """Running what a stored run is missing, into the same run."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, sit
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
 from bonsai_eval.run.staging.provenance import changed_paths, edited_code, provenance_of
 from bonsai_eval.run.staging.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
@@ -55,12 +54,9 @@ def resume_run(
             if changed := changed_paths(info.provenance, now, *sections):
                 raise _refusal(info, f"`{'`, `'.join(changed[:10])}` changed")
             positions = [position for position in range(len(plan)) if position not in settled]
-            for leftover in _leftovers(
-                folder, stage.temp, {plan.slot(position).id for position in positions}
-            ):
-                with suppress(OSError):
-                    remove_tree(leftover)
-            return sit(stage, store, positions, baseline, watcher, shutdown)
+            _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
+            store.set_options(plan.options.to_json())  # A lowered --max-cost must hold for later sittings.
+            return run_and_report(stage, store, positions, baseline, watcher, shutdown)
 
 
 def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
@@ -103,7 +99,10 @@ def _refusal(info: RunInfo, cause: str) -> BonsaiError:
     return BonsaiError(f"cannot resume run {info.run_id}: {cause}; undo that, or start a new run")
 
 
-def _leftovers(folder: Path, temp: Path, rerun: set[str]) -> Iterator[Path]:
+def _remove_leftovers(folder: Path, temp: Path, rerun: set[str]) -> None:
     """What earlier sittings left that is about to be out of date."""
-    yield from (path for path in folder.glob(f"{TEMP_PREFIX}*") if path != temp)
-    yield from (path for path in folder.glob("worktrees/*") if path.name in rerun)
+    temporary = (path for path in folder.glob(f"{TEMP_PREFIX}*") if path != temp)
+    kept = (path for path in folder.glob("worktrees/*") if path.name in rerun)
+    for leftover in (*temporary, *kept):
+        with suppress(OSError):
+            remove_tree(leftover)

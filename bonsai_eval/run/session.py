@@ -77,7 +77,7 @@ def baseline_for(plan: Plan) -> Baseline | None:
     return baseline
 
 
-def sit(
+def run_and_report(
     stage: Stage,
     store: Store,
     positions: Sequence[int],

@@ -9,7 +9,7 @@ from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.run.session import FinishedRun, Watcher, describe, sit
+from bonsai_eval.run.session import FinishedRun, Watcher, describe, run_and_report
 from bonsai_eval.run.staging.provenance import provenance_of
 from bonsai_eval.run.staging.stage import Stage, staged
 from bonsai_eval.store.locate import new_run_folder
@@ -19,7 +19,7 @@ from bonsai_eval.workspace.tree import remove_tree
 
 def start_run(plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken) -> FinishedRun:
     with new_run(plan, shutdown) as (stage, store):
-        return sit(stage, store, range(len(plan)), baseline, watcher, shutdown)
+        return run_and_report(stage, store, range(len(plan)), baseline, watcher, shutdown)
 
 
 @contextmanager

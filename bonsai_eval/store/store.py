@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -90,6 +91,11 @@ class Store:
             for table, rows in tables.items():
                 insert(connection, table, rows)
             connection.execute("UPDATE runs SET duration_ms = ?", (duration_ms,))
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        self.info = replace(self.info, options=options)
+        with self._transaction("IMMEDIATE") as connection:
+            connection.execute("UPDATE run_records SET info = ?", (exact_json(self.info),))
 
     def add_spend(self, micros: int | None) -> None:
         """Note money spent, or with None an unknown amount, whatever becomes of its trial."""

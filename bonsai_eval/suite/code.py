@@ -9,7 +9,6 @@ from typing import Any
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.graders.verifier import VerifyingGrader
 from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.package_environment import MANIFESTS
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.user_code import load_object, modules_in
 
@@ -18,10 +17,8 @@ def check_code(suite: Suite, tasks: Sequence[Task], *, trust_code: bool) -> dict
     """Returns, by task, a digest of its world's first state and operations."""
     folder, digests = suite.folder, {}
     seeded: dict[str, str] = {}
-    if suite.environment:
-        load_object(
-            f"{suite.path.stem}:PLAN", folder, trust_code=trust_code
-        )  # Another suite may have come between.
+    if suite.environment:  # Another suite's code may have been imported since this one was loaded.
+        load_object(f"{suite.path.stem}:PLAN", folder, trust_code=trust_code)
     for task in tasks:
         try:
             world = task.world.load(folder, trust_code=trust_code) if task.world else None
@@ -41,8 +38,12 @@ def check_code(suite: Suite, tasks: Sequence[Task], *, trust_code: bool) -> dict
 
 def code_files(suite: Suite) -> list[Path]:
     """The suite's modules that have been imported, and what fixes their libraries."""
-    manifests = [suite.folder / name for name in MANIFESTS] if suite.environment else []
-    return [*modules_in(suite.folder).values(), *filter(Path.is_file, manifests)]
+    files = list(modules_in(suite.folder).values())
+    if suite.environment:
+        from bonsai_eval.suite.package_environment import MANIFESTS
+
+        files += filter(Path.is_file, (suite.folder / name for name in MANIFESTS))
+    return files
 
 
 def _in_one_order(value: Any) -> str:

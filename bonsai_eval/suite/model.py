@@ -1,12 +1,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import AgentSpec
-from bonsai_eval.suite.package_environment import Environment
 from bonsai_eval.suite.replay import ReplayPatterns
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.sandbox.limits import Limits
+
+if TYPE_CHECKING:
+    from bonsai_eval.suite.package_environment import Environment
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +28,7 @@ class Suite:
     tier: str | None = None
     replay: ReplayPatterns = field(default_factory=ReplayPatterns)
     agents: dict[str, AgentSpec] = field(default_factory=dict)
-    environment: Environment | None = None  # An evaluation package's. Its digest is that of its plan.
+    environment: "Environment | None" = None  # An evaluation package's. Its digest is that of its plan.
 
     @property
     def folder(self) -> Path:

@@ -65,3 +65,9 @@ def test_a_live_run_resumes_with_its_spend_its_model_and_a_key(project):
         assert (resume("--max-cost", 2.5).code, len(server.requests)) == (1, 3)
         final = resume("--max-cost", 9)
     assert (final.code, final.report["cost_micros"], len(server.requests)) == (0, 4_000_000, 4)
+
+
+def test_a_flag_given_beside_resume_holds_for_later_sittings(project):
+    assert project.run(task(mock={"final_response": "No."})).code == 0
+    assert project.bonsai(*RESUME, "--fail-on-task-failure").code == 1
+    assert project.bonsai(*RESUME).code == 1

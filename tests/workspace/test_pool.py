@@ -208,3 +208,18 @@ def test_the_lock_excludes_once_shared(nursery):
         assert not entered.wait(0.1)
     assert entered.wait(10)
     assert workspace.freeze() == ()
+
+
+@pytest.mark.parametrize("content", [b"", b"x", b"longer than it was" * 1000])
+def test_a_file_that_only_a_tool_wrote_is_put_back_in_place(nursery, content):
+    seed = nursery.seed()
+    workspace = nursery.fork(seed)
+    inode = (workspace.root / "src/deep/c.txt").stat().st_ino
+    workspace.files.write("src/deep/c.txt", content)
+    assert changed_files(workspace.freeze()) == ("src/deep/c.txt",)
+    nursery.forks.release(workspace)
+    again = nursery.fork(seed)
+    assert (again.root / "src/deep/c.txt").stat().st_ino == inode
+    assert state_of(again.root, times=True) == state_of(nursery.fixture, times=True)
+    sh(again, "cp -p src/deep/c.txt t; tr a-z A-Z < t > src/deep/c.txt; touch -r t src/deep/c.txt; rm t")
+    assert changed_files(again.freeze()) == ("src/deep/c.txt",)

@@ -69,10 +69,10 @@ class Recall(Tool[RecallArguments]):
             raise Failed(f"there is no episode {number}: {count(len(closed), 'episode')} closed so far")
         episode = closed[number - 1]
         originals = self._episodes.originals(episode)
-        cut = "\n[Long messages were cut. A `query` searches the whole text.]" * (
-            chars(originals) > self._limit
-        )
-        return f"Episode {number}: {episode.title}\n{as_text(originals, self._limit)}{cut}"
+        text = f"Episode {number}: {episode.title}\n{as_text(originals, self._limit)}"
+        if chars(originals) > self._limit:
+            text += "\n[Long messages were cut. A `query` searches the whole text.]"
+        return text
 
     def _search(self, query: str) -> str:
         """The phrase, or else its rarest word: models write queries as for a search engine."""
@@ -82,8 +82,9 @@ class Recall(Tool[RecallArguments]):
             passages = min(filter(None, map(self._passages, words)), key=len, default=[])
         if not passages:
             return "Nothing that was archived holds that text."
-        more = [f"[The last {MOST_MATCHES} of {len(passages)} passages.]"] * (len(passages) > MOST_MATCHES)
-        return "\n...\n".join(more + passages[-MOST_MATCHES:])
+        if len(passages) > MOST_MATCHES:
+            passages = [f"[The last {MOST_MATCHES} of {len(passages)} passages.]", *passages[-MOST_MATCHES:]]
+        return "\n...\n".join(passages)
 
     def _passages(self, needle: str) -> list[str]:
         pattern = re.compile(re.escape(needle), re.IGNORECASE)
@@ -92,9 +93,7 @@ class Recall(Tool[RecallArguments]):
             text, shown = "\n".join((message.text, *(call.arguments for call in message.calls))), 0
             for match in pattern.finditer(text):
                 if match.end() + CHARS_AROUND_A_MATCH // 2 > shown and shown < len(text):
-                    start, shown = (
-                        max(0, match.start() - CHARS_AROUND_A_MATCH),
-                        match.end() + CHARS_AROUND_A_MATCH,
-                    )
+                    start = max(0, match.start() - CHARS_AROUND_A_MATCH)
+                    shown = match.end() + CHARS_AROUND_A_MATCH
                     passages.append(f"[{message.role}] {text[start:shown]}")
         return passages

@@ -1,7 +1,7 @@
 """The agent loop: ask the model, run its calls, and go round until it replies without any."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.builtin.compaction import Compactor
@@ -24,7 +24,9 @@ from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.providers.retry import ask
 from bonsai_eval.workspace.workplace import Workplace
-from bonsai_eval.worlds.live import LiveWorld
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
 
 NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
@@ -45,7 +47,7 @@ class BuiltinAgent:
         workspace: Workplace,
         meter: Meter,
         events: list[Event],
-        world: LiveWorld | None = None,
+        world: "LiveWorld | None" = None,
     ) -> None:
         record = events.append
         summariser = Summariser(meter, settings.window)

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bonsai_eval.agents.permissions.levels import rule_on
 from bonsai_eval.agents.tools.base import Access, Arguments, Invocation, Output, Refused, Tool
 from bonsai_eval.agents.tools.worktree import locate
 from bonsai_eval.core.cancel import Cancelled
@@ -45,6 +44,8 @@ class BashTool(Tool[BashArguments]):
         return Access("parallel-command" if arguments.parallel else "alone")
 
     def run(self, arguments: BashArguments, invocation: Invocation) -> Output:
+        from bonsai_eval.agents.permissions.levels import rule_on  # Many runs have no command.
+
         line = arguments.command
         if "\0" in line or len(line.encode()) > MAX_COMMAND_BYTES:
             raise Refused(f"a command cannot hold a NUL character, or more than {MAX_COMMAND_BYTES} bytes.")

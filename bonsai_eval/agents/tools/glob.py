@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from bonsai_eval.agents.tools.base import Access, Arguments
-from bonsai_eval.agents.tools.patterns import Glob
+from bonsai_eval.agents.tools.globs import Glob
 from bonsai_eval.agents.tools.searching import MAX_RESULT_CHARS, SearchingTool, bounded
 from bonsai_eval.agents.tools.worktree import below, locate, reading
 from bonsai_eval.core.cancel import CancelToken

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from bonsai_eval.agents.tools.base import Access, Arguments, Failed, Refused
 from bonsai_eval.agents.tools.content import decode, is_binary, lines_of, shorten
+from bonsai_eval.agents.tools.globs import Glob
 from bonsai_eval.agents.tools.matcher import Matcher
-from bonsai_eval.agents.tools.patterns import Glob
 from bonsai_eval.agents.tools.searching import MAX_RESULT_CHARS, SearchingTool, bounded
 from bonsai_eval.agents.tools.worktree import below, load, locate, reading
 from bonsai_eval.core.cancel import CancelToken

@@ -1,8 +1,12 @@
 """A world's operation, as a tool of the built-in agent."""
 
+from typing import TYPE_CHECKING
+
 from bonsai_eval.agents.tools.base import Invocation, Output, Refused, Tool, Verbatim
 from bonsai_eval.core.messages import ToolSpec
-from bonsai_eval.worlds.live import LiveWorld
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
 
 
 class OperationTool(Tool[Verbatim]):
@@ -11,7 +15,7 @@ class OperationTool(Tool[Verbatim]):
     effect = "external-access"
     arguments = Verbatim
 
-    def __init__(self, world: LiveWorld, spec: ToolSpec) -> None:
+    def __init__(self, world: "LiveWorld", spec: ToolSpec) -> None:
         self._world, self._name = world, spec.name
         self.own_spec = spec
 
@@ -22,5 +26,5 @@ class OperationTool(Tool[Verbatim]):
         return Output(result.text, ok=result.status == "succeeded")
 
 
-def operation_tools(world: LiveWorld | None) -> list[OperationTool]:
+def operation_tools(world: "LiveWorld | None") -> list[OperationTool]:
     return [OperationTool(world, operation.spec) for operation in world.operations.values()] if world else []

@@ -56,9 +56,8 @@ def harbor_isolation(
         except BonsaiError as error:
             obstacles.append(f"task `{task.id}` {error}")
     if obstacles:
-        obstacles[_MAX_LISTED:] = [f"... {count(len(obstacles), 'task')} in all"] * (
-            len(obstacles) > _MAX_LISTED
-        )
+        if len(obstacles) > _MAX_LISTED:
+            obstacles[_MAX_LISTED:] = [f"... {count(len(obstacles), 'task')} in all"]
         raise BonsaiError(printable("\n".join([*obstacles, "Choose the other tasks with --task or --tag."])))
     facts = {
         "verifier": "runs in the agent's own sandbox, before its processes are stopped",

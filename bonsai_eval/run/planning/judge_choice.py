@@ -41,7 +41,11 @@ def judge_obstacles(tasks: Sequence[Task], agent: LiveModel, options: RunOptions
             yield f"{whose}: {str(error).replace('pass --model', 'give it a `model`')}"
             continue
         if options.max_cost is not None and not model.priced:
-            yield (
-                f"--max-cost cannot be enforced, because `{model.model}`, {whose}, has no known price; "
-                f'give `input_mtok` and `output_mtok` under [models."{model.model}"] in bonsai.toml'
-            )
+            yield unpriced("--max-cost", model, f", {whose},")
+
+
+def unpriced(cap: str, model: LiveModel, role: str = "") -> str:
+    return (
+        f"{cap} cannot be enforced, because `{model.model}`{role} has no known price; "
+        f'give `input_mtok` and `output_mtok` under [models."{model.model}"] in bonsai.toml'
+    )

@@ -14,7 +14,7 @@ from bonsai_eval.providers.live.endpoint import read_address, read_key
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.mock import provider as mock
 from bonsai_eval.run.planning.cast import Cast, check_programs, choose_cast
-from bonsai_eval.run.planning.judge_choice import judge_obstacles
+from bonsai_eval.run.planning.judge_choice import judge_obstacles, unpriced
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
 from bonsai_eval.suite.model import Suite
@@ -150,11 +150,7 @@ def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel)
     yield from judge_obstacles(tasks, live, options)
     capped = options.max_cost is not None or any(task.budgets.max_cost_micros is not None for task in tasks)
     if capped and not live.priced:
-        cap = "max_cost_micros" if options.max_cost is None else "--max-cost"
-        yield (
-            f"{cap} cannot be enforced, because `{live.model}` has no known price; "
-            f'give `input_mtok` and `output_mtok` under [models."{live.model}"] in bonsai.toml'
-        )
+        yield unpriced("max_cost_micros" if options.max_cost is None else "--max-cost", live)
 
 
 def _named(tasks: Sequence[Task]) -> str:

@@ -14,7 +14,7 @@ from bonsai_eval.run.trials.timers import cancel_after
 from bonsai_eval.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from bonsai_eval.run.trials.tapes import Tape
+    from bonsai_eval.run.trials.recordings import TrialRecording
 
 
 class TrialModel:
@@ -23,14 +23,16 @@ class TrialModel:
         self.places: dict[str, str] = {}  # By name: this trial's own paths, addresses and tokens.
         self.pause: CancelToken | None = None  # Fires when a script reaches its pause point.
         self.window = plan.live.context_window if plan.live else slot.task.mock_context_window_tokens
-        self._tape: Tape | None = None
+        self._recording: TrialRecording | None = None
         if plan.options.record or self._replaying:
-            from bonsai_eval.run.trials.tapes import tape_for
+            from bonsai_eval.run.trials.recordings import recording_for
 
-            self._tape = tape_for(plan, slot, workspace, resources, self.places)
-            self.window = self._tape.window
+            self._recording = recording_for(plan, slot, workspace, resources, self.places)
+            self.window = self._recording.window
         live = resources.connection.provider() if resources.connection else None
-        self.provider = self._tape.provider(live, {}) if self._tape else live or self._scripted(plan, slot)
+        self.provider = (
+            self._recording.provider(live, {}) if self._recording else live or self._scripted(plan, slot)
+        )
 
     def _scripted(self, plan: Plan, slot: Slot) -> Provider:
         task, script = slot.task, slot.task.script(slot.repetition)
@@ -41,7 +43,7 @@ class TrialModel:
         return mock
 
     def for_judge(self, live: Provider, choice: Mapping[str, str]) -> Provider:
-        return self._tape.provider(live, choice) if self._tape else live
+        return self._recording.provider(live, choice) if self._recording else live
 
     @contextmanager
     def timer(self, ms: int | None, token: CancelToken, reason: Reason) -> Iterator[None]:
@@ -49,12 +51,12 @@ class TrialModel:
         scripted = reason == "scripted"
         limit = self._task.cancel_after_ms if scripted else self._task.budgets.max_duration_ms
         with ExitStack() as stack:
-            if self._tape and limit is not None:
-                stack.enter_context(self._tape.timing(reason, limit, token))
+            if self._recording and limit is not None:
+                stack.enter_context(self._recording.timing(reason, limit, token))
             if not (scripted and self._replaying):
                 stack.enter_context(cancel_after(ms, token, reason, self.pause if scripted else None))
             yield
 
     def close(self, conduct: Conduct) -> Conduct:
         """Once the judges are done: save the recording, or hold the trial against it."""
-        return self._tape.close(conduct) if self._tape else conduct
+        return self._recording.close(conduct) if self._recording else conduct

@@ -1,13 +1,19 @@
 """Giving a trial its world."""
 
+from typing import TYPE_CHECKING
+
 from bonsai_eval.run.planning.plan import Plan, Slot
-from bonsai_eval.worlds.live import LiveWorld
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
 
 
-def fresh_world(plan: Plan, slot: Slot) -> LiveWorld | None:
+def fresh_world(plan: Plan, slot: Slot) -> "LiveWorld | None":
     task, suite = slot.task, plan.suite
     if task.world is None:
         return None
+    from bonsai_eval.worlds.live import LiveWorld
+
     return LiveWorld(
         task.world, suite.folder, suite.seed + slot.repetition - 1, read_only=task.autonomy == "ask"
     )

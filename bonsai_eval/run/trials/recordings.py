@@ -21,7 +21,7 @@ from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.workspace import Workspace
 
 
-class _Recording:
+class _Making:
     def __init__(self, path: Path, agent: str, model: Model, masks: Masks, purse: Purse) -> None:
         self.window = model.context_window
         self._path, self._purse = path, purse
@@ -61,12 +61,12 @@ class _Playing:
         return replace(conduct, replay_difference=self._player.difference)
 
 
-Tape = _Recording | _Playing
+TrialRecording = _Making | _Playing
 
 
-def tape_for(
+def recording_for(
     plan: Plan, slot: Slot, workspace: Workspace, resources: Resources, places: dict[str, str]
-) -> Tape:
+) -> TrialRecording:
     task, options, patterns, who = slot.task, plan.options, plan.suite.replay, plan.identity
     root = plan.isolation.root_for(workspace.root)
     # Some agent programs name a folder of their own after the one that they work in.
@@ -87,4 +87,4 @@ def tape_for(
         effort=who.effort,
         context_window=plan.live.context_window,
     )
-    return _Recording(Path(options.record, name), plan.cast.name_for(task), model, masks, resources.purse)
+    return _Making(Path(options.record, name), plan.cast.name_for(task), model, masks, resources.purse)
