@@ -1,6 +1,7 @@
 """Time bonsai beside its peers, and beside itself on larger jobs. Prints ratios from this run alone."""
 
 import argparse
+import math
 import os
 import statistics
 import sys
@@ -34,27 +35,45 @@ class Side:
             return measurement
 
 
-def against_peer(job: Job | None, peer: Runner = PYDANTIC) -> tuple[Side, Side]:
-    return Side(peer, job), Side(BONSAI, job)
+@dataclass(frozen=True)
+class Row:
+    """The time of the first side over that of the second."""
+
+    first: Side
+    second: Side
+    at_least: float = 0
+    at_most: float = math.inf
+
+    def verdict(self, ratio: float) -> str:
+        target = f"at least {self.at_least:g}x" if self.at_least else f"at most {self.at_most:g}x"
+        return f"target {target}: {'met' if self.at_least <= ratio <= self.at_most else 'MISSED'}"
+
+
+def against(peer: Runner, job: Job | None, at_least: float) -> Row:
+    return Row(Side(peer, job), Side(BONSAI, job), at_least=at_least)
+
+
+def growth(larger: Job, smaller: Job, at_most: float) -> Row:
+    return Row(Side(BONSAI, larger), Side(BONSAI, smaller), at_most=at_most)
 
 
 def long_trial(turns: int) -> Job:
     return Job(1, files=turns, turns=turns)
 
 
-# Each row is the time of its first side over that of its second.
 ROWS = {
-    "trials": against_peer(Job(1000)),
-    "trials-inspect": against_peer(Job(1000), INSPECT),
-    "trials-promptfoo": against_peer(Job(1000), PROMPTFOO),
-    "one-trial": against_peer(Job(1)),
-    "start-up": against_peer(None),
-    "large-fixture": against_peer(Job(20, files=5000)),
-    "twice-the-turns": (Side(BONSAI, long_trial(2000)), Side(BONSAI, long_trial(1000))),
-    "ten-times-the-turns": (Side(BONSAI, long_trial(20_000)), Side(BONSAI, long_trial(2000))),
-    "ten-times-the-trials": (Side(BONSAI, Job(10_000)), Side(BONSAI, Job(1000))),
-    "hundred-repetitions": (Side(BONSAI, Job(100_000, repetitions=100)), Side(BONSAI, Job(1000))),
-    "long-trial": against_peer(long_trial(2000)),
+    "trials": against(PYDANTIC, Job(1000), 10),
+    "trials-inspect": against(INSPECT, Job(1000), 25),
+    "trials-promptfoo": against(PROMPTFOO, Job(1000), 3),
+    "one-trial": against(PYDANTIC, Job(1), 1.5),
+    "start-up": against(PYDANTIC, None, 5),
+    "large-fixture": against(PYDANTIC, Job(20, files=5000), 10),
+    "long-trial": against(PYDANTIC, long_trial(2000), 50),
+    "twice-the-turns": growth(long_trial(2000), long_trial(1000), 2.3),
+    "ten-times-the-turns": growth(long_trial(20_000), long_trial(2000), 12),
+    "ten-times-the-tasks": growth(Job(10_000), Job(1000), 12),
+    "hundred-times-the-tasks": growth(Job(100_000), Job(1000), 120),
+    "hundred-repetitions": growth(Job(100_000, repetitions=100), Job(1000), 120),
 }
 
 
@@ -72,11 +91,12 @@ def main() -> None:
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     for name in arguments.rows or ROWS:
-        first, second = ROWS[name]
+        first, second = ROWS[name].first, ROWS[name].second
         # The sides alternate, so that whatever else the machine does falls on both.
         pairs = [(first.run(), second.run()) for _ in range(arguments.repeat)]
         ratios = [one.seconds / other.seconds for one, other in pairs]
-        print(f"{name}: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+        ratio = statistics.median(ratios)
+        print(f"{name}: {ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {ROWS[name].verdict(ratio)}")
         print(f"  {describe(first, [one for one, _ in pairs])}")
         print(f"  {describe(second, [other for _, other in pairs])}", flush=True)
 
