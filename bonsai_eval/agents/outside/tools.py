@@ -12,6 +12,7 @@ from bonsai_eval.agents.outside.preset import Call, Preset, fill
 from bonsai_eval.agents.permissions.levels import DENIED
 from bonsai_eval.agents.tools.effects import effect_of_missing_tool
 from bonsai_eval.core.events import Effect, ToolStatus
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Request
 
@@ -90,7 +91,7 @@ def _call(call_id: str, call: Call, values: Mapping[str, str]) -> ToolCall:
     return ToolCall(call_id, call.name, json.dumps(arguments))
 
 
-def _parsed(arguments: str) -> dict[str, Any]:
+def _parsed(arguments: str) -> Json:
     try:
         parsed = json.loads(arguments)
     except (ValueError, RecursionError):

@@ -1,14 +1,12 @@
 """The wire formats that the gateway serves."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import Reply, WireName
 from bonsai_eval.providers.gateway import requests, responses, streams
-from bonsai_eval.providers.live.wire.formats import mismatch
-from bonsai_eval.providers.live.wire.writer import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +28,3 @@ SERVED = {
         "openai-chat", requests.chat_messages, responses.chat_response, streams.chat_stream
     ),
 }
-
-
-def require_format(agent: str, speaks: Collection[WireName], provider: WireName) -> None:
-    """The gateway forwards requests as they are, so an agent must speak its live provider's format."""
-    if provider not in speaks:
-        raise BonsaiError(mismatch(f"agent `{agent}`", speaks, provider))

@@ -17,11 +17,6 @@ class Gateway:
         self._lock = threading.Lock()
         self._server: Server | None = None
 
-    def door(
-        self, meter: Meter, record: object, dialect: Dialect, model: str
-    ) -> AbstractContextManager[Endpoint]:
-        return self.endpoint(meter, dialect, model)
-
     def endpoint(self, meter: Meter, dialect: Dialect, model: str) -> AbstractContextManager[Endpoint]:
         """`model` is the name to list. The last events are recorded as the endpoint closes."""
         with self._lock:

@@ -7,8 +7,8 @@ import zlib
 
 from starlette.requests import Request
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.providers.gateway.refusal import Refusal
-from bonsai_eval.providers.live.wire.writer import Json
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_HEAD_BYTES = 16 * 2**10

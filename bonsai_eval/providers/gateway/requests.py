@@ -9,11 +9,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, Role, ToolSpec
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.providers.live.wire.reader import tool_call
 from bonsai_eval.providers.live.wire.responses_reply import CALLS, call_in, qualified
-from bonsai_eval.providers.live.wire.writer import Json
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
 _WEB_TOOLS = ("web_search", "web_fetch", "mcp")  # How their types, and keys of a body, begin.

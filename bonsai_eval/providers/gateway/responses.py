@@ -1,10 +1,11 @@
 """A scripted reply as the whole response of each wire format."""
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.gateway.requests import declared_tools
-from bonsai_eval.providers.live.wire.writer import Json, parse_arguments
+from bonsai_eval.providers.live.wire.writer import parse_arguments
 
 
 def anthropic_response(reply: Reply, asked: Json, number: int) -> Json:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from bonsai_eval.providers.live.wire.writer import Json
+from bonsai_eval.core.json_values import Json
 
 # For each kind of Responses item with a streamed field: the field, and the name of its events.
 _STREAMED_FIELDS = {

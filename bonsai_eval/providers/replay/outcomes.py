@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
 
+from bonsai_eval.core.json_values import Json, with_strings_edited
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.core.usage import Usage
@@ -16,7 +16,7 @@ Edit = Callable[[str], str]
 _ECHOES: dict[str, object] = {"instructions": None, "tools": []}
 
 
-def recorded(outcome: Reply | ProviderError, hide: Edit) -> dict[str, Any]:
+def recorded(outcome: Reply | ProviderError, hide: Edit) -> Json:
     """The keys of an Exchange that say how it ended."""
     spent = {"cost_micros": outcome.cost_micros, "usage": outcome.usage and asdict(outcome.usage)}
     if isinstance(outcome, ProviderError):
@@ -27,13 +27,13 @@ def recorded(outcome: Reply | ProviderError, hide: Edit) -> dict[str, Any]:
             "status": outcome.status,
             "body": outcome.body,
         }
-        return {"error": _edited(error, hide), **spent}
+        return {"error": with_strings_edited(error, hide), **spent}
     response = outcome.response and {key: _ECHOES.get(key, value) for key, value in outcome.response.items()}
     reply = {
         "finish": outcome.finish,
         "text": hide(outcome.message.text) or None,
-        "response": json.dumps(_edited(response, hide), ensure_ascii=False) if response else None,
-        "calls": [_edited(asdict(call), hide) for call in outcome.message.calls] or None,
+        "response": json.dumps(with_strings_edited(response, hide), ensure_ascii=False) if response else None,
+        "calls": [with_strings_edited(asdict(call), hide) for call in outcome.message.calls] or None,
     }
     return {"reply": reply, **spent}
 
@@ -56,14 +56,6 @@ def played(exchange: Exchange, fill: Edit) -> Reply:
     reply = exchange.reply
     assert reply, "a recording is checked when it is loaded"
     calls = tuple(ToolCall(call.id, call.name, fill(call.arguments)) for call in reply.calls)
-    response = _edited(json.loads(reply.response), fill) if reply.response else None
+    response = with_strings_edited(json.loads(reply.response), fill) if reply.response else None
     message = Message("assistant", fill(reply.text), calls)
     return Reply(message, reply.finish, usage, exchange.cost_micros, response)
-
-
-def _edited(value: Any, edit: Edit) -> Any:
-    if isinstance(value, dict):
-        return {edit(key): _edited(item, edit) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_edited(item, edit) for item in value]
-    return edit(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""What the three kinds of isolation have in common."""
+"""A way to make sandboxes: what bubblewrap, containers and none have in common."""
 
 import os
 import tempfile
@@ -69,12 +69,3 @@ class Isolation(ABC):
         if finished.exit_code != 0:
             raise Fault(f"the sandbox cannot run /bin/sh: {finished.output.strip() or 'no answer'}")
         return finished.output
-
-
-def __getattr__(name: str) -> Any:
-    """Until their importers have moved to choose.py and limits.py."""
-    if name not in ("Limits", "Requested", "choose_isolation"):
-        raise AttributeError(name)
-    from bonsai_eval.workspace.sandbox import choose
-
-    return getattr(choose, name)

@@ -44,6 +44,3 @@ class PerTask(Isolation):
         folder.chmod(0o755)
         self._tasks[fixture].fill(folder)
         return folder
-
-
-Berth = TaskIsolation

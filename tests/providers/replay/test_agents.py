@@ -1,0 +1,52 @@
+"""Which agent a replay runs, and one that does not speak the recorded format."""
+
+import pytest
+
+from tests.support.model_server import Answer, ModelServer
+from tests.support.outside import puppet
+from tests.support.programs import require
+from tests.support.project import task
+from tests.support.recording import REPLAY, record
+
+pytestmark = pytest.mark.full
+
+AGENT = """
+import json, os, urllib.request
+body = {"stream": True, "messages": [{"role": role, "content": "Go."} for role in ("system", "user")]}
+url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
+request = urllib.request.Request(url, json.dumps(body).encode(), {"x-api-key": key})
+urllib.request.urlopen(request).read()
+print("Done")
+"""
+AGENTS = {"mine": puppet(), "other": puppet()}
+
+
+@pytest.fixture
+def project(project):
+    require("bwrap")
+    project.write("agent/main.py", AGENT)
+    return project
+
+
+def recorded(project, provider):
+    server, flags = ModelServer(Answer("Done")), ["--agent", "mine"]
+    return record(project, server, task(), provider=provider, flags=flags, agents=AGENTS).trial
+
+
+def test_a_replay_takes_the_recorded_agent_unless_the_suite_names_one(project):
+    assert recorded(project, "openai-chat")["reasons"] == []
+    replay = project.run(task(), flags=REPLAY, agents=AGENTS)
+    assert (replay.report["agent"], replay.trial["outcome"]) == ("mine", "passed")
+    refused = project.run(task(), flags=REPLAY, agents=AGENTS, agent="other")
+    assert refused.code == 1 and "pass --agent mine" in refused.stderr
+
+
+def test_an_agent_that_has_changed_its_format_fails_the_replay(project):
+    assert recorded(project, "openai-chat")["reasons"] == []
+    project.write("agent/main.py", AGENT.replace("/chat/completions", "/messages"))
+    assert project.run(task(), flags=REPLAY, agents=AGENTS).trial["outcome"] == "failed"
+
+
+def test_a_provider_that_the_agent_cannot_speak_to_is_inconclusive(project):
+    trial = recorded(project, "anthropic")
+    assert trial["outcome"] == "inconclusive" and "use --provider openai-chat" in trial["reasons"][0]
