@@ -28,7 +28,7 @@ def draw(page: str) -> str:
     shapes = [
         f'<rect class="paper" width="{WIDTH}" height="{bottom + 34}" rx="6"/>',
         '<text class="title" x="16" y="26">How many times as fast bonsai is</text>',
-        '<text class="note" x="16" y="45">Whole-process time, on a log scale. A black mark is the target.</text>',
+        '<text class="note" x="16" y="45">On a log scale. A black mark is the target.</text>',
     ]
     for tick in TICKS:
         x = x_of(tick)

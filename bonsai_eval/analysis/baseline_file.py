@@ -12,10 +12,10 @@ from typing import Any
 from bonsai_eval.analysis.baseline import Baseline, Profile
 from bonsai_eval.analysis.baseline_edit import Figures, with_profile
 from bonsai_eval.analysis.efficiency import MEASURES
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.core.text import listed
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.documents.load import load_text, parse, read_text
 

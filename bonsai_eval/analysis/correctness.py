@@ -10,13 +10,12 @@ from math import isclose
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_text
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import Look, passes_at_best
 from bonsai_eval.analysis.tally import Tally
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import count, listed
 
 ON_RECORDED = " on the baseline's own tasks"
 

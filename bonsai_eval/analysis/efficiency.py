@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.correctness import ON_RECORDED, recorded_among_new
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.metrics import Totals
-from bonsai_eval.core.text import dollars
+from bonsai_eval.core.text import dollars, listed
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,10 +15,9 @@ from bonsai_eval.analysis.correctness import (
 )
 from bonsai_eval.analysis.efficiency import MEASURES, efficiency_violations
 from bonsai_eval.analysis.exact import p_text
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import Look
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import count, listed
 
 
 @dataclass(frozen=True, slots=True)

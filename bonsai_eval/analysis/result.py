@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.reliability import Reliability
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import count, listed
 from bonsai_eval.core.trial import TrialSummary
 
 

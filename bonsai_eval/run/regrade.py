@@ -11,7 +11,7 @@ from bonsai_eval.core.text import suggest
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, isolation_for
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
-from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths
+from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
 from bonsai_eval.run.start import new_run
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
@@ -61,7 +61,7 @@ def regrade_run(
                 f"{refusal}: what the agent is given has changed; edit only {keys}, or run again"
             )
         if changed := changed_paths(info.provenance, provenance, "fixtures", "database_sources"):
-            raise BonsaiError(f"{refusal}: `{'`, `'.join(changed[:10])}` changed; undo that, or run again")
+            raise BonsaiError(f"{refusal}: {changed_text(changed)}; undo that, or run again")
 
     with new_run(plan, shutdown, source, check) as (stage, store):
         store.add([], duration_ms)

@@ -12,7 +12,7 @@ from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
-from bonsai_eval.run.staging.provenance import changed_paths, edited_code, provenance_of
+from bonsai_eval.run.staging.provenance import changed_paths, changed_text, edited_code, provenance_of
 from bonsai_eval.run.staging.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
@@ -52,7 +52,7 @@ def resume_run(
             if changed := changed_paths(info.provenance, now, "agents"):
                 raise _refusal(info, f"the agent `{changed[0]}` changed")
             if changed := changed_paths(info.provenance, now, *sections):
-                raise _refusal(info, f"`{'`, `'.join(changed[:10])}` changed")
+                raise _refusal(info, changed_text(changed))
             positions = [position for position in range(len(plan)) if position not in settled]
             _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
             store.set_options(plan.options.to_json())  # A lowered --max-cost must hold for later sittings.
@@ -76,7 +76,7 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
 def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
     # The run's consent covers the code that it ran, so nothing else is imported.
     if edited := edited_code(info.provenance, suite_path.parent):
-        raise _refusal(info, f"`{'`, `'.join(edited[:10])}` changed")
+        raise _refusal(info, changed_text(edited))
     suite = load_suite(suite_path, options.consent)
     if suite.digest != info.provenance["suite"]:
         raise _refusal(info, f"the suite {suite.path} changed")

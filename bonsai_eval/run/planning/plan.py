@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Identity
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import listed
 from bonsai_eval.providers.live.endpoint import read_address, read_key
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.mock import provider as mock
@@ -154,5 +154,4 @@ def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel)
 
 
 def _named(tasks: Sequence[Task]) -> str:
-    names = ", ".join(f"`{task.id}`" for task in tasks[:10])
-    return f"task {names}" + (f" and {count(len(tasks) - 10, 'other')}" if len(tasks) > 10 else "")
+    return f"task {listed([f'`{task.id}`' for task in tasks])}"

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import listed
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.run.planning.plan import usable_cores
 from bonsai_eval.run.staging.stage import Stage
@@ -85,6 +86,10 @@ def _file_digest(file: Path) -> str:
 def edited_code(provenance: dict[str, Any], folder: Path) -> list[str]:
     recorded = provenance["evaluation_code"]
     return [name for name, digest in recorded.items() if _file_digest(folder / name) != digest]
+
+
+def changed_text(paths: Sequence[str]) -> str:
+    return f"{listed([f'`{path}`' for path in paths])} changed"
 
 
 def changed_paths(before: dict[str, Any], now: dict[str, Any], *sections: str) -> list[str]:
