@@ -231,6 +231,11 @@ def examples(page):
             yield language, verb, argument, text
 
 
+def supply_an_agent(reader):
+    for name in ("agent/main.py", "CLAUDE.md", "skills/review.md"):
+        reader.project.write(name, "")
+
+
 def supply_harbor_tasks(reader):
     harbor_task(reader.project, "one")
 
@@ -242,15 +247,19 @@ def supply_an_instance(reader):
     reader.env |= {"id": id, "base_commit": commit, "your_clone": str(project.root / "clone")}
     instance = {"instance_id": id, "base_commit": commit, "problem_statement": "Make x two."}
     project.write("verified.jsonl", json.dumps(instance))
-    verdicts = {f"{name}_ids": [] for name in ("unresolved", "empty_patch", "error", "incomplete")}
+    verdicts = {f"{name}_ids": [] for name in ("resolved", "unresolved", "error", "incomplete")}
     for run in ("first", "second"):
         project.write(
-            f"bonsai__a.{run}.json", json.dumps({**verdicts, "resolved_ids": [id], "total_instances": 1})
+            f"bonsai__a.{run}.json", json.dumps({**verdicts, "empty_patch_ids": [id], "total_instances": 1})
         )
     (project.root / "results-2").symlink_to("results")
 
 
-SUPPLIES = {"docs/harbor.md": supply_harbor_tasks, "docs/swe-bench.md": supply_an_instance}
+SUPPLIES = {
+    "docs/agents.md": supply_an_agent,
+    "docs/harbor.md": supply_harbor_tasks,
+    "docs/swe-bench.md": supply_an_instance,
+}
 FROM_SCRATCH = ("README.md", "docs/tutorial.md")
 
 
