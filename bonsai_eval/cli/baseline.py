@@ -24,8 +24,7 @@ def baseline(
     """
     from bonsai_eval.analysis.baseline import describe
     from bonsai_eval.analysis.baseline_file import write_profile
-    from bonsai_eval.analysis.listing import listed
-    from bonsai_eval.core.text import count
+    from bonsai_eval.core.text import count, listed
     from bonsai_eval.report.write import result_of
     from bonsai_eval.store.store import Store
 

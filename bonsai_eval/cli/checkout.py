@@ -35,7 +35,7 @@ def checkout(
 
     Example: bonsai eval checkout latest t01_readme_agentic /tmp/t01
     """
-    from bonsai_eval.analysis.listing import listed
+    from bonsai_eval.core.text import listed
     from bonsai_eval.run.checkout import check_out
 
     flags = given(

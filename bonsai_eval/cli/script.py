@@ -9,7 +9,7 @@ from bonsai_eval.report.plain import one_line
 def script(
     run: RunArgument, trial: TrialArgument, out: OutOption = DEFAULT_OUT, as_json: JsonOption = False
 ) -> None:
-    """Print a [tasks.mock] script of what a trial's model did.
+    """Print a mock script of what a trial's model did.
 
     Example: bonsai eval script latest t01_readme_agentic
     """

@@ -13,7 +13,8 @@ from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec
 from bonsai_eval.doctor.finding import Finding
 from bonsai_eval.settings.load import Settings
 from bonsai_eval.suite.package_environment import find_uv
-from bonsai_eval.workspace.sandbox.isolation import Limits, choose_isolation
+from bonsai_eval.workspace.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.sandbox.unconfined import Unconfined
 
 _ANSWER_SECS = 30

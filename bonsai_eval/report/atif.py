@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from bonsai_eval.core.events import Attempt, Event, MessageAdded
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.metrics import Totals, totals_of
 from bonsai_eval.core.version import VERSION
-
-Json = dict[str, Any]
 
 
 def trajectory(

@@ -13,10 +13,9 @@ from bonsai_eval.analysis.compare import (
     compare_runs,
 )
 from bonsai_eval.analysis.exact import p_text
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.analysis.paired import PairedChange
 from bonsai_eval.analysis.power import POWER
-from bonsai_eval.core.text import count, dollars
+from bonsai_eval.core.text import count, dollars, listed
 from bonsai_eval.report.plain import inert
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
@@ -29,8 +28,8 @@ _VERDICTS = {
     "within-noise": "within noise",
     "inconclusive": "inconclusive, since some trials have no verdict",
 }
-_PARTS = {"prompt": "the user's message", "action": "what the model did", "result": "what a tool returned"}
-_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+PARTS = {"prompt": "the user's message", "action": "what the model did", "result": "what a tool returned"}
+FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "total_tokens": ("Tokens", lambda tokens: f"{tokens:,.1f}".removesuffix(".0")),
     "cost_micros": ("Cost", lambda micros: dollars(round(micros))),
     "logical_turns": ("Turns", lambda turns: f"{round(turns, 2):g}"),
@@ -56,14 +55,14 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     lines += _tasks("Fixed", comparison.fixed)
     lines += _tasks("Flaky", comparison.flaky)
     lines += _tasks("Without a verdict in one of the runs", comparison.unscored)
-    lines += ["", *figure_lines(comparison)]
+    lines += ["", *_figures(comparison)]
     return [inert(line).replace("\n", "\\n") for line in lines]
 
 
-def figure_lines(comparison: Comparison) -> Iterator[str]:
+def _figures(comparison: Comparison) -> Iterator[str]:
     yield "Per trial, paired by task"
     for key, change in comparison.changes.items():
-        yield from _change(*_FIGURES[key], change)
+        yield from _change(*FIGURES[key], change)
     yield from ("", *_score(comparison.score))
 
 
@@ -99,7 +98,7 @@ def _parting(parting: Parting) -> Iterator[str]:
     if (divergence := parting.divergence) is None:
         yield f"{trials} took the same steps: look at the graders, the budgets and the fixture"
         return
-    yield f"{trials} part at step {divergence.step}, in {_PARTS[divergence.part]}:"
+    yield f"{trials} part at step {divergence.step}, in {PARTS[divergence.part]}:"
     for name, text in ("A", divergence.a), ("B", divergence.b):
         yield f"  {name}: {'(had ended)' if text is None else text}"
 
@@ -123,8 +122,11 @@ def _score(score: ScoreChange) -> Iterator[str]:
         f"Score on {count(score.tasks, 'shared task')}: {score.a_percent:.1f}% -> {score.b_percent:.1f}% "
         f"({score.change_points:+.1f} points): {_VERDICTS[score.verdict]} ({p_text(score.p_value)})"
     )
+    yield power_line(score)
+
+
+def power_line(score: ScoreChange) -> str:
     drop = score.smallest_detectable_drop_points
     if drop is None:
-        yield "Smallest detectable drop: none; A has too few passes, so add tasks or repetitions"
-    else:
-        yield f"Smallest detectable drop: about {drop:.3g} points, found {POWER:.0%} of the time"
+        return "Smallest detectable drop: none; A has too few passes, so add tasks or repetitions"
+    return f"Smallest detectable drop: about {drop:.3g} points, found {POWER:.0%} of the time"

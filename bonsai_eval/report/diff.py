@@ -3,8 +3,16 @@
 from bonsai_eval.agents.tools.diff import describe_change
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.text import count
+from bonsai_eval.core.trial import Trial
 
 _MAX_DIFFED_BYTES = 4 * 1024 * 1024
+
+
+def changes_to_show(trial: Trial) -> list[Change]:
+    """Files, less those that the fixture's .gitignore ignores, unless they are protected."""
+    tampered = set(trial.tampered)
+    files = (change for change in trial.conduct.changes if not change.is_folder)
+    return [change for change in files if not change.ignored or change.name in tampered]
 
 
 def change_diff(change: Change) -> str:

@@ -4,28 +4,34 @@ import json
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.json_values import Json
+from bonsai_eval.report.run_json import SCHEMA_VERSION
 
 
 @dataclass(frozen=True, slots=True)
 class SavedEnding:
-    gate: dict[str, Any] | None = None
+    gate: Json | None = None
     stopped: str | None = None
     gate_lost: bool = False  # The run had a baseline, and no verdict on it was saved.
 
 
 def saved_ending(run_folder: Path, result: RunResult) -> SavedEnding:
-    """A killed run has no report, or one from before its latest trials, which says nothing about them."""
-    try:
-        with (run_folder / "report.json").open(encoding="utf-8-sig") as file:
-            # The long lists come last, and are not read.
-            head = "".join(takewhile(lambda line: not line.startswith('  "reliability":'), file)).rstrip()
-        report = json.loads(head[:-1] + "}")
+    """A report from before the run's latest trials says nothing about them."""
+    if report := report_head(run_folder):
         saved = report["duration_ms"], report["score"]["missing"], report["score"]["inconclusive"]
         if saved == (result.duration_ms, result.missing, result.inconclusive):
             return SavedEnding(report.get("baseline"), report["stopped"])
-    except (OSError, ValueError, LookupError):
-        pass
     return SavedEnding(gate_lost=bool(result.info.options.get("baseline")))
+
+
+def report_head(run_folder: Path) -> Json | None:
+    """report.json without its long lists, which come last. A run that was killed, or goes on, has none."""
+    try:
+        with (run_folder / "report.json").open(encoding="utf-8-sig") as file:
+            head = "".join(takewhile(lambda line: not line.startswith('  "reliability":'), file)).rstrip()
+        report: Json = json.loads(head[:-1] + "}")
+    except (OSError, ValueError):
+        return None
+    return report if report.get("schema_version") == SCHEMA_VERSION else None

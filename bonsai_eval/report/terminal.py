@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.text import clip, count
 from bonsai_eval.report.commands import failures_command, rerun_command, resume_command, show_command
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
@@ -22,7 +22,7 @@ _MAX_FAILURES = 50
 _MAX_TASKS = 50
 
 
-def closing_lines(result: RunResult, gate: dict[str, Any] | None, stopped: str | None) -> list[str]:
+def closing_lines(result: RunResult, gate: Json | None, stopped: str | None) -> list[str]:
     """`gate` is the verdict as report.json holds it."""
     lines = list(_failures(result))
     if result.info.repetitions > 1:
@@ -40,7 +40,7 @@ def closing_lines(result: RunResult, gate: dict[str, Any] | None, stopped: str |
     return [*lines, usage_line(result), f"{one_line(result.info.identity.suite)}: {score_line(result)}"]
 
 
-def _gate(gate: dict[str, Any]) -> list[str]:
+def _gate(gate: Json) -> list[str]:
     lines = [f"Gate {'passed' if gate['passed'] else 'FAILED'}: {one_line(gate['source'], 1000)}"]
     for finding in (*gate["violations"], *gate["notes"]):
         lines += indented(clip(finding, 4000), 2)

@@ -4,7 +4,6 @@ Outside text is always indented below a heading, so it cannot pass for one.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from bonsai_eval.core.events import (
     Attempt,
@@ -16,12 +15,13 @@ from bonsai_eval.core.events import (
     ToolDispatched,
     ToolReturned,
 )
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import clip, dollars
 from bonsai_eval.core.trial import Trial
 from bonsai_eval.report.commands import rerun_command
-from bonsai_eval.report.diff import change_diff
+from bonsai_eval.report.diff import change_diff, changes_to_show
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.report.world_view import world_lines
 from bonsai_eval.store.codec import fields_of
@@ -32,7 +32,7 @@ _MAX_SYSTEM_CHARS = 300
 _IMPLIED = (ToolAttempted, ToolDispatched, ToolReturned, Mutated, Inspected)
 
 
-def trial_json(trial: Trial, entry: dict[str, Any]) -> dict[str, Any]:
+def trial_json(trial: Trial, entry: Json) -> Json:
     conduct = trial.conduct
     changes = [
         {"path": change.name, "action": change.action, "ignored": change.ignored, "diff": change_diff(change)}
@@ -48,7 +48,7 @@ def trial_json(trial: Trial, entry: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def trial_lines(info: RunInfo, trial: Trial, entry: dict[str, Any], full: bool) -> Iterator[str]:
+def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterator[str]:
     """The verdict comes last, where a long transcript leaves the reader."""
     peer = trial.conduct.peer
     sections = {
@@ -116,19 +116,17 @@ def _attempt(attempt: Attempt) -> str:
 
 
 def _changes(trial: Trial) -> Iterator[str]:
-    files = [change for change in trial.conduct.changes if not change.is_folder]
-    tampered = set(trial.tampered)
-    shown = [change for change in files if not change.ignored or change.name in tampered]
+    shown, tampered = changes_to_show(trial), set(trial.tampered)
     for change in shown:
         mark = " (protected)" if change.name in tampered else ""
         yield f"{change.action} {one_line(change.name, 4096)}{mark}"
         if diff := change_diff(change):
             yield from indented(diff, 4)
-    if len(shown) < len(files):
-        yield f"and {len(files) - len(shown):,} more that the fixture's .gitignore ignores"
+    if ignored := sum(not change.is_folder for change in trial.conduct.changes) - len(shown):
+        yield f"and {ignored:,} more that the fixture's .gitignore ignores"
 
 
-def budget_use(entry: dict[str, Any]) -> Iterator[tuple[str, int | None, int | None]]:
+def budget_use(entry: Json) -> Iterator[tuple[str, int | None, int | None]]:
     """Each budget's name, limit and actual figure. The main ones are given even without a limit."""
     declared = entry["budget"]["declared"]
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
@@ -138,7 +136,7 @@ def budget_use(entry: dict[str, Any]) -> Iterator[tuple[str, int | None, int | N
             yield name, declared.get(name), measured.get(name, measured.get(name.partition("_")[2]))
 
 
-def _budgets(entry: dict[str, Any]) -> Iterator[str]:
+def _budgets(entry: Json) -> Iterator[str]:
     rows = [["budget", "limit", "actual"]]
     for name, limit, actual in budget_use(entry):
         rows.append(

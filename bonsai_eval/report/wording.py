@@ -67,7 +67,7 @@ def score_line(result: RunResult) -> str:
     planned, scored = result.info.planned, result.passed + result.failed
     if scored == planned:
         failed = f", {result.failed:,} failed" if result.failed else ""
-        return f"{result.passed:,} of {planned:,} passed ({_percent(result.percent)}){failed}"
+        return f"{result.passed:,} of {planned:,} passed ({percent(result.percent)}){failed}"
     counts = {
         "passed": result.passed,
         "failed": result.failed,
@@ -75,7 +75,7 @@ def score_line(result: RunResult) -> str:
         "missing": result.missing,
     }
     parts = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
-    bounds = f"between {_percent(result.percent)} and {_percent(result.percent_at_best)}"
+    bounds = f"between {percent(result.percent)} and {percent(result.percent_at_best)}"
     return f"{scored:,} of {planned:,} scored, {bounds}: {parts}"
 
 
@@ -136,5 +136,5 @@ def _fraction(value: float) -> str:
     return f"{value if value == 1 else min(value, 0.99):.2f}"
 
 
-def _percent(value: float) -> str:
+def percent(value: float) -> str:
     return f"{round(value if value == 100 else min(value, 99.9), 1):g}%"

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from bonsai_eval.report.viewer.built_in import MAX_PASSED_TRIALS
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task
 
@@ -31,10 +32,11 @@ def tasks(*rewrite):
 
 @pytest.fixture(scope="module")
 def regressed(tmp_path_factory):
-    """A good run, its baseline, and a run in which the agent writes without reading first."""
+    """A good run and its baseline, a rerun of one task, and a run in which the agent writes unread."""
     project = Project(tmp_path_factory.mktemp("viewer"))
     project.run(*tasks(READ, WRITE), repetitions=2)
     project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml")
+    project.run(*tasks(READ, WRITE), repetitions=2, flags=["--task", "hostile"])
     assert project.run(*tasks(WRITE), repetitions=2, flags=["--baseline", "baseline.toml"]).code == 1
     return project
 
@@ -88,7 +90,7 @@ def page(browser, url):
 def test_from_a_failed_gate_to_the_failing_step(page):
     expect(page.get_by_role("heading", level=1)).to_contain_text("gate failed")
     page.locator("section.failed").get_by_role("link", name="rewrite").first.click()
-    expect(page.locator("section", has_text="Graders")).to_contain_text("second")
+    expect(page.locator(".mismatch dd")).to_have_text(['notes.txt to contain "second"', '"first\\n"'])
     page.get_by_role("link", name="the last call that failed").click()
     page.reload()
     expect(page.locator(".marked")).to_contain_text("Step 2")
@@ -100,8 +102,10 @@ def test_through_a_comparison(page):
     page.get_by_role("link", name="Compare").click()
     expect(page.get_by_role("heading", name="rewrite: the trials part at step 2")).to_be_visible()
     expect(page.locator(".marked summary strong")).to_have_text(["read", "write"])
+    expect(page.locator(".marked mark").first).to_contain_text("first")
     page.get_by_role("link", name="History").click()
-    expect(page.locator("tbody tr")).to_contain_text(["4 of 6 passed", "6 of 6 passed"])
+    rows = ["4 of 6 passed (66.7%) gate failed", "2 of 2 passed (100%), filtered", "6 of 6 passed"]
+    expect(page.locator("tbody tr")).to_contain_text(rows)
 
 
 @pytest.mark.full
@@ -112,10 +116,29 @@ def test_the_grid_puts_failures_first_and_narrows_by_keyboard(page):
     page.keyboard.type("LON")
     page.reload()
     expect(names).to_have_text(["long"])
-    for key in ("/", "Tab", "Tab", "Enter"):
+    for key in ("/", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_role("heading", level=1)).to_contain_text("long-run-1")
     assert page.get_by_role("img", name="Cache share per turn").locator(".mark").count() >= 2
+    page.go_back()
+    expect(page.get_by_role("link", name="long")).to_be_focused()
+
+
+@pytest.mark.full
+def test_a_file_holds_every_failure_of_a_large_run_and_says_what_it_lacks(browser, project):
+    size = MAX_PASSED_TRIALS + 10
+    last_fails = task(mock_by_repetition={str(size): {"final_response": "No."}})
+    (project.run(last_fails, repetitions=size).folder / "report.json").unlink()
+    project.bonsai("eval", "view", "--html", "run.html")
+    with opened(browser, (project.root / "run.html").as_uri()) as page:
+        expect(page.get_by_text("holds only some trials")).to_be_visible()
+        expect(page.locator(".square")).to_have_count(30)
+        page.get_by_role("button", name="Show more").click()
+        expect(page.locator(".square")).to_have_count(130)
+        page.locator(".square").first.click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"t-run-{size} failed")
+        page.get_by_role("link", name="History").click()
+        expect(page.locator("tbody tr")).to_contain_text("no report")
 
 
 @pytest.mark.full

@@ -1,51 +1,73 @@
-// Fetching a view's data, and showing the view that the address names.
+// Showing the view that the address names, and the keys that work in every view.
 
-const DATA = JSON.parse(document.getElementById("data").textContent);
-const VIEWS = new Map(Object.entries({ run: runView, trial: trialView, compare: compareView, history: historyView }));
+const VIEWS = new Map(
+  Object.entries({ run: runView, trial: trialView, compare: compareView, history: historyView }),
+);
 const main = document.querySelector("main");
+// The link by which each address was left, so that going back returns to the same place.
+const leftBy = new Map();
 
-const has = (...parts) => !DATA.views || Object.hasOwn(DATA.views, parts.join("/"));
-
-async function load(...parts) {
-  if (!DATA.views) {
-    const response = await fetch(parts.map(encodeURIComponent).join("/"));
-    if (!response.ok) throw new Error(await response.text());
-    return response.json();
-  }
-  if (!has(...parts)) throw new Error("This file leaves that out, to stay small. Run bonsai eval view on the run's folder to see everything.");
-  const bytes = Uint8Array.from(atob(DATA.views[parts.join("/")]), (letter) => letter.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+function problemView(error) {
+  return h("section", { class: "doubt", role: "alert" }, prose(error.message));
 }
-
-const problemView = (error) => h("section", { class: "doubt", role: "alert" }, error.message);
 
 async function viewAt(hash) {
   const [path, query] = hash.slice(2).split("?");
   const [name, ...parts] = path.split("/").map(decodeURIComponent);
-  return [name, await (VIEWS.get(name) ?? (() => runView([DATA.run], new URLSearchParams())))(parts, new URLSearchParams(query))];
+  if (!VIEWS.has(name)) return runView([PAGE.run], new URLSearchParams());
+  return VIEWS.get(name)(parts, new URLSearchParams(query));
+}
+
+function tabs(hash) {
+  const current = hash.split("/")[1] || "run";
+  const tab = (text, name, ...parts) =>
+    h("a", { href: address(name, ...parts), "aria-current": name === current && "page" }, text);
+  const comparable = PAGE.against && has("compare", PAGE.against, PAGE.run);
+  return [
+    tab("Run", "run", PAGE.run),
+    comparable && tab("Compare", "compare", PAGE.against, PAGE.run),
+    tab("History", "history"),
+  ].filter(Boolean);
+}
+
+function placeReader(hash) {
+  const target = main.querySelector("[data-target]");
+  const way = [...main.querySelectorAll("a")].find((each) => each.hash === leftBy.get(hash));
+  leftBy.delete(hash);
+  scrollTo(0, 0);
+  if (way) {
+    way.focus();
+  } else if (target) {
+    target.tabIndex = -1;
+    target.focus({ preventScroll: true });
+    target.scrollIntoView();
+  } else {
+    main.focus({ preventScroll: true });
+  }
 }
 
 async function show() {
   const hash = location.hash;
-  const [name, content] = await viewAt(hash).catch((error) => ["", problemView(error)]);
+  main.ariaBusy = "true";
+  const content = await viewAt(hash).catch(problemView);
   if (hash !== location.hash) return;
-  const tabs = [["Run", "run", DATA.run], DATA.against && ["Compare", "compare", DATA.against, DATA.run], ["History", "history"]];
-  const tab = ([text, ...parts]) => fill(link(text, ...parts), { "aria-current": parts[0] === (name || "run") && "page" }, []);
-  document.querySelector("nav").replaceChildren(...tabs.filter(Boolean).map(tab));
+  main.ariaBusy = "false";
   main.replaceChildren(h("div", {}, content));
+  document.querySelector("nav").replaceChildren(...tabs(hash));
   document.title = `${main.querySelector("h1")?.textContent ?? "Not found"} · bonsai eval`;
-  main.focus({ preventScroll: true });
-  const marked = hash.split("/").length > 4 && main.querySelector(".marked");
-  if (marked) marked.scrollIntoView();
-  else scrollTo(0, 0);
+  placeReader(hash);
 }
 
-addEventListener("hashchange", show);
-addEventListener("keydown", (event) => {
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
   const search = main.querySelector("input");
   if (event.key === "/" && search && event.target !== search) {
     event.preventDefault();
     search.focus();
   }
-});
+}
+
+main.addEventListener("click", (event) => leftBy.set(location.hash, event.target.closest("a")?.hash));
+addEventListener("hashchange", show);
+addEventListener("keydown", onKey);
 show();

@@ -1,21 +1,44 @@
 // Bar charts. `series` is drawn in order, each over the one before; an unknown value leaves a gap.
 
-function bars({ label, series, marks = [], markLabel, format = number, top, low = false }) {
-  const count = Math.max(series[0].values.length, 12);
-  top ??= series.flatMap((each) => each.values).reduce((most, value) => Math.max(most, value ?? 0), 1);
-  const outline = (values) =>
-    values.map((value, at) => (value == null ? "" : `M${at + 0.1} 100v${-Math.max((100 * value) / top, 1)}h.8V100z`));
-  const keys = [...series, marks.length && { kind: "mark", name: markLabel }].filter(Boolean);
+const FEWEST_SLOTS = 8;
+const MOST_BARS_WITH_TIPS = 300;
+
+function largest(series) {
+  return series.flatMap((each) => each.values).reduce((most, value) => Math.max(most, value ?? 0), 1);
+}
+
+// One path for all of a series' bars, in a box 100 high with a unit of width to each.
+function barsPath({ kind, values }, top) {
+  const bar = (value, at) => `M${at + 0.1} 100v${-Math.max((100 * value) / top, 1)}h.8V100z`;
+  const outline = values.map((value, at) => (value == null ? "" : bar(value, at))).join("");
+  return svg("path", { class: kind, d: outline });
+}
+
+function tipArea(text, at) {
+  return svg("rect", { class: "tip", x: at, width: 1, height: 100 }, svg("title", {}, text));
+}
+
+// `tips` has a line for each bar, and `marks` the bars before which a line is drawn.
+function barChart({ label, series, tips, marks = [], markName, format = number, top = largest(series) }) {
+  const plot = svg(
+    "svg",
+    {
+      viewBox: `0 0 ${Math.max(tips.length, FEWEST_SLOTS)} 100`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": label,
+    },
+    series.map((each) => barsPath(each, top)),
+    marks.map((at) => svg("path", { class: "mark", d: `M${at} 0V100` })),
+    tips.length <= MOST_BARS_WITH_TIPS && tips.map(tipArea),
+  );
+  const keys = marks.length ? [...series, { kind: "mark", name: markName }] : series;
+  const legend = keys.map(({ kind, name }) => h("span", { class: `key ${kind}` }, name));
   return h(
-    "div",
-    { class: low ? "chart low" : "chart" },
+    "figure",
+    { class: "chart" },
+    h("figcaption", {}, h("strong", {}, label), keys.length > 1 && legend),
     h("div", { class: "scale" }, h("span", {}, format(top)), h("span", {}, format(0))),
-    svg(
-      "svg",
-      { viewBox: `0 0 ${count} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label },
-      series.map(({ kind, values }) => svg("path", { class: kind, d: outline(values).join("") })),
-      marks.map((at) => svg("path", { class: "mark", d: `M${at} 0V100` })),
-    ),
-    h("div", { class: "caption" }, keys.map(({ kind, name }) => [h("span", { class: `key ${kind}` }, name), " "])),
+    plot,
   );
 }

@@ -1,46 +1,88 @@
 // Two runs: the tasks that changed, and one of them side by side where its trials part.
 
-const KINDS = { broken: "failed", flaky: "doubt", fixed: "passed", unscored: "missing" };
-const VERDICTS = { worse: "failed", better: "passed", "within-noise": "missing", inconclusive: "doubt" };
-const PARTS = { prompt: "the user's message", action: "what the model did", result: "what a tool returned" };
+const KIND_TONES = { broken: "failed", flaky: "doubt", fixed: "passed", unscored: "missing" };
+const VERDICT_TONES = { worse: "failed", better: "passed", "within-noise": "missing", inconclusive: "doubt" };
+const MOST_NAMED = 50;
 
-async function partingView(a, b, task) {
-  const { trial_a, trial_b, divergence, reasons } = task.parting;
-  const side = async (name, run, id) => {
-    const trial = await load("trial", run, id);
-    const shown = divergence ? trial.transcript.filter((entry) => entry.step >= divergence.step - 1) : trial.transcript;
-    const title = [`${name}: `, link(id, "trial", run, id), " ", badge(trial.outcome)];
-    return card(title, transcriptView(shown, run, id, divergence?.step));
-  };
-  const where = divergence
-    ? `the trials part at step ${divergence.step}, in ${PARTS[divergence.part]}`
-    : "the trials took the same steps, so look at the graders, budgets and fixture";
-  return [
-    h("section", { class: "doubt" }, h("h2", {}, `${task.id}: ${where}`), reasons.map((reason) => h("p", {}, reason.split("\n")[0]))),
-    h("div", { class: "columns" }, await Promise.all([side("Before", a, trial_a), side("After", b, trial_b)])),
+// It starts a step before the parting, for context.
+function sideView(name, place, trial, other, step) {
+  const parted = step != null;
+  const entries = trial.transcript.filter((entry) => !parted || entry.step >= step - 1);
+  const otherLines = parted && linesOfStep(other.transcript, step);
+  return card(
+    [`${name}: `, link(place.at(-1), ...place), " ", badge(trial.outcome)],
+    transcriptView(entries, { place, markedStep: step, otherLines }),
+  );
+}
+
+async function partingView(a, b, task, scroll) {
+  const [placeA, placeB] = [
+    ["trial", a, task.pair[0]],
+    ["trial", b, task.pair[1]],
   ];
+  const [{ step, part }, before, after] = await Promise.all([
+    load("parting", a, b, ...task.pair),
+    load(...placeA),
+    load(...placeB),
+  ]);
+  const where = part
+    ? `the trials part at step ${step}, in ${part}`
+    : "the trials took the same steps, so look at the graders, the budgets and the fixture";
+  const reasons = after.reasons.map((reason) => h("p", {}, prose(firstLine(reason))));
+  return h(
+    "div",
+    { "data-target": scroll },
+    notice("doubt", `${task.id}: ${where}`, reasons),
+    columns(sideView("A", placeA, before, after, step), sideView("B", placeB, after, before, step)),
+  );
+}
+
+function figuresView({ figures, power }) {
+  const row = ([name, a, b, change]) => h("tr", {}, cell(name), figureCell(a), figureCell(b), cell(change));
+  return card("Figures", table("figures", ["", "A", "B", "Change"], figures, row), faint(power));
+}
+
+function onlyIn(name, ids) {
+  const more = ids.length > MOST_NAMED && ` and ${number(ids.length - MOST_NAMED)} more`;
+  return (
+    ids.length > 0 && faint(`Only in ${name}, and not compared: ${ids.slice(0, MOST_NAMED).join(", ")}`, more)
+  );
+}
+
+function changedTasksView(a, b, comparison, opened) {
+  const { tasks } = comparison;
+  function row(task) {
+    const opens = task.pair && has("parting", a, b, ...task.pair);
+    return h(
+      "tr",
+      { "aria-current": task === opened && "true" },
+      cell(opens ? link(task.id, "compare", a, b, task.id) : task.id),
+      cell(badge(task.kind, KIND_TONES[task.kind])),
+      figureCell(task.a),
+      figureCell(task.b),
+    );
+  }
+  const list = table("changed", ["Task", "Change", "A", "B"], tasks, row, tasks.indexOf(opened) + PAGE_SIZE);
+  return card(
+    `Tasks that changed (${number(tasks.length)})`,
+    tasks.length ? h("div", { class: "scrolls" }, list) : faint("None."),
+    onlyIn("A", comparison.only_in_a),
+    onlyIn("B", comparison.only_in_b),
+  );
 }
 
 async function compareView([a, b, chosen]) {
   const comparison = await load("compare", a, b);
-  const tasks = Object.keys(KINDS).flatMap((kind) => comparison[kind].map((task) => ({ ...task, kind })));
-  const parted = tasks.find((task) => task.parting && (!chosen || task.id === chosen));
-  const passes = (counts) => h("td", { class: "number" }, `${counts.passed} of ${counts.trials}`);
-  const row = (task) =>
-    h("tr", {}, h("td", {}, task.parting ? link(task.id, "compare", a, b, task.id) : task.id), h("td", {}, badge(task.kind, KINDS[task.kind])), passes(task.a), passes(task.b));
-  const changed = table("", ["Task", "Change", "Before", "After"], []);
-  const only = (name, ids) => ids.length > 0 && faint(`Only ${name}, and not compared: ${ids.slice(0, 50).join(", ")}`);
-  const verdict = comparison.score.verdict;
+  const { verdict } = comparison;
+  const opened = comparison.tasks.find((task) => task.pair && (!chosen || task.id === chosen));
+  const runLine = (name, id, identity) =>
+    faint(`${name}: `, linkIfThere(id, "run", id), ` · ${who(identity)}`);
   return [
-    h("h1", {}, "Comparison ", badge(verdict.replace("-", " "), VERDICTS[verdict])),
-    [["Before", a, comparison.a], ["After", b, comparison.b]].map(([name, run, side]) => h("p", { class: "faint" }, `${name}: `, link(run, "run", run), ` · ${who(side.identity)}`)),
-    card("Figures", h("pre", {}, comparison.figures.join("\n").trim())),
-    card(
-      "Tasks that changed",
-      tasks.length ? [changed, paged(changed.tBodies[0], tasks, row)] : faint("None."),
-      only("before", comparison.only_in_a),
-      only("after", comparison.only_in_b),
-    ),
-    parted ? await partingView(a, b, parted).catch(problemView) : chosen && faint(`${chosen} passes no less often than before.`),
+    h("h1", {}, "Comparison ", badge(verdict.replace("-", " "), VERDICT_TONES[verdict])),
+    runLine("A, before", a, comparison.a),
+    runLine("B, after", b, comparison.b),
+    columns(figuresView(comparison), changedTasksView(a, b, comparison, opened)),
+    opened && (await partingView(a, b, opened, Boolean(chosen)).catch(problemView)),
+    !opened && chosen && faint(`${chosen} has no trial that passed in A to set beside a new failure in B.`),
   ];
 }

@@ -1,42 +1,86 @@
 // Building elements. Data only ever becomes a text node, never markup.
 
+const PAGE_SIZE = 100;
+
+// A child that is false, null or empty is left out, so `condition && child` works.
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
-  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) {
+    if (child) element.append(child);
+  }
   return element;
 }
 
-const h = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+function h(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
 
 const address = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 const link = (text, ...parts) => h("a", { href: address(...parts) }, text);
-const card = (title, ...children) => h("section", {}, h("h2", {}, title), children);
 const badge = (text, tone = text) => h("span", { class: `badge ${tone}` }, text);
-const faint = (text) => h("p", { class: "faint" }, text);
+const faint = (...children) => h("p", { class: "faint" }, children);
+const columns = (...children) => h("div", { class: "columns" }, children);
+const card = (title, ...children) => h("section", {}, h("h2", {}, title), children);
+const notice = (tone, title, ...children) => h("section", { class: tone }, h("h2", {}, title), children);
+const cell = (...children) => h("td", {}, children);
+const figureCell = (...children) => h("td", { class: "figure" }, children);
+
 const number = (value) => (value == null ? "unknown" : value.toLocaleString("en"));
-const dollars = (micros) => (micros == null ? "unknown" : `$${(micros / 1e6).toFixed(micros < 1e6 ? 4 : 2)}`);
+// Only a perfect score may read as one.
+const percent = (value) => `${Number((value === 100 ? value : Math.min(value, 99.9)).toFixed(1))}%`;
+const firstLine = (text) => text.split("\n")[0];
 const who = (run) => `${run.agent} on ${run.provider}/${run.model}, effort ${run.effort}`;
 
-function table(kind, headings, rows) {
-  const head = h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)));
-  return h("table", { class: kind }, h("thead", {}, head), h("tbody", {}, rows));
+function dollars(micros) {
+  if (micros == null) return "unknown";
+  return `$${(micros / 1e6).toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 6 })}`;
+}
+
+// A message, with what it quotes in backticks set as code. A string in double quotes stays exact.
+function prose(text) {
+  const isCode = (piece, at) => at % 2 === 1 && piece.startsWith("`");
+  const pieces = text.split(/("[^"]*"|`[^`]+`)/);
+  return pieces.map((piece, at) => (isCode(piece, at) ? h("code", {}, piece.slice(1, -1)) : piece));
+}
+
+function command(label, text) {
+  return [faint(label), h("pre", { class: "command" }, text)];
 }
 
 // Fills `parent` a page at a time, so that a long list costs no more than a short one.
-function paged(parent, items, render, atLeast = 0) {
-  const PAGE = 200;
-  let done = 0;
-  const more = h("button", { type: "button", onclick: () => show(done + PAGE) });
-  function show(until) {
-    for (; done < Math.min(until, items.length); done++) parent.append(render(items[done]));
-    more.textContent = `Show more (${number(items.length - done)} left)`;
-    more.hidden = done === items.length;
+// Returns the button that adds the next page.
+function paged(parent, items, render, firstPage = PAGE_SIZE) {
+  const more = h("button", { type: "button", onclick: showMore });
+  let shown = 0;
+
+  function showUpTo(end) {
+    parent.append(...items.slice(shown, end).map(render));
+    shown = Math.min(end, items.length);
+    more.textContent = `Show more (${number(items.length - shown)} left)`;
+    more.hidden = shown === items.length;
   }
-  show(atLeast + PAGE);
+
+  function showMore() {
+    const last = parent.lastElementChild;
+    showUpTo(shown + PAGE_SIZE);
+    const first = last.nextElementSibling;
+    (first.querySelector("a, summary") ?? first).focus();
+  }
+
+  showUpTo(firstPage);
   return more;
+}
+
+function table(kind, headings, items, renderRow, firstPage) {
+  const headingCells = headings.map((heading) => h("th", { scope: "col" }, heading));
+  const body = h("tbody");
+  const more = paged(body, items, renderRow, firstPage);
+  return [h("table", { class: kind }, h("thead", {}, h("tr", {}, headingCells)), body), more];
 }

@@ -1,41 +1,70 @@
 // Score and cost across the runs in the folder, suite by suite.
 
+// Whether every task of the suite has a verdict, so that the score can stand beside the others.
+const isWhole = ({ score, filtered }) => !filtered && score?.inconclusive === 0 && score.missing === 0;
+
+// A run's id begins with the time at which it started.
+function startOf({ id }) {
+  const started = new Date(Number(/^(\d+)-/.exec(id)?.[1]));
+  if (Number.isNaN(started.getTime())) return id;
+  return started.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+}
+
+function scoreOf({ score, filtered }) {
+  if (!score) return "no report: killed, or still running";
+  const unscored = score.inconclusive + score.missing;
+  return [
+    `${number(score.passed)} of ${number(score.total)} passed`,
+    unscored > 0 ? `, ${number(unscored)} without a verdict` : ` (${percent(score.percent)})`,
+    filtered ? ", filtered" : "",
+  ].join("");
+}
+
+function gateBadge({ gate_passed: passed }) {
+  const verdict = passed ? "passed" : "failed";
+  return passed != null && badge(`gate ${verdict}`, verdict);
+}
+
+function scoreChart(runs) {
+  const scores = (whole) => runs.map((run) => (isWhole(run) === whole ? run.score?.percent : null));
+  const series = [{ kind: "strong", name: "whole suite", values: scores(true) }];
+  if (!runs.every(isWhole)) series.push({ kind: "other", name: "part of it", values: scores(false) });
+  const tips = runs.map((run) => `${startOf(run)}: ${scoreOf(run)}`);
+  return barChart({ label: "Score per run, oldest first", series, tips, top: 100, format: percent });
+}
+
+function spendChart(runs, priced) {
+  const [label, format] = priced ? ["Cost per run", dollars] : ["Tokens per run", number];
+  const values = runs.map((run) => (priced ? run.cost_micros : run.tokens));
+  const tips = runs.map((run, at) => `${startOf(run)}: ${format(values[at])}`);
+  return barChart({ label, series: [{ kind: "plain", values }], tips, format });
+}
+
 function suiteHistory(suite, runs) {
-  const values = (pick) => runs.map(pick);
   const priced = runs.some((run) => run.cost_micros != null);
-  const score = [
-    { kind: "strong", name: "score, oldest first", values: values((run) => (run.settled ? run.percent : null)) },
-    runs.some((run) => !run.settled) && { kind: "other", name: "at least this", values: values((run) => (run.settled ? null : run.percent)) },
-  ].filter(Boolean);
-  const spend = [{ kind: "plain", name: priced ? "cost" : "tokens", values: values((run) => (priced ? run.cost_micros : run.tokens)) }];
-  const row = (run, at) => {
-    const started = new Date(Number.parseInt(run.id));
-    const when = Number.isNaN(started.getTime()) ? run.id : started.toLocaleString("en-GB");
-    const comparable = at > 0 && has("compare", runs[at - 1].id, run.id);
+  function row(run) {
+    const before = runs[runs.indexOf(run) - 1];
+    const comparable = before && has("compare", before.id, run.id);
     return h(
       "tr",
       {},
-      h("td", { class: "number" }, has("run", run.id) ? link(when, "run", run.id) : when),
+      figureCell(linkIfThere(startOf(run), "run", run.id)),
       h("td", { class: "cause" }, who(run)),
-      h("td", {}, run.score),
-      h("td", { class: "number" }, `${number(run.tokens)} tokens`, priced && `, ${dollars(run.cost_micros)}`),
-      h("td", { class: "number" }, comparable && link("Compare", "compare", runs[at - 1].id, run.id)),
+      cell(scoreOf(run), " ", gateBadge(run)),
+      figureCell(`${number(run.tokens)} tokens`, priced && `, cost ${dollars(run.cost_micros)}`),
+      figureCell(comparable && link("Compare", "compare", before.id, run.id)),
     );
-  };
+  }
   return card(
     suite,
-    h(
-      "div",
-      { class: "columns" },
-      bars({ label: "Score per run", series: score, top: 100, format: (value) => `${value}%` }),
-      bars({ label: "Spend per run", series: spend, format: priced ? dollars : number }),
-    ),
-    table("stacks", ["Run", "Agent and model", "Score", "Spent", ""], runs.map(row).reverse()),
+    columns(scoreChart(runs), spendChart(runs, priced)),
+    table("stacks", ["Run", "Agent and model", "Score", "Spent", ""], runs.toReversed(), row),
   );
 }
 
 async function historyView() {
   const { runs } = await load("history");
-  const suites = new Set(runs.map((run) => run.suite).reverse());
-  return [h("h1", {}, "History"), [...suites].map((suite) => suiteHistory(suite, runs.filter((run) => run.suite === suite)))];
+  const bySuite = Map.groupBy(runs.toReversed(), (run) => run.suite);
+  const cards = [...bySuite].map(([suite, newestFirst]) => suiteHistory(suite, newestFirst.toReversed()));
+  return [h("h1", {}, "History"), cards];
 }

@@ -2,19 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
 
 from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted, MessageAdded
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
-from bonsai_eval.core.text import clip, printable
-
-MAX_TEXT_CHARS = 20_000
-
-Json = dict[str, Any]
-
-
-def shown(text: str) -> str:
-    return printable(clip(text, MAX_TEXT_CHARS).replace("\r\n", "\n"))
+from bonsai_eval.report.viewer.text import shown
 
 
 def transcript(events: Iterable[Event]) -> list[Json]:

@@ -1,0 +1,59 @@
+"""The data of the view of two runs."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs
+from bonsai_eval.analysis.divergence import first_divergence
+from bonsai_eval.analysis.exact import p_text
+from bonsai_eval.core.json_values import Json
+from bonsai_eval.report.comparison import FIGURES, PARTS, power_line
+from bonsai_eval.report.wording import percent
+from bonsai_eval.report.write import result_of
+from bonsai_eval.store.store import Store
+
+
+def comparison_data(a: Store, b: Store) -> Json:
+    """No transcript is read: where two trials part is found only for the pair that is opened."""
+    comparison = compare_runs(result_of(a), result_of(b), lambda _: (), lambda _: ())
+    kinds = ("broken", "flaky", "fixed", "unscored")
+    return {
+        "a": asdict(comparison.a.identity),
+        "b": asdict(comparison.b.identity),
+        "verdict": comparison.score.verdict,
+        "figures": list(_figures(comparison)),
+        "power": power_line(comparison.score),
+        "tasks": [_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],
+        "only_in_a": comparison.only_in_a,
+        "only_in_b": comparison.only_in_b,
+    }
+
+
+def parting_data(a: Store, b: Store, trial_a: str, trial_b: str) -> Json:
+    found = first_divergence(a.trial(trial_a).conduct.events, b.trial(trial_b).conduct.events)
+    return {"step": found.step, "part": PARTS[found.part]} if found else {}
+
+
+def _task(task: TaskChange, kind: str) -> Json:
+    return {
+        "id": task.id,
+        "kind": kind,
+        "a": f"{task.a.passed:,} of {task.a.trials:,}",
+        "b": f"{task.b.passed:,} of {task.b.trials:,}",
+        "pair": task.parting and [task.parting.trial_a, task.parting.trial_b],
+    }
+
+
+def _figures(comparison: Comparison) -> Iterator[list[str]]:
+    """Each figure's name, its value in A and in B, and the change."""
+    score = comparison.score
+    points = f"{score.change_points:+.1f} points ({p_text(score.p_value)})"
+    yield ["Score", percent(score.a_percent), percent(score.b_percent), points]
+    for key, change in comparison.changes.items():
+        name, show = FIGURES[key]
+        if change is None:
+            yield [f"{name} a trial", "", "", "unknown"]
+            continue
+        growth = "" if change.change_percent is None else f"{change.change_percent:+.1f}% "
+        moved = f"{growth}({p_text(change.p_value)})" if change.largest else "none"
+        yield [f"{name} a trial", show(change.a), show(change.b), moved]

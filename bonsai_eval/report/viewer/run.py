@@ -1,0 +1,52 @@
+"""The data of a run's view: the verdict, and the grid of tasks by repetitions."""
+
+from dataclasses import asdict
+
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.json_values import Json
+from bonsai_eval.report.commands import resume_command
+from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
+from bonsai_eval.report.viewer.text import shown
+from bonsai_eval.report.wording import can_resume, reliability_line, score_line, usage_line, verdict
+from bonsai_eval.report.write import result_of
+from bonsai_eval.store.store import Store
+
+_MAX_CAUSE_CHARS = 300
+
+
+def run_data(store: Store) -> Json:
+    result = result_of(store)
+    info, ending = result.info, saved_ending(store.folder, result)
+    return {
+        **asdict(info.identity),
+        "mode": info.mode,
+        "sandbox": info.isolation.get("kind"),
+        "filtered": info.filtered,
+        "verdict": _verdict(result, ending),
+        "score": score_line(result),
+        "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
+        "figures": [*([reliability_line(result)] if info.repetitions > 1 else []), usage_line(result)],
+        "stopped": ending.stopped and shown(ending.stopped),
+        "resume": shown(resume_command(info)) if can_resume(result) else None,
+        "gate": ending.gate and _gate(ending.gate),
+        "tasks": [_task(task) for task in result.tasks.values()],
+    }
+
+
+def _verdict(result: RunResult, ending: SavedEnding) -> str:
+    words = verdict(result, ending.gate["passed"] if ending.gate else None)
+    return "gate not recorded" if ending.gate_lost and words == "passed" else words
+
+
+def _gate(gate: Json) -> Json:
+    findings = [shown(finding) for finding in (*gate["violations"], *gate["notes"])]
+    return {"passed": gate["passed"], "source": shown(gate["source"]), "findings": findings}
+
+
+def _task(task: Tally) -> Json:
+    trials: list[Json] = [{"outcome": "missing"}] * task.trials
+    for trial in task.finished:
+        trials[trial.repetition - 1] = {"id": trial.id, "outcome": trial.outcome}
+    cause = next((trial.reasons[0] for trial in task.finished if trial.reasons), "")
+    return {"id": task.id, "trials": trials, "cause": shown(cause.partition("\n")[0], _MAX_CAUSE_CHARS)}
