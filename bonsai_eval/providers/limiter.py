@@ -4,6 +4,8 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from typing import Literal
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.provider import ProviderError, Reply
@@ -14,66 +16,107 @@ _PATIENCE_SECONDS = 300
 _FIRST_GAP, _WIDEST_GAP = 0.02, 10.0
 _RECOVERY = 0.9
 
+Fate = Literal["answered", "throttled", "failed", "unsent"]
 
-class Limiter:
-    """A 429 pauses everybody and doubles the gap between requests. Each answer narrows it again."""
 
-    def __init__(self, requests_per_minute: int | None = None) -> None:
+class Pace:
+    """A 429 pauses everybody and doubles the gap between requests. Each answer narrows it again.
+
+    It never waits, and takes and gives plain data, so a cluster can keep one for all of its workers.
+    """
+
+    def __init__(self, requests_per_minute: int | None) -> None:
         self._least_gap = 60 / requests_per_minute if requests_per_minute else 0.0
         self._gap = 0.0
-        self._changed = threading.Condition()
-        self._queue: deque[object] = deque()
         self._in_flight: list[float] = []  # When each was sent, oldest first.
-        self._sent_at = self._slowed_at = self._paused_until = self._answered_at = -math.inf
+        self._sent_at = self._sent_before = -math.inf
+        self._slowed_at = self._paused_until = self._answered_at = -math.inf
+
+    def claim(self) -> tuple[float | None, float]:
+        """The time of sending, for `settle`; or None, and the seconds to wait before asking again."""
+        now = time.monotonic()
+        wait = max(self._paused_until, self._sent_at + max(self._gap, self._least_gap)) - now
+        if wait > 0:
+            return None, wait
+        self._sent_before, self._sent_at = self._sent_at, now
+        self._in_flight.append(now)
+        return now, 0
+
+    def settle(self, sent_at: float, fate: Fate, retry_after: float) -> None:
+        now = time.monotonic()
+        self._in_flight.remove(sent_at)
+        if fate == "answered":
+            self._answered_at = now
+            self._gap *= _RECOVERY
+        elif fate == "throttled":
+            self._paused_until = max(self._paused_until, now + retry_after)
+            # The requests of one burst are turned away together, which is one piece of news.
+            if sent_at > self._slowed_at:
+                self._gap = min(max(2 * self._gap, _FIRST_GAP), _WIDEST_GAP)
+                self._slowed_at = now
+        elif fate == "unsent" and sent_at == self._sent_at:
+            self._sent_at = self._sent_before  # Or a line held at the cost cap would drain a gap at a time.
+
+    def is_serving(self, seconds_ago: float) -> bool:
+        now = time.monotonic()
+        lately = now - self._answered_at < _PATIENCE_SECONDS
+        return lately or bool(self._in_flight and self._in_flight[0] < now - seconds_ago)
+
+
+class Limiter:
+    """The line in which one process's requests wait for their pace. Only the first in it is ever woken."""
+
+    def __init__(
+        self, requests_per_minute: int | None = None, new_pace: Callable[[int | None], Pace] = Pace
+    ) -> None:
+        self._pace = new_pace(requests_per_minute)
+        self._lock = threading.Lock()
+        self._line: deque[threading.Event] = deque()
 
     def enter(self, cancel: CancelToken) -> float | None:
         """Wait in line. Gives the time of sending, for `leave`, or None if cancelled while held back."""
-        place = object()
-        with cancel.on_cancel(self._wake), self._changed:
-            self._queue.append(place)
-            try:
-                while (wait := self._wait_for(place)) is None or wait > 0:
-                    if cancel.cancelled:
-                        return None
-                    self._changed.wait(wait)
-                self._sent_at = time.monotonic()
-                self._in_flight.append(self._sent_at)
-                return self._sent_at
-            finally:
-                self._queue.remove(place)
-                self._changed.notify_all()
+        woken = threading.Event()
+        with self._lock:
+            if not self._line and (sent_at := self._pace.claim()[0]) is not None:
+                return sent_at
+            self._line.append(woken)
+        try:
+            with cancel.on_cancel(woken.set):
+                while True:
+                    with self._lock:
+                        woken.clear()
+                        sent_at, wait = self._pace.claim() if self._line[0] is woken else (None, None)
+                    if sent_at is not None or cancel.cancelled:
+                        return sent_at
+                    woken.wait(wait)
+        finally:
+            with self._lock:
+                self._line.remove(woken)
+                self._wake_the_first()
 
     def leave(self, sent_at: float, outcome: Reply | ProviderError | None) -> None:
-        with self._changed:
-            now = time.monotonic()
-            self._in_flight.remove(sent_at)
-            if isinstance(outcome, Reply):
-                self._answered_at = now
-                self._gap *= _RECOVERY
-                self._changed.notify_all()
-            elif outcome and is_throttling(outcome):
-                self._paused_until = max(self._paused_until, now + (outcome.retry_after or 0))
-                # The requests of one burst are turned away together, which is one piece of news.
-                if sent_at > self._slowed_at:
-                    self._gap = min(max(2 * self._gap, _FIRST_GAP), _WIDEST_GAP)
-                    self._slowed_at = now
+        """`outcome` is None if a budget kept the request back after all."""
+        retry_after = outcome.retry_after if isinstance(outcome, ProviderError) else None
+        with self._lock:
+            self._pace.settle(sent_at, _fate(outcome), retry_after or 0)
+            self._wake_the_first()
 
     def is_serving(self, since: float) -> bool:
         """Whether the provider has answered lately, or is at work on a request from before `since`."""
-        with self._changed:
-            lately = time.monotonic() - self._answered_at < _PATIENCE_SECONDS
-            return lately or bool(self._in_flight and self._in_flight[0] < since)
+        with self._lock:
+            return self._pace.is_serving(time.monotonic() - since)
 
-    def _wait_for(self, place: object) -> float | None:
-        if self._queue[0] is not place:
-            return None
-        return max(self._paused_until, self._sent_at + max(self._gap, self._least_gap)) - time.monotonic()
-
-    def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+    def _wake_the_first(self) -> None:
+        if self._line:
+            self._line[0].set()
 
 
 def is_throttling(error: ProviderError) -> bool:
     passing = error.kind == "transient" and (error.retry_after or 0) <= LONGEST_WAIT_SECONDS
     return passing and error.status == TOO_MANY_REQUESTS
+
+
+def _fate(outcome: Reply | ProviderError | None) -> Fate:
+    if isinstance(outcome, ProviderError):
+        return "throttled" if is_throttling(outcome) else "failed"
+    return "answered" if outcome else "unsent"

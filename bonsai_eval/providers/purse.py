@@ -20,6 +20,21 @@ class Purse:
         self._dearest = 0
         self._blind = False
         self._unsaved: list[int | None] = []
+        self._limiters: dict[str, Limiter] = {}
+
+    def limiter_for(self, provider: str, requests_per_minute: int | None = None) -> Limiter:
+        """One to a provider, whose cap is the one given first."""
+        with self._lock:
+            if provider not in self._limiters:
+                self._limiters[provider] = self._new_limiter(provider, requests_per_minute)
+            return self._limiters[provider]
+
+    def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
+        return Limiter(requests_per_minute)
+
+    def towards(self, provider: str) -> "Purse":
+        """The same money at this provider's pace, for a judge that need not share the agent's."""
+        return _SameMoney(self, self.limiter_for(provider))
 
     def charge(self, micros: int | None, *, answered: bool) -> None:
         with self._lock:
@@ -47,3 +62,16 @@ class Purse:
     def check(self) -> None:
         if reason := self.closed_because:
             raise Fault(reason)
+
+
+class _SameMoney(Purse):
+    def __init__(self, whole: Purse, limiter: Limiter) -> None:
+        super().__init__(limiter=limiter)
+        self._whole = whole
+
+    def charge(self, micros: int | None, *, answered: bool) -> None:
+        self._whole.charge(micros, answered=answered)
+
+    @property
+    def closed_because(self) -> str | None:
+        return self._whole.closed_because

@@ -93,3 +93,27 @@ def test_time_that_runs_out_in_line_is_laid_at_the_providers_door():
     threading.Timer(0.05, cancel.cancel, ["budget"]).start()
     ending, (attempt,) = trial(model, purse, cancel)
     assert (ending.status, attempt.status, len(model.arrivals)) == ("interrupted", "rejected", 1)
+
+
+def test_a_line_does_not_wait_its_turn_to_hear_of_the_cost_cap():
+    class Slow(Model):
+        def complete(self, request, cancel):
+            time.sleep(0.05)
+            return super().complete(request, cancel)
+
+    cancel, purse = CancelToken(), Purse(100, limiter=Limiter(requests_per_minute=300))
+    deadline = threading.Timer(10, cancel.cancel, ["budget"])
+    deadline.start()
+    with ThreadPoolExecutor(100) as pool:  # At a gap each, they would take 20 s.
+        endings = [ending for ending, _ in pool.map(lambda _: trial(Slow(), purse, cancel), range(100))]
+    deadline.cancel()
+    assert {ending.status for ending in endings} == {"completed", "error"}
+
+
+def test_a_judge_at_another_provider_has_its_own_pace_and_the_same_money():
+    model, purse = Model(), Purse(200)
+    purse.limiter = purse.limiter_for("anthropic", 1)
+    assert purse.towards("anthropic").limiter is purse.limiter
+    statuses = [trial(model, each)[0].status for each in (purse, *[purse.towards("openai")] * 2)]
+    assert statuses == ["completed", "completed", "error"]
+    assert purse.take_unsaved() == [100, 100]

@@ -1,18 +1,22 @@
-"""Runs on a real Dask scheduler, with worker processes that cannot see the project's folder."""
+"""Runs on a real Dask scheduler, over TLS, with worker processes that cannot see the project's folder."""
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from bonsai_eval.core.usage import Usage
-from tests.support.model_server import Answer, ModelServer
+from tests.providers.live.certificate import make_certificate
+from tests.support.model_server import KEY, Answer, ModelServer
+from tests.support.outside import PUPPET, puppet, running
 from tests.support.programs import require
-from tests.support.project import Project, call, script, task
+from tests.support.project import REPOSITORY, Project, call, script, task
 from tests.support.reports import comparable
 from tests.support.waiting import until
 
@@ -20,6 +24,8 @@ pytestmark = pytest.mark.full
 
 DASK = [sys.executable, "-m", "dask"]
 PRICES = '[models."m"]\ninput_mtok = 1\noutput_mtok = 1\n'
+LIVE = ["--mode", "live", "--provider", "openai", "--model", "m"]
+UNCONFINED = ["--sandbox", "none"]
 
 
 @contextmanager
@@ -31,33 +37,87 @@ def started(*command, **options):
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def tls_settings(folder):
+    """Dask's own settings, for a certificate that is its own authority."""
+    folder.mkdir()
+    key, certificate = make_certificate(folder)
+    settings = {"REQUIRE_ENCRYPTION": "True", "TLS__CA_FILE": certificate}
+    for role in ("SCHEDULER", "WORKER", "CLIENT"):
+        settings |= {f"TLS__{role}__KEY": key, f"TLS__{role}__CERT": certificate}
+    return {f"DASK_DISTRIBUTED__COMM__{name}": str(value) for name, value in settings.items()}
+
+
 class Cluster:
-    def __init__(self, folder):
-        self.folder, self.project = folder, Project(folder / "client/my project")
-        self.scheduler_file = folder / "scheduler.json"
+    def __init__(self, folder, stack):
+        self.folder, self.tls = folder, tls_settings(folder / "tls")
+        for name in ("client", "home"):
+            (folder / name).mkdir()
+        self.env = os.environ | self.tls | {"HOME": str(folder / "home")}
+        file = folder / "scheduler.json"
+        options = ["--port", "0", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+        self.scheduler = stack.enter_context(self._start("scheduler", *options))
+        until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
 
-    @property
-    def flags(self):
-        return ["--cluster", json.loads(self.scheduler_file.read_text())["address"], "--sandbox", "none"]
-
-    def worker(self, **env):
+    def _start(self, *arguments, **env):
         blind = [require("bwrap"), "--dev-bind", "/", "/", "--tmpfs", self.folder / "client"]
-        options = ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
-        options += ["--scheduler-file", self.scheduler_file, "--local-directory", self.folder / "workers"]
-        return started(*blind, *DASK, "worker", *options, env=os.environ | env, cwd=self.folder)
+        loopback = ["--host", "127.0.0.1", "--protocol", "tls", "--no-dashboard"]
+        return started(*blind, *DASK, *arguments, *loopback, env=self.env | env, cwd=self.folder)
+
+    def worker(self, threads=1, **env):
+        options = ["--nthreads", str(threads), "--no-nanny", "--dashboard-address", "127.0.0.1:0"]
+        return self._start(
+            "worker", self.address, *options, "--local-directory", self.folder / "workers", **env
+        )
+
+    def project(self, name):
+        return Project(self.folder / "client" / f"{name} é")
+
+    def start(self, project, *flags, suite="suite.toml"):
+        return project.start(
+            "eval", "--suite", suite, "--json", "--cluster", self.address, *flags, env=self.tls
+        )
+
+    def run(self, project, *flags, **keys):
+        return project.finish(self.start(project, *flags, **keys))
+
+    def stations(self):
+        return list(self.folder.glob("workers/**/bonsai-*/root"))
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
-    options = ["--host", "127.0.0.1", "--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with started(*DASK, "scheduler", *options, "--scheduler-file", cluster.scheduler_file):
-        until(lambda: cluster.scheduler_file.exists() and cluster.scheduler_file.read_text().endswith("}"))
+def bare(tmp_path):
+    with ExitStack() as stack:
+        yield Cluster(tmp_path, stack)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def manned(tmp_path_factory, model):
+    """Two workers of two threads, which alone have the model's address and key."""
+    with ExitStack() as stack:
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), stack)
+        for _ in range(2):
+            stack.enter_context(cluster.worker(2, **model.env))
         yield cluster
 
 
-def test_a_worker_dies_and_the_report_equals_a_local_runs(cluster):
-    project, seen = cluster.project, cluster.folder / "seen"
+@pytest.fixture
+def remote(manned, model, request):
+    """A project that the workers cannot see."""
+    model.requests.clear()
+    project = manned.project(request.node.name[:30])
+    project.write("bonsai.toml", PRICES)
+    return project
+
+
+def test_a_worker_dies_and_the_report_equals_a_local_runs(bare):
+    project, seen = bare.project("mine"), bare.folder / "seen"
     project.write("expected.txt", "second\n")
     seen.mkdir()
     # On the doomed worker the command hangs, so that worker is sure to die with a trial in hand.
@@ -66,39 +126,129 @@ def test_a_worker_dies_and_the_report_equals_a_local_runs(cluster):
     )
     graders = [{"type": "file-state", "path": "notes.txt", "exact_file": "expected.txt"}]
     work = task(autonomy="yolo", mock=script(call("bash", command=command, timeout=900)), graders=graders)
-    local = project.run(work, task("fails", graders=graders), repetitions=10, flags=["--sandbox", "none"])
-    marked = cluster.folder / "doomed"
+    local = project.run(work, task("fails", graders=graders), repetitions=10, flags=UNCONFINED)
+    marked = bare.folder / "doomed"
     marked.mkdir()
-    with cluster.worker(PATH=f"{os.environ['PATH']}:{marked}"):
-        run = project.start("eval", "--suite", "suite.toml", "--json", *cluster.flags)
+    with bare.worker(PATH=f"{os.environ['PATH']}:{marked}"):
+        run = bare.start(project, *UNCONFINED)
         until((seen / "held").exists)
-    with cluster.worker():
-        remote = project.finish(run)
-    assert (remote.code, remote.report["score"]["passed"]) == (0, 10)
-    assert comparable(remote.report) == comparable(local.report)
-    assert remote.stderr.count("/20] ") == 20
+    with bare.worker():
+        result = project.finish(run)
+        assert (result.code, result.report["score"]["passed"]) == (0, 10)
+        assert comparable(result.report) == comparable(local.report)
+        assert result.stderr.count("/20] ") == 20
+        keyless = bare.run(project, *LIVE)
+    assert (keyless.code, keyless.report["complete"]) == (1, False)
+    assert "OPENAI_API_KEY" in keyless.report["stopped"]
 
 
-def test_the_cap_holds_across_workers_with_their_own_keys_and_the_run_resumes(cluster):
-    project = cluster.project
-    project.write("bonsai.toml", PRICES)
-    a_dollar = Answer("Done", usage=Usage(999_999, 1), delay=0.3)
-    with ModelServer(a_dollar) as server, cluster.worker(**server.env), cluster.worker(**server.env):
-        flags = ["--mode", "live", "--provider", "openai", "--model", "m", *cluster.flags]
-        capped = project.run(task(), repetitions=8, flags=[*flags, "--max-cost", "2.5"])
-        spent = len(server.requests)
-        assert (capped.code, capped.report["spent_micros"]) == (1, spent * 10**6)
-        assert spent in (3, 4)
-        assert "--max-cost" in capped.report["stopped"]
-        resumed = project.bonsai("eval", "--resume", "latest", "--json", "--max-cost", "100")
-        assert (resumed.code, resumed.report["spent_micros"], len(server.requests)) == (0, 8 * 10**6, 8)
-
-
-def test_a_worker_without_a_key_stops_the_run_and_says_so(cluster):
-    with cluster.worker():
-        result = cluster.project.run(task(), flags=["--mode", "live", "--provider", "openai", *cluster.flags])
+def test_a_lost_scheduler_ends_the_run_and_its_trials(bare):
+    project = bare.project("mine")
+    project.suite(task())
+    bare.tls["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "3s"
+    with ModelServer(Answer(delay=600)) as server, bare.worker(**server.env):
+        run = bare.start(project, *LIVE)
+        assert server.arrived.acquire(timeout=120)
+        os.killpg(bare.scheduler.pid, signal.SIGKILL)
+        result = project.finish(run)
+        assert server.requests[0].hung_up.wait(60)
     assert (result.code, result.report["complete"]) == (1, False)
-    assert "OPENAI_API_KEY" in result.report["stopped"]
+    assert "cluster" in result.report["stopped"]
+
+
+def test_a_client_with_another_certificate_is_refused(manned, remote, tmp_path):
+    env = tls_settings(tmp_path / "tls") | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
+    result = remote.run(task(), flags=["--cluster", manned.address], env=env)
+    assert result.code == 1
+    assert f"cannot use the cluster at {manned.address}" in result.stderr
+    assert "certificate" in result.stderr.lower()
+
+
+def test_the_cap_holds_across_workers_with_their_own_keys_and_the_run_resumes(manned, remote, model):
+    model.respond = lambda request: Answer("Done", usage=Usage(999_999, 1), delay=0.3)
+    remote.suite(task(), repetitions=12)
+    capped = manned.run(remote, *LIVE, "--max-cost", "2.5")
+    spent = len(model.requests)
+    assert (capped.code, capped.report["spent_micros"]) == (1, spent * 10**6)
+    assert 3 <= spent <= 2 + 4  # Two are under the cap, and each of four threads may have one in flight.
+    assert "--max-cost" in capped.report["stopped"]
+    resumed = remote.bonsai("eval", "--resume", "latest", "--json", "--max-cost", "100", env=manned.tls)
+    assert (resumed.code, resumed.report["spent_micros"], len(model.requests)) == (0, 12 * 10**6, 12)
+    assert manned.stations() == []
+
+
+def test_workers_keep_one_pace_and_back_off_together(manned, remote, model):
+    arrivals = []
+
+    def respond(request):
+        arrivals.append(time.monotonic())
+        return Answer(status=429, headers={"retry-after": "3"}) if len(arrivals) == 4 else Answer("Done")
+
+    model.respond = respond
+    remote.suite(task(), repetitions=8)
+    assert manned.run(remote, *LIVE, "--requests-per-minute", "120").report["score"]["passed"] == 8
+    assert arrivals[8] - arrivals[4] > 3 * 0.5
+    assert not any(arrivals[3] + 1 < arrival < arrivals[3] + 3 for arrival in arrivals)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_workers_stop_and_tidy_up_when_the_client_does(manned, remote, model, how):
+    model.respond = lambda request: Answer(delay=600)
+    remote.suite(task(), repetitions=20)
+    run = manned.start(remote, *LIVE, "--jobs", "3")
+    until(lambda: len(model.requests) == 3)
+    run.send_signal(how)
+    assert remote.finish(run).code == (130 if how == signal.SIGINT else -how)
+    assert all(request.hung_up.wait(60) for request in model.requests)
+    until(lambda: not manned.stations())
+    assert len(model.requests) == 3
+
+
+def test_what_workers_record_replays_on_them_and_here(manned, remote, model):
+    edit = Answer(calls=[call("write", path="new.txt", content="é")])
+    model.respond = lambda request: Answer("Done") if request.turn else edit
+    remote.suite(task(), repetitions=3)
+    assert manned.run(remote, *LIVE, "--record", "tapes").report["score"]["passed"] == 3
+    assert len(list(remote.root.glob("tapes/s/*.toml"))) == 3
+    replay = ["--mode", "replay", "--replay-dir", "tapes"]
+    there, here = (
+        manned.run(remote, *replay),
+        remote.bonsai("eval", "--suite", "suite.toml", "--json", *replay),
+    )
+    assert (there.report["score"]["passed"], len(model.requests)) == (3, 6)
+    assert comparable(there.report) == comparable(here.report)
+
+
+def test_an_outside_agent_sees_no_more_of_its_root_there_than_here(manned, remote):
+    remote.write("main.py", PUPPET)
+    remote.write(".env", f"KEY={KEY}\n")
+    remote.write("fixture/.env", "of the task\n")
+    remote.write("results.xml", "of an earlier run\n")
+    look = running("look", "cat .env $BONSAI_TARGET_ROOT/.env $BONSAI_TARGET_ROOT/results.xml 2>/dev/null")
+    flags = ["--junit", "results.xml"]
+    here = remote.run(look, agent="mine", agents={"mine": puppet(".")}, flags=flags)
+    there = manned.run(remote, *flags)
+    assert there.trial["output"].startswith("of the task\n")
+    assert "<?xml" not in there.stdout
+    assert comparable(there.report) == comparable(here.report)
+
+
+def test_a_package_with_a_world_runs_there_as_here(manned, remote):
+    shutil.copytree(REPOSITORY / "eval/suites/support_desk", remote.root / "desk")
+    here = remote.bonsai("eval", "--suite", "desk", "--json", "--trust-evaluation-code")
+    there = manned.run(remote, "--trust-evaluation-code", suite="desk")
+    assert there.report["score"]["passed"] == there.report["score"]["total"]
+    assert comparable(there.report) == comparable(here.report)
+
+
+def test_an_input_that_cannot_travel_stops_the_run(manned, remote):
+    expected = remote.write("expected.txt", "first\n")
+    (remote.root / "fixture/link").symlink_to("notes.txt")
+    remote.write("rules.py", "")
+    remote.suite(task(graders=[{"type": "file-state", "path": "notes.txt", "exact_file": str(expected)}]))
+    result = manned.run(remote)
+    print(result)
+    assert result.code == 1
 
 
 def test_a_local_cluster_runs_a_shipped_suite_as_the_machine_does(project):

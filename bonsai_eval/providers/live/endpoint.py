@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
-from bonsai_eval.providers.live.model import ProviderName
+from bonsai_eval.providers.live.model import ProviderName, maker_of
 
 _OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
@@ -48,7 +48,7 @@ class Key:
 
 
 def read_address(provider: ProviderName) -> Address:
-    maker = "anthropic" if provider == "anthropic" else "openai"
+    maker = maker_of(provider)
     url = os.environ.get(f"{maker.upper()}_BASE_URL", "").strip()
     address = Address(maker, url or _OWN_ADDRESSES[maker])
     if not _is_web_address(address.url):

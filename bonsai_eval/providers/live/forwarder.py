@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.provider import ProviderError, Wire
 from bonsai_eval.providers.live.endpoint import Address, Key, login
 from bonsai_eval.providers.live.lines import Call
@@ -13,7 +14,6 @@ from bonsai_eval.providers.live.relay import Relay, hides_usage
 from bonsai_eval.providers.live.trouble import is_whole_answer
 from bonsai_eval.providers.live.wire.failures import rejection
 from bonsai_eval.providers.live.wire.reader import Reader
-from bonsai_eval.providers.live.wire.writer import Json
 
 
 class Forwarder:

@@ -18,6 +18,11 @@ DEFAULT_MODELS: dict[ProviderName, str] = {"anthropic": "claude-sonnet-5-5", "op
 DEFAULT_CONTEXT_WINDOW = 120_000
 
 
+def maker_of(provider: ProviderName) -> str:
+    """Whose wire format it speaks. Providers of one maker share an address, a key and a rate limiter."""
+    return "anthropic" if provider == "anthropic" else "openai"
+
+
 @dataclass(frozen=True, slots=True)
 class LiveModel:
     provider: ProviderName

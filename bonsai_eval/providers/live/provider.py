@@ -13,7 +13,7 @@ from bonsai_eval.providers.live.endpoint import Key
 from bonsai_eval.providers.live.forwarder import forwarded_body
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.live.transport import Transport
-from bonsai_eval.providers.live.wire.formats import FORMATS, mismatch
+from bonsai_eval.providers.live.wire.formats import FORMATS
 from bonsai_eval.providers.live.wire.reader import Reader
 from bonsai_eval.providers.live.wire.writer import CallIds, Writer
 
@@ -46,8 +46,6 @@ class LiveProvider:
 
     def _forward(self, wire: Wire, cancel: CancelToken) -> Reply:
         """Keeps no state, since an outside agent's requests come from several threads."""
-        if wire.format != self._model.provider:
-            raise ProviderError(mismatch("the agent", [wire.format], self._model.provider), "fatal")
         reader = self._format.reader(None)
         reply = self._exchange(forwarded_body(wire, self._model.model), reader, cancel, wire)
         redact = self._key.redact

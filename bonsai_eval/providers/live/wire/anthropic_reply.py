@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.provider import Finish, Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.prices import Terms
 from bonsai_eval.providers.live.wire.reader import Reader, price_context, tokens, tokens_in, tool_call
-from bonsai_eval.providers.live.wire.writer import Json, parse_arguments
+from bonsai_eval.providers.live.wire.writer import parse_arguments
 
 _FINISHES: dict[str, Finish] = {
     "end_turn": "stop",

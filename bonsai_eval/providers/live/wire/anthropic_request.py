@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Request
 from bonsai_eval.providers.live.effort import Effort
 from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.live.wire.writer import Json, Writer, encode, parse_arguments, with_list
+from bonsai_eval.providers.live.wire.writer import Writer, encode, parse_arguments, with_list
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CACHE_LOOKBACK_BLOCKS = 20

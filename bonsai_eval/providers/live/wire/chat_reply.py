@@ -3,11 +3,11 @@
 import json
 from dataclasses import dataclass, field
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.provider import Finish, Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.prices import Terms
 from bonsai_eval.providers.live.wire.reader import Reader, openai_usage, price_context, tool_call
-from bonsai_eval.providers.live.wire.writer import Json
 
 _FINISHES: dict[str, Finish] = {
     "stop": "stop",

@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from bonsai_eval.core.json_values import Json, with_strings_edited
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Finish, ProviderError, Reply
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.core.usage import NO_TOKENS, Usage
 from bonsai_eval.providers.live.prices import Terms
 from bonsai_eval.providers.live.wire.failures import failure_in_answer
-from bonsai_eval.providers.live.wire.writer import Json, parse_arguments
+from bonsai_eval.providers.live.wire.writer import parse_arguments
 
 # What JSON of another shape than the format's leads to.
 MISSHAPEN = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -120,7 +121,7 @@ class Reader(ABC):
             finish = "tool_calls"
         elif finish == "tool_calls":
             finish = "invalid"
-        echo = json.dumps(_mend_all(native), ensure_ascii=False) if native else None
+        echo = json.dumps(with_strings_edited(native, _mend), ensure_ascii=False) if native else None
         return Reply(Message("assistant", _mend(text), tuple(calls), native=echo), finish, usage)
 
 
@@ -170,11 +171,3 @@ def _mend(text: str) -> str:
     if text.isascii():
         return text
     return well_formed(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
-
-
-def _mend_all(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_mend(key): _mend_all(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mend_all(item) for item in value]
-    return _mend(value) if isinstance(value, str) else value

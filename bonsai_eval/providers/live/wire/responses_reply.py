@@ -1,11 +1,11 @@
 """An answer from OpenAI's Responses API."""
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Finish, Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.live.prices import Terms
 from bonsai_eval.providers.live.wire.reader import Reader, custom_call, openai_usage, price_context, tool_call
-from bonsai_eval.providers.live.wire.writer import Json
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Request
 from bonsai_eval.providers.live.effort import Effort, openai_effort
 from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.live.wire.writer import Json, Writer, cache_key, encode, strict_format, with_list
+from bonsai_eval.providers.live.wire.writer import Writer, cache_key, encode, strict_format, with_list
 
 
 class ResponsesWriter(Writer):

@@ -10,12 +10,11 @@ from typing import Any, ClassVar
 
 from pydantic_core import from_json, to_json
 
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Request
 from bonsai_eval.providers.live.effort import Effort
 from bonsai_eval.providers.live.model import LiveModel
-
-Json = dict[str, Any]
 
 
 class CallIds:
@@ -71,7 +70,7 @@ class Writer(ABC):
         self._unanswered[call.id].append(id)
         name = re.sub("[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
         if parse_arguments(call.arguments) is None:
-            return ToolCall(id, name, encode({"invalid_arguments": call.arguments}).decode())
+            return ToolCall(id, name, encode(as_object(call.arguments)).decode())
         return ToolCall(id, name, call.arguments)
 
     @abstractmethod
@@ -94,6 +93,12 @@ def parse_arguments(text: str) -> Json | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
+
+
+def as_object(arguments: str) -> Json:
+    """A call's arguments for a format that takes nothing but an object."""
+    parsed = parse_arguments(arguments)
+    return {"invalid_arguments": arguments} if parsed is None else parsed
 
 
 def encode(value: object) -> bytes:

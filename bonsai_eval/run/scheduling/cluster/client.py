@@ -21,8 +21,8 @@ _dask: Any = distributed  # It has few annotations.
 def connected(stage: Stage) -> Iterator[Any]:
     """TLS, and the time allowed for connecting, come from Dask's own settings."""
     address = stage.plan.options.cluster
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
+        stack.enter_context(_dask.utils.silence_logging_cmgr(logging.CRITICAL))
         stack.enter_context(dask.config.set(_SETTINGS))
         try:
             place = stack.enter_context(_local(stage)) if address == "local" else address

@@ -4,32 +4,31 @@ import hashlib
 import io
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.suite.code import code_files
+from bonsai_eval.workspace.sandbox.view import private_paths
 
 MAX_BYTES = 2**30
+_TOP = "bonsai-parcel"
 
 
 @dataclass(frozen=True, slots=True)
 class Parcels:
-    places: dict[str, str]  # By our absolute path, the digest of what is there.
+    places: dict[str, str]  # By the client's absolute path, the digest of what is there.
     archives: dict[str, bytes]  # By digest.
 
     def unpack(self, mirror: Path) -> None:
         for place, digest in self.places.items():
             target = mirrored(mirror, place)
-            if os.path.lexists(target):
-                continue  # It came with a folder above it.
             target.parent.mkdir(parents=True, exist_ok=True)
             with tarfile.open(fileobj=io.BytesIO(self.archives[digest])) as archive:
                 # The archive comes from whoever also chooses the code that this worker runs.
-                archive.extractall(mirror / digest, filter="fully_trusted")
-            (mirror / digest / "content").rename(target)
+                archive.extractall(target.parent, filter="fully_trusted")
+            (target.parent / _TOP).rename(target)
 
 
 def mirrored(mirror: Path, path: str | Path) -> Path:
@@ -38,48 +37,82 @@ def mirrored(mirror: Path, path: str | Path) -> Path:
 
 
 def pack_inputs(plan: Plan) -> Parcels:
-    parcels, room = Parcels({}, {}), MAX_BYTES
-    left_out = [os.path.realpath(plan.options.out)]
-    for path in sorted({os.path.abspath(path) for path in _inputs(plan)}):
-        if parcels.places.keys().isdisjoint(map(str, Path(path).parents)):
-            archive = _archive(os.path.realpath(path), left_out, room)
-            digest = parcels.places[path] = hashlib.sha256(archive).hexdigest()
+    selection, parcels, room = _Selection(plan), Parcels({}, {}), MAX_BYTES
+    for path in selection.inputs:
+        if parcels.places.keys().isdisjoint(map(str, path.parents)):
+            archive = _archive(path.resolve(), selection, room)
+            digest = parcels.places[str(path)] = hashlib.sha256(archive).hexdigest()
             room -= 0 if digest in parcels.archives else len(archive)
             parcels.archives[digest] = archive
     return parcels
 
 
-def _inputs(plan: Plan) -> Iterator[Path]:
+class _Selection:
+    """What the suite names goes whole. An agent's root and a folder of code hold more than that."""
+
+    def __init__(self, plan: Plan) -> None:
+        named = set(_named_inputs(plan))
+        roots = {program.root for program in plan.cast.programs.values() if program.root}
+        # Code may import or open its neighbours at any moment.
+        code = [plan.suite.folder] if plan.options.consent.code else []
+        self.inputs = sorted({Path(os.path.abspath(path)) for path in (*named, *roots, *code)})
+        self._named, self._roots = _real(named), _real(roots)
+        self._needed = {place for path in _real(self.inputs) for place in (path, *path.parents)}
+        self._private = _real([*private_paths(), Path(plan.options.cwd, "target/eval")])
+        self._written = _real(Path(path) for path in (plan.options.out, plan.options.record) if path)
+
+    def leaves_out(self, path: Path) -> bool:
+        if path in self._needed:
+            return False
+        if path in self._written or path.name in (".git", "__pycache__"):
+            return True
+        if not self._named.isdisjoint(path.parents):
+            return False
+        if path in self._private or path.name.startswith(".env"):
+            return True
+        installed = path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")
+        return installed and self._roots.isdisjoint(path.parents)
+
+
+def _real(paths: Iterable[Path]) -> set[Path]:
+    return {Path(os.path.realpath(path)) for path in paths}
+
+
+def _named_inputs(plan: Plan) -> Iterator[Path]:
     """A worker loads the whole suite, so it gets the files of tasks that are filtered out too."""
-    suite, options = plan.suite, plan.options
+    suite, options, folder = plan.suite, plan.options, plan.suite.folder
     yield suite.path
     for task in suite.tasks:
-        yield suite.folder / task.fixture
+        yield folder / task.fixture
         for database in task.databases:
-            yield from database.source_files(suite.folder)
+            yield from database.source_files(folder)
         for grader in task.graders:
-            yield from grader.files(suite.folder)
-    if options.consent.code:
-        yield from code_files(suite)
+            yield from grader.files(folder)
     if options.replay_dir:
         yield Path(options.replay_dir)
     for program in plan.cast.programs.values():
-        yield from filter(None, (program.root, *program.files.values()))
-    folders = (Path(options.cwd), *Path(options.cwd).parents)
-    yield from [folder / "bonsai.toml" for folder in folders if (folder / "bonsai.toml").is_file()][:1]
+        yield from program.files.values()
+    settings = (place / "bonsai.toml" for place in (Path(options.cwd), *Path(options.cwd).parents))
+    yield from [path for path in settings if path.is_file()][:1]
 
 
-def _archive(path: str, left_out: list[str], room: int) -> bytes:
+def _archive(path: Path, selection: _Selection, room: int) -> bytes:
     packed = io.BytesIO()
 
     def entry(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        source = path + member.name.removeprefix("content")
-        if source in left_out or os.path.basename(source) in (".git", "__pycache__"):
+        source = Path(f"{path}{member.name.removeprefix(_TOP)}")
+        if selection.leaves_out(source):
             return None
         if packed.tell() + member.size > room:
-            raise BonsaiError(f"the inputs pass the {MAX_BYTES >> 30} GiB that --cluster sends, at {source}")
+            raise BonsaiError(
+                f"the inputs pass the {MAX_BYTES >> 30} GiB that --cluster sends, at {source}; "
+                "move what the run does not need"
+            )
         return member.replace(uid=os.getuid(), gid=os.getgid(), uname="", gname="", deep=False)
 
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        archive.add(path, "content", filter=entry)
+    try:
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(path, _TOP, filter=entry)
+    except OSError as error:
+        raise BonsaiError(f"cannot send {error.filename or path} to the cluster: {error.strerror}") from error
     return packed.getvalue()

@@ -1,11 +1,12 @@
 """A worker's side: it stages the run for itself once, and then runs trials as any process does."""
 
+import asyncio
 import tempfile
 import threading
-import weakref
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,113 +14,128 @@ from distributed import get_worker
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.run import Identity
-from bonsai_eval.core.version import VERSION
-from bonsai_eval.providers.live.model import LiveModel
+from bonsai_eval.providers.live.model import maker_of
 from bonsai_eval.providers.purse import Purse
-from bonsai_eval.run.planning.options import RunOptions
-from bonsai_eval.run.planning.plan import make_plan
-from bonsai_eval.run.scheduling.cluster.parcels import Parcels, mirrored
-from bonsai_eval.run.scheduling.cluster.spending import WorkerPurse
+from bonsai_eval.providers.replay.folder import recording_name
+from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, WorkerPurse
+from bonsai_eval.run.scheduling.cluster.order import Order
 from bonsai_eval.run.scheduling.threads import Halt, News, work
-from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
 from bonsai_eval.run.staging.stage import Stage, staged
 from bonsai_eval.run.trials.resources import Resources, resources_for
-from bonsai_eval.suite.load import load_suite
+from bonsai_eval.store.rows import PackedTrial
 from bonsai_eval.workspace.tree import remove_tree
 
-_SAME_EVERYWHERE = ("fixtures", "database_sources", "grader_files", "worlds")
+_WATCH_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Order:
-    """All that a worker needs for one sitting of a run. Dask sends it to each worker once."""
+@dataclass
+class Delivery:
+    """What came of a batch. Trials that it lacks were not run."""
 
-    key: str
-    suite_path: Path
-    options: RunOptions
-    identity: Identity
-    live: LiveModel | None
-    provenance: dict[str, Any]
-    spent_before: int
-    parcels: Parcels
+    worker: str
+    has_station: bool
+    news: list[News] = field(default_factory=list)
+    recordings: dict[str, str] = field(default_factory=dict)  # By name in the folder of --record.
 
 
 class _Station:
-    def __init__(self) -> None:
+    """Its own thread prepares it, and clears it away when the run is over or its client has gone."""
+
+    def __init__(self, ledger: LedgerLink, order: Order) -> None:
         self.shutdown = CancelToken()
-        self._stack = ExitStack()
-        self._preparing = threading.Lock()
-        self._prepared: tuple[Stage, Resources] | None = None
+        self._ledger = ledger
+        self._prepared: Future[tuple[Stage, Resources]] = Future()
+        self._visitors, self._left = 0, threading.Condition()
+        self.keeper = threading.Thread(target=self._keep, args=(order,), daemon=True)
 
-    def prepared(self, order: Order) -> tuple[Stage, Resources]:
-        with self._preparing:
+    def run(self, positions: Sequence[int], delivery: Delivery) -> None:
+        with self._visit():
             self.shutdown.check()
-            self._prepared = self._prepared or self._prepare(order)
-            return self._prepared
+            stage, resources = self._prepared.result()
+            pending = iter(positions)
+            work(stage, resources, lambda: next(pending, None), delivery.news.append, self.shutdown)
+            if folder := stage.plan.options.record:
+                for trial in (each.summary for each in delivery.news if isinstance(each, PackedTrial)):
+                    name = recording_name(stage.plan.suite.id, trial.task_id, trial.repetition)
+                    delivery.recordings[name] = Path(folder, name).read_bytes().decode()
+                    Path(folder, name).unlink()
+            if reason := resources.purse.closed_because:
+                delivery.news.append(Halt(reason))
 
-    def _prepare(self, order: Order) -> tuple[Stage, Resources]:
-        if (theirs := order.provenance["versions"]["bonsai-eval"]) != VERSION:
-            raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
-        worker: Any = get_worker()
-        folder = Path(tempfile.mkdtemp(prefix="bonsai-", dir=worker.local_directory))
-        self._stack.callback(remove_tree, folder)
-        order.parcels.unpack(folder)
-        given, out = order.options, folder / "out"
-        out.mkdir()
-        replay_dir = given.replay_dir and str(mirrored(folder, given.replay_dir))
-        options = replace(given, out=str(out), cwd=str(mirrored(folder, given.cwd)), replay_dir=replay_dir)
-        plan = make_plan(load_suite(mirrored(folder, order.suite_path), options.consent), options, order.live)
-        stage = self._stack.enter_context(staged(plan, out, self.shutdown))
-        if changed := changed_paths(order.provenance, provenance_of(stage), *_SAME_EVERYWHERE):
-            raise BonsaiError(
-                f"`{changed[0]}` is not the same there; keep inputs free of links that lead out"
-            )
-        if plan.identity != order.identity:
-            raise BonsaiError("its saved settings choose another agent; put the settings in bonsai.toml")
-        paying = plan.live or plan.recordings
-        purse = (
-            WorkerPurse(worker.client, order.key, given.max_cost_micros, order.spent_before)
-            if paying
-            else Purse()
-        )
-        return stage, self._stack.enter_context(resources_for(stage, purse))
+    @contextmanager
+    def _visit(self) -> Iterator[None]:
+        with self._left:
+            self._visitors += 1
+        try:
+            yield
+        finally:
+            with self._left:
+                self._visitors -= 1
+                self._left.notify()
 
-    def close(self) -> None:
-        self.shutdown.cancel("shutdown")
-        with self._preparing:
-            self._stack.close()
+    def _keep(self, order: Order) -> None:
+        try:
+            with self._set_up(order) as prepared:
+                self._prepared.set_result(prepared)
+                with suppress(Exception):
+                    while not self.shutdown.wait(_WATCH_SECONDS):
+                        self._ledger.ask("closed_because")
+                self.shutdown.cancel("shutdown")
+                with self._left:
+                    self._left.wait_for(lambda: not self._visitors)
+        except Exception as error:
+            if not self._prepared.done():
+                self._prepared.set_exception(error)
+        finally:
+            del _stations[self._ledger.key]
+
+    @contextmanager
+    def _set_up(self, order: Order) -> Iterator[tuple[Stage, Resources]]:
+        self._ledger.ask("closed_because")  # Raises if this batch has outlived its run.
+        folder = Path(tempfile.mkdtemp(prefix="bonsai-", dir=self._ledger.node.local_directory)).resolve()
+        try:
+            plan = order.plan_in(folder)
+            with staged(plan, Path(plan.options.out), self.shutdown) as stage:
+                order.check(stage)
+                paying = plan.live or plan.recordings
+                purse = WorkerPurse(self._ledger, plan.options.max_cost_micros) if paying else Purse()
+                with resources_for(stage, purse) as resources:
+                    if live := plan.live:
+                        purse.limiter = purse.limiter_for(maker_of(live.provider), live.requests_per_minute)
+                    yield stage, resources
+        finally:
+            remove_tree(folder)
 
 
-_stations: dict[str, _Station] = {}
+_stations: dict[str, _Station] = {}  # By run's key, in a worker's process.
+_stopped: set[str] = set()
 _guard = threading.Lock()
 
 
-def run_batch(order: Order, positions: Sequence[int]) -> list[News]:
+def run_batch(key: str, positions: Sequence[int], order: Order | None) -> Delivery:
+    """The order comes only with batches for a worker that is not known to have a station."""
+    worker: Any = get_worker()
     with _guard:
-        if order.key not in _stations:
-            _stations[order.key] = _Station()
-            # Dask drops the order when its client has gone, however that ended.
-            weakref.finalize(order, close_station, order.key)
-        station = _stations[order.key]
+        station = _stations.get(key)
+        if station is None and order and key not in _stopped:
+            station = _stations[key] = _Station(LedgerLink(worker, key), order)
+            station.keeper.start()
+    delivery = Delivery(worker.address, station is not None)
     try:
-        stage, resources = station.prepared(order)
+        if station:
+            station.run(positions, delivery)
     except Cancelled:
-        return []
+        pass
     except (BonsaiError, OSError) as error:
-        return [Halt(f"a worker of the cluster cannot run the suite: {error}")]
-    news: list[News] = []
-    pending = iter(positions)
-    work(stage, resources, lambda: next(pending, None), news.append, station.shutdown)
-    return [*news, Halt(reason)] if (reason := resources.purse.closed_because) else news
+        delivery.news.append(Halt(f"the cluster's worker {worker.address} cannot run the suite: {error}"))
+    return delivery
 
 
-def stop_station(key: str) -> None:
+async def close_station(key: str) -> None:
+    """Stop the run's trials on this worker, and wait until nothing of it is left."""
     with _guard:
-        station = _stations.setdefault(key, _Station())
-    station.shutdown.cancel("shutdown")
-
-
-def close_station(key: str) -> None:
-    if station := _stations.pop(key, None):
-        station.close()
+        _stopped.add(key)
+        station = _stations.get(key)
+    if station:  # Neither may block the worker's event loop, through which trials reach the ledger.
+        await asyncio.to_thread(station.shutdown.cancel, "shutdown")
+        await asyncio.to_thread(station.keeper.join)

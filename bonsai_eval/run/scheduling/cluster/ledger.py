@@ -1,0 +1,100 @@
+"""What all of a run's workers share, kept on Dask's scheduler: one purse, and one pace to a provider."""
+
+import random
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed.utils import sync
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.providers.limiter import Fate, Limiter, Pace
+from bonsai_eval.providers.purse import Purse
+
+_HANDLER = "bonsai_ledger"
+_LONGEST_NAP_SECONDS = 1  # Another worker's answers may narrow the gap meanwhile.
+_JITTER_SECONDS = 0.01  # Or the nearest worker would win every turn.
+
+
+@dataclass
+class _Ledger:
+    client_id: str
+    purse: Purse
+    paces: dict[str, Pace] = field(default_factory=dict)
+
+    def answer(self, question: str, facts: list[Any]) -> Any:
+        match question, facts:
+            case "charge", [micros, answered]:
+                return self.purse.charge(micros, answered=answered)
+            case "take_charges", []:
+                return self.purse.take_unsaved()
+            case "closed_because", []:
+                return self.purse.closed_because
+            case "claim", [provider, requests_per_minute]:
+                return self.paces.setdefault(provider, Pace(requests_per_minute)).claim()
+            case "settle", [provider, sent_at, fate, retry_after]:
+                return self.paces[provider].settle(sent_at, fate, retry_after)
+            case "is_serving", [provider, seconds_ago]:
+                return self.paces[provider].is_serving(seconds_ago)
+        raise ValueError(f"the scheduler's bonsai-eval does not know `{question}`")
+
+
+_ledgers: dict[str, _Ledger] = {}  # By run's key, in the scheduler's process.
+
+
+def open_ledger(key: str, client_id: str, cap_micros: int | None, spent: int, dask_scheduler: Any) -> None:
+    """Runs on the scheduler. A ledger lasts as long as its client is connected, however that ends."""
+
+    def answer(run: str, question: str, facts: list[Any]) -> list[Any]:
+        for gone in [k for k, each in _ledgers.items() if each.client_id not in dask_scheduler.clients]:
+            del _ledgers[gone]
+        return [_ledgers[run].answer(question, list(facts))] if run in _ledgers else []
+
+    _ledgers[key] = _Ledger(client_id, Purse(cap_micros, spent))
+    dask_scheduler.handlers[_HANDLER] = answer
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerLink:
+    node: Any  # Dask's client or worker. Never ask from its event loop.
+    key: str
+
+    def ask(self, question: str, *facts: object) -> Any:
+        handler = getattr(self.node.scheduler, _HANDLER)
+        try:
+            answers = sync(self.node.loop, handler, run=self.key, question=question, facts=list(facts))
+        except OSError as error:
+            raise Fault(f"the cluster's scheduler does not answer: {error}") from error
+        if not answers:
+            raise Fault("the cluster's scheduler no longer knows this run")
+        return answers[0]
+
+
+class WorkerPurse(Purse):
+    def __init__(self, ledger: LedgerLink, cap_micros: int | None) -> None:
+        super().__init__(cap_micros)
+        self._ledger = ledger
+
+    def charge(self, micros: int | None, *, answered: bool) -> None:
+        self._ledger.ask("charge", micros, answered)
+
+    @property
+    def closed_because(self) -> str | None:
+        return None if self._cap is None else self._ledger.ask("closed_because")
+
+    def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
+        return Limiter(requests_per_minute, lambda cap: _SharedPace(self._ledger, provider, cap))
+
+
+class _SharedPace(Pace):
+    def __init__(self, ledger: LedgerLink, provider: str, requests_per_minute: int | None) -> None:
+        self._ledger, self._provider, self._cap = ledger, provider, requests_per_minute
+
+    def claim(self) -> tuple[float | None, float]:
+        sent_at, wait = self._ledger.ask("claim", self._provider, self._cap)
+        return sent_at, min(wait, _LONGEST_NAP_SECONDS) + random.uniform(0, _JITTER_SECONDS)
+
+    def settle(self, sent_at: float, fate: Fate, retry_after: float) -> None:
+        self._ledger.ask("settle", self._provider, sent_at, fate, retry_after)
+
+    def is_serving(self, seconds_ago: float) -> bool:
+        return bool(self._ledger.ask("is_serving", self._provider, seconds_ago))
