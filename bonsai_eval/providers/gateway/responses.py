@@ -5,17 +5,16 @@ from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.provider import Reply
 from bonsai_eval.core.usage import Usage
 from bonsai_eval.providers.gateway.requests import declared_tools
-from bonsai_eval.providers.live.wire.writer import parse_arguments
+from bonsai_eval.providers.live.wire.writer import as_object
 
 
 def anthropic_response(reply: Reply, asked: Json, number: int) -> Json:
     message = reply.message
     content: list[Json] = [{"type": "text", "text": message.text}] if message.text else []
     for call in message.calls:
-        arguments = parse_arguments(call.arguments)
-        # The format has no way to carry arguments that are not an object.
-        arguments = {"invalid_arguments": call.arguments} if arguments is None else arguments
-        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
+        content.append(
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call.arguments)}
+        )
     usage = reply.usage or Usage(0, 0)  # Clients cannot do without it.
     finish = "max_tokens" if reply.finish == "length" else "tool_use" if message.calls else "end_turn"
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
