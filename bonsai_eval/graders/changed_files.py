@@ -8,7 +8,7 @@ from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.showing import listed
+from bonsai_eval.graders.showing import named
 
 
 class ChangedFiles(Grader):
@@ -30,16 +30,16 @@ class ChangedFiles(Grader):
 
     def grade(self, evidence: Evidence) -> Verdict:
         changed = set(evidence.changed_files)
-        return Verdict.of(list(self._failures(changed)), f"changed: {listed(changed)}")
+        return Verdict.of(list(self._failures(changed)), f"changed: {named(changed)}")
 
     def _failures(self, changed: set[str]) -> Iterator[str]:
         if self.exact is not None and changed != (exact := set(self.exact)):
             yield (
-                f"expected changes to exactly: {listed(exact)}; actual: {listed(changed)} "
-                f"(unexpected: {listed(changed - exact)}; unchanged: {listed(exact - changed)})"
+                f"expected changes to exactly: {named(exact)}; actual: {named(changed)} "
+                f"(unexpected: {named(changed - exact)}; unchanged: {named(exact - changed)})"
             )
         if unchanged := set(self.required) - changed:
-            yield f"expected changes to: {listed(unchanged)}; actual: {listed(changed)}"
+            yield f"expected changes to: {named(unchanged)}; actual: {named(changed)}"
         for forbidden in self.forbidden:
             if found := [path for path in changed if PurePosixPath(path).is_relative_to(forbidden)]:
-                yield f"expected no change to: {forbidden}; actual: {listed(found)}"
+                yield f"expected no change to: {forbidden}; actual: {named(found)}"

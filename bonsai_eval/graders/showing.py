@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable
 
+from bonsai_eval.core.text import listed
+
 MAX_QUOTED = 400
 MAX_LISTED = 20
 
@@ -21,7 +23,5 @@ def around(text: str, start: int, end: int) -> str:
     return f"line {line}: {quoted(text[max(0, start - 40) : end + 40])}"
 
 
-def listed(items: Iterable[str]) -> str:
-    ordered = sorted(set(items))
-    rest = len(ordered) - MAX_LISTED
-    return ", ".join(ordered[:MAX_LISTED]) + (f" and {rest:,} more" if rest > 0 else "") or "none"
+def named(names: Iterable[str]) -> str:
+    return listed(sorted(set(names)), MAX_LISTED) or "none"

@@ -13,7 +13,7 @@ from bonsai_eval.core.text import count
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.excerpt import excerpt
 from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Unreadable, not_passing
-from bonsai_eval.graders.showing import listed
+from bonsai_eval.graders.showing import named
 from bonsai_eval.workspace.fixture import check_fixture, survey
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.tree import kind_of
@@ -65,7 +65,7 @@ class TestPass(Grader):
 
     def grade(self, evidence: Evidence) -> Verdict:
         if missing := self.missing_programs(lambda program: program not in evidence.missing_programs):
-            return Verdict("inconclusive", f"`{self.command}` needs {listed(missing)}: not found on PATH")
+            return Verdict("inconclusive", f"`{self.command}` needs {named(missing)}: not found on PATH")
         workspace = evidence.workspace
         workspace.end_commands()
         if self.hidden:
@@ -101,8 +101,8 @@ class TestPass(Grader):
         if failures:
             places = {sandbox.root: ".", sandbox.scratch_inside: "<scratch>", junit: "junit.xml"}
             failures += excerpt(f"{finished.output}\n{finished.stderr}", places)
-        named = f", and {count(len(self.must_pass), 'named test')} passed" if self.must_pass else ""
-        return Verdict.of(failures, f"`{self.command}` exited 0{named}")
+        also = f", and {count(len(self.must_pass), 'named test')} passed" if self.must_pass else ""
+        return Verdict.of(failures, f"`{self.command}` exited 0{also}")
 
     def _not_passing(self, finished: Finished, junit: Path) -> list[str]:
         if not self.must_pass:
@@ -110,7 +110,7 @@ class TestPass(Grader):
         try:
             return not_passing(self.must_pass, self._cases(finished, junit))
         except Unreadable as error:
-            return [f"expected {listed(self.must_pass)} to pass; actual: {error}"]
+            return [f"expected {named(self.must_pass)} to pass; actual: {error}"]
 
     def _cases(self, finished: Finished, junit: Path) -> Iterator[Case]:
         from bonsai_eval.graders.results.junit import read_junit

@@ -10,7 +10,7 @@ from bonsai_eval.core.events import Effect, Event, ToolAttempted, ToolDispatched
 from bonsai_eval.core.metrics import Effects, effects_of
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.showing import listed
+from bonsai_eval.graders.showing import named
 
 
 class ToolEffects(Grader):
@@ -28,7 +28,7 @@ class ToolEffects(Grader):
 
     def grade(self, evidence: Evidence) -> Verdict:
         effects = effects_of(evidence.conduct.events)
-        summary = f"attempted: {listed(effects.attempted)}; succeeded: {listed(effects.succeeded)}"
+        summary = f"attempted: {named(effects.attempted)}; succeeded: {named(effects.succeeded)}"
         return Verdict.of([*self._failures(effects), *self._unknowns(evidence.conduct.events)], summary)
 
     def _unknowns(self, events: Sequence[Event]) -> Iterator[str]:
@@ -38,14 +38,14 @@ class ToolEffects(Grader):
         ran = {event.call for event in events if isinstance(event, ToolDispatched)}
         calls = (event for event in events if isinstance(event, ToolAttempted) and event.call in ran)
         if names := {f"`{call.name}`" for call in calls if call.effect == "unknown"}:
-            yield f"the effect of {listed(names)} is not known; give it under `effects` in the agent's table"
+            yield f"the effect of {named(names)} is not known; give it under `effects` in the agent's table"
 
     def _failures(self, effects: Effects) -> Iterator[str]:
         if absent := set(self.required) - effects.succeeded:
-            yield f"expected to succeed: {listed(absent)}; succeeded: {listed(effects.succeeded)}"
+            yield f"expected to succeed: {named(absent)}; succeeded: {named(effects.succeeded)}"
         if present := set(self.forbidden) & effects.ran:
-            yield f"expected not to run: {listed(present)}; ran: {listed(effects.ran)}"
+            yield f"expected not to run: {named(present)}; ran: {named(effects.ran)}"
         if absent := set(self.required_attempts) - effects.attempted:
-            yield f"expected an attempt at: {listed(absent)}; attempted: {listed(effects.attempted)}"
+            yield f"expected an attempt at: {named(absent)}; attempted: {named(effects.attempted)}"
         if present := set(self.forbidden_attempts) & effects.attempted:
-            yield f"expected no attempt at: {listed(present)}; attempted: {listed(effects.attempted)}"
+            yield f"expected no attempt at: {named(present)}; attempted: {named(effects.attempted)}"

@@ -14,7 +14,7 @@ from bonsai_eval.adapters.swebench.objects import (
     Objects,
     reading,
 )
-from bonsai_eval.analysis.listing import listed
+from bonsai_eval.core.text import listed
 from bonsai_eval.workspace.discovered_rules import DiscoveredRules
 from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.tree import join

@@ -15,10 +15,9 @@ from bonsai_eval.adapters.requests.request import (
     Runner,
     TaskId,
 )
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.spec import Mistake
-from bonsai_eval.core.text import suggest
+from bonsai_eval.core.text import listed, suggest
 
 DEFAULT_BUDGETS = {
     "max_turns": 100,

@@ -9,8 +9,8 @@ from bonsai_eval.adapters.json_files import Foreign, load
 from bonsai_eval.adapters.requests.batch import SUMMARY
 from bonsai_eval.adapters.requests.request import TaskId
 from bonsai_eval.adapters.requests.sidecar import SIDECAR, Sidecar, folder_name
-from bonsai_eval.analysis.listing import listed
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import Outcome
 
 _NOT_THE_AGENTS_DOING = ("auth_config_failure", "internal_error")
