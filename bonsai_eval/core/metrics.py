@@ -222,4 +222,4 @@ def effects_of(events: Sequence[Event]) -> Effects:
 
 
 def occurrences(events: Iterable[Event], kind: type[Event]) -> int:
-    return sum(isinstance(event, kind) for event in events)
+    return list(map(type, events)).count(kind)

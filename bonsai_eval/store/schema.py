@@ -41,7 +41,9 @@ def check_version(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def insert(connection: sqlite3.Connection, table: str, rows: Sequence[Row]) -> None:
-    verb = "INSERT OR IGNORE" if table in _BY_DIGEST else "INSERT"
+    verb = "INSERT"
+    if table in _BY_DIGEST:
+        verb, rows = "INSERT OR IGNORE", list({row[0]: row for row in rows}.values())
     if rows:
         connection.executemany(f"{verb} INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 

@@ -21,6 +21,9 @@ MAX_TASKS = 200_000
 MAX_REPETITIONS = 10_000
 MAX_TRIALS = 2_000_000
 
+# A run needs a task's own schema too. Built first, it is reused by the suite's.
+Task.model_rebuild()
+
 
 class SuiteDocument(Spec):
     id: NonBlank

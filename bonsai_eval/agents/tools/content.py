@@ -1,6 +1,8 @@
 """A file's bytes as text and lines, and back again with nothing lost."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate, islice
 
 BOM = "\ufeff"
 
@@ -31,12 +33,11 @@ def numbered(lines: Iterable[str], first: int) -> str:
     return "\n".join([f"{number}\t{line}" for number, line in enumerate(lines, first)])
 
 
-def fitting(lines: Iterable[str], max_chars: int) -> list[str]:
-    """As many of the first lines as fit, and at least one."""
-    kept: list[str] = []
-    for line in lines:
-        max_chars -= len(line) + 1
-        if max_chars < 0 and kept:
-            break
-        kept.append(line)
-    return kept
+def fitting(lines: Iterable[str], max_line_chars: int, max_chars: int) -> list[str]:
+    """As many of the first lines as fit once shortened, and at least one."""
+    kept = list(islice(lines, max_chars))
+    if max(map(len, kept), default=0) > max_line_chars:
+        kept = [shorten(line, max_line_chars) for line in kept]
+    if sum(map(len, kept)) + len(kept) <= max_chars:
+        return kept
+    return kept[: max(1, bisect_right(list(accumulate(len(line) + 1 for line in kept)), max_chars))]

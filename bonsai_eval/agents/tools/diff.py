@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
 
-from bonsai_eval.agents.tools.content import fitting, lines_of, shorten
+from bonsai_eval.agents.tools.content import fitting, lines_of
 
 MAX_DIFF_CHARS = 6000
 _MAX_LINE_CHARS = 400
@@ -23,11 +23,11 @@ def describe_change(before: str, after: str) -> str:
             (_, i, _, j, _), (_, _, i_end, _, j_end) = hunk[0], hunk[-1]
             yield f"@@ -{i + (i_end > i)},{i_end - i} +{j + (j_end > j)},{j_end - j} @@"
             for tag, i, i_end, j, j_end in hunk:
-                yield from ((" " if tag == "equal" else "-") + line for line in old[i:i_end])
+                yield from map((" {}" if tag == "equal" else "-{}").format, old[i:i_end])
                 if tag != "equal":
-                    yield from ("+" + line for line in new[j:j_end])
+                    yield from map("+{}".format, new[j:j_end])
 
-    shown = fitting((shorten(line, _MAX_LINE_CHARS) for line in lines()), MAX_DIFF_CHARS)
+    shown = fitting(lines(), _MAX_LINE_CHARS, MAX_DIFF_CHARS)
     cut = sum(line[0] in "+-" for line in shown) < added + removed
     return "\n".join([f"(+{added} -{removed})", *shown, *(["[the rest of the diff is cut]"] if cut else [])])
 
@@ -41,6 +41,8 @@ class _GreedyMatcher(SequenceMatcher[str]):
 
     def get_matching_blocks(self) -> list[Match]:
         old, new = self._old, self._new
+        if set(old).isdisjoint(new):
+            return [Match(len(old), len(new), 0)]
         blocks, i, j = [], 0, 0
         while i < len(old) and j < len(new):
             size = 0

@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from bonsai_eval.agents.tools.base import Access, Arguments, Failed, Invocation, Output, Refused, Tool
-from bonsai_eval.agents.tools.content import decode, fitting, is_binary, lines_of, numbered, shorten
+from bonsai_eval.agents.tools.content import decode, fitting, is_binary, lines_of, numbered
 from bonsai_eval.agents.tools.reads import ReadTracker
 from bonsai_eval.agents.tools.worktree import below, load, locate, not_found, reading
 from bonsai_eval.core.events import Inspected
@@ -126,7 +126,7 @@ class ReadTool(Tool[ReadArguments]):
 def _page(path: str, lines: list[str], span: range, unit: str) -> tuple[range, str]:
     if span.start >= len(lines):
         raise Failed(f"the offset is past the end of {path}, which has {count(len(lines), unit)}.")
-    shown = fitting((shorten(line, MAX_LINE_CHARS) for line in lines[span.start : span.stop]), MAX_PAGE_CHARS)
+    shown = fitting(lines[span.start : span.stop], MAX_LINE_CHARS, MAX_PAGE_CHARS)
     page = range(span.start, span.start + len(shown))
     text = numbered(shown, page.start + 1) if unit == "line" else "\n".join(shown)
     if len(page) < len(lines):

@@ -1,11 +1,14 @@
 """Running trials in worker processes, one to a core: for trials that mostly compute."""
 
+import fcntl
 import multiprocessing
 import os
+import selectors
 import signal
 import struct
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -21,22 +24,22 @@ from bonsai_eval.run.trials.resources import resources_for
 # All workers read positions from one pipe. A write of up to 512 bytes is atomic, so none is ever split.
 _POSITION = struct.Struct("I")
 _POSITIONS_PER_WRITE = 512 // _POSITION.size
+_PIPE_BYTES = 2**20
+_NAP_SECONDS = 0.01
 
 
 def run_in_processes(stage: Stage, positions: Sequence[int], shutdown: CancelToken) -> Iterator[News]:
     # Forking shares the loaded suite and the imports, but is not safe on macOS.
-    context = (
-        multiprocessing.get_context("fork")
-        if sys.platform == "linux"
-        else multiprocessing.get_context("spawn")
-    )
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     queue, feeder = context.Pipe(duplex=False)
     lifeline, holder = context.Pipe(duplex=False)
     jobs = min(stage.plan.jobs, len(positions))
     count = min(jobs, usable_cores())
     workers: dict[Connection, BaseProcess] = {}
+    roomy = True
     for number in range(count):
         receiver, sender = context.Pipe(duplex=False)
+        roomy &= _enlarge(sender)
         threads = len(range(number, jobs, count))
         not_theirs = [feeder, holder, receiver, *workers]
         workers[receiver] = context.Process(
@@ -48,7 +51,7 @@ def run_in_processes(stage: Stage, positions: Sequence[int], shutdown: CancelTok
     lifeline.close()
     (feeding,) = start_threads(1, lambda: _feed(feeder, positions))
     with holder, shutdown.on_cancel(holder.close):
-        yield from _listen(workers)
+        yield from _listen(workers, _NAP_SECONDS if roomy else 0)
     feeding.join()
 
 
@@ -59,22 +62,38 @@ def _feed(feeder: Connection, positions: Sequence[int]) -> None:
             os.write(feeder.fileno(), b"".join(map(_POSITION.pack, chunk)))
 
 
-def _listen(workers: dict[Connection, BaseProcess]) -> Iterator[News]:
-    while workers:
-        ready = wait(workers, TICK_SECONDS)
-        if not ready:
-            yield None
-        for receiver in [connection for connection in workers if connection in ready]:
-            try:
-                yield receiver.recv()
-            except (EOFError, OSError):
-                receiver.close()
-                worker = workers.pop(receiver)
-                worker.join()
-                if code := worker.exitcode:
-                    yield Halt(
-                        f"a worker process died ({f'signal {-code}' if code < 0 else f'exit code {code}'})"
-                    )
+def _enlarge(pipe: Connection) -> bool:
+    """So that a worker goes on with its next trials while the store waits for the disk."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return bool(fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES))
+    return False
+
+
+def _listen(workers: dict[Connection, BaseProcess], nap: float) -> Iterator[News]:
+    """Waking for each trial would take a core from a worker each time, so results gather during a nap."""
+    with selectors.PollSelector() as selector:
+        for receiver, worker in workers.items():
+            selector.register(receiver, selectors.EVENT_READ, (receiver, worker))
+        while selector.get_map():
+            if not (ready := selector.select(0)):
+                time.sleep(nap)
+                if not (ready := selector.select(TICK_SECONDS)):
+                    yield None
+            for receiver, worker in (key.data for key, _ in ready):
+                try:
+                    yield receiver.recv()
+                except (EOFError, OSError):
+                    selector.unregister(receiver)
+                    receiver.close()
+                    yield _ending_of(worker)
+
+
+def _ending_of(worker: BaseProcess) -> Halt | None:
+    worker.join()
+    if code := worker.exitcode:
+        return Halt(f"a worker process died ({f'signal {-code}' if code < 0 else f'exit code {code}'})")
+    return None
 
 
 def _serve(
