@@ -1,7 +1,13 @@
+import atexit
+import gc
 import sys
 
 
 def start() -> None:
+    # Imports and suites make many objects that live to the end. Looking for cycles among them, as they
+    # are made and again at exit, takes a fifth of a short run.
+    gc.set_threshold(200_000, 20, 100)
+    atexit.register(gc.freeze)
     try:
         from bonsai_eval.cli.main import main
 

@@ -1,7 +1,5 @@
 """The `bonsai` command. Each subcommand imports what it needs only when it runs."""
 
-import atexit
-import gc
 import os
 import sys
 
@@ -56,10 +54,6 @@ app.callback(invoke_without_command=True)(bonsai)
 
 
 def main() -> None:
-    # Imports and suites make many objects that live to the end. Looking for cycles among them, as they
-    # are made and again at exit, takes a fifth of a short run.
-    gc.set_threshold(200_000, 20, 100)
-    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -1,13 +1,13 @@
 """Looking over a user's folder: what it holds, whether it can be a fixture, and its digest."""
 
-import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import printable
+from bonsai_eval.workspace.digests import tree_digest
 from bonsai_eval.workspace.files import OutsideWorktree, resolve_within
 from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.tree import join, kind_of, split
@@ -104,24 +104,6 @@ def _flaw(fixture: Path, path: str, kind: EntryKind, called: str) -> str | None:
 def fixture_digest(fixture: Path, exclude: Sequence[Path] = ()) -> str:
     """The digest that a seed of this fixture has."""
     try:
-        return digest_of(
-            (path, kind_of(status), status.st_mode, _content_digest(fixture / path, kind_of(status)))
-            for path, status in survey(fixture, exclude).items()
-        )
+        return tree_digest(fixture.resolve(), survey(fixture, exclude))
     except (Unusable, OSError) as error:
         raise BonsaiError(f"fixture {fixture}: {error}") from error
-
-
-def digest_of(entries: Iterable[tuple[str, EntryKind, int, str]]) -> str:
-    """Of a mode only the executable bit counts: the rest varies with the umask of whoever checked it out."""
-    whole = hashlib.sha256()
-    for path, kind, mode, digest in entries:
-        whole.update(os.fsencode(f"{path}\0{kind} {kind == 'file' and bool(mode & 0o100):d} {digest}\0"))
-    return whole.hexdigest()
-
-
-def _content_digest(path: Path, kind: EntryKind) -> str:
-    if kind == "file":
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    return hashlib.sha256(os.readlink(bytes(path))).hexdigest() if kind == "symlink" else ""

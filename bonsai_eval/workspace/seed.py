@@ -10,8 +10,9 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import printable
 from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
-from bonsai_eval.workspace.fixture import Unusable, digest_of, flaws, survey
+from bonsai_eval.workspace.fixture import Unusable, flaws, survey
 from bonsai_eval.workspace.repository import write_empty_repository
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.isolation import Isolation

@@ -67,7 +67,7 @@ def test_the_manual_covers_every_table_and_query_and_its_examples_run(run):
     assert [name for name in names if f"| `{name}` |" not in manual] == []
     examples = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
     assert examples
-    assert all(rows(run, example.replace("t01_readme_agentic", "fine")) for example in examples)
+    assert all(rows(run, example) for example in examples)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,12 @@ from typing import Any
 from bonsai_eval.agents.outside.masking import ROOT_INSIDE, masked_mounts, secrets_in
 from bonsai_eval.agents.outside.preset import fill
 from bonsai_eval.agents.outside.program import Program
-from bonsai_eval.agents.outside.root import copy_sources, file_digest, sources, tree_digest
+from bonsai_eval.agents.outside.root import copy_sources, sources
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import clip, printable
+from bonsai_eval.workspace.digests import content_digest, tree_digest
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.isolation import Isolation
 from bonsai_eval.workspace.sandbox.layout import Mount
@@ -65,7 +66,7 @@ class _Installer:
         (self._folder / "table").write_text(table, encoding="utf-8")
         self._gather_files(home)
         provenance: dict[str, Any] = {
-            "definition": file_digest(self._folder / "table"),
+            "definition": content_digest(self._folder / "table"),
             "files": tree_digest(home, sources(home, ())) if program.files else None,
         }
         if program.root:
@@ -88,7 +89,7 @@ class _Installer:
         paths = sources(root, masked)
         facts: dict[str, Any] = {"root": tree_digest(root, paths)}
         if setup := self._program.spec.setup:
-            locks = {path: file_digest(root / path) for path in _lock_files(paths, setup)}
+            locks = {path: content_digest(root / path) for path in _lock_files(paths, setup)}
             facts["lock_files"] = locks or "unlocked"
             copy_sources(root, paths, self._folder / "root")
             root = self._folder / "root"

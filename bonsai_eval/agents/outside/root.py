@@ -1,6 +1,5 @@
 """The files of an agent's own folder: listing, copying and hashing them."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Collection, Iterable
@@ -37,20 +36,6 @@ def copy_sources(root: Path, paths: Iterable[str], target: Path) -> None:
     for path in paths:
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(root / path, target / path, follow_symlinks=False)
-
-
-def tree_digest(root: Path, paths: Iterable[str]) -> str:
-    whole = hashlib.sha256()
-    for path in paths:
-        whole.update(os.fsencode(f"{path}\0{file_digest(root / path)}\0"))
-    return whole.hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    if path.is_symlink():
-        return hashlib.sha256(os.readlink(bytes(path))).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_installed(path: Path) -> bool:

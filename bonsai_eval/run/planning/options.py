@@ -55,8 +55,8 @@ class RunOptions:
             raise UsageError("--mode replay and --replay-dir DIR go together; give both, or neither")
         if self.cluster is not None and not find_spec("distributed"):
             raise BonsaiError("--cluster needs Dask; install bonsai-eval with its extra, as `.[cluster]`")
-        if self.cluster is not None and self.record:
-            raise UsageError("--record writes on this machine; leave out --cluster")
+        if self.cluster is not None and not self.cluster.strip():
+            raise UsageError("--cluster is blank; give a scheduler's address, or `local`")
         if self.stop_early and not self.baseline:
             raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
         if self.max_cost is not None and not 0 < self.max_cost < 1e9:

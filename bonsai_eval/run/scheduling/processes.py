@@ -1,6 +1,7 @@
 """Running trials in worker processes, one to a core: for trials that mostly compute."""
 
 import fcntl
+import gc
 import multiprocessing
 import os
 import selectors
@@ -105,6 +106,7 @@ def _serve(
     not_ours: list[Connection],
 ) -> None:
     """A worker stops when its lifeline closes, which happens however the runner ends."""
+    gc.freeze()  # Or the collector would make a copy of every page that is shared with the runner.
     for connection in not_ours:
         connection.close()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -14,6 +14,7 @@ from bonsai_eval.run.planning.plan import usable_cores
 from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.suite.code import code_files
 from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.digests import content_digest
 
 # The keys that only judge a trial. A change to any other would have made the agent act differently.
 GRADING_KEYS = {
@@ -75,10 +76,7 @@ def file_digests(files: Iterable[Path], folder: Path) -> dict[str, str]:
 
 def _file_digest(file: Path) -> str:
     try:
-        if file.is_symlink() and not file.is_file():
-            return hashlib.sha256(os.fsencode(os.readlink(file))).hexdigest()
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
+        return content_digest(file.resolve() if file.is_file() else file)
     except OSError as error:
         raise BonsaiError(f"cannot read {file}: {error.strerror}") from error
 

@@ -14,7 +14,9 @@ from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.base import Verdict
 from bonsai_eval.graders.judge_model import JudgeModel, OwnJudge
+from bonsai_eval.providers.live.model import PROVIDER_NAMES, maker_of
 from bonsai_eval.providers.meter import Meter
+from bonsai_eval.providers.purse import Purse
 from bonsai_eval.providers.retry import ask
 from bonsai_eval.run.planning.judge_choice import live_judge
 from bonsai_eval.run.planning.plan import Plan
@@ -41,12 +43,19 @@ class Judging:
         if (provider := judge.mock if scripted else self._provider(judge)) is None:
             return Verdict("inconclusive", "a mock run asks no model; give this judge a `mock` table")
         events: list[Event] = []
-        meter = Meter(provider, Budgets(), events.append, self.resources.purse)
+        meter = Meter(provider, Budgets(), events.append, self._purse(judge))
         try:
             verdict = read(ask(meter, request, self.shutdown))
         except (ProviderError, BonsaiError) as error:
             verdict = Verdict("inconclusive", f"the judge is unavailable: {error}")
         return replace(verdict, usage=totals_of(attempts_of(events), scripted=scripted), question=question)
+
+    def _purse(self, judge: JudgeModel) -> Purse:
+        """A judge spends the run's money, at the pace of its own provider."""
+        purse, live = self.resources.purse, self.plan.live
+        if live is None:
+            return purse
+        return purse.towards(judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider]))
 
     def _provider(self, judge: JudgeModel) -> Provider:
         live = _LiveJudge(judge, self.plan, self.resources)

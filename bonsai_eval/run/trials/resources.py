@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bonsai_eval.providers.gateway.gateway import Gateway
-from bonsai_eval.providers.limiter import Limiter
+from bonsai_eval.providers.live.model import maker_of
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.workspace.pool import Forks
@@ -34,10 +34,10 @@ def resources_for(stage: Stage, purse: Purse) -> Iterator[Resources]:
             from bonsai_eval.store.store import Store
 
             yield Resources(forks, purse, gateway, regrading=stack.enter_context(Store.open(stage.regrading)))
-        elif stage.plan.live:
+        elif live := stage.plan.live:
             from bonsai_eval.providers.live.connect import connect
 
-            purse.limiter = Limiter(stage.plan.live.requests_per_minute)
-            yield Resources(forks, purse, gateway, stack.enter_context(closing(connect(stage.plan.live))))
+            purse.limiter = purse.limiter_for(maker_of(live.provider), live.requests_per_minute)
+            yield Resources(forks, purse, gateway, stack.enter_context(closing(connect(live))))
         else:
             yield Resources(forks, purse, gateway)

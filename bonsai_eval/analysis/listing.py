@@ -1,1 +1,0 @@
-from bonsai_eval.core.text import listed as listed
