@@ -21,7 +21,7 @@ from bonsai_eval.workspace.pool import Forks
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.choose import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
+from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 
 TARGET = 15
 FILE_SIZE = 4096
@@ -50,8 +50,8 @@ class Bench:
 
     def prepare(self) -> float:
         start = time.perf_counter()
-        spec = SeedSpec(self.fixture, None, 0, (), self.folder)
-        self.seed = prepare_seed(spec, self.folder, self.isolation, CancelToken(), trust_code=False)
+        spec = StateSpec(self.fixture, None, 0, (), self.folder)
+        self.seed = prepare_state(spec, self.folder, self.isolation, CancelToken(), trust_code=False)
         return time.perf_counter() - start
 
     def copy(self) -> float:

@@ -11,7 +11,8 @@ from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.python_checks import Check, Equal, Observed
 from bonsai_eval.graders.python_control import Solved, with_solution
 from bonsai_eval.graders.verifier import Finding
-from bonsai_eval.workspace.user_code import Overdue, call_bounded, describe
+from bonsai_eval.workspace.user_calls import Overdue, call_bounded
+from bonsai_eval.workspace.user_code import describe
 from bonsai_eval.worlds.blame import is_not_found
 
 CRASHED = "the check crashed"

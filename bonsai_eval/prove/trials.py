@@ -51,7 +51,7 @@ class Bench:
     shutdown: CancelToken
 
     def start_of(self, task: Task) -> Snapshot:
-        return Snapshot.load(self.stage.seeds[task.id].folder)
+        return Snapshot.load(self.stage.starting_states[task.id].folder)
 
     def run_reference(self, task: Task, script: MockScript) -> Trial:
         return self._trial(_scripted(task, script), audited_graders(task), Underway.act)

@@ -37,7 +37,7 @@ def check_out(
             for path, digest in now[section].items():
                 if info.provenance[section].get(path) != digest:
                     raise BonsaiError(f"`{path}` changed since run {info.run_id}; restore it, then check out")
-        workspace = forks.fork(stage.seeds[task.id], plan.isolation, task.network)
+        workspace = forks.fork(stage.starting_states[task.id], plan.isolation, task.network)
         lost = workspace.apply(trial.conduct.changes)
         forks.release(workspace, target)
     return [change.name for change in lost]

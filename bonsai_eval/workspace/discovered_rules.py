@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from bonsai_eval.workspace.ignore import IgnoreRules, _Rule
+from bonsai_eval.workspace.ignore import IgnoreRules, Rule
 from bonsai_eval.workspace.tree import join
 
 
@@ -18,7 +18,7 @@ class DiscoveredRules(IgnoreRules):
         """Folders that have not been asked about by now have no rules."""
         self._frozen = True
 
-    def _rules_in(self, folder: str) -> list[_Rule]:
+    def _rules_in(self, folder: str) -> list[Rule]:
         if folder not in self._rules:
             name = join(folder, ".gitignore")
             file = self._root / name

@@ -102,7 +102,7 @@ def _flaw(fixture: Path, path: str, kind: EntryKind, called: str) -> str | None:
 
 
 def fixture_digest(fixture: Path, exclude: Sequence[Path] = ()) -> str:
-    """The digest that a seed of this fixture has."""
+    """The digest that a starting state of this fixture has."""
     try:
         return tree_digest(fixture.resolve(), survey(fixture, exclude))
     except (Unusable, OSError) as error:

@@ -23,7 +23,7 @@ def is_disposable(name: str) -> bool:
     return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES) or name.lower() == ".git"
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
     regex: re.Pattern[str]
     ignores: bool
     folders_only: bool
@@ -35,7 +35,7 @@ class IgnoreRules:
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self._root = root
         self._files = {split(path)[0]: path for path in files}
-        self._rules: dict[str, list[_Rule]] = {}
+        self._rules: dict[str, list[Rule]] = {}
         self._ignores_folder = lru_cache(2**16)(partial(self.ignores, is_folder=True))
 
     def ignores(self, path: str, is_folder: bool) -> bool:
@@ -57,7 +57,7 @@ class IgnoreRules:
             folder, name = split(folder)
             below = join(name, below)
 
-    def _rules_in(self, folder: str) -> list[_Rule]:
+    def _rules_in(self, folder: str) -> list[Rule]:
         """The last rule comes first, since it wins."""
         if folder not in self._files:
             return []
@@ -77,11 +77,11 @@ def gitignore_pattern(line: str) -> "GitIgnoreSpecPattern":
     return pattern
 
 
-def _parse(line: str) -> _Rule | None:
+def _parse(line: str) -> Rule | None:
     line = line.removesuffix("\r")
     folders_only = line.rstrip(" ").endswith("/")
     try:
         pattern = gitignore_pattern(line.rstrip(" ")[:-1] if folders_only else line)
     except (ValueError, re.error):
         return None  # As in git, a malformed pattern matches nothing.
-    return None if pattern.regex is None else _Rule(pattern.regex, bool(pattern.include), folders_only)
+    return None if pattern.regex is None else Rule(pattern.regex, bool(pattern.include), folders_only)

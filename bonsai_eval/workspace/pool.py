@@ -1,4 +1,4 @@
-"""Forks of a seed. A used worktree is reset and lent again, which costs far less than a copy."""
+"""Forks of a starting state. A used worktree is reset and lent again, which costs far less than a copy."""
 
 import threading
 from pathlib import Path
@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 from bonsai_eval.core.policy import Network
 from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.seed import Seed
 from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.starting_state import StartingState
 from bonsai_eval.workspace.workspace import Workspace, as_fault
 from bonsai_eval.workspace.worktree import Worktree
 
@@ -24,17 +24,17 @@ class Forks:
         self._idle: list[Worktree] = []  # The longest unused comes first.
         self._states: WeakValueDictionary[Path, Snapshot] = WeakValueDictionary()
 
-    def fork(self, seed: Seed, isolation: Isolation, network: Network) -> Workspace:
+    def fork(self, start: StartingState, isolation: Isolation, network: Network) -> Workspace:
         with as_fault("copy the starting state"):
             with self._guard:
-                state = self._states.get(seed.folder)
+                state = self._states.get(start.folder)
                 if state is None:
-                    state = self._states[seed.folder] = Snapshot.load(seed.folder)
+                    state = self._states[start.folder] = Snapshot.load(start.folder)
                 worktree = next((idle for idle in self._idle[::-1] if idle.replica.snapshot is state), None)
                 if worktree is not None:
                     self._idle.remove(worktree)
             worktree = worktree or Worktree(state)
-        return Workspace(worktree, seed.databases, isolation.for_fixture(seed.fixture), network, self._temp)
+        return Workspace(worktree, start.databases, isolation.for_fixture(start.fixture), network, self._temp)
 
     def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:
         """End a workspace. `keep_at` must not exist, or be an empty folder."""

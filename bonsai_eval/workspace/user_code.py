@@ -6,21 +6,17 @@ import site
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TextIO, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator
 
-from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import clip, suggest, well_formed
-
-T = TypeVar("T")
+from bonsai_eval.workspace.user_calls import printing_aside
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +28,6 @@ class Consent:
 
 
 NO_CONSENT = Consent()
-
-
-class Overdue(Exception):
-    """A suite's code ran past its time limit."""
 
 
 def _reference(text: str) -> str:
@@ -51,7 +43,6 @@ Reference = Annotated[str, AfterValidator(_reference)]
 _importing = threading.RLock()
 _folders: list[str] = []
 _libraries: dict[str, str] = {}  # By folder: where the dependencies of its code are installed.
-_this_thread = threading.local()
 
 
 def source_of(reference: str, folder: Path) -> Path | None:
@@ -82,7 +73,7 @@ def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
     source = source_of(reference, folder)
     if source is None:
         raise BonsaiError(f"`{reference}`: there is no module `{module_name}` beside the suite file")
-    with _importing, _printing_aside():
+    with _importing, printing_aside():
         _import_from(str(folder.absolute()))
         try:
             module = importlib.import_module(module_name)
@@ -105,43 +96,6 @@ def describe(error: BaseException, folder: Path) -> str:
     return text
 
 
-def call_bounded(work: Callable[[], T], seconds: float, cancel: CancelToken | None = None) -> T:
-    """Run a suite's code in a thread of its own, so that a hang raises Overdue, or Cancelled."""
-    outcome: Future[T] = Future()
-    over, leaving, cancel = threading.Event(), threading.Lock(), cancel or CancelToken()
-
-    def run() -> None:
-        try:
-            with _printing_aside():
-                outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-        except BaseException as error:
-            outcome.set_exception(RuntimeError(f"it raised {error!r}").with_traceback(error.__traceback__))
-        with leaving:  # Until then no other thread can have this one's id.
-            over.set()
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    with cancel.on_cancel(over.set):
-        over.wait(seconds)
-    with leaving:
-        if outcome.done():
-            return outcome.result()
-        _stop(thread)
-    cancel.check()
-    raise Overdue(f"it did not end within {seconds} s")
-
-
-def _stop(thread: threading.Thread) -> None:
-    """Left alone, an endless loop would slow every other trial of this process."""
-    import ctypes
-
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-    )
-
-
 def modules_in(folder: Path) -> dict[str, Path]:
     """The modules imported so far from a suite's folder, with their files."""
     found = {}
@@ -161,27 +115,6 @@ def import_afresh(folder: Path, libraries: str | None) -> None:
         _libraries.pop(str(folder.absolute()), None)
         if libraries:
             _libraries[str(folder.absolute())] = libraries
-
-
-class _Stdout:
-    """What a suite's code prints goes to stderr, since stdout may be carrying JSON."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr if getattr(_this_thread, "aside", False) else self._stream, name)
-
-
-@contextmanager
-def _printing_aside() -> Iterator[None]:
-    if not isinstance(sys.stdout, _Stdout):
-        sys.stdout = _Stdout(sys.stdout)
-    was, _this_thread.aside = getattr(_this_thread, "aside", False), True
-    try:
-        yield
-    finally:
-        _this_thread.aside = was
 
 
 def _import_from(folder: str) -> None:

@@ -14,7 +14,7 @@ from bonsai_eval.workspace.pool import Forks
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.choose import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
+from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 
 GRADERS = TypeAdapter(list[AnyGrader])
 
@@ -48,10 +48,10 @@ def open_bench(project, databases=()):
     temp = project.root.parent / "temp"
     temp.mkdir()
     isolation = choose_isolation("none", image=None, mounts=(), hidden=(), limits=Limits(), required=False)
-    spec = SeedSpec(project.root / "fixture", None, 60, tuple(databases), project.root)
+    spec = StateSpec(project.root / "fixture", None, 60, tuple(databases), project.root)
     forks = Forks(temp)
     workspace = forks.fork(
-        prepare_seed(spec, temp, isolation, CancelToken(), trust_code=False), isolation, "deny"
+        prepare_state(spec, temp, isolation, CancelToken(), trust_code=False), isolation, "deny"
     )
     try:
         yield Bench(project, workspace, isolation)

@@ -8,7 +8,7 @@ from bonsai_eval.workspace.pool import Forks
 from bonsai_eval.workspace.sandbox.base import Command
 from bonsai_eval.workspace.sandbox.choose import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
+from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 from tests.support.programs import require
 
 
@@ -33,9 +33,9 @@ class Nursery:
         write_files(self.fixture, files)
 
     def seed(self, setup=None, timeout=60, databases=(), exclude=(), cancel=None):
-        spec = SeedSpec(self.fixture, setup, timeout, databases, self.folder)
+        spec = StateSpec(self.fixture, setup, timeout, databases, self.folder)
         cancel = cancel or CancelToken()
-        return prepare_seed(spec, self.temp, self.isolation, cancel, trust_code=False, exclude=exclude)
+        return prepare_state(spec, self.temp, self.isolation, cancel, trust_code=False, exclude=exclude)
 
     def fork(self, seed=None):
         self.lent.append(self.forks.fork(seed or self.seed(), self.isolation, "deny"))

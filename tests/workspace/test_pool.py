@@ -163,9 +163,9 @@ def test_forks_in_many_threads_are_private(nursery):
 def test_idle_worktrees_are_bounded(nursery):
     for _ in range(pool.MAX_IDLE + 5):
         nursery.forks.release(nursery.fork())
-    assert len(list((nursery.temp / "seeds/forks").iterdir())) == pool.MAX_IDLE
+    assert len(list((nursery.temp / "states/forks").iterdir())) == pool.MAX_IDLE
     nursery.forks.close()
-    assert not any((nursery.temp / "seeds/forks").iterdir())
+    assert not any((nursery.temp / "states/forks").iterdir())
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -177,7 +177,7 @@ def test_keeping(nursery, exists):
     workspace.files.write("a.txt", b"mine")
     nursery.forks.release(workspace, kept)
     assert (kept / "a.txt").read_text() == "mine"
-    assert not any((nursery.temp / "seeds/forks").iterdir())
+    assert not any((nursery.temp / "states/forks").iterdir())
 
 
 def test_keeping_never_overwrites(nursery):

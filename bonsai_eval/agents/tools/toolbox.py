@@ -3,7 +3,6 @@
 import errno
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -130,6 +129,8 @@ class Toolbox:
             if len(batch) == 1:
                 batch[0].run()
                 return
+            from concurrent.futures import ThreadPoolExecutor
+
             with ThreadPoolExecutor(min(len(batch) - 1, MAX_CALLS_AT_ONCE - 1)) as pool:
                 others = [pool.submit(job.run) for job in batch[1:]]
                 batch[0].run()

@@ -31,7 +31,8 @@ _NAP_SECONDS = 0.01
 
 def run_in_processes(stage: Stage, positions: Sequence[int], shutdown: CancelToken) -> Iterator[News]:
     # Forking shares the loaded suite and the imports, but is not safe on macOS.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    forking = sys.platform == "linux"
+    context = multiprocessing.get_context("fork") if forking else multiprocessing.get_context("spawn")
     queue, feeder = context.Pipe(duplex=False)
     lifeline, holder = context.Pipe(duplex=False)
     jobs = min(stage.plan.jobs, len(positions))

@@ -40,7 +40,7 @@ def provenance_of(stage: Stage) -> dict[str, Any]:
     for task in plan.tasks:
         sources.update(file for spec in task.databases for file in spec.source_files(folder))
         grading.update(file for grader in task.graders for file in grader.files(folder))
-        fixtures[task.fixture] = stage.seeds[task.id].digest
+        fixtures[task.fixture] = stage.starting_states[task.id].digest
     return {
         "suite": plan.suite.digest,
         "agent_inputs": agent_inputs_digest(plan.tasks, plan.suite.seed),

@@ -12,7 +12,7 @@ from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.withheld import withheld_paths
 from bonsai_eval.suite.code import check_code
 from bonsai_eval.suite.task import Task
-from bonsai_eval.workspace.seed import Seed, SeedSpec, prepare_seed
+from bonsai_eval.workspace.starting_state import StartingState, StateSpec, prepare_state
 from bonsai_eval.workspace.tree import remove_tree
 
 TEMP_PREFIX = "tmp-"
@@ -23,7 +23,7 @@ class Stage:
     plan: Plan
     folder: Path  # The run's.
     temp: Path
-    seeds: dict[str, Seed]  # By task id.
+    starting_states: dict[str, StartingState]  # By task id.
     worlds: dict[str, str]  # Their digests, by task id.
     regrading: Path | None = None  # The run whose trials are graded again, instead of being acted.
 
@@ -38,30 +38,30 @@ def staged(plan: Plan, folder: Path, cancel: CancelToken, regrading: Path | None
             from bonsai_eval.run.staging.installing import with_agents_installed
 
             plan = with_agents_installed(plan, temp, cancel)
-        yield Stage(plan, folder, temp, _seeds(plan, temp, cancel), worlds, regrading)
+        yield Stage(plan, folder, temp, _starting_states(plan, temp, cancel), worlds, regrading)
     finally:
         with suppress(OSError):
             remove_tree(temp)
 
 
-def _seeds(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, Seed]:
+def _starting_states(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, StartingState]:
     suite, folder, options = plan.suite, plan.suite.folder, plan.options
-    prepared: dict[Hashable, Seed] = {}
+    prepared: dict[Hashable, StartingState] = {}
     withheld = withheld_paths(suite)
 
     @cache
     def located(fixture: str) -> Path:
         return folder / fixture
 
-    def seed_of(task: Task) -> Seed:
-        spec = SeedSpec(
+    def state_of(task: Task) -> StartingState:
+        spec = StateSpec(
             located(task.fixture), task.setup, task.setup_timeout_secs, tuple(task.databases), folder
         )
         if (key := spec.key) not in prepared:
             exclude = (*options.own_folders, suite.path, *withheld.get(task.fixture, ()))
-            prepared[key] = prepare_seed(
+            prepared[key] = prepare_state(
                 spec, temp, plan.isolation, cancel, trust_code=options.trust_evaluation_code, exclude=exclude
             )
         return prepared[key]
 
-    return {task.id: seed_of(task) for task in plan.tasks}
+    return {task.id: state_of(task) for task in plan.tasks}

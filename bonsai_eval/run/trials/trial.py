@@ -52,7 +52,7 @@ class Underway:
         self._lost: Sequence[Change] = ()
         self._model: TrialModel | None = None
         self.started = time.monotonic()
-        self.workspace = resources.forks.fork(stage.seeds[task.id], isolation, task.network)
+        self.workspace = resources.forks.fork(stage.starting_states[task.id], isolation, task.network)
 
     def act(self) -> Conduct:
         if self._resources.regrading:
@@ -91,7 +91,7 @@ class Underway:
     @contextmanager
     def _fresh_fork(self) -> Iterator[Workspace]:
         task, forks = self._slot.task, self._resources.forks
-        workspace = forks.fork(self._stage.seeds[task.id], self._stage.plan.isolation, task.network)
+        workspace = forks.fork(self._stage.starting_states[task.id], self._stage.plan.isolation, task.network)
         try:
             yield workspace
         finally:

@@ -13,7 +13,7 @@ from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.workspace.pool import Forks
 from bonsai_eval.workspace.sandbox.choose import choose_isolation
 from bonsai_eval.workspace.sandbox.limits import Limits
-from bonsai_eval.workspace.seed import SeedSpec, prepare_seed
+from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 
 
 class Desk:
@@ -63,8 +63,8 @@ def open_desk(tmp_path):
             (fixture / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         for name, target in (links or {}).items():
             os.symlink(target, fixture / name)
-        spec = SeedSpec(fixture, None, 60, (), tmp_path)
-        seed = prepare_seed(spec, temp, isolation, CancelToken(), trust_code=False)
+        spec = StateSpec(fixture, None, 60, (), tmp_path)
+        seed = prepare_state(spec, temp, isolation, CancelToken(), trust_code=False)
         opened.append(forks.fork(seed, isolation, "allow"))
         return Desk(opened[-1], autonomy, profile, extra_tools)
 

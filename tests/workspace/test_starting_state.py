@@ -108,7 +108,7 @@ def test_a_failed_setup_shows_its_output(nursery):
         nursery.seed("echo no such package >&2; exit 3")
     with pytest.raises(BonsaiError, match=r"did not end within 0\.2 s"):
         nursery.seed("sleep 60", timeout=0.2)
-    assert not any((nursery.temp / "seeds/forks").iterdir())
+    assert not any((nursery.temp / "states/forks").iterdir())
 
 
 def test_cancelling(nursery):

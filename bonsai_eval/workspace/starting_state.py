@@ -22,7 +22,7 @@ from bonsai_eval.workspace.worktree import Worktree
 
 
 @dataclass(frozen=True, slots=True)
-class SeedSpec:
+class StateSpec:
     fixture: Path
     setup: str | None
     setup_timeout_secs: float
@@ -31,13 +31,13 @@ class SeedSpec:
 
     @property
     def key(self) -> Hashable:
-        """Tasks with equal keys share a seed."""
+        """Tasks with equal keys share a starting state."""
         setup = self.setup and (self.setup, self.setup_timeout_secs)
         return self.fixture, setup, self.folder, tuple(map(repr, self.databases))
 
 
 @dataclass(frozen=True, slots=True)
-class Seed:
+class StartingState:
     folder: Path
     root: Path  # The starting state itself, which is only ever read.
     digest: str  # Of the fixture, before databases and setup.
@@ -45,15 +45,15 @@ class Seed:
     fixture: Path
 
 
-def prepare_seed(
-    spec: SeedSpec,
+def prepare_state(
+    spec: StateSpec,
     temp: Path,
     isolation: Isolation,
     cancel: CancelToken,
     *,
     trust_code: bool,
     exclude: Sequence[Path] = (),
-) -> Seed:
+) -> StartingState:
     cancel.check()
     try:
         source = isolation.starting_folder(spec.fixture, lambda: _new_folder(temp))
@@ -66,19 +66,19 @@ def prepare_seed(
             state = _furnish(state, spec, temp, isolation, cancel, trust_code)
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
-    return Seed(
+    return StartingState(
         state.folder, state.root, digest, tuple(database.path for database in spec.databases), spec.fixture
     )
 
 
 def _new_folder(temp: Path) -> Path:
-    seeds = temp.resolve() / "seeds"
-    seeds.mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(dir=seeds))
+    states = temp.resolve() / "states"
+    states.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=states))
 
 
 def _furnish(
-    bare: Snapshot, spec: SeedSpec, temp: Path, isolation: Isolation, cancel: CancelToken, trust_code: bool
+    bare: Snapshot, spec: StateSpec, temp: Path, isolation: Isolation, cancel: CancelToken, trust_code: bool
 ) -> Snapshot:
     """Add the databases, then run `setup`, in a worktree like those that the trials will have."""
     worktree = Worktree(bare)
@@ -109,7 +109,7 @@ def _make_room(root: Path, path: str) -> Path:
 
 
 def _run_setup(
-    script: str, spec: SeedSpec, root: Path, temp: Path, isolation: Isolation, cancel: CancelToken
+    script: str, spec: StateSpec, root: Path, temp: Path, isolation: Isolation, cancel: CancelToken
 ) -> None:
     sandbox = isolation.open(root, temp, "allow")
     try:
