@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from bonsai_eval.cli.options import JsonOption
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption
 from bonsai_eval.cli.output import say, say_json
 
 
@@ -49,4 +49,5 @@ def init(
     if as_json:
         say_json({"files": paths, "hook": hook, "command": command})
         return
-    say(*(f"Wrote {path}" for path in paths), advice, f"  {command}")
+    say(*(f"Wrote {path}" for path in paths))
+    say("", f"Runs will go to {DEFAULT_OUT}, which belongs in .gitignore.", advice, f"  {command}")

@@ -28,9 +28,11 @@ from bonsai_eval.cli.options import (
     given,
     run_option,
 )
+from bonsai_eval.cli.output import say_aside
 from bonsai_eval.cli.stale import named_run, remove_old_junit, starting_run
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.run import Mode
+from bonsai_eval.scaffolds import starter
 
 
 def run(
@@ -112,6 +114,10 @@ def run(
     if resume is not None:
         _resume(resume, suite, out, flags, as_json)
     else:
+        if suite is None and os.path.isfile(starter.SUITE):
+            say_aside(
+                f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}"
+            )
         with starting_run(out):
             _start(DEFAULT_SUITE if suite is None else suite, out, flags, as_json)
 

@@ -12,13 +12,11 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.doctor.finding import Finding
 from bonsai_eval.providers.live.endpoint import read_address, read_key
-from bonsai_eval.providers.live.model import ProviderName
+from bonsai_eval.providers.live.model import PROVIDER_NAMES
 from bonsai_eval.settings.choose import choose_model
 from bonsai_eval.settings.load import Settings, personal_file, project_file
 from bonsai_eval.suite.find import shipped_folder
 from bonsai_eval.suite.package_environment import environments_folder
-
-_PROVIDERS: tuple[ProviderName, ...] = ("anthropic", "openai", "openai-chat")
 
 
 def paths(out: Path) -> Iterator[Finding]:
@@ -63,7 +61,7 @@ def _model(name: str, settings: Settings, tier: str | None) -> Finding:
 
 
 def keys() -> Iterator[Finding]:
-    for provider in _PROVIDERS:
+    for provider in dict.fromkeys(PROVIDER_NAMES.values()):
         try:
             address = read_address(provider)
             key = read_key(provider, address)

@@ -1,3 +1,5 @@
+"""One line of the doctor's report."""
+
 from dataclasses import dataclass
 from typing import Literal
 

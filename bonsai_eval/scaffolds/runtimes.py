@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
+from bonsai_eval.scaffolds.template import template
+
 PACKAGE = "evals"
 
 
@@ -36,7 +38,7 @@ RUNTIMES = {
 
 def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
     """The hook lies outside the package, which is hidden from the agent."""
-    plan = Template(_template("evaluations.py")).substitute(
+    plan = Template(template("evaluations.py")).substitute(
         hook=runtime.hook,
         setup=json.dumps(runtime.setup),
         command=json.dumps([runtime.interpreter, f"{{root}}/{runtime.hook}"]),
@@ -44,12 +46,8 @@ def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
     files = {
         f"{PACKAGE}/evaluations.py": plan,
         f"{PACKAGE}/fixture/RELEASE.txt": "The next release is called Juniper.\n",
-        runtime.hook: _template(runtime.hook),
+        runtime.hook: template(runtime.hook),
     }
     if not (project / runtime.manifest).exists():
-        files[runtime.manifest] = _template(runtime.manifest)
+        files[runtime.manifest] = template(runtime.manifest)
     return files
-
-
-def _template(name: str) -> str:
-    return (Path(__file__).with_name("templates") / f"{name}.in").read_text(encoding="utf-8")

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from bonsai_eval.scaffolds.template import template
+
 SUITE = "evals/suite.toml"
 BASELINE = "evals/baseline.toml"
 SETTINGS = "bonsai.toml"
@@ -10,9 +12,6 @@ _FIXTURE = ("evals/fixtures/shop/prices.py", "evals/fixtures/shop/test_prices.py
 
 
 def starter_files(schema: str) -> dict[str, str]:
-    templates = Path(__file__).with_name("templates") / "starter"
-    files = {
-        name: (templates / f"{Path(name).name}.in").read_text(encoding="utf-8")
-        for name in (SETTINGS, WORKFLOW, SUITE, BASELINE, *_FIXTURE)
-    }
+    names = (SETTINGS, WORKFLOW, SUITE, BASELINE, *_FIXTURE)
+    files = {name: template(f"starter/{Path(name).name}") for name in names}
     return files | {"evals/suite.schema.json": schema}

@@ -10,7 +10,8 @@ from bonsai_eval.core.errors import BonsaiError
 def write_new(folder: Path, files: Mapping[str, str]) -> None:
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise BonsaiError(
-            f"nothing was written, since `{'`, `'.join(taken)}` would be overwritten; move that away"
+            f"nothing was written, since `{'`, `'.join(taken)}` would be overwritten; "
+            "move that away, or name another folder"
         )
     written = []
     try:

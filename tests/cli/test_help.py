@@ -36,6 +36,15 @@ def test_a_list_of_commands_shows_each_summary_whole(name):
     assert not COMMANDS[name].get_short_help_str(limit=65).endswith("...")
 
 
+@pytest.mark.parametrize("shell", ["zsh", "fish"])
+def test_other_shells_are_offered_flags_with_their_help_whole(project, shell):
+    """Completion takes square brackets in a help text for markup, and drops them."""
+    request = {"_TYPER_COMPLETE_ARGS": "bonsai eval --ti", "_TYPER_COMPLETE_FISH_ACTION": "get-args"}
+    offer = project.bonsai(env={"_BONSAI_COMPLETE": f"complete_{shell}", **request}).stdout
+    (tier,) = (option for option in COMMANDS["bonsai eval"].params if option.name == "tier")
+    assert "--tier" in offer and tier.help in offer
+
+
 def test_bash_completes_subcommands_flags_and_choices(tmp_path):
     cases = {
         "bonsai eval pro": "prove",

@@ -44,6 +44,11 @@ def test_nothing_is_overwritten_and_settings_are_not_shadowed(project):
     assert (settings.read_text(), (project.root / "inner/bonsai.toml").exists()) == ("# mine\n", False)
 
 
+def test_a_run_without_a_suite_says_that_it_is_not_the_projects(project):
+    project.write(SUITE, "")
+    assert f"for yours, add --suite {SUITE}" in project.bonsai("eval", "--task", "absent").stderr
+
+
 @pytest.mark.parametrize(("source", "code"), [("", 1), ("bonsai-eval", 1), ("./vendor/a b", 0)])
 def test_the_workflow_never_installs_by_name(source, code):
     script = f'python() {{ echo "${{@: -1}}"; }}\n{STEPS["Install bonsai-eval"]["run"]}'

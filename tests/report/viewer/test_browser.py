@@ -23,8 +23,12 @@ def tasks(*rewrite):
     padded = script(
         *[call("glob", pattern="*")] * 12, tool_turn_content_chars=8000, simulate_prompt_cache=True
     )
+    graders = [
+        {"type": "assertion", "contains": ["Done"]},
+        {"type": "assertion", "contains": ["`<b>x</b>`"], "severity": "advisory"},
+    ]
     return [
-        task("hostile", prompt=HOSTILE, mock=hostile),
+        task("hostile", prompt=HOSTILE, mock=hostile, graders=graders),
         task("long", mock=padded, mock_context_window_tokens=24_000),
         task("rewrite", mock=script(call("glob", pattern="*"), *rewrite), graders=SECOND),
     ]
@@ -147,6 +151,7 @@ def test_hostile_text_stays_text(page):
     expect(page.locator(".entry.user")).to_contain_text("</script><img src=x onerror=")
     expect(page.locator(".entry.user")).to_contain_text("\\x1b[31m \\u202e")
     expect(page.locator("section", has_text="Changes")).to_contain_text("<b>bold.txt")
+    expect(page.locator(".mismatch dd")).to_contain_text(['"`<b>x</b>`"', "</script><img src=x"])
     assert page.locator("main img, main b").count() == 0
 
 

@@ -29,8 +29,8 @@ function reasonView(reason, graders) {
 
 function detailView({ text, expected, actual }) {
   if (expected == null) return text.includes("\n") ? h("pre", {}, text) : faint(prose(text));
-  const half = (name, value) => h("div", {}, h("dt", {}, name), h("dd", {}, prose(value)));
-  return h("dl", { class: "mismatch" }, half("Expected", expected), half("Actual", actual));
+  const half = (name, value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl", { class: "mismatch" }, half("Expected", prose(expected)), half("Actual", actual));
 }
 
 function graderView({ type, outcome, severity, details }) {
