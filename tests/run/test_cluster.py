@@ -13,6 +13,7 @@ import pytest
 
 from bonsai_eval.core.usage import Usage
 from tests.providers.live.certificate import make_certificate
+from tests.suite.test_packages import HEAD, PLAN, Locked
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.outside import PUPPET, puppet, running
 from tests.support.programs import require
@@ -241,14 +242,40 @@ def test_a_package_with_a_world_runs_there_as_here(manned, remote):
     assert comparable(there.report) == comparable(here.report)
 
 
+def test_a_packages_libraries_and_the_files_beside_its_code_reach_the_workers(manned, remote):
+    package = Locked(remote)
+    package.depend("tinylib", "1.0")
+    package.lock()
+    remote.write("words/done.txt", "Done")
+    plan = PLAN.replace('"Done"', '(Path(__file__).parent / "words/done.txt").read_text()')
+    remote.write("evaluations.py", f"import tinylib\nfrom pathlib import Path\n{HEAD}{plan}")
+    package.env |= manned.tls
+    assert package.bonsai("--cluster", manned.address).outcomes == {"t": "passed"}
+
+
+def test_a_worker_is_staged_once_for_all_the_rounds_of_a_run(manned, remote):
+    log = manned.folder / "staged"
+    work = task(setup=f"echo >> {log}")
+    remote.run(work, repetitions=40, flags=UNCONFINED)
+    remote.bonsai("eval", "baseline", "latest", "--write", "base.toml")
+    baseline = remote.root / "base.toml"
+    baseline.write_text(baseline.read_text().replace("[[profiles]]\n", "[[profiles]]\nsignificance = 0.05\n"))
+    log.unlink()
+    result = manned.run(remote, *UNCONFINED, "--baseline", "base.toml", "--stop-early")
+    assert (result.code, result.report["score"]["passed"]) == (0, 40)
+    assert 2 <= log.read_text().count("\n") <= 3  # The client, and each worker that was used.
+
+
 def test_an_input_that_cannot_travel_stops_the_run(manned, remote):
-    expected = remote.write("expected.txt", "first\n")
-    (remote.root / "fixture/link").symlink_to("notes.txt")
-    remote.write("rules.py", "")
-    remote.suite(task(graders=[{"type": "file-state", "path": "notes.txt", "exact_file": str(expected)}]))
-    result = manned.run(remote)
-    print(result)
-    assert result.code == 1
+    outside = remote.root.with_name("elsewhere")
+    (remote.root / "fixture").rename(outside)
+    (remote.root / "fixture").symlink_to(outside)
+    remote.suite(task())
+    assert manned.run(remote).outcomes == {"t": "passed"}
+    result = manned.run(remote, "--trust-evaluation-code")  # Then the folder goes whole, links as links.
+    assert (result.code, result.report["complete"]) == (1, False)
+    assert "no link that leads out" in result.report["stopped"]
+    assert f" {remote.root}/suite.toml:" in result.report["stopped"].replace("\n", " ")
 
 
 def test_a_local_cluster_runs_a_shipped_suite_as_the_machine_does(project):

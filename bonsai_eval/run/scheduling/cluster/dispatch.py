@@ -99,7 +99,8 @@ class Dispatcher:
         load = Counter(batch.worker for batch in self._running.values())
         # Twice the threads keeps a batch waiting at each, so that none idles between two.
         places = 2 * sum(self._threads.values())
-        while self._pending and len(self._running) < (self._plan.options.jobs or places):
+        at_once = self._plan.jobs if self._plan.isolation.one_at_a_time else self._plan.options.jobs or places
+        while self._pending and len(self._running) < at_once:
             worker = min(self._threads, key=lambda name: load[name] / self._threads[name])
             size = min(self._size, math.ceil(len(self._pending) / places))
             positions = [self._pending.popleft() for _ in range(size)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.providers.live.endpoint import read_address
@@ -17,6 +17,7 @@ from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.suite.load import load_suite
 
 _SAME_FILES = ("fixtures", "database_sources", "grader_files", "worlds")
+_TRAVEL_ADVICE = "name inputs by relative paths, with no link that leads out of the folder sent"
 _GUARDS = ("files_confined", "network_confined")
 
 
@@ -52,16 +53,18 @@ class Order:
         options = replace(self.options, out=str(folder / "out"), **moved)
         Path(options.out).mkdir()
         live = self.live and replace(self.live, own_address=read_address(self.live.provider).is_own)
-        return make_plan(load_suite(mirrored(folder, self.suite_path), options.consent), options, live)
+        try:
+            suite = load_suite(mirrored(folder, self.suite_path), options.consent)
+        except InputError as error:
+            found = str(error).replace(str(mirrored(folder, "/")), "")
+            raise BonsaiError(f"{_TRAVEL_ADVICE}, since there:\n{found}") from None
+        return make_plan(suite, options, live)
 
     def check(self, stage: Stage) -> None:
         """The report names the client's inputs, so a worker may run no others."""
         ours, plan = provenance_of(stage), stage.plan
         if changed := changed_paths(self.provenance, ours, *_SAME_FILES):
-            raise BonsaiError(
-                f"`{changed[0]}` is not the same there; name inputs by relative paths, "
-                "and keep them free of links that lead out"
-            )
+            raise BonsaiError(f"`{changed[0]}` is not the same there; {_TRAVEL_ADVICE}")
         if any(ours.get(name) != self.provenance.get(name) for name in ("suite", "recordings")):
             raise BonsaiError("the suite or its recordings changed while they were being sent; run it again")
         if plan.identity != self.identity:

@@ -14,7 +14,6 @@ from distributed import get_worker
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.providers.live.model import maker_of
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.providers.replay.folder import recording_name
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, WorkerPurse
@@ -100,8 +99,6 @@ class _Station:
                 paying = plan.live or plan.recordings
                 purse = WorkerPurse(self._ledger, plan.options.max_cost_micros) if paying else Purse()
                 with resources_for(stage, purse) as resources:
-                    if live := plan.live:
-                        purse.limiter = purse.limiter_for(maker_of(live.provider), live.requests_per_minute)
                     yield stage, resources
         finally:
             remove_tree(folder)
