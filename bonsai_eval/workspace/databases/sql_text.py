@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 
 _COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 _QUOTED = r"""(?:'[^']*+'?)++|(?:"[^"]*+"?)++|(?:`[^`]*+`?)++|\[[^\]]*+\]?"""
-_TOKEN = re.compile(rf"{_COMMENT}|({_QUOTED}|[\w$]+|\S)", re.DOTALL)
-_GAP = re.compile(rf"(?:\s+|{_COMMENT})*+", re.DOTALL)
-_TO_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_COMMENT}|{_QUOTED}|[/-])*+;?""", re.DOTALL)
-_TRIGGER = re.compile(
-    rf"create{_GAP.pattern}(?:temp(?:orary)?{_GAP.pattern})?trigger\b", re.DOTALL | re.IGNORECASE
-)
-_END = re.compile(rf"{_GAP.pattern}end\b", re.DOTALL | re.IGNORECASE)
+_TOKEN = rf"{_COMMENT}|({_QUOTED}|[\w$]+|\S)"
+_GAP = rf"(?:\s+|{_COMMENT})*+"
+_TO_SEMICOLON = rf"""(?:[^;'"`\[/-]++|{_COMMENT}|{_QUOTED}|[/-])*+;?"""
+_TRIGGER = rf"(?i)create{_GAP}(?:temp(?:orary)?{_GAP})?trigger\b"
+_END = rf"(?i){_GAP}end\b"
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """On first use, since every run imports this and few have a database."""
+    return re.compile(pattern, re.DOTALL)
 
 
 def fold(name: str) -> str:
@@ -28,7 +33,7 @@ def tokens(sql: str) -> list[str]:
     """Without comments, layout, the quotes around names, or case outside strings."""
     return [
         token if token[0] == "'" else fold(token[1:-1] if token[0] in '"`[' else token)
-        for token in _TOKEN.findall(sql)
+        for token in _compiled(_TOKEN).findall(sql)
         if token
     ]
 
@@ -38,7 +43,7 @@ def statements(script: str) -> Iterator[tuple[int, str]]:
     end = 0
     while (start := _after(_GAP, script, end)) < len(script):
         end = _after(_TO_SEMICOLON, script, start)
-        if _TRIGGER.match(script, start):
+        if _compiled(_TRIGGER).match(script, start):
             end = _end_of_trigger(script, end)
         yield start, script[start:end]
 
@@ -46,15 +51,15 @@ def statements(script: str) -> Iterator[tuple[int, str]]:
 def _end_of_trigger(script: str, position: int) -> int:
     """Its body has semicolons of its own, and is closed by `; END`."""
     while position < len(script):
-        closing = _END.match(script, position)
+        closing = _compiled(_END).match(script, position)
         position = _after(_TO_SEMICOLON, script, position)
         if closing:
             break
     return position
 
 
-def _after(pattern: re.Pattern[str], text: str, position: int) -> int:
-    found = pattern.match(text, position)
+def _after(pattern: str, text: str, position: int) -> int:
+    found = _compiled(pattern).match(text, position)
     return found.end() if found else position
 
 
