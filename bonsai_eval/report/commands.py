@@ -20,7 +20,7 @@ _REPEATED = (
 def rerun_command(info: RunInfo, task_id: str) -> str:
     if "imported_by" in info.options:
         return resume_command(info)
-    words = ["--suite", _short(info.suite_path), "--task", task_id]
+    words = ["--suite", short_path(info.suite_path), "--task", task_id]
     if info.mode != "mock":
         words += ["--mode", info.mode]
     if info.mode == "live":
@@ -28,7 +28,7 @@ def rerun_command(info: RunInfo, task_id: str) -> str:
         if info.identity.effort != "default" or info.options.get("effort"):
             words += ["--effort", info.identity.effort]
     if replay_dir := info.options.get("replay_dir"):
-        words += ["--replay-dir", _short(replay_dir)]
+        words += ["--replay-dir", short_path(replay_dir)]
     for name in _REPEATED:
         flag, value = f"--{name.replace('_', '-')}", info.options.get(name)
         if value is True:
@@ -53,11 +53,11 @@ def failures_command(info: RunInfo) -> str:
 
 
 def _reference(info: RunInfo) -> str:
-    out = _short(str(info.options.get("out") or DEFAULT_OUT))
+    out = short_path(str(info.options.get("out") or DEFAULT_OUT))
     return info.run_id if out == str(DEFAULT_OUT) else f"{out}/{info.run_id}"
 
 
-def _short(path: str) -> str:
+def short_path(path: str) -> str:
     """A path from the current folder also works in a colleague's checkout."""
     try:
         relative = str(Path(path).relative_to(Path.cwd()))

@@ -6,9 +6,12 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
+from bonsai_eval.cli.progress import Lines
+from tests.store.samples import run_info
 from tests.support.project import BONSAI, task
 
 FAILS = task("fails", mock={"final_response": "No."}, tags=["slow"])
@@ -58,6 +61,17 @@ def test_a_fixture_that_holds_the_suite_shows_neither_it_nor_the_runs(project):
     kept = result.folder / "worktrees/t"
     assert [str(p.relative_to(kept)) for p in kept.glob("[!.]*/**/*") if p.is_file()] == ["fixture/notes.txt"]
     assert not (kept / "suite.toml").exists()
+
+
+def test_a_long_run_lists_every_failure_but_only_some_passes(capsys):
+    lines = Lines()
+    lines.begin(run_info(), 5001)
+    for number in range(1, 5002):
+        lines.trial_finished(SimpleNamespace(id=f"t{number}", outcome="failed" if number == 7 else "passed"))
+    lines.end()
+    log = capsys.readouterr().err.splitlines()
+    assert (log[1], log[-1]) == ("[7/5001] failed t7", "[5001/5001] passed t5001")
+    assert 400 < len(log) < 505
 
 
 def test_a_terminal_gets_a_bar(project):

@@ -17,9 +17,11 @@ from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.comparison import compare_stored, comparison_lines
 from bonsai_eval.report.junit import write_junit
+from bonsai_eval.report.run_view import run_lines
 from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
 from bonsai_eval.report.step_summary import append_step_summary
 from bonsai_eval.report.terminal import closing_lines
+from bonsai_eval.report.viewer.run import run_data
 from bonsai_eval.report.write import result_of, write_reports
 from tests.report.hostile import HOSTILE, assert_inert
 from tests.store.samples import packed, run_info, stored, trial
@@ -202,6 +204,13 @@ def test_a_gate_verdict_from_before_the_latest_trials_is_not_shown(tmp_path):
         assert saved_ending(tmp_path, run.result) == SavedEnding(run.report["baseline"], "Ctrl-C")
         store.add([packed(trial(1, "b"))], 1500)
         assert saved_ending(tmp_path, result_of(store)) == SavedEnding()
+
+
+def test_a_gated_run_that_lost_its_report_does_not_pass_for_ungated(tmp_path):
+    with stored(tmp_path, [trial()], run_info(options={"baseline": "b.toml"})) as store:
+        result = result_of(store)
+        assert "Gate not recorded" in "\n".join(run_lines(result, saved_ending(tmp_path, result)))
+        assert run_data(store)["verdict"] == "gate not recorded"
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

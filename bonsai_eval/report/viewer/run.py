@@ -5,7 +5,7 @@ from dataclasses import asdict
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.json_values import Json
-from bonsai_eval.report.commands import resume_command
+from bonsai_eval.report.commands import resume_command, short_path
 from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
 from bonsai_eval.report.viewer.text import shown
 from bonsai_eval.report.wording import can_resume, reliability_line, score_line, usage_line, verdict
@@ -41,7 +41,7 @@ def _verdict(result: RunResult, ending: SavedEnding) -> str:
 
 def _gate(gate: Json) -> Json:
     findings = [shown(finding) for finding in (*gate["violations"], *gate["notes"])]
-    return {"passed": gate["passed"], "source": shown(gate["source"]), "findings": findings}
+    return {"passed": gate["passed"], "source": shown(short_path(gate["source"])), "findings": findings}
 
 
 def _task(task: Tally) -> Json:
