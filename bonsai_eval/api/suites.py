@@ -7,8 +7,8 @@ from typing import Unpack
 
 from bonsai_eval.api.options import Options, StrPath, run_options
 from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.trial import trial_id
 from bonsai_eval.run.batch import load_suites
-from bonsai_eval.run.planning.plan import trial_id
 from bonsai_eval.suite.find import find_suites
 from bonsai_eval.suite.select import select_tasks
 
@@ -36,7 +36,7 @@ def load_suite(suite: StrPath, **options: Unpack[Options]) -> LoadedSuite:
     (loaded,) = load_suites([one_suite(suite)], chosen.consent)
     repetitions = chosen.repetitions or loaded.repetitions
     trials = tuple(
-        PlannedTrial(trial_id(task, number, repetitions), task.id, number, task.prompt, tuple(task.tags))
+        PlannedTrial(trial_id(task.id, number, repetitions), task.id, number, task.prompt, tuple(task.tags))
         for task in select_tasks(loaded, chosen.task, chosen.tag)
         for number in range(1, repetitions + 1)
     )

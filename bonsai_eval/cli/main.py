@@ -14,6 +14,7 @@ from bonsai_eval.cli.doctor import doctor
 from bonsai_eval.cli.export import export
 from bonsai_eval.cli.headless import bonsai
 from bonsai_eval.cli.init import init
+from bonsai_eval.cli.output import say_aside
 from bonsai_eval.cli.prove import prove
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
@@ -25,7 +26,6 @@ from bonsai_eval.cli.validate import validate
 from bonsai_eval.cli.view import view
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, Restart
-from bonsai_eval.report.plain import inert
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 evaluate = typer.Typer(rich_markup_mode=None)
@@ -72,5 +72,5 @@ def main() -> None:
 
 
 def _fail(message: str, code: int) -> None:
-    print(f"error: {inert(message)}", file=sys.stderr)
+    say_aside(f"error: {message}")
     sys.exit(code)

@@ -34,7 +34,7 @@ def _non_blank(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _safe_path(text: str) -> str:
+def safe_path(text: str) -> str:
     path = PurePosixPath(_non_blank(text))
     if path.is_absolute() or ".." in path.parts or "\0" in text:
         raise ValueError("must be a relative path without `..`")
@@ -43,7 +43,7 @@ def _safe_path(text: str) -> str:
 
 NonBlank = Annotated[str, AfterValidator(_non_blank)]
 NonEmpty = Annotated[str, Field(min_length=1)]
-SafePath = Annotated[str, AfterValidator(_safe_path)]
+SafePath = Annotated[str, AfterValidator(safe_path)]
 # TOML's integers, and SQLite's, have 64 bits.
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[int, Field(gt=0, lt=2**63)]

@@ -14,6 +14,10 @@ Outcome = Literal["passed", "failed", "inconclusive"]
 Severity = Literal["required", "advisory"]
 
 
+def trial_id(task_id: str, repetition: int, repetitions: int) -> str:
+    return task_id if repetitions == 1 else f"{task_id}-run-{repetition}"
+
+
 @dataclass(frozen=True, slots=True)
 class Ending:
     """Why the agent stopped."""

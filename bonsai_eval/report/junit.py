@@ -11,6 +11,7 @@ from pathlib import Path
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip
+from bonsai_eval.core.trial import trial_id
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command, resume_command
 from bonsai_eval.report.plain import inert, one_line
@@ -68,7 +69,7 @@ def _missing(result: RunResult) -> Iterator[str]:
         finished = {trial.repetition for trial in task.finished}
         for repetition in range(1, info.repetitions + 1):
             if repetition not in finished:
-                name = f"{task.id}-run-{repetition}" if info.repetitions > 1 else task.id
+                name = trial_id(task.id, repetition, info.repetitions)
                 yield _case(info.identity.suite, name, 0, problem)
 
 

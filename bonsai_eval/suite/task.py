@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.policy import Autonomy, Network, Profile
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, SafePath, Spec
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, SafePath, Spec, safe_path
 from bonsai_eval.core.trial import Status
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
@@ -29,6 +29,14 @@ def _task_id(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]+", text) or text in (".", ".."):
         raise ValueError("must be made of A-Z, a-z, 0-9, `.`, `_` and `-`, and be neither `.` nor `..`")
     return text
+
+
+def _fixture(text: str) -> str:
+    if text.startswith("/") or ".." in text.split("/"):
+        raise ValueError(
+            "must be a relative path without `..`: copy it into the suite's folder, or move the suite up"
+        )
+    return safe_path(text)
 
 
 def _repetition(text: str) -> str:
@@ -70,7 +78,7 @@ class Peer(Spec):
 
 class Task(Spec):
     id: Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_task_id)]
-    fixture: SafePath
+    fixture: Annotated[str, AfterValidator(_fixture)]
     prompt: NonBlank
     tags: list[NonBlank] = Field(default_factory=list)
     agent: NonBlank | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed
+from bonsai_eval.core.trial import trial_id
 from bonsai_eval.providers.live.endpoint import read_address, read_key
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.mock import provider as mock
@@ -57,17 +58,13 @@ class Plan:
     def slot(self, position: int) -> Slot:
         index, earlier = divmod(position, self.repetitions)
         task = self.tasks[index]
-        return Slot(position, trial_id(task, earlier + 1, self.repetitions), task, earlier + 1)
+        return Slot(position, trial_id(task.id, earlier + 1, self.repetitions), task, earlier + 1)
 
     @property
     def jobs(self) -> int:
         if self.isolation.one_at_a_time:
             return self.options.jobs or 1
         return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
-
-
-def trial_id(task: Task, repetition: int, repetitions: int) -> str:
-    return task.id if repetitions == 1 else f"{task.id}-run-{repetition}"
 
 
 def usable_cores() -> int:
