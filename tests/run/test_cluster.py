@@ -83,7 +83,7 @@ class Cluster:
         return project.finish(self.start(project, *flags, **keys))
 
     def stations(self):
-        return list(self.folder.glob("workers/**/bonsai-*/root"))
+        return list(self.folder.glob("workers/*/worker-*/bonsai-*"))
 
 
 @pytest.fixture
@@ -198,6 +198,7 @@ def test_workers_stop_and_tidy_up_when_the_client_does(manned, remote, model, ho
     remote.suite(task(), repetitions=20)
     run = manned.start(remote, *LIVE, "--jobs", "3")
     until(lambda: len(model.requests) == 3)
+    assert manned.stations()
     run.send_signal(how)
     assert remote.finish(run).code == (130 if how == signal.SIGINT else -how)
     assert all(request.hung_up.wait(60) for request in model.requests)

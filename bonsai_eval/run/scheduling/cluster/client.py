@@ -14,6 +14,7 @@ from bonsai_eval.run.planning.plan import usable_cores
 from bonsai_eval.run.staging.stage import Stage
 
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
+_FIX = "check the address, such as tls://scheduler:8786, and the DASK_DISTRIBUTED__COMM__TLS__* settings"
 _dask: Any = distributed  # It has few annotations.
 
 
@@ -28,7 +29,8 @@ def connected(stage: Stage) -> Iterator[Any]:
             place = stack.enter_context(_local(stage)) if address == "local" else address
             client = _dask.Client(place, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise BonsaiError(f"cannot use the cluster at {address}: {error}") from error
+            fix = "" if address == "local" else f"; {_FIX}"
+            raise BonsaiError(f"cannot use the cluster at {address}: {error}{fix}") from error
         try:
             yield client
         finally:
