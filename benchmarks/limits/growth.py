@@ -140,7 +140,7 @@ GROWTHS = [
     Growth(
         "suite with mistakes",
         "tasks",
-        1000,
+        2000,
         lambda n: suite_text(HEADER + tasks_text(n, "tag = 1\n"), VALIDATE),
         code=1,
     ),
