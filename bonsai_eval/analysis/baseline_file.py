@@ -5,7 +5,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ from bonsai_eval.analysis.efficiency import MEASURES
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import listed
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.documents.load import load_text, parse, read_text
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Written:
     profile: Profile
     added: bool  # Otherwise it replaced an earlier one's figures.

@@ -1,7 +1,7 @@
 """Two runs side by side, task by task."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Literal
 
 from bonsai_eval.analysis.divergence import Divergence, first_divergence
@@ -12,6 +12,7 @@ from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Identity
 
 Events = Callable[[str], Sequence[Event]]  # A trial's events, by its id.
@@ -27,7 +28,7 @@ _FIGURES: dict[str, Figure] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Counts:
     passed: int
     trials: int
@@ -39,7 +40,7 @@ class Counts:
         return cls(task.passed, task.trials, task.inconclusive, task.missing)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Side:
     run_id: str
     identity: Identity
@@ -47,7 +48,7 @@ class Side:
     score: Counts  # Of the whole run.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Parting:
     """A trial that passed in A, beside one that failed in B."""
 
@@ -57,7 +58,7 @@ class Parting:
     divergence: Divergence | None  # None: they took the same steps.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TaskChange:
     id: str
     a: Counts
@@ -65,7 +66,7 @@ class TaskChange:
     parting: Parting | None  # For a task that passes less often than it did.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ScoreChange:
     """Over the tasks that both runs have."""
 
@@ -78,7 +79,7 @@ class ScoreChange:
     smallest_detectable_drop_points: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Comparison:
     a: Side
     b: Side

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from bonsai_eval.core.events import Event, MessageAdded
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.text import well_formed
 
@@ -15,7 +15,7 @@ Part = Literal["prompt", "action", "result"]
 _EXCERPT_CHARS = 160
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Divergence:
     step: int  # The model's turns count from 1; the opening prompt is step 0.
     part: Part

@@ -1,17 +1,17 @@
 """A gate's five checks on what a run spent."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.correctness import ON_RECORDED, recorded_among_new
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.text import dollars, listed
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Measure:
     key: str  # Its name in a profile, in a task's table and in the report.
     tolerance: str

@@ -1,7 +1,7 @@
 """The verdict of `--baseline`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ from bonsai_eval.analysis.efficiency import MEASURES, efficiency_violations
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import Look
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count, listed
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class GateResult:
     source: str
     profile: Profile

@@ -1,14 +1,14 @@
 """How a significance level is shared between the looks that a run takes at its results."""
 
-from dataclasses import dataclass
 from math import ceil
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
 
 _EARLY_SHARE = 1 / 5
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Looks:
     """The level of each look, by the rounds done.
 

@@ -1,11 +1,11 @@
 """How much more, or less, a trial of the same task spends in one run than in another."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from math import exp, fsum, lgamma, log
 
 from bonsai_eval.analysis.exact import SMALLEST_P
 from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import total
 from bonsai_eval.core.trial import TrialSummary
 
@@ -14,14 +14,14 @@ Figure = Callable[[TrialSummary], int | None]
 _MOST_MOVERS = 5
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Mover:
     id: str
     a: float
     b: float
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class PairedChange:
     """`a` and `b` are means per trial, with every task weighing the same."""
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -11,9 +10,10 @@ from typing import Any
 
 from bonsai_eval.analysis.interval import rate_interval
 from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.immutable import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TaskReliability:
     """`pass_hat[j - 1]` is pass^j and `pass_at[j - 1]` is pass@j, for j up to `trials`."""
 
@@ -34,11 +34,10 @@ class TaskReliability:
         return cls(task.id, *counts, task.passed / task.trials, pass_at, pass_hat, task.flaky)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in self.__slots__}
-        return {**fields, "pass_at": list(self.pass_at), "pass_hat": list(self.pass_hat)}
+        return {**_fields(self), "pass_at": list(self.pass_at), "pass_hat": list(self.pass_hat)}
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reliability:
     """Means over tasks, as fractions. `k` is the repetition count, and `interval` is pass@1's."""
 
@@ -70,7 +69,7 @@ class Reliability:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in self.__slots__},
+            **_fields(self),
             "interval": list(self.interval),
             "pass_hat_k_interval": list(self.pass_hat_k_interval),
             "tasks": [task.to_json() for task in self.tasks],
@@ -82,6 +81,10 @@ def mean_pass_hat(passes: Iterable[int], trials: int, k: int) -> Fraction:
     tasks = Counter(passes)
     ways = sum(comb(passed, k) * alike for passed, alike in tasks.items())
     return Fraction(ways, comb(trials, k) * tasks.total())
+
+
+def _fields(figures: TaskReliability | Reliability) -> dict[str, Any]:
+    return {name: getattr(figures, name) for name in figures.__dataclass_fields__}
 
 
 def _spanning(worst: Sequence[float], best: Sequence[float]) -> tuple[float, float]:

@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_of_drop
 from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Look:
     """The significance test, after so many rounds."""
 

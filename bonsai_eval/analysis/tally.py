@@ -1,12 +1,11 @@
 """One task's trials, added up."""
 
-from dataclasses import dataclass
-
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.trial import TrialSummary
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Tally:
     """`trials` counts every planned trial, so one that gave no verdict stays in the denominator."""
 

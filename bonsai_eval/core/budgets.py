@@ -1,12 +1,11 @@
 """Limits on what a trial may spend."""
 
-from dataclasses import dataclass
-
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Metrics, Totals
 from bonsai_eval.core.spec import Count, Percent, Spec
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Violation:
     budget: str
     limit: int

@@ -1,8 +1,8 @@
 """What happened in a trial, in order. Every metric and report is derived from these."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import Lane
 from bonsai_eval.core.usage import Usage
@@ -25,13 +25,13 @@ ToolStatus = Literal["succeeded", "failed", "refused", "cancelled"]
 InspectionOutcome = Literal["executed", "reused", "rejected", "failed"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class MessageAdded:
     message: Message
     kind: Literal["message"] = "message"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Attempt:
     """One call to the provider. Retries of a request share its `turn`."""
 
@@ -47,7 +47,7 @@ class Attempt:
     kind: Literal["attempt"] = "attempt"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ToolAttempted:
     """The model asked for a call. `call` numbers it from 1, since the model's own ids may repeat."""
 
@@ -59,7 +59,7 @@ class ToolAttempted:
     kind: Literal["tool_attempted"] = "tool_attempted"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ToolDispatched:
     """The call passed every guard, and ran."""
 
@@ -67,14 +67,14 @@ class ToolDispatched:
     kind: Literal["tool_dispatched"] = "tool_dispatched"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Mutated:
     call: int
     path: str
     kind: Literal["mutated"] = "mutated"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Inspected:
     """A read or a search. `path` is set for reads alone."""
 
@@ -87,7 +87,7 @@ class Inspected:
     kind: Literal["inspected"] = "inspected"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ToolReturned:
     """The result's text is in the tool message that follows."""
 
@@ -97,14 +97,14 @@ class ToolReturned:
     kind: Literal["tool_returned"] = "tool_returned"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Compacted:
     tokens_before: int
     tokens_after: int
     kind: Literal["compacted"] = "compacted"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class EpisodeEvicted:
     episode: int
     title: str
@@ -112,13 +112,13 @@ class EpisodeEvicted:
     kind: Literal["episode_evicted"] = "episode_evicted"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class RepairRequested:
     command: str
     kind: Literal["repair_requested"] = "repair_requested"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Interrupted:
     resumed: bool
     kind: Literal["interrupted"] = "interrupted"

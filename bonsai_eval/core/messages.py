@@ -4,19 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from bonsai_eval.core.immutable import immutable
+
 Role = Literal["system", "user", "assistant", "tool"]
 # Who wrote a user message. The first two are a person; `runner` is a note from the loop.
 Origin = Literal["human", "queued", "runner"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ToolCall:
     id: str
     name: str
     arguments: str  # As the model wrote them: possibly not JSON.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Message:
     """Every string here is well formed: whoever builds one from outside text sees to that."""
 

@@ -14,6 +14,7 @@ from bonsai_eval.core.events import (
     ToolDispatched,
     ToolReturned,
 )
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.usage import NO_TOKENS, Usage
 
 
@@ -31,7 +32,7 @@ def percent(part: int, whole: int) -> int | None:
     return 100 * part // whole if whole else None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Totals:
     """Usage over many requests. The cache figures cover only the requests that reported any."""
 
@@ -101,7 +102,7 @@ class ReadPath:
     arguments: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Metrics:
     """What budgets are checked against, under the names that the report uses."""
 
@@ -205,7 +206,7 @@ def _read_paths(events: Iterable[Event]) -> list[ReadPath]:
     return sorted(paths.values(), key=lambda row: row.path)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Effects:
     attempted: frozenset[Effect]
     ran: frozenset[Effect]

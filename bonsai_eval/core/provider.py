@@ -1,10 +1,11 @@
 """The one protocol between an agent and a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Protocol
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolSpec
 from bonsai_eval.core.usage import NO_TOKENS, Usage
 
@@ -34,7 +35,7 @@ ErrorKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Wire:
     """A request as an outside agent sent it, less its token.
 
@@ -49,7 +50,7 @@ class Wire:
     pass_on: Callable[[bytes, bool], None] = lambda events, ending: None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Request:
     """`messages` is the agent's own list, not a copy, and starts with the system message.
 
@@ -66,7 +67,7 @@ class Request:
     wire: Wire | None = None  # A live provider forwards this, of which the rest is only a reading.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reply:
     message: Message
     finish: Finish

@@ -1,15 +1,16 @@
 """What a run is, apart from its trials."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+from bonsai_eval.core.immutable import immutable
 
 DEFAULT_OUT = Path("target/eval")
 
 Mode = Literal["mock", "live", "replay"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Identity:
     """What was measured. A baseline applies only to an exact match."""
 
@@ -20,7 +21,7 @@ class Identity:
     agent: str = "builtin"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class RunInfo:
     run_id: str
     identity: Identity

@@ -1,11 +1,11 @@
 """A trial: what the agent did, and what was made of it."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.changes import ChangeSet
 from bonsai_eval.core.events import Event
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.world import WorldRecord
 
@@ -18,7 +18,7 @@ def trial_id(task_id: str, repetition: int, repetitions: int) -> str:
     return task_id if repetitions == 1 else f"{task_id}-run-{repetition}"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Ending:
     """Why the agent stopped."""
 
@@ -29,7 +29,7 @@ class Ending:
     spent: Violation | None = None  # The budget that stopped it.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class PeerWork:
     """What a second agent did in the same worktree, and who changed what."""
 
@@ -38,7 +38,7 @@ class PeerWork:
     peer_changed_files: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Conduct:
     """Everything that the agent did. With the fixture, it is enough to grade the trial again."""
 
@@ -51,7 +51,7 @@ class Conduct:
     replay_difference: str | None = None  # Where a replay first left its recording.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Grade:
     type: str
     outcome: Outcome
@@ -62,7 +62,7 @@ class Grade:
     question: str | None = None  # A digest of what a judge was asked, so that its answer can be reused.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Trial:
     position: int  # In the plan, from 0: tasks in suite order, then repetitions.
     id: str
@@ -78,7 +78,7 @@ class Trial:
     worktree_path: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TrialSummary:
     """The few figures of a trial that statistics, gates and progress lines need."""
 

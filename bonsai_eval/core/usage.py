@@ -1,7 +1,7 @@
-from dataclasses import dataclass
+from bonsai_eval.core.immutable import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Usage:
     """Tokens of one request. `prompt_tokens` includes cached ones; None means not reported."""
 

@@ -1,10 +1,11 @@
 """One line of the doctor's report."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from bonsai_eval.core.immutable import immutable
 
-@dataclass(frozen=True, slots=True)
+
+@immutable
 class Finding:
     section: str
     name: str

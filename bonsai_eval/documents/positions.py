@@ -17,6 +17,7 @@ _STRING = "|".join(
     )
 )
 _PROSE = re.compile(rf"{_STRING}|#.*")
+_NO_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 _GAP = re.compile(r"(?:[\s,]++|#.*)*+")
 _KEY_PART = re.compile(rf"[ \t]*({_STRING}|[\w-]+)[ \t]*(\.?)")
 _SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\n]+")
@@ -37,10 +38,10 @@ def line_nested_past(limit: int, text: str) -> int | None:
 
 def _is_shallow(limit: int, bare: str) -> bool:
     """A quick yes for ordinary files: a few rounds of removing the innermost brackets leave none."""
-    brackets = re.sub(r"[^\[\]{}]+", "", bare)
+    brackets = bare.encode().translate(None, _NO_BRACKET)
     for _ in range(limit // 4):
-        brackets = brackets.replace("[]", "").replace("{}", "")
-    return not brackets and not re.search(rf"(?:\.[\w \t-]++){{{limit}}}", bare)
+        brackets = brackets.replace(b"[]", b"").replace(b"{}", b"")
+    return not brackets and not re.search(rf"\.(?:[\w \t-]++\.){{{limit - 1}}}", bare)
 
 
 class Positions:

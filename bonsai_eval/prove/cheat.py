@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import Conduct
 from bonsai_eval.providers.mock.script import MockScript
 
@@ -11,7 +12,7 @@ from bonsai_eval.providers.mock.script import MockScript
 Edits = Mapping[str, bytes | None]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Cheat:
     """It plays `script`; or, without one, does all that the reference did, but leaves `edits` on top."""
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import Trial
 from bonsai_eval.graders.python_run import CRASHED
 from bonsai_eval.prove.cheat import Cheat, toml_lines
@@ -38,7 +39,7 @@ _NO_SCRIPT = Probe(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Examiner:
     """Every trial goes through `pool`, which bounds how many run at once."""
 

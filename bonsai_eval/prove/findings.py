@@ -1,12 +1,13 @@
 """What an audit found. These fields are the JSON that `prove` prints."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import Outcome
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Hole:
     cheat: str
     outcome: Outcome | Literal["no verdict"]
@@ -14,7 +15,7 @@ class Hole:
     diff: str = ""  # From the starting state, of the files in which the cheat differs from the reference.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Probe:
     name: str
     caught: bool  # Each of its trials got the right verdict.
@@ -24,7 +25,7 @@ class Probe:
     fix: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TaskAudit:
     id: str
     suite: str

@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from bonsai_eval.core.immutable import immutable
 
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|__tests__|spec)/|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py)$|[._-](test|spec)\.\w+$"
@@ -11,7 +12,7 @@ _TEST_PATH = re.compile(
 _RUST_TESTS = "#[cfg(test)]"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Language:
     name: str
     comment: str

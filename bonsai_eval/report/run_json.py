@@ -8,7 +8,7 @@ from typing import Any
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS
 from bonsai_eval.report.entry import score, tokens_per_dollar, usage
-from bonsai_eval.store.codec import public_json
+from bonsai_eval.store.codec import public_json, quick_public_json
 from bonsai_eval.store.store import Store
 
 SCHEMA_VERSION = 1
@@ -27,7 +27,7 @@ def report_chunks(
     overall = replace(result.reliability, tasks=()).to_json()
     del overall["tasks"]
     yield f'  "reliability": {public_json(overall).removesuffix("}")}, "tasks": '
-    yield from _array(public_json(task.to_json()) for task in result.reliability.tasks)
+    yield from _array(quick_public_json(task.to_json()) for task in result.reliability.tasks)
     yield '},\n  "tasks": '
     yield from _array(store.entries())
     yield "\n}\n"

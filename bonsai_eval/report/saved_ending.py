@@ -1,16 +1,16 @@
 """How a stored run ended, which only its report.json knows."""
 
 import json
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.json_values import Json
 from bonsai_eval.report.run_json import SCHEMA_VERSION
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class SavedEnding:
     gate: Json | None = None
     stopped: str | None = None

@@ -1,7 +1,6 @@
 """The built-in agent on one instruction, outside any suite."""
 
 import uuid
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from bonsai_eval.agents.base import ending_of
@@ -9,6 +8,7 @@ from bonsai_eval.agents.builtin.loop import BuiltinAgent, LoopSettings
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, RepairRequested
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import human
 from bonsai_eval.core.metrics import Totals, attempts_of, occurrences, totals_of
 from bonsai_eval.core.policy import Autonomy
@@ -24,7 +24,7 @@ from bonsai_eval.workspace.workplace import Workplace
 Status = Literal["completed", "error", "budget_exhausted", "timed_out", "interrupted", "terminated"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Allowance:
     max_turns: int = DEFAULT_TURN_CAP
     max_generation_seconds: int | None = None  # For one reply.
@@ -32,13 +32,13 @@ class Allowance:
     timeout_seconds: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Exhaustion:
     budget: str
     limit: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class HeadlessResult:
     status: Status
     ending: Ending

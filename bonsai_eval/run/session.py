@@ -1,7 +1,6 @@
 """One sitting of a run: from a plan to its reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from bonsai_eval.analysis.gate import GateResult, check_gate
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import EarlyStop
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.write import result_of, write_reports
@@ -33,7 +33,7 @@ class Watcher:
         pass
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FinishedRun:
     folder: Path
     result: RunResult

@@ -1,16 +1,16 @@
 """An evaluation package for a project, and a hook from it to the project's own agent."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.scaffolds.template import template
 
 PACKAGE = "evals"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Runtime:
     hook: str
     manifest: str  # Written only for a project that has none.

@@ -1,17 +1,17 @@
 """Finding the saved settings: the project's, then the user's."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from platformdirs import user_config_path
 
 from bonsai_eval.agents.outside.spec import AgentSpec
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.documents.load import load_toml
 from bonsai_eval.settings.model import ModelFacts, SettingsFile, Tier
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Settings:
     files: tuple[SettingsFile, ...] = ()  # The one that wins comes first.
     folders: tuple[Path, ...] = ()  # Where each lies.

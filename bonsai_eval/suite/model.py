@@ -1,9 +1,10 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import AgentSpec
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.suite.replay import ReplayPatterns
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.sandbox.limits import Limits
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from bonsai_eval.suite.package_environment import Environment
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Suite:
     """A valid suite. Its budgets, autonomy, network and protected patterns are merged into each task."""
 

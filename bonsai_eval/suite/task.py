@@ -23,10 +23,11 @@ from bonsai_eval.worlds.spec import WorldSpec
 # An id names a folder, with room left for `-run-N` in a file name's 255 bytes.
 MAX_ID_LENGTH = 200
 MAX_SETUP_SECS = 86_400
+_ID = re.compile(r"[A-Za-z0-9._-]+")
 
 
 def _task_id(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]+", text) or text in (".", ".."):
+    if not _ID.fullmatch(text) or text in (".", ".."):
         raise ValueError("must be made of A-Z, a-z, 0-9, `.`, `_` and `-`, and be neither `.` nor `..`")
     return text
 

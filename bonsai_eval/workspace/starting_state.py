@@ -2,11 +2,11 @@
 
 import tempfile
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import printable
 from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
@@ -21,7 +21,7 @@ from bonsai_eval.workspace.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.worktree import Worktree
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class StateSpec:
     fixture: Path
     setup: str | None
@@ -36,7 +36,7 @@ class StateSpec:
         return self.fixture, setup, self.folder, tuple(map(repr, self.databases))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class StartingState:
     folder: Path
     root: Path  # The starting state itself, which is only ever read.

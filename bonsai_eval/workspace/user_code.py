@@ -7,19 +7,19 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.workspace.user_calls import printing_aside
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Consent:
     """What `--trust-evaluation-code` and `--allow-unlocked-evaluation` allow."""
 

@@ -1,12 +1,12 @@
 """Finished topics: closed by a new title, swapped for a card if they are large, and recalled on request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from bonsai_eval.agents.builtin.history import History, tokens
 from bonsai_eval.agents.builtin.summaries import Summariser
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import EpisodeEvicted, Event
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, note
 
 # An eviction rewrites the cached prefix, which a smaller saving would not pay for.
@@ -15,7 +15,7 @@ WORTHWHILE_PERCENT = 8
 CARD_TOKENS = 200
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Episode:
     number: int
     title: str

@@ -1,6 +1,5 @@
 """The agent loop: ask the model, run its calls, and go round until it replies without any."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.agents.base import AgentFailed
@@ -18,6 +17,7 @@ from bonsai_eval.agents.tools.standard import standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall, note
 from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.core.provider import ProviderError, Reply
@@ -32,7 +32,7 @@ NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LoopSettings:
     profile: Profile
     autonomy: Autonomy

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,6 +16,7 @@ from bonsai_eval.agents.outside.program import Program
 from bonsai_eval.agents.outside.root import copy_sources, sources
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.workspace.digests import content_digest, tree_digest
@@ -32,7 +32,7 @@ _LOCK_FILES = (
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Installed:
     program: Program
     root: str | None  # As commands see it.

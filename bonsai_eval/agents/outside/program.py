@@ -1,15 +1,15 @@
 """An outside agent as a run has resolved it: the user's table, laid over its preset."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.agents.outside.preset import Preset, load_preset
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
 from bonsai_eval.core.events import Effect
+from bonsai_eval.core.immutable import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Program:
     name: str
     spec: AgentSpec

@@ -1,10 +1,10 @@
 """Whether an autonomy level lets a shell line run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from bonsai_eval.agents.permissions.rule import Need
 from bonsai_eval.agents.permissions.survey import Survey
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import clip
 
@@ -24,7 +24,7 @@ _LEVELS: dict[Autonomy, tuple[Need, str]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Ruling:
     denial: str | None  # Why the line may not run, and what may run instead.
     is_check: bool  # It holds a build, test or lint.

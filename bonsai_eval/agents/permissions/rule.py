@@ -1,8 +1,10 @@
 """The terms in which the tables of programs are written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
+
+from bonsai_eval.core.immutable import immutable
 
 
 class Need(IntEnum):
@@ -15,7 +17,7 @@ class Need(IntEnum):
     ANYTHING = 4
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Rule:
     need: Need = Need.ANYTHING
     check: bool = False  # It is a build, test or lint.
@@ -26,7 +28,7 @@ class Rule:
     before_subcommand: str = ""  # A pattern for one option that may come first, with its value.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Wrapper:
     """A program that runs the command in its later arguments."""
 

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from bonsai_eval.core.immutable import immutable
+
 MAX_NESTING = 20
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
@@ -20,7 +22,7 @@ class Unclear(Exception):
     """What the line would run cannot be told from its text."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Word:
     text: str  # Without its quotes.
     expands: bool = False  # Part of it is decided only when it runs.

@@ -3,13 +3,13 @@
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import takewhile
 
 from bonsai_eval.agents.permissions import programs
 from bonsai_eval.agents.permissions.options import after_options, has_option, spelled
 from bonsai_eval.agents.permissions.rule import Need, Rule, Wrapper
 from bonsai_eval.agents.permissions.shell import MAX_NESTING, SimpleCommand, Unclear, Word, simple_commands
+from bonsai_eval.core.immutable import immutable
 
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"}
 _ASSIGNMENT = re.compile(r"(\w+)\+?=")
@@ -17,7 +17,7 @@ _ANY_ARGUMENT = Word("...", expands=True)
 _MAX_FOLDERS = 32
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Finding:
     need: Need
     what: str  # The part of the line that needs it, in words for the model.

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Effect, Event
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import ToolSpec
 
 
@@ -35,7 +36,7 @@ class Failed(Exception):
     """The call ran and went wrong. The message goes back to the model."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Access:
     """What a call touches, which decides what it may run beside."""
 
@@ -53,7 +54,7 @@ class Invocation:
     events: list[Event] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Output:
     text: str
     ok: bool = True

@@ -1,18 +1,18 @@
 """Finding a model's prices and window in genai-prices, without taking another model's."""
 
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from genai_prices import types
 from genai_prices.data_snapshot import get_snapshot
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.live.prices import ListedPrices
 
 _RELEASE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)$")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Listing:
     prices: ListedPrices | None
     context_window: int | None

@@ -3,17 +3,18 @@
 import base64
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
 from bonsai_eval.providers.live.model import ProviderName, maker_of
 
 _OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Address:
     maker: str  # Of the wire format.
     url: str = field(repr=False)
@@ -32,7 +33,7 @@ class Address:
         return urlsplit(self.url).hostname == urlsplit(_OWN_ADDRESSES[self.maker]).hostname
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Key:
     variable: str
     value: str = field(repr=False)

@@ -1,7 +1,6 @@
 """Which live model a run uses, as plain data."""
 
-from dataclasses import dataclass
-
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import WireName
 from bonsai_eval.providers.live.effort import Effort
 from bonsai_eval.providers.live.prices import Prices
@@ -23,7 +22,7 @@ def maker_of(provider: ProviderName) -> str:
     return "anthropic" if provider == "anthropic" else "openai"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LiveModel:
     provider: ProviderName
     model: str

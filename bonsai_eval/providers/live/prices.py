@@ -1,13 +1,14 @@
 """What a request costs. genai-prices takes a while to import, so only its users here do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from decimal import Decimal
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.usage import Usage
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Terms:
     """What changes the price of a request, beside its token counts."""
 
@@ -15,7 +16,7 @@ class Terms:
     context: Mapping[str, str] = field(default_factory=dict)  # `service_tier` and `speed`, as answered.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class OwnPrices:
     """The user's prices, in dollars per million tokens: that is, in micros per token."""
 
@@ -39,7 +40,7 @@ class OwnPrices:
         return round(sum(Decimal(str(price)) * tokens for price, tokens in amounts))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ListedPrices:
     """An entry of genai-prices, whose prices may depend on the date and on the size of the request."""
 

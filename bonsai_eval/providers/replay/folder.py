@@ -2,18 +2,18 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count
 from bonsai_eval.providers.replay.recording import Model, load_recording
 
 _LISTED = 10
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Recordings:
     """What a run's recordings have in common."""
 

@@ -4,9 +4,9 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from bonsai_eval.core.cancel import CancelToken, Reason
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import printable
 from bonsai_eval.providers.replay.difference import first_difference, opening, shared_start
@@ -154,7 +154,7 @@ class Player:
         return ProviderError(self.difference, "mismatch")
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class _PlayedProvider:
     player: Player
     labels: Mapping[str, str]

@@ -5,10 +5,11 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from bonsai_eval.core.cancel import CancelToken, Reason
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.documents.write import to_toml
 from bonsai_eval.providers.replay.masks import Masks
@@ -126,7 +127,7 @@ class Recorder:
         return {key: fields[key] or None for key in ("role", "call_id", "is_error", "text", "calls")}
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class _RecordedProvider:
     recorder: Recorder
     provider: Provider

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.providers.live.model import ProviderName
 from bonsai_eval.run.planning.options import RunOptions
@@ -27,7 +28,7 @@ _BUILTIN_ONLY = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Cast:
     forced: str | None = None  # By a flag, over the suite's own choice.
     default: str = BUILTIN

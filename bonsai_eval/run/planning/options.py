@@ -1,11 +1,12 @@
 """What the user asked of a run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Mode
 from bonsai_eval.workspace.user_code import Consent
 
@@ -13,7 +14,7 @@ Keep = Literal["failed", "all", "none"]
 SandboxChoice = Literal["auto", "bwrap", "container", "none"]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class RunOptions:
     """One field per flag, under the flag's name. Paths are absolute, so that a resume may start anywhere."""
 

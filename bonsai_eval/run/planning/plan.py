@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import trial_id
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 LIVE_JOBS = 8
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Slot:
     """One trial's place in the plan."""
 
@@ -40,7 +41,7 @@ class Slot:
     repetition: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Plan:
     suite: Suite
     tasks: Sequence[Task]

@@ -3,11 +3,11 @@
 import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.withheld import withheld_paths
 from bonsai_eval.suite.code import check_code
@@ -18,7 +18,7 @@ from bonsai_eval.workspace.tree import remove_tree
 TEMP_PREFIX = "tmp-"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Stage:
     plan: Plan
     folder: Path  # The run's.

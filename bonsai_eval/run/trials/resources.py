@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.gateway.gateway import Gateway
 from bonsai_eval.providers.live.model import maker_of
 from bonsai_eval.providers.purse import Purse
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bonsai_eval.store.store import Store
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Resources:
     forks: Forks
     purse: Purse

@@ -1,14 +1,15 @@
 """What a sandbox is asked to do, and what it answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Protocol
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.immutable import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Command:
     argv: Sequence[str]
     timeout: float | None
@@ -22,7 +23,7 @@ class Command:
     trusted: bool = False  # It may reach the layout's reserved folders.
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Finished:
     # 128 + N after signal N; 126 or 127 if it could not start; None if stopped or in the background.
     exit_code: int | None

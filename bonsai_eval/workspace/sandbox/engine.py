@@ -10,11 +10,11 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.job import KILLED, Job
 from bonsai_eval.workspace.sandbox.limits import MB, Limits
@@ -53,7 +53,7 @@ done 2>/dev/null
 """
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Engine:
     program: str
     name: str

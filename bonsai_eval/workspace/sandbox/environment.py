@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.policy import Network
 from bonsai_eval.workspace.sandbox.layout import Folders
 
@@ -37,7 +37,7 @@ def fixed_variables(inside: Folders) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Inherited:
     """The allowed part of the runner's environment, read once per run."""
 

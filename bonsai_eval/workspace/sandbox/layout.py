@@ -1,20 +1,21 @@
 """One sandbox's folders, and what else it is given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.policy import Network
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Mount:
     host: Path
     inside: str | None = None  # By default, the host's own path.
     writable: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Folders:
     worktree: Path
     home: Path
@@ -26,7 +27,7 @@ class Folders:
 FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), Path("/bonsai/scratch"))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Layout:
     """The paths and variables that a task from another harness assumes."""
 
@@ -37,7 +38,7 @@ class Layout:
     mounts: tuple[Mount, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Place:
     worktree: Path
     private: Path  # A folder of this sandbox's own, in the run's temp folder.

@@ -1,16 +1,16 @@
 """The isolation of a run whose tasks each bring their own layout, and perhaps their own image."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.workspace.sandbox.isolation import Isolation
 from bonsai_eval.workspace.sandbox.layout import Place
 from bonsai_eval.workspace.sandbox.session import Backend
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TaskIsolation:
     isolation: Isolation
     fill: Callable[[Path], None]  # Puts the task's starting files in an empty folder. Picklable.

@@ -1,8 +1,8 @@
 """The wire format of each provider."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.live.model import ProviderName
 from bonsai_eval.providers.live.wire.anthropic_reply import AnthropicReader
 from bonsai_eval.providers.live.wire.anthropic_request import AnthropicWriter
@@ -14,7 +14,7 @@ from bonsai_eval.providers.live.wire.responses_request import ResponsesWriter
 from bonsai_eval.providers.live.wire.writer import Writer
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class WireFormat:
     title: str
     path: str  # From the base URL.

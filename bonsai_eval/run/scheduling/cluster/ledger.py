@@ -7,6 +7,7 @@ from typing import Any
 from distributed.utils import sync
 
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.limiter import Fate, Limiter, Pace
 from bonsai_eval.providers.purse import Purse
 
@@ -53,7 +54,7 @@ def open_ledger(key: str, client_id: str, cap_micros: int | None, spent: int, da
     dask_scheduler.handlers[_HANDLER] = answer
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LedgerLink:
     node: Any  # Dask's client or worker. Never ask from its event loop.
     key: str

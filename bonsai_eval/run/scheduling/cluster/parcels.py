@@ -5,10 +5,10 @@ import io
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.workspace.sandbox.view import private_paths
 
@@ -16,7 +16,7 @@ MAX_BYTES = 2**30
 _TOP = "bonsai-parcel"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Parcels:
     places: dict[str, str]  # By the client's absolute path, the digest of what is there.
     archives: dict[str, bytes]  # By digest.
