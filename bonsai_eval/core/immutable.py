@@ -10,6 +10,6 @@ T = TypeVar("T")
 def immutable(kind: type[T]) -> type[T]:
     """mypy refuses an assignment to a field. `frozen=True` would too, but takes 6% of a scripted run.
 
-    What a user's code is handed is frozen for real, since no type checker need stand behind that code.
+    What a user's code is handed is frozen for real, or is a copy: no type checker stands behind that code.
     """
     return dataclass(slots=True, unsafe_hash=True)(kind)

@@ -90,13 +90,16 @@ def check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, 
 
 
 class Observed(Generic[S]):
-    """A finished trial, as one check sees it. States and the log are that check's own copies."""
+    """A finished trial, as one check sees it. States, events and the log are that check's own copies."""
 
     def __init__(self, evidence: Evidence, world: World[S] | None) -> None:
         self._evidence, self._world = evidence, world
         self.reply: str = evidence.reply
         self.changed_files: tuple[str, ...] = evidence.changed_files
-        self.events: tuple[Event, ...] = evidence.conduct.events
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        return copy.deepcopy(self._evidence.conduct.events)
 
     @cached_property
     def initial(self) -> S:

@@ -37,7 +37,9 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
 
 def _connect(path: Path, options: str, *pragmas: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{options}"
-    connection = sqlite3.connect(uri, _BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        uri, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+    )
     try:
         for pragma in (*pragmas, "schema_version"):  # The last one makes SQLite read the file.
             connection.execute(f"PRAGMA {pragma}").fetchall()

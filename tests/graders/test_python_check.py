@@ -1,0 +1,18 @@
+from tests.support.project import task
+
+MEDDLER = """
+def meddles(trial):
+    for event in trial.events:
+        if event.kind == "attempt":
+            event.usage.prompt_tokens = 0
+    return True
+"""
+
+
+def test_a_check_cannot_change_the_record_of_a_trial(project):
+    project.write("meddler.py", MEDDLER)
+    graders = [{"type": "python", "entry": "meddler:meddles"}]
+    over_budget = task(graders=graders, budgets={"max_prompt_tokens": 1})
+    trial = project.run(over_budget, flags=["--trust-evaluation-code"]).trial
+    assert trial["graders"][0]["outcome"] == "passed"
+    assert (trial["outcome"], trial["usage"]["prompt_tokens"] > 1) == ("failed", True)
