@@ -14,6 +14,7 @@ from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import call
 
 JOB, JOBS, SECONDS_A_TURN = Job(500), 100, 1.0
+AT_MOST = 1.15
 TURNS = [
     Answer(calls=[call("read", path=TARGET)], delay=SECONDS_A_TURN),
     Answer(calls=[call("write", path=TARGET, content=ANSWER)], delay=SECONDS_A_TURN),
@@ -38,7 +39,9 @@ def run(provider: str) -> None:
         if (passed := BONSAI.passed(folder)) != JOB.trials:
             sys.exit(f"only {passed} trials passed")
     ideal = JOB.trials / JOBS * len(TURNS) * SECONDS_A_TURN
-    print(f"{provider}: {seconds / ideal:.2f}x the ideal {ideal:.0f} s, start-up aside; {whole:.1f} s in all")
+    ratio = seconds / ideal
+    verdict = f"target at most {AT_MOST}x: {'met' if ratio <= AT_MOST else 'MISSED'}"
+    print(f"{provider}: {ratio:.3f}x the ideal {ideal:.0f} s, start-up aside ({whole:.1f} s with); {verdict}")
 
 
 if __name__ == "__main__":
