@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from bonsai_eval.core.changes import Change, ChangeSet, Entry
 from bonsai_eval.workspace.replica import Replica
 from bonsai_eval.workspace.scan import Scan
-from bonsai_eval.workspace.snapshot import CHUNK, LINK_MODE
-from bonsai_eval.workspace.tree import GONE, Tree, kind_of, read_and_close
+from bonsai_eval.workspace.snapshot import LINK_MODE
+from bonsai_eval.workspace.tree import CHUNK, GONE, Tree, kind_of, read_and_close
 
 MAX_CONTENT = 64 * 2**20
 MAX_IGNORED_CONTENT = 8 * 2**20
@@ -95,21 +95,13 @@ class _Recorder:
             if not (needed or self._hashed.take(size)):
                 return Entry(kind, mode, size)
             if size > CHUNK:
-                return Entry(kind, mode, size, self._digest(path, size))
+                return Entry(kind, mode, size, self._tree.digest(path, size))
             content = read_and_close(self._tree.open(path), size)
             return Entry(kind, mode, size, hashlib.sha256(content).hexdigest(), content)
         except OSError as error:
             if error.errno in _TAKEN_AWAY:
                 return None
             raise
-
-    def _digest(self, path: str, size: int) -> str:
-        digest = hashlib.sha256()
-        with open(self._tree.open(path), "rb", buffering=0) as file:
-            while size and (chunk := file.read(min(size, CHUNK))):
-                digest.update(chunk)
-                size -= len(chunk)
-        return digest.hexdigest()
 
     def _with_content(self, path: str, entry: Entry) -> Entry:
         if entry.content is not None:

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from bonsai_eval.workspace.mapped_writes import stamps_mapped_writes
 from bonsai_eval.workspace.scan import Scan, Stamps, stamp_of
-from bonsai_eval.workspace.snapshot import CHUNK, Node, Snapshot, fold
-from bonsai_eval.workspace.tree import OwnedTree, join, kind_of, remove_tree, split
+from bonsai_eval.workspace.snapshot import Node, Snapshot, fold
+from bonsai_eval.workspace.tree import CHUNK, OwnedTree, join, kind_of, remove_tree, split
 
 
 class Replica:
@@ -61,12 +62,24 @@ class Replica:
             scan.only(names)
         else:
             scan.everything(self._horizon_ns)
+            if not stamps_mapped_writes(self.snapshot.folder.parent):
+                self._suspect_by_content(scan)
         if settle:
             self._horizon_ns = None
             self._noted.clear()
             for path in scan.suspects:
                 self.note(path)
         return scan
+
+    def has_disguised_edit(self, tree: OwnedTree) -> bool:
+        """Whether a file that may have changed has its old size and, to the second, its old time."""
+        for path in sorted(self._noted):
+            node = self.snapshot.nodes.get(path)
+            if node is None or node.kind == "folder" or (status := tree.status(path)) is None:
+                continue
+            if (status.st_size, status.st_mtime_ns // 10**9) == (node.size, node.mtime_ns // 10**9):
+                return True
+        return False
 
     def ensure_root(self) -> None:
         """Without a sandbox, a command can remove the root itself, or put something else there."""
@@ -88,6 +101,18 @@ class Replica:
         self._noted.clear()
         self._used = self._ever_exposed = False
         return True
+
+    def _suspect_by_content(self, scan: Scan) -> None:
+        """Read every file that its stamp has cleared."""
+        for path, node in self.snapshot.nodes.items():
+            if node.kind != "file" or not node.size or path in scan.suspects:
+                continue
+            try:
+                same = scan.tree.digest(path, node.size) == self.original_digest(path)
+            except OSError:  # A command that is still running has taken it away.
+                same = False
+            if not same:
+                scan.suspects[path] = scan.tree.status(path)
 
     def _rewrite_noted(self, tree: OwnedTree) -> bool:
         """The quick way, if all that happened is that we ourselves wrote to files that were there.

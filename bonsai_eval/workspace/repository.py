@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -69,6 +70,12 @@ def repository_of(state: Snapshot) -> Snapshot:
             remove_tree(git_dir)
             draft.rename(finished)
     return Snapshot.load(finished)
+
+
+def doubt_index(git_dir: Path) -> None:
+    """Make git compare contents, as it does for every file that is no older than the index."""
+    with suppress(FileNotFoundError):  # Without git there is none.
+        os.utime(git_dir / "index", (1, 1))
 
 
 def _git_works() -> bool:

@@ -12,9 +12,8 @@ from typing import NamedTuple
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.workspace.fixture import Listing
 from bonsai_eval.workspace.ignore import IgnoreRules
-from bonsai_eval.workspace.tree import kind_of, read_and_close, split
+from bonsai_eval.workspace.tree import CHUNK, kind_of, read_and_close, split
 
-CHUNK = 2**16
 LINK_MODE = 0o777  # A symlink's own mode means nothing, and differs between systems.
 
 

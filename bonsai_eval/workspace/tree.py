@@ -1,6 +1,7 @@
 """Moving about a folder that someone else may have rigged: by descriptor, and never through a symlink."""
 
 import errno
+import hashlib
 import itertools
 import os
 import stat
@@ -11,6 +12,7 @@ from typing import Self
 
 from bonsai_eval.core.changes import EntryKind
 
+CHUNK = 2**16
 MAX_DEPTH = 128
 # What opening a path gives once it has been removed, or swapped for something of another kind.
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -103,6 +105,15 @@ class Tree:
         if kind == "folder":
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         raise OSError(errno.ENXIO, "Not a regular file", path)
+
+    def digest(self, path: str, size: int) -> str:
+        """SHA-256 of the first `size` bytes."""
+        digest = hashlib.sha256()
+        with open(self.open(path), "rb", buffering=0) as file:
+            while size and (chunk := file.read(min(size, CHUNK))):
+                digest.update(chunk)
+                size -= len(chunk)
+        return digest.hexdigest()
 
     def _open_folder(self, name: str, parent: int | None, path: str) -> int:
         return os.open(name, _FOLDER, dir_fd=parent)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.workspace.replica import Replica
-from bonsai_eval.workspace.repository import repository_of
+from bonsai_eval.workspace.repository import doubt_index, repository_of
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.tree import OwnedTree, change_mode, kind_of, remove_tree
 
@@ -40,6 +40,8 @@ class Worktree:
         self._repository.expose()
         self.replica.expose()
         with OwnedTree(self.root) as tree:
+            if self.replica.has_disguised_edit(tree):
+                doubt_index(parked)
             root = tree.enter("")
             status = os.fstat(root)
             tree.remove(".git")

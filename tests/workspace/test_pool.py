@@ -3,8 +3,10 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,23 @@ def test_the_next_fork_is_pristine(nursery, script, changed, by):
     again = nursery.fork(seed)
     assert again.root == workspace.root
     assert state_of(again.root, times=True) == state_of(nursery.fixture, times=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs tmpfs")
+@pytest.mark.parametrize("by", ["agent", "grader"])
+def test_a_write_through_mmap_is_seen_on_tmpfs_which_gives_it_no_stamp(by):
+    edit = "import mmap; f = open('a.txt', 'r+b'); mmap.mmap(f.fileno(), 0)[0] += 1"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, closing(Nursery(Path(folder))) as nursery:
+        seed = nursery.seed()
+        workspace = nursery.fork(seed)
+        time.sleep(0.02)  # A file from this tick of the clock would be read anyway.
+        if by == "grader":
+            workspace.freeze()
+        sh(workspace, f"'{sys.executable}' -c \"{edit}\"")
+        if by == "agent":
+            assert changed_files(workspace.freeze()) == ("a.txt",)
+        nursery.forks.release(workspace)
+        assert state_of(nursery.fork(seed).root) == state_of(nursery.fixture)
 
 
 def test_a_very_deep_tree(nursery):

@@ -91,6 +91,17 @@ def test_git_diff_in_a_kept_worktree_shows_the_work(nursery, script):
     assert "+AAAA" in git(nursery.folder / "kept", "diff")
 
 
+def test_git_shows_graders_and_users_an_edit_that_kept_its_size_and_time(nursery):
+    for name in ("a.txt", "src/b.txt"):
+        os.utime(nursery.fixture / name, (10**9, 10**9))
+    workspace = nursery.fork()
+    sh(workspace, "cp -p src/b.txt a.txt")
+    workspace.freeze()
+    assert sh(workspace, "git status --porcelain; git diff --name-only") == " M a.txt\na.txt\n"
+    nursery.forks.release(workspace, nursery.folder / "kept")
+    assert "+bbbb" in git(nursery.folder / "kept", "diff")
+
+
 def test_without_git_commands_still_run(nursery, monkeypatch):
     commit_an_answer(nursery.folder)
     workspace = nursery.fork()
