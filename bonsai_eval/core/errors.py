@@ -20,6 +20,10 @@ class Fault(BonsaiError):
     """A failure that is not the agent's doing. Inside a trial it makes the outcome inconclusive."""
 
 
+class ClusterUnusable(BonsaiError):
+    """A cluster could not be joined, or would not take the run. No trial has started."""
+
+
 class Restart(BonsaiError):
     """A package locks other versions of libraries that this process has already imported."""
 

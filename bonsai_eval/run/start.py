@@ -7,6 +7,7 @@ from typing import Any
 
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import Cancelled, CancelToken
+from bonsai_eval.core.errors import ClusterUnusable
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.session import FinishedRun, Watcher, describe, run_and_report
@@ -43,4 +44,9 @@ def new_run(
         except BaseException:
             remove_tree(folder)
             raise
-        yield stage, store
+        try:
+            yield stage, store
+        except ClusterUnusable:
+            stack.close()
+            remove_tree(folder)
+            raise

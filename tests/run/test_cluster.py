@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -163,6 +164,38 @@ def test_a_client_with_another_certificate_is_refused(manned, remote, tmp_path):
     assert result.code == 1
     assert f"cannot use the cluster at {manned.address}" in result.stderr
     assert "certificate" in result.stderr.lower()
+
+
+def test_a_cluster_that_cannot_be_reached_leaves_no_run_and_harms_none(project):
+    env = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "1s"}
+    unsure = task(graders=[{"type": "test-pass", "command": "true", "requires": ["no-such-program"]}])
+    earlier = project.run(unsure).folder
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        flags = ["--cluster", f"tcp://127.0.0.1:{closed.getsockname()[1]}"]
+        results = [
+            project.run(unsure, flags=flags, env=env),
+            project.bonsai("eval", "--resume", "latest", *flags, env=env),
+        ]
+    for result in results:
+        assert result.code == 1
+        assert "cannot use the cluster" in result.stderr
+    assert list(earlier.parent.glob("*-mock-*")) == [earlier]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_stops_a_local_cluster_in_order(project, number):
+    project.write("bonsai.toml", PRICES)
+    project.suite(task(), repetitions=3)
+    with ModelServer(Answer("Done", usage=Usage(999_999, 1)), Answer(cut=1, ending="hang")) as server:
+        flags = ["--json", "--cluster", "local", "--jobs", "1", *LIVE]
+        run = project.start("eval", "--suite", "suite.toml", *flags, env=server.env)
+        until(lambda: len(server.requests) == 2)
+        os.killpg(run.pid, number)
+        result = project.finish(run)
+    assert (result.code, result.outcomes) == (128 + number, {"t-run-1": "passed"})
+    # Only a worker that lived to end its request could report it.
+    assert result.query("SELECT 1 FROM spend WHERE micros IS NULL")
 
 
 def test_the_cap_holds_across_workers_with_their_own_keys_and_the_run_resumes(manned, remote, model):

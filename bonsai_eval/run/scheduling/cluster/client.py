@@ -9,8 +9,9 @@ from typing import Any
 import dask.config
 import distributed
 
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import ClusterUnusable
 from bonsai_eval.run.planning.plan import usable_cores
+from bonsai_eval.run.scheduling.cluster import own_session
 from bonsai_eval.run.staging.stage import Stage
 
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
@@ -30,7 +31,7 @@ def connected(stage: Stage) -> Iterator[Any]:
             client = _dask.Client(place, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             fix = "" if address == "local" else f"; {_FIX}"
-            raise BonsaiError(f"cannot use the cluster at {address}: {error}{fix}") from error
+            raise ClusterUnusable(f"cannot use the cluster at {address}: {error}{fix}") from error
         try:
             yield client
         finally:
@@ -38,6 +39,7 @@ def connected(stage: Stage) -> Iterator[Any]:
                 client.close()
 
 
+@own_session.interrupts_held()
 def _local(stage: Stage) -> Any:
     jobs = stage.plan.jobs
     workers = min(jobs, usable_cores())
@@ -49,6 +51,7 @@ def _local(stage: Stage) -> Any:
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         memory_limit=0,
+        preload=[own_session.__name__, *dask.config.get("distributed.worker.preload")],
         local_directory=str(stage.temp),
         silence_logs=logging.CRITICAL,
     )

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, ClusterUnusable
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, open_ledger
@@ -55,7 +55,7 @@ class Dispatcher:
                 open_ledger, self._key, client.id, self._plan.options.max_cost_micros, spent_before
             )
         except Exception as error:
-            raise BonsaiError(
+            raise ClusterUnusable(
                 f"the cluster's scheduler cannot take the run ({error!r}); install this bonsai-eval there"
             ) from error
         # As a task's result rather than scattered data, it outlives the workers that hold it.
