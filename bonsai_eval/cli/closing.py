@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bonsai_eval.cli.output import say, say_aside
-from bonsai_eval.report.step_summary import append_step_summary
-from bonsai_eval.report.terminal import closing_lines
+from bonsai_eval.report.step_summary import append_step_summary, append_unstarted
+from bonsai_eval.report.terminal import batch_lines, closing_lines
 from bonsai_eval.run.session import FinishedRun
 
 
@@ -17,11 +17,19 @@ def announce(run: FinishedRun, as_json: bool) -> None:
     append_step_summary(run.folder)
 
 
-def deliver(runs: Sequence[FinishedRun], *, as_json: bool, as_array: bool = False) -> None:
+def announce_batch(runs: Sequence[FinishedRun], unstarted: Sequence[str], as_json: bool) -> None:
+    (say_aside if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], unstarted))
+    if unstarted:
+        append_unstarted(unstarted)
+
+
+def deliver(
+    runs: Sequence[FinishedRun], *, as_json: bool, as_array: bool = False, unstarted: Sequence[str] = ()
+) -> None:
     if junit := runs and runs[0].options.junit:
         from bonsai_eval.report.junit import write_junit
 
-        write_junit([(run.result, run.gate) for run in runs], Path(junit))
+        write_junit([(run.result, run.gate) for run in runs], Path(junit), unstarted)
     if as_json:
         out = sys.stdout.buffer
         out.write(b"[\n" if as_array else b"")

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from bonsai_eval.cli.output import say_aside
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
+from bonsai_eval.scaffolds import starter
 
 DEFAULT_SUITE = "m2_10"
 MAX_JOBS = 1000
@@ -75,6 +77,15 @@ SandboxOption = Annotated[
 MovedSuiteOption = Annotated[
     Path | None, typer.Option("--suite", metavar="FILE", help="The suite, if not where the run found it.")
 ]
+
+
+def suite_or_default(suite: str | None) -> str:
+    """In a project with a suite of its own, the shipped one's result must not be taken for that."""
+    if suite is not None:
+        return suite
+    if os.path.isfile(starter.SUITE):
+        say_aside(f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}")
+    return DEFAULT_SUITE
 
 
 def given(**flags: object) -> dict[str, Any]:

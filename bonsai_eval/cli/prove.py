@@ -6,7 +6,6 @@ import typer
 
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
-    DEFAULT_SUITE,
     JobsOption,
     JsonOption,
     OutOption,
@@ -17,6 +16,7 @@ from bonsai_eval.cli.options import (
     TrustOption,
     UnlockedOption,
     given,
+    suite_or_default,
 )
 from bonsai_eval.cli.output import say, say_all, say_json
 
@@ -56,7 +56,7 @@ def prove(
     options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
     audits = []
     with orderly_stop() as shutdown:
-        for audit in audit_suites(find_suites(DEFAULT_SUITE if suite is None else suite), options, shutdown):
+        for audit in audit_suites(find_suites(suite_or_default(suite)), options, shutdown):
             audits.append(audit)
             if not as_json:
                 say_all(task_lines(audit))

@@ -8,7 +8,6 @@ import typer
 
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
-    DEFAULT_SUITE,
     EFFORT,
     MODEL,
     PROVIDER,
@@ -27,12 +26,11 @@ from bonsai_eval.cli.options import (
     UnlockedOption,
     given,
     run_option,
+    suite_or_default,
 )
-from bonsai_eval.cli.output import say_aside
 from bonsai_eval.cli.stale import named_run, remove_old_junit, starting_run
-from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Mode
-from bonsai_eval.scaffolds import starter
 
 
 def run(
@@ -114,12 +112,8 @@ def run(
     if resume is not None:
         _resume(resume, suite, out, flags, as_json)
     else:
-        if suite is None and os.path.isfile(starter.SUITE):
-            say_aside(
-                f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}"
-            )
         with starting_run(out):
-            _start(DEFAULT_SUITE if suite is None else suite, out, flags, as_json)
+            _start(suite_or_default(suite), out, flags, as_json)
 
 
 def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
@@ -128,19 +122,28 @@ def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
 
     options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
     with orderly_stop() as shutdown:
-        from bonsai_eval.cli.closing import announce, deliver
+        from bonsai_eval.cli.closing import announce, announce_batch, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
         from bonsai_eval.run.batch import plan_suites, run_plans
         from bonsai_eval.suite.find import find_suites, is_collection
 
         paths = find_suites(suite)
         plans = plan_suites(paths, options)
-        runs = []
-        for finished in run_plans(plans, watcher_for_stderr, shutdown):
-            announce(finished, as_json)
-            runs.append(finished)
-        deliver(runs, as_json=as_json, as_array=is_collection(suite, paths))
-    raise typer.Exit(0 if len(runs) == len(plans) and all(finished.ok for finished in runs) else 1)
+        runs, unstarted = [], [plan.suite.id for plan, _ in plans]
+        try:
+            for finished in run_plans(plans, watcher_for_stderr, shutdown):
+                announce(finished, as_json)
+                runs.append(finished)
+                del unstarted[0]
+        except BonsaiError:
+            if runs:  # The suites that did run must not pass for the whole.
+                announce_batch(runs, unstarted, as_json)
+                deliver(runs, as_json=False, unstarted=unstarted)
+            raise
+        if len(plans) > 1:
+            announce_batch(runs, unstarted, as_json)
+        deliver(runs, as_json=as_json, as_array=is_collection(suite, paths), unstarted=unstarted)
+    raise typer.Exit(0 if not unstarted and all(finished.ok for finished in runs) else 1)
 
 
 def _resume(reference: str, suite: str | None, out: Path, flags: dict[str, Any], as_json: bool) -> None:

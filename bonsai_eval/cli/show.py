@@ -11,7 +11,7 @@ from bonsai_eval.cli.stale import named_run
 
 
 def show(
-    run: RunArgument,
+    run: RunArgument = "latest",
     trial: Annotated[
         str | None, typer.Argument(metavar="TRIAL", help="A trial's id. Without it, the whole run.")
     ] = None,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+from bonsai_eval.cli.output import say_aside
 from bonsai_eval.cli.stale import named_run
 from bonsai_eval.store.named_queries import NAMED_QUERIES
 
@@ -27,7 +28,13 @@ def sql(
     """
     from bonsai_eval.report.query_view import json_lines, table_lines
     from bonsai_eval.store.query import run_query
+    from bonsai_eval.store.store import Store
 
-    with run_query(named_run(run, out), query) as (columns, rows):
+    folder = named_run(run, out)
+    with run_query(folder, "SELECT count(*) FROM trials") as (_, rows), Store.open(folder) as store:
+        finished, planned = next(rows)[0], store.info.planned
+    with run_query(folder, query) as (columns, rows):
         for line in (json_lines if as_json else table_lines)(columns, rows):
             print(line)
+    if finished < planned:
+        say_aside(f"warning: the run is incomplete, so this covers {finished:,} of its {planned:,} trials")

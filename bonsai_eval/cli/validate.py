@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from bonsai_eval.cli.options import DEFAULT_SUITE, JsonOption, SuiteOption, TrustOption, UnlockedOption
+from bonsai_eval.cli.options import JsonOption, SuiteOption, TrustOption, UnlockedOption, suite_or_default
 from bonsai_eval.cli.output import say_all, say_json
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, Restart
 from bonsai_eval.core.text import count
@@ -43,7 +43,7 @@ def validate(
         trust_evaluation_code=trust_evaluation_code,
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
-    name = DEFAULT_SUITE if suite is None else suite
+    name = suite_or_default(suite)
     try:
         found = list(_explained(name, options))
     except BonsaiError as error:

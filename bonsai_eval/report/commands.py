@@ -52,6 +52,10 @@ def failures_command(info: RunInfo) -> str:
     return _command("sql", _reference(info), "failures")
 
 
+def baseline_command(info: RunInfo, baseline: str) -> str:
+    return _command("baseline", _reference(info), "--write", short_path(baseline))
+
+
 def _reference(info: RunInfo) -> str:
     out = short_path(str(info.options.get("out") or DEFAULT_OUT))
     return info.run_id if out == str(DEFAULT_OUT) else f"{out}/{info.run_id}"

@@ -21,13 +21,13 @@ _MAX_DETAIL_CHARS = 20_000
 _Runs = Sequence[tuple[RunResult, GateResult | None]]
 
 
-def write_junit(runs: _Runs, path: Path) -> None:
-    """One test suite for each run."""
-    write_atomically(path, _document(runs))
+def write_junit(runs: _Runs, path: Path, unstarted: Sequence[str] = ()) -> None:
+    """One test suite for each run, and one for each suite that the command never reached."""
+    write_atomically(path, _document(runs, unstarted))
 
 
-def _document(runs: _Runs) -> Iterator[str]:
-    overall: Counter[str] = Counter()
+def _document(runs: _Runs, unstarted: Sequence[str]) -> Iterator[str]:
+    overall = Counter(tests=len(unstarted), failures=0, errors=len(unstarted))
     for run in runs:
         overall.update(_counts(*run))
     time = _seconds(sum(result.duration_ms for result, _ in runs))
@@ -41,6 +41,11 @@ def _document(runs: _Runs) -> Iterator[str]:
             yield _case(suite, "baseline gate", 0, problem)
         yield from _finished(result)
         yield from _missing(result)
+        yield "  </testsuite>\n"
+    for suite in unstarted:
+        problem = _problem("error", "missing", ["the command ended before this suite started"])
+        yield f"  <testsuite{_attributes(name=suite, tests=1, failures=0, errors=1, skipped=0, time=0)}>\n"
+        yield _case(suite, "whole suite", 0, problem)
         yield "  </testsuite>\n"
     yield "</testsuites>\n"
 

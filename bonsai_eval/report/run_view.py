@@ -27,6 +27,4 @@ def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     if len(result.trials) > _MAX_TRIALS:
         yield f"... and {count(len(result.trials) - _MAX_TRIALS, 'more trial')}"
     yield ""
-    if ending.gate_lost:
-        yield "Gate not recorded: the run had a baseline, but report.json has no verdict on these trials"
-    yield from closing_lines(result, ending.gate, ending.stopped)
+    yield from closing_lines(result, ending.gate, ending.stopped, gate_lost=ending.gate_lost)

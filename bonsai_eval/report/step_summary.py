@@ -2,21 +2,30 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bonsai_eval.report.plain import one_line
+from bonsai_eval.report.plain import code_span, one_line
 
 # GitHub drops a step's whole summary if it is any larger.
 _MAX_BYTES = 1024 * 1024
 
 
 def append_step_summary(run_folder: Path) -> None:
+    _append((run_folder / "summary.md").read_bytes)
+
+
+def append_unstarted(suites: Sequence[str]) -> None:
+    _append(lambda: "\n".join(f"# {code_span(suite)}: never started\n" for suite in suites).encode())
+
+
+def _append(markdown: Callable[[], bytes]) -> None:
     """Does nothing outside GitHub Actions. A failure is only a warning, since the verdict stands."""
     target = os.environ.get("GITHUB_STEP_SUMMARY")
     if not target:
         return
     try:
-        summary = b"\n" + (run_folder / "summary.md").read_bytes()
+        summary = b"\n" + markdown()
         with open(target, "ab") as file:
             if os.fstat(file.fileno()).st_size + len(summary) > _MAX_BYTES:
                 _warn(f"{target} would pass GitHub's limit of 1 MiB")

@@ -1,12 +1,19 @@
 """The end of a run on a terminal. The verdict comes last, where the eye lands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.text import clip, count
-from bonsai_eval.report.commands import failures_command, rerun_command, resume_command, show_command
+from bonsai_eval.report.commands import (
+    baseline_command,
+    failures_command,
+    rerun_command,
+    resume_command,
+    show_command,
+)
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.report.wording import (
     can_resume,
@@ -16,13 +23,16 @@ from bonsai_eval.report.wording import (
     score_line,
     trials_beyond,
     usage_line,
+    verdict,
 )
 
 _MAX_FAILURES = 50
 _MAX_TASKS = 50
 
 
-def closing_lines(result: RunResult, gate: Json | None, stopped: str | None) -> list[str]:
+def closing_lines(
+    result: RunResult, gate: Json | None, stopped: str | None, *, gate_lost: bool = False
+) -> list[str]:
     """`gate` is the verdict as report.json holds it."""
     lines = list(_failures(result))
     if result.info.repetitions > 1:
@@ -32,18 +42,39 @@ def closing_lines(result: RunResult, gate: Json | None, stopped: str | None) -> 
             lines.append(f"... and {count(left_out, 'more task')}, in report.json")
         lines += [reliability_line(result), ""]
     if gate:
-        lines += _gate(gate)
+        lines += _gate(result, gate)
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
     if can_resume(result):
         lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result.info)}"))
-    return [*lines, usage_line(result), f"{one_line(result.info.identity.suite)}: {score_line(result)}"]
+    last = f"{one_line(result.info.identity.suite)}: {score_line(result)}"
+    if gate_lost:
+        lines.append(
+            "Gate not recorded: the run had a baseline, but report.json has no verdict on these trials"
+        )
+        last += "; gate not recorded"
+    elif gate and not gate["passed"]:
+        last += "; gate FAILED"
+    return [*lines, usage_line(result), last]
 
 
-def _gate(gate: Json) -> list[str]:
+def batch_lines(runs: Sequence[tuple[RunResult, GateResult | None]], unstarted: Sequence[str]) -> list[str]:
+    """The end of several suites, of which the last to run must not speak for all."""
+    verdicts = [
+        (result.info.identity.suite, verdict(result, gate.passed if gate else None)) for result, gate in runs
+    ]
+    verdicts += [(suite, "never started") for suite in unstarted]
+    troubled = [f"{one_line(suite)}: {words}" for suite, words in verdicts if words != "passed"]
+    return [*troubled, f"{len(verdicts) - len(troubled):,} of {count(len(verdicts), 'suite')} passed"]
+
+
+def _gate(result: RunResult, gate: Json) -> list[str]:
     lines = [f"Gate {'passed' if gate['passed'] else 'FAILED'}: {one_line(gate['source'], 1000)}"]
     for finding in (*gate["violations"], *gate["notes"]):
         lines += indented(clip(finding, 4000), 2)
+    info = result.info
+    if not gate["passed"] and result.passed == info.planned and not info.filtered:
+        lines.append(inert(f"  If you meant this change: {baseline_command(info, gate['source'])}"))
     return [*lines, ""]
 
 

@@ -56,7 +56,7 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
         **({"World": world_lines(trial.conduct.world, full)} if trial.conduct.world else {}),
         "Changes": _changes(trial),
-        "Budgets": _budgets(entry),
+        "Budgets": _budgets(trial, entry),
         "Graders": _graders(trial),
     }
     for title, lines in sections.items():
@@ -126,19 +126,21 @@ def _changes(trial: Trial) -> Iterator[str]:
         yield f"and {ignored:,} more that the fixture's .gitignore ignores"
 
 
-def budget_use(entry: Json) -> Iterator[tuple[str, int | None, int | None]]:
+def budget_use(trial: Trial, entry: Json) -> Iterator[tuple[str, int | None, int | None]]:
     """Each budget's name, limit and actual figure. The main ones are given even without a limit."""
-    declared = entry["budget"]["declared"]
+    declared = entry["budget"]["declared"] | {broken.budget: broken.limit for broken in trial.violations}
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
+    # What broke a budget can be a request that was refused, which no metric counts.
+    measured |= {violation.budget: violation.actual for violation in trial.violations}
     always = ("max_logical_turns", "max_prompt_tokens", "max_completion_tokens", "max_duration_ms")
     for name in dict.fromkeys((*declared, *always)):
         if name.startswith(("max_", "min_")):
             yield name, declared.get(name), measured.get(name, measured.get(name.partition("_")[2]))
 
 
-def _budgets(entry: Json) -> Iterator[str]:
+def _budgets(trial: Trial, entry: Json) -> Iterator[str]:
     rows = [["budget", "limit", "actual"]]
-    for name, limit, actual in budget_use(entry):
+    for name, limit, actual in budget_use(trial, entry):
         rows.append(
             [name, "-" if limit is None else f"{limit:,}", "unknown" if actual is None else f"{actual:,}"]
         )

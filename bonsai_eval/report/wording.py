@@ -52,14 +52,16 @@ def can_resume(result: RunResult) -> bool:
 
 
 def verdict(result: RunResult, gate_passed: bool | None) -> str:
+    """A trial without a verdict never hides one that failed."""
+    failed = [f"{count(result.failed, 'trial')} failed"] if result.failed else []
     if result.missing:
-        return "incomplete"
+        return ", ".join(["incomplete", *failed])
     if gate_passed is False:
         return "gate failed"
     if result.inconclusive:
-        return "inconclusive"
-    if result.failed:
-        return f"{'gate passed, ' if gate_passed else ''}{count(result.failed, 'trial')} failed"
+        return ", ".join(["inconclusive", *failed])
+    if failed:
+        return ", ".join(["gate passed", *failed] if gate_passed else failed)
     return "passed"
 
 

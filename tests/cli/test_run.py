@@ -3,15 +3,19 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 
 from bonsai_eval.cli.progress import Lines
+from bonsai_eval.core.usage import Usage
 from tests.store.samples import run_info
+from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import BONSAI, task
 
 FAILS = task("fails", mock={"final_response": "No."}, tags=["slow"])
@@ -51,8 +55,37 @@ def test_a_folder_runs_each_suite_that_the_filter_matches(project):
     project.suite(task(), file="b.toml", id="b")
     everything = project.bonsai("eval", "--suite", ".", "--json")
     assert [report["suite"]["id"] for report in json.loads(everything.stdout)] == ["a", "b"]
+    assert everything.stderr.endswith("\na: 1 trial failed\n1 of 2 suites passed\n")
     (tagged,) = json.loads(project.bonsai("eval", "--suite", ".", "--tag", "slow", "--json").stdout)
     assert [trial["id"] for trial in tagged["tasks"]] == ["fails"]
+
+
+def test_a_suite_that_never_started_is_in_every_output(project):
+    project.write("bonsai.toml", "[models.mine]\ninput_mtok = 500\noutput_mtok = 500\n")
+    for name in "ab":
+        project.suite(task(), file=f"suites/{name}.toml", id=name)
+    project.write("suites/fixture/notes.txt", "")
+    flags = [*live_flags("openai-chat", "mine"), "--sandbox", "none", "--max-cost", 1, "--junit", "junit.xml"]
+    with ModelServer(Answer("Done", usage=Usage(1000, 1000))) as server:
+        env = server.env | {"GITHUB_STEP_SUMMARY": "step.md"}
+        result = project.bonsai("eval", "--suite", "suites", *flags, env=env)
+    assert (result.code, result.stdout.splitlines()[-2:]) == (1, ["b: never started", "1 of 2 suites passed"])
+    assert (project.root / "step.md").read_text().endswith("# `b`: never started\n")
+    junit = ElementTree.parse(project.root / "junit.xml").getroot()
+    assert (junit.get("tests"), junit.get("errors")) == ("2", "1")
+    assert junit.find("testsuite[@name='b']/testcase/error").get("type") == "missing"
+
+
+def test_a_gate_that_fails_on_passing_trials_has_the_last_word_and_a_way_out(project):
+    project.run(task())
+    project.bonsai("eval", "baseline", "latest", "--write", "my baseline.toml")
+    gated = ["--baseline", "my baseline.toml"]
+    lines = project.run(task(), task("new"), flags=gated).stderr.splitlines()
+    assert lines[-1] == "s: 2 of 2 passed (100%); gate FAILED"
+    (advice,) = (line for line in lines if "If you meant" in line)
+    project.bonsai(*shlex.split(advice.partition(": ")[2])[1:])
+    assert project.run(task(), task("new"), flags=gated).code == 0
+    assert "If you meant" not in project.run(task(), {**FAILS, "id": "new"}, flags=gated).stderr
 
 
 def test_a_fixture_that_holds_the_suite_shows_neither_it_nor_the_runs(project):

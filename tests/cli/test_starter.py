@@ -46,7 +46,8 @@ def test_nothing_is_overwritten_and_settings_are_not_shadowed(project):
 
 def test_a_run_without_a_suite_says_that_it_is_not_the_projects(project):
     project.write(SUITE, "")
-    assert f"for yours, add --suite {SUITE}" in project.bonsai("eval", "--task", "absent").stderr
+    for words in (["--task", "absent"], ["prove", "--task", "absent"], ["validate"]):
+        assert f"for yours, add --suite {SUITE}" in project.bonsai("eval", *words).stderr
 
 
 @pytest.mark.parametrize(("source", "code"), [("", 1), ("bonsai-eval", 1), ("./vendor/a b", 0)])

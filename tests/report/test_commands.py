@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.report.hostile import HOSTILE, assert_inert
+from tests.store.samples import run_info, stored, trial
 from tests.support.project import Project, call, script, task
 
 TEXT = HOSTILE.replace("\udcff", "")  # TOML cannot hold a lone surrogate.
@@ -45,6 +46,8 @@ def project(tmp_path_factory):
 def run(project):
     return project.run(
         task("edit", mock=EDIT, budgets={"max_logical_turns": 9}),
+        task("over", mock=EDIT, budgets={"max_logical_turns": 1}),
+        task("unmeasured", mock={"truncated_responses": 1}, budgets={"max_prompt_tokens": 999}),
         task("cheat", mock=EDIT, protected=["notes.txt"]),
         task(
             "hostile",
@@ -104,11 +107,11 @@ def test_the_overview_gives_a_command_that_reruns_a_failure(project, run):
     assert_inert(shown)
     command = next(line for line in shown.splitlines() if "rerun:" in line).split("rerun:")[1]
     again = project.bonsai(*shlex.split(command)[1:], "--json", "--out", "elsewhere")
-    assert again.trial["reasons"] == run.trials["cheat"]["reasons"]
+    assert again.trial["reasons"] == run.trials["over"]["reasons"]
 
 
 def test_show_json_gives_the_report(project, run):
-    assert project.bonsai("eval", "show", "latest", "--json").report == run.report
+    assert project.bonsai("eval", "show", "--json").report == run.report
 
 
 def test_a_trial_is_shown_with_its_transcript_diff_and_budgets(project, run):
@@ -119,6 +122,20 @@ def test_a_trial_is_shown_with_its_transcript_diff_and_budgets(project, run):
     expected += ["max_logical_turns 9 3", "passed assertion"]
     assert [line for line in lines if line in expected][-5:] == expected[2:]
     assert set(expected) <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("id", "row"), [("over", "max_logical_turns 1 2"), ("unmeasured", "max_prompt_tokens 999 unknown")]
+)
+def test_a_broken_budget_is_never_shown_as_kept(project, run, id, row):
+    shown = project.bonsai("eval", "show", "latest", id).stdout
+    assert row.split() in [line.split() for line in shown.splitlines()]
+
+
+def test_sql_says_when_trials_are_missing(project, run, tmp_path):
+    with stored(tmp_path, [trial(0, "a")], run_info(["a", "b"])):
+        assert "covers 1 of its 2 trials" in project.bonsai("eval", "sql", tmp_path, "failures").stderr
+    assert project.bonsai("eval", "sql", "latest", "failures").stderr == ""
 
 
 def test_hostile_text_in_a_trial_stays_text(project, run):

@@ -99,6 +99,19 @@ def test_an_incomplete_run_shows_no_total_as_whole(tmp_path, finished):
     assert run.cases["b"] == [("error", "missing")]
 
 
+@pytest.mark.parametrize(("tasks", "word"), [(["t"], "inconclusive"), (["t", "u"], "incomplete")])
+def test_a_trial_without_a_verdict_does_not_hide_a_failed_one(tmp_path, tasks, word):
+    trials = [
+        trial(n, f"t-run-{n + 1}", outcome, task_id="t", repetition=n + 1, reasons=(f"it is {outcome}",))
+        for n, outcome in enumerate(["inconclusive", "failed"])
+    ]
+    with stored(tmp_path, trials, run_info(tasks, repetitions=2)) as store:
+        page = run_data(store)
+    assert page["verdict"] == f"{word}, 1 trial failed"
+    causes = ["it is failed", "the run ended before this task did"]
+    assert [task["cause"] for task in page["tasks"]] == causes[: len(tasks)]
+
+
 def test_one_unknown_cost_makes_the_total_unknown(tmp_path):
     trials = [trial(0, "a"), trial(1, "b", totals=Totals(5, 5, None))]
     run = Outputs(tmp_path, trials, run_info(["a", "b"], mode="live"))
@@ -209,7 +222,7 @@ def test_a_gate_verdict_from_before_the_latest_trials_is_not_shown(tmp_path):
 def test_a_gated_run_that_lost_its_report_does_not_pass_for_ungated(tmp_path):
     with stored(tmp_path, [trial()], run_info(options={"baseline": "b.toml"})) as store:
         result = result_of(store)
-        assert "Gate not recorded" in "\n".join(run_lines(result, saved_ending(tmp_path, result)))
+        assert list(run_lines(result, saved_ending(tmp_path, result)))[-1].endswith("; gate not recorded")
         assert run_data(store)["verdict"] == "gate not recorded"
 
 

@@ -48,5 +48,7 @@ def _task(task: Tally) -> Json:
     trials: list[Json] = [{"outcome": "missing"}] * task.trials
     for trial in task.finished:
         trials[trial.repetition - 1] = {"id": trial.id, "outcome": trial.outcome}
-    cause = next((trial.reasons[0] for trial in task.finished if trial.reasons), "")
+    failed_first = sorted(task.finished, key=lambda trial: trial.outcome != "failed")
+    unfinished = "the run ended before this task did" if len(task.finished) < task.trials else ""
+    cause = next((trial.reasons[0] for trial in failed_first if trial.reasons), unfinished)
     return {"id": task.id, "trials": trials, "cause": shown(cause.partition("\n")[0], _MAX_CAUSE_CHARS)}

@@ -30,7 +30,9 @@ def trial_data(store: Store, trial_id: str) -> Json:
         "reasons": [shown(reason) for reason in trial.reasons],
         "rerun": shown(rerun_command(store.info, trial.task_id)),
         "graders": [_grader(grade) for grade in trial.grades],
-        "budgets": [{"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(entry)],
+        "budgets": [
+            {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
+        ],
         "turns": list(_turns(entry)),
         "transcript": transcript(conduct.events),
         "peer_transcript": conduct.peer and transcript(conduct.peer.events),

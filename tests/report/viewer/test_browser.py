@@ -104,12 +104,14 @@ def test_from_a_failed_gate_to_the_failing_step(page):
 @pytest.mark.full
 def test_through_a_comparison(page):
     page.get_by_role("link", name="Compare").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("1 broken")
     expect(page.get_by_role("heading", name="rewrite: the trials part at step 2")).to_be_visible()
     expect(page.locator(".marked summary strong")).to_have_text(["read", "write"])
     expect(page.locator(".marked mark").first).to_contain_text("first")
     page.get_by_role("link", name="History").click()
     rows = ["4 of 6 passed (66.7%) gate failed", "2 of 2 passed (100%), filtered", "6 of 6 passed"]
     expect(page.locator("tbody tr")).to_contain_text(rows)
+    expect(page.locator(".unknown")).to_have_count(0)
 
 
 @pytest.mark.full
@@ -143,6 +145,7 @@ def test_a_file_holds_every_failure_of_a_large_run_and_says_what_it_lacks(browse
         expect(page.get_by_role("heading", level=1)).to_have_text(f"t-run-{size} failed")
         page.get_by_role("link", name="History").click()
         expect(page.locator("tbody tr")).to_contain_text("no report")
+        expect(page.get_by_role("img", name="Tokens per run").locator(".unknown")).to_have_count(1)
 
 
 @pytest.mark.full

@@ -1,4 +1,5 @@
-// Bar charts. `series` is drawn in order, each over the one before; an unknown value leaves a gap.
+// Bar charts. `series` is drawn in order, each over the one before; a bar that none of them knows is outlined,
+// so that it cannot be read as zero.
 
 const FEWEST_SLOTS = 8;
 const MOST_BARS_WITH_TIPS = 300;
@@ -20,6 +21,9 @@ function tipArea(text, at) {
 
 // `tips` has a line for each bar, and `marks` the bars before which a line is drawn.
 function barChart({ label, series, tips, marks = [], markName, format = number, top = largest(series) }) {
+  const gaps = tips.map((_, at) => (series.every(({ values }) => values[at] == null) ? top : null));
+  const unknown = gaps.includes(top) ? [{ kind: "unknown", name: "unknown", values: gaps }] : [];
+  const drawn = [...series, ...unknown];
   const plot = svg(
     "svg",
     {
@@ -28,11 +32,11 @@ function barChart({ label, series, tips, marks = [], markName, format = number, 
       role: "img",
       "aria-label": label,
     },
-    series.map((each) => barsPath(each, top)),
+    drawn.map((each) => barsPath(each, top)),
     marks.map((at) => svg("path", { class: "mark", d: `M${at} 0V100` })),
     tips.length <= MOST_BARS_WITH_TIPS && tips.map(tipArea),
   );
-  const keys = marks.length ? [...series, { kind: "mark", name: markName }] : series;
+  const keys = marks.length ? [...drawn, { kind: "mark", name: markName }] : drawn;
   const legend = keys.map(({ kind, name }) => h("span", { class: `key ${kind}` }, name));
   return h(
     "figure",

@@ -77,8 +77,14 @@ async function compareView([a, b, chosen]) {
   const opened = comparison.tasks.find((task) => task.pair && (!chosen || task.id === chosen));
   const runLine = (name, id, identity) =>
     faint(`${name}: `, linkIfThere(id, "run", id), ` · ${who(identity)}`);
+  // A small suite can lose a whole task and still be within noise.
+  const broken = comparison.tasks.filter((task) => task.kind === "broken").length;
+  const badges = [
+    badge(verdict.replace("-", " "), VERDICT_TONES[verdict]),
+    broken > 0 && [" ", badge(`${number(broken)} broken`, "failed")],
+  ];
   return [
-    h("h1", {}, "Comparison ", badge(verdict.replace("-", " "), VERDICT_TONES[verdict])),
+    h("h1", {}, "Comparison ", badges),
     runLine("A, before", a, comparison.a),
     runLine("B, after", b, comparison.b),
     columns(figuresView(comparison), changedTasksView(a, b, comparison, opened)),

@@ -37,7 +37,7 @@ function spendChart(runs, priced) {
   const [label, format] = priced ? ["Cost per run", dollars] : ["Tokens per run", number];
   const values = runs.map((run) => (priced ? run.cost_micros : run.tokens));
   const tips = runs.map((run, at) => `${startOf(run)}: ${format(values[at])}`);
-  return barChart({ label, series: [{ kind: "plain", values }], tips, format });
+  return barChart({ label, series: [{ kind: "plain", name: "measured", values }], tips, format });
 }
 
 function suiteHistory(suite, runs) {
