@@ -198,6 +198,17 @@ def test_a_signal_to_the_whole_group_stops_a_local_cluster_in_order(project, num
     assert result.query("SELECT 1 FROM spend WHERE micros IS NULL")
 
 
+def test_a_capped_run_says_all_that_it_spent(manned, remote, model):
+    def respond(request):
+        delay = 3 if request is model.requests[0] else 0
+        return Answer("Done", usage=Usage(999_999, 1), delay=delay)
+
+    model.respond = respond
+    remote.suite(task(), repetitions=12)
+    result = manned.run(remote, *LIVE, "--max-cost", "2")
+    assert result.report["stopped"] == f"--max-cost $2.00 was reached: ${len(model.requests)}.00 spent"
+
+
 def test_the_cap_holds_across_workers_with_their_own_keys_and_the_run_resumes(manned, remote, model):
     model.respond = lambda request: Answer("Done", usage=Usage(999_999, 1), delay=0.3)
     remote.suite(task(), repetitions=12)

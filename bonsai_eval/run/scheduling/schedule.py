@@ -28,6 +28,7 @@ class Scheduler:
         self._zero = time.monotonic() - store.duration_ms / 1000
         self._stack = ExitStack()
         self._halt: str | None = None
+        self._capped: str | None = None  # As a cluster's worker saw it.
 
     def run(self, positions: Sequence[int], profile: Profile | None) -> str | None:
         """Run these trials. Returns why the run stopped short, if it did."""
@@ -36,7 +37,7 @@ class Scheduler:
                 self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
             else:
                 self._run_all(positions)
-        return self._halt or self._purse.closed_because
+        return self._halt or self._purse.closed_because or self._capped
 
     def _run_in_rounds(self, positions: Sequence[int], early_stop: EarlyStop) -> None:
         repetitions = self._stage.plan.repetitions
@@ -45,7 +46,7 @@ class Scheduler:
             rounds[position % repetitions].append(position)
         for done, members in enumerate(rounds, 1):
             self._run_all(members)
-            if self._halt or self._shutdown.cancelled or self._purse.closed_because:
+            if self._halt or self._shutdown.cancelled or self._purse.closed_because or self._capped:
                 return
             if done < repetitions and early_stop.regression_established(self._store.summaries(), done):
                 self._halt = f"a regression was established after {done} of {repetitions} repetitions"
@@ -61,7 +62,9 @@ class Scheduler:
             # An exception here, such as a caller's KeyboardInterrupt, must not leave trials spending.
             ending.callback(stop.cancel, "shutdown")
             for news in self._news(positions, stop):
-                if isinstance(news, Halt):
+                if isinstance(news, Halt) and news.at_cost_cap:
+                    self._capped = news.cause
+                elif isinstance(news, Halt):
                     self._halt = self._halt or news.cause
                 elif news:
                     batch.append(news)

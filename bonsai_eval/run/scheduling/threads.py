@@ -20,6 +20,7 @@ class Halt:
     """Something went wrong outside any trial's verdict, so the run cannot be complete."""
 
     cause: str
+    at_cost_cap: bool = False  # Then `cause` leaves out the requests that were still in flight.
 
 
 # None is a tick: nothing has finished lately.

@@ -59,7 +59,7 @@ class _Station:
                     delivery.recordings[name] = Path(folder, name).read_bytes().decode()
                     Path(folder, name).unlink()
             if reason := resources.purse.closed_because:
-                delivery.news.append(Halt(reason))
+                delivery.news.append(Halt(reason, at_cost_cap=True))
 
     @contextmanager
     def _visit(self) -> Iterator[None]:
