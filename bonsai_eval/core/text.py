@@ -30,8 +30,9 @@ def count(number: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], most: int = 10) -> str:
+    """On one line, though a file's name may hold a newline."""
     more = len(items) - most
-    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")
+    return ", ".join(items[:most]).replace("\n", "\\n") + (f" and {more:,} more" if more > 0 else "")
 
 
 def dollars(micros: int | None) -> str:

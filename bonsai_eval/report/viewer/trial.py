@@ -17,7 +17,8 @@ from bonsai_eval.store.store import Store
 
 MAX_CHANGES = 200
 # How graders word a mismatch. A command's output is indented, and so never taken for one.
-_MISMATCH = re.compile(r"expected (?P<expected>.+?); actual[:,]? (?P<actual>.+)")
+_QUOTED = r'"(?:[^"\\]|\\.)*+"|`[^`]*+`'  # A value may itself hold "; actual".
+_MISMATCH = re.compile(rf'expected (?P<expected>(?:{_QUOTED}|[^"`])+?); actual[:,]? (?P<actual>.+)')
 
 
 def trial_data(store: Store, trial_id: str) -> Json:

@@ -102,6 +102,23 @@ def test_from_a_failed_gate_to_the_failing_step(page):
 
 
 @pytest.mark.full
+def test_a_value_cannot_move_the_line_between_expected_and_actual(browser, project):
+    graders = [
+        {"type": "assertion", "contains": ['"a"; actual: b'], "matches": ["c; actual: d"]},
+        {"type": "changed-files", "exact": ["e"]},
+    ]
+    project.run(
+        task(mock=script(call("write", path="f\ng", content=""), final_response="No"), graders=graders)
+    )
+    project.bonsai("eval", "view", "--html", "run.html")
+    with opened(browser, (project.root / "run.html").as_uri()) as page:
+        page.locator(".square").click()
+        contain, match = 'the reply to contain "\\"a\\"; actual: b"', "the reply to match c; actual: d"
+        halves = [contain, '"No"', match, '"No"', "changes to exactly: e", "f\\ng"]
+        expect(page.locator(".mismatch dd")).to_contain_text(halves)
+
+
+@pytest.mark.full
 def test_through_a_comparison(page):
     page.get_by_role("link", name="Compare").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("1 broken")
