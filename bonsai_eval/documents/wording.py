@@ -30,7 +30,7 @@ def explain(error: ErrorDetails) -> tuple[str, str]:
     """The cause and the fix."""
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
     if kind in _EXPECTED:
-        return f"must be {_EXPECTED[kind]}, not {shown(value)}", _conversion(_EXPECTED[kind], value)
+        return f"must be {_EXPECTED[kind]}, not {shown(value)}", _conversion(error)
     if kind in _BOUNDS:
         return f"must be {_BOUNDS[kind].format(**context)}, not {shown(value)}", ""
     if kind == "literal_error":
@@ -55,11 +55,15 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def _conversion(expected: str, value: Any) -> str:
+def _conversion(error: ErrorDetails) -> str:
+    expected, value = _EXPECTED[error["type"]], error["input"]
     if expected == "an array":
         return "write its header as [[name]]" if isinstance(value, dict) else "put it in square brackets"
+    if expected == "a table" and not isinstance(value, list):
+        return ""
     if expected == "a table":
-        return "write its header as [name]" if isinstance(value, list) else ""
+        in_an_array = error["loc"] and isinstance(error["loc"][-1], int)
+        return "write it in braces, as { key = value }" if in_an_array else "write its header as [name]"
     if expected == "a string":
         return "put it in quotes"
     return "write it without quotes" if isinstance(value, str) else ""

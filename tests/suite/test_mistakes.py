@@ -46,6 +46,8 @@ def problems(path):
         ({"graders": None}, "graders", "has no grader"),
         ({"graders": [{**SAYS, "severity": "advisory"}]}, "graders", "only advisory"),
         ({"graders": SAYS}, "graders", "[[name]]"),
+        ({"budgets": [{"max_prompt_tokens": 1}]}, "budgets", "header as [name]"),
+        ({"mock": {"tool_turns": [[{"name": "read"}]]}}, "mock.tool_turns[0]", "in braces"),
         ({"graders": ["assertion"]}, "graders[0]", "must be a table"),
         ({"graders": [{"type": "file_state"}]}, "graders[0].type", "did you mean `file-state`?"),
         ({"graders": [{"type": ["x"]}]}, "graders[0].type", "unknown type"),
