@@ -1,5 +1,6 @@
 """Applying today's graders to a stored run, as a new run."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, chan
 from bonsai_eval.run.start import new_run
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.packed import compactly
+from bonsai_eval.suite.task import Task
 
 
 def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -> Plan:
@@ -29,10 +33,7 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
     )
     options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)
-    tasks = {task.id: task for task in suite.tasks}
-    if gone := next((task_id for task_id in info.task_ids if task_id not in tasks), None):
-        raise BonsaiError(f"{suite.path} no longer has the run's task `{gone}`; {suggest(gone, tasks)}")
-    planned = [tasks[task_id] for task_id in info.task_ids]
+    planned = _tasks_of(info, suite)
     return Plan(
         suite,
         planned,
@@ -42,6 +43,16 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         isolation_for(replace(suite, tasks=planned), options),
         None,
     )
+
+
+def _tasks_of(info: RunInfo, suite: Suite) -> Sequence[Task]:
+    """In the run's order. A large suite stays packed, unless its tasks have been moved about."""
+    now = {task.id: place for place, task in enumerate(suite.tasks)}
+    if gone := next((task_id for task_id in info.task_ids if task_id not in now), None):
+        raise BonsaiError(f"{suite.path} no longer has the run's task `{gone}`; {suggest(gone, now)}")
+    places = [now[task_id] for task_id in info.task_ids]
+    tasks = suite.tasks if places == sorted(places) else list(suite.tasks)
+    return compactly(tasks[place] for place in places)
 
 
 def regrade_run(

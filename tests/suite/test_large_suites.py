@@ -73,3 +73,10 @@ def test_a_packed_suite_runs_every_task_once(project):
     project.write("many.toml", HEAD + tasks(numbers))
     result = project.bonsai("eval", "--suite", "many.toml", "--json", "--jobs", "4")
     assert result.outcomes == {f"t{n}": "passed" for n in numbers}
+    for order in (numbers, numbers[::-1]):
+        stricter = (tasks([n]).replace("Done", "Done" if n % 3 else "Never") for n in order)
+        project.write("many.toml", HEAD + "".join(stricter))
+        regraded = project.bonsai("eval", "regrade", str(result.folder), "--json")
+        assert list(regraded.outcomes.items()) == [
+            (f"t{n}", "passed" if n % 3 else "failed") for n in numbers
+        ]
