@@ -55,7 +55,6 @@ def resume_run(
                 raise _refusal(info, changed_text(changed))
             positions = [position for position in range(len(plan)) if position not in settled]
             _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
-            store.set_options(plan.options.to_json())  # A lowered --max-cost must hold for later sittings.
             return run_and_report(stage, store, positions, baseline, watcher, shutdown)
 
 

@@ -87,11 +87,19 @@ def run_and_report(
 ) -> FinishedRun:
     options = stage.plan.options
     profile = baseline.profile_for(store.info) if baseline else None
-    for name in ("report.json", "summary.md"):  # An earlier sitting's must not outlive a kill of this one.
-        (stage.folder / name).unlink(missing_ok=True)
+
+    def commit_to_sitting() -> None:
+        """Not before a cluster is joined, so that a wrong address costs a resumed run nothing."""
+        for name in ("report.json", "summary.md"):
+            (stage.folder / name).unlink(missing_ok=True)  # It must not outlive a kill of this sitting.
+        if store.info.options != options.to_json():  # A lowered --max-cost must hold for later sittings.
+            store.set_options(options.to_json())
+
     watcher.begin(store.info, len(positions))
     try:
-        stopped = Scheduler(stage, store, watcher.trial_finished, shutdown).run(positions, profile)
+        stopped = Scheduler(stage, store, watcher.trial_finished, shutdown).run(
+            positions, profile, commit_to_sitting
+        )
     finally:
         watcher.end()
     result = result_of(store)

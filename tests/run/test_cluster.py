@@ -181,6 +181,8 @@ def test_a_cluster_that_cannot_be_reached_leaves_no_run_and_harms_none(project):
         assert result.code == 1
         assert "cannot use the cluster" in result.stderr
     assert list(earlier.parent.glob("*-mock-*")) == [earlier]
+    assert (earlier / "report.json").exists()
+    assert project.bonsai("eval", "--resume", "latest", "--json", env=env).outcomes == {"t": "inconclusive"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

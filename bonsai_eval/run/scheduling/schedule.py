@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import cached_property, partial
+from functools import partial
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.sequential import EarlyStop
@@ -19,6 +19,7 @@ from bonsai_eval.store.rows import PackedTrial
 from bonsai_eval.store.store import Store
 
 OnTrial = Callable[[TrialSummary], None]
+_WayToRun = Callable[[Sequence[int], CancelToken], Iterator[News]]
 
 
 class Scheduler:
@@ -27,12 +28,18 @@ class Scheduler:
         self._purse = Purse(stage.plan.options.max_cost_micros, store.known_spent_micros)
         self._zero = time.monotonic() - store.duration_ms / 1000
         self._stack = ExitStack()
+        self._news: _WayToRun  # Made ready only if a trial is due.
         self._halt: str | None = None
         self._capped: str | None = None  # As a cluster's worker saw it.
 
-    def run(self, positions: Sequence[int], profile: Profile | None) -> str | None:
+    def run(
+        self, positions: Sequence[int], profile: Profile | None, on_ready: Callable[[], None]
+    ) -> str | None:
         """Run these trials. Returns why the run stopped short, if it did."""
         with self._stack:
+            if positions:
+                self._news = self._way_to_run()
+            on_ready()
             if profile and self._stage.plan.options.stop_early:
                 self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
             else:
@@ -73,9 +80,7 @@ class Scheduler:
                     batch, committed = [], time.monotonic()
             self._commit(batch, stop)
 
-    @cached_property
-    def _news(self) -> Callable[[Sequence[int], CancelToken], Iterator[News]]:
-        """The way in which trials are run, made ready when the first of them is due."""
+    def _way_to_run(self) -> _WayToRun:
         stage, plan = self._stage, self._stage.plan
         if plan.options.cluster is not None:
             from bonsai_eval.run.scheduling.cluster.client import connected
