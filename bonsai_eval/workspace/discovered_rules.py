@@ -11,7 +11,8 @@ class DiscoveredRules(IgnoreRules):
     """Each folder's .gitignore is looked for once, when a path in that folder is first asked about."""
 
     def __init__(self, root: Path) -> None:
-        super().__init__(root, [".gitignore"])
+        super().__init__(lambda path: (root / path).read_bytes(), [".gitignore"])
+        self._root = root
         self._frozen = False
 
     def freeze(self) -> None:

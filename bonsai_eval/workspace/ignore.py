@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from bonsai_eval.workspace.tree import join, split
@@ -32,8 +31,8 @@ class Rule(NamedTuple):
 class IgnoreRules:
     """The .gitignore files of a folder that never changes, read when first needed."""
 
-    def __init__(self, root: Path, files: Iterable[str]) -> None:
-        self._root = root
+    def __init__(self, read: Callable[[str], bytes], files: Iterable[str]) -> None:
+        self._read = read
         self._files = {split(path)[0]: path for path in files}
         self._rules: dict[str, list[Rule]] = {}
         self._ignores_folder = lru_cache(2**16)(partial(self.ignores, is_folder=True))
@@ -62,7 +61,7 @@ class IgnoreRules:
         if folder not in self._files:
             return []
         if folder not in self._rules:
-            text = os.fsdecode((self._root / self._files[folder]).read_bytes()).removeprefix("\ufeff")
+            text = os.fsdecode(self._read(self._files[folder])).removeprefix("\ufeff")
             self._rules[folder] = [rule for line in text.split("\n")[::-1] if (rule := _parse(line))]
         return self._rules[folder]
 

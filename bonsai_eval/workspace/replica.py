@@ -6,12 +6,13 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from io import FileIO
 from pathlib import Path
 
 from bonsai_eval.workspace.mapped_writes import stamps_mapped_writes
 from bonsai_eval.workspace.scan import Scan, Stamps, stamp_of
-from bonsai_eval.workspace.snapshot import Node, Snapshot, fold
-from bonsai_eval.workspace.tree import CHUNK, OwnedTree, join, kind_of, remove_tree, split
+from bonsai_eval.workspace.snapshot import Node, Snapshot, chunks_of, fold
+from bonsai_eval.workspace.tree import OwnedTree, kind_of, remove_tree, split
 
 
 class Replica:
@@ -28,8 +29,8 @@ class Replica:
         self._relocated_digests: dict[str, str] = {}
         root.mkdir()
         self._traits = _traits(root)
-        with OwnedTree(root) as tree:
-            self._restore(tree, snapshot.nodes)
+        with OwnedTree(root) as tree, snapshot.open_pack() as pack:
+            self._restore(tree, pack, snapshot.nodes)
 
     def note(self, path: str) -> None:
         self._used = True
@@ -93,8 +94,8 @@ class Replica:
         if not self._used:
             return True
         try:
-            with OwnedTree(self.root) as tree:
-                if not (self._rewrite_noted(tree) or self._restore_changed(tree)):
+            with OwnedTree(self.root) as tree, self.snapshot.open_pack() as pack:
+                if not (self._rewrite_noted(tree, pack) or self._restore_changed(tree, pack)):
                     return False
         except OSError:
             return False
@@ -114,7 +115,7 @@ class Replica:
             if not same:
                 scan.suspects[path] = scan.tree.status(path)
 
-    def _rewrite_noted(self, tree: OwnedTree) -> bool:
+    def _rewrite_noted(self, tree: OwnedTree, pack: FileIO) -> bool:
         """The quick way, if all that happened is that we ourselves wrote to files that were there.
 
         No mode, link or attribute can have changed then, so the old bytes and times are enough.
@@ -125,21 +126,21 @@ class Replica:
         for path in sorted({"", *self._noted}):
             node = nodes[path]
             if node.kind == "file" and not node.anchored:
-                self._remember(path, self._fill(path, node, *tree.open_with_size(path, os.O_WRONLY)))
+                self._remember(path, self._fill(pack, path, node, *tree.open_with_size(path, os.O_WRONLY)))
             elif node.kind != "folder" or (status := os.fstat(tree.enter(path))).st_mtime_ns != node.mtime_ns:
                 return False
             elif path:
                 self._remember(path, status)
         return True
 
-    def _restore_changed(self, tree: OwnedTree) -> bool:
+    def _restore_changed(self, tree: OwnedTree, pack: FileIO) -> bool:
         nodes = self.snapshot.nodes
         for path, status in self.scan(tree, settle=True).suspects.items():
             if path not in nodes:
                 tree.remove(path)
             elif status and kind_of(status) == "folder" and _traits(tree.enter(path)) != self._traits:
                 return False
-        self._restore(tree, ["", *sorted(path for path in self._noted if path in nodes)])
+        self._restore(tree, pack, ["", *sorted(path for path in self._noted if path in nodes)])
         return True
 
     def _may_be_misspelt(self, noted: set[str]) -> bool:
@@ -147,7 +148,7 @@ class Replica:
         new = [fold(path) for path in noted if path not in self.snapshot.nodes]
         return bool(new) and (len(set(new)) < len(new) or not self.snapshot.folded_paths.isdisjoint(new))
 
-    def _restore(self, tree: OwnedTree, paths: Iterable[str]) -> None:
+    def _restore(self, tree: OwnedTree, pack: FileIO, paths: Iterable[str]) -> None:
         """`paths` is sorted, and has the folders above each of its members."""
         folders = []
         for path in paths:
@@ -155,9 +156,11 @@ class Replica:
             if node.kind == "folder":
                 tree.make_folder(path)
                 folders.append((path, node))
+            elif node.kind == "file":
+                # Always as a new file, so that no hard link or attribute survives.
+                self._remember(path, self._fill(pack, path, node, tree.make_file(path, node.mode), 0))
             else:
-                restore = self._restore_file if node.kind == "file" else self._restore_link
-                self._remember(path, restore(tree, path, node))
+                self._remember(path, self._restore_link(tree, path, node))
         # Last, since filling a folder changes its time.
         for path, node in folders:
             tree.set_folder_mode(path, node.mode)
@@ -170,13 +173,11 @@ class Replica:
         folder, name = split(path)
         self._stamps[folder][name] = stamp_of(status)
 
-    def _restore_file(self, tree: OwnedTree, path: str, node: Node) -> os.stat_result:
-        """Always as a new file, so that no hard link or attribute survives."""
-        return self._fill(path, node, tree.make_file(path, node.mode), 0)
-
-    def _fill(self, path: str, node: Node, descriptor: int, old_size: int) -> os.stat_result:
+    def _fill(self, pack: FileIO, path: str, node: Node, descriptor: int, old_size: int) -> os.stat_result:
         try:
-            _copy(join(str(self.snapshot.root), path), descriptor, node.size)
+            for chunk in chunks_of(node, pack):
+                while chunk:
+                    chunk = chunk[os.write(descriptor, chunk) :]
             if old_size > node.size:
                 os.ftruncate(descriptor, node.size)
             if node.anchored:
@@ -195,19 +196,6 @@ class Replica:
         parent, name = tree.locate(path)
         os.utime(name, ns=(node.mtime_ns, node.mtime_ns), dir_fd=parent, follow_symlinks=False)
         return os.lstat(name, dir_fd=parent)
-
-
-def _copy(origin: str, target: int, size: int) -> None:
-    source = os.open(origin, os.O_RDONLY)
-    try:
-        done = 0
-        while done < size:
-            chunk = os.pread(source, min(size - done, CHUNK), done)
-            if not chunk:
-                raise OSError("the starting state was changed during the run")
-            done += os.write(target, chunk)
-    finally:
-        os.close(source)
 
 
 def _replace(descriptor: int, old: bytes, new: bytes) -> str:

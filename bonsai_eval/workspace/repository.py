@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +15,8 @@ from bonsai_eval.core.text import clip
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
 from bonsai_eval.workspace.locks import locked
-from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.replica import Replica
+from bonsai_eval.workspace.snapshot import Snapshot, chunks_of
 from bonsai_eval.workspace.tree import remove_tree
 
 # Forks differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
@@ -98,11 +100,14 @@ def _environment() -> dict[str, str]:
 
 
 def _commit(state: Snapshot, git_dir: Path) -> None:
+    # Only from real files will git fill its index with their sizes and times.
+    tree = Replica(state.without_anchor(), git_dir.with_name("tree")).root
+
     def git(*arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL) -> None:
         # Its own session: Ctrl-C is for the runner, and must not turn into a fault here.
         done = subprocess.run(
-            ["git", f"--git-dir={git_dir}", f"--work-tree={state.root}", *arguments],
-            cwd=state.root,
+            ["git", f"--git-dir={git_dir}", f"--work-tree={tree}", *arguments],
+            cwd=tree,
             env=_environment(),
             stdin=stdin,
             capture_output=True,
@@ -113,18 +118,19 @@ def _commit(state: Snapshot, git_dir: Path) -> None:
             raise Fault(f"git could not commit the starting state: {said}")
 
     # fast-import writes one pack, where `git add` would write a file for each object.
-    with tempfile.TemporaryFile(dir=git_dir.parent) as stream:
-        _write_import(state, stream)
+    with tempfile.TemporaryFile(dir=git_dir.parent) as stream, state.open_pack() as pack:
+        _write_import(state, pack, stream)
         stream.seek(0)
         options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0", "-c", "core.fsync=none")
         git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
     git("read-tree", "HEAD")
     git("update-index", "-q", "--refresh")
+    remove_tree(tree)
     # git trusts the time of a file only if it is older than the index, which must so predate every edit.
     shutil.copystat(state.index, git_dir / "index")
 
 
-def _write_import(state: Snapshot, stream: IO[bytes]) -> None:
+def _write_import(state: Snapshot, pack: FileIO, stream: IO[bytes]) -> None:
     stream.write(_COMMIT)
     for path, node in state.nodes.items():
         if node.kind == "folder" or state.rules.ignores(path, False):
@@ -132,9 +138,5 @@ def _write_import(state: Snapshot, stream: IO[bytes]) -> None:
         mode = b"120000" if node.kind == "symlink" else b"100755" if node.mode & 0o100 else b"100644"
         quoted = re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
         stream.write(b'M %s inline "%s"\ndata %d\n' % (mode, quoted, node.size))
-        if node.kind == "symlink":
-            stream.write(state.read(path))
-        else:
-            with (state.root / path).open("rb") as file:
-                shutil.copyfileobj(file, stream)
+        stream.writelines(chunks_of(node, pack))
         stream.write(b"\n")

@@ -39,7 +39,6 @@ class StateSpec:
 @immutable
 class StartingState:
     folder: Path
-    root: Path  # The starting state itself, which is only ever read.
     digest: str  # Of the fixture, before databases and setup.
     databases: tuple[str, ...]
     fixture: Path
@@ -67,7 +66,7 @@ def prepare_state(
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
     return StartingState(
-        state.folder, state.root, digest, tuple(database.path for database in spec.databases), spec.fixture
+        state.folder, digest, tuple(database.path for database in spec.databases), spec.fixture
     )
 
 

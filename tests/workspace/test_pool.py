@@ -208,7 +208,7 @@ def test_keeping_never_overwrites(nursery):
 
 def test_a_lost_seed_is_a_fault(nursery):
     seed = nursery.seed()
-    shutil.rmtree(seed.root)
+    shutil.rmtree(seed.folder)
     with pytest.raises(Fault, match="could not copy the starting state"):
         nursery.fork(seed)
 

@@ -143,3 +143,12 @@ def test_a_virtual_environment_imports_the_trials_own_code(nursery, kind):
     workspace.files.write("src/answer.py", b"print('new')")
     assert sh(workspace, ". .venv/bin/activate; python -c 'import answer'") == "new\n"
     assert summary(workspace.freeze()) == {"src/answer.py": "modified"}
+
+
+def test_only_whole_mentions_of_the_setups_folder_follow_a_fork(nursery):
+    nursery.isolation = isolation_of("none")
+    halves = 'printf %s "${PWD%/work}" > half1; printf /work > half2'
+    workspace = nursery.fork(nursery.seed(f'{halves}; : > nothing; printf %s "$PWD" > whole; ln -s "$PWD" z'))
+    assert (workspace.root / "whole").read_text() == os.readlink(workspace.root / "z") == str(workspace.root)
+    assert (workspace.root / "half1").read_text() != str(workspace.root.parent)
+    assert workspace.freeze() == ()

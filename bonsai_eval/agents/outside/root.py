@@ -12,7 +12,11 @@ def sources(root: Path, masked: Collection[Path]) -> list[str]:
     """The files of a fresh checkout: nothing that is masked, ignored or installed."""
     found: list[str] = []
     ignore_files: list[str] = []
-    rules = IgnoreRules(root, ())
+
+    def read(path: str) -> bytes:
+        return (root / path).read_bytes()
+
+    rules = IgnoreRules(read, ())
 
     def counts(path: Path) -> bool:
         if path in masked or is_disposable(path.name) or is_installed(path):
@@ -23,7 +27,7 @@ def sources(root: Path, masked: Collection[Path]) -> list[str]:
         folder = Path(name)
         if ".gitignore" in files:
             ignore_files.append(str((folder / ".gitignore").relative_to(root)))
-            rules = IgnoreRules(root, ignore_files)
+            rules = IgnoreRules(read, ignore_files)
         folders[:] = [name for name in folders if counts(folder / name)]
         entries = [folder / name for name in (*folders, *files)]
         kept = [path for path in entries if (path.is_symlink() or path.is_file()) and counts(path)]
