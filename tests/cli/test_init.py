@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tests.support.programs import require
+from tests.support.programs import put_uv_on_path, require
 
 PYTHON_AGENT = """
 import json, os, urllib.request
@@ -47,7 +47,9 @@ def test_nothing_is_overwritten(project):
     ("runtime", "program", "agent"),
     [("python-uv", "uv", PYTHON), ("python-requirements", "python3", PYTHON), ("node-pnpm", "pnpm", NODE)],
 )
-def test_a_scaffold_fails_until_it_is_filled(project, runtime, program, agent):
+def test_a_scaffold_fails_until_it_is_filled(project, monkeypatch, runtime, program, agent):
+    if program == "uv":
+        put_uv_on_path(monkeypatch)
     require(program)
     made = project.bonsai("eval", "init", "--runtime", runtime, "my agent", "--json").report
     command = shlex.split(made["command"])[1:]

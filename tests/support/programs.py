@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -13,3 +14,9 @@ def unavailable(what):
 
 def require(program):
     return shutil.which(program) or unavailable(program)
+
+
+def put_uv_on_path(monkeypatch):
+    """It is installed beside the tests' Python, whose environment need not be activated."""
+    uv = shutil.which("uv", path=os.path.dirname(sys.executable)) or require("uv")
+    monkeypatch.setenv("PATH", os.path.dirname(uv), prepend=os.pathsep)

@@ -1,7 +1,6 @@
 """Choosing an agent, and what is refused before a run."""
 
 import os
-import shutil
 import sys
 
 import pytest
@@ -13,7 +12,7 @@ from bonsai_eval.run.trials.conversation import asks
 from bonsai_eval.suite.load import load_suite
 from tests.support.model_server import KEY
 from tests.support.outside import PUPPET, puppet
-from tests.support.programs import require
+from tests.support.programs import put_uv_on_path
 from tests.support.project import task
 
 CAT = {"command": ["cat"]}
@@ -122,12 +121,11 @@ def test_what_counts_as_a_question(reply, question):
 
 
 @pytest.mark.full
-def test_setup_with_uv(project):
-    uv = shutil.which("uv", path=os.path.dirname(sys.executable)) or require("uv")
+def test_setup_with_uv(project, monkeypatch):
+    put_uv_on_path(monkeypatch)
     project.write("agent/pyproject.toml", '[project]\nname = "mine"\nversion = "1"\n')
     project.write("agent/main.py", "import sys; print('Done in', sys.prefix)")
     setup = ["uv", "sync", "--offline", "--python", os.path.realpath(sys.executable)]
     mine = {"root": "agent", "setup": setup, "command": ["{root}/.venv/bin/python", "{root}/main.py"]}
-    env = {"PATH": f"{os.path.dirname(uv)}:{os.environ['PATH']}"}
-    result = project.run(task(), agent="mine", agents={"mine": mine}, env=env)
+    result = project.run(task(), agent="mine", agents={"mine": mine})
     assert result.trial["output"] == "Done in /bonsai/agent/.venv"
