@@ -100,10 +100,9 @@ def _environment() -> dict[str, str]:
 
 
 def _commit(state: Snapshot, git_dir: Path) -> None:
-    # Only from real files will git fill its index with their sizes and times.
-    tree = Replica(state.without_anchor(), git_dir.with_name("tree")).root
-
-    def git(*arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL) -> None:
+    def git(
+        *arguments: str, tree: Path = git_dir.parent, stdin: IO[bytes] | int = subprocess.DEVNULL
+    ) -> None:
         # Its own session: Ctrl-C is for the runner, and must not turn into a fault here.
         done = subprocess.run(
             ["git", f"--git-dir={git_dir}", f"--work-tree={tree}", *arguments],
@@ -124,7 +123,9 @@ def _commit(state: Snapshot, git_dir: Path) -> None:
         options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0", "-c", "core.fsync=none")
         git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
     git("read-tree", "HEAD")
-    git("update-index", "-q", "--refresh")
+    # Only from real files will git fill its index with their sizes and times.
+    tree = Replica(state.without_anchor(), git_dir.with_name("tree")).root
+    git("update-index", "-q", "--refresh", tree=tree)
     remove_tree(tree)
     # git trusts the time of a file only if it is older than the index, which must so predate every edit.
     shutil.copystat(state.index, git_dir / "index")
