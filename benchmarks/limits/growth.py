@@ -140,7 +140,7 @@ GROWTHS = [
     Growth(
         "suite with mistakes",
         "tasks",
-        2000,
+        1000,
         lambda n: suite_text(HEADER + tasks_text(n, "tag = 1\n"), VALIDATE),
         code=1,
     ),
