@@ -9,20 +9,11 @@ from_npm() { # name, command, package@version
   echo "$3" >"$home/pinned"
 }
 
-python_312() {
-  local found
-  for found in python3.12 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python3.12 .tools/python/bin/python3.12; do
-    "$found" -c 'import sys; print(sys.executable)' 2>/dev/null && return
-  done
-  micromamba create --yes --quiet --prefix "$PWD/.tools/python" --override-channels -c conda-forge python=3.12 >&2
-  echo "$PWD/.tools/python/bin/python3.12"
-}
-
 from_pypi() { # name, requirements...
   local home=$PWD/.tools/$1
   shift
   [[ $(cat "$home/pinned" 2>/dev/null) == "$*" ]] && return
-  .venv/bin/uv venv --quiet --clear --python "$(python_312)" "$home"
+  .venv/bin/uv venv --quiet --clear --python "$(.ci/find-python 3.12)" "$home"
   # A sandbox sees the environment read-only, so bytecode that is not written now never is.
   .venv/bin/uv pip install --quiet --compile-bytecode --python "$home/bin/python" "$@"
   echo "$*" >"$home/pinned"
