@@ -31,8 +31,8 @@ def sql(
     from bonsai_eval.store.store import Store
 
     folder = named_run(run, out)
-    with run_query(folder, "SELECT count(*) FROM trials") as (_, rows), Store.open(folder) as store:
-        finished, planned = next(rows)[0], store.info.planned
+    with Store.open(folder) as store:
+        finished, planned = store.trial_count, store.info.planned
     with run_query(folder, query) as (columns, rows):
         for line in (json_lines if as_json else table_lines)(columns, rows):
             print(line)

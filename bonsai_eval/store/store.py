@@ -116,6 +116,10 @@ class Store:
     def duration_ms(self) -> int:
         return int(self._fetch("SELECT duration_ms FROM runs")[0][0])
 
+    @property
+    def trial_count(self) -> int:
+        return int(self._fetch("SELECT count(*) FROM trials")[0][0])
+
     def summaries(self) -> Iterator[TrialSummary]:
         return map(unpack_summary, self._pages("SELECT * FROM trials"))
 
