@@ -59,9 +59,9 @@ def _conversion(error: ErrorDetails) -> str:
     expected, value = _EXPECTED[error["type"]], error["input"]
     if expected == "an array":
         return "write its header as [[name]]" if isinstance(value, dict) else "put it in square brackets"
-    if expected == "a table" and not isinstance(value, list):
-        return ""
     if expected == "a table":
+        if not isinstance(value, list):
+            return ""
         in_an_array = error["loc"] and isinstance(error["loc"][-1], int)
         return "write it in braces, as { key = value }" if in_an_array else "write its header as [name]"
     if expected == "a string":
