@@ -43,7 +43,7 @@ class Acting:
             from bonsai_eval.run.trials.outside import outside_agent
 
             self._agent = outside_agent(
-                plan, slot, workspace, resources.gateway, self._meter, self._world, self.model.places
+                plan, slot, workspace, resources.gateway, self._meter, self._world, self.model
             )
         peer, seed = task.shared_workspace_peer, plan.suite.seed + slot.repetition
         self._shared = SharedWorkspace(peer, seed, settings, workspace) if peer else None

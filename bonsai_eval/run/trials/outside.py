@@ -11,6 +11,7 @@ from bonsai_eval.providers.gateway.dialect import Dialect
 from bonsai_eval.providers.gateway.gateway import Gateway
 from bonsai_eval.providers.meter import Meter
 from bonsai_eval.run.planning.plan import Plan, Slot
+from bonsai_eval.run.trials.providers import TrialModel
 from bonsai_eval.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -25,9 +26,9 @@ def outside_agent(
     gateway: Gateway,
     meter: Meter,
     world: "LiveWorld | None",
-    places: dict[str, str],
+    trial_model: TrialModel,
 ) -> Iterator[OutsideAgent]:
-    """`places` gains the strings that are this trial's own, which a recording must not keep."""
+    """`trial_model.places` gains the strings that are this trial's own, which a recording must not keep."""
     task, who = slot.task, plan.identity
     installed = plan.cast.installed[plan.cast.name_for(task)]
     preset = installed.program.preset
@@ -41,7 +42,7 @@ def outside_agent(
         works_with_tools=bool(preset.tools),
         offline=task.network == "deny",
         wire=model.provider if model else None,
-        wire_unchecked=bool(plan.live and not preset.wire),
+        wire_unchecked=bool(model and not preset.wire and not trial_model.wire_proven),
     )
     facts = {
         "model": who.model,
@@ -58,6 +59,6 @@ def outside_agent(
         if world:
             endpoint.mount("/world", world.asgi_app(endpoint.token))
         agent = OutsideAgent(installed, workspace, endpoint, facts)
-        places.update(agent.places)
+        trial_model.places.update(agent.places)
         yield agent
     permits.check_was_asked()

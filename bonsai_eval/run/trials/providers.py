@@ -34,6 +34,11 @@ class TrialModel:
             self._recording.provider(live, {}) if self._recording else live or self._scripted(plan, slot)
         )
 
+    @property
+    def wire_proven(self) -> bool:
+        """Whether a recording shows that the agent needs no other format than its provider's."""
+        return bool(self._recording and self._recording.wire_proven)
+
     def _scripted(self, plan: Plan, slot: Slot) -> Provider:
         task, script = slot.task, slot.task.script(slot.repetition)
         assert script, "the plan refuses a mock run of a task without a script"

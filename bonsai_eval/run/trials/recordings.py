@@ -24,6 +24,7 @@ from bonsai_eval.workspace.workspace import Workspace
 class _Making:
     def __init__(self, path: Path, agent: str, model: Model, masks: Masks, purse: Purse) -> None:
         self.window = model.context_window
+        self.wire_proven = False
         self._path, self._purse = path, purse
         self._recorder = Recorder(agent, model, masks)
 
@@ -44,6 +45,9 @@ class _Playing:
     def __init__(self, folder: Path, name: str, masks: Masks, purse: Purse) -> None:
         recording = load_recording(folder / name)
         self.window = recording.recorded.context_window
+        # A trial that was cut off before its first request may have been cut off for its format.
+        asked = any(exchange.lane != "judge" for exchange in recording.requests)
+        self.wire_proven = asked or not recording.end.unfinished
         self._player, self._purse = Player(recording, name, masks), purse
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:

@@ -50,3 +50,12 @@ def test_an_agent_that_has_changed_its_format_fails_the_replay(project):
 def test_a_provider_that_the_agent_cannot_speak_to_is_inconclusive(project):
     trial = recorded(project, "anthropic")
     assert trial["outcome"] == "inconclusive" and "use --provider openai-chat" in trial["reasons"][0]
+
+
+@pytest.mark.parametrize("carries_on", [False, True])
+def test_its_recording_is_inconclusive_too(project, carries_on):
+    if carries_on:
+        project.write("agent/main.py", "import atexit, os\natexit.register(os._exit, 0)\n" + AGENT)
+    live = recorded(project, "anthropic")
+    replay = project.run(task(), flags=REPLAY, agents=AGENTS).trial
+    assert (replay["outcome"], replay["reasons"]) == ("inconclusive", live["reasons"])
