@@ -21,6 +21,7 @@ def spec_of(tool: Tool[Any]) -> ToolSpec:
 
 @cache
 def _spec(name: str, description: str, arguments: type[Arguments], brief: bool) -> ToolSpec:
+    arguments.model_rebuild()  # This takes a lock. Left to `model_json_schema`, threads would race.
     schema = arguments.model_json_schema()
     schema.pop("description", None)
     text = description.partition(". ")[0].rstrip(".") + "." if brief else description

@@ -161,7 +161,7 @@ def test_a_file_holds_every_failure_of_a_large_run_and_says_what_it_lacks(browse
         page.locator(".square").first.click()
         expect(page.get_by_role("heading", level=1)).to_have_text(f"t-run-{size} failed")
         page.get_by_role("link", name="History").click()
-        expect(page.locator("tbody tr")).to_contain_text("no report")
+        expect(page.locator("tbody tr")).to_contain_text(["no report"])
         expect(page.get_by_role("img", name="Tokens per run").locator(".unknown")).to_have_count(1)
 
 
