@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bonsai_eval.core.budgets import Budgets, Violation
 from bonsai_eval.core.cancel import CancelToken
@@ -12,7 +12,8 @@ from bonsai_eval.core.events import Attempt, AttemptStatus, Event
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.core.usage import NO_TOKENS
-from bonsai_eval.providers.limiter import Limiter
+from bonsai_eval.providers.clock import TrialClock
+from bonsai_eval.providers.limiter import Limiter, is_throttling
 from bonsai_eval.providers.purse import Purse
 
 DEFAULT_TURN_CAP = 375
@@ -33,6 +34,7 @@ class Meter:
     record: Callable[[Event], None]
     purse: Purse
     on_attempt: Callable[[int], None] = lambda number: None
+    clock: TrialClock = field(default_factory=TrialClock)
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
@@ -41,9 +43,12 @@ class Meter:
         self._used: Counter[str] = Counter()
         self._spent: Violation | None = None
 
-    def attempt(self, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
+    def attempt(
+        self, request: Request, cancel: CancelToken, waited_ms: int = 0, *, patient: bool = False
+    ) -> Reply:
+        """If `patient`, a 429 from a provider that is serving the run is marked `waited_out`."""
         outcome = (
-            self._paced(limiter, request, cancel, waited_ms)
+            self._paced(limiter, request, cancel, waited_ms, patient)
             if (limiter := self.purse.limiter)
             else self._send(request, cancel, waited_ms)
         )
@@ -57,32 +62,35 @@ class Meter:
             raise BudgetSpent(self._spent)
 
     def _paced(
-        self, limiter: Limiter, request: Request, cancel: CancelToken, waited_ms: int
+        self, limiter: Limiter, request: Request, cancel: CancelToken, waited_ms: int, patient: bool
     ) -> Reply | ProviderError:
         """Budgets are checked after the wait, so that only requests in flight can overshoot them."""
         self.check()
         self.purse.check()
         asked_at = time.monotonic()
-        sent_at = limiter.enter(cancel)
+        with self.clock.stopped():
+            sent_at = limiter.enter(cancel)
         waited_ms += int(1000 * (time.monotonic() - asked_at))
         if sent_at is None:
-            # On record as the provider's failing: time that ran out here is not the agent's doing.
-            cause = "its rate limit held the request back"
-            with self._lock:
-                self.record(
-                    Attempt(
-                        request.lane, self._turns, "rejected", NO_TOKENS, error=cause, waited_ms=waited_ms
-                    )
-                )
             return ProviderError("cancelled", "cancelled")
+
+        def waits_out(error: ProviderError) -> bool:
+            return patient and is_throttling(error) and limiter.is_serving(asked_at)
+
         outcome = None
         try:
-            outcome = self._send(request, cancel, waited_ms)
+            outcome = self._send(request, cancel, waited_ms, waits_out)
             return outcome
         finally:
             limiter.leave(sent_at, outcome)
 
-    def _send(self, request: Request, cancel: CancelToken, waited_ms: int) -> Reply | ProviderError:
+    def _send(
+        self,
+        request: Request,
+        cancel: CancelToken,
+        waited_ms: int,
+        waits_out: Callable[[ProviderError], bool] = lambda error: error.waited_out,  # As a replay has it.
+    ) -> Reply | ProviderError:
         identity = _identity(request)
         with self._lock:
             turn, number = self._admit(request, identity, waited_ms), self._attempts
@@ -92,7 +100,7 @@ class Meter:
         try:
             outcome = self.provider.complete(request, cancel)
         except ProviderError as error:
-            outcome = error
+            outcome, error.waited_out = error, waits_out(error)
         attempt = Attempt(
             request.lane,
             turn,
@@ -103,6 +111,7 @@ class Meter:
             error=None if isinstance(outcome, Reply) else well_formed(str(outcome)),
             waited_ms=waited_ms,
             duration_ms=round(1000 * (time.monotonic() - started)),
+            waited_out=isinstance(outcome, ProviderError) and outcome.waited_out,
         )
         with self._lock:
             self._count(attempt)
@@ -132,6 +141,7 @@ class Meter:
 
     def _count(self, attempt: Attempt) -> None:
         self.record(attempt)
+        self._attempts -= attempt.waited_out
         if attempt.usage == NO_TOKENS:
             return
         self.purse.charge(attempt.cost_micros, answered=attempt.status == "completed")

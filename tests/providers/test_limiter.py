@@ -87,12 +87,12 @@ def test_a_cap_spaces_requests_and_those_in_line_do_not_overshoot_the_cost_cap()
     assert model.arrivals[2] - started >= 2 * 0.05
 
 
-def test_time_that_runs_out_in_line_is_laid_at_the_providers_door():
+def test_a_request_that_is_cancelled_in_line_is_no_attempt():
     model, purse, cancel = Model(), Purse(limiter=Limiter(requests_per_minute=1)), CancelToken()
     trial(model, purse)
     threading.Timer(0.05, cancel.cancel, ["budget"]).start()
-    ending, (attempt,) = trial(model, purse, cancel)
-    assert (ending.status, attempt.status, len(model.arrivals)) == ("interrupted", "rejected", 1)
+    ending, attempts = trial(model, purse, cancel)
+    assert (ending.status, attempts, len(model.arrivals)) == ("interrupted", [], 1)
 
 
 def test_a_line_does_not_wait_its_turn_to_hear_of_the_cost_cap():

@@ -1,6 +1,5 @@
 """The acting phase of a trial: the task's messages, interruptions and time limit, put to its agent."""
 
-import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
@@ -32,7 +31,9 @@ class Acting:
         self._follow_ups = FollowUps(task)
         self._world = fresh_world(plan, slot)
         self.model = TrialModel(plan, slot, workspace, resources)
-        self._meter = Meter(self.model.provider, task.budgets, self._events.append, resources.purse)
+        self._meter = Meter(
+            self.model.provider, task.budgets, self._events.append, resources.purse, clock=self.model.clock
+        )
         settings = LoopSettings(task.profile, task.autonomy, self.model.window, not task.disable_episodes)
         self._agent: AbstractContextManager[Agent]
         if plan.cast.name_for(task) == BUILTIN:
@@ -51,10 +52,10 @@ class Acting:
     def run(self, started: float, shutdown: CancelToken) -> Conduct:
         """Let the agent work, stop every process of its, and record what it did."""
         limit = self._task.budgets.max_duration_ms
-        remaining = None if limit is None else limit + 1 - _milliseconds_since(started)
+        remaining = None if limit is None else limit + 1 - self._milliseconds_since(started)
         with shutdown.child() as cancel, self.model.timer(remaining, cancel, "budget"):
             ending = ending_of(self._act, cancel)
-        duration_ms = _milliseconds_since(started)
+        duration_ms = self._milliseconds_since(started)
         if limit is not None and cancel.reason == "budget" and ending.status == "interrupted":
             duration_ms = max(duration_ms, limit + 1)
             spent = Violation("max_duration_ms", limit, duration_ms)
@@ -118,6 +119,5 @@ class Acting:
                 cancel.check()
                 return None
 
-
-def _milliseconds_since(started: float) -> int:
-    return int(1000 * (time.monotonic() - started))
+    def _milliseconds_since(self, started: float) -> int:
+        return int(1000 * (self.model.clock.now() - started))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider
 from bonsai_eval.core.trial import Conduct
+from bonsai_eval.providers.clock import TrialClock
 from bonsai_eval.providers.mock.provider import MockProvider
 from bonsai_eval.run.planning.plan import Plan, Slot
 from bonsai_eval.run.trials.resources import Resources
@@ -21,6 +22,7 @@ class TrialModel:
     def __init__(self, plan: Plan, slot: Slot, workspace: Workspace, resources: Resources) -> None:
         self._task, self._replaying = slot.task, plan.options.mode == "replay"
         self.places: dict[str, str] = {}  # By name: this trial's own paths, addresses and tokens.
+        self.clock = TrialClock()
         self.pause: CancelToken | None = None  # Fires when a script reaches its pause point.
         self.window = plan.live.context_window if plan.live else slot.task.mock_context_window_tokens
         self._recording: TrialRecording | None = None
@@ -59,7 +61,8 @@ class TrialModel:
             if self._recording and limit is not None:
                 stack.enter_context(self._recording.timing(reason, limit, token))
             if not (scripted and self._replaying):
-                stack.enter_context(cancel_after(ms, token, reason, self.pause if scripted else None))
+                pause = self.pause if scripted else None
+                stack.enter_context(cancel_after(ms, token, reason, pause, self.clock.now))
             yield
 
     def close(self, conduct: Conduct) -> Conduct:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from bonsai_eval.core.budgets import Violation
-from bonsai_eval.core.events import Compacted, EpisodeEvicted
+from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted
 from bonsai_eval.core.metrics import attempts_of, occurrences
 from bonsai_eval.core.trial import Conduct, Ending, Grade, Outcome, PeerWork
+from bonsai_eval.core.usage import NO_TOKENS
 from bonsai_eval.suite.task import Peer, Task
 
 
@@ -49,7 +50,7 @@ def _fault(task: Task, conduct: Conduct, scripted: bool) -> str | None:
     ending = conduct.ending
     if not ending.fault and not ending.spent:
         return None
-    last = next((a for a in reversed(attempts_of(conduct.events)) if a.status != "refused"), None)
+    last = next(filter(_was_sent, reversed(attempts_of(conduct.events))), None)
     outage = last.error if last and last.status in ("rejected", "failed") else None
     if ending.fault:
         # An outage that the script brought about, for a task that expects it, is what is being tested.
@@ -57,6 +58,11 @@ def _fault(task: Task, conduct: Conduct, scripted: bool) -> str | None:
     if outage and not scripted and _was_retrying(conduct):
         return f"the provider was failing ({outage}) when {ending.error}"
     return None
+
+
+def _was_sent(attempt: Attempt) -> bool:
+    """A replay skips the wait before a retry, so a timer that ended that wait meets the retry instead."""
+    return attempt.status != "refused" and (attempt.status, attempt.usage) != ("interrupted", NO_TOKENS)
 
 
 def _was_retrying(conduct: Conduct) -> bool:
