@@ -57,6 +57,10 @@ class Pace:
         elif fate == "unsent" and sent_at == self._sent_at:
             self._sent_at = self._sent_before  # Or a line held at the cost cap would drain a gap at a time.
 
+    @property
+    def has_unsettled(self) -> bool:
+        return bool(self._in_flight)
+
     def is_serving(self, seconds_ago: float) -> bool:
         now = time.monotonic()
         lately = now - self._answered_at < _PATIENCE_SECONDS

@@ -1,10 +1,10 @@
-"""What a whole run has spent, its cap, and its pace."""
+"""What a whole command has spent, its cap, and its pace."""
 
 import threading
 
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.text import dollars
 from bonsai_eval.providers.limiter import Limiter
+from bonsai_eval.providers.tally import Tally
 
 
 class Purse:
@@ -14,19 +14,23 @@ class Purse:
         self, cap_micros: int | None = None, spent_micros: int = 0, limiter: Limiter | None = None
     ) -> None:
         self.limiter = limiter
-        self._cap = cap_micros
+        self.tally = Tally(cap_micros, spent_micros)
         self._lock = threading.Lock()
-        self._spent = spent_micros
-        self._dearest = 0
-        self._blind = False
         self._unsaved: list[int | None] = []
-        self._limiters: dict[str, Limiter] = {}
+        self._limiters: dict[str, Limiter] = {}  # By provider.
+        self._rates: dict[str, int | None] = {}
 
-    def limiter_for(self, provider: str, requests_per_minute: int | None = None) -> Limiter:
-        """One to a provider, whose cap is the one given first."""
+    def pace(self, provider: str, requests_per_minute: int | None) -> None:
+        """Set the agent's limiter. That of an earlier suite carries on, unless its rate was another."""
+        if self._rates.get(provider) != requests_per_minute:
+            self._limiters.pop(provider, None)
+        self._rates[provider] = requests_per_minute
+        self.limiter = self._limiter_for(provider)
+
+    def _limiter_for(self, provider: str) -> Limiter:
         with self._lock:
             if provider not in self._limiters:
-                self._limiters[provider] = self._new_limiter(provider, requests_per_minute)
+                self._limiters[provider] = self._new_limiter(provider, self._rates.get(provider))
             return self._limiters[provider]
 
     def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
@@ -34,14 +38,11 @@ class Purse:
 
     def towards(self, provider: str) -> "Purse":
         """The same money at this provider's pace, for a judge that need not share the agent's."""
-        return _SameMoney(self, self.limiter_for(provider))
+        return _SameMoney(self, self._limiter_for(provider))
 
     def charge(self, micros: int | None, *, answered: bool) -> None:
         with self._lock:
-            # A request that broke off without reporting its usage is taken to cost as much as the dearest.
-            self._dearest = max(self._dearest, micros or 0)
-            self._spent += self._dearest if micros is None else micros
-            self._blind |= micros is None and answered
+            self.tally.add(micros, answered=answered)
             self._unsaved.append(micros)
 
     def take_unsaved(self) -> list[int | None]:
@@ -51,13 +52,7 @@ class Purse:
 
     @property
     def closed_because(self) -> str | None:
-        if self._cap is None:
-            return None
-        if self._blind:
-            return "--max-cost cannot be enforced, because the provider reported no usage"
-        if self._spent >= self._cap:
-            return f"--max-cost {dollars(self._cap)} was reached: {dollars(self._spent)} spent"
-        return None
+        return self.tally.closed_because
 
     def check(self) -> None:
         if reason := self.closed_because:

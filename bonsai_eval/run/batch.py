@@ -1,4 +1,4 @@
-"""Several suites as one command: all are checked first, and they share the filters and the cost cap."""
+"""Several suites as one command: all are checked first, and they share the filters, cost cap and pace."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from pathlib import Path
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem
+from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for
@@ -50,14 +51,10 @@ def _with_own_filters(suites: Sequence[Suite], options: RunOptions) -> Iterator[
 def run_plans(
     plans: Sequence[tuple[Plan, Baseline | None]], new_watcher: Callable[[], Watcher], shutdown: CancelToken
 ) -> Iterator[FinishedRun]:
-    spent = 0.0
+    purse = Purse(plans[0][0].options.max_cost_micros)
     for plan, baseline in plans:
         if shutdown.cancelled:
             return
-        if (cap := plan.options.max_cost) is not None and spent:
-            if spent >= cap:
-                raise BonsaiError(f"--max-cost was reached before suite `{plan.suite.id}` could start")
-            plan = replace(plan, options=replace(plan.options, max_cost=cap - spent))
-        finished = start_run(plan, baseline, new_watcher(), shutdown)
-        spent += finished.spent_micros / 1e6
-        yield finished
+        if reason := purse.closed_because:
+            raise BonsaiError(f"suite `{plan.suite.id}` was not started: {reason}")
+        yield start_run(plan, baseline, new_watcher(), shutdown, purse)

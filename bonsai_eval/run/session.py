@@ -12,6 +12,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.providers.purse import Purse
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
@@ -40,7 +41,6 @@ class FinishedRun:
     gate: GateResult | None
     stopped: str | None
     options: RunOptions
-    spent_micros: int  # At least.
 
     @property
     def ok(self) -> bool:
@@ -84,8 +84,11 @@ def run_and_report(
     baseline: Baseline | None,
     watcher: Watcher,
     shutdown: CancelToken,
+    purse: Purse | None = None,
 ) -> FinishedRun:
+    """`purse` is given where several suites share one."""
     options = stage.plan.options
+    purse = purse or Purse(options.max_cost_micros, store.known_spent_micros)
     profile = baseline.profile_for(store.info) if baseline else None
 
     def commit_to_sitting() -> None:
@@ -97,7 +100,7 @@ def run_and_report(
 
     watcher.begin(store.info, len(positions))
     try:
-        stopped = Scheduler(stage, store, watcher.trial_finished, shutdown).run(
+        stopped = Scheduler(stage, store, purse, watcher.trial_finished, shutdown).run(
             positions, profile, commit_to_sitting
         )
     finally:
@@ -109,4 +112,4 @@ def run_and_report(
         stopped = "the run was interrupted"
     gate = check_gate(Path(options.baseline), baseline, result) if baseline and options.baseline else None
     write_reports(store, stage.folder, gate, stopped, result)
-    return FinishedRun(stage.folder, result, gate, stopped, options, store.known_spent_micros)
+    return FinishedRun(stage.folder, result, gate, stopped, options)

@@ -8,6 +8,7 @@ from typing import Any
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import ClusterUnusable
+from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.session import FinishedRun, Watcher, describe, run_and_report
@@ -18,9 +19,11 @@ from bonsai_eval.store.store import Store
 from bonsai_eval.workspace.tree import remove_tree
 
 
-def start_run(plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken) -> FinishedRun:
+def start_run(
+    plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken, purse: Purse | None = None
+) -> FinishedRun:
     with new_run(plan, shutdown) as (stage, store):
-        return run_and_report(stage, store, range(len(plan)), baseline, watcher, shutdown)
+        return run_and_report(stage, store, range(len(plan)), baseline, watcher, shutdown, purse)
 
 
 @contextmanager

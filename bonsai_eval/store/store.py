@@ -102,6 +102,15 @@ class Store:
         with self._transaction("IMMEDIATE") as connection:
             insert(connection, "spend", [(None, micros)])
 
+    def open_spend(self) -> int:
+        """Note an unknown amount until `close_spend`, so that a kill leaves the total unknown."""
+        with self._transaction("IMMEDIATE") as connection:
+            return connection.execute("INSERT INTO spend VALUES (NULL, NULL)").lastrowid or 0
+
+    def close_spend(self, seq: int) -> None:
+        with self._transaction("IMMEDIATE") as connection:
+            connection.execute("DELETE FROM spend WHERE seq = ?", (seq,))
+
     @property
     def spent_micros(self) -> int | None:
         unknown = self._fetch("SELECT 1 FROM spend WHERE micros IS NULL LIMIT 1")

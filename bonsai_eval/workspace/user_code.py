@@ -117,6 +117,12 @@ def import_afresh(folder: Path, libraries: str | None) -> None:
             _libraries[str(folder.absolute())] = libraries
 
 
+def stop_importing_from(folder: Path) -> None:
+    """For a process that runs a copy of the folder, and may have inherited the original on its path."""
+    with _importing:
+        sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(folder)]
+
+
 def _import_from(folder: str) -> None:
     if _folders == [folder]:
         return

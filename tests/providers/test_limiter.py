@@ -112,7 +112,7 @@ def test_a_line_does_not_wait_its_turn_to_hear_of_the_cost_cap():
 
 def test_a_judge_at_another_provider_has_its_own_pace_and_the_same_money():
     model, purse = Model(), Purse(200)
-    purse.limiter = purse.limiter_for("anthropic", 1)
+    purse.pace("anthropic", 1)
     assert purse.towards("anthropic").limiter is purse.limiter
     statuses = [trial(model, each)[0].status for each in (purse, *[purse.towards("openai")] * 2)]
     assert statuses == ["completed", "completed", "error"]

@@ -156,6 +156,29 @@ def test_a_lost_scheduler_ends_the_run_and_its_trials(bare):
         assert server.requests[0].hung_up.wait(60)
     assert (result.code, result.report["complete"]) == (1, False)
     assert "cluster" in result.report["stopped"]
+    assert result.report["spent_micros"] is None
+
+
+def test_a_request_that_is_lost_with_its_worker_leaves_the_spend_unknown(bare):
+    project = bare.project("mine")
+    project.write("bonsai.toml", PRICES)
+    project.suite(task())
+    with ModelServer(Answer(delay=600), Answer("Done", usage=Usage(999_999, 1))) as server:
+        with bare.worker(**server.env):
+            run = bare.start(project, *LIVE)
+            assert server.arrived.acquire(timeout=120)
+        with bare.worker(**server.env):
+            report = project.finish(run).report
+    assert (report["score"]["passed"], report["cost_micros"], report["spent_micros"]) == (1, 10**6, None)
+
+
+def test_trials_that_kill_every_worker_stop_the_run_with_a_cause(project):
+    project.write("grading.py", "import os\n\ndef die(*given):\n    os._exit(1)\n")
+    env = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1"}
+    flags = ["--cluster", "local", "--jobs", "1", "--trust-evaluation-code"]
+    result = project.run(task(graders=[{"type": "python", "entry": "grading:die"}]), flags=flags, env=env)
+    assert (result.code, result.report["complete"]) == (1, False)
+    assert result.report["stopped"].startswith("2 workers in turn died")
 
 
 def test_a_client_with_another_certificate_is_refused(manned, remote, tmp_path):
@@ -331,3 +354,34 @@ def test_a_local_cluster_runs_a_shipped_suite_as_the_machine_does(project):
     )
     assert comparable(remote.report) == comparable(local.report)
     assert [path.name for path in remote.folder.glob("tmp-*")] == []
+
+
+def test_a_local_cluster_runs_a_suite_with_code(project):
+    flags = ["--json", "--trust-evaluation-code", "--cluster", "local"]
+    result = project.bonsai("eval", "--suite", "support_desk", *flags)
+    assert (result.code, set(result.outcomes.values())) == (0, {"passed"})
+
+
+def test_a_mount_shows_a_worker_what_it_shows_here_and_never_the_suites_folder(project):
+    require("bwrap")
+    project.write("data/shown.txt", "mounted\n")
+    project.write("evals/answers.txt", "the answer\n")
+    project.write("evals/expected.txt", "mounted\n")
+    project.write("evals/fixture/notes.txt", "")
+    command = f"cat '{project.root}/data/shown.txt' '{project.root}/evals/answers.txt' > seen.txt; true"
+    graders = [{"type": "file-state", "path": "seen.txt", "exact_file": "expected.txt"}]
+    look = task(autonomy="yolo", mock=script(call("bash", command=command)), graders=graders)
+    project.suite(look, file="evals/suite.toml", mounts=[str(project.root), "../data"])
+    for where in ("none", "local"):
+        result = project.bonsai("eval", "--suite", "evals/suite.toml", "--json", "--cluster", where)
+        assert result.outcomes == {"t": "passed"}
+
+
+def test_a_clusters_run_is_resumed_and_regraded_where_there_is_no_dask(project):
+    unsure = task(graders=[{"type": "test-pass", "command": "true", "requires": ["no-such-program"]}])
+    project.run(unsure, flags=["--cluster", "local", "--jobs", "1"])
+    hook = project.write("site/sitecustomize.py", "import sys\nsys.modules['distributed'] = None\n")
+    env = {"PYTHONPATH": str(hook.parent)}
+    assert "--cluster none" in project.bonsai("eval", "--resume", "latest", env=env).stderr
+    for command in (["--resume", "latest", "--cluster", "none"], ["regrade", "latest"]):
+        assert project.bonsai("eval", *command, "--json", env=env).outcomes == {"t": "inconclusive"}

@@ -75,7 +75,7 @@ def import_run(source: Source, options: RunOptions) -> FinishedRun:
         result = result_of(store)
         gate = check_gate(Path(options.baseline), baseline, result) if baseline and options.baseline else None
         write_reports(store, folder, gate, None, result)
-        return FinishedRun(folder, result, gate, None, options, store.known_spent_micros)
+        return FinishedRun(folder, result, gate, None, options)
 
 
 def _identity(given: dict[str, str], sidecars: Mapping[str, Sidecar]) -> Identity:

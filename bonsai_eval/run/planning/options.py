@@ -1,7 +1,6 @@
 """What the user asked of a run."""
 
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -54,14 +53,16 @@ class RunOptions:
             raise UsageError("--record is for live runs; add --mode live, or leave it out")
         if bool(self.replay_dir) != (self.mode == "replay"):
             raise UsageError("--mode replay and --replay-dir DIR go together; give both, or neither")
-        if self.cluster is not None and not find_spec("distributed"):
-            raise BonsaiError("--cluster needs Dask; install bonsai-eval with its extra, as `.[cluster]`")
         if self.cluster is not None and not self.cluster.strip():
-            raise UsageError("--cluster is blank; give a scheduler's address, or `local`")
+            raise UsageError("--cluster is blank; give a scheduler's address, `local` or `none`")
         if self.stop_early and not self.baseline:
             raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
         if self.max_cost is not None and not 0 < self.max_cost < 1e9:
             raise UsageError("--max-cost must be a positive number of dollars")
+
+    @property
+    def on_cluster(self) -> bool:
+        return self.cluster not in (None, "none")
 
     @property
     def max_cost_micros(self) -> int | None:

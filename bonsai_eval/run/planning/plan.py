@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,17 +69,29 @@ class Plan:
         return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
 
 
+@immutable
+class Origin:
+    """What a cluster's worker takes over from the machine that started the run."""
+
+    live: LiveModel | None
+    folder: Path  # The suite's there. Mounts keep their paths, so they are relative to this one.
+    hidden: Sequence[Path]  # A worker may share that machine's files, and a mount could show them.
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def make_plan(suite: Suite, options: RunOptions, live: LiveModel | None = None) -> Plan:
-    """`live` is the model, if another machine has chosen it already."""
+def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -> Plan:
+    if options.on_cluster and not find_spec("distributed"):
+        fix = "install bonsai-eval with its extra, as `.[cluster]`, or pass --cluster none"
+        raise BonsaiError(f"--cluster needs Dask; {fix}")
     tasks = select_tasks(suite, options.task, options.tag)
     repetitions = options.repetitions or suite.repetitions
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
     cast = choose_cast(suite, tasks, options)
+    live = origin.live if origin else None
     if options.mode == "live" and live is None:
         live = _live_model(options, options.tier or suite.tier)
     recordings = None
@@ -91,33 +104,40 @@ def make_plan(suite: Suite, options: RunOptions, live: LiveModel | None = None) 
     )
     if not recordings and (message := "\n".join(obstacles)):
         raise BonsaiError(message)
-    if live and options.cluster in (None, "local"):
+    if live and (options.cluster == "local" or not options.on_cluster):
         read_key(live.provider, read_address(live.provider))
     model = recordings.model if recordings else live
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
     identity = Identity(suite.id, *who, cast.label(tasks))
-    isolation = isolation_for(suite, options, cast)
+    isolation = isolation_for(suite, options, cast, origin)
     check_programs(cast, isolation, live.provider if live else None, identity.effort)
     return Plan(
         suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, cast=cast
     )
 
 
-def isolation_for(suite: Suite, options: RunOptions, cast: Cast | None = None) -> Isolation:
+def isolation_for(
+    suite: Suite, options: RunOptions, cast: Cast | None = None, origin: Origin | None = None
+) -> Isolation:
     choose: Callable[..., Isolation] = choose_isolation
     if suite.path.is_dir():
         from bonsai_eval.run.planning.harbor import harbor_isolation
 
         choose = partial(harbor_isolation, suite, options)
+    folder, hidden_there = (origin.folder, origin.hidden) if origin else (suite.folder, ())
     return choose(
         options.sandbox,
         image=suite.image,
-        mounts=[suite.folder / os.path.expanduser(mount) for mount in suite.mounts],
-        hidden=[suite.folder, *options.own_folders],
+        mounts=[folder / os.path.expanduser(mount) for mount in suite.mounts],
+        hidden=[*hidden_folders(suite, options), *hidden_there],
         limits=suite.limits,
         required=options.mode != "mock" or bool(cast and cast.programs),
         programs=cast.executables if cast else (),
     )
+
+
+def hidden_folders(suite: Suite, options: RunOptions) -> list[Path]:
+    return [suite.folder, *options.own_folders]
 
 
 def _live_model(options: RunOptions, tier: str | None) -> LiveModel:

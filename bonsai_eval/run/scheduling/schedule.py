@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.sequential import EarlyStop
@@ -18,17 +19,24 @@ from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.store.rows import PackedTrial
 from bonsai_eval.store.store import Store
 
+if TYPE_CHECKING:
+    from bonsai_eval.run.scheduling.cluster.dispatch import Dispatcher
+
 OnTrial = Callable[[TrialSummary], None]
 _WayToRun = Callable[[Sequence[int], CancelToken], Iterator[News]]
 
 
 class Scheduler:
-    def __init__(self, stage: Stage, store: Store, on_trial: OnTrial, shutdown: CancelToken) -> None:
+    def __init__(
+        self, stage: Stage, store: Store, purse: Purse, on_trial: OnTrial, shutdown: CancelToken
+    ) -> None:
         self._stage, self._store, self._on_trial, self._shutdown = stage, store, on_trial, shutdown
-        self._purse = Purse(stage.plan.options.max_cost_micros, store.known_spent_micros)
+        self._purse = purse
         self._zero = time.monotonic() - store.duration_ms / 1000
         self._stack = ExitStack()
         self._news: _WayToRun  # Made ready only if a trial is due.
+        self._dispatcher: Dispatcher | None = None
+        self._store_failed = False
         self._halt: str | None = None
         self._capped: str | None = None  # As a cluster's worker saw it.
 
@@ -40,10 +48,15 @@ class Scheduler:
             if positions:
                 self._news = self._way_to_run()
             on_ready()
+            unsettled = self._store.open_spend() if positions and self._stage.plan.live else None
             if profile and self._stage.plan.options.stop_early:
                 self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
             else:
                 self._run_all(positions)
+        lost = self._store_failed or (self._dispatcher and not self._dispatcher.all_spend_known)
+        if unsettled and not lost:
+            with suppress(BonsaiError):  # The spend then stays unknown, and the reports are still written.
+                self._store.close_spend(unsettled)
         return self._halt or self._purse.closed_because or self._capped
 
     def _run_in_rounds(self, positions: Sequence[int], early_stop: EarlyStop) -> None:
@@ -82,13 +95,13 @@ class Scheduler:
 
     def _way_to_run(self) -> _WayToRun:
         stage, plan = self._stage, self._stage.plan
-        if plan.options.cluster is not None:
+        if plan.options.on_cluster:
             from bonsai_eval.run.scheduling.cluster.client import connected
             from bonsai_eval.run.scheduling.cluster.dispatch import Dispatcher
 
             client = self._stack.enter_context(connected(stage))
-            dispatcher = Dispatcher(client, stage, self._purse, self._store.known_spent_micros)
-            return self._stack.enter_context(closing(dispatcher)).run
+            self._dispatcher = Dispatcher(client, stage, self._purse)
+            return self._stack.enter_context(closing(self._dispatcher)).run
         if not (plan.live or plan.recordings) and min(plan.jobs, len(plan)) > 1:
             return partial(run_in_processes, stage)
         return partial(run_in_threads, stage, self._stack.enter_context(resources_for(stage, self._purse)))
@@ -99,7 +112,7 @@ class Scheduler:
             if batch:
                 self._store.add(batch, round(1000 * (time.monotonic() - self._zero)))
         except BonsaiError as error:
-            self._halt = str(error)
+            self._halt, self._store_failed = str(error), True
             stop.cancel("shutdown")
             return
         for trial in batch:

@@ -37,7 +37,7 @@ def resources_for(stage: Stage, purse: Purse) -> Iterator[Resources]:
         elif live := stage.plan.live:
             from bonsai_eval.providers.live.connect import connect
 
-            purse.limiter = purse.limiter_for(maker_of(live.provider), live.requests_per_minute)
+            purse.pace(maker_of(live.provider), live.requests_per_minute)
             yield Resources(forks, purse, gateway, stack.enter_context(closing(connect(live))))
         else:
             yield Resources(forks, purse, gateway)

@@ -6,9 +6,12 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
+
+from distributed import KilledWorker
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, ClusterUnusable
@@ -36,7 +39,7 @@ class _Batch(NamedTuple):
 
 
 class Dispatcher:
-    def __init__(self, client: Any, stage: Stage, purse: Purse, spent_before: int) -> None:
+    def __init__(self, client: Any, stage: Stage, purse: Purse) -> None:
         self._client, self._plan, self._purse = client, stage.plan, purse
         self._key = f"bonsai-{uuid.uuid4().hex}"
         self._ledger = LedgerLink(client, self._key)
@@ -49,11 +52,10 @@ class Dispatcher:
         self._finished: SimpleQueue[Any] = SimpleQueue()
         self._size, self._fetch_seconds = 1, _ANSWER_SECONDS
         self._halted = False
+        self.all_spend_known = True  # Not after a loss that may have taken requests with it.
         order = Order.of(stage)
         try:
-            client.run_on_scheduler(
-                open_ledger, self._key, client.id, self._plan.options.max_cost_micros, spent_before
-            )
+            client.run_on_scheduler(open_ledger, self._key, client.id, replace(purse.tally))
         except Exception as error:
             raise ClusterUnusable(
                 f"the cluster's scheduler cannot take the run ({error!r}); install this bonsai-eval there"
@@ -63,6 +65,7 @@ class Dispatcher:
 
     def run(self, positions: Sequence[int], stop: CancelToken) -> Iterator[News]:
         self._pending.extend(positions)
+        self.all_spend_known = False
         try:
             while (self._running or (self._pending and not self._halted)) and not stop.cancelled:
                 self._call_the_roll()
@@ -76,7 +79,9 @@ class Dispatcher:
                 deadline = time.monotonic() + _ANSWER_SECONDS
                 while self._running and time.monotonic() < deadline:
                     yield from self._take_in()
+            unsettled = self._ledger.ask("has_unsettled")
             self._note_spend()
+            self.all_spend_known = not unsettled
         except BonsaiError as error:
             yield Halt(str(error))
         except Exception as error:  # Dask has many ways to say that its scheduler has gone.
@@ -140,7 +145,7 @@ class Dispatcher:
 
     def _news_of(self, future: Any) -> list[News]:
         if future.status == "error":
-            return [Halt(f"a batch of trials failed on the cluster: {future.exception()!r}")]
+            return [Halt(_failure(future.exception()))]
         delivery: Delivery = future.result(self._fetch_seconds)
         (self._with_station.add if delivery.has_station else self._with_station.discard)(delivery.worker)
         for name, recording in delivery.recordings.items():
@@ -150,8 +155,17 @@ class Dispatcher:
     def _note_spend(self) -> None:
         if self._plan.live or self._plan.recordings:
             self._charged_at = time.monotonic()
-            for micros in self._ledger.ask("take_charges"):
-                self._purse.charge(micros, answered=False)
+            for micros, answered in self._ledger.ask("take_charges"):
+                self._purse.charge(micros, answered=answered)
+
+
+def _failure(error: BaseException) -> str:
+    if isinstance(error, KilledWorker):
+        return (
+            f"{error.allowed_failures + 1} workers in turn died while running the same trials; "
+            "check the workers' logs and memory"
+        )
+    return f"a batch of trials failed on the cluster: {error!r}"
 
 
 def _same(order: Order) -> Order:

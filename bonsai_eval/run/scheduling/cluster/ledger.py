@@ -10,6 +10,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.limiter import Fate, Limiter, Pace
 from bonsai_eval.providers.purse import Purse
+from bonsai_eval.providers.tally import Tally
 
 _HANDLER = "bonsai_ledger"
 _LONGEST_NAP_SECONDS = 1  # Another worker's answers may narrow the gap meanwhile.
@@ -19,17 +20,22 @@ _JITTER_SECONDS = 0.01  # Or the nearest worker would win every turn.
 @dataclass
 class _Ledger:
     client_id: str
-    purse: Purse
+    tally: Tally
+    charges: list[tuple[int | None, bool]] = field(default_factory=list)  # That the client has yet to take.
     paces: dict[str, Pace] = field(default_factory=dict)
 
     def answer(self, question: str, facts: list[Any]) -> Any:
         match question, facts:
             case "charge", [micros, answered]:
-                return self.purse.charge(micros, answered=answered)
+                self.charges.append((micros, answered))
+                return self.tally.add(micros, answered=answered)
             case "take_charges", []:
-                return self.purse.take_unsaved()
+                taken, self.charges = self.charges, []
+                return taken
+            case "has_unsettled", []:
+                return any(pace.has_unsettled for pace in self.paces.values())
             case "closed_because", []:
-                return self.purse.closed_because
+                return self.tally.closed_because
             case "claim", [provider, requests_per_minute]:
                 return self.paces.setdefault(provider, Pace(requests_per_minute)).claim()
             case "settle", [provider, sent_at, fate, retry_after]:
@@ -42,7 +48,7 @@ class _Ledger:
 _ledgers: dict[str, _Ledger] = {}  # By run's key, in the scheduler's process.
 
 
-def open_ledger(key: str, client_id: str, cap_micros: int | None, spent: int, dask_scheduler: Any) -> None:
+def open_ledger(key: str, client_id: str, tally: Tally, dask_scheduler: Any) -> None:
     """Runs on the scheduler. A ledger lasts as long as its client is connected, however that ends."""
 
     def answer(run: str, question: str, facts: list[Any]) -> list[Any]:
@@ -50,7 +56,7 @@ def open_ledger(key: str, client_id: str, cap_micros: int | None, spent: int, da
             del _ledgers[gone]
         return [_ledgers[run].answer(question, list(facts))] if run in _ledgers else []
 
-    _ledgers[key] = _Ledger(client_id, Purse(cap_micros, spent))
+    _ledgers[key] = _Ledger(client_id, tally)
     dask_scheduler.handlers[_HANDLER] = answer
 
 
@@ -80,7 +86,7 @@ class WorkerPurse(Purse):
 
     @property
     def closed_because(self) -> str | None:
-        return None if self._cap is None else self._ledger.ask("closed_because")
+        return None if self.tally.cap_micros is None else self._ledger.ask("closed_because")
 
     def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
         return Limiter(requests_per_minute, lambda cap: _SharedPace(self._ledger, provider, cap))

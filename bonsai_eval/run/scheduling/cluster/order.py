@@ -8,13 +8,13 @@ from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.providers.live.endpoint import read_address
-from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.run.planning.options import RunOptions
-from bonsai_eval.run.planning.plan import Plan, make_plan
+from bonsai_eval.run.planning.plan import Origin, Plan, hidden_folders, make_plan
 from bonsai_eval.run.scheduling.cluster.parcels import Parcels, mirrored, pack_inputs
 from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
 from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.suite.load import load_suite
+from bonsai_eval.workspace.user_code import stop_importing_from
 
 _SAME_FILES = ("fixtures", "database_sources", "grader_files", "worlds")
 _TRAVEL_ADVICE = "name inputs by relative paths, with no link that leads out of the folder sent"
@@ -27,7 +27,7 @@ class Order:
     options: RunOptions
     identity: Identity
     isolation: dict[str, Any]
-    live: LiveModel | None
+    origin: Origin
     provenance: dict[str, Any]
     parcels: Parcels
 
@@ -36,9 +36,8 @@ class Order:
         plan = stage.plan
         options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
         isolation, provenance = plan.isolation.describe(), provenance_of(stage)
-        return cls(
-            plan.suite.path, options, plan.identity, isolation, plan.live, provenance, pack_inputs(plan)
-        )
+        origin = Origin(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
+        return cls(plan.suite.path, options, plan.identity, isolation, origin, provenance, pack_inputs(plan))
 
     def plan_in(self, folder: Path) -> Plan:
         """Lay the inputs out in `folder`. Paths that agents must not see move too, and stay masked."""
@@ -52,13 +51,16 @@ class Order:
         }
         options = replace(self.options, out=str(folder / "out"), **moved)
         Path(options.out).mkdir()
-        live = self.live and replace(self.live, own_address=read_address(self.live.provider).is_own)
+        if live := self.origin.live:
+            live = replace(live, own_address=read_address(live.provider).is_own)
+        if options.consent.code:
+            stop_importing_from(self.origin.folder)
         try:
             suite = load_suite(mirrored(folder, self.suite_path), options.consent)
         except InputError as error:
             found = str(error).replace(str(mirrored(folder, "/")), "")
             raise BonsaiError(f"{_TRAVEL_ADVICE}, since there:\n{found}") from None
-        return make_plan(suite, options, live)
+        return make_plan(suite, options, replace(self.origin, live=live))
 
     def check(self, stage: Stage) -> None:
         """The report names the client's inputs, so a worker may run no others."""
