@@ -62,8 +62,9 @@ FROM tool_calls WHERE status IS NOT 'succeeded' ORDER BY trial_id, agent, seq"""
     "retries": """
 SELECT trial_id, turn, seq, status, waited_ms, error
 FROM usage_turns WHERE status != 'completed' OR waited_ms > 0 ORDER BY trial_id, seq""",
-    # The 20 trials that cost most, or used most tokens.
+    # The 20 trials that cost most, or used most tokens. An unknown figure may be the largest.
     "costliest": """
 SELECT trial_id, outcome, cost_micros, prompt_tokens, completion_tokens, logical_turns
-FROM trials ORDER BY cost_micros DESC, prompt_tokens + completion_tokens DESC, position LIMIT 20""",
+FROM trials ORDER BY cost_micros DESC NULLS FIRST, prompt_tokens + completion_tokens DESC NULLS FIRST,
+                     position LIMIT 20""",
 }

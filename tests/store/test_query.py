@@ -5,6 +5,7 @@ import pytest
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Attempt, Compacted, ToolAttempted, ToolDispatched, ToolReturned
+from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.usage import NO_TOKENS
 from bonsai_eval.store.locate import store_path
 from bonsai_eval.store.named_queries import NAMED_QUERIES
@@ -58,6 +59,14 @@ ANSWERS = {
 @pytest.mark.parametrize("name", sorted(NAMED_QUERIES.keys() - {"tables"}))
 def test_each_named_query_finds_what_was_planted(run, name):
     assert rows(run, name) == ANSWERS[name]
+
+
+def test_a_trial_of_unknown_cost_is_not_cut_from_the_costliest(tmp_path):
+    trials = [trial(n, f"t{n}", totals=Totals(5, 5, n + 1)) for n in range(20)]
+    trials += [trial(20, "unpriced", totals=Totals(1, 1, None))]
+    trials += [trial(21, "unmeasured", totals=Totals(None, None, None))]
+    stored(tmp_path, trials).close()
+    assert [row[0] for row in rows(tmp_path, "costliest")[:3]] == ["unmeasured", "unpriced", "t19"]
 
 
 def test_the_manual_covers_every_table_and_query_and_its_examples_run(run):
