@@ -44,6 +44,14 @@ def test_nothing_is_overwritten_and_settings_are_not_shadowed(project):
     assert (settings.read_text(), (project.root / "inner/bonsai.toml").exists()) == ("# mine\n", False)
 
 
+def test_a_workflow_that_github_will_not_read_is_warned_of(project):
+    subprocess.run(["git", "init", "--quiet", project.root], check=True)
+    below = project.bonsai("eval", "init", "services/shop")
+    assert below.code == 0 and f"move it to {project.root / WORKFLOW}" in below.stderr
+    assert "`working-directory: services/shop`" in below.stderr
+    assert project.bonsai("eval", "init").stderr == ""
+
+
 def test_a_run_without_a_suite_says_that_it_is_not_the_projects(project):
     project.write(SUITE, "")
     for words in (["--task", "absent"], ["prove", "--task", "absent"], ["validate"]):
