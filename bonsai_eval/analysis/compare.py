@@ -39,6 +39,10 @@ class Counts:
     def of(cls, task: Tally) -> "Counts":
         return cls(task.passed, task.trials, task.inconclusive, task.missing)
 
+    @property
+    def scored(self) -> int:
+        return self.trials - self.inconclusive - self.missing
+
 
 @immutable
 class Side:
@@ -68,12 +72,15 @@ class TaskChange:
 
 @immutable
 class ScoreChange:
-    """Over the tasks that both runs have."""
+    """Over the tasks that both runs have. As in a report, `percent` counts only passes."""
 
     tasks: int
     a_percent: float
+    a_percent_at_best: float
     b_percent: float
-    change_points: float
+    b_percent_at_best: float
+    change_points: float | None  # None if some trials have no verdict.
+    change_points_bounds: list[float]  # The least and the most, however those had gone.
     p_value: float
     verdict: Verdict
     smallest_detectable_drop_points: float | None
@@ -148,8 +155,9 @@ def _parting(a: Tally, b: Tally, events_a: Events, events_b: Events) -> Parting 
 
 def _score_change(shared: Sequence[tuple[Tally, Tally]]) -> ScoreChange:
     """A change is established only if it holds however the trials without a verdict had gone."""
-    before = 100 * sum(a.passed for a, _ in shared) / sum(a.trials for a, _ in shared)
-    after = 100 * sum(b.passed for _, b in shared) / sum(b.trials for _, b in shared)
+    before, before_at_best = _percents([a for a, _ in shared])
+    after, after_at_best = _percents([b for _, b in shared])
+    least, most = after - before_at_best, after_at_best - before
     b_at_best = [Pair(a.passed, a.trials, b.passed_at_best, b.trials) for a, b in shared]
     b_at_worst = [Pair(a.passed_at_best, a.trials, b.passed, b.trials) for a, b in shared]
     p_worse, p_better = p_of_drop(b_at_best), p_of_drop(map(Pair.swapped, b_at_worst))
@@ -161,14 +169,24 @@ def _score_change(shared: Sequence[tuple[Tally, Tally]]) -> ScoreChange:
     return ScoreChange(
         tasks=len(shared),
         a_percent=before,
+        a_percent_at_best=before_at_best,
         b_percent=after,
-        change_points=after - before,
+        b_percent_at_best=after_at_best,
+        change_points=least if least == most else None,
+        change_points_bounds=[least, most],
         p_value=_two_sided(min(p_worse, p_better)),
         verdict=verdict,
         smallest_detectable_drop_points=smallest_detectable_drop(
             (Pair(a.passed, a.trials, b.passed, b.trials) for a, b in shared), LEVEL / 2
         ),
     )
+
+
+def _percents(tasks: Sequence[Tally]) -> tuple[float, float]:
+    """The score at worst and at best."""
+    trials = sum(task.trials for task in tasks)
+    passed, at_best = sum(task.passed for task in tasks), sum(task.passed_at_best for task in tasks)
+    return 100 * passed / trials, 100 * at_best / trials
 
 
 def _two_sided(p: float) -> float:

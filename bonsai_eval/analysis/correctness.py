@@ -11,6 +11,7 @@ from math import isclose
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.looks import Looks
+from bonsai_eval.analysis.percent import percent
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import Look, passes_at_best
@@ -61,9 +62,11 @@ def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
     for scope, tasks, floor in checks:
         score = 100 * sum(task.passed_at_best for task in tasks) / (trials * len(tasks))
         if score < floor:
-            shown, least = _told_apart(score, floor)
+            shown, least = percent(score), percent(floor)
+            if shown == least:
+                shown, least = (f"{figure}%" for figure in _told_apart(score, floor))
             yield (
-                f"score{scope} {_at_best(result)}{shown}% is below the floor of {least}%"
+                f"score{scope} {_at_best(result)}{shown} is below the floor of {least}"
                 f"{_losses(profile, passes, trials)}"
             )
             return

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from bonsai_eval.analysis.percent import percent_between
 from bonsai_eval.analysis.reliability import Reliability
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.metrics import Totals
@@ -19,6 +21,7 @@ class RunResult:
     tasks: dict[str, Tally]  # Every planned task, in suite order.
     duration_ms: int
     judges: Totals | None = None  # What the judges spent, if any trial has one.
+    folder: Path | None = None  # Where the run is now, which may not be where it was made.
 
     @classmethod
     def of(
@@ -85,7 +88,7 @@ class RunResult:
         if self.inconclusive:
             names = listed([task.id for task in self.tasks.values() if task.inconclusive])
             found.append(
-                f"{self.inconclusive:,} of {planned} inconclusive, so the score lies between "
-                f"{self.percent:.4g}% and {self.percent_at_best:.4g}%: {names}"
+                f"{self.inconclusive:,} of {planned} inconclusive, so the score lies "
+                f"{percent_between(self.percent, self.percent_at_best)}: {names}"
             )
         return found

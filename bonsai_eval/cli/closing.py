@@ -17,19 +17,26 @@ def announce(run: FinishedRun, as_json: bool) -> None:
     append_step_summary(run.folder)
 
 
-def announce_batch(runs: Sequence[FinishedRun], unstarted: Sequence[str], as_json: bool) -> None:
+def announce_batch(
+    runs: Sequence[FinishedRun], unstarted: Sequence[str], as_json: bool, cause: str | None = None
+) -> None:
     (say_aside if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], unstarted))
     if unstarted:
-        append_unstarted(unstarted)
+        append_unstarted(unstarted, cause)
 
 
 def deliver(
-    runs: Sequence[FinishedRun], *, as_json: bool, as_array: bool = False, unstarted: Sequence[str] = ()
+    runs: Sequence[FinishedRun],
+    *,
+    as_json: bool,
+    as_array: bool = False,
+    unstarted: Sequence[str] = (),
+    cause: str | None = None,
 ) -> None:
     if junit := runs and runs[0].options.junit:
         from bonsai_eval.report.junit import write_junit
 
-        write_junit([(run.result, run.gate) for run in runs], Path(junit), unstarted)
+        write_junit([(run.result, run.gate) for run in runs], Path(junit), unstarted, cause)
     if as_json:
         out = sys.stdout.buffer
         out.write(b"[\n" if as_array else b"")

@@ -1,5 +1,6 @@
 """`bonsai eval view`."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
@@ -15,7 +16,7 @@ from bonsai_eval.cli.stale import named_run
 def view(
     run: RunArgument = "latest",
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write one file instead of serving.")
+        Path | None, typer.Option(metavar="FILE", help="Write one file instead of serving; - is stdout.")
     ] = None,
     against: Annotated[
         str | None, run_option("Compare with this.  [default: the suite's run before]")
@@ -41,6 +42,9 @@ def view(
     from bonsai_eval.report.viewer.views import Views
 
     views = Views(named_run(run, out).resolve(), named_run(against, out).resolve() if against else None)
+    if str(html) == "-":
+        sys.stdout.buffer.write(page(views, served=False).encode())
+        return
     if html:
         write_atomically(html, [page(views, served=False)])
         say(f"Wrote {html}")

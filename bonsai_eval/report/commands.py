@@ -1,9 +1,11 @@
 """Commands that a reader can paste into a shell."""
 
+import os
 import shlex
-from pathlib import Path
 
+from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.run import DEFAULT_OUT, RunInfo
+from bonsai_eval.report.paths import moved_path, shipped_name, short_path, stored_path
 
 # Flags that can change how a trial ends. Gates are left out, since a filtered run never passes one.
 _REPEATED = (
@@ -19,8 +21,8 @@ _REPEATED = (
 
 def rerun_command(info: RunInfo, task_id: str) -> str:
     if "imported_by" in info.options:
-        return resume_command(info)
-    words = ["--suite", short_path(info.suite_path), "--task", task_id]
+        return _import_command(info)
+    words = ["--suite", _suite(info), "--task", task_id]
     if info.mode != "mock":
         words += ["--mode", info.mode]
     if info.mode == "live":
@@ -28,7 +30,7 @@ def rerun_command(info: RunInfo, task_id: str) -> str:
         if info.identity.effort != "default" or info.options.get("effort"):
             words += ["--effort", info.identity.effort]
     if replay_dir := info.options.get("replay_dir"):
-        words += ["--replay-dir", short_path(replay_dir)]
+        words += ["--replay-dir", stored_path(info, replay_dir)]
     for name in _REPEATED:
         flag, value = f"--{name.replace('_', '-')}", info.options.get(name)
         if value is True:
@@ -38,36 +40,44 @@ def rerun_command(info: RunInfo, task_id: str) -> str:
     return _command(*words)
 
 
-def resume_command(info: RunInfo) -> str:
-    if words := info.options.get("imported_by"):
-        return f"{_command(*words)}  # once the harness has run again"
-    return _command("--resume", _reference(info))
+def resume_command(result: RunResult) -> str:
+    info = result.info
+    if "imported_by" in info.options:
+        return _import_command(info)
+    words = ["--resume", _reference(result)]
+    # A resumed run uses the paths that it was started with, unless it is given others.
+    if not os.path.exists(info.suite_path):
+        words += ["--suite", _suite(info)]
+    for name in ("baseline", "junit"):
+        if (path := info.options.get(name)) and (moved := moved_path(info, path)):
+            words += [f"--{name}", moved]
+    return _command(*words)
 
 
-def show_command(info: RunInfo, trial_id: str) -> str:
-    return _command("show", _reference(info), *(["--"] if trial_id.startswith("-") else []), trial_id)
+def show_command(result: RunResult, trial_id: str) -> str:
+    return _command("show", _reference(result), *(["--"] if trial_id.startswith("-") else []), trial_id)
 
 
-def failures_command(info: RunInfo) -> str:
-    return _command("sql", _reference(info), "failures")
+def failures_command(result: RunResult) -> str:
+    return _command("sql", _reference(result), "failures")
 
 
-def baseline_command(info: RunInfo, baseline: str) -> str:
-    return _command("baseline", _reference(info), "--write", short_path(baseline))
+def baseline_command(result: RunResult, baseline: str) -> str:
+    return _command("baseline", _reference(result), "--write", stored_path(result.info, baseline))
 
 
-def _reference(info: RunInfo) -> str:
-    out = short_path(str(info.options.get("out") or DEFAULT_OUT))
-    return info.run_id if out == str(DEFAULT_OUT) else f"{out}/{info.run_id}"
+def _import_command(info: RunInfo) -> str:
+    return f"{_command(*info.options['imported_by'])}  # once the harness has run again"
 
 
-def short_path(path: str) -> str:
-    """A path from the current folder also works in a colleague's checkout."""
-    try:
-        relative = str(Path(path).relative_to(Path.cwd()))
-    except (ValueError, OSError):
-        return path
-    return f"./{relative}" if relative.startswith("-") else relative
+def _suite(info: RunInfo) -> str:
+    return shipped_name(info.suite_path) or stored_path(info, info.suite_path)
+
+
+def _reference(result: RunResult) -> str:
+    run_id = result.info.run_id
+    folder = short_path(result.folder or run_id)
+    return run_id if folder == str(DEFAULT_OUT / run_id) else folder
 
 
 def _command(*words: str) -> str:

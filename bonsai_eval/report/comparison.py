@@ -14,14 +14,15 @@ from bonsai_eval.analysis.compare import (
 )
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.paired import PairedChange
+from bonsai_eval.analysis.percent import percent_between
 from bonsai_eval.analysis.power import POWER
-from bonsai_eval.core.text import count, dollars, listed
+from bonsai_eval.core.text import clip, count, dollars, listed
 from bonsai_eval.report.plain import inert
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
 
 _MOST_SHOWN = 25
-_LONGEST_REASON = 300
+_LONGEST_REASON = 400
 _VERDICTS = {
     "worse": "B is worse, by more than noise",
     "better": "B is better, by more than noise",
@@ -67,24 +68,25 @@ def _figures(comparison: Comparison) -> Iterator[str]:
 
 
 def _side(name: str, side: Side) -> str:
-    who = side.identity
+    who, passed = side.identity, "passed " if side.score.scored else ""
     return (
         f"{name}  {side.run_id}  {who.suite} x {side.repetitions}  "
-        f"{who.agent} on {who.provider}/{who.model} ({who.effort})  passed {_counts(side.score)}"
+        f"{who.agent} on {who.provider}/{who.model} ({who.effort})  {passed}{counts_text(side.score)}"
     )
 
 
-def _counts(counts: Counts) -> str:
+def counts_text(counts: Counts, of: str = "/") -> str:
     unscored = {"inconclusive": counts.inconclusive, "missing": counts.missing}
     aside = ", ".join(f"{number} {kind}" for kind, number in unscored.items() if number)
-    return f"{counts.passed}/{counts.trials}" + (f" ({aside})" if aside else "")
+    passes = f"{counts.passed:,}{of}{counts.trials:,}" if counts.scored else "no verdict"
+    return f"{passes} ({aside})" if aside else passes
 
 
 def _tasks(title: str, tasks: Sequence[TaskChange]) -> Iterator[str]:
     if tasks:
         yield from ("", f"{title} ({len(tasks):,})")
     for task in tasks[:_MOST_SHOWN]:
-        yield f"  {task.id}  {_counts(task.a)} -> {_counts(task.b)}"
+        yield f"  {task.id}  {counts_text(task.a)} -> {counts_text(task.b)}"
         if task.parting:
             yield from (f"    {line}" for line in _parting(task.parting))
     if len(tasks) > _MOST_SHOWN:
@@ -93,10 +95,10 @@ def _tasks(title: str, tasks: Sequence[TaskChange]) -> Iterator[str]:
 
 def _parting(parting: Parting) -> Iterator[str]:
     for reason in parting.reasons[:3]:
-        yield reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
+        yield clip(reason, _LONGEST_REASON)
     trials = f"{parting.trial_a} in A and {parting.trial_b} in B"
     if (divergence := parting.divergence) is None:
-        yield f"{trials} took the same steps: look at the graders, the budgets and the fixture"
+        yield f"{trials} took the same steps: look at the replies, the graders, the budgets and the fixture"
         return
     yield f"{trials} part at step {divergence.step}, in {PARTS[divergence.part]}:"
     for name, text in ("A", divergence.a), ("B", divergence.b):
@@ -118,15 +120,29 @@ def _change(label: str, show: Callable[[float], str], change: PairedChange | Non
 
 
 def _score(score: ScoreChange) -> Iterator[str]:
-    yield (
-        f"Score on {count(score.tasks, 'shared task')}: {score.a_percent:.1f}% -> {score.b_percent:.1f}% "
-        f"({score.change_points:+.1f} points): {_VERDICTS[score.verdict]} ({p_text(score.p_value)})"
-    )
+    a, b, points = score_texts(score)
+    # A p-value that rests on trials without a verdict would read as evidence of no change.
+    test = "" if score.verdict == "inconclusive" else f" ({p_text(score.p_value)})"
+    scope = count(score.tasks, "shared task")
+    yield f"Score on {scope}: {a} -> {b} ({points}): {_VERDICTS[score.verdict]}{test}"
     yield power_line(score)
 
 
+def score_texts(score: ScoreChange) -> tuple[str, str, str]:
+    """The score in A and in B, and the change. Trials without a verdict make ranges of them."""
+    least, most = score.change_points_bounds
+    return (
+        percent_between(score.a_percent, score.a_percent_at_best),
+        percent_between(score.b_percent, score.b_percent_at_best),
+        f"{least:+.1f} points" if least == most else f"between {least:+.1f} and {most:+.1f} points",
+    )
+
+
 def power_line(score: ScoreChange) -> str:
-    drop = score.smallest_detectable_drop_points
-    if drop is None:
-        return "Smallest detectable drop: none; A has too few passes, so add tasks or repetitions"
-    return f"Smallest detectable drop: about {drop:.3g} points, found {POWER:.0%} of the time"
+    if (drop := score.smallest_detectable_drop_points) is not None:
+        answer = f"about {drop:.3g} points, found {POWER:.0%} of the time"
+    elif score.a_percent < score.a_percent_at_best:
+        answer = "unknown, since some trials of A have no verdict"
+    else:
+        answer = "none; even if every trial failed in B, that could be noise. Add tasks or repetitions"
+    return f"Smallest detectable drop: {answer}"

@@ -15,18 +15,19 @@ from bonsai_eval.core.trial import trial_id
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.commands import rerun_command, resume_command
 from bonsai_eval.report.plain import inert, one_line
+from bonsai_eval.store.query import run_query
 
 _MAX_DETAIL_CHARS = 20_000
 
 _Runs = Sequence[tuple[RunResult, GateResult | None]]
 
 
-def write_junit(runs: _Runs, path: Path, unstarted: Sequence[str] = ()) -> None:
-    """One test suite for each run, and one for each suite that the command never reached."""
-    write_atomically(path, _document(runs, unstarted))
+def write_junit(runs: _Runs, path: Path, unstarted: Sequence[str] = (), cause: str | None = None) -> None:
+    """One test suite for each run, and one for each suite that the command never reached, through `cause`."""
+    write_atomically(path, _document(runs, unstarted, cause or "the command ended before this suite started"))
 
 
-def _document(runs: _Runs, unstarted: Sequence[str]) -> Iterator[str]:
+def _document(runs: _Runs, unstarted: Sequence[str], cause: str) -> Iterator[str]:
     overall = Counter(tests=len(unstarted), failures=0, errors=len(unstarted))
     for run in runs:
         overall.update(_counts(*run))
@@ -43,7 +44,7 @@ def _document(runs: _Runs, unstarted: Sequence[str]) -> Iterator[str]:
         yield from _missing(result)
         yield "  </testsuite>\n"
     for suite in unstarted:
-        problem = _problem("error", "missing", ["the command ended before this suite started"])
+        problem = _problem("error", "missing", [cause])
         yield f"  <testsuite{_attributes(name=suite, tests=1, failures=0, errors=1, skipped=0, time=0)}>\n"
         yield _case(suite, "whole suite", 0, problem)
         yield "  </testsuite>\n"
@@ -59,17 +60,27 @@ def _counts(result: RunResult, gate: GateResult | None) -> dict[str, int]:
 
 
 def _finished(result: RunResult) -> Iterator[str]:
+    grading_ms = _grading_ms(result.folder) if result.folder else {}
     for trial in result.trials:
         problem = ""
         if trial.outcome != "passed":
             lines = [*trial.reasons, f"rerun: {rerun_command(result.info, trial.task_id)}"]
             problem = _problem("failure" if trial.outcome == "failed" else "error", trial.outcome, lines)
-        yield _case(result.info.identity.suite, trial.id, trial.duration_ms, problem)
+        yield _case(
+            result.info.identity.suite, trial.id, trial.duration_ms + grading_ms.get(trial.id, 0), problem
+        )
+
+
+def _grading_ms(run_folder: Path) -> dict[str, int]:
+    """By trial id. A trial's own duration is the agent's alone."""
+    query = "SELECT trial_id, sum(duration_ms) AS ms FROM grader_results GROUP BY trial_id HAVING ms > 0"
+    with run_query(run_folder, query) as (_, rows):
+        return dict(rows)
 
 
 def _missing(result: RunResult) -> Iterator[str]:
     info = result.info
-    problem = _problem("error", "missing", ["the run ended before this trial did", resume_command(info)])
+    problem = _problem("error", "missing", ["the run ended before this trial did", resume_command(result)])
     for task in result.tasks.values():
         finished = {trial.repetition for trial in task.finished}
         for repetition in range(1, info.repetitions + 1):

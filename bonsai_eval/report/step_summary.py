@@ -5,18 +5,30 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bonsai_eval.report.plain import code_span, one_line
+from bonsai_eval.core.text import clip
+from bonsai_eval.report.plain import code_block, code_span, one_line
 
 # GitHub drops a step's whole summary if it is any larger.
 _MAX_BYTES = 1024 * 1024
+_MAX_CAUSE_CHARS = 20_000
 
 
 def append_step_summary(run_folder: Path) -> None:
     _append((run_folder / "summary.md").read_bytes)
 
 
-def append_unstarted(suites: Sequence[str]) -> None:
-    _append(lambda: "\n".join(f"# {code_span(suite)}: never started\n" for suite in suites).encode())
+def append_unstarted(suites: Sequence[str], cause: str | None) -> None:
+    blocks = [f"# {code_span(suite)}: never started\n" for suite in suites]
+    _append(lambda: "\n".join([*blocks, _quoted(cause)] if cause else blocks).encode())
+
+
+def append_failure(subject: str, verdict: str, cause: str) -> None:
+    """For a command that has no run's summary to show."""
+    _append(lambda: f"# {code_span(subject)}: {verdict}\n\n{_quoted(cause)}".encode())
+
+
+def _quoted(cause: str) -> str:
+    return code_block(clip(cause, _MAX_CAUSE_CHARS)) + "\n"
 
 
 def _append(markdown: Callable[[], bytes]) -> None:

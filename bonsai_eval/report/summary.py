@@ -55,7 +55,7 @@ def _warnings(result: RunResult, stopped: str | None, tamperers: int) -> Iterato
         yield "This run is filtered: some of the suite's tasks were left out."
     if can_resume(result):
         yield "To run what is missing or inconclusive:"
-        yield code_block(resume_command(result.info), "sh")
+        yield code_block(resume_command(result), "sh")
 
 
 def _gate(gate: GateResult) -> Iterator[str]:
@@ -81,7 +81,7 @@ def _failures(result: RunResult, tampered: Mapping[str, Sequence[str]]) -> Itera
     yield from shown
     if more := trials_beyond(failures[: len(shown)], result):
         yield f"... and {count(more, 'more trial')}. To list them all:"
-        yield code_block(failures_command(result.info), "sh")
+        yield code_block(failures_command(result), "sh")
 
 
 def _failure(result: RunResult, failure: Failure, tampered: Mapping[str, Sequence[str]]) -> str:

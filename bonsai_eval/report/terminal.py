@@ -46,7 +46,7 @@ def closing_lines(
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
     if can_resume(result):
-        lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result.info)}"))
+        lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result)}"))
     last = f"{one_line(result.info.identity.suite)}: {score_line(result)}"
     if gate_lost:
         lines.append(
@@ -74,7 +74,7 @@ def _gate(result: RunResult, gate: Json) -> list[str]:
         lines += indented(clip(finding, 4000), 2)
     info = result.info
     if not gate["passed"] and result.passed == info.planned and not info.filtered:
-        lines.append(inert(f"  If you meant this change: {baseline_command(info, gate['source'])}"))
+        lines.append(inert(f"  If you meant this change: {baseline_command(result, gate['source'])}"))
     return [*lines, ""]
 
 
@@ -85,8 +85,8 @@ def _failures(result: RunResult) -> Iterator[str]:
         yield one_line(f"{trial.outcome.upper()} {trial.id}{failure.repeats}", 500)
         yield from indented(failure.cause, 4)
         yield inert(f"  rerun:   {rerun_command(info, trial.task_id)}")
-        yield inert(f"  inspect: {show_command(info, trial.id)}")
+        yield inert(f"  inspect: {show_command(result, trial.id)}")
         yield ""
     if more := trials_beyond(shown, result):
-        yield inert(f"... and {count(more, 'more trial')}: {failures_command(info)}")
+        yield inert(f"... and {count(more, 'more trial')}: {failures_command(result)}")
         yield ""

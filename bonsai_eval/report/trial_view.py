@@ -19,9 +19,10 @@ from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import clip, dollars
-from bonsai_eval.core.trial import Trial
+from bonsai_eval.core.trial import Conduct, Trial
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
+from bonsai_eval.report.exchange import unseen_prompt, unseen_reply
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.report.world_view import world_lines
 from bonsai_eval.store.codec import fields_of
@@ -52,7 +53,7 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     """The verdict comes last, where a long transcript leaves the reader."""
     peer = trial.conduct.peer
     sections = {
-        "Transcript": _transcript(trial.conduct.events, full),
+        "Transcript": _exchange(trial.conduct, entry["prompt"], full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
         **({"World": world_lines(trial.conduct.world, full)} if trial.conduct.world else {}),
         "Changes": _changes(trial),
@@ -72,6 +73,14 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     yield inert(f"  rerun: {rerun_command(info, trial.task_id)}")
 
 
+def _exchange(conduct: Conduct, prompt: str, full: bool) -> Iterator[str]:
+    if unseen := unseen_prompt(conduct, prompt):
+        yield from ("prompt, as given to the agent", *_body(unseen, full))
+    yield from _transcript(conduct.events, full)
+    if (reply := unseen_reply(conduct)) is not None:
+        yield from ("reply, as graded" if reply else "reply, as graded: empty", *_body(reply, full))
+
+
 def _transcript(events: Iterable[Event], full: bool) -> Iterator[str]:
     for event in events:
         if isinstance(event, MessageAdded):
@@ -84,18 +93,19 @@ def _transcript(events: Iterable[Event], full: bool) -> Iterator[str]:
 
 
 def _message(message: Message, full: bool) -> Iterator[str]:
-    def body(text: str) -> list[str]:
-        limit = _MAX_SYSTEM_CHARS if message.role == "system" else _MAX_MESSAGE_CHARS
-        return indented(text if full else clip(text, limit), 4) if text else []
-
+    limit = _MAX_SYSTEM_CHARS if message.role == "system" else _MAX_MESSAGE_CHARS
     if message.role == "tool":
         yield f"{'error' if message.is_error else 'result'} [{one_line(message.call_id or '')}]"
     elif message.text or not message.calls:
         yield message.role if message.origin in (None, "human") else f"{message.role} ({message.origin})"
-    yield from body(message.text)
+    yield from _body(message.text, full, limit)
     for call in message.calls:
         yield f"call {one_line(call.name)} [{one_line(call.id)}]"
-        yield from body(call.arguments)
+        yield from _body(call.arguments, full)
+
+
+def _body(text: str, full: bool, limit: int = _MAX_MESSAGE_CHARS) -> list[str]:
+    return indented(text if full else clip(text, limit), 4) if text else []
 
 
 def _attempt(attempt: Attempt) -> str:

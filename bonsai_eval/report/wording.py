@@ -1,15 +1,19 @@
 """A run's result in words, shared by the terminal and the summary."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from heapq import nsmallest
 
+from bonsai_eval.analysis.percent import percent, percent_between
 from bonsai_eval.analysis.reliability import TaskReliability
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip, count, dollars
 from bonsai_eval.core.trial import TrialSummary
 
 _MAX_CAUSE_CHARS = 2000
+_MAX_GIST_CHARS = 300
+_NODE_ERROR = re.compile(r"\w*Error\b")
 
 
 @dataclass(slots=True)
@@ -40,6 +44,20 @@ def failures_of(result: RunResult) -> Iterator[Failure]:
                 failure = by_reasons.setdefault(trial.reasons, Failure(trial))
                 failure.alike += failure.trial is not trial
             yield from by_reasons.values()
+
+
+def gist(reason: str) -> str:
+    """A reason on one line. A grader's leads with its finding, but a crash ends with its cause."""
+    first, *rest = [line for line in reason.split("\n") if line.strip()] or [""]
+    if not rest or not (first.startswith("status: ") or first.endswith("(most recent call last):")):
+        return _shortened(first)
+    if rest[-1].startswith("Node.js v"):  # It prints the stack and its version below the error.
+        rest = [line for line in rest if _NODE_ERROR.match(line)] or rest
+    return f"{_shortened(first)} ... {_shortened(rest[-1].strip())}"
+
+
+def _shortened(line: str) -> str:
+    return clip(line, _MAX_GIST_CHARS).replace("\n", " ")
 
 
 def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
@@ -77,7 +95,7 @@ def score_line(result: RunResult) -> str:
         "missing": result.missing,
     }
     parts = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
-    bounds = f"between {percent(result.percent)} and {percent(result.percent_at_best)}"
+    bounds = percent_between(result.percent, result.percent_at_best)
     return f"{scored:,} of {planned:,} scored, {bounds}: {parts}"
 
 
@@ -136,7 +154,3 @@ def _task_row(task: TaskReliability) -> list[str]:
 def _fraction(value: float) -> str:
     """Only a perfect rate may read as one."""
     return f"{value if value == 1 else min(value, 0.99):.2f}"
-
-
-def percent(value: float) -> str:
-    return f"{round(value if value == 100 else min(value, 99.9), 1):g}%"

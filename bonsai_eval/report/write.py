@@ -12,11 +12,8 @@ from bonsai_eval.store.store import Store
 
 
 def result_of(store: Store) -> RunResult:
-    info = store.info
-    if store.folder.name == info.run_id:
-        # The run may have been moved, and the commands in its reports must find it where it is now.
-        info = replace(info, options={**info.options, "out": str(store.folder.parent)})
-    return RunResult.of(info, store.summaries(), store.duration_ms, store.judge_totals())
+    result = RunResult.of(store.info, store.summaries(), store.duration_ms, store.judge_totals())
+    return replace(result, folder=store.folder.absolute())
 
 
 def write_reports(

@@ -1,5 +1,6 @@
 """Applying today's graders to a stored run, as a new run."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,12 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         replay_dir=stored.replay_dir,
         repetitions=stored.repetitions,
         sandbox=stored.sandbox,
+        cwd=os.getcwd(),
+        # No agent acts and no model is asked, but the command that reruns a trial needs these.
+        agent=stored.agent,
+        tier=stored.tier,
+        effort=stored.effort,
+        max_cost=stored.max_cost,
     )
     options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)

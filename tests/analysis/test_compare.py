@@ -97,6 +97,26 @@ def test_the_lines_show_where_a_task_broke_and_keep_its_text_as_text():
     assert "  Cost    unknown" in lines
 
 
+@pytest.mark.parametrize("marks", ["II", "--"])
+def test_trials_without_a_verdict_give_bounds_and_never_a_drop(marks):
+    comparison = compare(run({"t": "PP", "u": "PP"}), run({"t": "PP", "u": marks}))
+    score, lines = comparison.score, comparison_lines(comparison)
+    assert (score.change_points, score.change_points_bounds) == (None, [-50, 0])
+    assert (score.a_percent_at_best, score.b_percent, score.b_percent_at_best) == (100, 50, 100)
+    assert f"  u  2/2 -> no verdict (2 {'inconclusive' if marks == 'II' else 'missing'})" in lines
+    assert lines[-2] == (
+        "Score on 2 shared tasks: 100% -> between 50% and 100% (between -50.0 and +0.0 points): "
+        "inconclusive, since some trials have no verdict"
+    )
+
+
+@pytest.mark.parametrize(
+    ("a", "words"), [("P", "none; even if every trial failed in B"), ("I", "unknown, since some trials of A")]
+)
+def test_why_no_drop_could_be_detected(a, words):
+    assert f"detectable drop: {words}" in comparison_lines(compare(run({"t": a}), run({"t": "P"})))[-1]
+
+
 READ = ("read", '{"path": "a", "limit": 5}', "text")
 TEST = ("bash", '{"command": "make"}', "ok in 0.1s")
 SLOWER = ("bash", '{"command": "make"}', "ok in 0.2s")

@@ -43,7 +43,7 @@ def test_a_low_score_names_the_tasks_that_fell_the_worst_first(gate):
     before = recorded({"a": "PP", "b": "PP", "c": "PF"})
     verdict = gate(run({"a": "PF", "b": "FF", "c": "PF"}), score_percent=500 / 6, tasks=before)
     assert verdict.violations == [
-        "score 33.33% is below the floor of 83.33%: b passed 0/2 (was 2/2), a passed 1/2 (was 2/2)"
+        "score 33.3% is below the floor of 83.3%: b passed 0/2 (was 2/2), a passed 1/2 (was 2/2)"
     ]
 
 

@@ -95,7 +95,7 @@ def test_an_incomplete_run_shows_no_total_as_whole(tmp_path, finished):
     assert {*report["usage"].values(), report["cost_micros"], report["repair_turns"]} == {None}
     assert report["finished_usage"]["total_tokens"] == (110 if finished else None)
     assert run.summary.startswith("# `s`: incomplete")
-    assert "bonsai eval --resume 1-mock-5" in run.terminal and "Ctrl-C" in run.terminal
+    assert f"bonsai eval --resume {tmp_path}" in run.terminal and "Ctrl-C" in run.terminal
     assert run.cases["b"] == [("error", "missing")]
 
 
@@ -110,6 +110,19 @@ def test_a_trial_without_a_verdict_does_not_hide_a_failed_one(tmp_path, tasks, w
     assert page["verdict"] == f"{word}, 1 trial failed"
     causes = ["it is failed", "the run ended before this task did"]
     assert [task["cause"] for task in page["tasks"]] == causes[: len(tasks)]
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("status: Traceback:\n  File 1\nKeyError: 'k'\n", "status: Traceback: ... KeyError: 'k'"),
+        ("status: a.js:1\n\nTypeError: no\n    at f\n\nNode.js v22.1.0", "status: a.js:1 ... TypeError: no"),
+        ("test-pass: expected 0; actual: 1\n    output", "test-pass: expected 0; actual: 1"),
+    ],
+)
+def test_the_grid_gives_the_line_of_a_crash_that_names_its_cause(tmp_path, reason, cause):
+    with stored(tmp_path, [trial(outcome="failed", reasons=(reason,))]) as store:
+        assert run_data(store)["tasks"][0]["cause"] == cause
 
 
 def test_one_unknown_cost_makes_the_total_unknown(tmp_path):

@@ -7,8 +7,7 @@ from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs
 from bonsai_eval.analysis.divergence import first_divergence
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.core.json_values import Json
-from bonsai_eval.report.comparison import FIGURES, PARTS, power_line
-from bonsai_eval.report.wording import percent
+from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, power_line, score_texts
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
 
@@ -22,6 +21,7 @@ def comparison_data(a: Store, b: Store) -> Json:
         "b": asdict(comparison.b.identity),
         "verdict": comparison.score.verdict,
         "figures": list(_figures(comparison)),
+        "movers": list(_movers(comparison)),
         "power": power_line(comparison.score),
         "tasks": [_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],
         "only_in_a": comparison.only_in_a,
@@ -38,8 +38,8 @@ def _task(task: TaskChange, kind: str) -> Json:
     return {
         "id": task.id,
         "kind": kind,
-        "a": f"{task.a.passed:,} of {task.a.trials:,}",
-        "b": f"{task.b.passed:,} of {task.b.trials:,}",
+        "a": counts_text(task.a, " of "),
+        "b": counts_text(task.b, " of "),
         "pair": task.parting and [task.parting.trial_a, task.parting.trial_b],
     }
 
@@ -47,8 +47,13 @@ def _task(task: TaskChange, kind: str) -> Json:
 def _figures(comparison: Comparison) -> Iterator[list[str]]:
     """Each figure's name, its value in A and in B, and the change."""
     score = comparison.score
-    points = f"{score.change_points:+.1f} points ({p_text(score.p_value)})"
-    yield ["Score", percent(score.a_percent), percent(score.b_percent), points]
+    a, b, points = score_texts(score)
+    yield [
+        "Score",
+        a,
+        b,
+        points if score.verdict == "inconclusive" else f"{points} ({p_text(score.p_value)})",
+    ]
     for key, change in comparison.changes.items():
         name, show = FIGURES[key]
         if change is None:
@@ -57,3 +62,12 @@ def _figures(comparison: Comparison) -> Iterator[list[str]]:
         growth = "" if change.change_percent is None else f"{change.change_percent:+.1f}% "
         moved = f"{growth}({p_text(change.p_value)})" if change.largest else "none"
         yield [f"{name} a trial", show(change.a), show(change.b), moved]
+
+
+def _movers(comparison: Comparison) -> Iterator[list[str]]:
+    """For each figure, the tasks in which it moved most: their values in A and in B, and the change."""
+    for key, change in comparison.changes.items():
+        name, show = FIGURES[key]
+        for task in change.largest if change else ():
+            growth = f"{100 * (task.b - task.a) / task.a:+.1f}%" if task.a else "up"
+            yield [task.id, name, show(task.a), show(task.b), growth]

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.json_values import Json
-from bonsai_eval.report.commands import resume_command, short_path
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.report.commands import resume_command
+from bonsai_eval.report.paths import stored_path
 from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
 from bonsai_eval.report.viewer.text import shown
-from bonsai_eval.report.wording import can_resume, reliability_line, score_line, usage_line, verdict
+from bonsai_eval.report.wording import can_resume, gist, reliability_line, score_line, usage_line, verdict
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
-
-_MAX_CAUSE_CHARS = 300
 
 
 def run_data(store: Store) -> Json:
@@ -28,8 +28,8 @@ def run_data(store: Store) -> Json:
         "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
         "figures": [*([reliability_line(result)] if info.repetitions > 1 else []), usage_line(result)],
         "stopped": ending.stopped and shown(ending.stopped),
-        "resume": shown(resume_command(info)) if can_resume(result) else None,
-        "gate": ending.gate and _gate(ending.gate),
+        "resume": shown(resume_command(result)) if can_resume(result) else None,
+        "gate": ending.gate and _gate(info, ending.gate),
         "tasks": [_task(task) for task in result.tasks.values()],
     }
 
@@ -39,9 +39,13 @@ def _verdict(result: RunResult, ending: SavedEnding) -> str:
     return "gate not recorded" if ending.gate_lost and words == "passed" else words
 
 
-def _gate(gate: Json) -> Json:
+def _gate(info: RunInfo, gate: Json) -> Json:
     findings = [shown(finding) for finding in (*gate["violations"], *gate["notes"])]
-    return {"passed": gate["passed"], "source": shown(short_path(gate["source"])), "findings": findings}
+    return {
+        "passed": gate["passed"],
+        "source": shown(stored_path(info, gate["source"])),
+        "findings": findings,
+    }
 
 
 def _task(task: Tally) -> Json:
@@ -51,4 +55,4 @@ def _task(task: Tally) -> Json:
     failed_first = sorted(task.finished, key=lambda trial: trial.outcome != "failed")
     unfinished = "the run ended before this task did" if len(task.finished) < task.trials else ""
     cause = next((trial.reasons[0] for trial in failed_first if trial.reasons), unfinished)
-    return {"id": task.id, "trials": trials, "cause": shown(cause.partition("\n")[0], _MAX_CAUSE_CHARS)}
+    return {"id": task.id, "trials": trials, "cause": shown(gist(cause))}

@@ -6,7 +6,19 @@ from collections.abc import Iterable
 from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted, MessageAdded
 from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.trial import Conduct
+from bonsai_eval.report.exchange import unseen_prompt, unseen_reply
 from bonsai_eval.report.viewer.text import shown
+
+
+def exchange(conduct: Conduct, prompt: str) -> list[Json]:
+    """The transcript, between the prompt and the graded reply where it lacks them."""
+    entries = transcript(conduct.events)
+    if unseen := unseen_prompt(conduct, prompt):
+        entries.insert(0, {"step": 0, "role": "prompt", "text": shown(unseen)})
+    if (reply := unseen_reply(conduct)) is not None:
+        entries.append({"step": entries[-1]["step"] if entries else 0, "role": "reply", "text": shown(reply)})
+    return entries
 
 
 def transcript(events: Iterable[Event]) -> list[Json]:

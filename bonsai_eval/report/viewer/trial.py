@@ -11,7 +11,8 @@ from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
 from bonsai_eval.report.trial_view import budget_use
 from bonsai_eval.report.viewer.text import shown
-from bonsai_eval.report.viewer.transcript import transcript
+from bonsai_eval.report.viewer.transcript import exchange, transcript
+from bonsai_eval.report.wording import gist
 from bonsai_eval.report.world_view import world_lines
 from bonsai_eval.store.store import Store
 
@@ -29,13 +30,14 @@ def trial_data(store: Store, trial_id: str) -> Json:
         "outcome": trial.outcome,
         "status": conduct.ending.status,
         "reasons": [shown(reason) for reason in trial.reasons],
+        "gists": [shown(gist(reason)) for reason in trial.reasons],
         "rerun": shown(rerun_command(store.info, trial.task_id)),
         "graders": [_grader(grade) for grade in trial.grades],
         "budgets": [
             {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
         ],
         "turns": list(_turns(entry)),
-        "transcript": transcript(conduct.events),
+        "transcript": exchange(conduct, entry["prompt"]),
         "peer_transcript": conduct.peer and transcript(conduct.peer.events),
         "world": conduct.world and shown("\n".join(world_lines(conduct.world, full=False))),
         "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],

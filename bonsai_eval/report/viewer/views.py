@@ -21,6 +21,8 @@ class Views:
     def __init__(self, run: Path, against: Path | None = None) -> None:
         self.run = run
         self.against = against or _run_before(run)
+        if against and against != run and against.name == run.name:  # Addresses hold only the name.
+            raise BonsaiError(f"the page cannot tell {against} from {run} by name; rename one of the folders")
 
     def at(self, address: str) -> Json:
         match address.split("/"):

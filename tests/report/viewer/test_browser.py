@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from bonsai_eval.report.viewer.built_in import MAX_PASSED_TRIALS
+from tests.report.outside import outside_trials
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task
 
@@ -74,6 +75,11 @@ def opened(browser, url):
     assert trouble == []
 
 
+def latest(browser, project):
+    project.bonsai("eval", "view", "--html", "run.html")
+    return opened(browser, (project.root / "run.html").as_uri())
+
+
 @pytest.fixture(scope="module", params=["file", "served"])
 def url(request, regressed):
     if request.param == "served":
@@ -110,10 +116,9 @@ def test_a_value_cannot_move_the_line_between_expected_and_actual(browser, proje
     project.run(
         task(mock=script(call("write", path="f\ng", content=""), final_response="No"), graders=graders)
     )
-    project.bonsai("eval", "view", "--html", "run.html")
-    with opened(browser, (project.root / "run.html").as_uri()) as page:
+    with latest(browser, project) as page:
         page.locator(".square").click()
-        contain, match = 'the reply to contain "\\"a\\"; actual: b"', "the reply to match c; actual: d"
+        contain, match = 'the reply to contain "\\"a\\"; actual: b"', "the reply to match `c; actual: d`"
         halves = [contain, '"No"', match, '"No"', "changes to exactly: e", "f\\ng"]
         expect(page.locator(".mismatch dd")).to_contain_text(halves)
 
@@ -152,8 +157,7 @@ def test_a_file_holds_every_failure_of_a_large_run_and_says_what_it_lacks(browse
     size = MAX_PASSED_TRIALS + 10
     last_fails = task(mock_by_repetition={str(size): {"final_response": "No."}})
     (project.run(last_fails, repetitions=size).folder / "report.json").unlink()
-    project.bonsai("eval", "view", "--html", "run.html")
-    with opened(browser, (project.root / "run.html").as_uri()) as page:
+    with latest(browser, project) as page:
         expect(page.get_by_text("holds only some trials")).to_be_visible()
         expect(page.locator(".square")).to_have_count(30)
         page.get_by_role("button", name="Show more").click()
@@ -173,6 +177,62 @@ def test_hostile_text_stays_text(page):
     expect(page.locator("section", has_text="Changes")).to_contain_text("<b>bold.txt")
     expect(page.locator(".mismatch dd")).to_contain_text(['"`<b>x</b>`"', "</script><img src=x"])
     assert page.locator("main img, main b").count() == 0
+
+
+@pytest.mark.full
+def test_backticks_in_a_files_name_stay_in_it(browser, project):
+    project.run(task(mock=script(call("write", path="a`b`c.txt", content="")), protected=["*.txt"]))
+    with latest(browser, project) as page:
+        expect(page.locator(".cause")).to_contain_text("a`b`c.txt")
+        page.locator(".square").click()
+        expect(page.locator("section.failed")).to_contain_text("a`b`c.txt")
+
+
+@pytest.mark.full
+def test_an_outside_agents_crash_prompt_and_reply_are_shown(browser, project):
+    outside_trials(project)
+    with latest(browser, project) as page:
+        expect(page.locator("tr", has_text="crashes")).to_contain_text("KeyError: 'no such setting'")
+        page.get_by_role("link", name="crashes").click()
+        expect(page.locator(".entry")).to_contain_text(["Do the work."])
+        page.go_back()
+        page.get_by_role("link", name="prints").click()
+        expect(page.locator(".entry")).to_contain_text(["Do the work.", "Printed by the agent."])
+
+
+@pytest.mark.full
+def test_a_comparison_names_a_task_that_only_got_dearer(browser, project):
+    project.run(task("same"), task("dearer"))
+    project.run(task("same"), task("dearer", mock=script(READ)))
+    with latest(browser, project) as page:
+        page.get_by_role("link", name="Compare").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Comparison score within noise")
+        expect(page.locator(".movers tbody td:first-child")).to_have_text(["dearer", "dearer"])
+        expect(page.locator(".movers tbody tr").last.locator("td")).to_have_text(
+            ["dearer", "Turns", "1", "2", "+100.0%"]
+        )
+
+
+@pytest.mark.full
+def test_trials_without_a_verdict_are_not_shown_as_failures(browser, project):
+    project.run(task("t"), task("u"))
+    project.run(task("t"), task("u", graders=[{"type": "judge", "rubric": "Good?", "severity": "required"}]))
+    with latest(browser, project) as page:
+        page.get_by_role("link", name="Compare").click()
+        expect(page.locator(".figures tbody tr").first.locator("td")).to_have_text(
+            ["Score", "100%", "between 50% and 100%", "between -50.0 and +0.0 points"]
+        )
+        expect(page.locator(".changed td").last).to_have_text("no verdict (1 inconclusive)")
+        page.get_by_role("link", name="History").click()
+        expect(page.get_by_role("img", name="Score per run").locator(".unknown")).to_have_count(1)
+
+
+def test_two_runs_in_folders_of_one_name_are_not_taken_for_each_other(project):
+    for side in "ab":
+        (project.root / side).mkdir()
+        project.run(task()).folder.rename(project.root / side / "run")
+    refused = project.bonsai("eval", "view", "b/run", "--against", "a/run", "--html", "run.html")
+    assert (refused.code, "rename one" in refused.stderr) == (1, True)
 
 
 def test_the_server_answers_only_its_own_address_and_only_reads(regressed):

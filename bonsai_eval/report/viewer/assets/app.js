@@ -8,7 +8,7 @@ const main = document.querySelector("main");
 const leftBy = new Map();
 
 function problemView(error) {
-  return h("section", { class: "doubt", role: "alert" }, prose(error.message));
+  return h("section", { class: "doubt", role: "alert" }, error.message);
 }
 
 async function viewAt(hash) {

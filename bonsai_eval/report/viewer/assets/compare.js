@@ -4,6 +4,9 @@ const KIND_TONES = { broken: "failed", flaky: "doubt", fixed: "passed", unscored
 const VERDICT_TONES = { worse: "failed", better: "passed", "within-noise": "missing", inconclusive: "doubt" };
 const MOST_NAMED = 50;
 
+// A figure stays on one line, unless trials without a verdict have made a phrase of it.
+const rangeCell = (text) => h("td", { class: /^between|\(/.test(text) ? "phrase" : "figure" }, text);
+
 // It starts a step before the parting, for context.
 function sideView(name, place, trial, other, step) {
   const parted = step != null;
@@ -27,8 +30,8 @@ async function partingView(a, b, task, scroll) {
   ]);
   const where = part
     ? `the trials part at step ${step}, in ${part}`
-    : "the trials took the same steps, so look at the graders, the budgets and the fixture";
-  const reasons = after.reasons.map((reason) => h("p", {}, prose(firstLine(reason))));
+    : "the trials took the same steps, so look at the replies, the graders, the budgets and the fixture";
+  const reasons = after.gists.map((gist) => h("p", {}, gist));
   return h(
     "div",
     { "data-target": scroll },
@@ -38,8 +41,14 @@ async function partingView(a, b, task, scroll) {
 }
 
 function figuresView({ figures, power }) {
-  const row = ([name, a, b, change]) => h("tr", {}, cell(name), figureCell(a), figureCell(b), cell(change));
+  const row = ([name, a, b, change]) => h("tr", {}, cell(name), rangeCell(a), rangeCell(b), cell(change));
   return card("Figures", table("figures", ["", "A", "B", "Change"], figures, row), faint(power));
+}
+
+function moversView({ movers }) {
+  const row = ([task, ...figures]) => h("tr", {}, cell(task), figures.map((text) => figureCell(text)));
+  const list = table("movers", ["Task", "Per trial", "A", "B", "Change"], movers, row);
+  return movers.length > 0 && card("Tasks whose spending moved most", h("div", { class: "scrolls" }, list));
 }
 
 function onlyIn(name, ids) {
@@ -58,13 +67,13 @@ function changedTasksView(a, b, comparison, opened) {
       { "aria-current": task === opened && "true" },
       cell(opens ? link(task.id, "compare", a, b, task.id) : task.id),
       cell(badge(task.kind, KIND_TONES[task.kind])),
-      figureCell(task.a),
-      figureCell(task.b),
+      rangeCell(task.a),
+      rangeCell(task.b),
     );
   }
   const list = table("changed", ["Task", "Change", "A", "B"], tasks, row, tasks.indexOf(opened) + PAGE_SIZE);
   return card(
-    `Tasks that changed (${number(tasks.length)})`,
+    `Tasks whose results changed (${number(tasks.length)})`,
     tasks.length ? h("div", { class: "scrolls" }, list) : faint("None."),
     onlyIn("A", comparison.only_in_a),
     onlyIn("B", comparison.only_in_b),
@@ -80,7 +89,7 @@ async function compareView([a, b, chosen]) {
   // A small suite can lose a whole task and still be within noise.
   const broken = comparison.tasks.filter((task) => task.kind === "broken").length;
   const badges = [
-    badge(verdict.replace("-", " "), VERDICT_TONES[verdict]),
+    badge(`score ${verdict.replace("-", " ")}`, VERDICT_TONES[verdict]),
     broken > 0 && [" ", badge(`${number(broken)} broken`, "failed")],
   ];
   return [
@@ -88,6 +97,7 @@ async function compareView([a, b, chosen]) {
     runLine("A, before", a, comparison.a),
     runLine("B, after", b, comparison.b),
     columns(figuresView(comparison), changedTasksView(a, b, comparison, opened)),
+    moversView(comparison),
     opened && (await partingView(a, b, opened, Boolean(chosen)).catch(problemView)),
     !opened && chosen && faint(`${chosen} has no trial that passed in A to set beside a new failure in B.`),
   ];

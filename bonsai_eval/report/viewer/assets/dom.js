@@ -26,6 +26,7 @@ const address = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 const link = (text, ...parts) => h("a", { href: address(...parts) }, text);
 const badge = (text, tone = text) => h("span", { class: `badge ${tone}` }, text);
 const faint = (...children) => h("p", { class: "faint" }, children);
+const code = (text) => h("code", {}, text);
 const columns = (...children) => h("div", { class: "columns" }, children);
 const card = (title, ...children) => h("section", {}, h("h2", {}, title), children);
 const notice = (tone, title, ...children) => h("section", { class: tone }, h("h2", {}, title), children);
@@ -33,21 +34,14 @@ const cell = (...children) => h("td", {}, children);
 const figureCell = (...children) => h("td", { class: "figure" }, children);
 
 const number = (value) => (value == null ? "unknown" : value.toLocaleString("en"));
-// Only a perfect score may read as one.
-const percent = (value) => `${Number((value === 100 ? value : Math.min(value, 99.9)).toFixed(1))}%`;
-const firstLine = (text) => text.split("\n")[0];
+// Rounded as in the reports. Only a perfect score may read as one.
+const ONE_DECIMAL = new Intl.NumberFormat("en", { maximumFractionDigits: 1, roundingMode: "halfEven" });
+const percent = (value) => `${ONE_DECIMAL.format(value === 100 ? value : Math.min(value, 99.9))}%`;
 const who = (run) => `${run.agent} on ${run.provider}/${run.model}, effort ${run.effort}`;
 
 function dollars(micros) {
   if (micros == null) return "unknown";
   return `$${(micros / 1e6).toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 6 })}`;
-}
-
-// A message, with what it quotes in backticks set as code. A string in double quotes stays exact.
-function prose(text) {
-  const isCode = (piece, at) => at % 2 === 1 && piece.startsWith("`");
-  const pieces = text.split(/("[^"]*"|`[^`]+`)/);
-  return pieces.map((piece, at) => (isCode(piece, at) ? h("code", {}, piece.slice(1, -1)) : piece));
 }
 
 function command(label, text) {

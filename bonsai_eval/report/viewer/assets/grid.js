@@ -47,7 +47,7 @@ function squares(run, task) {
 }
 
 function taskRow(run, task) {
-  const cause = h("td", { class: "cause" }, prose(task.cause));
+  const cause = h("td", { class: "cause" }, task.cause);
   return h("tr", {}, cell(taskLink(run, task)), cell(squares(run, task)), cause);
 }
 
@@ -101,6 +101,6 @@ function gridView(run, unsorted, query) {
     "Tasks",
     h("div", { onkeydown: moveInGrid }, controls, results),
     !holdsAll &&
-      faint(prose("This file holds only some trials. `bonsai eval view` on the run has them all.")),
+      faint("This file holds only some trials. ", code("bonsai eval view"), " on the run has them all."),
   );
 }

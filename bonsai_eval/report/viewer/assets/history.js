@@ -1,7 +1,7 @@
 // Score and cost across the runs in the folder, suite by suite.
 
-// Whether every task of the suite has a verdict, so that the score can stand beside the others.
-const isWhole = ({ score, filtered }) => !filtered && score?.inconclusive === 0 && score.missing === 0;
+// The score, if every trial has a verdict.
+const knownScore = ({ score }) => (score?.inconclusive === 0 && score.missing === 0 ? score.percent : null);
 
 // A run's id begins with the time at which it started.
 function startOf({ id }) {
@@ -26,9 +26,11 @@ function gateBadge({ gate_passed: passed }) {
 }
 
 function scoreChart(runs) {
-  const scores = (whole) => runs.map((run) => (isWhole(run) === whole ? run.score?.percent : null));
-  const series = [{ kind: "strong", name: "whole suite", values: scores(true) }];
-  if (!runs.every(isWhole)) series.push({ kind: "other", name: "part of it", values: scores(false) });
+  const scores = (filtered) => runs.map((run) => (run.filtered === filtered ? knownScore(run) : null));
+  const series = [{ kind: "strong", name: "whole suite", values: scores(false) }];
+  if (runs.some((run) => run.filtered)) {
+    series.push({ kind: "other", name: "part of it", values: scores(true) });
+  }
   const tips = runs.map((run) => `${startOf(run)}: ${scoreOf(run)}`);
   return barChart({ label: "Score per run, oldest first", series, tips, top: 100, format: percent });
 }

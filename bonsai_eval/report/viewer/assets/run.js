@@ -24,7 +24,7 @@ function unfinishedView({ stopped, resume }) {
   return notice(
     "doubt",
     stopped ? "Stopped early" : "Some trials have no verdict",
-    stopped && h("p", {}, prose(stopped)),
+    stopped && h("p", {}, stopped),
     resume && command("To run what is missing or inconclusive:", resume),
   );
 }

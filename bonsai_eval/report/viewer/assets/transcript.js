@@ -2,6 +2,7 @@
 
 const GIST_CHARS = 160;
 const LONGEST_OPEN_MESSAGE = 1200;
+const SPEAKERS = { prompt: "prompt, as given", reply: "reply, as graded" };
 
 // Step 0 is the opening prompt; every later step begins with the model's turn.
 const opensStep = (entry, step) => entry.step === step && entry.role === (step ? "assistant" : "user");
@@ -31,7 +32,7 @@ function callView(call, open, otherLines) {
     {},
     h("strong", {}, call.name),
     call.failed && [" ", badge("error", "failed")],
-    h("code", {}, gist.slice(0, GIST_CHARS)),
+    code(gist.slice(0, GIST_CHARS)),
   );
   return h(
     "details",
@@ -48,20 +49,21 @@ function messageView({ role, text }, open, otherLines) {
   const lines = linesView(text, otherLines);
   if (role !== "system" && text.length <= LONGEST_OPEN_MESSAGE) return h("p", {}, lines);
   const summary = h("summary", {}, role === "system" ? "System prompt" : text.slice(0, GIST_CHARS));
-  return h("details", { open: open || role === "user" }, summary, h("pre", {}, lines));
+  return h("details", { open: open || role === "user" || role in SPEAKERS }, summary, h("pre", {}, lines));
 }
 
 // `place` is the trial's address, to which each step links. `scroll` brings the marked step into view.
 function transcriptView(entries, { place, markedStep, otherLines, scroll = false } = {}) {
   function speaker(entry) {
-    if (entry.role !== "assistant") return entry.role;
+    if (entry.role !== "assistant") return SPEAKERS[entry.role] ?? entry.role;
     return place ? link(`Step ${entry.step}`, ...place, entry.step) : `Step ${entry.step}`;
   }
 
   function entryView(entry) {
     const marked = opensStep(entry, markedStep);
     const compared = entry.step === markedStep && entry.role !== "system" ? otherLines : null;
-    const said = entry.text && messageView(entry, marked, compared);
+    const nothing = entry.role === "reply" && faint("Empty.");
+    const said = entry.text ? messageView(entry, marked, compared) : nothing;
     const calls = entry.calls?.map((call) => callView(call, marked, compared));
     return h(
       "div",

@@ -24,13 +24,13 @@ function whyView(run, id, trial) {
 function reasonView(reason, graders) {
   const [first, ...rest] = reason.split("\n");
   const fromGrader = graders.some((grader) => first.startsWith(`${grader.type}: `));
-  return [h("p", {}, prose(first)), !fromGrader && rest.length > 0 && h("pre", {}, rest.join("\n"))];
+  return [h("p", {}, first), !fromGrader && rest.length > 0 && h("pre", {}, rest.join("\n"))];
 }
 
 function detailView({ text, expected, actual }) {
-  if (expected == null) return text.includes("\n") ? h("pre", {}, text) : faint(prose(text));
+  if (expected == null) return text.includes("\n") ? h("pre", {}, text) : faint(text);
   const half = (name, value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
-  return h("dl", { class: "mismatch" }, half("Expected", prose(expected)), half("Actual", actual));
+  return h("dl", { class: "mismatch" }, half("Expected", expected), half("Actual", actual));
 }
 
 function graderView({ type, outcome, severity, details }) {
@@ -59,7 +59,7 @@ function changesView({ changes, more_changes: more }) {
   return card(
     "Changes",
     changes.length ? changes.map(changeView) : faint("No file changed."),
-    more > 0 && faint(prose(`And ${number(more)} more, which \`bonsai eval show\` lists.`)),
+    more > 0 && faint(`And ${number(more)} more, which `, code("bonsai eval show"), " lists."),
   );
 }
 
