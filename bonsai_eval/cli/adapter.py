@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
     EFFORT,
@@ -18,10 +19,11 @@ from bonsai_eval.cli.options import (
     JsonOption,
     JunitOption,
     OutOption,
+    file_to_write,
     given,
 )
 from bonsai_eval.cli.output import say, say_aside, say_json
-from bonsai_eval.cli.stale import remove_old_junit, starting_run
+from bonsai_eval.cli.stale import starting_run
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import count
@@ -39,7 +41,7 @@ adapter = typer.Typer(
 
 _DEFAULT_OUT = DEFAULT_OUT / "adapters"
 _ResultOption = Annotated[Path, typer.Option(metavar="FILE", help="The harness's result.")]
-_FileOption = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
+_FileOption = Annotated[Path, file_to_write("The file to write.")]
 _Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines; else from the sidecars.")]
 
 
@@ -170,15 +172,15 @@ def import_swe_bench(
     from bonsai_eval.cli.closing import announce, deliver
     from bonsai_eval.run.planning.options import RunOptions
 
-    remove_old_junit(junit)
-    identity = given(suite=suite, provider=provider, model=model, effort=effort, agent=agent)
-    for name, value in identity.items():
-        if not (value.strip() and value.isprintable()):
-            raise UsageError(f"--{name} needs a name")
-    flags = given(mode="live", baseline=baseline, fail_on_task_failure=fail_on_task_failure, junit=junit)
-    options = RunOptions(os.path.abspath(out), **flags)
-    with starting_run(out):
-        finished = import_run(Source(result, adapter_out, identity), options)
+    with failure_reported(str(result), junit):
+        identity = given(suite=suite, provider=provider, model=model, effort=effort, agent=agent)
+        for name, value in identity.items():
+            if not (value.strip() and value.isprintable()):
+                raise UsageError(f"--{name} needs a name")
+        flags = given(mode="live", baseline=baseline, fail_on_task_failure=fail_on_task_failure, junit=junit)
+        options = RunOptions(os.path.abspath(out), **flags)
+        with starting_run(out):
+            finished = import_run(Source(result, adapter_out, identity), options)
     announce(finished, as_json)
     deliver([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument, file_to_write
 from bonsai_eval.cli.output import say, say_json
 from bonsai_eval.cli.stale import named_run
 
 
 def baseline(
     run: RunArgument,
-    write: Annotated[Path, typer.Option(metavar="FILE", help="The baseline file to create or update.")],
+    write: Annotated[Path, file_to_write("The baseline file to create or update.")],
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:

@@ -1,9 +1,10 @@
 """The `bonsai` command. Each subcommand imports what it needs only when it runs."""
 
-import os
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from bonsai_eval.cli.adapter import adapter
 from bonsai_eval.cli.baseline import baseline
@@ -14,7 +15,7 @@ from bonsai_eval.cli.doctor import doctor
 from bonsai_eval.cli.export import export
 from bonsai_eval.cli.headless import bonsai
 from bonsai_eval.cli.init import init
-from bonsai_eval.cli.output import say_aside
+from bonsai_eval.cli.output import error_text, say_aside
 from bonsai_eval.cli.prove import prove
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
@@ -26,6 +27,13 @@ from bonsai_eval.cli.validate import validate
 from bonsai_eval.cli.view import view
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, Restart
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Typer puts a required argument in braces, which by custom mean a choice."""
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 evaluate = typer.Typer(rich_markup_mode=None)
@@ -47,7 +55,7 @@ for command in (
     sql,
     clean,
 ):
-    evaluate.command()(command)
+    evaluate.command(cls=_Command)(command)
 evaluate.add_typer(adapter, name="adapter")
 app.add_typer(evaluate, name="eval")
 app.callback(invoke_without_command=True)(bonsai)
@@ -65,8 +73,7 @@ def main() -> None:
             restart_with(error.libraries)
         _fail(str(error), error.exit_code)
     except OSError as error:
-        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        _fail(f"{place}{error.strerror or error}", 1)
+        _fail(error_text(error), 1)
     except Cancelled:
         sys.exit(130)
 

@@ -31,6 +31,16 @@ def run_option(help: str) -> Any:
     return typer.Option(metavar="RUN", help=help, autocompletion=_complete_run)
 
 
+def _not_a_dash(path: Path | None) -> Path | None:
+    if str(path) == "-":
+        raise typer.BadParameter("`-` does not mean stdout here; name a file")
+    return path
+
+
+def file_to_write(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help, callback=_not_a_dash)
+
+
 RunArgument = Annotated[str, run_argument("RUN", "A run's folder, its id, or `latest`.")]
 TrialArgument = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's id.")]
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds runs.")]
@@ -66,7 +76,7 @@ JobsOption = Annotated[
 ]
 BaselineOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Gate the run on this baseline.")]
 FailOption = Annotated[bool, typer.Option("--fail-on-task-failure", help="Exit 1 if any trial fails.")]
-JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML here.")]
+JunitOption = Annotated[Path | None, file_to_write("Also write JUnit XML here.")]
 KeepOption = Annotated[
     Literal["failed", "all", "none"] | None, typer.Option(help="Worktrees left on disk.  [default: failed]")
 ]

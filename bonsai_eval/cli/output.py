@@ -1,8 +1,10 @@
 """What commands print. All text passes through here, so none of it can steer a terminal or a CI runner."""
 
+import os
 import sys
 from collections.abc import Iterable
 
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.report.plain import inert
 
 
@@ -25,3 +27,10 @@ def say_json(value: object) -> None:
 def say_aside(*lines: str) -> None:
     """On stderr, which leaves stdout to the data."""
     print(*map(inert, lines), sep="\n", file=sys.stderr)
+
+
+def error_text(error: BonsaiError | OSError) -> str:
+    if isinstance(error, BonsaiError):
+        return str(error)
+    place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+    return f"{place}{error.strerror or error}"

@@ -4,6 +4,7 @@ import os
 
 import typer
 
+from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
     JobsOption,
@@ -42,6 +43,7 @@ def prove(
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.prove.audit import audit_suites
     from bonsai_eval.prove.view import closing_line, task_lines
+    from bonsai_eval.report.step_summary import append_failure
     from bonsai_eval.run.planning.options import RunOptions
     from bonsai_eval.suite.find import find_suites
 
@@ -54,13 +56,16 @@ def prove(
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
     options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
-    audits = []
-    with orderly_stop() as shutdown:
-        for audit in audit_suites(find_suites(suite_or_default(suite)), options, shutdown):
+    audits, named = [], suite_or_default(suite)
+    with orderly_stop() as shutdown, failure_reported(f"prove {named}"):
+        for audit in audit_suites(find_suites(named), options, shutdown):
             audits.append(audit)
             if not as_json:
                 say_all(task_lines(audit))
     sound = all(audit.sound for audit in audits)
+    if not sound:
+        holes = [line for audit in audits if not audit.sound for line in task_lines(audit)]
+        append_failure(f"prove {named}", "not sound", "\n".join([*holes, closing_line(audits)]))
     if as_json:
         say_json({"sound": sound, "tasks": audits})
     else:

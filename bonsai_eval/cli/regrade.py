@@ -2,6 +2,7 @@
 
 import typer
 
+from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
     BaselineOption,
@@ -18,7 +19,7 @@ from bonsai_eval.cli.options import (
     UnlockedOption,
     given,
 )
-from bonsai_eval.cli.stale import named_run, remove_old_junit, starting_run
+from bonsai_eval.cli.stale import named_run, starting_run
 
 
 def regrade(
@@ -46,11 +47,7 @@ def regrade(
     from bonsai_eval.cli.progress import watcher_for_stderr
     from bonsai_eval.run.regrade import regrade_run
 
-    remove_old_junit(junit)
-    source = named_run(run, out)
-    out = source.parent if out == DEFAULT_OUT else out
     flags = given(
-        out=out,
         jobs=jobs,
         baseline=baseline,
         fail_on_task_failure=fail_on_task_failure,
@@ -60,8 +57,12 @@ def regrade(
         trust_evaluation_code=trust_evaluation_code,
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
-    with starting_run(out), orderly_stop() as shutdown:
-        finished = regrade_run(source, suite, flags, watcher_for_stderr(), shutdown)
+    with orderly_stop() as shutdown:
+        with failure_reported(f"regrade {run}", junit):
+            source = named_run(run, out)
+            out = source.parent if out == DEFAULT_OUT else out
+            with starting_run(out):
+                finished = regrade_run(source, suite, flags | given(out=out), watcher_for_stderr(), shutdown)
         announce(finished, as_json)
         deliver([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)

@@ -1,11 +1,13 @@
 """`bonsai eval`, with no subcommand."""
 
 import os
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from bonsai_eval.cli.ci_outputs import check_junit, failure_reported
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
     EFFORT,
@@ -28,7 +30,8 @@ from bonsai_eval.cli.options import (
     run_option,
     suite_or_default,
 )
-from bonsai_eval.cli.stale import named_run, remove_old_junit, starting_run
+from bonsai_eval.cli.output import error_text
+from bonsai_eval.cli.stale import named_run, starting_run
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Mode
 
@@ -108,37 +111,39 @@ def run(
         if flags or suite or resume or as_json or out != DEFAULT_OUT:
             raise UsageError(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
         return
-    remove_old_junit(junit)
     if resume is not None:
-        _resume(resume, suite, out, flags, as_json)
+        _resume(resume, suite, out, flags, junit, as_json)
     else:
         with starting_run(out):
-            _start(suite_or_default(suite), out, flags, as_json)
+            _start(suite_or_default(suite), out, flags, junit, as_json)
 
 
-def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
+def _start(suite: str, out: Path, flags: dict[str, Any], junit: Path | None, as_json: bool) -> None:
     from bonsai_eval.cli.interrupts import orderly_stop
-    from bonsai_eval.run.planning.options import RunOptions
 
-    options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
     with orderly_stop() as shutdown:
         from bonsai_eval.cli.closing import announce, announce_batch, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
         from bonsai_eval.run.batch import plan_suites, run_plans
+        from bonsai_eval.run.planning.options import RunOptions
         from bonsai_eval.suite.find import find_suites, is_collection
 
-        paths = find_suites(suite)
-        plans = plan_suites(paths, options)
+        with failure_reported(suite, junit):
+            options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
+            paths = find_suites(suite)
+            plans = plan_suites(paths, options)
+            later = run_plans(plans, watcher_for_stderr, shutdown)
+            first = list(islice(later, 1))
         runs, unstarted = [], [plan.suite.id for plan, _ in plans]
         try:
-            for finished in run_plans(plans, watcher_for_stderr, shutdown):
+            for finished in chain(first, later):
                 announce(finished, as_json)
                 runs.append(finished)
                 del unstarted[0]
-        except BonsaiError:
+        except (BonsaiError, OSError) as error:
             if runs:  # The suites that did run must not pass for the whole.
-                announce_batch(runs, unstarted, as_json)
-                deliver(runs, as_json=False, unstarted=unstarted)
+                announce_batch(runs, unstarted, as_json, error_text(error))
+                deliver(runs, as_json=False, unstarted=unstarted, cause=error_text(error))
             raise
         if len(plans) > 1:
             announce_batch(runs, unstarted, as_json)
@@ -146,21 +151,29 @@ def _start(suite: str, out: Path, flags: dict[str, Any], as_json: bool) -> None:
     raise typer.Exit(0 if not unstarted and all(finished.ok for finished in runs) else 1)
 
 
-def _resume(reference: str, suite: str | None, out: Path, flags: dict[str, Any], as_json: bool) -> None:
+def _resume(
+    reference: str, suite: str | None, out: Path, flags: dict[str, Any], junit: Path | None, as_json: bool
+) -> None:
     from bonsai_eval.cli.interrupts import orderly_stop
 
     with orderly_stop() as shutdown:
         from bonsai_eval.cli.closing import announce, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
         from bonsai_eval.run.resume import resume_run
+        from bonsai_eval.store.store import Store
         from bonsai_eval.suite.find import find_suites
 
-        suites = [] if suite is None else find_suites(suite)
-        if len(suites) > 1:
-            raise UsageError("--resume goes on with one run, so --suite must name one suite, or be left out")
-        finished = resume_run(
-            named_run(reference, out), next(iter(suites), None), flags, watcher_for_stderr(), shutdown
-        )
+        with failure_reported(f"--resume {reference}", junit):
+            suites = [] if suite is None else find_suites(suite)
+            if len(suites) > 1:
+                raise UsageError(
+                    "--resume goes on with one run, so --suite must name one suite, or be left out"
+                )
+            folder = named_run(reference, out)
+            with Store.open(folder) as store:
+                if not junit and (stored := store.info.options.get("junit")):
+                    check_junit(Path(stored))
+            finished = resume_run(folder, next(iter(suites), None), flags, watcher_for_stderr(), shutdown)
         announce(finished, as_json)
         deliver([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)

@@ -1,6 +1,5 @@
 """A command that fails leaves no results, and an earlier run's must not pass for its own."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,12 +7,6 @@ from pathlib import Path
 from bonsai_eval.cli.output import say_aside
 from bonsai_eval.core.errors import BonsaiError, Restart
 from bonsai_eval.store.locate import find_run, list_runs, store_path
-
-
-def remove_old_junit(junit: Path | None) -> None:
-    """A link is left alone: it may be /dev/stdout."""
-    if junit and os.path.isfile(junit) and not os.path.islink(junit):
-        junit.unlink()
 
 
 @contextmanager

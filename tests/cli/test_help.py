@@ -62,3 +62,16 @@ def test_bash_completes_subcommands_flags_and_choices(tmp_path):
     )
     assert done.stdout.splitlines() == list(cases.values()), done.stderr
     assert list(tmp_path.iterdir()) == []  # No suite was run on the way.
+
+
+def test_a_usage_line_brackets_only_what_is_optional(project):
+    usage = project.bonsai("eval", "checkout", "--help").stdout.splitlines()[0]
+    assert usage == "Usage: bonsai eval checkout [OPTIONS] RUN TRIAL DIR"
+
+
+@pytest.mark.parametrize(
+    "words", ["baseline latest --write -", "adapter import-harbor --result trial.json --out -"]
+)
+def test_a_dash_is_not_taken_for_a_files_name(project, words):
+    refused = project.bonsai("eval", *words.split())
+    assert (refused.code, "name a file" in refused.stderr) == (2, True)

@@ -70,7 +70,8 @@ def test_a_suite_that_never_started_is_in_every_output(project):
         env = server.env | {"GITHUB_STEP_SUMMARY": "step.md"}
         result = project.bonsai("eval", "--suite", "suites", *flags, env=env)
     assert (result.code, result.stdout.splitlines()[-2:]) == (1, ["b: never started", "1 of 2 suites passed"])
-    assert (project.root / "step.md").read_text().endswith("# `b`: never started\n")
+    heading, cause = (project.root / "step.md").read_text().split("\n\n")[-2:]
+    assert (heading, "--max-cost" in cause) == ("# `b`: never started", True)
     junit = ElementTree.parse(project.root / "junit.xml").getroot()
     assert (junit.get("tests"), junit.get("errors")) == ("2", "1")
     assert junit.find("testsuite[@name='b']/testcase/error").get("type") == "missing"

@@ -1,22 +1,6 @@
 """An earlier run's results must not pass for those of a command that failed."""
 
-import pytest
-
 from tests.support.project import task
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        ["--suite", "absent.toml"],
-        ["regrade", "latest"],
-        ["adapter", "import-swe-bench", "--result", "absent.json"],
-    ],
-)
-def test_a_command_that_fails_leaves_no_old_junit_file(project, command):
-    old = project.write("junit.xml", "<testsuites/>")
-    assert project.bonsai("eval", *command, "--junit", old).code == 1
-    assert not old.exists()
 
 
 def test_latest_warns_after_a_failed_start_until_the_next_run(project):
