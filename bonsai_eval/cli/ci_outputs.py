@@ -1,7 +1,5 @@
 """The JUnit file and the step summary of a command that may fail before it has any results."""
 
-import errno
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +13,8 @@ def failure_reported(subject: str, junit: Path | None = None) -> Iterator[None]:
     """Clear away an earlier JUnit file. If the block fails, leave the cause where CI looks for results."""
     try:
         if junit:
+            from bonsai_eval.report.junit import check_junit
+
             check_junit(junit)
             if junit.is_file() and not junit.is_symlink():  # A link may be /dev/stdout.
                 junit.unlink()
@@ -30,23 +30,3 @@ def failure_reported(subject: str, junit: Path | None = None) -> Iterator[None]:
             with suppress(BonsaiError):  # The first error is the one to tell.
                 write_junit([], junit, [subject], error_text(error))
         raise
-
-
-def check_junit(path: Path) -> None:
-    """Now, and not once the trials have been paid for."""
-    import tempfile
-
-    try:
-        if path.is_dir():
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if path.exists() and not path.is_file():
-            # Opening a pipe to try it would wait for its reader, and closing it would end the reading.
-            if not os.access(path, os.W_OK):
-                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        else:
-            folder = Path(os.path.realpath(path)).parent
-            if not folder.exists():
-                folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise BonsaiError(f"cannot write {path}: {error.strerror}; choose another --junit") from error

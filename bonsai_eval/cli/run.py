@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bonsai_eval.cli.ci_outputs import check_junit, failure_reported
+from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
     EFFORT,
@@ -160,7 +160,6 @@ def _resume(
         from bonsai_eval.cli.closing import announce, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
         from bonsai_eval.run.resume import resume_run
-        from bonsai_eval.store.store import Store
         from bonsai_eval.suite.find import find_suites
 
         with failure_reported(f"--resume {reference}", junit):
@@ -170,9 +169,6 @@ def _resume(
                     "--resume goes on with one run, so --suite must name one suite, or be left out"
                 )
             folder = named_run(reference, out)
-            with Store.open(folder) as store:
-                if not junit and (stored := store.info.options.get("junit")):
-                    check_junit(Path(stored))
             finished = resume_run(folder, next(iter(suites), None), flags, watcher_for_stderr(), shutdown)
         announce(finished, as_json)
         deliver([finished], as_json=as_json)

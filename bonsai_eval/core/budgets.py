@@ -42,7 +42,7 @@ class Budgets(Spec):
     def violations(self, metrics: Metrics, totals: Totals) -> list[Violation]:
         ceilings = {
             "max_logical_turns": metrics.logical_turns,
-            "max_provider_attempts": metrics.provider_attempts - metrics.waited_out_attempts,
+            "max_provider_attempts": metrics.provider_attempts - metrics.throttled_attempts,
             "max_duration_ms": metrics.duration_ms,
             "max_prompt_tokens": totals.prompt_tokens,
             "max_completion_tokens": totals.completion_tokens,

@@ -44,7 +44,7 @@ class Attempt:
     error: str | None = None
     waited_ms: int = 0  # The pause before this attempt, if it is a retry.
     duration_ms: int = 0
-    waited_out: bool = False  # A 429 that the run's rate limiter dealt with. No budget counts it.
+    throttled: bool = False  # A 429. It depends on the other trials, so no budget counts it.
     kind: Literal["attempt"] = "attempt"
 
 

@@ -108,7 +108,7 @@ class Metrics:
 
     logical_turns: int
     provider_attempts: int
-    waited_out_attempts: int
+    throttled_attempts: int
     duration_ms: int
     uncached_prompt_tokens: int | None
     max_completion_tokens_per_turn: int | None
@@ -134,7 +134,7 @@ def measure(events: Sequence[Event], duration_ms: int, cache_warmup_turns: int =
     return Metrics(
         logical_turns=max((attempt.turn for attempt in attempts), default=0),
         provider_attempts=len(attempts),
-        waited_out_attempts=sum(attempt.waited_out for attempt in attempts),
+        throttled_attempts=sum(attempt.throttled for attempt in attempts),
         duration_ms=duration_ms,
         uncached_prompt_tokens=(
             sum(usage.prompt_tokens - (usage.cache_read_tokens or 0) for usage in usages)
@@ -172,7 +172,7 @@ def _after_warmup(attempts: Iterable[Attempt], warmup_turns: int) -> list[Attemp
 def _unmeasured(warm: Sequence[Attempt], attempts: Iterable[Attempt]) -> int:
     blind = [a for a in warm if a.usage is None or a.usage.cache_read_tokens is None]
     turns = {attempt.turn for attempt in blind}
-    return len(blind) + sum(a.status == "rejected" and not a.waited_out and a.turn in turns for a in attempts)
+    return len(blind) + sum(a.status == "rejected" and not a.throttled and a.turn in turns for a in attempts)
 
 
 def _most_reads_while_unchanged(events: Iterable[Event]) -> int:

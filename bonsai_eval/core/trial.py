@@ -49,6 +49,7 @@ class Conduct:
     peer: PeerWork | None = None
     world: WorldRecord | None = None
     replay_difference: str | None = None  # Where a replay first left its recording.
+    held_ms: int = 0  # Left out of `duration_ms` for a rate limit, though the agent may have worked in it.
 
 
 @immutable

@@ -19,6 +19,15 @@ class TrialClock:
         with self._lock:
             return (self._stopped_at if self._held else time.monotonic()) - self._lost
 
+    @property
+    def lost_seconds(self) -> float:
+        with self._lock:
+            return self._lost + (time.monotonic() - self._stopped_at if self._held else 0)
+
+    def discount(self, seconds: float) -> None:
+        with self._lock:
+            self._lost += seconds
+
     @contextmanager
     def stopped(self) -> Iterator[None]:
         with self._lock:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from bonsai_eval.core.budgets import Budgets, Violation
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Attempt, AttemptStatus, Event
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import well_formed
@@ -17,6 +18,7 @@ from bonsai_eval.providers.limiter import Limiter, is_throttling
 from bonsai_eval.providers.purse import Purse
 
 DEFAULT_TURN_CAP = 375
+_MOST_THROTTLED_IN_A_ROW = 100  # No budget would stop an agent that retries them for ever.
 
 
 class BudgetSpent(Exception):
@@ -38,7 +40,7 @@ class Meter:
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
-        self._turns = self._attempts = 0
+        self._turns = self._attempts = self._throttled_in_a_row = 0
         self._open_turns: dict[object, int] = {}  # Of the requests that would be retries if they came again.
         self._used: Counter[str] = Counter()
         self._spent: Violation | None = None
@@ -111,7 +113,7 @@ class Meter:
             error=None if isinstance(outcome, Reply) else well_formed(str(outcome)),
             waited_ms=waited_ms,
             duration_ms=round(1000 * (time.monotonic() - started)),
-            waited_out=isinstance(outcome, ProviderError) and outcome.waited_out,
+            throttled=isinstance(outcome, ProviderError) and is_throttling(outcome),
         )
         with self._lock:
             self._count(attempt)
@@ -125,6 +127,8 @@ class Meter:
     def _admit(self, request: Request, identity: object, waited_ms: int) -> int:
         self.check()
         self.purse.check()
+        if self._throttled_in_a_row >= _MOST_THROTTLED_IN_A_ROW:
+            raise Fault(f"the provider answered {_MOST_THROTTLED_IN_A_ROW} requests in a row with a 429")
         turn = self._open_turns.pop(identity, None)
         if turn is None:
             cap = self.budgets.max_logical_turns
@@ -141,10 +145,13 @@ class Meter:
 
     def _count(self, attempt: Attempt) -> None:
         self.record(attempt)
-        self._attempts -= attempt.waited_out
+        self._throttled_in_a_row = self._throttled_in_a_row + 1 if attempt.throttled else 0
+        if attempt.throttled:
+            self._attempts -= 1
+            self.clock.discount(attempt.duration_ms / 1000)
         if attempt.usage == NO_TOKENS:
             return
-        self.purse.charge(attempt.cost_micros, answered=attempt.status == "completed")
+        self.purse.charge(attempt.cost_micros, attempt.status)
         if (usage := attempt.usage) is None:
             return
         used = self._used

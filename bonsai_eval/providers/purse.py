@@ -3,6 +3,7 @@
 import threading
 
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.events import AttemptStatus
 from bonsai_eval.providers.limiter import Limiter
 from bonsai_eval.providers.tally import Tally
 
@@ -40,9 +41,9 @@ class Purse:
         """The same money at this provider's pace, for a judge that need not share the agent's."""
         return _SameMoney(self, self._limiter_for(provider))
 
-    def charge(self, micros: int | None, *, answered: bool) -> None:
+    def charge(self, micros: int | None, status: AttemptStatus) -> None:
         with self._lock:
-            self.tally.add(micros, answered=answered)
+            self.tally.add(micros, status)
             self._unsaved.append(micros)
 
     def take_unsaved(self) -> list[int | None]:
@@ -64,8 +65,8 @@ class _SameMoney(Purse):
         super().__init__(limiter=limiter)
         self._whole = whole
 
-    def charge(self, micros: int | None, *, answered: bool) -> None:
-        self._whole.charge(micros, answered=answered)
+    def charge(self, micros: int | None, status: AttemptStatus) -> None:
+        self._whole.charge(micros, status)
 
     @property
     def closed_because(self) -> str | None:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from bonsai_eval.core.events import AttemptStatus
 from bonsai_eval.core.text import dollars
 
-_MOST_UNPRICED = 10  # Enough that a few streams which break at a run's start do not end it.
+_MOST_BROKEN = 10  # Enough that a few streams which break at a run's start do not end it.
 
 
 @dataclass
@@ -14,19 +15,21 @@ class Tally:
     cap_micros: int | None = None
     known_micros: int = 0
     unknown: int = 0  # Requests without a cost. Each is taken to cost as much as the dearest.
+    broken: int = 0  # Those of them that bonsai did not cancel itself.
     dearest: int | None = None
     blind_because: str | None = None
 
-    def add(self, micros: int | None, *, answered: bool) -> None:
+    def add(self, micros: int | None, status: AttemptStatus) -> None:
         if micros is not None:
             self.known_micros += micros
             self.dearest = max(self.dearest or 0, micros)
             return
         self.unknown += 1
-        if answered:
+        self.broken += status != "interrupted"
+        if status == "completed":
             self.blind_because = "the provider reported no usage"
-        elif self.dearest is None and self.unknown == _MOST_UNPRICED:
-            self.blind_because = f"the first {_MOST_UNPRICED} requests all broke off without usage"
+        elif self.dearest is None and self.broken == _MOST_BROKEN:
+            self.blind_because = f"{_MOST_BROKEN} requests broke off without usage, and none has had a cost"
 
     @property
     def closed_because(self) -> str | None:

@@ -5,7 +5,7 @@ import shlex
 
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.run import DEFAULT_OUT, RunInfo
-from bonsai_eval.report.paths import moved_path, shipped_name, short_path, stored_path
+from bonsai_eval.report.paths import shipped_name, short_path, stored_path
 
 # Flags that can change how a trial ends. Gates are left out, since a filtered run never passes one.
 _REPEATED = (
@@ -45,12 +45,8 @@ def resume_command(result: RunResult) -> str:
     if "imported_by" in info.options:
         return _import_command(info)
     words = ["--resume", _reference(result)]
-    # A resumed run uses the paths that it was started with, unless it is given others.
     if not os.path.exists(info.suite_path):
         words += ["--suite", _suite(info)]
-    for name in ("baseline", "junit"):
-        if (path := info.options.get(name)) and (moved := moved_path(info, path)):
-            words += [f"--{name}", moved]
     return _command(*words)
 
 

@@ -3,6 +3,9 @@
 Nothing is ever marked skipped, which CI systems show as green: a trial without a verdict is an error.
 """
 
+import errno
+import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -10,6 +13,7 @@ from pathlib import Path
 
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import clip
 from bonsai_eval.core.trial import trial_id
 from bonsai_eval.documents.atomic import write_atomically
@@ -20,6 +24,24 @@ from bonsai_eval.store.query import run_query
 _MAX_DETAIL_CHARS = 20_000
 
 _Runs = Sequence[tuple[RunResult, GateResult | None]]
+
+
+def check_junit(path: Path) -> None:
+    """Now, and not once the trials have been paid for."""
+    try:
+        if path.is_dir():
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if path.exists() and not path.is_file():
+            # Opening a pipe to try it would wait for its reader, and closing it would end the reading.
+            if not os.access(path, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        else:
+            folder = Path(os.path.realpath(path)).parent
+            if not folder.exists():
+                folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BonsaiError(f"cannot write {path}: {error.strerror}; choose another --junit") from error
 
 
 def write_junit(runs: _Runs, path: Path, unstarted: Sequence[str] = (), cause: str | None = None) -> None:

@@ -17,6 +17,7 @@ from bonsai_eval.core.events import (
 )
 from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message
+from bonsai_eval.core.metrics import attempts_of
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import clip, dollars
 from bonsai_eval.core.trial import Conduct, Trial
@@ -140,7 +141,7 @@ def budget_use(trial: Trial, entry: Json) -> Iterator[tuple[str, int | None, int
     """Each budget's name, limit and actual figure. The main ones are given even without a limit."""
     declared = entry["budget"]["declared"] | {broken.budget: broken.limit for broken in trial.violations}
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
-    measured["provider_attempts"] -= measured["waited_out_attempts"]
+    measured["provider_attempts"] -= sum(attempt.throttled for attempt in attempts_of(trial.conduct.events))
     # What broke a budget can be a request that was refused, which no metric counts.
     measured |= {violation.budget: violation.actual for violation in trial.violations}
     always = ("max_logical_turns", "max_prompt_tokens", "max_completion_tokens", "max_duration_ms")

@@ -1,5 +1,6 @@
 """Running what a stored run is missing, into the same run."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
+from bonsai_eval.report.junit import check_junit
+from bonsai_eval.report.paths import moved_path
 from bonsai_eval.run.lock import owning
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
 from bonsai_eval.run.staging.provenance import changed_paths, changed_text, edited_code, provenance_of
@@ -38,13 +41,15 @@ def resume_run(
 ) -> FinishedRun:
     """`flags` are the options given beside `--resume`."""
     with owning(folder), Store.open(folder, writable=True) as store:
-        info = store.info
+        info = _in_this_checkout(store.info, suite_path)
         if source := info.provenance.get("regraded_from"):
             raise BonsaiError(f"run {info.run_id} is a regrading; regrade {source} again, or resume that run")
         plan = _same_plan(
             info, suite_path or Path(info.suite_path), replace(_options(info, flags), out=str(folder.parent))
         )
         baseline = baseline_for(plan)
+        if plan.options.junit:
+            check_junit(Path(plan.options.junit))
         settled = {trial.position for trial in store.summaries() if trial.outcome != "inconclusive"}
         with staged(plan, folder, shutdown) as stage:
             sections = ("fixtures", "database_sources", "grader_files", "worlds")
@@ -56,6 +61,18 @@ def resume_run(
             positions = [position for position in range(len(plan)) if position not in settled]
             _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
             return run_and_report(stage, store, positions, baseline, watcher, shutdown)
+
+
+def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:
+    """A run whose project has moved, or was another machine's, goes on with the same paths from here."""
+    suite = moved_path(info, info.suite_path) or str(suite_path or info.suite_path)
+    if os.path.exists(suite):
+        paths = {name: moved_path(info, path) for name in PROJECT_PATHS if (path := info.options.get(name))}
+        moved = {name: os.path.abspath(path) for name, path in paths.items() if path}
+        return replace(info, suite_path=suite, options=info.options | moved)
+    if info.mode != "mock" and not os.path.isdir(started := info.options.get("cwd", ".")):
+        raise BonsaiError(f"run {info.run_id} was started in {started}; resume it from where that is now")
+    return info
 
 
 def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:

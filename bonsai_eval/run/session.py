@@ -95,8 +95,9 @@ def run_and_report(
         """Not before a cluster is joined, so that a wrong address costs a resumed run nothing."""
         for name in ("report.json", "summary.md"):
             (stage.folder / name).unlink(missing_ok=True)  # It must not outlive a kill of this sitting.
-        if store.info.options != options.to_json():  # A lowered --max-cost must hold for later sittings.
-            store.set_options(options.to_json())
+        now = options.to_json(), str(stage.plan.suite.path)
+        if (store.info.options, store.info.suite_path) != now:
+            store.set_options(*now)  # A lowered --max-cost, or a move, must hold for later sittings.
 
     watcher.begin(store.info, len(positions))
     try:

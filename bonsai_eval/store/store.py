@@ -92,8 +92,8 @@ class Store:
                 insert(connection, table, rows)
             connection.execute("UPDATE runs SET duration_ms = ?", (duration_ms,))
 
-    def set_options(self, options: dict[str, Any]) -> None:
-        self.info = replace(self.info, options=options)
+    def set_options(self, options: dict[str, Any], suite_path: str) -> None:
+        self.info = replace(self.info, options=options, suite_path=suite_path)
         with self._transaction("IMMEDIATE") as connection:
             connection.execute("UPDATE run_records SET info = ?", (exact_json(self.info),))
 

@@ -1,10 +1,12 @@
 """What CI reads: an earlier run's results must not pass for a failed command's, nor may its cause be lost."""
 
+import shlex
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.project import task
+from tests.support.project import BONSAI, task
 
 ON_GITHUB = {"GITHUB_STEP_SUMMARY": "step.md"}
 REFUSED = [
@@ -66,3 +68,12 @@ def test_junit_can_go_to_a_pipe(project):
 def test_a_cases_time_includes_its_grading(project):
     project.run(task(graders=[{"type": "test-pass", "command": "sleep 0.5"}]), flags=["--junit", "junit.xml"])
     assert float(ElementTree.parse(project.root / "junit.xml").find(".//testcase").get("time")) >= 0.5
+
+
+@pytest.mark.parametrize("suite", ["suite.toml", "missing.toml"])
+def test_junit_on_stdout_joins_a_log_and_does_not_replace_it(project, suite):
+    project.suite(task())
+    command = shlex.join([*BONSAI, "eval", "--suite", suite, "--junit", "/dev/stdout"])
+    subprocess.run(f"(echo before; {command}; echo after) > log", shell=True, cwd=project.root, check=True)
+    log = (project.root / "log").read_text()
+    assert log.startswith("before\n") and log.endswith("</testsuites>\nafter\n")

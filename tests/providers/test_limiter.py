@@ -2,6 +2,7 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -85,6 +86,18 @@ def test_a_cap_spaces_requests_and_those_in_line_do_not_overshoot_the_cost_cap()
     statuses = trials(model, Purse(300, limiter=Limiter(requests_per_minute=1200)), 10)
     assert statuses.count("completed") == len(model.arrivals) < 10
     assert model.arrivals[2] - started >= 2 * 0.05
+
+
+def test_an_agent_that_retries_429s_for_ever_is_stopped_through_no_fault_of_its_own():
+    model = Model(lambda number: False)
+    meter = Meter(model, Budgets(max_provider_attempts=3), [].append, Purse())
+
+    def insist(cancel):
+        for _ in range(1000):
+            with suppress(ProviderError):
+                meter.attempt(Request([]), cancel)
+
+    assert (ending_of(insist, CancelToken()).fault, len(model.arrivals)) == (True, 100)
 
 
 def test_a_request_that_is_cancelled_in_line_is_no_attempt():

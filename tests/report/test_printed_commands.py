@@ -55,6 +55,29 @@ def test_commands_work_on_a_run_from_another_machines_checkout(tmp_path):
     assert ((mine.root / "junit.xml").exists(), runner.root.exists()) == (True, False)
 
 
+@pytest.mark.full
+def test_a_moved_projects_runs_go_on_with_its_own_settings_and_recordings(tmp_path):
+    old = Project(tmp_path / "old")
+    old.write("bonsai.toml", "[models.mine]\ninput_mtok = 1\noutput_mtok = 1\n")
+    live = [*live_flags("openai-chat", "mine"), "--record", "tapes", "--max-cost", "1"]
+    with ModelServer(Answer(status=401), Answer("Done")) as server:
+        runs = [
+            old.run(task(), flags=[*flags, "--sandbox", "none"], env=server.env).folder.name
+            for flags in (live, ["--mode", "replay", "--replay-dir", "tapes"])
+        ]
+        new = Project(old.root.rename(tmp_path / "new"))
+        elsewhere = Project(tmp_path / "elsewhere").bonsai(
+            "eval", "--resume", new.root / "target/eval" / runs[0]
+        )
+        assert "resume it from where that is now" in elsewhere.stderr
+        assert new.bonsai("eval", "--resume", runs[1], "--json").outcomes == {"t": "inconclusive"}
+        for _ in range(2):
+            resumed = new.bonsai("eval", "--resume", runs[0], "--json", env=server.env)
+            assert (resumed.outcomes, resumed.report["cost_micros"]) == ({"t": "passed"}, 110)
+    assert not old.root.exists()
+    assert "Done" in next(new.root.glob("tapes/s/*.toml")).read_text()
+
+
 def test_a_shipped_suite_is_rerun_by_its_name(project):
     ran = project.bonsai("eval", "--task", "t01_readme_agentic", "--json")
     shutil.move(ran.folder, project.root / "artifact")

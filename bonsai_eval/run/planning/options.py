@@ -11,6 +11,7 @@ from bonsai_eval.workspace.user_code import Consent
 
 Keep = Literal["failed", "all", "none"]
 SandboxChoice = Literal["auto", "bwrap", "container", "none"]
+PROJECT_PATHS = ("cwd", "baseline", "junit", "record", "replay_dir")  # Options that move with a project.
 
 
 @immutable

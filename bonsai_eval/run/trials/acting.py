@@ -36,7 +36,8 @@ class Acting:
         )
         settings = LoopSettings(task.profile, task.autonomy, self.model.window, not task.disable_episodes)
         self._agent: AbstractContextManager[Agent]
-        if plan.cast.name_for(task) == BUILTIN:
+        self._builtin = plan.cast.name_for(task) == BUILTIN
+        if self._builtin:
             self._agent = nullcontext(
                 BuiltinAgent(settings, workspace, self._meter, self._events, self._world)
             )
@@ -56,6 +57,8 @@ class Acting:
         with shutdown.child() as cancel, self.model.timer(remaining, cancel, "budget"):
             ending = ending_of(self._act, cancel)
         duration_ms = self._milliseconds_since(started)
+        # Only the built-in agent is known to do nothing else while a request of its is held.
+        held_ms = 0 if self._builtin else int(1000 * self.model.clock.lost_seconds)
         if limit is not None and cancel.reason == "budget" and ending.status == "interrupted":
             duration_ms = max(duration_ms, limit + 1)
             spent = Violation("max_duration_ms", limit, duration_ms)
@@ -66,7 +69,7 @@ class Acting:
             changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=True)
         peer = self._shared.work(changes) if self._shared else None
         world = self._world.freeze() if self._world else None
-        return Conduct(ending, tuple(self._events), changes, duration_ms, peer, world=world)
+        return Conduct(ending, tuple(self._events), changes, duration_ms, peer, world=world, held_ms=held_ms)
 
     def _act(self, cancel: CancelToken) -> str:
         with self._agent as agent:
@@ -120,4 +123,4 @@ class Acting:
                 return None
 
     def _milliseconds_since(self, started: float) -> int:
-        return int(1000 * (self.model.clock.now() - started))
+        return max(0, int(1000 * (self.model.clock.now() - started)))  # 429s that overlap are all discounted.

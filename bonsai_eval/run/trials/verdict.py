@@ -41,6 +41,7 @@ def decide(
     ]
     doubts = [
         *(str(v) for v in violations if v.actual is None and not scripted),
+        *_maybe_late(task.budgets.max_duration_ms, conduct),
         *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "inconclusive"),
     ]
     return "failed" if failures else "inconclusive" if doubts else "passed", (*failures, *doubts)
@@ -71,6 +72,14 @@ def _was_retrying(conduct: Conduct) -> bool:
         return False
     attempts = attempts_of(conduct.events)
     return attempts[-1].status != "refused" or attempts[-1].turn == attempts[-2].turn
+
+
+def _maybe_late(limit: int | None, conduct: Conduct) -> Iterator[str]:
+    if limit is not None and conduct.duration_ms <= limit < conduct.duration_ms + conduct.held_ms:
+        yield (
+            f"max_duration_ms: the limit is {limit:,}, and the agent took {conduct.duration_ms:,} and up to "
+            f"{conduct.held_ms:,} more while the rate limiter held its requests; lower --jobs"
+        )
 
 
 def _unexpected_ending(task: Task, ending: Ending) -> Iterator[str]:

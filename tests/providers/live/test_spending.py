@@ -12,6 +12,7 @@ from tests.support.project import task
 LIVE = [*live_flags("openai-chat", "mine"), "--sandbox", "none", "--jobs", 1]
 A_DOLLAR = Answer("Done", usage=Usage(1000, 1000))
 BROKEN = Answer("Done", cut=1, ending="break")
+UNCHANGED = [{"type": "changed-files", "exact": []}]
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +58,16 @@ def test_a_cap_stops_a_run_whose_every_stream_breaks(project):
     with ModelServer(BROKEN) as server:
         result = run_without_retries(project, server, 100)
     assert (result.code, len(server.requests), result.report["spent_micros"]) == (1, 10, None)
-    assert "the first 10 requests all broke off" in result.report["stopped"]
+    assert "10 requests broke off" in result.report["stopped"]
+
+
+@pytest.mark.full
+def test_a_tasks_own_interruptions_do_not_stop_a_capped_run(project):
+    cut_short = task(cancel_after_ms=500, expected_status="interrupted", graders=UNCHANGED)
+    with ModelServer(Answer(delay=600)) as server:
+        result = project.run(cut_short, repetitions=14, flags=[*LIVE, "--max-cost", 1], env=server.env)
+    assert (result.code, result.report["score"]["passed"]) == (0, 14)
+    assert len(server.requests) > 10
 
 
 def test_requests_that_broke_before_the_first_price_was_seen_count_at_that_price(project):

@@ -155,8 +155,8 @@ class Dispatcher:
     def _note_spend(self) -> None:
         if self._plan.live or self._plan.recordings:
             self._charged_at = time.monotonic()
-            for micros, answered in self._ledger.ask("take_charges"):
-                self._purse.charge(micros, answered=answered)
+            for micros, status in self._ledger.ask("take_charges"):
+                self._purse.charge(micros, status)
 
 
 def _failure(error: BaseException) -> str:

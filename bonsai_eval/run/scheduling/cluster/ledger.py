@@ -7,6 +7,7 @@ from typing import Any
 from distributed.utils import sync
 
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.events import AttemptStatus
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.limiter import Fate, Limiter, Pace
 from bonsai_eval.providers.purse import Purse
@@ -21,14 +22,16 @@ _JITTER_SECONDS = 0.01  # Or the nearest worker would win every turn.
 class _Ledger:
     client_id: str
     tally: Tally
-    charges: list[tuple[int | None, bool]] = field(default_factory=list)  # That the client has yet to take.
+    charges: list[tuple[int | None, AttemptStatus]] = field(
+        default_factory=list
+    )  # That the client has yet to take.
     paces: dict[str, Pace] = field(default_factory=dict)
 
     def answer(self, question: str, facts: list[Any]) -> Any:
         match question, facts:
-            case "charge", [micros, answered]:
-                self.charges.append((micros, answered))
-                return self.tally.add(micros, answered=answered)
+            case "charge", [micros, status]:
+                self.charges.append((micros, status))
+                return self.tally.add(micros, status)
             case "take_charges", []:
                 taken, self.charges = self.charges, []
                 return taken
@@ -81,8 +84,8 @@ class WorkerPurse(Purse):
         super().__init__(cap_micros)
         self._ledger = ledger
 
-    def charge(self, micros: int | None, *, answered: bool) -> None:
-        self._ledger.ask("charge", micros, answered)
+    def charge(self, micros: int | None, status: AttemptStatus) -> None:
+        self._ledger.ask("charge", micros, status)
 
     @property
     def closed_because(self) -> str | None:

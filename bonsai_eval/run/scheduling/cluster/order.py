@@ -8,7 +8,7 @@ from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.providers.live.endpoint import read_address
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.planning.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Origin, Plan, hidden_folders, make_plan
 from bonsai_eval.run.scheduling.cluster.parcels import Parcels, mirrored, pack_inputs
 from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
@@ -46,7 +46,7 @@ class Order:
         self.parcels.unpack(folder)
         moved: dict[str, Any] = {
             name: str(mirrored(folder, path))
-            for name in ("cwd", "baseline", "junit", "record", "replay_dir")
+            for name in PROJECT_PATHS
             if (path := getattr(self.options, name))
         }
         options = replace(self.options, out=str(folder / "out"), **moved)
