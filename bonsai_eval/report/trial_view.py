@@ -141,7 +141,8 @@ def budget_use(trial: Trial, entry: Json) -> Iterator[tuple[str, int | None, int
     """Each budget's name, limit and actual figure. The main ones are given even without a limit."""
     declared = entry["budget"]["declared"] | {broken.budget: broken.limit for broken in trial.violations}
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
-    measured["provider_attempts"] -= sum(attempt.throttled for attempt in attempts_of(trial.conduct.events))
+    if throttled := sum(attempt.throttled for attempt in attempts_of(trial.conduct.events)):
+        measured["provider_attempts"] -= throttled
     # What broke a budget can be a request that was refused, which no metric counts.
     measured |= {violation.budget: violation.actual for violation in trial.violations}
     always = ("max_logical_turns", "max_prompt_tokens", "max_completion_tokens", "max_duration_ms")
