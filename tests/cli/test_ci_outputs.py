@@ -28,7 +28,8 @@ def test_a_refused_command_leaves_its_cause_in_place_of_old_results(project, com
     refused = project.bonsai("eval", *command, "--junit", junit, env=ON_GITHUB)
     cause = refused.stderr.strip().removeprefix("error: ")
     root = ElementTree.parse(junit).getroot()
-    assert refused.code and (root.get("tests"), root.get("errors")) == ("1", "1")
+    assert refused.code == (2 if "--stop-early" in command else 1)
+    assert (root.get("tests"), root.get("errors")) == ("1", "1")
     assert root.find("testsuite/testcase/error").text == cause
     assert cause in (project.root / "step.md").read_text()
 

@@ -70,8 +70,8 @@ def test_a_suite_that_never_started_is_in_every_output(project):
         env = server.env | {"GITHUB_STEP_SUMMARY": "step.md"}
         result = project.bonsai("eval", "--suite", "suites", *flags, env=env)
     assert (result.code, result.stdout.splitlines()[-2:]) == (1, ["b: never started", "1 of 2 suites passed"])
-    heading, cause = (project.root / "step.md").read_text().split("\n\n")[-2:]
-    assert (heading, "--max-cost" in cause) == ("# `b`: never started", True)
+    cause = "suite `b` was not started: --max-cost $1.00 was reached: $1.00 spent"
+    assert (project.root / "step.md").read_text().endswith(f"# `b`: never started\n\n```text\n{cause}\n```\n")
     junit = ElementTree.parse(project.root / "junit.xml").getroot()
     assert (junit.get("tests"), junit.get("errors")) == ("2", "1")
     assert junit.find("testsuite[@name='b']/testcase/error").get("type") == "missing"

@@ -69,13 +69,13 @@ def test_nor_does_it_count_the_time_that_429s_take_to_arrive(project):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("seconds", "outcome"), [(0, "passed"), (6, "inconclusive")])
+@pytest.mark.parametrize(("seconds", "rate", "outcome"), [(1, 60, "passed"), (6, 6, "inconclusive")])
 def test_an_outside_agent_that_works_while_a_request_is_held_does_not_pass_for_quick(
-    project, seconds, outcome
+    project, seconds, rate, outcome
 ):
     project.write("agent/main.py", SIDE_REQUEST)
     agents = {"mine": {"root": "agent", "command": [sys.executable, "-S", "{root}/main.py", str(seconds)]}}
-    flags = [*live_flags("openai-chat"), *UNCONFINED, "--requests-per-minute", 1]
+    flags = [*live_flags("openai-chat"), *UNCONFINED, "--requests-per-minute", rate]
     with ModelServer(Answer("Done")) as server:
         run = project.run(
             task(budgets=FIVE_SECONDS), agent="mine", agents=agents, flags=flags, env=server.env
