@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from bonsai_eval.core.events import Event, MessageAdded
+from bonsai_eval.core.events import Event, messages_of
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.text import well_formed
@@ -48,7 +48,7 @@ def first_divergence(a: Sequence[Event], b: Sequence[Event]) -> Divergence | Non
 def _moments(events: Sequence[Event]) -> Iterator[_Moment]:
     step = 0
     names: dict[str | None, str] = {}
-    for message in (event.message for event in events if isinstance(event, MessageAdded)):
+    for message in messages_of(events):
         if message.from_human:
             yield _Moment(step, "prompt", message.text, message.text)
         elif message.role == "assistant":

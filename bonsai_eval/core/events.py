@@ -1,5 +1,6 @@
 """What happened in a trial, in order. Every metric and report is derived from these."""
 
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from bonsai_eval.core.immutable import immutable
@@ -138,3 +139,7 @@ Event = (
     | RepairRequested
     | Interrupted
 )
+
+
+def messages_of(events: Iterable[Event]) -> Iterator[Message]:
+    return (event.message for event in events if isinstance(event, MessageAdded))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from bonsai_eval.core.changes import Change, Entry
-from bonsai_eval.core.events import MessageAdded, ToolAttempted, ToolReturned
+from bonsai_eval.core.events import ToolAttempted, ToolReturned, messages_of
 from bonsai_eval.core.text import clip
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.workspace.files import OutsideWorktree, TooLarge
@@ -17,7 +17,7 @@ _MAX_DIFFED_LINES = 4000
 
 
 def _prompt(evidence: Evidence) -> str:
-    messages = (event.message for event in evidence.conduct.events if isinstance(event, MessageAdded))
+    messages = messages_of(evidence.conduct.events)
     return "\n\n".join(message.text for message in messages if message.from_human)
 
 

@@ -45,12 +45,9 @@ class Meter:
         self._used: Counter[str] = Counter()
         self._spent: Violation | None = None
 
-    def attempt(
-        self, request: Request, cancel: CancelToken, waited_ms: int = 0, *, patient: bool = False
-    ) -> Reply:
-        """If `patient`, a 429 from a provider that is serving the run is marked `waited_out`."""
+    def attempt(self, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
         outcome = (
-            self._paced(limiter, request, cancel, waited_ms, patient)
+            self._paced(limiter, request, cancel, waited_ms)
             if (limiter := self.purse.limiter)
             else self._send(request, cancel, waited_ms)
         )
@@ -64,7 +61,7 @@ class Meter:
             raise BudgetSpent(self._spent)
 
     def _paced(
-        self, limiter: Limiter, request: Request, cancel: CancelToken, waited_ms: int, patient: bool
+        self, limiter: Limiter, request: Request, cancel: CancelToken, waited_ms: int
     ) -> Reply | ProviderError:
         """Budgets are checked after the wait, so that only requests in flight can overshoot them."""
         self.check()
@@ -75,24 +72,14 @@ class Meter:
         waited_ms += int(1000 * (time.monotonic() - asked_at))
         if sent_at is None:
             return ProviderError("cancelled", "cancelled")
-
-        def waits_out(error: ProviderError) -> bool:
-            return patient and is_throttling(error) and limiter.is_serving(asked_at)
-
         outcome = None
         try:
-            outcome = self._send(request, cancel, waited_ms, waits_out)
+            outcome = self._send(request, cancel, waited_ms)
             return outcome
         finally:
             limiter.leave(sent_at, outcome)
 
-    def _send(
-        self,
-        request: Request,
-        cancel: CancelToken,
-        waited_ms: int,
-        waits_out: Callable[[ProviderError], bool] = lambda error: error.waited_out,  # As a replay has it.
-    ) -> Reply | ProviderError:
+    def _send(self, request: Request, cancel: CancelToken, waited_ms: int) -> Reply | ProviderError:
         identity = _identity(request)
         with self._lock:
             turn, number = self._admit(request, identity, waited_ms), self._attempts
@@ -102,7 +89,7 @@ class Meter:
         try:
             outcome = self.provider.complete(request, cancel)
         except ProviderError as error:
-            outcome, error.waited_out = error, waits_out(error)
+            outcome = error
         attempt = Attempt(
             request.lane,
             turn,

@@ -5,7 +5,7 @@ import threading
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import AttemptStatus
 from bonsai_eval.providers.limiter import Limiter
-from bonsai_eval.providers.tally import Tally
+from bonsai_eval.providers.spending import Spending
 
 
 class Purse:
@@ -15,7 +15,7 @@ class Purse:
         self, cap_micros: int | None = None, spent_micros: int = 0, limiter: Limiter | None = None
     ) -> None:
         self.limiter = limiter
-        self.tally = Tally(cap_micros, spent_micros)
+        self.spending = Spending(cap_micros, spent_micros)
         self._lock = threading.Lock()
         self._unsaved: list[int | None] = []
         self._limiters: dict[str, Limiter] = {}  # By provider.
@@ -43,7 +43,7 @@ class Purse:
 
     def charge(self, micros: int | None, status: AttemptStatus) -> None:
         with self._lock:
-            self.tally.add(micros, status)
+            self.spending.add(micros, status)
             self._unsaved.append(micros)
 
     def take_unsaved(self) -> list[int | None]:
@@ -53,7 +53,7 @@ class Purse:
 
     @property
     def closed_because(self) -> str | None:
-        return self.tally.closed_because
+        return self.spending.closed_because
 
     def check(self) -> None:
         if reason := self.closed_because:

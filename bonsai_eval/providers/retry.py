@@ -2,10 +2,11 @@
 
 import logging
 import random
+import time
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.provider import ProviderError, Reply, Request
-from bonsai_eval.providers.limiter import LONGEST_WAIT_SECONDS
+from bonsai_eval.providers.limiter import LONGEST_WAIT_SECONDS, is_throttling
 from bonsai_eval.providers.meter import Meter
 
 RETRIES = 3
@@ -35,10 +36,14 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
 
 def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
     """A 429 from a provider that is serving the run only means going back in line, and costs no retry."""
+    limiter = meter.purse.limiter
     for _ in range(THROTTLED_RETRIES):
+        asked_at = time.monotonic()
         try:
-            return meter.attempt(request, cancel, waited_ms, patient=True)
+            return meter.attempt(request, cancel, waited_ms)
         except ProviderError as error:
+            if limiter:  # A replay has none, and its errors say what became of them.
+                error.waited_out = is_throttling(error) and limiter.is_serving(asked_at)
             if not error.waited_out:
                 raise
         waited_ms = 0

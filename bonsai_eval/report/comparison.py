@@ -121,11 +121,14 @@ def _change(label: str, show: Callable[[float], str], change: PairedChange | Non
 
 def _score(score: ScoreChange) -> Iterator[str]:
     a, b, points = score_texts(score)
-    # A p-value that rests on trials without a verdict would read as evidence of no change.
-    test = "" if score.verdict == "inconclusive" else f" ({p_text(score.p_value)})"
     scope = count(score.tasks, "shared task")
-    yield f"Score on {scope}: {a} -> {b} ({points}): {_VERDICTS[score.verdict]}{test}"
+    yield f"Score on {scope}: {a} -> {b} ({points}): {_VERDICTS[score.verdict]}{p_suffix(score)}"
     yield power_line(score)
+
+
+def p_suffix(score: ScoreChange) -> str:
+    """A p-value that rests on trials without a verdict would read as evidence of no change."""
+    return "" if score.verdict == "inconclusive" else f" ({p_text(score.p_value)})"
 
 
 def score_texts(score: ScoreChange) -> tuple[str, str, str]:

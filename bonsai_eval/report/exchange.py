@@ -1,6 +1,6 @@
 """What passed between bonsai and an outside agent, where its traffic with the model does not show it."""
 
-from bonsai_eval.core.events import MessageAdded
+from bonsai_eval.core.events import messages_of
 from bonsai_eval.core.trial import Conduct
 
 
@@ -20,5 +20,4 @@ def unseen_reply(conduct: Conduct) -> str | None:
 
 
 def _said(conduct: Conduct, role: str) -> list[str]:
-    messages = (event.message for event in conduct.events if isinstance(event, MessageAdded))
-    return [message.text for message in messages if message.role == role]
+    return [message.text for message in messages_of(conduct.events) if message.role == role]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from bonsai_eval.core.events import Attempt, Event, Interrupted, MessageAdded
+from bonsai_eval.core.events import Attempt, Event, Interrupted, messages_of
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import attempts_of, occurrences
 from bonsai_eval.core.trial import Conduct
@@ -51,7 +51,7 @@ def _answers(events: tuple[Event, ...]) -> Iterator[dict[str, Any]]:
     """What the model did about the prompt, and about each message that the user sent after a reply."""
     answer: dict[str, Any] = {"final_response": NO_REPLY}
     replied = False
-    for message in (event.message for event in events if isinstance(event, MessageAdded)):
+    for message in messages_of(events):
         if message.from_human and replied:
             yield answer
             answer, replied = {"final_response": NO_REPLY}, False

@@ -7,7 +7,7 @@ from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs
 from bonsai_eval.analysis.divergence import first_divergence
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.core.json_values import Json
-from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, power_line, score_texts
+from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
 
@@ -48,12 +48,7 @@ def _figures(comparison: Comparison) -> Iterator[list[str]]:
     """Each figure's name, its value in A and in B, and the change."""
     score = comparison.score
     a, b, points = score_texts(score)
-    yield [
-        "Score",
-        a,
-        b,
-        points if score.verdict == "inconclusive" else f"{points} ({p_text(score.p_value)})",
-    ]
+    yield ["Score", a, b, points + p_suffix(score)]
     for key, change in comparison.changes.items():
         name, show = FIGURES[key]
         if change is None:

@@ -55,7 +55,7 @@ class Dispatcher:
         self.all_spend_known = True  # Not after a loss that may have taken requests with it.
         order = Order.of(stage)
         try:
-            client.run_on_scheduler(open_ledger, self._key, client.id, replace(purse.tally))
+            client.run_on_scheduler(open_ledger, self._key, client.id, replace(purse.spending))
         except Exception as error:
             raise ClusterUnusable(
                 f"the cluster's scheduler cannot take the run ({error!r}); install this bonsai-eval there"

@@ -11,7 +11,7 @@ from bonsai_eval.core.events import AttemptStatus
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.providers.limiter import Fate, Limiter, Pace
 from bonsai_eval.providers.purse import Purse
-from bonsai_eval.providers.tally import Tally
+from bonsai_eval.providers.spending import Spending
 
 _HANDLER = "bonsai_ledger"
 _LONGEST_NAP_SECONDS = 1  # Another worker's answers may narrow the gap meanwhile.
@@ -21,24 +21,22 @@ _JITTER_SECONDS = 0.01  # Or the nearest worker would win every turn.
 @dataclass
 class _Ledger:
     client_id: str
-    tally: Tally
-    charges: list[tuple[int | None, AttemptStatus]] = field(
-        default_factory=list
-    )  # That the client has yet to take.
+    spending: Spending
+    untaken: list[tuple[int | None, AttemptStatus]] = field(default_factory=list)
     paces: dict[str, Pace] = field(default_factory=dict)
 
     def answer(self, question: str, facts: list[Any]) -> Any:
         match question, facts:
             case "charge", [micros, status]:
-                self.charges.append((micros, status))
-                return self.tally.add(micros, status)
+                self.untaken.append((micros, status))
+                return self.spending.add(micros, status)
             case "take_charges", []:
-                taken, self.charges = self.charges, []
+                taken, self.untaken = self.untaken, []
                 return taken
             case "has_unsettled", []:
                 return any(pace.has_unsettled for pace in self.paces.values())
             case "closed_because", []:
-                return self.tally.closed_because
+                return self.spending.closed_because
             case "claim", [provider, requests_per_minute]:
                 return self.paces.setdefault(provider, Pace(requests_per_minute)).claim()
             case "settle", [provider, sent_at, fate, retry_after]:
@@ -51,7 +49,7 @@ class _Ledger:
 _ledgers: dict[str, _Ledger] = {}  # By run's key, in the scheduler's process.
 
 
-def open_ledger(key: str, client_id: str, tally: Tally, dask_scheduler: Any) -> None:
+def open_ledger(key: str, client_id: str, spending: Spending, dask_scheduler: Any) -> None:
     """Runs on the scheduler. A ledger lasts as long as its client is connected, however that ends."""
 
     def answer(run: str, question: str, facts: list[Any]) -> list[Any]:
@@ -59,7 +57,7 @@ def open_ledger(key: str, client_id: str, tally: Tally, dask_scheduler: Any) -> 
             del _ledgers[gone]
         return [_ledgers[run].answer(question, list(facts))] if run in _ledgers else []
 
-    _ledgers[key] = _Ledger(client_id, tally)
+    _ledgers[key] = _Ledger(client_id, spending)
     dask_scheduler.handlers[_HANDLER] = answer
 
 
@@ -89,7 +87,7 @@ class WorkerPurse(Purse):
 
     @property
     def closed_because(self) -> str | None:
-        return None if self.tally.cap_micros is None else self._ledger.ask("closed_because")
+        return None if self.spending.cap_micros is None else self._ledger.ask("closed_because")
 
     def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
         return Limiter(requests_per_minute, lambda cap: _SharedPace(self._ledger, provider, cap))

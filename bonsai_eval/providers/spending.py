@@ -9,7 +9,7 @@ _MOST_BROKEN = 10  # Enough that a few streams which break at a run's start do n
 
 
 @dataclass
-class Tally:
+class Spending:
     """Plain data with no lock, so that a cluster can keep one for all of its workers."""
 
     cap_micros: int | None = None
