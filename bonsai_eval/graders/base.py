@@ -64,8 +64,12 @@ class Grader(Spec):
     def grade(self, evidence: Evidence) -> Verdict: ...
 
     def files(self, folder: Path) -> list[Path]:
-        """The suite's files that decide the verdict, which the agent must not see."""
+        """The suite's files that decide the verdict."""
         return []
+
+    def private_paths(self, folder: Path) -> list[Path]:
+        """The files and folders that the agent must not see."""
+        return self.files(folder)
 
     def missing_programs(self, installed: Callable[[str], bool]) -> Iterable[str]:
         """What this grader needs and the machine lacks."""

@@ -56,6 +56,9 @@ class TestPass(Grader):
         hidden = folder / self.hidden
         return [hidden / path for path, status in survey(hidden).items() if kind_of(status) != "folder"]
 
+    def private_paths(self, folder: Path) -> list[Path]:
+        return [folder / self.hidden] if self.hidden else []
+
     def missing_programs(self, installed: Callable[[str], bool]) -> set[str]:
         from bonsai_eval.graders.programs import lacking
 

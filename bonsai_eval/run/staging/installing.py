@@ -37,9 +37,7 @@ def _secrets(plan: Plan) -> Iterator[Path]:
     for task in suite.tasks:
         yield folder / task.fixture
         for grader in task.graders:
-            yield from (
-                [folder / hidden] if (hidden := getattr(grader, "hidden", None)) else grader.files(folder)
-            )
+            yield from grader.private_paths(folder)
         for database in task.databases:
             yield from database.source_files(folder)
     for neighbour in folder.glob("*.toml"):
