@@ -46,10 +46,15 @@ class Verdict:
     details: str  # The first line stands alone as a reason.
     usage: Totals | None = None
     question: str | None = None
+    violation: bool = False  # It failed for something forbidden that the agent did, not for work left undone.
+    retryable: bool = True  # False if the agent's work may be why it is inconclusive.
 
     @classmethod
-    def of(cls, failures: Sequence[str], otherwise: str) -> "Verdict":
-        return cls("failed", "\n".join(failures)) if failures else cls("passed", otherwise)
+    def of(cls, failures: Sequence[str], otherwise: str, violations: Sequence[str] = ()) -> "Verdict":
+        """`violations` are failures too."""
+        if failures or violations:
+            return cls("failed", "\n".join([*failures, *violations]), violation=bool(violations))
+        return cls("passed", otherwise)
 
 
 class Grader(Spec):
