@@ -20,9 +20,14 @@ from bonsai_eval.workspace.tree import remove_tree
 
 
 def start_run(
-    plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken, purse: Purse | None = None
+    plan: Plan,
+    baseline: Baseline | None,
+    watcher: Watcher,
+    shutdown: CancelToken,
+    purse: Purse | None = None,
+    folder: Path | None = None,
 ) -> FinishedRun:
-    with new_run(plan, shutdown) as (stage, store):
+    with new_run(plan, shutdown, folder=folder) as (stage, store):
         return run_and_report(stage, store, range(len(plan)), baseline, watcher, shutdown, purse)
 
 
@@ -32,9 +37,10 @@ def new_run(
     shutdown: CancelToken,
     regrading: Path | None = None,
     check: Callable[[dict[str, Any]], None] = lambda provenance: None,
+    folder: Path | None = None,
 ) -> Iterator[tuple[Stage, Store]]:
     """A run that cannot begin, or whose provenance `check` refuses, leaves no folder behind."""
-    folder = new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
+    folder = folder or new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
     with ExitStack() as stack:
         try:
             stack.enter_context(owning(folder))
