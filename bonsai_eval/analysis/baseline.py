@@ -34,6 +34,9 @@ class TaskReference(Spec):
 
     passed: Count
     trials: Positive
+    digest: NonBlank | None = Field(
+        None, description="Of the task's graders, prompt and starting state. The gate fails if it changes."
+    )
     total_tokens: Count | None = None
     cost_micros: Count | None = None
     duration_ms: Count | None = None
@@ -53,6 +56,9 @@ class Profile(Spec):
     model: NonBlank
     effort: NonBlank
     agent: NonBlank = "builtin"
+    path: NonBlank | None = Field(
+        None, description="Where the suite was when it was recorded, from the baseline's folder."
+    )
 
     score_percent: Score
     total_tokens: Count

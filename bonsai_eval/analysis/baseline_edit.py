@@ -1,6 +1,6 @@
-"""Changing one profile in a baseline's text, and nothing else."""
+"""Changing or removing profiles in a baseline's text, and nothing else."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from typing import Any
 
 import tomlkit
@@ -25,6 +25,21 @@ def with_profile(text: str, index: int | None, figures: Figures, tasks: Mapping[
     if index is None:
         profiles.append(tomlkit.inline_table())
     _update(profiles[-1 if index is None else index], figures, tasks)
+    return tomlkit.dumps(document)
+
+
+def without_suites(text: str, suites: Collection[str]) -> str:
+    """Remove these suites' profiles, each with the comments above it."""
+    document = tomlkit.parse(text)
+    profiles: Any = document["profiles"]
+    for index in reversed(range(len(profiles))):
+        if profiles[index].get("suite") in suites:
+            above_next = _take_closing_comments(profiles[index])
+            del profiles[index]
+            if index:
+                _close_with(profiles[index - 1], above_next)
+            elif above_next and profiles:
+                profiles[0].trivia.indent = "".join(line.as_string() for line in above_next).lstrip("\n")
     return tomlkit.dumps(document)
 
 

@@ -3,14 +3,14 @@
 import codecs
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from bonsai_eval.analysis.baseline import Baseline, Profile
-from bonsai_eval.analysis.baseline_edit import Figures, with_profile
+from bonsai_eval.analysis.baseline_edit import Figures, with_profile, without_suites
 from bonsai_eval.analysis.efficiency import MEASURES
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
@@ -26,17 +26,27 @@ class Written:
     profile: Profile
     added: bool  # Otherwise it replaced an earlier one's figures.
     dropped_tasks: list[str]
+    dropped_suites: list[str]
 
 
-def write_profile(path: Path, result: RunResult) -> Written:
-    """Add or update the run's profile. The file is replaced whole, and only by one that loads."""
+def write_profile(
+    path: Path,
+    result: RunResult,
+    suite_path: str | None = None,
+    gone: Callable[[list[dict[str, Any]]], Collection[str]] = lambda profiles: (),
+) -> Written:
+    """Add or update the run's profile. The file is replaced whole, and only by one that loads.
+
+    `gone` is given the file's profiles, and names the suites whose profiles are to be removed.
+    """
     _check_whole(result)
     try:
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         with _locked(target.parent):
             before = read_text(path) if os.path.lexists(target) else ""
-            text, written = _recorded(before, path, result)
+            dropped = sorted(gone(_profiles_in(before, path)))
+            text, written = _recorded(before, path, result, suite_path, dropped)
             _replace(target, text)
     except OSError as error:
         raise BonsaiError(f"{path}: cannot be written: {error.strerror}; check the path") from None
@@ -56,7 +66,9 @@ def _check_whole(result: RunResult) -> None:
         )
 
 
-def _recorded(before: str, path: Path, result: RunResult) -> tuple[str, Written]:
+def _recorded(
+    before: str, path: Path, result: RunResult, suite_path: str | None, dropped_suites: list[str]
+) -> tuple[str, Written]:
     identity = asdict(result.info.identity)
     profiles = _profiles_in(before, path)
     matches = (n for n, old in enumerate(profiles) if identity.items() <= {"agent": "builtin", **old}.items())
@@ -69,17 +81,22 @@ def _recorded(before: str, path: Path, result: RunResult) -> tuple[str, Written]
                 f"{path} was left unchanged: its profile sets `{measure.tolerance}`, and this run's "
                 f"{measure.label} is unknown; remove that tolerance, or record a run that measures it"
             )
+    if suite_path:
+        figures = {"path": suite_path, **figures}
     if index is None:
         figures = {**identity, **figures, **_first_tolerances(result)}
     timed = "allowed_duration_growth_percent" in old
     tasks = {id: _task_figures(task, timed) for id, task in result.tasks.items()}
     text = with_profile(before, index, figures, tasks)
+    if dropped_suites:
+        text = without_suites(text, dropped_suites)
     try:
         # The flags of the recorded run say nothing about the runs that it will judge.
         profile = load_text(text, path, Baseline, {}).profile_for(replace(result.info, options={}))
     except BonsaiError as error:
         raise _unchanged(path, before, error) from None
-    return text, Written(profile, index is None, [id for id in old.get("tasks", ()) if id not in tasks])
+    dropped_tasks = [id for id in old.get("tasks", ()) if id not in tasks]
+    return text, Written(profile, index is None, dropped_tasks, dropped_suites)
 
 
 def _profiles_in(text: str, path: Path) -> list[dict[str, Any]]:

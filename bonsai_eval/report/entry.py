@@ -86,8 +86,14 @@ def tokens_per_dollar(totals: Totals) -> float | None:
 
 
 def _grader(grade: Grade) -> dict[str, Any]:
-    fields = {**fields_of(grade), "passed": grade.outcome == "passed"}
-    del fields["usage"], fields["question"]
+    fields = {
+        "type": grade.type,
+        "outcome": grade.outcome,
+        "details": grade.details,
+        "severity": grade.severity,
+        "duration_ms": grade.duration_ms,
+        "passed": grade.outcome == "passed",
+    }
     return fields | ({"usage": usage(grade.usage)} if grade.usage else {})
 
 

@@ -35,10 +35,10 @@ def new_run_folder(out: Path, mode: str, seed: int) -> Path:
 
 def list_runs(out: Path) -> list[Path]:
     """The runs in an output folder, oldest first."""
-    return list(filter(_is_run, _folders(out)))
+    return list(filter(_is_run, run_folders(out)))
 
 
-def _folders(out: Path) -> list[Path]:
+def run_folders(out: Path) -> list[Path]:
     """With those of runs that have no store yet."""
     try:
         names = os.listdir(out)
@@ -57,7 +57,7 @@ def find_run(reference: str, out: Path) -> Path:
         if _is_run(folder):
             return folder.absolute()
     runs = list_runs(out)
-    if reference == "latest" and (folders := _folders(out)):
+    if reference == "latest" and (folders := run_folders(out)):
         if not _is_run(newest := folders[-1]):
             raise BonsaiError(
                 f"the latest run, {newest.name}, is still being prepared or was stopped before its first "
