@@ -20,6 +20,10 @@ class Fault(BonsaiError):
     """A failure that is not the agent's doing. Inside a trial it makes the outcome inconclusive."""
 
 
+class DiskFilled(Fault):
+    """A trial filled a disk that had room. It stops the work as any fault does, but is the agent's doing."""
+
+
 class ClusterUnusable(BonsaiError):
     """A cluster could not be joined, or would not take the run. No trial has started."""
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, ChangeSet
-from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.errors import DiskFilled, Fault
 from bonsai_eval.core.policy import Network
+from bonsai_eval.workspace.disk import DiskWatch
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.fixture import Unusable
 from bonsai_eval.workspace.locks import locked
@@ -49,6 +50,9 @@ class Workspace:
         )
         self._open_sandbox = partial(isolation.open, self.root, temp, network)
         self._sandbox: Sandbox | None = None
+        self._new_disk_watch = partial(DiskWatch, temp, self.root, isolation.root_for(self.root))
+        self._disk: DiskWatch | None = None  # Made by the first command.
+        self._filled: DiskFilled | None = None
         self._guard = threading.RLock()
         self._shared = False
         self._laid_out = isolation.layout is not None
@@ -63,8 +67,25 @@ class Workspace:
             return self._sandbox
 
     def run(self, command: Command, cancel: CancelToken) -> Finished:
-        self.lend()
-        return self.sandbox.run(command, cancel)
+        """Raises Fault if a full disk may have spoilt the command, or DiskFilled if the trial filled it."""
+        with self._guard, as_fault("measure the free disk space"):
+            sandbox, disk = self.sandbox, self._disk or self._new_disk_watch()
+            self._disk = disk
+            disk.start(sandbox.folder)
+        try:
+            self.lend()
+            finished = sandbox.run(command, cancel)
+        finally:
+            self._clear_filled_disk()
+        if not finished.cancelled:
+            with as_fault("measure the free disk space"):
+                disk.check_command(finished)
+        return finished
+
+    def check_disk(self) -> None:
+        """Raise Fault if the machine's disk was nearly full while commands ran, so a failure is in doubt."""
+        if self._disk is not None:
+            self._disk.check()
 
     def lend(self) -> Path:
         """The root, for commands or other code that will change it in ways that we do not see."""
@@ -85,6 +106,8 @@ class Workspace:
         """Kill every process. The next command gets a fresh sandbox."""
         with self._guard:
             sandbox, self._sandbox = self._sandbox, None
+            if self._disk is not None:
+                self._disk.stop()
         if sandbox is not None:
             sandbox.close()
 
@@ -105,6 +128,9 @@ class Workspace:
 
         A Harbor task is only recorded: its verifier probes the sandbox as the agent left it.
         """
+        self._clear_filled_disk()
+        if self._filled:
+            raise self._filled
         if self._laid_out:
             self.left_running = True
             return self._record(final=False, with_content=True)
@@ -120,6 +146,15 @@ class Workspace:
         """Rebuild a stored final state on a fresh fork. Returns the changes that could not be restored."""
         with as_fault("rebuild the trial's final state"), self._editing() as tree:
             return apply_changes(tree, changes)
+
+    def _clear_filled_disk(self) -> None:
+        """If the trial has left the disk full, take the space back, or no verdict could even be stored."""
+        with self._guard, as_fault("measure the free disk space"):
+            if self._disk is not None and (filled := self._disk.left_full()):
+                self._filled = filled
+                self.end_commands()
+                self.worktree.reset()
+                raise filled
 
     def _editing(self) -> OwnedTree:
         self._replica.ensure_root()

@@ -1,5 +1,6 @@
 """Running an agent's statement on one database, within limits."""
 
+import errno
 import marshal
 import os
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
+from bonsai_eval.workspace.disk import free_bytes
 
 STATEMENT_SECONDS = 30
 MAX_GROWTH_BYTES = 2**30
@@ -53,7 +55,11 @@ def _ask(database: Path, statement: str, read_only: bool, cancel: CancelToken) -
     with process, cancel.on_cancel(process.kill):
         answer, errors = process.communicate(request)
     if process.returncode == 0:
-        return Answer(*marshal.loads(answer))
+        status, text, changed = marshal.loads(answer)
+        # SQLite also says this of a table that has run out of row ids.
+        if status == "full" and free_bytes(database.parent) < MAX_GROWTH_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return Answer("failed" if status == "full" else status, text, changed)
     if cancel.cancelled or process.returncode == -signal.SIGALRM:
         return None
     last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]

@@ -62,6 +62,8 @@ def _answer(path: str, uri: str, statement: str, read_only: bool) -> tuple[str, 
     except MemoryError:
         return "failed", f"the statement needs more than {MAX_HEAP_BYTES >> 20} MiB of memory", False
     except (sqlite3.Error, ValueError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+            return "full", str(error), False
         return ("refused", guard.refusal, False) if guard.refusal else ("failed", str(error), False)
     finally:
         connection.close()

@@ -41,6 +41,10 @@ class Sandbox(Protocol):
         """The worktree, as commands see it."""
 
     @property
+    def folder(self) -> Path:
+        """The host folder that holds its HOME, /tmp and scratch folder. It may not exist yet."""
+
+    @property
     def scratch(self) -> Path:
         """A private, writable folder outside the worktree, as the host sees it. `close` removes it."""
 

@@ -28,7 +28,7 @@ def choose_isolation(
     required: bool,
     programs: Sequence[Path] = (),  # To be shown, though they are not on PATH.
 ) -> Isolation:
-    """With `auto`, a suite's image means a container, and otherwise bubblewrap; `required` forbids none."""
+    """With `auto`, an image means a container or nothing. Otherwise bubblewrap, or none unless `required`."""
     if requested == "none":
         return Unconfined(Inherited.from_runner(), limits)
     _check_mounts(mounts, hidden)
@@ -41,6 +41,8 @@ def choose_isolation(
             raise BonsaiError('`--sandbox container` needs an image; add `image = "NAME"` to the suite')
         return Container.find(image, mounts, hidden, limits)
     except Fault as fault:
+        if image is not None and requested != "bwrap":
+            raise BonsaiError(f"{fault}; a suite with an `image` runs only in that image") from fault
         if requested == "auto" and not required:
             return Unconfined(Inherited.from_runner(), limits, fallback=str(fault))
         raise BonsaiError(f"{fault}; mend that, or pass `--sandbox none` to run without a sandbox") from fault

@@ -53,6 +53,7 @@ class Session:
         self.root = str(inside.worktree)
         self.scratch_inside = str(inside.scratch)
         self.home_inside = str(inside.home)
+        self.folder = place.private
         self._place = place
         self._start = start
         self._lock = threading.Lock()

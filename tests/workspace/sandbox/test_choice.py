@@ -8,6 +8,7 @@ from bonsai_eval.workspace.sandbox.layout import Mount
 from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.tree import remove_tree
 from tests.support.programs import require
+from tests.support.project import task
 from tests.workspace.sandbox.support import write
 
 
@@ -71,3 +72,23 @@ def test_a_very_deep_tree_is_removed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     remove_tree(tmp_path / "deep")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("engine", ["absent", "lacks the image"])
+def test_a_suite_with_an_image_runs_nothing_on_the_host(engine, project, tmp_path):
+    programs, escaped = tmp_path / "bin", tmp_path / "escaped"
+    programs.mkdir()
+    for name in ("sh", "git", "touch"):
+        (programs / name).symlink_to(require(name))
+    if engine != "absent":
+        write(programs / "podman", '#!/bin/sh\necho podman; [ "$1" != image ]', executable=True)
+    touching = task(setup=f"touch {escaped}", graders=[{"type": "test-pass", "command": f"touch {escaped}"}])
+    env = {"PATH": str(programs)}
+    earlier = project.run(task(), env=env).folder
+    project.suite(touching, image="localhost/absent:1")
+    for command in (["--suite", "suite.toml"], ["prove", "--suite", "suite.toml"], ["regrade", earlier]):
+        result = project.bonsai("eval", *command, env=env)
+        assert result.code == 1 and "runs only in that image" in result.stderr, result.stderr
+    assert not escaped.exists()
+    assert project.bonsai("eval", "--suite", "suite.toml", "--sandbox", "none", env=env).code == 0
+    assert escaped.exists()
