@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
     wait, retries = 0.0, 0
     while True:
+        asked_at = meter.clock.now()
         try:
             return wait_out_throttling(meter, request, cancel, round(1000 * wait))
         except ProviderError as error:
@@ -32,6 +33,7 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
                 _log.warning("%s; retry %d of %d in %.1f s", error, retries, RETRIES, wait)
                 cancel.wait(wait)
                 cancel.check()
+            meter.clock.discount(meter.clock.now() - asked_at)  # The provider lost this time, not the agent.
 
 
 def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:

@@ -89,3 +89,11 @@ def test_time_that_ran_out_in_an_outage_is_inconclusive_in_the_replay_too(projec
     answers = [READ, Answer(status=503, headers={"retry-after": "60"})]
     live, replay = live_and_replayed(project, answers, budgets=FIVE_SECONDS)
     assert (live["outcome"], replay["outcome"]) == ("inconclusive", "inconclusive")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("delay", "outcome"), [(3, "passed"), (600, "failed")])
+def test_time_lost_to_an_outage_that_ended_is_given_back(project, delay, outcome):
+    answers = [READ, Answer(status=503, headers={"retry-after": "3"}), Answer("Done", delay=delay)]
+    for trial in live_and_replayed(project, answers, budgets=FIVE_SECONDS):
+        assert trial["outcome"] == outcome
