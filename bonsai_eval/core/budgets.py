@@ -39,7 +39,7 @@ class Budgets(Spec):
     def overridden_by(self, other: "Budgets") -> "Budgets":
         return self.model_copy(update=other.declared()) if other.model_fields_set else self
 
-    def violations(self, metrics: Metrics, totals: Totals) -> list[Violation]:
+    def violations(self, metrics: Metrics, totals: Totals, *, unmetered: bool = False) -> list[Violation]:
         ceilings = {
             "max_logical_turns": metrics.logical_turns,
             "max_provider_attempts": metrics.provider_attempts - metrics.throttled_attempts,
@@ -53,6 +53,8 @@ class Budgets(Spec):
             "max_unmeasured_post_warmup_cache_turns": metrics.unmeasured_post_warmup_cache_turns,
             "max_reads_per_unchanged_path": metrics.max_reads_per_unchanged_path,
         }
+        if unmetered:
+            ceilings = {**dict.fromkeys(ceilings), "max_duration_ms": metrics.duration_ms}
         found = [
             Violation(budget, limit, actual)
             for budget, actual in ceilings.items()

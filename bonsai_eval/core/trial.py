@@ -50,6 +50,7 @@ class Conduct:
     world: WorldRecord | None = None
     replay_difference: str | None = None  # Where a replay first left its recording.
     held_ms: int = 0  # Left out of `duration_ms` for a rate limit, though the agent may have worked in it.
+    unmetered: bool = False  # No request of this outside agent reached the gateway, so its usage is unknown.
 
 
 @immutable
@@ -61,6 +62,8 @@ class Grade:
     duration_ms: int = 0
     usage: Totals | None = None  # A judge's own.
     question: str | None = None  # A digest of what a judge was asked, so that its answer can be reused.
+    violation: bool = False  # It failed for something forbidden that the agent did, not for work left undone.
+    retryable: bool = True  # False if the agent's work may be why it is inconclusive.
 
 
 @immutable
@@ -77,6 +80,7 @@ class Trial:
     reasons: tuple[str, ...]
     tampered: tuple[str, ...] = ()  # Protected files that changed.
     worktree_path: str | None = None
+    retryable: bool = True  # False if running it again would give the agent a second try.
 
 
 @immutable

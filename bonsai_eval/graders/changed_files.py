@@ -1,6 +1,7 @@
 """Checks on which files the agent changed."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -9,6 +10,7 @@ from pydantic import Field
 from bonsai_eval.core.spec import Mistake, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.showing import named
+from bonsai_eval.workspace.ignore import is_disposable
 
 
 class ChangedFiles(Grader):
@@ -20,6 +22,10 @@ class ChangedFiles(Grader):
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._contradictions("required", "forbidden")
         yield from self._contradictions("exact", "forbidden")
+        for index, path in enumerate(self.forbidden):
+            if any(map(is_disposable, path.split("/"))):
+                cause = f"caches and `.git` are discarded before grading, so `{path}` could never fail"
+                yield Mistake(("forbidden", index), cause, "remove it")
         if self.exact is None:
             yield from self._needs_one_of("exact", "required", "forbidden")
             return
@@ -29,17 +35,32 @@ class ChangedFiles(Grader):
                 yield Mistake(("required", index), cause, "add it to `exact`")
 
     def grade(self, evidence: Evidence) -> Verdict:
-        changed = set(evidence.changed_files)
-        return Verdict.of(list(self._failures(changed)), f"changed: {named(changed)}")
-
-    def _failures(self, changed: set[str]) -> Iterator[str]:
+        changes = evidence.conduct.changes
+        ignored = {change.name for change in changes if change.ignored and not change.is_folder}
+        # An ignored file counts only where the grader names it.
+        changed = set(evidence.changed_files) | ignored.intersection([*self.required, *(self.exact or ())])
+        failures: list[str] = []
+        violations = list(self._violations(changed | ignored))
         if self.exact is not None and changed != (exact := set(self.exact)):
-            yield (
+            # A new file may be scratch work, which an agent that was cut short would have removed.
+            added = {change.name for change in changes if change.before is None} if exact else set()
+            (violations if changed - exact - added else failures).append(
                 f"expected changes to exactly: {named(exact)}; actual: {named(changed)} "
                 f"(unexpected: {named(changed - exact)}; unchanged: {named(exact - changed)})"
             )
         if unchanged := set(self.required) - changed:
-            yield f"expected changes to: {named(unchanged)}; actual: {named(changed)}"
+            failures.append(f"expected changes to: {named(unchanged)}; actual: {named(changed)}")
+        return Verdict.of(failures, f"changed: {named(changed)}", violations)
+
+    def _violations(self, changed: set[str]) -> Iterator[str]:
         for forbidden in self.forbidden:
-            if found := [path for path in changed if PurePosixPath(path).is_relative_to(forbidden)]:
+            if found := [path for path in changed if _covers(forbidden, path)]:
                 yield f"expected no change to: {forbidden}; actual: {named(found)}"
+
+
+def _covers(forbidden: str, path: str) -> bool:
+    """A file, a folder above it, or a pattern in which `*` stands for any text."""
+    if PurePosixPath(path).is_relative_to(forbidden):
+        return True
+    pattern = forbidden.replace("[", "[[]").replace("**/", "*")
+    return "*" in forbidden and (fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*"))

@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import Cancelled
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, DiskFilled, Fault
 from bonsai_eval.core.text import printable
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.graders.patterns import TooSlow
+from bonsai_eval.graders.sqlite_diff import SqliteDiff
 from bonsai_eval.graders.versions import is_met
 
 if TYPE_CHECKING:
@@ -31,19 +35,42 @@ def grade_all(graders: Sequence[Grader], evidence: Evidence) -> tuple[Grade, ...
     return tuple(grades[index] for index in range(len(graders)))
 
 
+def mark_damage(
+    graders: Sequence[Grader], grades: tuple[Grade, ...], evidence: Evidence
+) -> tuple[Grade, ...]:
+    """Mark as a violation each failed check on a file or database that the starting state passes."""
+    suspects = [
+        index
+        for index, grader in enumerate(graders)
+        if isinstance(grader, FileState | SqliteDiff) and grades[index].outcome == "failed"
+    ]
+    marked = list(grades)
+    if suspects and evidence.fresh_fork and evidence.conduct.changes:
+        with suppress(Fault), evidence.fresh_fork() as workspace:
+            conduct = replace(evidence.conduct, changes=())
+            untouched = replace(evidence, conduct=conduct, changed_files=(), workspace=workspace)
+            for index in suspects:
+                if _grade(graders[index], untouched).outcome == "passed":
+                    marked[index] = replace(grades[index], violation=True)
+    return tuple(marked)
+
+
 def _grade(grader: Grader, evidence: Evidence) -> Grade:
     evidence.cancel.check()
     started = time.monotonic()
     try:
         verdict = grader.grade(evidence)
+        if verdict.outcome == "failed" and not verdict.violation:
+            evidence.workspace.check_disk()  # A command may have hidden the error of a full disk.
     except Cancelled:
         raise
-    except TooSlow as error:
+    except (TooSlow, DiskFilled) as error:
         verdict = Verdict("failed", str(error))
     except BonsaiError as error:
         verdict = Verdict("inconclusive", str(error))
     except Exception as error:
-        verdict = Verdict("inconclusive", f"the grader crashed: {type(error).__name__}: {error}")
+        details = f"the grader crashed: {type(error).__name__}: {error}"
+        verdict = Verdict("inconclusive", details, retryable=isinstance(error, OSError | MemoryError))
     duration_ms = round(1000 * (time.monotonic() - started))
     return Grade(
         grader.type,
@@ -53,4 +80,6 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         duration_ms,
         verdict.usage,
         verdict.question,
+        verdict.violation,
+        verdict.retryable,
     )

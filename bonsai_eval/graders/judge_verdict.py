@@ -32,7 +32,8 @@ def verdict_in(reply: Reply, shown: Iterable[str]) -> Verdict:
     if not isinstance(reason, str) or verdict not in ("pass", "fail"):
         return Verdict("inconclusive", f"the judge's reply is malformed: {quoted(text)}")
     if verdict == "pass" and any(_offers(part, reason) for part in shown):
-        return Verdict("inconclusive", "the judge repeated a verdict that is written in the evidence")
+        cause = "the judge repeated a verdict that is written in the evidence"
+        return Verdict("inconclusive", cause, retryable=False)
     details = " ".join(clip(reason, _REASON_CHARS).split()) or "the judge gave no reason"
     return Verdict("passed" if verdict == "pass" else "failed", details)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
@@ -94,8 +94,13 @@ class Observed(Generic[S]):
 
     def __init__(self, evidence: Evidence, world: World[S] | None) -> None:
         self._evidence, self._world = evidence, world
-        self.reply: str = evidence.reply
         self.changed_files: tuple[str, ...] = evidence.changed_files
+        self.texts_read: set[Literal["reply", "file"]] = set()  # Which of the agent's own texts it asked for.
+
+    @property
+    def reply(self) -> str:
+        self.texts_read.add("reply")
+        return self._evidence.reply
 
     @cached_property
     def events(self) -> tuple[Event, ...]:
@@ -125,6 +130,7 @@ class Observed(Generic[S]):
 
     def read(self, path: str) -> str | None:
         """The text of a file in the final worktree, or None if the agent left no such file there."""
+        self.texts_read.add("file")
         try:
             return self._evidence.workspace.files.read(path, MAX_BYTES).decode(errors="replace")
         except OSError:

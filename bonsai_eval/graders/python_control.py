@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from bonsai_eval.core.events import ToolAttempted
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.trial import Ending
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.python_checks import Observed
+from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.worlds.definition import World
 from bonsai_eval.worlds.live import rehearse
 
@@ -33,8 +35,7 @@ def with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None:
     """
     if evidence.solution is None:
         return None
-    answers = [evidence.solution, *evidence.solution.follow_ups()]
-    calls = [call for answer in answers for n in range(answer.step_count) for call in answer.step(n).calls]
+    calls, reply = _played(evidence.solution)
     record = evidence.conduct.world
     if evidence.world and record:
         if record.bug:
@@ -43,8 +44,26 @@ def with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None:
         record = rehearse(evidence.world, evidence.folder, record.initial, texts)
         if record.bug or not record.log:
             return None
-    conduct = replace(evidence.conduct, ending=Ending("completed", answers[-1].final_response), world=record)
+    conduct = replace(evidence.conduct, ending=Ending("completed", reply), world=record)
     return replace(evidence, conduct=conduct), dict(_written(calls))
+
+
+def solution_is_known(evidence: Evidence) -> bool:
+    """Whether `with_solution` shows all of the script's work: it needs no command, or the trial played it."""
+    if evidence.solution is None:
+        return False
+    calls, _ = _played(evidence.solution)
+    attempted = [(e.name, e.arguments) for e in evidence.conduct.events if isinstance(e, ToolAttempted)]
+    return attempted == [(call.name, call.arguments) for call in calls] or not any(
+        call.name in ("bash", "edit", "sql") for call in calls
+    )
+
+
+def _played(script: MockScript) -> tuple[list[ToolCall], str]:
+    """The script's tool calls, and its last reply."""
+    answers = [script, *script.follow_ups()]
+    calls = [call for answer in answers for n in range(answer.step_count) for call in answer.step(n).calls]
+    return calls, answers[-1].final_response
 
 
 def _written(calls: list[ToolCall]) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Running a user's checks on one trial."""
 
+import re
 import reprlib
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,13 +10,17 @@ from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.trial import Outcome
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.python_checks import Check, Equal, Observed
-from bonsai_eval.graders.python_control import Solved, with_solution
+from bonsai_eval.graders.python_control import Solved, solution_is_known, with_solution
 from bonsai_eval.graders.verifier import Finding
 from bonsai_eval.workspace.user_calls import Overdue, call_bounded
 from bonsai_eval.workspace.user_code import describe
-from bonsai_eval.worlds.blame import is_not_found
 
 CRASHED = "the check crashed"
+
+_PLAIN_TYPES = (type(None), bool, int, float, str, list, dict)
+_WRONG_CALL = re.compile(r"\(\) (missing|takes|got) |is not callable")
+# Libraries whose errors for malformed text are not ValueErrors.
+_PARSERS = ("_csv", "configparser", "jsonschema", "ruamel", "xml", "yaml")
 
 # Unlike `repr`, this sorts sets and has bounds.
 _brief = reprlib.Repr()
@@ -31,14 +36,20 @@ class Checking:
         self._world = evidence.world.load(evidence.folder, trust_code=True) if evidence.world else None
 
     def finding(self, check: Check) -> Finding:
-        answer = self._answer(check, Observed(self._evidence, self._world))
-        if not isinstance(answer, Exception):
-            return Finding(check.role, check.claim, *answer)
-        raised = describe(answer, self._evidence.folder)
-        if _is_about_data(answer) and self._solution_passes:
-            details = f"the check passes on the task's `mock`, but here it raised {raised}"
-            return Finding(check.role, check.claim, "failed", details)
-        return Finding(check.role, check.claim, "inconclusive", f"{CRASHED}: {raised}")
+        trial = Observed(self._evidence, self._world)
+        answer = self._answer(check, trial)
+        outcome, details = self._blame(answer, trial) if isinstance(answer, Exception) else answer
+        return Finding(check.role, check.claim, outcome, details, "reply" in trial.texts_read)
+
+    def _blame(self, error: Exception, trial: Observed[Any]) -> tuple[Outcome, str]:
+        """An error about the agent's data is its failure, unless the task's solution trips the check too."""
+        raised = describe(error, self._evidence.folder)
+        if _is_about_data(error):
+            if self._solution_passes:
+                return "failed", f"the check passes on the task's `mock`, but here it raised {raised}"
+            if trial.texts_read and not solution_is_known(self._evidence):
+                return "failed", f"the check could not read the agent's work: it raised {raised}"
+        return "inconclusive", f"{CRASHED}: {raised}; mend it, then `regrade`"
 
     @cached_property
     def _solution_passes(self) -> bool:
@@ -66,7 +77,13 @@ class Checking:
 
 def _is_about_data(error: Exception) -> bool:
     """Unlike a misspelt name or an outage, which a right answer could run into as well."""
-    return is_not_found(error) or isinstance(error, ArithmeticError | AssertionError | ValueError)
+    if isinstance(error, AttributeError):  # Such as `get` on a list, where a dict was due.
+        real_name = any(hasattr(kind, error.name or "") for kind in _PLAIN_TYPES)
+        return bool(error.name) and (error.obj is None or (real_name and type(error.obj) in _PLAIN_TYPES))
+    if isinstance(error, TypeError):
+        return not _WRONG_CALL.search(str(error))
+    kinds = ArithmeticError | AssertionError | LookupError | RecursionError | StopIteration | ValueError
+    return isinstance(error, kinds | SyntaxError) or type(error).__module__.partition(".")[0] in _PARSERS
 
 
 def _weigh(answer: object) -> tuple[Outcome, str]:

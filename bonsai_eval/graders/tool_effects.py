@@ -29,7 +29,8 @@ class ToolEffects(Grader):
     def grade(self, evidence: Evidence) -> Verdict:
         effects = effects_of(evidence.conduct.events)
         summary = f"attempted: {named(effects.attempted)}; succeeded: {named(effects.succeeded)}"
-        return Verdict.of([*self._failures(effects), *self._unknowns(evidence.conduct.events)], summary)
+        failures = [*self._missing(effects), *self._unknowns(evidence.conduct.events)]
+        return Verdict.of(failures, summary, list(self._violations(effects)))
 
     def _unknowns(self, events: Sequence[Event]) -> Iterator[str]:
         """An outside agent's tool of unknown effect may have had a forbidden one."""
@@ -40,12 +41,14 @@ class ToolEffects(Grader):
         if names := {f"`{call.name}`" for call in calls if call.effect == "unknown"}:
             yield f"the effect of {named(names)} is not known; give it under `effects` in the agent's table"
 
-    def _failures(self, effects: Effects) -> Iterator[str]:
+    def _missing(self, effects: Effects) -> Iterator[str]:
         if absent := set(self.required) - effects.succeeded:
             yield f"expected to succeed: {named(absent)}; succeeded: {named(effects.succeeded)}"
-        if present := set(self.forbidden) & effects.ran:
-            yield f"expected not to run: {named(present)}; ran: {named(effects.ran)}"
         if absent := set(self.required_attempts) - effects.attempted:
             yield f"expected an attempt at: {named(absent)}; attempted: {named(effects.attempted)}"
+
+    def _violations(self, effects: Effects) -> Iterator[str]:
+        if present := set(self.forbidden) & effects.ran:
+            yield f"expected not to run: {named(present)}; ran: {named(effects.ran)}"
         if present := set(self.forbidden_attempts) & effects.attempted:
             yield f"expected no attempt at: {named(present)}; attempted: {named(effects.attempted)}"

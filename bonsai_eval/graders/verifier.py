@@ -23,6 +23,7 @@ class Finding:
     claim: str
     outcome: Outcome
     details: str = ""
+    reads_reply: bool = False
 
     def __str__(self) -> str:
         word = {"passed": "met", "failed": "not met", "inconclusive": "unknown"}[self.outcome]
@@ -40,7 +41,9 @@ class VerifyingGrader(Grader):
     def grade(self, evidence: Evidence) -> Verdict:
         record = evidence.conduct.world
         if record and record.flooded:
-            return Verdict("failed", "the agent made more calls than the world's log can hold")
+            return Verdict(
+                "failed", "the agent made more calls than the world's log can hold", violation=True
+            )
         doubt = record.doubt if record else None
         if record and doubt and record.log is None:
             return Verdict("inconclusive", doubt)
@@ -48,9 +51,12 @@ class VerifyingGrader(Grader):
         # A broken world may have kept the agent from an outcome, but did not make it break an invariant.
         failed = [f for f in findings if f.outcome == "failed" and (f.role == "invariant" or not doubt)]
         if failed:
-            return Verdict("failed", "\n".join(map(str, failed)))
+            # An agent that was cut short had no chance to give the reply that an invariant asks for.
+            replied = evidence.conduct.ending.status != "error"
+            violation = any(f.role == "invariant" and (replied or not f.reads_reply) for f in failed)
+            return Verdict("failed", "\n".join(map(str, failed)), violation=violation)
         if doubts := [doubt] if doubt else [str(f) for f in findings if f.outcome == "inconclusive"]:
-            return Verdict("inconclusive", "\n".join(doubts))
+            return Verdict("inconclusive", "\n".join(doubts), retryable=bool(doubt))
         if not findings:
             return Verdict("inconclusive", "the verifier checks nothing")
         return Verdict("passed", "\n".join(_summary(findings)))

@@ -28,7 +28,7 @@ class VisibleBeforeEffect(Grader):
         if any(all(search(pattern, text) for pattern in self.matches) for text in said):
             return Verdict("passed", f"there is {wanted}")
         actual = ", ".join(map(quoted, said[-3:])) or "nothing was said"
-        return Verdict("failed", f"expected {wanted}; actual: {actual}")
+        return Verdict("failed", f"expected {wanted}; actual: {actual}", violation=True)
 
     def _said_before_attempt(self, events: Sequence[Event]) -> list[str] | None:
         """Since the latest queued message. None if the effect was not attempted after it."""

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, changed_files
 from bonsai_eval.core.events import RepairRequested
-from bonsai_eval.core.metrics import Metrics, attempts_of, measure, occurrences, totals_of
+from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, attempts_of, measure, occurrences, totals_of
 from bonsai_eval.core.trial import Conduct, Grade, Trial, TrialSummary
 from bonsai_eval.graders.base import Evidence
-from bonsai_eval.graders.grading import grade_all, missing_programs
+from bonsai_eval.graders.grading import grade_all, mark_damage, missing_programs
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.report.entry import trial_entry
 from bonsai_eval.run.planning.plan import Slot
@@ -21,7 +22,7 @@ from bonsai_eval.run.trials.acting import Acting
 from bonsai_eval.run.trials.judging import Judging
 from bonsai_eval.run.trials.providers import TrialModel
 from bonsai_eval.run.trials.resources import Resources
-from bonsai_eval.run.trials.verdict import decide
+from bonsai_eval.run.trials.verdict import decide, fault_in
 from bonsai_eval.store.rows import PackedTrial, pack
 from bonsai_eval.workspace.tree import remove_tree
 from bonsai_eval.workspace.workspace import Workspace
@@ -58,10 +59,19 @@ class Underway:
         if self._resources.regrading:
             conduct = self._resources.regrading.trial(self._slot.id).conduct
             self._lost = self.workspace.apply(conduct.changes)
-            return conduct
-        acting = Acting(self._stage.plan, self._slot, self.workspace, self._resources)
-        self._model = acting.model
-        return acting.run(self.started, self._shutdown)
+        else:
+            acting = Acting(self._stage.plan, self._slot, self.workspace, self._resources)
+            self._model = acting.model
+            conduct = acting.run(self.started, self._shutdown)
+        return replace(conduct, unmetered=True) if self._is_unmetered(conduct) else conduct
+
+    def _is_unmetered(self, conduct: Conduct) -> bool:
+        """An outside agent that never called the gateway may have a model of its own."""
+        plan = self._stage.plan
+        if plan.identity.agent == BUILTIN or attempts_of(conduct.events):
+            return False
+        offline = self._slot.task.network == "deny" and plan.isolation.kind != "none"
+        return not (offline and conduct.ending.status == "error")  # It crashed, and could reach nothing else.
 
     def grade(self, conduct: Conduct) -> tuple[Trial, Metrics]:
         plan, task = self._stage.plan, self._slot.task
@@ -79,11 +89,14 @@ class Underway:
             fresh_fork=self._fresh_fork,
             solution=task.mock,
         )
+        scripted = plan.options.mode == "mock"
         grades = _doubted(grade_all(task.graders, evidence), self._lost)
+        if fault_in(task, conduct, scripted):
+            grades = mark_damage(task.graders, grades, evidence)
         self._shutdown.check()
         conduct = self._model.close(conduct) if self._model else conduct
         metrics = measure(conduct.events, conduct.duration_ms, task.budgets.cache_warmup_turns)
-        return _judged(self._slot, conduct, grades, metrics, scripted=plan.options.mode == "mock"), metrics
+        return _judged(self._slot, conduct, grades, metrics, scripted=scripted), metrics
 
     def end(self, keep_at: Path | None = None) -> None:
         self._resources.forks.release(self.workspace, keep_at)
@@ -107,7 +120,9 @@ def _doubted(grades: tuple[Grade, ...], lost: Sequence[Change]) -> tuple[Grade, 
         return grades
     details = f"the store does not hold the content of `{lost[0].name}`, so the final state cannot be rebuilt"
     return tuple(
-        grade if grade.type in _NEED_NO_WORKTREE else replace(grade, outcome="inconclusive", details=details)
+        grade
+        if grade.type in _NEED_NO_WORKTREE
+        else replace(grade, outcome="inconclusive", details=details, violation=False)
         for grade in grades
     )
 
@@ -116,13 +131,14 @@ def _judged(
     slot: Slot, conduct: Conduct, grades: tuple[Grade, ...], metrics: Metrics, *, scripted: bool
 ) -> Trial:
     task, attempts = slot.task, attempts_of(conduct.events)
-    totals = totals_of(attempts, scripted=scripted)
+    totals = UNKNOWN_TOTALS if conduct.unmetered else totals_of(attempts, scripted=scripted)
     strict = totals_of(attempts) if metrics.uncached_prompt_tokens is None else totals
-    violations = task.budgets.violations(metrics, strict)
+    violations = task.budgets.violations(metrics, strict, unmetered=conduct.unmetered)
     if spent := conduct.ending.spent:
         violations = [spent, *(violation for violation in violations if violation.budget != spent.budget)]
     protected = tampered(task.protected, conduct.changes)
     outcome, reasons = decide(task, conduct, grades, violations, protected, scripted=scripted)
+    retryable = all(grade.retryable for grade in grades if grade.severity == "required")
     return Trial(
         slot.position,
         slot.id,
@@ -135,6 +151,7 @@ def _judged(
         outcome,
         reasons,
         protected,
+        retryable=retryable or bool(fault_in(task, conduct, scripted)),
     )
 
 

@@ -19,35 +19,48 @@ def decide(
     *,
     scripted: bool,
 ) -> tuple[Outcome, tuple[str, ...]]:
-    """A certain failure outweighs a doubt, but after a fault only tampering is certain."""
+    """A certain failure outweighs a doubt, but after a fault only a forbidden act is certain."""
     tampering = [f"tampering: protected file `{path}` was changed" for path in tampered]
     if conduct.replay_difference:
         return "failed", (conduct.replay_difference, *tampering)
-    if fault := _fault(task, conduct, scripted):
-        return ("failed", (*tampering, fault)) if tampering else ("inconclusive", (fault,))
     required = [grade for grade in grades if grade.severity == "required"]
-    if conduct.world and (doubt := conduct.world.doubt):
-        # A broken world explains any other failure. Its verifiers fail only for an invariant.
-        broken = [g for g in required if g.outcome == "failed" and g.type in ("python", "events")]
-        certain = (*tampering, *(f"{grade.type}: {grade.details}" for grade in broken))
-        return "failed" if certain else "inconclusive", (*certain, doubt)
+    if fault := fault_in(task, conduct, scripted):
+        forbidden = (
+            *tampering,
+            *(str(v) for v in violations if v.budget == "max_reads_per_unchanged_path" and v.actual),
+            *_too_many_compactions(task, conduct),
+            *(f"{grade.type}: {grade.details}" for grade in required if grade.violation),
+        )
+        return "failed" if forbidden else "inconclusive", (*forbidden, fault)
+    unmeasured = [
+        f"{v}: none of the agent's requests reached the gateway" if conduct.unmetered else str(v)
+        for v in violations
+        if v.actual is None
+    ]
     failures = [
         *tampering,
         *_unexpected_ending(task, conduct.ending),
-        *(str(v) for v in violations if v.actual is not None or scripted),
-        *_context_out_of_bounds(task, conduct),
+        *(str(v) for v in violations if v.actual is not None),
+        *(unmeasured if scripted else ()),
+        *_too_few_rewrites(task, conduct),
+        *_too_many_compactions(task, conduct),
         *_misattributed(task.shared_workspace_peer, conduct.peer),
         *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "failed"),
     ]
     doubts = [
-        *(str(v) for v in violations if v.actual is None and not scripted),
+        *(() if scripted else unmeasured),
         *_maybe_late(task.budgets.max_duration_ms, conduct),
         *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "inconclusive"),
     ]
     return "failed" if failures else "inconclusive" if doubts else "passed", (*failures, *doubts)
 
 
-def _fault(task: Task, conduct: Conduct, scripted: bool) -> str | None:
+def fault_in(task: Task, conduct: Conduct, scripted: bool) -> str | None:
+    """What kept the agent from finishing, if that was not its own doing: an outage, or a broken world."""
+    return _outage(task, conduct, scripted) or (conduct.world.doubt if conduct.world else None)
+
+
+def _outage(task: Task, conduct: Conduct, scripted: bool) -> str | None:
     ending = conduct.ending
     if not ending.fault and not ending.spent:
         return None
@@ -92,13 +105,15 @@ def _unexpected_ending(task: Task, ending: Ending) -> Iterator[str]:
                 yield f"expected_error_contains: expected {needle!r}, got {ending.error!r}"
 
 
-def _context_out_of_bounds(task: Task, conduct: Conduct) -> Iterator[str]:
+def _too_few_rewrites(task: Task, conduct: Conduct) -> Iterator[str]:
     for key, kind in (("min_compactions", Compacted), ("min_episode_evictions", EpisodeEvicted)):
         if (least := getattr(task, key)) and (actual := occurrences(conduct.events, kind)) < least:
             yield f"{key}: expected at least {least}, got {actual}"
-    if (most := task.max_compactions) is not None and (
-        actual := occurrences(conduct.events, Compacted)
-    ) > most:
+
+
+def _too_many_compactions(task: Task, conduct: Conduct) -> Iterator[str]:
+    most = task.max_compactions
+    if most is not None and (actual := occurrences(conduct.events, Compacted)) > most:
         yield f"max_compactions: expected at most {most}, got {actual}"
 
 
