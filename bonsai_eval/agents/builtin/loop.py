@@ -38,6 +38,7 @@ class LoopSettings:
     autonomy: Autonomy
     window: int
     episodes: bool
+    own_programs: bool = False  # Wherever builds may run, so may the project's own programs.
 
 
 class BuiltinAgent:
@@ -57,11 +58,14 @@ class BuiltinAgent:
         self._compactor = Compactor(self._history, summariser, settings.window, record)
         self._episodes = Episodes(self._history, summariser, record, enabled=settings.episodes)
         self._repairs = Repairs(record)
-        tools: list[Tool[Any]] = standard_tools(workspace, self._reads, settings.autonomy, settings.profile)
+        tools: list[Tool[Any]] = standard_tools(
+            workspace, self._reads, settings.autonomy, settings.profile, settings.own_programs
+        )
         if settings.profile == "full":
             tools += [SetSessionTitle(self._episodes), Recall(self._episodes, settings.window)]
         self._toolbox = Toolbox([*tools, *operation_tools(world)], workspace, record)
-        self._history.begin(system_prompt(settings.profile, settings.autonomy), self._toolbox.specs)
+        prompt = system_prompt(settings.profile, settings.autonomy, settings.own_programs)
+        self._history.begin(prompt, self._toolbox.specs)
 
     def tell(self, message: Message) -> None:
         self._history.add(message)

@@ -45,7 +45,15 @@ _PERMISSIONS: dict[Autonomy, str] = {
     "auto-accept": "You may inspect, edit, move and remove files, and run builds and tests.",
     "yolo": "You may run any command.",
 }
+_WITH_OWN_PROGRAMS: dict[Autonomy, str] = {
+    **_PERMISSIONS,
+    "balanced": "You may inspect and edit files, and run builds, tests and the project's own programs. "
+    "Other commands are denied.",
+    "auto-accept": "You may inspect, edit, move and remove files, and run builds, tests and the project's "
+    "own programs.",
+}
 
 
-def system_prompt(profile: Profile, autonomy: Autonomy) -> str:
-    return f"{_FULL if profile == 'full' else _SMOL}\n\n{_PERMISSIONS[autonomy]}"
+def system_prompt(profile: Profile, autonomy: Autonomy, own_programs: bool) -> str:
+    permissions = _WITH_OWN_PROGRAMS if own_programs else _PERMISSIONS
+    return f"{_FULL if profile == 'full' else _SMOL}\n\n{permissions[autonomy]}"

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -15,7 +16,7 @@ from bonsai_eval.agents.outside.tools import ProgramTools, command_in
 from bonsai_eval.agents.permissions.levels import denial, rule_on
 from bonsai_eval.agents.tools.base import Refused
 from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
-from bonsai_eval.agents.tools.worktree import locate
+from bonsai_eval.agents.tools.worktree import exists, is_inside, locate
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.providers.gateway.intake import read_bytes
@@ -31,6 +32,7 @@ class Permits:
     tools: ProgramTools
     files: Files
     edits_by_shell: bool
+    own_programs: bool
     asked: bool = False
 
     def check_was_asked(self) -> None:
@@ -76,8 +78,10 @@ class Permits:
             line,
             self.autonomy,
             start,
-            lambda path: self._located(path) is not None,
+            partial(is_inside, self.files),
             edits_by_shell=self.edits_by_shell,
+            own_programs=self.own_programs,
+            exists=partial(exists, self.files),
         ).denial
 
     def _located(self, path: str) -> str | None:

@@ -22,6 +22,10 @@ _LEVELS: dict[Autonomy, tuple[Need, str]] = {
     "auto-accept": (Need.REWRITE, f"{_INSPECTION}, {_CHECKS}, and rm, mv and cp in the worktree. {_INSTEAD}"),
     "yolo": (Need.ANYTHING, "anything."),
 }
+_OWN = (
+    "the project's own programs and scripts (python3 FILE, node FILE, sh FILE, ./FILE, cargo run, go run, "
+    "npm run, uv run), and "
+)
 
 
 @immutable
@@ -31,12 +35,27 @@ class Ruling:
 
 
 def rule_on(
-    line: str, autonomy: Autonomy, folder: str, inside: Callable[[str], bool], *, edits_by_shell: bool = False
+    line: str,
+    autonomy: Autonomy,
+    folder: str,
+    inside: Callable[[str], bool],
+    *,
+    edits_by_shell: bool = False,
+    own_programs: bool = False,
+    exists: Callable[[str], bool] = lambda path: False,
 ) -> Ruling:
-    """`folder` is where the line starts, and `inside` tells whether a path stays in the worktree."""
-    survey = Survey(folder, inside, Need.CREATE if edits_by_shell else Need.REWRITE)
+    """`folder` is where the line starts, and `inside` tells whether a path stays in the worktree.
+
+    With `own_programs`, a level that runs builds also runs the project's programs, which `exists` helps find.
+    Recordings hold the words of denials, so rewording one breaks their replay.
+    """
+    edit = Need.CREATE if edits_by_shell else Need.REWRITE
+    survey = Survey(folder, inside, edit, exists if own_programs else None)
     survey.line(line)
     allowed, advice = _LEVELS[autonomy]
+    if own_programs:
+        advice = advice.replace(f"and {_CHECKS}", _CHECKS).replace(_CHECKS, _OWN + _CHECKS)
+        advice = advice.replace("as a test", "to a file")
     if edits_by_shell:
         advice = advice.replace("`write` and `edit`", "`>` and `sed -i`")
     excess = next((finding for finding in survey.findings if finding.need > allowed), None)

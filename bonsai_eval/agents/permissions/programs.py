@@ -149,6 +149,50 @@ PROGRAMS: dict[str, Rule] = {
     **each("mvn gradle ./mvnw ./gradlew", _JAVA_BUILD),
 }
 
+# The next tables apply only in a sandbox, where `balanced` also runs the project's own programs.
+RUN = Rule(Need.BUILD)
+# Each runs the file that follows its options, for which this is the pattern.
+INTERPRETERS = {
+    "python": rf"{_PYTHON.before_subcommand}|-[OSv]+",
+    **dict.fromkeys(
+        ("node", "tsx", "ts-node"),
+        r"--experimental-[\w-]+|--no-warnings|--trace-[\w-]+|--enable-source-maps|--import[ =][\w/.-]+",
+    ),
+    **dict.fromkeys(("sh", "bash", "source", "."), "-[eux]+"),
+    **dict.fromkeys(("ruby", "perl"), r"-w|-I ?\S+"),
+    **dict.fromkeys(("php", "lua", "Rscript", "julia", "elixir"), ""),
+    "java": r"-ea|-jar|-(cp|classpath) \S+|-[DX]\S+",
+}
+# `python -m` runs any module but these and the standard library's.
+INSTALLERS = ("pip", "pipx", "uv", "poetry", "pipenv", "pdm", "hatch", "conda", "twine")
+# Each runs a command in the project's environment. That command is judged as if it stood alone.
+LAUNCHERS = {
+    "uv run": r"-q|--(quiet|frozen|locked|offline|active|isolated|dev|no-(sync|dev|project)|all-\w+)"
+    r"|(-p|--python|--extra|--group|--package)[ =]\S+|--",
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "hatch run", "bundle exec"), "--"),
+    **dict.fromkeys(("npx", "npm exec", "pnpm exec", "yarn exec"), "--no-install|--no|--"),
+}
+INSTALLED_PROGRAMS = (".venv/bin", "venv/bin", "node_modules/.bin")
+_NO_RELEASE = r"(?!.*(install|deploy|publish|release))"
+_OWN_SCRIPT = Rule(Need.BUILD, only=rf"{_NO_RELEASE}.*", forbidden="--script-shell")
+OWN_PROGRAMS: dict[str, Rule] = {
+    "cargo": Rule(before_subcommand=PROGRAMS["cargo"].before_subcommand, subcommands={"run": RUN}),
+    # With a version, `go run` fetches somebody else's program.
+    "go": Rule(subcommands=each("run generate", Rule(Need.BUILD, only=r"(?!(-\S+ )*\S+@).*"))),
+    **each("dotnet swift", Rule(subcommands={"run": RUN})),
+    "deno": Rule(subcommands=each("run task", Rule(Need.BUILD, only=r"(?!(-\S+ )*\w+:).*"))),
+    **each(
+        "npm pnpm yarn bun",
+        Rule(
+            before_subcommand=_PACKAGE_MANAGER.before_subcommand,
+            subcommands=each("run run-script start", _OWN_SCRIPT),
+        ),
+    ),
+    **each("tox nox", CHECK),
+    "coverage": RUN,
+    **each("rake just", _OWN_SCRIPT),
+}
+
 FIND_RUNS = ("-exec", "-ok")
 FIND_DENIED = ("-execdir", "-okdir", "-fprint", "-fprint0", "-fprintf", "-fls", "-files0-from")
 AWK_OPTIONS = r"-F ?\S+|-v ?\w+=\S*"

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import product, takewhile
 
 from bonsai_eval.agents.permissions import programs
 from bonsai_eval.agents.permissions.options import after_options, has_option, spelled
@@ -25,7 +26,15 @@ class Finding:
 
 
 class Survey:
-    def __init__(self, folder: str, inside: Callable[[str], bool], edit: Need = Need.REWRITE) -> None:
+    def __init__(
+        self,
+        folder: str,
+        inside: Callable[[str], bool],
+        edit: Need = Need.REWRITE,
+        exists: Callable[[str], bool] | None = None,
+    ) -> None:
+        """`exists` finds a path in the worktree. It is given if the project's programs may run."""
+        self._exists = exists
         self._edit = edit  # What it takes to write to a file from the shell.
         self.findings: list[Finding] = []
         self._inside = inside
@@ -83,10 +92,57 @@ class Survey:
             self._deny(f"setting `{name}`")
 
     def _program(self, program: Word, arguments: list[Word], depth: int) -> None:
-        folder, name = posixpath.split(program.text)
-        if folder and not re.fullmatch(programs.PROGRAM_FOLDERS, folder):
-            name = program.text
-        name = "python" if re.fullmatch(r"python[\d.]*", name) else "pip" if name == "pip3" else name
+        """What the strict tables deny may still be a program of the project's."""
+        start = len(self.findings)
+        self._listed_program(program, arguments, depth)
+        denied = self.findings[start:]
+        if self._exists and not program.expands and any(each.need == Need.ANYTHING for each in denied):
+            del self.findings[start:]
+            if not self._own_program(program, arguments, depth):
+                self.findings[start:] = denied
+
+    def _own_program(self, program: Word, arguments: list[Word], depth: int) -> bool:
+        """Whether this runs the project's own code, in which case its findings are added."""
+        name, start = _name_of(program), len(self.findings)
+        launcher = name if name in programs.LAUNCHERS else f"{name} {spelled(arguments[:1])}".rstrip()
+        if launcher in programs.LAUNCHERS:
+            self.findings.append(Finding(Need.BUILD, f"`{launcher}`"))
+            command = after_options(programs.LAUNCHERS[launcher], arguments[launcher.count(" ") :])
+            return self._launched(command, depth)
+        if name in programs.OWN_PROGRAMS:
+            self._by_rule(program.text, programs.OWN_PROGRAMS[name], arguments)
+            return self.findings[start].need < Need.ANYTHING
+        if name in programs.INTERPRETERS:
+            file, *rest = after_options(programs.INTERPRETERS[name], arguments) or [Word("")]
+            if name == "python" and file.text == "-m" and rest:
+                package = rest[0].text.partition(".")[0]
+                foreign = package in sys.stdlib_module_names or package in programs.INSTALLERS
+                own = package.isidentifier() and not foreign and not rest[0].expands
+            else:
+                own = self._is_own_file(file)
+        else:
+            own = "/" in program.text and _is_unlisted(name) and self._is_own_file(program)
+        self.findings.append(Finding(Need.BUILD, f"`{program.text}`"))
+        return own
+
+    def _launched(self, command: list[Word], depth: int) -> bool:
+        if not command or (command[0].text.startswith("-") and command[0].text != "-m"):
+            return False
+        first = command[0]
+        if first.text == "-m" or first.text.endswith(".py"):
+            command = [Word("python"), *command]
+        elif _is_unlisted(first.text) and "/" not in first.text and not first.expands:
+            places = product(self._folders, programs.INSTALLED_PROGRAMS, [first.text])
+            if self._exists and any(self._exists(posixpath.join(*place)) for place in places):
+                return True
+        self._command(command, depth)
+        return True
+
+    def _is_own_file(self, path: Word) -> bool:
+        return bool(path.text) and not path.text.startswith("-") and self._is_inside(path)
+
+    def _listed_program(self, program: Word, arguments: list[Word], depth: int) -> None:
+        folder, name = posixpath.dirname(program.text), _name_of(program)
         texts = [argument.text for argument in arguments]
         if folder and not folder.startswith("/"):
             self.findings.append(Finding(Need.BUILD, f"`{program.text}`, a program in the project"))
@@ -208,6 +264,20 @@ class Survey:
         effects = any(effect in text for effect in programs.AWK_EFFECTS) or ">" in text.partition("print")[2]
         if effects or program.expands or text.startswith("-"):
             self._deny("an `awk` program that may write or run something")
+
+
+def _name_of(program: Word) -> str:
+    """Its name in the tables, or its whole path if that is no usual place for a program."""
+    folder, name = posixpath.split(program.text)
+    if folder and not re.fullmatch(programs.PROGRAM_FOLDERS, folder):
+        return program.text
+    return "python" if re.fullmatch(r"python[\d.]*", name) else "pip" if name == "pip3" else name
+
+
+def _is_unlisted(name: str) -> bool:
+    """No table says what this program may do."""
+    tables = (programs.PROGRAMS, programs.OWN_PROGRAMS, programs.INTERPRETERS, programs.INSTALLERS)
+    return not any(name in table for table in tables)
 
 
 def _filled_in(command: list[Word], adds_arguments: bool) -> list[Word]:

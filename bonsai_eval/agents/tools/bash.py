@@ -1,11 +1,12 @@
 """The `bash` tool: a shell command in the trial's sandbox."""
 
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 
 from bonsai_eval.agents.tools.base import Access, Arguments, Invocation, Output, Refused, Tool
-from bonsai_eval.agents.tools.worktree import locate
+from bonsai_eval.agents.tools.worktree import exists, is_inside, locate
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
@@ -36,9 +37,9 @@ class BashTool(Tool[BashArguments]):
     effect = "command-execution"
     arguments = BashArguments
 
-    def __init__(self, workspace: Workplace, autonomy: Autonomy) -> None:
+    def __init__(self, workspace: Workplace, autonomy: Autonomy, own_programs: bool) -> None:
         self._workspace = workspace
-        self._autonomy = autonomy
+        self._autonomy, self._own_programs = autonomy, own_programs
 
     def access(self, arguments: BashArguments) -> Access:
         return Access("parallel-command" if arguments.parallel else "alone")
@@ -49,10 +50,18 @@ class BashTool(Tool[BashArguments]):
         line = arguments.command
         if "\0" in line or len(line.encode()) > MAX_COMMAND_BYTES:
             raise Refused(f"a command cannot hold a NUL character, or more than {MAX_COMMAND_BYTES} bytes.")
-        folder = locate(self._workspace.files, arguments.workdir or ".")
-        if folder != "." and self._workspace.files.kind(folder) != "folder":
+        files = self._workspace.files
+        folder = locate(files, arguments.workdir or ".")
+        if folder != "." and files.kind(folder) != "folder":
             raise Refused(f"`workdir` {folder} is not a folder.")
-        ruling = rule_on(line, self._autonomy, folder, self._inside)
+        ruling = rule_on(
+            line,
+            self._autonomy,
+            folder,
+            partial(is_inside, files),
+            own_programs=self._own_programs,
+            exists=partial(exists, files),
+        )
         if ruling.denial:
             raise Refused(ruling.denial)
         if arguments.run_in_background:
@@ -79,13 +88,6 @@ class BashTool(Tool[BashArguments]):
         if finished.cancelled:
             raise Cancelled
         return finished
-
-    def _inside(self, path: str) -> bool:
-        try:
-            locate(self._workspace.files, path)
-        except (Refused, OSError):
-            return False
-        return True
 
 
 def _describe(finished: Finished, timeout: int) -> str:

@@ -15,14 +15,14 @@ from bonsai_eval.workspace.workplace import Workplace
 
 
 def standard_tools(
-    workspace: Workplace, reads: ReadTracker, autonomy: Autonomy, profile: Profile
+    workspace: Workplace, reads: ReadTracker, autonomy: Autonomy, profile: Profile, own_programs: bool = False
 ) -> list[Tool[Any]]:
     files = workspace.files
     tools: list[Tool[Any]] = [
         ReadTool(files, reads),
         WriteTool(files, reads, autonomy),
         EditTool(files, reads, autonomy),
-        BashTool(workspace, autonomy),
+        BashTool(workspace, autonomy, own_programs),
     ]
     if profile == "full":
         tools += [GrepTool(files), GlobTool(files)]

@@ -23,6 +23,21 @@ def locate(files: Files, path: str) -> str:
         raise Refused(f"{clip(path, 200)} is outside the worktree. Use a path inside the project.") from None
 
 
+def is_inside(files: Files, path: str) -> bool:
+    try:
+        locate(files, path)
+    except (Refused, OSError):
+        return False
+    return True
+
+
+def exists(files: Files, path: str) -> bool:
+    try:
+        return files.kind(locate(files, path)) is not None
+    except (Refused, OSError):
+        return False
+
+
 def reading(files: Files, path: str, *, ordered: bool = False) -> Access:
     path = locate(files, path)
     # The error for a missing path names its neighbours, so it depends on its whole folder.

@@ -56,7 +56,9 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
                 f"{path} is of agent `{recorded}`, not `{agent}`; pass --agent {recorded}, or record it again"
             )
         models.setdefault(recording.recorded, path)
-        digest.update(recording.model_dump_json().encode())
+        # Optional keys count only where they are set, so that a stored replay's digest still matches.
+        unset = {"own_programs"} - recording.model_fields_set
+        digest.update(recording.model_dump_json(exclude=unset).encode())
         priced &= all(each.cost_micros is not None for each in recording.requests if each.reply)
     if len(models) > 1:
         problems += [f"mixed recordings: {path} is of {model}" for model, path in models.items()]

@@ -21,7 +21,8 @@ _OPEN_CONVERSATIONS = 16
 
 
 class Recorder:
-    def __init__(self, agent: str, model: Model, masks: Masks) -> None:
+    def __init__(self, agent: str, model: Model, masks: Masks, *, own_programs: bool = False) -> None:
+        self._own_programs = own_programs
         self._agent, self._model, self._masks = agent, model, masks
         self._wording = Wording(masks, replaying=False)
         self._lock = threading.Lock()
@@ -65,7 +66,8 @@ class Recorder:
         for at, error in self._errors.items():  # This is decided only after an error has been noted.
             self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
         yield HEADING
-        yield to_toml({"version": VERSION, "agent": self._agent, "recorded": self._model.model_dump()})
+        head = {"version": VERSION, "agent": self._agent, "own_programs": self._own_programs or None}
+        yield to_toml({**head, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
             yield from ("\n" + to_toml({name: [table]}) for table in tables)
         end = {"unfinished": unfinished and self._masks.hide(unfinished), "requests": len(self._exchanges)}

@@ -126,6 +126,7 @@ class End(Spec):
 class Recording(Spec):
     version: Literal[1]
     agent: NonBlank
+    own_programs: bool = False  # `balanced` ran the project's own programs, and so must the replay.
     recorded: Model
     requests: list[Exchange] = Field(default_factory=list)
     stops: list[Stop] = Field(default_factory=list)

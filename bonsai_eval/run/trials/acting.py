@@ -34,7 +34,9 @@ class Acting:
         self._meter = Meter(
             self.model.provider, task.budgets, self._events.append, resources.purse, clock=self.model.clock
         )
-        settings = LoopSettings(task.profile, task.autonomy, self.model.window, not task.disable_episodes)
+        settings = LoopSettings(
+            task.profile, task.autonomy, self.model.window, not task.disable_episodes, self.model.own_programs
+        )
         self._agent: AbstractContextManager[Agent]
         self._builtin = plan.cast.name_for(task) == BUILTIN
         if self._builtin:

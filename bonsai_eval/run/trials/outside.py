@@ -53,7 +53,7 @@ def outside_agent(
         "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
         "world": "yes" if world else "no",
     }
-    permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell)
+    permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell, trial_model.own_programs)
     with gateway.endpoint(meter, dialect, who.model) as endpoint:
         endpoint.mount("/permit", permits)
         if world:

@@ -25,12 +25,13 @@ class TrialModel:
         self.clock = TrialClock()
         self.pause: CancelToken | None = None  # Fires when a script reaches its pause point.
         self.window = plan.live.context_window if plan.live else slot.task.mock_context_window_tokens
+        self.own_programs = plan.isolation.kind != "none"  # Whether `balanced` runs the project's programs.
         self._recording: TrialRecording | None = None
         if plan.options.record or self._replaying:
             from bonsai_eval.run.trials.recordings import recording_for
 
-            self._recording = recording_for(plan, slot, workspace, resources, self.places)
-            self.window = self._recording.window
+            self._recording = recording_for(plan, slot, workspace, resources, self.places, self.own_programs)
+            self.window, self.own_programs = self._recording.window, self._recording.own_programs
         live = resources.connection.provider() if resources.connection else None
         self.provider = (
             self._recording.provider(live, {}) if self._recording else live or self._scripted(plan, slot)

@@ -22,11 +22,13 @@ from bonsai_eval.workspace.workspace import Workspace
 
 
 class _Making:
-    def __init__(self, path: Path, agent: str, model: Model, masks: Masks, purse: Purse) -> None:
-        self.window = model.context_window
+    def __init__(
+        self, path: Path, agent: str, model: Model, masks: Masks, purse: Purse, own_programs: bool
+    ) -> None:
+        self.window, self.own_programs = model.context_window, own_programs
         self.wire_proven = False
         self._path, self._purse = path, purse
-        self._recorder = Recorder(agent, model, masks)
+        self._recorder = Recorder(agent, model, masks, own_programs=own_programs)
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:
         assert live, "only live runs are recorded"
@@ -44,7 +46,7 @@ class _Making:
 class _Playing:
     def __init__(self, folder: Path, name: str, masks: Masks, purse: Purse) -> None:
         recording = load_recording(folder / name)
-        self.window = recording.recorded.context_window
+        self.window, self.own_programs = recording.recorded.context_window, recording.own_programs
         # A trial that was cut off before its first request may have been cut off for its format.
         asked = any(exchange.lane != "judge" for exchange in recording.requests)
         self.wire_proven = asked or not recording.end.unfinished
@@ -69,7 +71,12 @@ TrialRecording = _Making | _Playing
 
 
 def recording_for(
-    plan: Plan, slot: Slot, workspace: Workspace, resources: Resources, places: dict[str, str]
+    plan: Plan,
+    slot: Slot,
+    workspace: Workspace,
+    resources: Resources,
+    places: dict[str, str],
+    own_programs: bool,
 ) -> TrialRecording:
     task, options, patterns, who = slot.task, plan.options, plan.suite.replay, plan.identity
     root = plan.isolation.root_for(workspace.root)
@@ -91,4 +98,6 @@ def recording_for(
         effort=who.effort,
         context_window=plan.live.context_window,
     )
-    return _Making(Path(options.record, name), plan.cast.name_for(task), model, masks, resources.purse)
+    return _Making(
+        Path(options.record, name), plan.cast.name_for(task), model, masks, resources.purse, own_programs
+    )

@@ -154,8 +154,97 @@ LOWEST = {
 LEVELS = list(LOWEST)
 
 
-def ruling(line, level):
-    return rule_on(line, level, ".", lambda path: not posixpath.normpath(path).startswith(("/", "..")))
+# The lines of `yolo` above that a sandbox moves down to `balanced`, and more like them.
+OWN_PROGRAMS = """
+    cargo run
+    deno run a.ts
+    dotnet run
+    bundle exec rake
+    python3 script.py -m pytest
+    sh other.sh
+    sh checkout.sh
+    ./ls
+    python3 -u scripts/repro.py --fast | tail -5
+    cd tools && python3.12 gen.py
+    python -m shop.cli list
+    uv run pytest -q
+    uv run --frozen --extra dev python -m shop
+    uv run repro.py
+    uv run -m shop
+    uv run shop --help
+    poetry run pytest; npx tsx src/main.ts; pnpm exec vitest run
+    source .venv/bin/activate && pytest
+    timeout 5 node server.js
+    sh -c './bin/tool x'
+    cargo build && ./target/debug/app
+    go run ./cmd/app user@example.invalid
+    npm start; npm run demo; bun run main.ts
+    ruby -Ilib bin/tool; java -jar out/app.jar; tox
+    .venv/bin/shop
+"""
+NEVER_OWN = """
+    uv run rm ../a
+    uv run curl example.invalid
+    uv run pip install x
+    uv run --with x pytest
+    uv run python -c 1
+    uv run
+    uv pip install x
+    .venv/bin/pip install x
+    .venv/bin/uv add x
+    python3 /tmp/a.py
+    python3 ../a.py
+    python3 "$file"
+    python3 - < a.py
+    python3 -m http.server
+    python3 -m uv add x
+    python3 -mpip install x
+    /usr/bin/curl example.invalid
+    ../tool
+    go run example.invalid/tool@latest
+    deno eval 1
+    deno install
+    deno run https://example.invalid/a.ts
+    npm run publish:all
+    source ~/.bashrc
+    perl -e 1
+"""
+
+
+def lines_of(text):
+    return [line.strip().replace("⏎", "\n") for line in text.strip().split("\n")]
+
+
+def ruling(line, level, **sandbox):
+    return rule_on(
+        line, level, ".", lambda path: not posixpath.normpath(path).startswith(("/", "..")), **sandbox
+    )
+
+
+def lowest_in_a_sandbox(line):
+    installed = {"./.venv/bin/shop", "./.venv/bin/pip"}.__contains__
+    return next(
+        level for level in LEVELS if not ruling(line, level, own_programs=True, exists=installed).denial
+    )
+
+
+@pytest.mark.parametrize("line", lines_of(OWN_PROGRAMS))
+def test_only_a_sandbox_lets_balanced_run_the_projects_programs(line):
+    assert lowest_in_a_sandbox(line) == "balanced"
+    assert ruling(line, "auto-accept").denial
+
+
+def test_a_sandbox_changes_no_other_ruling():
+    expected = {line: level for level, lines in LOWEST.items() for line in lines_of(lines)}
+    expected |= dict.fromkeys(lines_of(NEVER_OWN), "yolo")
+    expected |= dict.fromkeys(["uv run rm a", "python3 a.py && rm a", "./a > out"], "auto-accept")
+    for line in expected.keys() - set(lines_of(OWN_PROGRAMS)):
+        assert lowest_in_a_sandbox(line) == expected[line], line
+
+
+def test_a_check_behind_a_launcher_is_a_check_and_a_script_is_none():
+    assert ruling("uv run pytest", "balanced", own_programs=True).is_check
+    assert not ruling("uv run repro.py", "balanced", own_programs=True).is_check
 
 
 @pytest.mark.parametrize(
@@ -193,3 +282,4 @@ PIECES = [*" \n;&|()<>'\"\\$`#{}-=", "ls ", "sed ", "find ", "sh -c ", "xargs ",
 def test_any_line_gets_a_ruling(line):
     assert ruling(line, "yolo").denial is None
     assert ruling(f"rm a; {line}", "balanced").denial
+    assert ruling(f"uv run {line}", "conservative", own_programs=True).denial
