@@ -23,6 +23,7 @@ from bonsai_eval.cli.options import (
     given,
 )
 from bonsai_eval.cli.output import say, say_aside, say_json
+from bonsai_eval.cli.parsing import Command, Group
 from bonsai_eval.cli.stale import starting_run
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.policy import Network
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from bonsai_eval.adapters.requests.task_run import TaskResult
 
 adapter = typer.Typer(
+    cls=Group,
     rich_markup_mode=None,
     no_args_is_help=True,
     help="Run public benchmarks.\n\nExample: bonsai eval adapter run --request requests.json",
@@ -45,7 +47,7 @@ _FileOption = Annotated[Path, file_to_write("The file to write.")]
 _Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines; else from the sidecars.")]
 
 
-@adapter.command("run")
+@adapter.command("run", cls=Command)
 def run(
     request: Annotated[Path, typer.Option(metavar="FILE", help="One request, or an array of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For sidecars and predictions.")] = _DEFAULT_OUT,
@@ -75,7 +77,7 @@ def _announce(result: "TaskResult") -> None:
     say_aside(f"{result.terminal_state} {result.task_id}{': ' if note else ''}{note}")
 
 
-@adapter.command("import-harbor")
+@adapter.command("import-harbor", cls=Command)
 def import_harbor(result: _ResultOption, out: _FileOption, as_json: JsonOption = False) -> None:
     """Turn a Harbor trial's result into a score.
 
@@ -95,7 +97,7 @@ def import_harbor(result: _ResultOption, out: _FileOption, as_json: JsonOption =
     raise typer.Exit(0 if state == "completed" else 1)
 
 
-@adapter.command("swe-bench-requests")
+@adapter.command("swe-bench-requests", cls=Command)
 def swe_bench_requests(
     instances: Annotated[Path, typer.Option(metavar="FILE", help="The data set, as JSON Lines.")],
     workspaces: Annotated[
@@ -137,7 +139,7 @@ def swe_bench_requests(
         "reasoning_effort": effort,
         "autonomy": autonomy,
         "network": network,
-        "budgets": DEFAULT_BUDGETS | dict(map(_budget, budget or ())),
+        "budgets": DEFAULT_BUDGETS | _budgets(budget or []),
     }
     data = {"dataset": dataset, "dataset_version": dataset_version}
     requests = requests_for(instances, workspaces, instance or (), data, runner, out)
@@ -145,7 +147,7 @@ def swe_bench_requests(
     say_aside(f"Wrote {count(len(requests), 'request')} to {out}")
 
 
-@adapter.command("import-swe-bench")
+@adapter.command("import-swe-bench", cls=Command)
 def import_swe_bench(
     result: _ResultOption,
     adapter_out: Annotated[
@@ -186,12 +188,19 @@ def import_swe_bench(
     raise typer.Exit(0 if finished.ok else 1)
 
 
-def _budget(setting: str) -> tuple[str, int]:
-    key, _, number = setting.partition("=")
-    try:
-        return key, int(number)
-    except ValueError:
-        raise UsageError(f"--budget {setting}: write it like max_turns=50") from None
+def _budgets(settings: list[str]) -> dict[str, int]:
+    budgets: dict[str, int] = {}
+    for setting in settings:
+        key, _, number = setting.partition("=")
+        try:
+            value = int(number)
+        except ValueError:
+            raise UsageError(f"--budget {setting}: write it like max_turns=50") from None
+        if budgets.setdefault(key, value) != value:
+            raise UsageError(
+                f"--budget {key} takes one value, but got {budgets[key]} and {value}; give it once"
+            )
+    return budgets
 
 
 def _keep_input(source: Path, out: Path) -> None:

@@ -30,3 +30,14 @@ def failure_reported(subject: str, junit: Path | None = None) -> Iterator[None]:
             with suppress(BonsaiError):  # The first error is the one to tell.
                 write_junit([], junit, [subject], error_text(error))
         raise
+
+
+def report_usage_error(junit: Path, cause: str) -> None:
+    """Only an earlier report is replaced: in a mistaken command line, the name may be any file's."""
+    from bonsai_eval.report.junit import write_junit
+
+    with suppress(BonsaiError, OSError):
+        if junit.is_file() and not junit.is_symlink():
+            with junit.open("rb") as file:
+                if b"<testsuites" in file.read(200):
+                    write_junit([], junit, ["bonsai eval"], cause)

@@ -1,5 +1,6 @@
 """What a command that ran trials prints and writes at its end."""
 
+import json
 import shutil
 import sys
 from collections.abc import Sequence
@@ -44,5 +45,8 @@ def deliver(
             out.write(b",\n" if number else b"")
             with (run.folder / "report.json").open("rb") as report:
                 shutil.copyfileobj(report, out)
+        for number, suite in enumerate(unstarted if as_array else (), len(runs)):
+            entry = {"suite": {"id": suite}, "complete": False, "stopped": cause or "the run was interrupted"}
+            out.write(b"%b%b\n" % (b",\n" if number else b"", json.dumps(entry).encode()))
         out.write(b"]\n" if as_array else b"")
         out.flush()

@@ -1,10 +1,8 @@
 """The `bonsai` command. Each subcommand imports what it needs only when it runs."""
 
 import sys
-from typing import Any
 
 import typer
-from typer.core import TyperCommand
 
 from bonsai_eval.cli.adapter import adapter
 from bonsai_eval.cli.baseline import baseline
@@ -16,6 +14,7 @@ from bonsai_eval.cli.export import export
 from bonsai_eval.cli.headless import bonsai
 from bonsai_eval.cli.init import init
 from bonsai_eval.cli.output import error_text, say_aside
+from bonsai_eval.cli.parsing import Command, Group, Root
 from bonsai_eval.cli.prove import prove
 from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
@@ -28,15 +27,8 @@ from bonsai_eval.cli.view import view
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, Restart
 
-
-class _Command(TyperCommand):
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        """Typer puts a required argument in braces, which by custom mean a choice."""
-        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
-
-
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-evaluate = typer.Typer(rich_markup_mode=None)
+app = typer.Typer(cls=Root, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+evaluate = typer.Typer(cls=Group, rich_markup_mode=None)
 evaluate.callback(invoke_without_command=True)(run)
 for command in (
     init,
@@ -55,7 +47,7 @@ for command in (
     sql,
     clean,
 ):
-    evaluate.command(cls=_Command)(command)
+    evaluate.command(cls=Command)(command)
 evaluate.add_typer(adapter, name="adapter")
 app.add_typer(evaluate, name="eval")
 app.callback(invoke_without_command=True)(bonsai)

@@ -46,11 +46,11 @@ TrialArgument = Annotated[str, typer.Argument(metavar="TRIAL", help="A trial's i
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder that holds runs.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 SuiteOption = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         "--suite",
         metavar="SUITE",
-        help=f"A suite file, a shipped suite's name, or a folder of suites.  [default: {DEFAULT_SUITE}]",
+        help=f"A suite file, a shipped suite's name or a folder. Repeatable.  [default: {DEFAULT_SUITE}]",
     ),
 ]
 TaskOption = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this task. Repeatable.")]
@@ -89,13 +89,13 @@ MovedSuiteOption = Annotated[
 ]
 
 
-def suite_or_default(suite: str | None) -> str:
+def suites_or_default(suites: list[str] | None) -> list[str]:
     """In a project with a suite of its own, the shipped one's result must not be taken for that."""
-    if suite is not None:
-        return suite
+    if suites:
+        return suites
     if os.path.isfile(starter.SUITE):
         say_aside(f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}")
-    return DEFAULT_SUITE
+    return [DEFAULT_SUITE]
 
 
 def given(**flags: object) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from bonsai_eval.cli.options import (
     TrustOption,
     UnlockedOption,
     given,
-    suite_or_default,
+    suites_or_default,
 )
 from bonsai_eval.cli.output import say, say_all, say_json
 
@@ -56,9 +56,10 @@ def prove(
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
     options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
-    audits, named = [], suite_or_default(suite)
+    names = suites_or_default(suite)
+    audits, named = [], " ".join(names)
     with orderly_stop() as shutdown, failure_reported(f"prove {named}"):
-        for audit in audit_suites(find_suites(named), options, shutdown):
+        for audit in audit_suites(find_suites(*names), options, shutdown):
             audits.append(audit)
             if not as_json:
                 say_all(task_lines(audit))

@@ -1,9 +1,11 @@
 """`bonsai eval`, with no subcommand."""
 
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,12 +30,15 @@ from bonsai_eval.cli.options import (
     UnlockedOption,
     given,
     run_option,
-    suite_or_default,
+    suites_or_default,
 )
 from bonsai_eval.cli.output import error_text
 from bonsai_eval.cli.stale import named_run, starting_run
-from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import Mode
+
+if TYPE_CHECKING:
+    from bonsai_eval.run.batch import Batch
 
 
 def run(
@@ -109,67 +114,56 @@ def run(
     )
     if subcommand := context.invoked_subcommand:
         if flags or suite or resume or as_json or out != DEFAULT_OUT:
-            raise UsageError(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
+            context.fail(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
         return
     if resume is not None:
-        _resume(resume, suite, out, flags, junit, as_json)
+        _run(f"--resume {resume}", _resumed(resume, suite or [], out, flags), junit, as_json)
     else:
         with starting_run(out):
-            _start(suite_or_default(suite), out, flags, junit, as_json)
+            names = suites_or_default(suite)
+            _run(" ".join(names), _planned(names, out, flags), junit, as_json)
 
 
-def _start(suite: str, out: Path, flags: dict[str, Any], junit: Path | None, as_json: bool) -> None:
+@contextmanager
+def _planned(names: list[str], out: Path, flags: dict[str, Any]) -> Iterator["Batch"]:
+    from bonsai_eval.run.batch import plan_batch
+    from bonsai_eval.run.planning.options import RunOptions
+
+    yield plan_batch(names, RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags))
+
+
+@contextmanager
+def _resumed(reference: str, names: list[str], out: Path, flags: dict[str, Any]) -> Iterator["Batch"]:
+    from bonsai_eval.run.batch import reopened, stopped_in_setup
+
+    folder = (reference == "latest" and stopped_in_setup(out)) or named_run(reference, out)
+    with reopened(folder, names, flags) as batch:
+        yield batch
+
+
+def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | None, as_json: bool) -> None:
     from bonsai_eval.cli.interrupts import orderly_stop
 
-    with orderly_stop() as shutdown:
+    with orderly_stop() as shutdown, ExitStack() as stack:
         from bonsai_eval.cli.closing import announce, announce_batch, deliver
         from bonsai_eval.cli.progress import watcher_for_stderr
-        from bonsai_eval.run.batch import plan_suites, run_plans
-        from bonsai_eval.run.planning.options import RunOptions
-        from bonsai_eval.suite.find import find_suites, is_collection
+        from bonsai_eval.run.batch import run_batch
 
-        with failure_reported(suite, junit):
-            options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
-            paths = find_suites(suite)
-            plans = plan_suites(paths, options)
-            later = run_plans(plans, watcher_for_stderr, shutdown)
+        with failure_reported(subject, junit):
+            batch = stack.enter_context(opening)
+            later = run_batch(batch, watcher_for_stderr, shutdown)
             first = list(islice(later, 1))
-        runs, unstarted = [], [plan.suite.id for plan, _ in plans]
+        runs, unstarted, cause = [], [plan.suite.id for plan, _ in batch.plans], None
         try:
             for finished in chain(first, later):
                 announce(finished, as_json)
                 runs.append(finished)
                 del unstarted[0]
         except (BonsaiError, OSError) as error:
-            if runs:  # The suites that did run must not pass for the whole.
-                announce_batch(runs, unstarted, as_json, error_text(error))
-                deliver(runs, as_json=False, unstarted=unstarted, cause=error_text(error))
+            cause = error_text(error)
             raise
-        if len(plans) > 1:
-            announce_batch(runs, unstarted, as_json)
-        deliver(runs, as_json=as_json, as_array=is_collection(suite, paths), unstarted=unstarted)
+        finally:  # However it ends, the suites that did run must not pass for the whole.
+            if len(batch.plans) > 1:
+                announce_batch(runs, unstarted, as_json, cause)
+            deliver(runs, as_json=as_json, as_array=bool(batch.manifest), unstarted=unstarted, cause=cause)
     raise typer.Exit(0 if not unstarted and all(finished.ok for finished in runs) else 1)
-
-
-def _resume(
-    reference: str, suite: str | None, out: Path, flags: dict[str, Any], junit: Path | None, as_json: bool
-) -> None:
-    from bonsai_eval.cli.interrupts import orderly_stop
-
-    with orderly_stop() as shutdown:
-        from bonsai_eval.cli.closing import announce, deliver
-        from bonsai_eval.cli.progress import watcher_for_stderr
-        from bonsai_eval.run.resume import resume_run
-        from bonsai_eval.suite.find import find_suites
-
-        with failure_reported(f"--resume {reference}", junit):
-            suites = [] if suite is None else find_suites(suite)
-            if len(suites) > 1:
-                raise UsageError(
-                    "--resume goes on with one run, so --suite must name one suite, or be left out"
-                )
-            folder = named_run(reference, out)
-            finished = resume_run(folder, next(iter(suites), None), flags, watcher_for_stderr(), shutdown)
-        announce(finished, as_json)
-        deliver([finished], as_json=as_json)
-    raise typer.Exit(0 if finished.ok else 1)

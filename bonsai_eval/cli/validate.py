@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from bonsai_eval.cli.options import JsonOption, SuiteOption, TrustOption, UnlockedOption, suite_or_default
+from bonsai_eval.cli.options import JsonOption, SuiteOption, TrustOption, UnlockedOption, suites_or_default
 from bonsai_eval.cli.output import say_all, say_json
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, Restart
 from bonsai_eval.core.text import count
@@ -43,13 +43,15 @@ def validate(
         trust_evaluation_code=trust_evaluation_code,
         allow_unlocked_evaluation=allow_unlocked_evaluation,
     )
-    name = suite_or_default(suite)
+    names = suites_or_default(suite)
     try:
-        found = list(_explained(name, options))
+        found = list(_explained(names, options))
     except BonsaiError as error:
         if as_json and not isinstance(error, Restart):
             problems = (
-                error.problems if isinstance(error, InputError) else [Problem(name, None, "", str(error))]
+                error.problems
+                if isinstance(error, InputError)
+                else [Problem(" ".join(names), None, "", str(error))]
             )
             say_json({"valid": False, "suites": [], "problems": problems})
         raise
@@ -60,7 +62,7 @@ def validate(
         say_all(_lines(valid))
 
 
-def _explained(name: str, options: "RunOptions") -> Iterator[dict[str, Any]]:
+def _explained(names: list[str], options: "RunOptions") -> Iterator[dict[str, Any]]:
     from bonsai_eval.run.batch import load_suites
     from bonsai_eval.run.planning.cast import choose_cast
     from bonsai_eval.run.planning.coverage import coverage_of
@@ -68,7 +70,7 @@ def _explained(name: str, options: "RunOptions") -> Iterator[dict[str, Any]]:
     from bonsai_eval.suite.find import find_suites
 
     trusted = options.trust_evaluation_code
-    for suite in load_suites(find_suites(name), options.consent):
+    for suite in load_suites(find_suites(*names), options.consent):
         cast = choose_cast(suite, suite.tasks, options)
         if trusted:
             check_code(suite, suite.tasks, trust_code=True)

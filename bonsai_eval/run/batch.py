@@ -1,21 +1,72 @@
-"""Several suites as one command: all are checked first, and they share the filters, cost cap and pace."""
+"""The suites of one command. They are checked first, share filters, cost cap and pace, and resume together.
 
+Each becomes a run of its own. The first run's `storage/batch.json` lists them all, and every run's
+`storage/batch-member.json` names that first run.
+"""
+
+import json
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.errors import BonsaiError, InputError, Problem
+from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.providers.purse import Purse
+from bonsai_eval.report.junit import check_junit
+from bonsai_eval.report.paths import moved_path
+from bonsai_eval.run.gated_folder import refuse_missing_suites
+from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for
+from bonsai_eval.run.resume import plan_again, resume_run
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, describe
+from bonsai_eval.run.staging.provenance import file_digests
+from bonsai_eval.run.staging.stage import TEMP_PREFIX
 from bonsai_eval.run.start import start_run
+from bonsai_eval.store.connection import connect_to_read
+from bonsai_eval.store.locate import new_run_folder, run_folders, store_path
+from bonsai_eval.store.store import Store
+from bonsai_eval.suite.code import code_files
+from bonsai_eval.suite.find import PLAN_FILE, find_suites, is_collection
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_across
+from bonsai_eval.workspace.tree import remove_tree
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
+
+_MANIFEST, _MEMBER = "storage/batch.json", "storage/batch-member.json"
+_FILTERS = ("task", "tag")
+_Record = TypeVar("_Record")
+
+
+@dataclass
+class _Manifest:
+    suites: list[RunInfo]  # As planned, with no tasks or run id.
+    filters: dict[str, tuple[str, ...]]
+    folders: list[str]  # Those that `--suite` named.
+    ids: dict[str, str]  # Of every suite by its path, even one that the filters passed over.
+
+
+@dataclass
+class _Member:
+    first: str  # The id of the batch's first run.
+    index: int
+
+
+@dataclass
+class Batch:
+    plans: list[tuple[Plan, Baseline | None]]
+    manifest: _Manifest | None = None  # None where the command names just one suite.
+    runs: dict[int, Path] = field(default_factory=dict)  # The folders that exist so far, by plan.
+    spent_micros: int = 0
 
 
 def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Suite]:
@@ -32,7 +83,20 @@ def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Su
 
 
 def plan_suites(paths: Sequence[Path], options: RunOptions) -> list[tuple[Plan, Baseline | None]]:
-    suites = load_suites(paths, options.consent)
+    return _plans(load_suites(paths, options.consent), options)
+
+
+def plan_batch(names: Sequence[str], options: RunOptions) -> Batch:
+    """`names` are the values of `--suite`."""
+    suites = load_suites(find_suites(*names), options.consent)
+    plans, folders = _plans(suites, options), _folders(names)
+    if len(names) == 1 and not folders:
+        return Batch(plans)
+    filters = {name: getattr(options, name) for name in _FILTERS}
+    return _checked(plans, _Manifest([], filters, folders, {str(suite.path): suite.id for suite in suites}))
+
+
+def _plans(suites: Sequence[Suite], options: RunOptions) -> list[tuple[Plan, Baseline | None]]:
     if len(suites) == 1:
         plans = [make_plan(suites[0], options)]
     else:
@@ -48,13 +112,175 @@ def _with_own_filters(suites: Sequence[Suite], options: RunOptions) -> Iterator[
         yield suite, replace(options, task=ids, tag=tags)
 
 
-def run_plans(
-    plans: Sequence[tuple[Plan, Baseline | None]], new_watcher: Callable[[], Watcher], shutdown: CancelToken
+def _folders(names: Sequence[str]) -> list[str]:
+    return [
+        str(Path(name).expanduser().resolve()) for name in names if is_collection(name, find_suites(name))
+    ]
+
+
+def _checked(plans: list[tuple[Plan, Baseline | None]], manifest: _Manifest) -> Batch:
+    first, baseline = plans[0]
+    if baseline:
+        ids = {Path(path): id for path, id in manifest.ids.items()}
+        for folder in manifest.folders:
+            refuse_missing_suites(Path(folder), ids, baseline, first.options)
+    return Batch(plans, replace(manifest, suites=[_as_planned(plan) for plan, _ in plans]))
+
+
+def _as_planned(plan: Plan) -> RunInfo:
+    code = file_digests(code_files(plan.suite) if plan.options.consent.code else (), plan.suite.folder)
+    return replace(describe(plan, provenance={"evaluation_code": code}), task_ids=())
+
+
+def run_batch(
+    batch: Batch, new_watcher: Callable[[], Watcher], shutdown: CancelToken
 ) -> Iterator[FinishedRun]:
-    purse = Purse(plans[0][0].options.max_cost_micros)
-    for plan, baseline in plans:
-        if shutdown.cancelled:
-            return
-        if reason := purse.closed_because:
-            raise BonsaiError(f"suite `{plan.suite.id}` was not started: {reason}")
-        yield start_run(plan, baseline, new_watcher(), shutdown, purse)
+    """Start or resume each suite in turn."""
+    purse = Purse(batch.plans[0][0].options.max_cost_micros, batch.spent_micros)
+    with ExitStack() as stack:
+        for index, (plan, baseline) in enumerate(batch.plans):
+            if shutdown.cancelled:
+                return
+            folder = batch.runs.get(index)
+            if not (begun := folder and _has_begun(folder)) and (reason := purse.closed_because):
+                raise BonsaiError(f"suite `{plan.suite.id}` was not started: {reason}")
+            if batch.manifest and folder is None:
+                folder = new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
+                batch.runs[index] = folder
+                (folder / _MEMBER).parent.mkdir()
+                if index == 0:
+                    stack.enter_context(_owning_batch(folder))
+            if batch.manifest and folder:
+                if index == 0:
+                    _write(folder / _MANIFEST, batch.manifest)
+                _write(folder / _MEMBER, _Member(batch.runs[0].name, index))
+            if folder and begun:
+                yield resume_run(folder, plan, baseline, new_watcher(), shutdown, purse)
+            else:
+                yield start_run(plan, baseline, new_watcher(), shutdown, purse, folder)
+
+
+def stopped_in_setup(out: Path) -> Path | None:
+    """The latest run's folder, if it is part of a batch and has no store yet."""
+    newest = run_folders(out)[-1:]
+    return next((run for run in newest if (run / _MEMBER).exists() and not store_path(run).exists()), None)
+
+
+@contextmanager
+def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Iterator[Batch]:
+    """What `--resume` goes on with: the run's whole batch, or that run alone if `names` is one suite."""
+    folder = folder.resolve()
+    paths, folders = find_suites(*names), _folders(names)
+    member = _read(folder / _MEMBER, _Member) if (folder / _MEMBER).exists() else None
+    if member is None and len(paths) > 1:
+        raise UsageError("that run had one suite, so --suite must name one suite, or be left out")
+    with ExitStack() as stack:
+        runs = {0: folder}
+        if member:
+            if (folder.with_name(member.first) / _MANIFEST).exists():
+                stack.enter_context(_owning_batch(folder.with_name(member.first)))
+            runs = _members(folder.parent, member.first)
+        for run in runs.values():
+            _clear_if_unbegun(run)
+        spent = sum(map(_spent_by, filter(_has_begun, runs.values())))
+        if member is None or (len(paths) == 1 and not folders):
+            with Store.open(folder) as store:
+                plan = plan_again(store.info, next(iter(paths), None), flags, folder.parent)
+            batch = Batch([(plan, baseline_for(plan))], runs={0: folder})
+        else:
+            batch = _whole_batch(folder, runs, paths, folders, flags)
+        if junit := batch.plans[0][0].options.junit:
+            check_junit(Path(junit))
+        yield replace(batch, spent_micros=spent)
+
+
+def _whole_batch(
+    folder: Path, runs: dict[int, Path], paths: Sequence[Path], folders: list[str], flags: dict[str, Any]
+) -> Batch:
+    refusal = f"cannot resume run {folder.name}"
+    if runs.keys() != set(range(len(runs))) or not runs:
+        raise BonsaiError(
+            f"{refusal}: it is one of several suites, and an earlier one's run is no longer beside it; "
+            "put that back, or pass --suite FILE to finish this run alone"
+        )
+    manifest = _read(runs[0] / _MANIFEST, _Manifest)
+    for name in _FILTERS:
+        if name in flags and flags[name] != manifest.filters[name]:
+            raise BonsaiError(f"{refusal}: --{name} differs from what it was started with; leave it out")
+    flags = {name: value for name, value in flags.items() if name not in _FILTERS}
+    moved = _new_places([Path(path) for path in manifest.ids], paths, refusal) if paths else {}
+    plans = []
+    for index, info in enumerate(manifest.suites):
+        if index in runs and _has_begun(runs[index]):
+            with Store.open(runs[index]) as store:
+                info = replace(store.info, options=info.options, suite_path=info.suite_path)
+        else:
+            trusted_anew = {"evaluation_code": {}} if flags.get("trust_evaluation_code") else {}
+            info = replace(info, run_id=folder.name, provenance=info.provenance | trusted_anew)
+        plan = plan_again(info, moved.get(Path(info.suite_path)), flags, folder.parent)
+        plans.append((plan, baseline_for(plan)))
+
+    def here(path: str) -> str:
+        found = moved.get(Path(path)) or Path(moved_path(manifest.suites[0], path) or path)
+        return str(found.parent.resolve() / found.name)
+
+    ids = {here(path): id for path, id in manifest.ids.items()}
+    folders = folders if paths else list(map(here, manifest.folders))
+    return replace(_checked(plans, replace(manifest, ids=ids, folders=folders)), runs=runs)
+
+
+def _new_places(before: Sequence[Path], now: Sequence[Path], refusal: str) -> dict[Path, Path]:
+    """`--suite` lists the batch's suites in their order, so they pair up by position."""
+
+    def names(paths: Sequence[Path]) -> list[str]:
+        return [path.resolve().parent.name if path.name == PLAN_FILE else path.name for path in paths]
+
+    if names(before) != names(now):
+        cause = f"it had the suites {', '.join(names(before))}, and --suite names others"
+        raise BonsaiError(f"{refusal}: {cause}; leave out --suite, or start a new run")
+    return dict(zip(before, now, strict=True))
+
+
+def _members(out: Path, first: str) -> dict[int, Path]:
+    found = ((file.parents[1], _read(file, _Member)) for file in sorted(out.glob(f"*/{_MEMBER}")))
+    return {member.index: run for run, member in found if member.first == first}
+
+
+def _spent_by(run: Path) -> int:
+    with Store.open(run) as store:
+        return store.known_spent_micros
+
+
+def _clear_if_unbegun(run: Path) -> None:
+    """Remove what a kill during a suite's set-up left, so that it can start again in the same folder."""
+    with owning(run):
+        if (run / _MEMBER).exists() and not _has_begun(run):
+            for leftover in (*run.glob(f"{TEMP_PREFIX}*"), *run.glob(f"{store_path(Path())}*")):
+                remove_tree(leftover)
+
+
+def _has_begun(run: Path) -> bool:
+    """A kill can leave a store with no tables. A damaged one counts, so that opening it says so."""
+    if not store_path(run).is_file():
+        return False
+    try:
+        with closing(connect_to_read(store_path(run))) as connection:
+            return bool(connection.execute("PRAGMA schema_version").fetchone()[0])
+    except sqlite3.Error:
+        return True
+
+
+def _owning_batch(first: Path) -> AbstractContextManager[None]:
+    """Held between suites too, when no run is locked."""
+    return owning(first, "storage/batch.lock")
+
+
+def _write(file: Path, record: _Manifest | _Member) -> None:
+    write_atomically(file, [json.dumps(asdict(record))])
+
+
+def _read(file: Path, kind: type[_Record]) -> _Record:
+    try:
+        return TypeAdapter(kind).validate_python(json.loads(file.read_bytes()))
+    except ValueError as error:
+        raise BonsaiError(f"{file} is damaged; restore it, or start a new run") from error

@@ -14,9 +14,9 @@ class RunBusy(BonsaiError):
 
 
 @contextmanager
-def owning(run_folder: Path) -> Iterator[None]:
+def owning(run_folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
     """A record lock, which workers do not inherit and which ends with its process, however that ends."""
-    with (run_folder / LOCK_FILE).open("ab") as file:
+    with (run_folder / name).open("ab") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

@@ -6,15 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.report.junit import check_junit
+from bonsai_eval.providers.purse import Purse
 from bonsai_eval.report.paths import moved_path
 from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
+from bonsai_eval.run.session import FinishedRun, Watcher, run_and_report
 from bonsai_eval.run.staging.provenance import changed_paths, changed_text, edited_code, provenance_of
 from bonsai_eval.run.staging.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
@@ -36,20 +37,19 @@ _MAY_CHANGE = {
 }
 
 
+def plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], out: Path) -> Plan:
+    """The plan that a run was started with. `flags` are the options given beside `--resume`."""
+    info = _in_this_checkout(info, suite_path)
+    if source := info.provenance.get("regraded_from"):
+        raise BonsaiError(f"run {info.run_id} is a regrading; regrade {source} again, or resume that run")
+    return _same_plan(info, suite_path or Path(info.suite_path), replace(_options(info, flags), out=str(out)))
+
+
 def resume_run(
-    folder: Path, suite_path: Path | None, flags: dict[str, Any], watcher: Watcher, shutdown: CancelToken
+    folder: Path, plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken, purse: Purse
 ) -> FinishedRun:
-    """`flags` are the options given beside `--resume`."""
     with owning(folder), Store.open(folder, writable=True) as store:
-        info = _in_this_checkout(store.info, suite_path)
-        if source := info.provenance.get("regraded_from"):
-            raise BonsaiError(f"run {info.run_id} is a regrading; regrade {source} again, or resume that run")
-        plan = _same_plan(
-            info, suite_path or Path(info.suite_path), replace(_options(info, flags), out=str(folder.parent))
-        )
-        baseline = baseline_for(plan)
-        if plan.options.junit:
-            check_junit(Path(plan.options.junit))
+        info = store.info
         settled = {trial.position for trial in store.summaries() if trial.outcome != "inconclusive"}
         with staged(plan, folder, shutdown) as stage:
             sections = ("fixtures", "database_sources", "grader_files", "worlds")
@@ -60,7 +60,7 @@ def resume_run(
                 raise _refusal(info, changed_text(changed))
             positions = [position for position in range(len(plan)) if position not in settled]
             _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
-            return run_and_report(stage, store, positions, baseline, watcher, shutdown)
+            return run_and_report(stage, store, positions, baseline, watcher, shutdown, purse)
 
 
 def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:
@@ -94,7 +94,8 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
     if edited := edited_code(info.provenance, suite_path.parent):
         raise _refusal(info, changed_text(edited))
     suite = load_suite(suite_path, options.consent)
-    if suite.digest != info.provenance["suite"]:
+    # A suite that never started has no digests, so what kept it from starting may be repaired.
+    if suite.digest != info.provenance.get("suite", suite.digest):
         raise _refusal(info, f"the suite {suite.path} changed")
     plan = make_plan(suite, options)
     if plan.identity.agent != info.identity.agent:
@@ -104,7 +105,7 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
             f"{who.provider}/{who.model} at effort {who.effort}" for who in (info.identity, plan.identity)
         )
         raise _refusal(info, f"the model changed from {was} to {now}")
-    if plan.recordings and plan.recordings.digest != info.provenance["recordings"]:
+    if plan.recordings and info.provenance.get("recordings") not in (None, plan.recordings.digest):
         raise _refusal(info, f"the recordings in {options.replay_dir} changed")
     if plan.isolation.kind != info.isolation["kind"]:
         raise _refusal(info, f"the sandbox changed from {info.isolation['kind']} to {plan.isolation.kind}")

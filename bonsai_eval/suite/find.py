@@ -18,7 +18,16 @@ def shipped_folder() -> Path:
     return package / "shipped" if (package / "shipped").is_dir() else package.parent / "eval" / "suites"
 
 
-def find_suites(name_or_path: str) -> list[Path]:
+def find_suites(*names: str) -> list[Path]:
+    """The suites that any of these name, in order and once each."""
+    found: dict[Path, Path] = {}
+    for name in names:
+        for path in _find(name):
+            found.setdefault(path.parent.resolve() / path.name if path.is_file() else path.resolve(), path)
+    return list(found.values())
+
+
+def _find(name_or_path: str) -> list[Path]:
     """A shipped suite's bare name means that suite in every folder; `./name` is the way to a namesake."""
     shipped = {path.stem: path for path in _toml_files(shipped_folder())}
     shipped |= {path.parent.name: path for path in _packages_below(shipped_folder())}

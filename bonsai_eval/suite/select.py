@@ -43,7 +43,7 @@ def _refuse_unknown(suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[
         for task in suite.tasks:
             known_ids[task.id] = None
             known_tags |= dict.fromkeys(task.tags)
-    where = f"suite `{suites[0].id}`" if len(suites) == 1 else f"folder `{suites[0].folder.name}`"
+    where = f"suite `{suites[0].id}`" if len(suites) == 1 else f"the set of {len(suites):,} suites"
     unknown = [
         f"{where} has no {kind} `{name}`; {suggest(name, known)}"
         for kind, names, known in (("task", ids, known_ids), ("tag", tags, known_tags))

@@ -1,0 +1,63 @@
+"""How every command reads its command line."""
+
+import copy
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
+
+from bonsai_eval.cli.ci_outputs import report_usage_error
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_conflicts(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Typer puts a required argument in braces, which by custom mean a choice."""
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+
+class Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_conflicts(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+class Root(Group):
+    def invoke(self, ctx: Any) -> Any:
+        junit = _junit_in(ctx.args)
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            if junit:
+                report_usage_error(junit, error.format_message())
+            raise
+
+
+def _refuse_conflicts(command: TyperCommand | TyperGroup, ctx: Any, args: list[str]) -> None:
+    """Typer would keep only the last value of an option that takes one."""
+    if ctx.resilient_parsing:
+        return
+    options = (param for param in command.get_params(ctx) if isinstance(param, TyperOption))
+    single = [copy.copy(option) for option in options if not (option.multiple or option.is_flag)]
+    parser = command.make_parser(ctx)
+    for option in single:
+        option.multiple = True
+        option.add_to_parser(parser, ctx)
+    given = parser.parse_args(list(args))[0]
+    for option in single:
+        if len(values := list(dict.fromkeys(given.get(option.name or "", ())))) > 1:
+            ctx.fail(
+                f"{option.opts[0]} takes one value, but got {values[0]!r} and {values[1]!r}; give it once"
+            )
+
+
+def _junit_in(args: list[str]) -> Path | None:
+    """Found without the parser, which stops at the first mistake."""
+    words = [part for word in args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    named = (value for flag, value in pairwise(words) if flag == "--junit" and not value.startswith("-"))
+    return next(map(Path, named), None)
