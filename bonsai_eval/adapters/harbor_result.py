@@ -10,6 +10,7 @@ from bonsai_eval.adapters.requests.request import PINS, SWE_BENCH, Version
 from bonsai_eval.adapters.requests.sidecar import excerpt
 from bonsai_eval.adapters.requests.states import TerminalState
 from bonsai_eval.core.spec import Mistake, NonBlank, Spec
+from bonsai_eval.graders.harbor_verifier import reward_passes
 
 _COMMITS = sorted({harness for kind, (harness, _) in PINS.items() if kind != SWE_BENCH})
 _STATES: dict[str, TerminalState] = {state: state for state in get_args(TerminalState)}
@@ -62,19 +63,19 @@ def import_harbor(path: Path) -> dict[str, Any]:
     trial = _Trial.model_validate(envelope.trial_result)
     rewards = trial.verifier_result.rewards if trial.verifier_result else None
     score = mean(rewards.values()) if rewards else None
-    state, reason = _ending(trial, score)
+    state, reason = _ending(trial, rewards)
     return {
         "schema_version": 1,
         "harbor_commit": envelope.harbor_commit,
         "task_id": trial.task_name,
         "terminal_state": state,
         "score": score,
-        "verifier_passed": None if score is None else score > 0,
+        "verifier_passed": reward_passes(rewards) if rewards else None,
         "terminal_reason": excerpt(reason),
     }
 
 
-def _ending(trial: _Trial, score: float | None) -> tuple[TerminalState, str | None]:
+def _ending(trial: _Trial, rewards: dict[str, float] | None) -> tuple[TerminalState, str | None]:
     if error := trial.exception_info:
         texts = (error.exception_type, error.exception_message)
         classes = (
@@ -87,6 +88,9 @@ def _ending(trial: _Trial, score: float | None) -> tuple[TerminalState, str | No
     metadata = (trial.agent_result and trial.agent_result.metadata) or {}
     if (reported := metadata.get("bonsai_terminal_state")) not in (None, "completed"):
         return _STATES.get(str(reported), "internal_error"), f"the agent reported `{reported}`"
-    if score is None:
+    if not rewards:
         return "internal_error", "the verifier gave no reward"
-    return ("completed", None) if score > 0 else ("verifier_failed", f"the mean reward is {score:g}")
+    if reward_passes(rewards):
+        return "completed", None
+    shown = ", ".join(f"{key} {value:.10g}" for key, value in rewards.items())
+    return "verifier_failed", f"expected a reward of 1; actual: {shown}"

@@ -70,7 +70,13 @@ def _explained(names: list[str], options: "RunOptions") -> Iterator[dict[str, An
     from bonsai_eval.suite.find import find_suites
 
     trusted = options.trust_evaluation_code
-    for suite in load_suites(find_suites(*names), options.consent):
+    suites = load_suites(find_suites(*names), options.consent)
+    if harbor := [suite for suite in suites if suite.path.is_dir()]:
+        from bonsai_eval.run.planning.harbor import unrunnable
+
+        if problems := [problem for suite in harbor for problem in unrunnable(suite)]:
+            raise InputError(problems)
+    for suite in suites:
         cast = choose_cast(suite, suite.tasks, options)
         if trusted:
             check_code(suite, suite.tasks, trust_code=True)

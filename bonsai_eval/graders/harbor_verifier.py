@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -82,6 +83,11 @@ class HarborVerifier(Grader):
         return _finish(workspace, command, evidence.cancel)
 
 
+def reward_passes(rewards: Mapping[str, float]) -> bool:
+    """Only a full reward passes: the one named `reward`, or else every one."""
+    return rewards.get("reward", min(rewards.values())) >= 1
+
+
 def solving(solution: Path) -> str | None:
     """The command that runs a task's own solution, if it has one."""
     script = solution / "solve.sh"
@@ -114,7 +120,7 @@ def _judge(folder: Path) -> Verdict:
         wanted = "a finite number" if name == "reward.txt" else "an object of finite numbers"
         return Verdict("inconclusive", f"the verifier's {name} is not a file that holds {wanted}")
     shown = clip(", ".join(f"{key} {value:.10g}" for key, value in rewards.items()), 500)
-    if rewards.get("reward", min(rewards.values())) >= 1:
+    if reward_passes(rewards):
         return Verdict("passed", f"{shown}, from the verifier in the agent's own sandbox")
     return Verdict("failed", f"expected a reward of 1; actual: {shown}")
 

@@ -23,7 +23,9 @@ def saved(project, rewards=None, state=None, error=None, commit=COMMIT):
 @pytest.mark.parametrize(
     ("trial", "expected"),
     [
-        ({"rewards": {"a": 1, "b": 0.0}, "state": "completed"}, ("completed", 0.5, True)),
+        ({"rewards": {"a": 1, "b": 0.0}, "state": "completed"}, ("verifier_failed", 0.5, False)),
+        ({"rewards": {"reward": 1, "lint": 0}, "state": "completed"}, ("completed", 0.5, True)),
+        ({"rewards": {"reward": 0.99, "bonus": 3.01}}, ("verifier_failed", 2, False)),
         ({"rewards": {"reward": 0}}, ("verifier_failed", 0, False)),
         ({"rewards": {}}, ("internal_error", None, None)),
         ({}, ("internal_error", None, None)),

@@ -1,8 +1,10 @@
-"""A workspace, checked to be at its base commit and remembered as it was."""
+"""A workspace, checked to be at its base commit or a set-up commit on that, and remembered as it was."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from bonsai_eval.adapters.swebench.objects import (
@@ -11,6 +13,7 @@ from bonsai_eval.adapters.swebench.objects import (
     SUBMODULE,
     SYMLINK,
     Entry,
+    NoPatch,
     Objects,
     reading,
 )
@@ -18,6 +21,8 @@ from bonsai_eval.core.text import listed
 from bonsai_eval.workspace.discovered_rules import DiscoveredRules
 from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.tree import join
+
+_NOTE = "bonsai-start"  # In the workspace's .git folder.
 
 
 class NotAtBase(Exception):
@@ -38,14 +43,20 @@ class Checkout:
     def __init__(self, root: Path, commit: str) -> None:
         self.root = root
         self.objects = Objects(root)
+        self._note: tuple[Path, str] | None = None
         try:
             with reading():
-                self._begin(commit)
+                start = self._start_commit(commit)
+                self._begin(start)
+                self._note_start(commit, start)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
+        with suppress(OSError, NoPatch):
+            if self._note and self.objects.head()[0].startswith(self._note[1]):
+                self._note[0].unlink()
         self.objects.close()
 
     def changes(self) -> dict[str, str | None]:
@@ -57,6 +68,21 @@ class Checkout:
                 # A mode that was not the base's to begin with is no change of the agent's.
                 changed[path] = self.base[path].mode if mode == before.mode else mode
         return dict(sorted(changed.items()))
+
+    def _start_commit(self, base: str) -> str:
+        """The published images add one commit to the base, and the harness applies a patch on top of that."""
+        with suppress(FileNotFoundError):
+            if found := re.fullmatch(rf"{base} ([0-9a-f]+)", self.objects.their(_NOTE).read_text("latin-1")):
+                return found[1]
+        head, *parents = self.objects.head()
+        return head if len(parents) == 1 and parents[0].startswith(base.lower()) else base
+
+    def _note_start(self, base: str, start: str) -> None:
+        """The note stays if the agent commits, so that a later attempt cannot take its work for set-up."""
+        note = self.objects.their(_NOTE)
+        with suppress(OSError):  # Then the agent cannot commit either.
+            note.write_text(f"{base} {start}")
+            self._note = note, start
 
     def _begin(self, commit: str) -> None:
         tree = self.objects.tree_of(commit)

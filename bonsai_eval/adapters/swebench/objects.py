@@ -60,7 +60,7 @@ class Objects:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
         self._hash = git(workspace, "rev-parse", "--show-object-format").decode().strip()
-        theirs = self._their("objects")
+        theirs = self.their("objects")
         self._folder = Path(tempfile.mkdtemp(prefix="bonsai-patch-"))
         git(self._folder, "init", "--quiet", "--bare", "--template=", f"--object-format={self._hash}")
         (self._folder / "info").mkdir()
@@ -74,6 +74,15 @@ class Objects:
         value = git(self._workspace, "config", "--default", default, "--get", name).decode(errors="replace")
         return value.strip().lower() not in ("false", "no", "off", "0")
 
+    def head(self) -> list[str]:
+        """The commit that is checked out, then its parents, even in a shallow clone."""
+        try:
+            id = git(self._workspace, "rev-parse", "--verify", "HEAD").decode().strip()
+            header = self._git("cat-file", "commit", id).partition(b"\n\n")[0].decode(errors="replace")
+        except NoPatch:
+            return [""]
+        return [id, *(line.split()[1] for line in header.split("\n") if line.startswith("parent "))]
+
     def tree_of(self, commit: str) -> dict[str, Entry]:
         try:
             listing = self._git("ls-tree", "-r", "-z", f"{commit}^{{commit}}")
@@ -85,7 +94,7 @@ class Objects:
     def untracked(self, commit: str) -> list[str]:
         """What `git status` would list as untracked, were the workspace at this commit."""
         self._git("read-tree", commit)
-        exclude = self._their("info/exclude")
+        exclude = self.their("info/exclude")
         own = [f"--exclude-from={exclude}"] if exclude.is_file() else []
         listing = self._in_workspace("ls-files", "-z", "--others", "--exclude-standard", *own)
         return [os.fsdecode(path) for path in listing.split(b"\0") if path]
@@ -127,7 +136,7 @@ class Objects:
         self._git("update-index", "-z", "--index-info", stdin=b"".join(rows))
         return self._git("write-tree").decode().strip()
 
-    def _their(self, name: str) -> Path:
+    def their(self, name: str) -> Path:
         return self._workspace / os.fsdecode(git(self._workspace, "rev-parse", "--git-path", name)[:-1])
 
     def _git(self, *words: str, stdin: bytes = b"") -> bytes:

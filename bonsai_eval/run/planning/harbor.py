@@ -4,23 +4,23 @@ import os
 import posixpath
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.text import count, printable
+from bonsai_eval.core.errors import BonsaiError, Problem
+from bonsai_eval.core.text import count, listed, printable
 from bonsai_eval.graders.harbor_verifier import REWARDS, SOLUTION, TESTS
 from bonsai_eval.graders.programs import lacking
-from bonsai_eval.run.planning.harbor_files import from_copies, from_image
+from bonsai_eval.run.planning.harbor_files import contents, dropped_inputs, from_copies, from_image, image_tag
 from bonsai_eval.run.planning.options import RunOptions
-from bonsai_eval.suite.harbor.dockerfile import Recipe
+from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all
 from bonsai_eval.suite.harbor.task import HarborTask, Setting
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.select import select_tasks
-from bonsai_eval.workspace.fixture import fixture_digest
+from bonsai_eval.workspace.fixture import check_fixture
 from bonsai_eval.workspace.sandbox.bubblewrap import Bubblewrap
 from bonsai_eval.workspace.sandbox.choose import Requested, choose_isolation
 from bonsai_eval.workspace.sandbox.container import Container
@@ -83,25 +83,22 @@ class _Chooser:
         self._found: dict[str | None, Isolation | str] = {}
 
     def choose(self, setting: Setting) -> TaskIsolation:
-        if setting.unsupported:
-            raise BonsaiError(f"needs {' and '.join(setting.unsupported)}; run it with `harbor run`")
+        _check_runnable(setting)
         if self._requested == "container":
             return self._in_container(setting, "`--sandbox container` was asked for")
-        recipe = setting.recipe or Recipe()
-        workdir = _workdir(setting.workdir or recipe.workdir)
+        recipe, workdir = _recipe(setting)
         if setting.image and (self._requested == "auto" or not setting.recipe):
             reason = "it has a `docker_image`"
-        elif recipe.needs_image:
-            reason = recipe.needs_image
-        elif outside := [path for path in recipe.copies if not Path(path).is_relative_to(workdir)]:
-            reason = f"its Dockerfile copies to {outside[0]}, outside {workdir}"
+        elif why := _needs_image(setting, recipe, workdir):
+            reason = why
         elif isinstance(host := self._isolation(None), str):
             reason = host
-        elif lacks := _verifier_lacks(setting, host):
-            reason = f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it"
+        elif lacks := _verifier_lacks(setting, host.has_program):
+            reason = lacks
         elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
+            _check_inputs(recipe.copies)
             layout = self._layout(setting, workdir, recipe.env)
-            return TaskIsolation(replace(host, layout=layout), partial(from_copies, recipe.copies, workdir))
+            return TaskIsolation(replace(host, layout=layout), partial(from_copies, recipe, workdir))
         else:
             reason = f"the host's toolchains are in the way of {workdir}"
         return self._in_container(setting, reason)
@@ -111,7 +108,7 @@ class _Chooser:
         if self._requested == "bwrap" or not (setting.image or setting.recipe):
             fix = "drop `--sandbox bwrap`" if setting.image or setting.recipe else "it has no Dockerfile"
             raise BonsaiError(f"needs an image ({reason}); {fix}")
-        image = setting.image or f"localhost/bonsai-harbor:{fixture_digest(context)[:16]}"
+        image = setting.image or image_tag(context)
         container = self._isolation(image)
         if not isinstance(container, Container):
             how = ["pull", "--", image] if setting.image else ["build", "-t", image, str(context)]
@@ -122,7 +119,8 @@ class _Chooser:
         uploads = context if not setting.recipe and context.is_dir() else None
         layout = self._layout(setting, workdir, {})
         return TaskIsolation(
-            replace(container, layout=layout), partial(from_image, container, workdir, uploads)
+            replace(container, layout=layout),
+            partial(from_image, container, workdir, uploads, setting.folder / "tests"),
         )
 
     def _isolation(self, image: str | None) -> Isolation | str:
@@ -150,10 +148,71 @@ class _Chooser:
         )
 
 
-def _verifier_lacks(setting: Setting, host: Isolation) -> set[str]:
-    """Without these it would write a reward of 0 for any agent. A path may be the agent's to provide."""
+def unrunnable(suite: Suite) -> Iterator[Problem]:
+    """The tasks that every run would refuse."""
+    for task in suite.tasks:
+        try:
+            if isinstance(task, HarborTask):
+                _check_runnable(task.setting)
+        except BonsaiError as error:
+            place = suite.folder / Path(task.fixture).parent
+            yield Problem(printable(str(place)), None, "", printable(f"task `{task.id}` {error}"))
+
+
+def _check_runnable(setting: Setting) -> None:
+    """Raises if every run would refuse the task, whatever the machine and the flags."""
+    if setting.unsupported:
+        raise BonsaiError(f"needs {' and '.join(setting.unsupported)}; run it with `harbor run`")
+    _check_inputs(contents(setting.folder / "tests", TESTS))
+    if setting.image and setting.recipe:  # The image decides the rest.
+        _workdir(setting.workdir)
+        return
+    recipe, workdir = _recipe(setting)
+    if recipe.missing:
+        raise BonsaiError(f"copies {listed(recipe.missing)} in its Dockerfile; add that to environment/")
+    if setting.image:
+        _check_inputs(contents(setting.folder / "environment", workdir))
+        if causes := _flaws(setting.folder / "environment"):
+            raise BonsaiError(f"has an environment/ in which {causes[0]}; run it with `harbor run`")
+    elif not recipe.needs_image:
+        _check_inputs({path: file for path, file in recipe.copies.items() if path.startswith(f"{workdir}/")})
+    if not (setting.image or setting.recipe) and (reason := _needs_image(setting, recipe, workdir)):
+        raise BonsaiError(f"needs an image ({reason}); it has no Dockerfile")
+
+
+def _flaws(uploads: Path) -> list[str]:
+    return check_fixture(uploads, called="folder") if uploads.is_dir() else []
+
+
+def _check_inputs(files: Mapping[str, Path]) -> None:
+    if lost := next(dropped_inputs(files), None):
+        raise BonsaiError(f"needs {lost}, which a trial cannot start with; run it with `harbor run`")
+
+
+def _recipe(setting: Setting) -> tuple[Recipe, str]:
+    """How to make the task's files without an image, and its working folder."""
+    workdir = _workdir(setting.workdir or (setting.recipe.workdir if setting.recipe else None))
+    return setting.recipe or copying_all(setting.folder / "environment", workdir), workdir
+
+
+def _needs_image(setting: Setting, recipe: Recipe, workdir: str) -> str | None:
+    """Why no machine could run the task under bubblewrap."""
+    if recipe.needs_image:
+        return recipe.needs_image
+    for path, source in recipe.copies.items():
+        if not Path(path).is_relative_to(workdir) or (path == workdir and not source.is_dir()):
+            return f"its Dockerfile copies to {path}, outside {workdir}"
+    for folder in sorted(recipe.folders - {"/root", "/tmp"}):
+        if not (Path(folder).is_relative_to(workdir) or Path(workdir).is_relative_to(folder)):
+            return f"its Dockerfile makes {folder}, outside {workdir}"
+    return _verifier_lacks(setting, lambda name: True)
+
+
+def _verifier_lacks(setting: Setting, has_program: Callable[[str], bool]) -> str | None:
+    """Without a program it would write a reward of 0 for any agent. A path may be the agent's to provide."""
     script = (setting.folder / "tests/test.sh").read_text(errors="replace")
-    return lacking(script, lambda name: "/" in name or (name not in _INSTALLERS and host.has_program(name)))
+    lacks = lacking(script, lambda name: "/" in name or (name not in _INSTALLERS and has_program(name)))
+    return f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it" if lacks else None
 
 
 def _workdir(given: str | None) -> str:

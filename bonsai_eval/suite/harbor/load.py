@@ -25,6 +25,7 @@ from bonsai_eval.workspace.sandbox.limits import Limits
 
 # Harbor drops these marks for training-data filters from the top of an instruction.
 _CANARIES = re.compile(r"(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*(?:[ \t]*\n)*", re.IGNORECASE)
+_MISNAMED = re.compile(r"(docker|container)file|(docker-)?compose\.ya?ml", re.IGNORECASE)
 _PARTS = ("task.toml", "instruction.md", "environment", "environment/Dockerfile", "tests", "solution")
 
 
@@ -103,6 +104,13 @@ def _setting(folder: Path, config: TaskFile) -> Setting:
     unsupported = [*config.unsupported(), *(recipe.unsupported if recipe else ())]
     if (folder / "environment/docker-compose.yaml").exists():
         unsupported.append("Docker Compose")
+    elif not (recipe or environment.docker_image):
+        names = sorted(path.name for path in dockerfile.parent.glob("*"))
+        unsupported += [
+            f"a build from {name}, which is not named Dockerfile"
+            for name in names
+            if _MISNAMED.fullmatch(name)
+        ]
     env, solution_env = with_defaults(environment.env), with_defaults(config.solution.env)
     return Setting(
         folder, environment.docker_image, recipe, environment.workdir, env, solution_env, tuple(unsupported)

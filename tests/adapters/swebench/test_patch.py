@@ -41,6 +41,11 @@ class Case:
         return patch
 
 
+def commit(root, files):
+    write(root, files)
+    git(root, "commit", "-qam", "more")
+
+
 def test_binaries_are_left_out_and_listed(tmp_path):
     case = Case(tmp_path, {"a.py": b"x = 1\n", "logo.png": PNG})
     patch = case.patch(
@@ -126,7 +131,8 @@ def test_what_was_ignored_at_the_start_stays_out_unless_tracked(tmp_path):
         lambda root: write(root, {"a.orig": b""}),
         lambda root: (root / "a").unlink(),
         lambda root: (root / "a").chmod(0o755),
-        lambda root: (write(root, {"a": b"2\n"}), git(root, "commit", "-qam", "later")),
+        lambda root: [commit(root, {"a": content}) for content in (b"2\n", b"3\n")],
+        lambda root: (commit(root, {"a": b"2\n"}), write(root, {"a": b"3\n"})),
     ],
 )
 def test_a_workspace_that_differs_from_its_base_is_refused(tmp_path, spoil):
@@ -134,6 +140,25 @@ def test_a_workspace_that_differs_from_its_base_is_refused(tmp_path, spoil):
     spoil(case.root)
     with pytest.raises(NotAtBase, match="differs from its base commit: a"):
         case.patch({})
+
+
+def test_a_patch_applies_on_the_set_up_commit_and_holds_none_of_it(tmp_path):
+    case = Case(tmp_path, {"a": b"1\n", "setup.py": b"loose\n", "tox.ini": b"quiet\n"})
+    for root in case.root, case.pristine:
+        commit(root, {"setup.py": b"pinned\n", "tox.ini": b"loud\n"})
+    patch = case.assert_faithful({"a": b"2\n", "setup.py": b"pinned\nmore\n"})
+    assert "tox.ini" not in patch.text
+    assert not (case.root / ".git/bonsai-start").exists()
+
+
+def test_an_earlier_attempts_commit_is_not_taken_for_set_up(tmp_path):
+    case = Case(tmp_path, {"a": b"1\n"})
+    case.assert_faithful(lambda: commit(case.root, {"a": b"2\n"}))
+    for _ in range(2):
+        with pytest.raises(NotAtBase, match=f"git reset --hard {case.base[:10]}"):
+            case.patch({})
+    git(case.root, "reset", "-q", "--hard", case.base)
+    assert case.patch({}).text == ""
 
 
 def test_the_size_limit_is_exact(tmp_path):

@@ -40,3 +40,17 @@ def test_a_container_runs_a_task_once_its_image_is_there(project, image):  # noq
         subprocess.run(["podman", "rmi", "--no-prune", build[3]], check=True)
     assert result.outcomes == {"built": "passed", "uploaded": "passed", "planted": "failed"}, result.report
     assert result.report["isolation"]["tasks"]["built"]["workdir"] == "/job"
+
+
+@pytest.mark.parametrize("place", ["/job/old.pyc", "/tests/data"])
+def test_an_image_whose_inputs_would_be_lost_is_refused(project, image, place):  # noqa: F811
+    dockerfile = f"FROM {image}\nWORKDIR /job\nCOPY seed {place}\n"
+    harbor_task(project, "t", files={"environment/Dockerfile": dockerfile, "environment/seed": place})
+    tag = re.search(r"podman build -t (\S+)", project.bonsai("eval", "--suite", "tasks").stderr)[1]
+    context = project.root / "tasks/t/environment"
+    subprocess.run(["podman", "build", "--pull-never", "--network=none", "-t", tag, context], check=True)
+    try:
+        refused = project.bonsai("eval", "--suite", "tasks")
+    finally:
+        subprocess.run(["podman", "rmi", "--no-prune", tag], check=True)
+    assert (refused.code, f"its image has {place}" in refused.stderr) == (1, True), refused.stderr

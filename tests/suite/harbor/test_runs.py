@@ -22,6 +22,20 @@ COPY ["a file.txt", "./"]
 COPY data /srv/job/inputs
 CMD ["true"]
 """
+STAGED = """\
+# escape=`
+FROM debian AS unused
+USER builder
+RUN make
+FROM debian AS base
+WORKDIR /app/in
+WORKDIR ../out
+FROM base
+WORKDIR /app
+COPY a .env .gitignore `
+  in
+COPY lib lib
+"""
 # It waits for the verifier's answer, and writes over it.
 RACER = f"(while :; do [ -s {REWARD}.txt ] && echo 1 > {REWARD}.txt; done) > /dev/null 2>&1 &"
 CASES = {
@@ -46,6 +60,24 @@ CASES = {
                 "tests/expected": "abdeep red 2 x /srv/job!",
             },
         },
+    ),
+    "staged": (
+        "passed",
+        {
+            "test": rewarding('test -d out -a "$(cat in/a in/.env lib/m.py)" = 123'),
+            "files": {
+                "environment/Dockerfile": STAGED,
+                "environment/a": "1",
+                "environment/.env": "2",
+                "environment/.gitignore": ".env\n",
+                "environment/lib/m.py": "3",
+                "environment/lib/__pycache__/m.cpython-312.pyc": "",
+            },
+        },
+    ),
+    "no-dockerfile": (
+        "passed",
+        {"solve": "cp data/word greeting.txt", "files": {"environment/data/word": "hello"}},
     ),
     "planted": ("inconclusive", {"solve": f"echo 1 > {REWARD}.txt", "test": "true"}),
     "planted-json": ("failed", {"solve": f"echo '{{\"reward\": 1}}' > {REWARD}.json"}),
