@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -38,6 +39,12 @@ class HarborVerifier(Grader):
     def files(self, folder: Path) -> list[Path]:
         return sorted(path for path in (folder / self.tests).rglob("*") if path.is_file())
 
+    def private_paths(self, folder: Path) -> list[Path]:
+        return [folder / self.tests, self._solution(folder)]
+
+    def _solution(self, folder: Path) -> Path:
+        return (folder / self.tests).with_name("solution")
+
     def grade(self, evidence: Evidence) -> Verdict:
         if not evidence.workspace.left_running:
             cause = "the verifier probes the agent's own sandbox, which is gone; run the task again"
@@ -48,13 +55,15 @@ class HarborVerifier(Grader):
         elif verdict.outcome == "inconclusive" and self._works_without_the_agent(evidence):
             verdict = Verdict("failed", f"{verdict.details}; it gives a reward without this agent's work")
         output = [] if verdict.outcome == "passed" else excerpt(finished.output, {})
-        return Verdict(verdict.outcome, "\n".join([verdict.details, *output]))
+        # With no solution to clear it, the agent's work may be why there is no reward.
+        retryable = verdict.outcome != "inconclusive" or bool(solving(self._solution(evidence.folder)))
+        return Verdict(verdict.outcome, "\n".join([verdict.details, *output]), retryable=retryable)
 
     def _works_without_the_agent(self, evidence: Evidence) -> bool:
         """Tells a broken verifier from one that the agent's work stopped, as under `set -e`."""
         if evidence.fresh_fork is None:
             return False
-        solution = (evidence.folder / self.tests).with_name("solution")
+        solution = self._solution(evidence.folder)
         with evidence.fresh_fork() as control:
             if words := solving(solution):
                 control.show([Mount(solution, SOLUTION)])
@@ -77,6 +86,9 @@ class HarborVerifier(Grader):
         _empty(tests)
         with OwnedTree(tests) as tree:
             lay_over(tree, evidence.folder / self.tests)
+            # Here too, since the sandbox may have no `chmod`. That one is for a script that is a symlink.
+            with suppress(OSError), open(tree.open("test.sh"), "rb") as script:
+                os.fchmod(script.fileno(), 0o755)
         command = Command(
             ["/bin/sh", "-c", _SCRIPT], self.timeout_secs, env=self.env, max_output=200_000, trusted=True
         )

@@ -215,8 +215,8 @@ def _whole_batch(
             with Store.open(runs[index]) as store:
                 info = replace(store.info, options=info.options, suite_path=info.suite_path)
         else:
-            trusted_anew = {"evaluation_code": {}} if flags.get("trust_evaluation_code") else {}
-            info = replace(info, run_id=folder.name, provenance=info.provenance | trusted_anew)
+            code = {} if flags.get("trust_evaluation_code") else info.provenance["evaluation_code"]
+            info = replace(info, run_id=folder.name, provenance={"evaluation_code": code})
         plan = plan_again(info, moved.get(Path(info.suite_path)), flags, folder.parent)
         plans.append((plan, baseline_for(plan)))
 

@@ -50,7 +50,11 @@ def resume_run(
 ) -> FinishedRun:
     with owning(folder), Store.open(folder, writable=True) as store:
         info = store.info
-        settled = {trial.position for trial in store.summaries() if trial.outcome != "inconclusive"}
+        settled = {
+            t.position
+            for t in store.summaries()
+            if t.outcome != "inconclusive" or not store.trial(t.id).retryable
+        }
         with staged(plan, folder, shutdown) as stage:
             sections = ("fixtures", "database_sources", "grader_files", "worlds")
             now = provenance_of(stage)

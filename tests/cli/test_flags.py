@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 import typer
-from typer.testing import CliRunner
 
 from bonsai_eval.cli.main import app
 from tests.support.project import task
@@ -21,12 +20,12 @@ def options_with_one_value(command, words=()):
 
 def test_every_option_of_every_command_refuses_a_second_value(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = list(options_with_one_value(typer.main.get_command(app)))
-    assert {(), ("eval",), ("eval", "regrade"), ("eval", "adapter", "run")} <= {words for words, _ in options}
-    one_of_each = {words: names for words, names in options} | {("eval",): ["--model"]}
-    for words, names in one_of_each.items():
-        result = CliRunner().invoke(app, [*words, names[-1], "1", f"{names[0]}=2"])
-        assert (result.exit_code, "takes one value, but got '1' and '2'" in result.stderr) == (2, True), words
+    root = typer.main.get_command(app)
+    options = list(options_with_one_value(root))
+    assert {(), ("eval",), ("eval", "regrade"), ("eval", "adapter", "run")} <= dict(options).keys()
+    for words, names in options:
+        with pytest.raises(typer.TyperException, match="takes one value, but got '1' and '2'"):
+            root.main([*words, names[0], "1", f"{max(names, key=len)}=2"], standalone_mode=False)
 
 
 def test_saying_the_same_twice_is_no_conflict(project):

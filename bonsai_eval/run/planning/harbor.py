@@ -31,7 +31,7 @@ from bonsai_eval.workspace.sandbox.per_task import PerTask, TaskIsolation
 DEFAULT_WORKDIR = "/app"
 _OURS = ("/bonsai", "/dev", "/logs", "/proc", "/sys", SOLUTION, TESTS)
 _INSTALLERS = ("apk", "apt", "apt-get", "dnf", "yum")  # Under bubblewrap the system is read-only.
-_MAX_LISTED = 20
+_MAX_LISTED = 30
 
 
 def harbor_isolation(

@@ -43,7 +43,7 @@ def test_a_container_runs_a_task_once_its_image_is_there(project, image):  # noq
 
 
 @pytest.mark.parametrize("place", ["/job/old.pyc", "/tests/data"])
-def test_an_image_whose_inputs_would_be_lost_is_refused(project, image, place):  # noqa: F811
+def test_a_container_whose_inputs_would_be_lost_is_refused(project, image, place):  # noqa: F811
     dockerfile = f"FROM {image}\nWORKDIR /job\nCOPY seed {place}\n"
     harbor_task(project, "t", files={"environment/Dockerfile": dockerfile, "environment/seed": place})
     tag = re.search(r"podman build -t (\S+)", project.bonsai("eval", "--suite", "tasks").stderr)[1]
