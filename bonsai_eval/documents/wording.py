@@ -29,6 +29,10 @@ _BOUNDS = {
 def explain(error: ErrorDetails) -> tuple[str, str]:
     """The cause and the fix."""
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    # A variable's value may be a secret.
+    hidden = "env" in error["loc"] and not isinstance(value, dict | list | bool)
+    if kind in _EXPECTED and hidden:
+        return f"must be {_EXPECTED[kind]}", _conversion(error)
     if kind in _EXPECTED:
         return f"must be {_EXPECTED[kind]}, not {shown(value)}", _conversion(error)
     if kind in _BOUNDS:
@@ -37,7 +41,7 @@ def explain(error: ErrorDetails) -> tuple[str, str]:
         valid = ast.literal_eval(f"[{context['expected'].replace(' or ', ', ')}]")
         return f"{shown(value)} is not a valid value", suggest(str(value).lower(), map(str, valid))
     if kind == "value_error":
-        quotable = isinstance(value, str) and value.strip()
+        quotable = isinstance(value, str) and value.strip() and not hidden
         return str(context["error"]), f"found {shown(value)}" if quotable else ""
     if kind in ("too_short", "string_too_short") and context["min_length"] == 1:
         return "must not be empty", ""

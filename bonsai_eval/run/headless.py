@@ -9,10 +9,12 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, RepairRequested
 from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.json_values import with_strings_edited
 from bonsai_eval.core.messages import human
 from bonsai_eval.core.metrics import Totals, attempts_of, occurrences, totals_of
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.provider import Provider, Reply, Request
+from bonsai_eval.core.secrets import own_secrets, unnamed
 from bonsai_eval.core.trial import Ending
 from bonsai_eval.providers.live.model import LiveModel
 from bonsai_eval.providers.meter import DEFAULT_TURN_CAP, Meter
@@ -131,4 +133,6 @@ def run_headless(
         status, ending = "budget_exhausted", Ending("error")
     elif status == "interrupted" and cancel.reason == "budget":
         status = "timed_out"
+    secrets = own_secrets()  # Commands inherit much of this environment, and can read the rest.
+    ending, events = with_strings_edited((ending, events), lambda text: unnamed(secrets.redact(text)))
     return HeadlessResult(status, ending, model, str(uuid.uuid4()), tuple(events), exhaustion)

@@ -101,7 +101,9 @@ class OutsideAgent:
         return launch
 
     def _failure(self, finished: Finished) -> str:
-        said = (finished.stderr.strip() or finished.output.strip())[-_STDERR_CHARS:]
+        said = finished.stderr.strip() or finished.output.strip()
+        if len(said) > _STDERR_CHARS:
+            said = f"...{said[-_STDERR_CHARS:]}"  # By this mark, redaction finds a secret that was cut.
         for name in ("token", "url"):
             said = said.replace(self.places[name], f"<{name}>")
         refusal = self._endpoint.last_refusal

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.provider import WireName
+from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.rules import independently
@@ -62,6 +63,10 @@ class AgentSpec(Spec):
     setup_timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 600
     wire: list[WireName] = Field(default_factory=list)
     effects: dict[Effect, list[NonBlank]] = Field(default_factory=dict)  # The tools that have each.
+
+    def given_secrets(self) -> Secrets:
+        """Those in the agent's environment. Whatever is redacted of an agent's comes from here."""
+        return Secrets(self.env)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return independently(self._unknown_preset(), self._rootless(), self._absent_files(folder))

@@ -7,10 +7,13 @@ from urllib.parse import quote
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.text import count
-from bonsai_eval.providers.replay.recording import Model, load_recording
+from bonsai_eval.core.text import count, listed
+from bonsai_eval.documents.atomic import write_atomically
+from bonsai_eval.documents.load import load_text
+from bonsai_eval.providers.replay.recording import Model, Recording, load_recording
 
 _LISTED = 10
+_HELD = "held-recordings"  # In a run's folder.
 
 
 @immutable
@@ -25,6 +28,39 @@ class Recordings:
 def recording_name(suite_id: str, task_id: str, repetition: int) -> str:
     """The repetition is always there, so that fewer can be played than were recorded."""
     return f"{quote(suite_id, safe='').replace('.', '%2E')[:200]}/{task_id}-run-{repetition}.toml"
+
+
+def save_recording(folder: Path, run_folder: Path, name: str, text: str) -> None:
+    """One that would spoil the folder is held back in the run's, until `release_recordings`.
+
+    A failed recording would, and so would one of another model or agent, since a replay needs all to agree.
+    """
+    held = run_folder / _HELD / name
+    try:
+        old = load_recording(folder / name)
+    except BonsaiError:
+        spoils = False
+    else:
+        new = load_text(text, held, Recording, {})
+        spoils = bool(new.end.unfinished) or (new.recorded, new.agent) != (old.recorded, old.agent)
+    write_atomically(held if spoils else folder / name, [text])
+    if not spoils:
+        held.unlink(missing_ok=True)  # An earlier sitting's.
+
+
+def release_recordings(folder: Path, run_folder: Path, *, complete: bool) -> str | None:
+    """Move the held recordings into the folder if the run is complete and none failed, or say why not."""
+    held = run_folder / _HELD
+    paths = sorted(held.glob("*/*.toml"))
+    failed = [path.stem for path in paths if load_recording(path).end.unfinished]
+    if paths and (failed or not complete):
+        cause = f"recording failed for {listed(failed)}" if failed else "the run is not complete"
+        return f"Kept {count(len(paths), 'earlier recording')}, because {cause}. The new ones are in {held}"
+    for path in paths:
+        write_atomically(folder / path.relative_to(held), [path.read_bytes().decode()])
+    for path in paths:
+        path.unlink()
+    return None
 
 
 def recorded_agent(folder: Path, suite_id: str, task_id: str) -> str | None:
@@ -57,7 +93,7 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
             )
         models.setdefault(recording.recorded, path)
         # Optional keys count only where they are set, so that a stored replay's digest still matches.
-        unset = {"own_programs"} - recording.model_fields_set
+        unset = {"own_programs", "secrets"} - recording.model_fields_set
         digest.update(recording.model_dump_json(exclude=unset).encode())
         priced &= all(each.cost_micros is not None for each in recording.requests if each.reply)
     if len(models) > 1:

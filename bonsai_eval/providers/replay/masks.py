@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.secrets import REDACTED
+from bonsai_eval.core.secrets import NO_SECRETS, REDACTED, Secrets, unnamed
 from bonsai_eval.core.text import well_formed
 
 PATTERN_SECONDS = 5
@@ -68,20 +68,22 @@ class Masks:
     redacted: Sequence[str] = ()
     ignored: Sequence[str] = ()
     without_key: Callable[[str], str] = str
+    secrets: Secrets = NO_SECRETS  # The agent's.
 
     def hide(self, text: str) -> str:
         """Enough for a reply, which has to work when it is played."""
-        text = self.without_key(well_formed(text))
+        text = self.secrets.redact(self.without_key(well_formed(text)))
         if places := _spellings(tuple(self.places.items())):
             text = places[0].sub(lambda found: places[1][found[0]], text)
         return _SECRET.sub(REDACTED, _replaced(self.redacted, REDACTED, text))
 
     def fill(self, text: str) -> str:
-        """Put this trial's places where the recorded one's were."""
+        """Put this trial's places and secrets where the recorded one's were."""
+        text = self.secrets.restore(text)
         return re.sub(r"<bonsai:([\w-]+)>", lambda found: self.places.get(found[1], found[0]), text)
 
     def overlook(self, text: str) -> str:
-        return _replaced(self.ignored, IGNORED, self.hide(text))
+        return _replaced(self.ignored, IGNORED, unnamed(self.hide(text)))
 
     def level(self, text: str, role: str) -> str:
         """The form in which two runs' requests are equal."""

@@ -21,8 +21,16 @@ _OPEN_CONVERSATIONS = 16
 
 
 class Recorder:
-    def __init__(self, agent: str, model: Model, masks: Masks, *, own_programs: bool = False) -> None:
-        self._own_programs = own_programs
+    def __init__(
+        self,
+        agent: str,
+        model: Model,
+        masks: Masks,
+        *,
+        own_programs: bool = False,
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        self._optional = {"own_programs": own_programs or None, "secrets": secrets or None}
         self._agent, self._model, self._masks = agent, model, masks
         self._wording = Wording(masks, replaying=False)
         self._lock = threading.Lock()
@@ -62,11 +70,15 @@ class Recorder:
 
         return token.on_cancel(note)
 
+    @property
+    def answered(self) -> bool:
+        return len(self._errors) < len(self._exchanges)
+
     def chunks(self, unfinished: str | None) -> Iterator[str]:
         for at, error in self._errors.items():  # This is decided only after an error has been noted.
             self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
         yield HEADING
-        head = {"version": VERSION, "agent": self._agent, "own_programs": self._own_programs or None}
+        head = {"version": VERSION, "agent": self._agent, **self._optional}
         yield to_toml({**head, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
             yield from ("\n" + to_toml({name: [table]}) for table in tables)

@@ -21,6 +21,10 @@ MAX_MESSAGES = 1_000_000  # In one request.
 # A `note` is from the built-in loop or for a judge, and quotes commands' output.
 Speaker = Literal["system", "user", "note", "assistant", "tool"]
 
+Environment = dict[
+    Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]
+]
+
 
 def _json_object(text: str) -> str:
     try:
@@ -127,6 +131,7 @@ class Recording(Spec):
     version: Literal[1]
     agent: NonBlank
     own_programs: bool = False  # `balanced` ran the project's own programs, and so must the replay.
+    secrets: Environment = Field(default_factory=dict)  # The agent's variables that held one, redacted.
     recorded: Model
     requests: list[Exchange] = Field(default_factory=list)
     stops: list[Stop] = Field(default_factory=list)

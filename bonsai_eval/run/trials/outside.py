@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.agent import OutsideAgent
@@ -31,6 +32,10 @@ def outside_agent(
     """`trial_model.places` gains the strings that are this trial's own, which a recording must not keep."""
     task, who = slot.task, plan.identity
     installed = plan.cast.installed[plan.cast.name_for(task)]
+    if trial_model.stand_ins:
+        spec = installed.program.spec
+        spec = spec.model_copy(update={"env": {**spec.env, **trial_model.stand_ins}})
+        installed = replace(installed, program=replace(installed.program, spec=spec))
     preset = installed.program.preset
     script = task.script(slot.repetition) if plan.options.mode == "mock" else None
     tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider
-from bonsai_eval.core.trial import Conduct
+from bonsai_eval.core.trial import Conduct, Trial
 from bonsai_eval.providers.clock import TrialClock
 from bonsai_eval.providers.mock.provider import MockProvider
 from bonsai_eval.run.planning.plan import Plan, Slot
@@ -26,12 +26,14 @@ class TrialModel:
         self.pause: CancelToken | None = None  # Fires when a script reaches its pause point.
         self.window = plan.live.context_window if plan.live else slot.task.mock_context_window_tokens
         self.own_programs = plan.isolation.kind != "none"  # Whether `balanced` runs the project's programs.
+        self.stand_ins: Mapping[str, str] = {}  # For secrets that the recorded agent had, and this one lacks.
         self._recording: TrialRecording | None = None
         if plan.options.record or self._replaying:
             from bonsai_eval.run.trials.recordings import recording_for
 
             self._recording = recording_for(plan, slot, workspace, resources, self.places, self.own_programs)
             self.window, self.own_programs = self._recording.window, self._recording.own_programs
+            self.stand_ins = self._recording.stand_ins
         live = resources.connection.provider() if resources.connection else None
         self.provider = (
             self._recording.provider(live, {}) if self._recording else live or self._scripted(plan, slot)
@@ -67,5 +69,10 @@ class TrialModel:
             yield
 
     def close(self, conduct: Conduct) -> Conduct:
-        """Once the judges are done: save the recording, or hold the trial against it."""
+        """Once the judges are done: hold a replayed trial against its recording."""
         return self._recording.close(conduct) if self._recording else conduct
+
+    def save(self, trial: Trial, fault: str | None) -> None:
+        """Write the recording, if one is being made. `fault` is what kept the agent from finishing."""
+        if self._recording:
+            self._recording.save(trial, fault)

@@ -1,17 +1,19 @@
 """One trial's recording, as it is made or played."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider
-from bonsai_eval.core.trial import Conduct
-from bonsai_eval.documents.atomic import write_atomically
+from bonsai_eval.core.secrets import REDACTED, Secrets, unnamed
+from bonsai_eval.core.trial import Conduct, Trial
 from bonsai_eval.providers.purse import Purse
-from bonsai_eval.providers.replay.folder import recording_name
+from bonsai_eval.providers.replay.folder import recording_name, save_recording
 from bonsai_eval.providers.replay.masks import Masks
 from bonsai_eval.providers.replay.player import Player
 from bonsai_eval.providers.replay.recorder import Recorder
@@ -23,12 +25,25 @@ from bonsai_eval.workspace.workspace import Workspace
 
 class _Making:
     def __init__(
-        self, path: Path, agent: str, model: Model, masks: Masks, purse: Purse, own_programs: bool
+        self, plan: Plan, slot: Slot, resources: Resources, masks: Masks, own_programs: bool
     ) -> None:
-        self.window, self.own_programs = model.context_window, own_programs
+        assert plan.options.record and plan.live
+        who, secrets = plan.identity, resources.secrets_for(slot.task)
+        self.window, self.own_programs = plan.live.context_window, own_programs
         self.wire_proven = False
-        self._path, self._purse = path, purse
-        self._recorder = Recorder(agent, model, masks, own_programs=own_programs)
+        self.stand_ins: dict[str, str] = {}
+        self._save = partial(save_recording, Path(plan.options.record), resources.folder, _name(plan, slot))
+        masks = replace(masks, secrets=secrets)
+        model = Model(
+            provider=plan.live.provider, model=who.model, effort=who.effort, context_window=self.window
+        )
+        # A stand-in for an address must be the same address. Of any other value nothing is kept.
+        shapes = {
+            name: unnamed(masks.hide(value)) if re.fullmatch(r"[\w+.-]+://\S+", value) else REDACTED
+            for name, value in secrets.variables.items()
+        }
+        agent = plan.cast.name_for(slot.task)
+        self._recorder = Recorder(agent, model, masks, own_programs=own_programs, secrets=shapes)
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:
         assert live, "only live runs are recorded"
@@ -38,18 +53,37 @@ class _Making:
         return self._recorder.timing(reason, limit_ms, token)
 
     def close(self, conduct: Conduct) -> Conduct:
-        unfinished = conduct.ending.error if conduct.ending.fault else self._purse.closed_because
-        write_atomically(self._path, self._recorder.chunks(unfinished))
+        self._save("".join(self._recorder.chunks(conduct.ending.error if conduct.ending.fault else None)))
         return conduct
+
+    def save(self, trial: Trial, fault: str | None) -> None:
+        """A wrong answer is a good recording. A trial that was cut short or not judged is a failed one."""
+        unjudged = (
+            grade.details for grade in trial.grades if grade.question and grade.outcome == "inconclusive"
+        )
+        unfinished = fault or next(unjudged, None)
+        if trial.outcome == "inconclusive":
+            unfinished = unfinished or trial.reasons[0]
+        elif trial.outcome == "failed" and not self._recorder.answered:
+            unfinished = unfinished or trial.conduct.ending.error
+        self._save("".join(self._recorder.chunks(unfinished and unfinished.partition("\n")[0])))
 
 
 class _Playing:
-    def __init__(self, folder: Path, name: str, masks: Masks, purse: Purse) -> None:
+    def __init__(self, folder: Path, name: str, masks: Masks, purse: Purse, env: Mapping[str, str]) -> None:
         recording = load_recording(folder / name)
         self.window, self.own_programs = recording.recorded.context_window, recording.own_programs
         # A trial that was cut off before its first request may have been cut off for its format.
         asked = any(exchange.lane != "judge" for exchange in recording.requests)
         self.wire_proven = asked or not recording.end.unfinished
+        # Only what the recording masked is masked now. A variable without its secret gets a made-up one.
+        present = Secrets({key: env.get(key, "") for key in recording.secrets}, recording.secrets).variables
+        self.stand_ins = {
+            key: shape.replace(REDACTED, hashlib.sha256(key.encode()).hexdigest()[:32])
+            for key, shape in recording.secrets.items()
+            if key not in present
+        }
+        masks = replace(masks, secrets=Secrets(present | self.stand_ins, recording.secrets))
         self._player, self._purse = Player(recording, name, masks), purse
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:
@@ -66,8 +100,15 @@ class _Playing:
             self._player.check_all_asked(conduct.ending.error)
         return replace(conduct, replay_difference=self._player.difference)
 
+    def save(self, trial: Trial, fault: str | None) -> None:
+        pass
+
 
 TrialRecording = _Making | _Playing
+
+
+def _name(plan: Plan, slot: Slot) -> str:
+    return recording_name(plan.suite.id, slot.task.id, slot.repetition)
 
 
 def recording_for(
@@ -78,7 +119,7 @@ def recording_for(
     places: dict[str, str],
     own_programs: bool,
 ) -> TrialRecording:
-    task, options, patterns, who = slot.task, plan.options, plan.suite.replay, plan.identity
+    task, patterns = slot.task, plan.suite.replay
     root = plan.isolation.root_for(workspace.root)
     # Some agent programs name a folder of their own after the one that they work in.
     places.update(worktree=root, slug=re.sub("[^A-Za-z0-9]", "-", root))
@@ -88,16 +129,8 @@ def recording_for(
     ]
     without_key = resources.connection.redact if resources.connection else str
     masks = Masks(places, words, patterns.redact, patterns.ignore, without_key)
-    name = recording_name(plan.suite.id, task.id, slot.repetition)
-    if options.replay_dir:
-        return _Playing(Path(options.replay_dir), name, masks, resources.purse)
-    assert options.record and plan.live
-    model = Model(
-        provider=plan.live.provider,
-        model=who.model,
-        effort=who.effort,
-        context_window=plan.live.context_window,
-    )
-    return _Making(
-        Path(options.record, name), plan.cast.name_for(task), model, masks, resources.purse, own_programs
-    )
+    if not plan.options.replay_dir:
+        return _Making(plan, slot, resources, masks, own_programs)
+    program = plan.cast.programs.get(plan.cast.name_for(task))
+    env = program.spec.env if program else {}
+    return _Playing(Path(plan.options.replay_dir), _name(plan, slot), masks, resources.purse, env)

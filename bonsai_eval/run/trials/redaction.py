@@ -1,0 +1,137 @@
+"""Taking an agent's secrets out of a trial once it is graded, and putting them back to grade it again."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.changes import Change, Entry
+from bonsai_eval.core.json_values import with_strings_edited
+from bonsai_eval.core.secrets import Secrets
+from bonsai_eval.core.trial import Conduct, Grade, Trial
+from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.scrub import scrub
+from bonsai_eval.workspace.workspace import as_fault
+
+# The fields of a Conduct that graders read, each in words for the user.
+_PARTS = {
+    "ending": "the reply or error",
+    "events": "the transcript",
+    "changes": "the changed files",
+    "world": "the world's log",
+}
+# The one part that a grader of this type reads. Any other is taken to read them all.
+_READS = {
+    "assertion": "ending",
+    "events": "world",
+    **dict.fromkeys(("tool-effects", "visible-before-effect"), "events"),
+    **dict.fromkeys(("changed-files", "file-state", "sqlite-diff", "test-pass"), "changes"),
+}
+_IRREVERSIBLE = ""
+
+
+class Redaction:
+    """Graders see the real evidence, so no verdict depends on this. Storing and showing come after it."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+
+    def hide(self, trial: Trial) -> Trial:
+        secrets, conduct = self._secrets, trial.conduct
+        if not secrets:
+            return trial
+        hidden: dict[str, Any] = {}
+        redacted = dict(conduct.redacted)
+        for part in _PARTS:
+            real = getattr(conduct, part)
+            hidden[part] = _edited(part, real, secrets.redact, secrets.blank)
+            if hidden[part] != real:
+                reversible = part not in redacted and _edited(part, hidden[part], secrets.restore) == real
+                redacted[part] = secrets.fingerprint if reversible else _IRREVERSIBLE
+        excerpt = partial(secrets.redact, clipped=True)
+        difference = conduct.replay_difference and excerpt(conduct.replay_difference)
+        return replace(
+            trial,
+            conduct=replace(
+                conduct, **hidden, replay_difference=difference, redacted=tuple(redacted.items())
+            ),
+            grades=tuple(replace(grade, details=excerpt(grade.details)) for grade in trial.grades),
+            reasons=tuple(map(excerpt, trial.reasons)),
+            tampered=tuple(map(secrets.redact, trial.tampered)),
+        )
+
+    def shown(self, task: Task) -> Task:
+        """The task as a report quotes it."""
+        if not self._secrets:
+            return task
+        prompts = {key: getattr(task, key) for key in ("prompt", "resume_prompt")}
+        return task.model_copy(
+            update={k: with_strings_edited(v, self._secrets.redact) for k, v in prompts.items()}
+        )
+
+    def scrub(self, kept: Path) -> None:
+        if self._secrets:
+            with as_fault(f"take the agent's secrets out of {kept}"):
+                scrub(kept, self._secrets)
+
+    def restore(self, conduct: Conduct, task: Task) -> Conduct:
+        """Put a stored trial's secrets back, if they are still the agent's. `redacted` lists the rest."""
+        if not conduct.redacted:
+            return conduct
+        left = tuple(each for each in conduct.redacted if each[1] != self._secrets.fingerprint)
+        restored: dict[str, Any] = {
+            part: _edited(part, getattr(conduct, part), self._secrets.restore)
+            for part, _ in set(conduct.redacted) - set(left)
+        }
+        ending = conduct.ending
+        if "ending" in dict(left) and any(
+            text not in (ending.error or "") for text in task.expected_error_contains
+        ):
+            restored["ending"] = replace(ending, error=_why_unknown("ending"), fault=True)
+        return replace(conduct, **restored, redacted=left)
+
+
+def inconclusive_where_redacted(grades: tuple[Grade, ...], conduct: Conduct) -> tuple[Grade, ...]:
+    """A grader that read redacted evidence may have found a mark where the agent left a secret."""
+
+    def doubted(grade: Grade) -> Grade:
+        if grade.question:  # A judge's stored answer is used only for the very same evidence.
+            return grade
+        for part, _ in conduct.redacted:
+            if _READS.get(grade.type, part) == part:
+                return replace(grade, outcome="inconclusive", details=_why_unknown(part), violation=False)
+        return grade
+
+    return tuple(map(doubted, grades)) if conduct.redacted else grades
+
+
+def _why_unknown(part: str) -> str:
+    return (
+        f"a secret was redacted from {_PARTS[part]}, and cannot be put back; "
+        "give the agent's `env` the values that it had, or run again"
+    )
+
+
+def _edited(
+    part: str, value: Any, edit: Callable[[str], str], edit_binary: Callable[[bytes], bytes] = bytes
+) -> Any:
+    if part != "changes":
+        return with_strings_edited(value, edit)
+
+    def entry(old: Entry | None) -> Entry | None:
+        if old is None or not old.content:
+            return old
+        if b"\0" in old.content:
+            content = edit_binary(old.content)
+        else:
+            content = edit(old.content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        if content == old.content:
+            return old
+        return replace(old, size=len(content), digest=hashlib.sha256(content).hexdigest(), content=content)
+
+    def change(old: Change) -> Change:
+        return replace(old, path=edit(old.path), before=entry(old.before), after=entry(old.after))
+
+    return tuple(map(change, value))
