@@ -1,5 +1,6 @@
 """`bonsai eval baseline`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,16 +25,19 @@ def baseline(
     from bonsai_eval.analysis.baseline_file import write_profile
     from bonsai_eval.core.text import count, listed
     from bonsai_eval.report.write import result_of
+    from bonsai_eval.run.gated_folder import recorded_path, suites_gone_beside
     from bonsai_eval.store.store import Store
 
     with Store.open(named_run(run, out)) as store:
         result = result_of(store)
-    written = write_profile(write, result)
+    gone = partial(suites_gone_beside, result.info, write)
+    written = write_profile(write, result, recorded_path(result.info, write), gone)
     profile = written.profile
     if as_json:
         facts = {"path": str(write), "run_id": result.info.run_id, "added": written.added}
         figures = profile.model_dump(exclude_none=True)
-        say_json({**facts, "dropped_tasks": written.dropped_tasks, "profile": figures})
+        dropped = {"dropped_tasks": written.dropped_tasks, "dropped_suites": written.dropped_suites}
+        say_json({**facts, **dropped, "profile": figures})
         return
     gates = ", ".join(f"{key} = {value:g}" for key, value in profile.policy.items() if value is not None)
     lines = [
@@ -44,4 +48,6 @@ def baseline(
     ]
     if written.dropped_tasks:
         lines.append(f"No longer in the suite, and so dropped: {listed(written.dropped_tasks)}")
+    if written.dropped_suites:
+        lines.append(f"No longer in the folder, and so dropped: {listed(written.dropped_suites)}")
     say(*lines)
