@@ -34,7 +34,8 @@ class Forks:
                 if worktree is not None:
                     self._idle.remove(worktree)
             worktree = worktree or Worktree(state)
-        return Workspace(worktree, start.databases, isolation.for_fixture(start.fixture), network, self._temp)
+        isolation = isolation.for_fixture(start.fixture)
+        return Workspace(worktree, start.databases, isolation, network, self._temp, start.seeds)
 
     def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:
         """End a workspace. `keep_at` must not exist, or be an empty folder."""

@@ -2,20 +2,24 @@
 
 import tempfile
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import printable
+from bonsai_eval.workspace.caches.seeding import go_builds, prepare_seeds
 from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
 from bonsai_eval.workspace.fixture import Unusable, flaws, survey
+from bonsai_eval.workspace.fixture_identity import fixture_identity
 from bonsai_eval.workspace.repository import write_empty_repository
-from bonsai_eval.workspace.sandbox.base import Command
+from bonsai_eval.workspace.sandbox.base import Command, Sandbox
 from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import Seed
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.worktree import Worktree
@@ -28,12 +32,13 @@ class StateSpec:
     setup_timeout_secs: float
     databases: tuple[DatabaseSpec, ...]
     folder: Path  # The suite's, which databases' sources are relative to.
+    commands: tuple[str, ...] = ()  # The graders', which show what toolchains must be warm.
 
     @property
     def key(self) -> Hashable:
         """Tasks with equal keys share a starting state."""
         setup = self.setup and (self.setup, self.setup_timeout_secs)
-        return self.fixture, setup, self.folder, tuple(map(repr, self.databases))
+        return self.fixture, setup, self.folder, tuple(map(repr, self.databases)), go_builds(self.commands)
 
 
 @immutable
@@ -42,6 +47,8 @@ class StartingState:
     digest: str  # Of the fixture, before databases and setup.
     databases: tuple[str, ...]
     fixture: Path
+    identity: str = ""  # What a baseline knows the fixture by.
+    seeds: tuple[Seed, ...] = ()
 
 
 def prepare_state(
@@ -61,13 +68,15 @@ def prepare_state(
             raise Unusable("; ".join(causes))
         state = Snapshot.take(source, listing, _new_folder(temp))
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
+        identity = fixture_identity(state, holds_suite=spec.fixture == spec.folder)
+        isolation = isolation.for_fixture(spec.fixture)
+        seeds = prepare_seeds(state, (*spec.commands, spec.setup or ""), isolation, temp, cancel)
         if spec.databases or spec.setup:
-            state = _furnish(state, spec, temp, isolation, cancel, trust_code)
+            state, seeds = _furnish(state, seeds, spec, temp, isolation, cancel, trust_code)
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
-    return StartingState(
-        state.folder, digest, tuple(database.path for database in spec.databases), spec.fixture
-    )
+    databases = tuple(database.path for database in spec.databases)
+    return StartingState(state.folder, digest, databases, spec.fixture, identity, seeds)
 
 
 def _new_folder(temp: Path) -> Path:
@@ -77,21 +86,30 @@ def _new_folder(temp: Path) -> Path:
 
 
 def _furnish(
-    bare: Snapshot, spec: StateSpec, temp: Path, isolation: Isolation, cancel: CancelToken, trust_code: bool
-) -> Snapshot:
+    bare: Snapshot,
+    seeds: tuple[Seed, ...],
+    spec: StateSpec,
+    temp: Path,
+    isolation: Isolation,
+    cancel: CancelToken,
+    trust_code: bool,
+) -> tuple[Snapshot, tuple[Seed, ...]]:
     """Add the databases, then run `setup`, in a worktree like those that the trials will have."""
     worktree = Worktree(bare)
-    root = worktree.root
+    root, setup_home = worktree.root, worktree.folder / "home"
     try:
         for database in spec.databases:
             cancel.check()
             build_database(database, spec.folder, _make_room(root, database.path), trust_code=trust_code)
         if spec.setup:
             write_empty_repository(root / ".git")
-            _run_setup(spec.setup, spec, root, temp, isolation, cancel)
+            _run_setup(spec.setup, spec, isolation.open(root, temp, "allow", seeds=seeds), setup_home, cancel)
         # Where commands see the host's path, an editable install would otherwise import the wrong tree.
         anchor = bytes(root) if spec.setup and isolation.root_for(root) == str(root) else b""
-        return Snapshot.take(root, survey(root), _new_folder(temp), anchor)
+        state = Snapshot.take(root, survey(root), _new_folder(temp), anchor)
+        if spec.setup:
+            seeds = prepare_seeds(state, spec.commands, isolation, temp, cancel, setup_home)
+        return state, seeds
     finally:
         worktree.discard()
         remove_tree(bare.folder)
@@ -108,11 +126,13 @@ def _make_room(root: Path, path: str) -> Path:
 
 
 def _run_setup(
-    script: str, spec: StateSpec, root: Path, temp: Path, isolation: Isolation, cancel: CancelToken
+    script: str, spec: StateSpec, sandbox: Sandbox, keep_home_at: Path, cancel: CancelToken
 ) -> None:
-    sandbox = isolation.open(root, temp, "allow")
     try:
         finished = sandbox.run(Command(["/bin/sh", "-c", script], spec.setup_timeout_secs), cancel)
+        if not sandbox.home.is_symlink():
+            with suppress(OSError):
+                sandbox.home.rename(keep_home_at)
     finally:
         sandbox.close()
     cancel.check()

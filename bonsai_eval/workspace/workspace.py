@@ -18,7 +18,7 @@ from bonsai_eval.workspace.rebuild import apply_changes, lay_over
 from bonsai_eval.workspace.record import record_changes
 from bonsai_eval.workspace.sandbox.base import Command, Finished, Sandbox
 from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.layout import Mount
+from bonsai_eval.workspace.sandbox.layout import Mount, Seed
 from bonsai_eval.workspace.tree import OwnedTree
 from bonsai_eval.workspace.worktree import Worktree
 
@@ -40,6 +40,7 @@ class Workspace:
         isolation: Isolation,
         network: Network,
         temp: Path,
+        seeds: Sequence[Seed] = (),
     ) -> None:
         self.worktree = worktree
         self.root = worktree.root
@@ -48,7 +49,7 @@ class Workspace:
         self.files = Files(
             self.root, isolation.root_for(self.root), self._replica.snapshot.rules, self._replica.note
         )
-        self._open_sandbox = partial(isolation.open, self.root, temp, network)
+        self._open_sandbox = partial(isolation.open, self.root, temp, network, seeds=seeds)
         self._sandbox: Sandbox | None = None
         self._new_disk_watch = partial(DiskWatch, temp, self.root, isolation.root_for(self.root))
         self._disk: DiskWatch | None = None  # Made by the first command.

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.workspace.sandbox.environment import CERTIFICATES, Inherited
+from bonsai_eval.workspace.sandbox.environment import CERTIFICATES, Inherited, host_caches
 from bonsai_eval.workspace.sandbox.isolation import Isolation
 from bonsai_eval.workspace.sandbox.layout import FIXED, Layout, Mount, Place
 from bonsai_eval.workspace.sandbox.limits import Limits
 from bonsai_eval.workspace.sandbox.session import Backend
 from bonsai_eval.workspace.sandbox.supervised import SCRIPT, Supervised, describe_limits, resource_limits
 from bonsai_eval.workspace.sandbox.toolchains import Toolchains
-from bonsai_eval.workspace.sandbox.view import View, private_paths
+from bonsai_eval.workspace.sandbox.view import View, private_paths, real
 
 # No --die-with-parent: it follows the thread that started the sandbox. The supervisor watches a socket.
 _NAMESPACES = (
@@ -53,7 +53,11 @@ class Bubblewrap(Isolation):
         program = find_bwrap()
         inherited = Inherited.from_runner()
         toolchains = Toolchains(inherited, hidden, programs)
-        offline = View.of([*toolchains.shown, *mounts], [*hidden, *private_paths(), *toolchains.credentials])
+        named = [real(mount) for mount in mounts]
+        caches = [*host_caches(), *toolchains.caches]
+        unnamed = [cache for cache in map(real, caches) if not any(map(cache.is_relative_to, named))]
+        secret = [*hidden, *private_paths(), *toolchains.credentials, *unnamed]
+        offline = View.of([*toolchains.shown, *mounts], secret)
         certificates = [inherited.online[name] for name in CERTIFICATES if name in inherited.online]
         online = View.of(map(Path, [*_RESOLVER, *certificates]), ()) | offline
         return cls(program, inherited, limits, offline, online)
@@ -97,6 +101,7 @@ class Bubblewrap(Isolation):
                 place.workdir,
                 {
                     **self.inherited.variables(FIXED, place.network),
+                    **place.seed_variables(FIXED.home),
                     **(self.layout.env if self.layout else {}),
                 },
                 self._rlimits(),

@@ -103,6 +103,7 @@ class Container(Isolation):
         if place.network == "deny":
             yield "--network=none"
         env = {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
+        env |= place.seed_variables(FIXED.home)
         yield from (f"--env={name}={value}" for name, value in env.items())
 
     def _volumes(self, place: Place) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.core.immutable import immutable
@@ -64,6 +66,41 @@ class Inherited:
 
     def which(self, name: str) -> str | None:
         return shutil.which(name, path=":".join(self.path))
+
+
+def go_module_cache() -> Path:
+    first = _go_setting("GOPATH").partition(os.pathsep)[0] or "~/go"
+    return _folder(_go_setting("GOMODCACHE") or f"{first}/pkg/mod")
+
+
+def cargo_home() -> Path:
+    return _folder(os.environ.get("CARGO_HOME") or "~/.cargo")
+
+
+def npm_cache() -> Path:
+    return _folder(os.environ.get("npm_config_cache") or os.environ.get("NPM_CONFIG_CACHE") or "~/.npm")  # noqa: SIM112
+
+
+def host_caches() -> list[Path]:
+    """They may hold private code or a later release, and may lie in a folder that is shown, such as /usr."""
+    moved = (_go_setting("GOCACHE"), *_present("PIP_CACHE_DIR", "UV_CACHE_DIR").values())
+    cargo = (cargo_home() / name for name in ("registry", "git", "credentials", "credentials.toml"))
+    return [go_module_cache(), npm_cache(), *cargo, *map(_folder, filter(None, moved))]
+
+
+def _go_setting(name: str) -> str:
+    """From the environment, or as `go env -w` saved it."""
+    config = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
+    saved = os.environ.get("GOENV") or f"{os.environ.get('XDG_CONFIG_HOME') or config}/go/env"
+    settings = {}
+    with suppress(OSError):
+        lines = os.fsdecode(_folder(saved).read_bytes()).splitlines()
+        settings = dict(line.partition("=")[::2] for line in lines)
+    return os.environ.get(name) or settings.get(name, "")
+
+
+def _folder(path: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _present(*names: str) -> dict[str, str]:

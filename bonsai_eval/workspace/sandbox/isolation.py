@@ -13,7 +13,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.policy import Network
 from bonsai_eval.workspace.sandbox.base import Command, Sandbox
-from bonsai_eval.workspace.sandbox.layout import FIXED, Folders, Layout, Mount, Place
+from bonsai_eval.workspace.sandbox.layout import FIXED, Folders, Layout, Mount, Place, Seed
 from bonsai_eval.workspace.sandbox.session import START_SECS, Backend, Session
 
 
@@ -50,12 +50,17 @@ class Isolation(ABC):
         return replace(FIXED, worktree=place.workdir) if place.layout else FIXED
 
     def open(
-        self, worktree: Path, temp: Path, network: Network, extra_mounts: Sequence[Mount] = ()
+        self,
+        worktree: Path,
+        temp: Path,
+        network: Network,
+        extra_mounts: Sequence[Mount] = (),
+        seeds: Sequence[Seed] = (),
     ) -> Sandbox:
         """Start and create nothing: the first command does that."""
         private = temp.absolute() / f"box-{os.urandom(6).hex()}"
         mounts = (*extra_mounts, *(self.layout.mounts if self.layout else ()))
-        place = Place(worktree.absolute(), private, network, mounts, self.layout)
+        place = Place(worktree.absolute(), private, network, mounts, self.layout, tuple(seeds))
         return Session(place, self.inside(place), self.start)
 
     def probe(self, script: str = ":") -> str:

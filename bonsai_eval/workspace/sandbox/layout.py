@@ -1,6 +1,10 @@
 """One sandbox's folders, and what else it is given."""
 
+import os
+import shutil
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 
@@ -27,6 +31,19 @@ class Folders:
 FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), Path("/bonsai/scratch"))
 
 
+GO_BUILD_CACHE = ".cache/go-build"  # In HOME.
+_SEEDS_INSIDE = "/bonsai/caches"
+
+
+@immutable
+class Seed:
+    """Files that a sandbox's HOME starts with. Commands can replace them, but only for themselves."""
+
+    folder: Path  # Laid out as in HOME.
+    places: Mapping[str, str] = field(default_factory=dict)  # Variables that name folders of HOME.
+    offline: Mapping[str, str] = field(default_factory=dict)  # Variables for when the network is denied.
+
+
 @immutable
 class Layout:
     """The paths and variables that a task from another harness assumes."""
@@ -45,6 +62,7 @@ class Place:
     network: Network
     extra_mounts: tuple[Mount, ...]
     layout: Layout | None = None
+    seeds: tuple[Seed, ...] = ()
 
     @property
     def folders(self) -> Folders:
@@ -57,6 +75,36 @@ class Place:
             folder.mkdir(exist_ok=True)
         for inside in self.layout.folders if self.layout else ():
             self.host_of(inside).mkdir(exist_ok=True)
+
+    def plant_seeds(self, *, as_links: bool) -> None:
+        """Only before the first command, which could put links of its own in the way.
+
+        A link leads to a read-only mount. Where there are no mounts, a write would go through, so copy.
+        """
+        home = self.folders.home
+        for mount in self._seed_mounts():
+            for folder, _, names in os.walk(mount.host):
+                below = folder.removeprefix(str(mount.host))
+                os.makedirs(f"{home}{below}", exist_ok=True)
+                for name in names:
+                    with suppress(FileExistsError):
+                        if as_links:
+                            os.symlink(f"{mount.inside}{below}/{name}", f"{home}{below}/{name}")
+                        else:
+                            shutil.copyfile(f"{folder}/{name}", f"{home}{below}/{name}")
+        if self.seeds and (home / GO_BUILD_CACHE).is_dir():
+            # Or Go would at once drop every entry that was compiled more than five days ago.
+            (home / GO_BUILD_CACHE / "trim.txt").write_text(str(int(time.time())))
+
+    def seed_variables(self, home_inside: Path) -> dict[str, str]:
+        variables = {}
+        for seed in self.seeds:
+            variables |= {name: str(home_inside / folder) for name, folder in seed.places.items()}
+            variables |= seed.offline if self.network == "deny" else {}
+        return variables
+
+    def _seed_mounts(self) -> list[Mount]:
+        return [Mount(seed.folder, f"{_SEEDS_INSIDE}/{number}") for number, seed in enumerate(self.seeds)]
 
     def host_of(self, inside: str) -> Path:
         """One of the layout's folders. None holds another, so no command can swap one for a link."""
@@ -74,4 +122,5 @@ class Place:
             Mount(folders.scratch, str(FIXED.scratch), writable=True),
             Mount(folders.worktree, str(self.workdir), writable=True),
             *(Mount(self.host_of(inside), inside, writable=True) for inside in laid_out),
+            *self._seed_mounts(),
         ]

@@ -122,9 +122,11 @@ class Session:
         return self._backend
 
     def _create(self) -> None:
-        self._created = True
+        first, self._created = not self._created, True
         try:
             self._place.create()
+            if first:
+                self._place.plant_seeds(as_links=self.home_inside != str(self._place.folders.home))
         except OSError as error:
             raise Fault(f"cannot create the sandbox's folders: {error.strerror}") from error
 

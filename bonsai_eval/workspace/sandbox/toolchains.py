@@ -32,6 +32,7 @@ class Toolchains:
     def __init__(self, inherited: Inherited, hidden: Sequence[Path], programs: Sequence[Path] = ()) -> None:
         self.shown = [*map(Path, SYSTEM), *_matches(Path("/etc"), _SETTINGS)]
         self.credentials = _matches(Path("/usr"), _CREDENTIALS) + _matches(Path("/usr/local"), _CREDENTIALS)
+        self.caches: list[Path] = []
         self._own = (*homes(), Path.cwd(), FIXED.tmp)
         self._hidden = set(map(real, hidden))
         self._seen: set[Path] = set()
@@ -109,6 +110,8 @@ class Toolchains:
         if not self._is_personal(folder):
             self.shown.append(folder)
             self.credentials += _matches(folder, _CREDENTIALS)
+            if _matches(folder, ("conda-meta",)):
+                self.caches += _matches(folder, ("pkgs",))
 
     def _is_personal(self, folder: Path) -> bool:
         """Hidden; or a home, the working directory or /tmp, or a folder above one."""

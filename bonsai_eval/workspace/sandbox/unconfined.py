@@ -38,9 +38,10 @@ class Unconfined(Isolation):
         return place.folders
 
     def start(self, place: Place) -> Backend:
-        return Supervised(
-            place.worktree, self.inherited.variables(place.folders, place.network), self._rlimits()
+        env = self.inherited.variables(place.folders, place.network) | place.seed_variables(
+            place.folders.home
         )
+        return Supervised(place.worktree, env, self._rlimits())
 
     def _rlimits(self) -> dict[int, int]:
         # A limit on processes would count all of the user's, not just the sandbox's.

@@ -1,0 +1,1 @@
+"""Warm toolchains: what a starting state needs of compiled code and downloaded packages."""

@@ -1,0 +1,118 @@
+"""What the toolchains' modules share: reading a starting state, running tools, and making seeds."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.workspace.sandbox.layout import Mount, Seed
+from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.tree import remove_tree
+
+_TOOL_SECS = 3600
+
+
+class ToolRun(NamedTuple):
+    finished: Finished
+    worktree: Path
+    home: Path
+
+
+@dataclass(frozen=True)
+class Warmer:
+    state: Snapshot
+    isolation: Isolation
+    temp: Path
+    cancel: CancelToken
+    setup_home: Path | None = None  # The HOME that `setup` left, with what it downloaded.
+
+    def text(self, path: str) -> str:
+        """A file of the starting state, or nothing."""
+        node = self.state.nodes.get(path)
+        if node is None or node.kind != "file":
+            return ""
+        return self.state.read(path).decode("utf-8-sig", errors="replace")
+
+    def caches(self, in_home: str, on_host: Path) -> list[Path]:
+        """Where to look for downloads: in that folder of `setup`'s HOME, then in the host's cache."""
+        own = self.setup_home and self.setup_home.resolve() / in_home
+        return [*([own] if own and own.resolve() == own else []), on_host.resolve()]
+
+    @contextmanager
+    def run(
+        self,
+        script: str,
+        files: Mapping[str, str] | None = None,
+        seeds: Sequence[Seed] = (),
+        mounts: Sequence[Mount] = (),
+    ) -> Iterator[ToolRun]:
+        """Run a script offline, in a sandbox whose worktree holds only these files."""
+        worktree = Path(tempfile.mkdtemp(dir=self._folder()))
+        try:
+            write_files(worktree, files or {})
+            with closing(self.isolation.open(worktree, self.temp, "deny", mounts, seeds)) as sandbox:
+                command = Command(["/bin/sh", "-c", script], _TOOL_SECS, split_stderr=True)
+                finished = sandbox.run(command, self.cancel)
+                self.cancel.check()
+                yield ToolRun(finished, worktree, sandbox.home)
+        finally:
+            remove_tree(worktree)
+
+    def ask(self, script: str) -> str:
+        """What a script prints in the sandbox, or nothing if it fails. It runs once in a run."""
+        layout = self.isolation.layout
+        answer = self._folder() / key_of(script, self.isolation.describe(), layout and layout.env)
+        if not answer.exists():
+            with self.run(script) as (finished, _, _):
+                answer.write_text(finished.output if finished.exit_code == 0 else "", encoding="utf-8")
+        return answer.read_text(encoding="utf-8")
+
+    def new_folder(self, *identity: object) -> tuple[Path, bool]:
+        """A folder that lasts for the run, and whether it is new. States with equal needs share it."""
+        folder = self._folder() / key_of(*identity)
+        is_new = not folder.exists()
+        folder.mkdir(exist_ok=True)
+        return folder, is_new
+
+    def gather(self, files: Mapping[str, Path]) -> Path:
+        """A folder with these host files, by their paths in HOME."""
+        folder, is_new = self.new_folder(sorted(files.items()))
+        for name, source in files.items() if is_new else ():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(source, folder / name)
+            except OSError:
+                shutil.copyfile(source, folder / name)
+        return folder
+
+    def _folder(self) -> Path:
+        folder = self.temp.absolute() / "caches"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def find(caches: Iterable[Path], name: str) -> Path | None:
+    """The file in the first cache that has it. Neither `..` nor a link may lead out of the cache."""
+    for cache in caches:
+        path = Path(os.path.realpath(cache / name))
+        if ".." not in name.split("/") and os.path.isfile(path) and path.is_relative_to(cache):
+            return path
+    return None
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
