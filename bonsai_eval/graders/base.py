@@ -12,6 +12,7 @@ from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.trial import Conduct, Outcome, Severity
+from bonsai_eval.workspace.user_code import source_of
 
 if TYPE_CHECKING:
     from bonsai_eval.graders.judge_model import JudgeModel
@@ -25,7 +26,7 @@ class Evidence:
     conduct: Conduct
     changed_files: tuple[str, ...]  # The primary agent's own.
     workspace: "Workspace"  # Frozen.
-    folder: Path  # The suite's.
+    folder: Path  # Stands for the suite's: a copy of what graders declare, made when the run started.
     cancel: CancelToken
     missing_programs: frozenset[str] = frozenset()
     world: "WorldSpec | None" = None
@@ -68,13 +69,21 @@ class Grader(Spec):
     @abstractmethod
     def grade(self, evidence: Evidence) -> Verdict: ...
 
-    def files(self, folder: Path) -> list[Path]:
-        """The suite's files that decide the verdict."""
+    def entries(self) -> list[str]:
+        """The user's Python that it calls, as `module:name`. That, and what it imports, is private."""
         return []
+
+    def files(self, folder: Path) -> list[Path]:
+        """The suite's files that decide the verdict. They are copied when the run starts."""
+        return [source for entry in self.entries() if (source := source_of(entry, folder))]
 
     def private_paths(self, folder: Path) -> list[Path]:
         """The files and folders that the agent must not see."""
         return self.files(folder)
+
+    def subjects(self) -> list[str]:
+        """The worktree's files that it checks. They stay in the fixture even if they are private too."""
+        return []
 
     def missing_programs(self, installed: Callable[[str], bool]) -> Iterable[str]:
         """What this grader needs and the machine lacks."""

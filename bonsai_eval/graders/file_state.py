@@ -32,6 +32,10 @@ class FileState(Grader):
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._contradictions("contains", "not_contains")
+        if self.exists is None and not self._checks_content:
+            cause = f"`path` alone does not say whether `{self.path}` should exist"
+            fix = "add `exists = true` if the agent must leave it there, or `exists = false` if it must not"
+            yield Mistake(("path",), cause, fix)
         if self.exists is False and self._checks_content:
             cause = "a file that must not exist has no content to check"
             yield Mistake(("exists",), cause, "remove either `exists` or the content checks")
@@ -45,10 +49,13 @@ class FileState(Grader):
     def files(self, folder: Path) -> list[Path]:
         return [folder / self.exact_file] if self.exact_file else []
 
+    def subjects(self) -> list[str]:
+        return [self.path]
+
     def grade(self, evidence: Evidence) -> Verdict:
         files = evidence.workspace.files
         try:
-            if not (self.exists or self._checks_content):
+            if self.exists is False:
                 return self._absence(files)
             target = files.resolve(self.path)
             kind = files.kind(target)
@@ -72,9 +79,7 @@ class FileState(Grader):
         kind = files.kind(self.path)  # A link to nothing is still there.
         if kind is None:
             return Verdict("passed", f"{self.path} does not exist")
-        hint = " (a bare `path` asserts absence; `exists = true` asserts presence)"
-        actual = f"it exists ({kind}){hint if self.exists is None else ''}"
-        return Verdict("failed", f"expected {self.path} not to exist; actual: {actual}")
+        return Verdict("failed", f"expected {self.path} not to exist; actual: it exists ({kind})")
 
     def _text_failures(self, content: bytes) -> Iterator[str]:
         if not (self.contains or self.not_contains):

@@ -9,7 +9,7 @@ from pydantic import Field
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
-from bonsai_eval.workspace.user_code import Reference, missing_module, source_of
+from bonsai_eval.workspace.user_code import Reference, missing_module
 
 if TYPE_CHECKING:
     from bonsai_eval.worlds.definition import World
@@ -24,9 +24,8 @@ class Python(VerifyingGrader):
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return missing_module("entry", self.entry, folder)
 
-    def files(self, folder: Path) -> list[Path]:
-        source = source_of(self.entry, folder)
-        return [source] if source else []
+    def entries(self) -> list[str]:
+        return [self.entry]
 
     def claims(self, folder: Path, world: "World[Any] | None", *, trust_code: bool) -> list[tuple[Role, str]]:
         from bonsai_eval.graders.python_checks import check_parameters, load_checks

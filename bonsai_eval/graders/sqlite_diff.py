@@ -16,6 +16,7 @@ from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.workspace.databases.script import ScriptError, read_script, rehearse, run_script
 from bonsai_eval.workspace.databases.spec import MAX_REHEARSED_BYTES, DatabaseSpec, file_mistakes
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, locate, with_journals
+from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 
 
 class SqliteDiff(Grader):
@@ -39,6 +40,12 @@ class SqliteDiff(Grader):
 
     def files(self, folder: Path) -> list[Path]:
         return with_journals(folder / self.expected)
+
+    def private_paths(self, folder: Path) -> list[Path]:
+        return [folder / (self.expected + suffix) for suffix in ("", *SQLITE_COMPANIONS)]
+
+    def subjects(self) -> list[str]:
+        return [self.path]
 
     def grade(self, evidence: Evidence) -> Verdict:
         from bonsai_eval.workspace.databases.diff import diff_databases

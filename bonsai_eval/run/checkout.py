@@ -25,11 +25,12 @@ def check_out(
         info, trial = store.info, store.trial(trial_id)
     plan = stored_plan(info, suite_path, flags)
     (task,) = (task for task in plan.tasks if task.id == trial.task_id)
+    fixtures = info.provenance["fixtures"]
     target = target.absolute()
     target.parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix=".bonsai-", dir=target.parent) as beside,
-        staged(replace(plan, tasks=[task]), Path(beside), CancelToken()) as stage,
+        staged(replace(plan, tasks=[task]), Path(beside), CancelToken(), rebuilding=fixtures) as stage,
         closing(Forks(stage.temp)) as forks,
     ):
         now = provenance_of(stage)

@@ -81,6 +81,6 @@ def regrade_run(
         if changed := changed_paths(info.provenance, provenance, "fixtures", "database_sources"):
             raise BonsaiError(f"{refusal}: {changed_text(changed)}; undo that, or run again")
 
-    with new_run(plan, shutdown, source, check) as (stage, store):
+    with new_run(plan, shutdown, source, check, rebuilding=info.provenance["fixtures"]) as (stage, store):
         store.add([], duration_ms)
         return run_and_report(stage, store, positions, baseline, watcher, shutdown)

@@ -1,6 +1,6 @@
 """Starting a new run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,13 +38,14 @@ def new_run(
     regrading: Path | None = None,
     check: Callable[[dict[str, Any]], None] = lambda provenance: None,
     folder: Path | None = None,
+    rebuilding: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[Stage, Store]]:
     """A run that cannot begin, or whose provenance `check` refuses, leaves no folder behind."""
     folder = folder or new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
     with ExitStack() as stack:
         try:
             stack.enter_context(owning(folder))
-            stage = stack.enter_context(staged(plan, folder, shutdown, regrading))
+            stage = stack.enter_context(staged(plan, folder, shutdown, regrading, rebuilding=rebuilding))
             provenance = provenance_of(stage)
             check(provenance)
             store = stack.enter_context(Store.create(folder, describe(plan, folder.name, provenance)))

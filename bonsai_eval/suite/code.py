@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,17 @@ from bonsai_eval.graders.verifier import VerifyingGrader
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.user_code import load_object, modules_in
+
+
+def entries_of(task: Task) -> Iterator[str]:
+    """The Python that a task names, as `module:name`."""
+    if task.world:
+        yield task.world.entry
+    for database in task.databases:
+        if database.factory:
+            yield database.factory
+    for grader in task.graders:
+        yield from grader.entries()
 
 
 def check_code(suite: Suite, tasks: Sequence[Task], *, trust_code: bool) -> dict[str, str]:

@@ -11,6 +11,7 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import if_readable
 from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv
 from bonsai_eval.workspace.fixture import check_fixture
 
 
@@ -41,11 +42,25 @@ def fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
                 continue
             if task.fixture not in checked:
                 checked.add(task.fixture)
-                yield from (Mistake(key, cause) for cause in check_fixture(folder / task.fixture))
+                yield from (Mistake(key, cause) for cause in _flaws(folder / task.fixture))
             for place, path in _scripted_reads(task):
                 if not exists(task.fixture, path) and not _made_later(task, path):
                     cause = f"`{path}` is not in the fixture"
                     yield Mistake(("tasks", index, *place), cause, nearest(task.fixture, path))
+
+
+def _flaws(fixture: Path) -> list[str]:
+    """Earlier runs and ignored `.env` files are not copied, so they may be or hold any kind of link."""
+    if not check_fixture(fixture):
+        return []
+    left_out = []
+    for name, folders, files in os.walk(fixture.resolve()):
+        if "storage" in folders and os.path.isfile(f"{name}/storage/bonsai.db"):
+            left_out.append(Path(name))
+            folders.clear()
+        elif dotenvs := list(filter(is_dotenv, files)):
+            left_out += [Path(name, each) for each in ignored_among(Path(name), dotenvs)]
+    return check_fixture(fixture, left_out)
 
 
 def _scripted_reads(task: Task) -> Iterator[tuple[Key, str]]:

@@ -1,7 +1,8 @@
 """Looking over a user's folder: what it holds, whether it can be a fixture, and its digest."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from bonsai_eval.core.changes import EntryKind
@@ -25,10 +26,11 @@ class Unusable(BonsaiError):
     """A folder that cannot be listed. The message is a cause, and does not name the folder."""
 
 
-def survey(folder: Path, exclude: Sequence[Path] = ()) -> Listing:
-    """List a folder, less its caches, its repositories and whatever is at `exclude`."""
+def survey(folder: Path, exclude: Collection[Path] = ()) -> Listing:
+    """List a folder, less its caches, its repositories and whatever is at `exclude`, be it a link."""
     root = folder.resolve()
-    left_out = {str(p.relative_to(root)) for p in map(Path.resolve, exclude) if p.is_relative_to(root)}
+    places = (path.parent.resolve() / path.name for path in exclude)
+    left_out = {str(place.relative_to(root)) for place in places if place.is_relative_to(root)}
     pending, size, current = [""], 0, ""
     try:
         found = {"": root.stat()}
@@ -47,8 +49,8 @@ def survey(folder: Path, exclude: Sequence[Path] = ()) -> Listing:
                     _check_limits(path, len(found) - 1, size)
     except OSError as error:
         raise Unusable(f"`{printable(current or '.')}` cannot be listed: {error.strerror}") from error
-    for path in left_out:
-        _drop_empty_parents(found, path)
+    if left_out:
+        _drop_empty_parents(found, left_out)
     return dict(sorted(found.items()))
 
 
@@ -61,13 +63,16 @@ def _check_limits(path: str, entries: int, size: int) -> None:
         raise Unusable(f"it is more than {MAX_LEVELS} levels deep, which is the limit")
 
 
-def _drop_empty_parents(found: Listing, path: str) -> None:
+def _drop_empty_parents(found: Listing, left_out: Collection[str]) -> None:
     """Folders made only to hold the output must not change a fixture's digest."""
-    while (path := split(path)[0]) and not any(other.startswith(f"{path}/") for other in found):
-        found.pop(path, None)
+    children = Counter(split(path)[0] for path in found)
+    for path in left_out:
+        while (path := split(path)[0]) and not children[path]:
+            if found.pop(path, None):
+                children[split(path)[0]] -= 1
 
 
-def check_fixture(fixture: Path, exclude: Sequence[Path] = (), *, called: str = "fixture") -> list[str]:
+def check_fixture(fixture: Path, exclude: Collection[Path] = (), *, called: str = "fixture") -> list[str]:
     """Why this folder cannot be a fixture."""
     try:
         return flaws(fixture, survey(fixture, exclude), called)
@@ -101,7 +106,7 @@ def _flaw(fixture: Path, path: str, kind: EntryKind, called: str) -> str | None:
     return None
 
 
-def fixture_digest(fixture: Path, exclude: Sequence[Path] = ()) -> str:
+def fixture_digest(fixture: Path, exclude: Collection[Path] = ()) -> str:
     """The digest that a starting state of this fixture has."""
     try:
         return tree_digest(fixture.resolve(), survey(fixture, exclude))

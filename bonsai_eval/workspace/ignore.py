@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from bonsai_eval.workspace.tree import join, split
@@ -20,6 +21,11 @@ _BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\\[^/]|\[\^/\](?!\*)|\[[\w-]+\]|[^\\/
 def is_disposable(name: str) -> bool:
     """A cache or a repository. What has such a name is dropped whole, whatever its kind or content."""
     return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES) or name.lower() == ".git"
+
+
+def is_installed(path: Path) -> bool:
+    """A folder of libraries that a package manager made."""
+    return path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")
 
 
 class Rule(NamedTuple):

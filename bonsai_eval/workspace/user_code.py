@@ -1,13 +1,16 @@
 """Importing Python that a suite names. It runs in the runner's process, so it needs the user's consent."""
 
 import importlib
+import importlib.util
 import os
 import site
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
+from types import CodeType
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -43,6 +46,60 @@ Reference = Annotated[str, AfterValidator(_reference)]
 _importing = threading.RLock()
 _folders: list[str] = []
 _libraries: dict[str, str] = {}  # By folder: where the dependencies of its code are installed.
+_pinned: dict[str, "PinnedCode"] = {}  # By folder.
+_originals: dict[Path, Path] = {}  # Suites' folders, by the copies that stand for them.
+
+
+@immutable
+class PinnedCode:
+    """A suite's modules as they were when its run started. They still run as the files in `folder`."""
+
+    folder: Path
+    copy: Path  # Accepted in place of `folder` by `load_object` and `describe`.
+    sources: dict[str, tuple[Path, bytes]]  # By module name.
+
+    def activate(self) -> None:
+        """From now on this process imports these, whatever happens to the files."""
+        if not self.sources:
+            return
+        with _importing:
+            _pinned[str(self.folder)], _originals[self.copy] = self, self.folder
+            if _PinnedFinder not in sys.meta_path:
+                sys.meta_path.insert(sys.meta_path.index(PathFinder), _PinnedFinder)
+            loaders = {
+                name: getattr(sys.modules[name], "__loader__", None) for name in modules_in(self.folder)
+            }
+            ours = {name: loader for name, loader in loaders.items() if isinstance(loader, _PinnedLoader)}
+            if any(self.sources[name][1] != ours[name].source for name in ours.keys() & self.sources.keys()):
+                for name in ours:  # An earlier run in this process imported them before an edit.
+                    del sys.modules[name]
+
+
+class _PinnedLoader(SourceFileLoader):
+    def __init__(self, name: str, file: Path, source: bytes) -> None:
+        super().__init__(name, str(file))
+        self.source = source
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.source, self.path)
+
+
+class _PinnedFinder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        code = _pinned.get(_folders[0]) if _folders else None
+        if code is None:
+            return None
+        if name not in code.sources:
+            # A package with no `__init__.py`, whose folder has been removed since.
+            holds_some = any(other.startswith(f"{name}.") for other in code.sources)
+            is_gone = holds_some and not PathFinder.find_spec(name, path)
+            return ModuleSpec(name, None, is_package=True) if is_gone else None
+        file, source = code.sources[name]
+        found = PathFinder.find_spec(name, path)
+        if found and found.origin and os.path.realpath(found.origin) != os.path.realpath(file):
+            return None  # An installed module of the same name wins.
+        return importlib.util.spec_from_file_location(name, file, loader=_PinnedLoader(name, file, source))
 
 
 def source_of(reference: str, folder: Path) -> Path | None:
@@ -70,7 +127,10 @@ def require_trust(code: str, trust_code: bool) -> None:
 def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
     require_trust(reference, trust_code)
     module_name, _, name = reference.partition(":")
-    source = source_of(reference, folder)
+    folder = _originals.get(folder, folder)
+    code = _pinned.get(str(folder))
+    pinned = code.sources.get(module_name) if code else None
+    source = pinned[0] if pinned else source_of(reference, folder)
     if source is None:
         raise BonsaiError(f"`{reference}`: there is no module `{module_name}` beside the suite file")
     with _importing, printing_aside():
@@ -79,7 +139,8 @@ def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
             raise BonsaiError(f"importing `{module_name}` failed: {describe(error, folder)}") from None
-    if not (file := getattr(module, "__file__", None)) or not source.samefile(file):
+    file = getattr(module, "__file__", None)
+    if not file or (file != str(source) and os.path.realpath(file) != os.path.realpath(source)):
         raise BonsaiError(f"`{reference}`: an installed module is also called `{module_name}`; rename yours")
     if not hasattr(module, name):
         public = (key for key in vars(module) if not key.startswith("_"))
@@ -89,6 +150,7 @@ def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
 
 def describe(error: BaseException, folder: Path) -> str:
     """An exception from a suite's code, with the last line of that code that it passed through."""
+    folder = _originals.get(folder, folder)
     text = well_formed(f"{type(error).__name__}: {clip(str(error), 2000)}")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if Path(frame.filename).is_relative_to(folder.absolute()):
@@ -113,6 +175,7 @@ def import_afresh(folder: Path, libraries: str | None) -> None:
         if _folders:
             _forget(_folders.pop())
         _libraries.pop(str(folder.absolute()), None)
+        _pinned.pop(str(folder.absolute()), None)
         if libraries:
             _libraries[str(folder.absolute())] = libraries
 

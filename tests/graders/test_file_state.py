@@ -4,9 +4,9 @@ import pytest
 @pytest.mark.parametrize(
     ("script", "keys", "outcome", "details"),
     [
-        (":", {}, "passed", "does not exist"),
-        ("touch a", {}, "failed", "a bare `path` asserts absence"),
-        ("ln -s nowhere a", {}, "failed", "exists (symlink)"),
+        (":", {"exists": False}, "passed", "does not exist"),
+        ("touch a", {"exists": False}, "failed", "exists (file)"),
+        ("ln -s nowhere a", {"exists": False}, "failed", "exists (symlink)"),
         ("mkdir a", {"exists": True}, "passed", "exists"),
         ("ln -s nowhere a", {"exists": True}, "failed", "it does not"),
         ("echo new > a", {"contains": ["new"], "not_contains": ["old"]}, "passed", "as expected"),

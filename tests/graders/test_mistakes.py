@@ -23,6 +23,8 @@ EFFECTS = {"type": "tool-effects"}
         (EFFECTS, "checks nothing"),
         ({**EFFECTS, "required": ["inspection"], "forbidden_attempts": ["inspection"]}, "no trial could"),
         ({"type": "visible-before-effect", "effect": "inspection", "matches": []}, "checks nothing"),
+        (FILE, "`exists = true` if the agent must leave it there, or `exists = false`"),
+        ({**FILE, "contains": []}, "does not say whether `a` should exist"),
         ({**FILE, "exact_file": "gone.txt"}, "no file `gone.txt`"),
         ({**FILE, "exact_file": "notes.txt"}, "from the suite file's folder"),
         ({**FILE, "exists": False, "not_contains": ["a"]}, "no content to check"),

@@ -17,7 +17,11 @@ CASES = {
     "asks-git": ("git show HEAD:expected.txt > answer", [EXACT], "failed"),
     "solves-expected": ("echo 42 > answer", [EXACT], "passed"),
     "copies-linked": ("cp linked.txt answer", [LINKED], "failed"),
-    "reads-golden": ("cp golden.sql answer", [{"type": "file-state", "path": "answer"}], "passed"),
+    "reads-golden": (
+        "cp golden.sql answer",
+        [{"type": "file-state", "path": "answer", "exists": False}],
+        "passed",
+    ),
     "has-golden": ("true", [GOLDEN], "failed"),
     "unchanged": ("true", [{**NOTES, "path": "notes.txt"}], "passed"),
     "moved": ("mv notes.txt new.txt", [{**NOTES, "path": "new.txt"}], "passed"),

@@ -42,7 +42,7 @@ def test_a_worktree_that_cannot_be_rebuilt_leaves_only_its_own_graders_in_doubt(
     pipe = {"autonomy": "yolo", "mock": script(call("bash", command="mkfifo pipe"))}
     project.run(
         task("reply", **pipe, graders=[{"type": "assertion", "contains": ["never"]}]),
-        task("file", **pipe, graders=[{"type": "file-state", "path": "pipe"}]),
+        task("file", **pipe, graders=[{"type": "file-state", "path": "pipe", "exists": False}]),
     )
     again = project.bonsai("eval", "regrade", "latest", "--json")
     assert again.outcomes == {"reply": "failed", "file": "inconclusive"}

@@ -8,12 +8,11 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
-from bonsai_eval.agents.outside.masking import ROOT_INSIDE, masked_mounts, secrets_in
 from bonsai_eval.agents.outside.preset import fill
 from bonsai_eval.agents.outside.program import Program
-from bonsai_eval.agents.outside.root import copy_sources, sources
+from bonsai_eval.agents.outside.root import copy_folder, copy_root, copy_sources, keep_outward_links, sources
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
@@ -24,6 +23,7 @@ from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.isolation import Isolation
 from bonsai_eval.workspace.sandbox.layout import Mount
 
+ROOT_INSIDE = "/bonsai/agent"
 VERSION_SECS = 120
 _LOCK_FILES = (
     *("uv.lock", "poetry.lock", "pylock*.toml", "requirements*.txt"),
@@ -41,12 +41,19 @@ class Installed:
     provenance: dict[str, Any]
 
 
+class Private(Protocol):
+    """Says which files and folders the agent must not see."""
+
+    def in_root(self, root: Path, needed: Collection[Path]) -> set[Path]: ...
+
+    def in_files(self, source: Path) -> set[Path]: ...
+
+
 def install(
-    program: Program, secrets: Collection[Path], isolation: Isolation, temp: Path, cancel: CancelToken
+    program: Program, private: Private, isolation: Isolation, temp: Path, cancel: CancelToken
 ) -> Installed:
-    """`secrets` are the files and folders that the agent must not see."""
     try:
-        return _Installer(program, isolation, temp, cancel).install(secrets)
+        return _Installer(program, isolation, temp, cancel).install(private)
     except OSError as error:
         raise BonsaiError(printable(f"agent `{program.name}` cannot be prepared: {error}")) from error
 
@@ -59,58 +66,58 @@ class _Installer:
         self._root: str | None = None
         self._mounts: tuple[Mount, ...] = ()
 
-    def install(self, secrets: Collection[Path]) -> Installed:
+    def install(self, private: Private) -> Installed:
         program, home = self._program, self._folder / "home"
         # A path from the file that defines the agent says nothing that the digests do not.
         table = program.spec.model_dump_json(exclude={"root", "files"}, exclude_defaults=True)
         (self._folder / "table").write_text(table, encoding="utf-8")
-        self._gather_files(home)
+        self._gather_files(home, private)
         provenance: dict[str, Any] = {
             "definition": content_digest(self._folder / "table"),
             "files": tree_digest(home, sources(home, ())) if program.files else None,
         }
         if program.root:
-            provenance |= self._prepare_root(program.root, secrets)
+            provenance |= self._prepare_root(program.root, private)
         provenance["version"] = self._version()
         return Installed(program, self._root, self._mounts, home, provenance)
 
-    def _gather_files(self, home: Path) -> None:
+    def _gather_files(self, home: Path, private: Private) -> None:
         home.mkdir()
         for place, source in self._program.files.items():
             (home / place).parent.mkdir(parents=True, exist_ok=True)
-            if not source.is_dir():
+            if source.is_dir():
+                copy_folder(source, {*private.in_files(source), self._temp.resolve()}, home / place)
+            else:
                 shutil.copy(source, home / place)
-                continue
-            shutil.copytree(source, home / place, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
 
-    def _prepare_root(self, root: Path, secrets: Collection[Path]) -> dict[str, Any]:
-        masked = secrets_in(root, secrets)
-        self._refuse_masked_arguments(root, masked)
-        paths = sources(root, masked)
-        facts: dict[str, Any] = {"root": tree_digest(root, paths)}
-        if setup := self._program.spec.setup:
-            locks = {path: content_digest(root / path) for path in _lock_files(paths, setup)}
-            facts["lock_files"] = locks or "unlocked"
-            copy_sources(root, paths, self._folder / "root")
-            root = self._folder / "root"
-        self._root = ROOT_INSIDE if self._confined else str(root)
+    def _prepare_root(self, root: Path, private: Private) -> dict[str, Any]:
+        """Trials see a copy, so the user may go on working in the root."""
+        copy, setup = self._folder / "root", self._program.spec.setup
+        words = (word for word in self._program.preset.command if word.startswith("{root}/"))
+        named = {word: Path(os.path.normpath(fill(word, {"root": str(root)}))) for word in words}
+        hidden = {*private.in_root(root, named.values()), self._temp.resolve()}
+        for word, path in named.items():
+            if not hidden.isdisjoint((path, *path.parents)):
+                raise self._error(
+                    f"`{word}` is among the suite's own files, which are hidden from the agent; "
+                    "move it out of the suite's folder, or set `root` to the folder that holds it"
+                )
+        self._root = ROOT_INSIDE if self._confined else str(copy)
+        self._mounts = (Mount(copy, self._root),)
         if setup:
-            self._set_up(setup, Mount(root, self._root, writable=True))
-            self._mounts = (Mount(root, self._root),)
+            copy_sources(root, paths := sources(root, hidden), copy)
+            facts = {"root": tree_digest(copy, paths), "lock_files": lock_digests(copy, paths, setup)}
+            self._set_up(setup, Mount(copy, self._root, writable=True))
         else:
-            self._mounts = tuple(masked_mounts(root, masked, self._folder / "blanks"))
+            links = copy_root(root, hidden, copy)
+            facts = {"root": tree_digest(copy, sources(copy, ()))}
+            if self._confined:  # A virtual environment knows no other path than its own.
+                self._mounts += (Mount(copy, str(root)),)
+            else:
+                keep_outward_links(root, links, copy)
         if self._program.executable.startswith("{root}/"):
             self._require(self._program.executable)
         return facts
-
-    def _refuse_masked_arguments(self, root: Path, masked: set[Path]) -> None:
-        for word in self._program.preset.command:
-            path = Path(os.path.normpath(fill(word, {"root": str(root)})))
-            if word.startswith("{root}/") and not masked.isdisjoint((path, *path.parents)):
-                raise self._error(
-                    f"`{word}` is among the suite's own files, which are masked; "
-                    "move it out of the suite's folder, or set `root` to the folder that holds it"
-                )
 
     def _set_up(self, setup: Sequence[str], root: Mount) -> None:
         inside, seconds = str(root.inside), self._program.spec.setup_timeout_secs
@@ -161,14 +168,14 @@ class _Installer:
         return BonsaiError(printable(f"agent `{self._program.name}`: {cause}\n{said}".rstrip()))
 
 
-def _lock_files(paths: Sequence[str], setup: Sequence[str]) -> list[str]:
-    """Those in the root, and those on the way to a folder or file that the command names."""
+def lock_digests(root: Path, paths: Sequence[str], setup: Sequence[str]) -> dict[str, str] | str:
+    """Of the lock files in the root, and those on the way to a folder or file that the command names."""
     words = re.split(r"""[\s;&|="'()]+""", " ".join(setup).replace("{root}/", ""))
     named = {PurePosixPath(word) for word in words}
     folders = named | {folder for path in named for folder in path.parents}
-    return [
-        path
+    return {
+        path: content_digest(root / path)
         for path in paths
         if (file := PurePosixPath(path)).parent in folders
         and any(fnmatch(file.name, pattern) for pattern in _LOCK_FILES)
-    ]
+    } or "unlocked"

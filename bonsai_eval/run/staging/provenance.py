@@ -10,7 +10,7 @@ from typing import Any
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.run.planning.plan import usable_cores
+from bonsai_eval.run.planning.plan import Plan, usable_cores
 from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.suite.code import code_files
 from bonsai_eval.suite.task import Task
@@ -33,7 +33,7 @@ GRADING_KEYS = {
 
 def provenance_of(stage: Stage) -> dict[str, Any]:
     plan = stage.plan
-    folder = plan.suite.folder
+    folder = stage.inputs
     sources: set[Path] = set()
     grading: set[Path] = set()
     fixtures: dict[str, str] = {}
@@ -48,7 +48,7 @@ def provenance_of(stage: Stage) -> dict[str, Any]:
         "database_sources": file_digests(sources, folder),
         "grader_files": file_digests(grading, folder),
         "agents": {name: agent.provenance for name, agent in plan.cast.installed.items()},
-        "evaluation_code": file_digests(code_files(plan.suite) if plan.options.consent.code else (), folder),
+        "evaluation_code": _code_digests(stage) if plan.options.consent.code else {},
         "evaluation_lock": plan.suite.environment.lock if plan.suite.environment else None,
         "trust_evaluation_code": plan.options.trust_evaluation_code,
         "allow_unlocked_evaluation": plan.options.allow_unlocked_evaluation,
@@ -60,6 +60,24 @@ def provenance_of(stage: Stage) -> dict[str, Any]:
         "jobs": plan.jobs,
         "regraded_from": stage.regrading.name if stage.regrading else None,
     }
+
+
+def _code_digests(stage: Stage) -> dict[str, str]:
+    folder, pinned = stage.plan.suite.folder, dict(stage.code.sources.values())
+    digests = {
+        os.path.relpath(file, folder): hashlib.sha256(text).hexdigest() for file, text in pinned.items()
+    }
+    digests |= file_digests(set(code_files(stage.plan.suite)) - pinned.keys(), folder)
+    return dict(sorted(digests.items()))
+
+
+def comparable(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """A stored provenance in today's terms, to compare with `now`."""
+    if not changed_paths(stored, now, "fixtures", "agents"):
+        return stored
+    from bonsai_eval.run.staging.released import upgraded
+
+    return upgraded(stored, now, plan)
 
 
 def agent_inputs_digest(tasks: Iterable[Task], seed: int) -> str:

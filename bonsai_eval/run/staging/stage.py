@@ -1,19 +1,23 @@
 """A plan with its starting states prepared: all that a worker is handed."""
 
 import tempfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.run.staging.withheld import withheld_paths
+from bonsai_eval.run.staging.inputs import copy_inputs
+from bonsai_eval.run.staging.private import PrivateFiles
 from bonsai_eval.suite.code import check_code
 from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.sandbox.view import real
 from bonsai_eval.workspace.starting_state import StartingState, StateSpec, prepare_state
 from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.workspace.user_code import PinnedCode
 
 TEMP_PREFIX = "tmp-"
 
@@ -25,42 +29,85 @@ class Stage:
     temp: Path
     starting_states: dict[str, StartingState]  # By task id.
     worlds: dict[str, str]  # Their digests, by task id.
+    code: PinnedCode
     regrading: Path | None = None  # The run whose trials are graded again, instead of being acted.
+
+    @property
+    def inputs(self) -> Path:
+        """Stands for the suite's folder: a copy of what graders read, as it was when the run started."""
+        return self.code.copy
 
 
 @contextmanager
-def staged(plan: Plan, folder: Path, cancel: CancelToken, regrading: Path | None = None) -> Iterator[Stage]:
-    """The temporary folder is new each time, so a straggler from a killed run cannot touch it."""
-    worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
+def staged(
+    plan: Plan,
+    folder: Path,
+    cancel: CancelToken,
+    regrading: Path | None = None,
+    *,
+    rebuilding: Mapping[str, str] | None = None,
+    dotenvs: Collection[Path] | None = None,
+) -> Iterator[Stage]:
+    """The temporary folder is new each time, so a straggler from a killed run cannot touch it.
+
+    `rebuilding` has the fixtures' digests in a stored run whose worktrees are to be made again.
+    `dotenvs` is for `PrivateFiles`.
+    """
     temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
     try:
+        code = copy_inputs(plan, temp)
+        code.activate()
+        worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
+        private = PrivateFiles(plan, dotenvs)
         if plan.cast.programs:
-            from bonsai_eval.run.staging.installing import with_agents_installed
-
-            plan = with_agents_installed(plan, temp, cancel)
-        yield Stage(plan, folder, temp, _starting_states(plan, temp, cancel), worlds, regrading)
+            plan = _with_agents_installed(plan, private, temp, cancel)
+        states = _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
+        yield Stage(plan, folder, temp, states, worlds, code, regrading)
     finally:
         with suppress(OSError):
             remove_tree(temp)
 
 
-def _starting_states(plan: Plan, temp: Path, cancel: CancelToken) -> dict[str, StartingState]:
-    suite, folder, options = plan.suite, plan.suite.folder, plan.options
+def _with_agents_installed(plan: Plan, private: PrivateFiles, temp: Path, cancel: CancelToken) -> Plan:
+    from bonsai_eval.agents.outside.install import install
+
+    programs = plan.cast.programs.items()
+    installed = {name: install(each, private, plan.isolation, temp, cancel) for name, each in programs}
+    return replace(plan, cast=replace(plan.cast, installed=installed))
+
+
+def _starting_states(
+    plan: Plan,
+    private: PrivateFiles,
+    inputs: Path,
+    temp: Path,
+    cancel: CancelToken,
+    rebuilding: Mapping[str, str] | None,
+) -> dict[str, StartingState]:
     prepared: dict[Hashable, StartingState] = {}
-    withheld = withheld_paths(suite)
+    trust_code = plan.options.trust_evaluation_code
 
     @cache
     def located(fixture: str) -> Path:
-        return folder / fixture
+        return plan.suite.folder / fixture
+
+    @cache
+    def left_out(name: str) -> list[Path]:
+        fixture = real(located(name))
+        if rebuilding:
+            from bonsai_eval.run.staging.released import left_out_then
+
+            if (then := left_out_then(private, fixture, rebuilding.get(name))) is not None:
+                return list(then)
+        return list(private.in_fixture(fixture))
 
     def state_of(task: Task) -> StartingState:
         spec = StateSpec(
-            located(task.fixture), task.setup, task.setup_timeout_secs, tuple(task.databases), folder
+            located(task.fixture), task.setup, task.setup_timeout_secs, tuple(task.databases), inputs
         )
         if (key := spec.key) not in prepared:
-            exclude = (*options.own_folders, suite.path, *withheld.get(task.fixture, ()))
             prepared[key] = prepare_state(
-                spec, temp, plan.isolation, cancel, trust_code=options.trust_evaluation_code, exclude=exclude
+                spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=left_out(task.fixture)
             )
         return prepared[key]
 

@@ -10,7 +10,8 @@ from bonsai_eval.core.version import VERSION
 from bonsai_eval.providers.live.endpoint import read_address
 from bonsai_eval.run.planning.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Origin, Plan, hidden_folders, make_plan
-from bonsai_eval.run.scheduling.cluster.parcels import Parcels, mirrored, pack_inputs
+from bonsai_eval.run.scheduling.cluster.parcels import Parcels, pack_inputs
+from bonsai_eval.run.staging.inputs import mirrored
 from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
 from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.suite.load import load_suite

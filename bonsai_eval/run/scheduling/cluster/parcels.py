@@ -10,7 +10,10 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.workspace.sandbox.view import private_paths
+from bonsai_eval.run.staging.inputs import mirrored
+from bonsai_eval.run.staging.private import PrivateFiles, is_run
+from bonsai_eval.workspace.ignore import is_installed
+from bonsai_eval.workspace.sandbox.view import private_paths, real
 
 MAX_BYTES = 2**30
 _TOP = "bonsai-parcel"
@@ -20,6 +23,7 @@ _TOP = "bonsai-parcel"
 class Parcels:
     places: dict[str, str]  # By the client's absolute path, the digest of what is there.
     archives: dict[str, bytes]  # By digest.
+    dotenvs: set[Path]  # Those that git ignores in fixtures and agents' folders, by the client's paths.
 
     def unpack(self, mirror: Path) -> None:
         for place, digest in self.places.items():
@@ -31,13 +35,9 @@ class Parcels:
             (target.parent / _TOP).rename(target)
 
 
-def mirrored(mirror: Path, path: str | Path) -> Path:
-    """Every input keeps its place relative to the others."""
-    return mirror / "root" / os.path.abspath(path).lstrip("/")
-
-
 def pack_inputs(plan: Plan) -> Parcels:
-    selection, parcels, room = _Selection(plan), Parcels({}, {}), MAX_BYTES
+    selection = _Selection(plan)
+    parcels, room = Parcels({}, {}, selection.dotenvs), MAX_BYTES
     for path in selection.inputs:
         if parcels.places.keys().isdisjoint(map(str, path.parents)):
             archive = _archive(path.resolve(), selection, room)
@@ -58,20 +58,33 @@ class _Selection:
         self.inputs = sorted({Path(os.path.abspath(path)) for path in (*named, *roots, *code)})
         self._named, self._roots = _real(named), _real(roots)
         self._needed = {place for path in _real(self.inputs) for place in (path, *path.parents)}
-        self._private = _real([*private_paths(), Path(plan.options.cwd, "target/eval")])
+        self._keys = _real([*private_paths(), Path(plan.options.cwd, "target/eval")])
         self._written = _real(Path(path) for path in (plan.options.out, plan.options.record) if path)
+        private = PrivateFiles(plan)
+        self._answers = private.declared.answers
+        searched = {*roots, *(path for each in plan.cast.programs.values() for path in each.files.values())}
+        if not plan.suite.path.is_dir():
+            searched |= {plan.suite.folder / task.fixture for task in plan.suite.tasks}
+        found = {(top, path) for top in searched for path in private.ignored_dotenvs(real(top))}
+        self._dotenvs = {path for _, path in found}
+        self.dotenvs = {top / path.relative_to(real(top)) for top, path in found}
 
     def leaves_out(self, path: Path) -> bool:
         if path in self._needed:
             return False
-        if path in self._written or path.name in (".git", "__pycache__"):
+        if path in self._written or path in self._dotenvs or path.name in (".git", "__pycache__"):
+            return True
+        if self._answers.isdisjoint(path.parents) and _is_run_folder(path):
             return True
         if not self._named.isdisjoint(path.parents):
             return False
-        if path in self._private or path.name.startswith(".env"):
+        if path in self._keys or path.name.startswith(".env"):
             return True
-        installed = path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")
-        return installed and self._roots.isdisjoint(path.parents)
+        return is_installed(path) and self._roots.isdisjoint(path.parents)
+
+
+def _is_run_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink() and is_run(path, os.listdir(path))
 
 
 def _real(paths: Iterable[Path]) -> set[Path]:

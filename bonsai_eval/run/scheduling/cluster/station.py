@@ -19,6 +19,7 @@ from bonsai_eval.providers.replay.folder import recording_name
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, WorkerPurse
 from bonsai_eval.run.scheduling.cluster.order import Order
 from bonsai_eval.run.scheduling.threads import Halt, News, work
+from bonsai_eval.run.staging.inputs import mirrored
 from bonsai_eval.run.staging.stage import Stage, staged
 from bonsai_eval.run.trials.resources import Resources, resources_for
 from bonsai_eval.store.rows import PackedTrial
@@ -94,7 +95,8 @@ class _Station:
         folder = Path(tempfile.mkdtemp(prefix="bonsai-", dir=self._ledger.node.local_directory)).resolve()
         try:
             plan = order.plan_in(folder)
-            with staged(plan, Path(plan.options.out), self.shutdown) as stage:
+            dotenvs = {mirrored(folder, path) for path in order.parcels.dotenvs}
+            with staged(plan, Path(plan.options.out), self.shutdown, dotenvs=dotenvs) as stage:
                 order.check(stage)
                 paying = plan.live or plan.recordings
                 purse = WorkerPurse(self._ledger, plan.options.max_cost_micros) if paying else Purse()

@@ -1,0 +1,296 @@
+"""What an agent must not see. Fixtures, an agent's `root` and `files`, and the cluster all ask here."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+from bonsai_eval.core.errors import InputError
+from bonsai_eval.documents.load import parse, read_text
+from bonsai_eval.graders.registry import AnyGrader
+from bonsai_eval.providers.mock.script import MockScript
+from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.store.locate import LOCK_FILE, store_path
+from bonsai_eval.suite.code import entries_of
+from bonsai_eval.suite.find import PLAN_FILE
+from bonsai_eval.suite.harbor.find import is_harbor_task
+from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv
+from bonsai_eval.workspace.files import SQLITE_COMPANIONS
+from bonsai_eval.workspace.ignore import is_disposable, is_installed
+from bonsai_eval.workspace.sandbox.view import private_paths, real
+from bonsai_eval.workspace.user_code import modules_in, source_of
+from bonsai_eval.worlds.spec import WorldSpec
+
+_HISTORY = (".git", ".hg", ".jj", ".svn")
+_RUN_ID = r"[0-9]{13}-[a-z]+-[0-9]+"
+_REPORT = re.compile(rf'"run_id": ?"{_RUN_ID}"|<testsuites name="bonsai eval"'.encode())
+_REPORT_HEAD_BYTES = 256
+_BASELINE = re.compile(r"^\s*\[\[\s*profiles\s*]]\s*$.*^\s*score_percent\s*=", re.MULTILINE | re.DOTALL)
+_TASKS = re.compile(r"^\s*\[\[\s*(tasks|profiles)\s*]]", re.MULTILINE)
+# What editors and Python leave beside a file.
+_COPIES = ("{}~", "{}.bak", "{}.orig", ".{}.swp", "#{}#", "{}c")
+
+
+class Declared:
+    """What the tasks of one suite name, as real paths."""
+
+    def __init__(self, tasks: Sequence[Task], folder: Path, more_entries: Iterable[str] = ()) -> None:
+        self._tasks, self._folder = tasks, folder
+        self.entries = set(more_entries)
+        named: set[Path] = set()
+        for task in tasks:
+            self.entries.update(entries_of(task))
+            for grader in task.graders:
+                named.update(grader.private_paths(folder))
+        sources = {source_of(entry, folder) for entry in self.entries}
+        self.answers = set(map(real, named - sources))  # Hidden tests and expected files.
+
+    def code(self, entries: Iterable[str]) -> set[Path]:
+        if not (entries := list(entries)):
+            return set()
+        from bonsai_eval.workspace.imports import modules_of
+
+        return {real(file) for file in modules_of(entries, self._folder).values() if file.stat().st_size}
+
+    def everything(self) -> set[Path]:
+        """With the starting states, which an agent gets through its worktree alone."""
+        paths = {self._folder / fixture for fixture in {task.fixture for task in self._tasks}}
+        for task in self._tasks:
+            paths.update(file for spec in task.databases for file in spec.source_files(self._folder))
+        return self.answers | self.code(self.entries) | set(map(real, paths))
+
+    def answers_in(self, fixture: Path) -> set[Path]:
+        below = self._answers_below.get(fixture)
+        return below - self._subjects if below else set()
+
+    def code_in(self, fixture: Path) -> set[Path]:
+        """Checks that import from a fixture which does not hold them are using the project's own code."""
+        code = self.code(self._entries_below.get(fixture, ()))
+        return {file for file in code if fixture in file.parents and file not in self._subjects}
+
+    @cached_property
+    def _answers_below(self) -> dict[Path, set[Path]]:
+        below = defaultdict(set)
+        for answer in self.answers:
+            for folder in answer.parents:
+                below[folder].add(answer)
+        return below
+
+    @cached_property
+    def _entries_below(self) -> dict[Path, set[str]]:
+        below = defaultdict(set)
+        for entry in self.entries:
+            if source := source_of(entry, self._folder):
+                for folder in real(source).parents:
+                    below[folder].add(entry)
+        return below
+
+    @cached_property
+    def _subjects(self) -> set[Path]:
+        """The files that tasks are about. "This file is unchanged" compares one with itself, so it stays."""
+        paths: set[str] = set()
+        for task in self._tasks:
+            paths.update(f"{task.fixture}/{path}" for grader in task.graders for path in grader.subjects())
+            paths.update(f"{task.fixture}/{path}" for _, script in task.scripts() for path in script.read)
+        return {real(self._folder / (path + end)) for path in paths for end in ("", *SQLITE_COMPANIONS)}
+
+
+class PrivateFiles:
+    """Every method takes and returns real paths, except that a `.env` file may itself be a link."""
+
+    def __init__(self, plan: Plan, dotenvs: Collection[Path] | None = None) -> None:
+        """A cluster's worker has no repository to ask, so it is told which `dotenvs` git ignores."""
+        self._plan, self._suite, self._dotenvs = plan, plan.suite, dotenvs
+        package = [self._suite.path.stem] if self._suite.environment else []
+        self.declared = Declared(self._suite.tasks, self._suite.folder, package)
+        self.always = {real(path) for path in (*plan.options.own_folders, self._suite.path)}
+
+    def in_fixture(self, fixture: Path) -> set[Path]:
+        if self._suite.path.is_dir():
+            return self.always  # A Harbor task's Dockerfile says what it starts with.
+        found = self.declared.answers_in(fixture) | self.declared.code_in(fixture)
+        holds_the_suite = self._suite.folder.is_relative_to(fixture)
+        for folder, folders, files in _walk(fixture, self.always | found):
+            if folder != fixture and is_run(folder, [*folders, *files]):
+                found.add(folder)
+                folders.clear()
+            elif holds_the_suite:
+                for path, suite in _documents(folder, files, self.always):
+                    found.add(path)
+                    found |= suite.answers_in(fixture) | suite.code_in(fixture) if suite else set()
+            found.update(self._dotenvs_in(folder, files) if folder not in found else ())
+        return self.always | _with_copies(found | {self._suite.path} if holds_the_suite else found)
+
+    def in_root(self, root: Path, needed: Collection[Path] = ()) -> set[Path]:
+        """`needed` is what the agent's command names. Another suite has no claim on that."""
+        found: set[Path] = set()
+        for folder, folders, files in self._search(root, needed, found):
+            found.update(folder / name for name in (*folders, *files) if name.startswith(".env"))
+            found.update(self._dotenvs_in(folder, files))
+        return self._below(root, found)
+
+    def in_files(self, source: Path) -> set[Path]:
+        """For a folder that is copied to the agent's HOME, where a `.env` file may be its settings."""
+        found: set[Path] = set()
+        for folder, _, files in self._search(source, (), found):
+            found.update(self._dotenvs_in(folder, files))
+        # Links are followed when it is copied, so what lies outside it counts too.
+        outside = {path for path in self._known if not source.is_relative_to(path)}
+        return self._below(source, found) | outside
+
+    def ignored_dotenvs(self, top: Path) -> Iterator[Path]:
+        for folder, _, files in _walk(top, self.always | self.declared.answers_in(top)):
+            yield from self._dotenvs_in(folder, files)
+
+    def _dotenvs_in(self, folder: Path, files: Sequence[str]) -> list[Path]:
+        if not (names := list(filter(is_dotenv, files))):
+            return []
+        if self._dotenvs is not None:
+            return [folder / name for name in names if folder / name in self._dotenvs]
+        return [folder / name for name in ignored_among(folder, names)]
+
+    @cached_property
+    def _known(self) -> set[Path]:
+        """What needs no search. A folder above the suite's loses that whole."""
+        folder, options = self._suite.folder, self._plan.options
+        paths = [folder, *modules_in(folder).values(), *private_paths(), *self.usual_places()]
+        paths += [Path(path) for path in (options.baseline, options.junit) if path]
+        return self.always | self.declared.everything() | set(map(real, paths))
+
+    def usual_places(self) -> Iterator[Path]:
+        folder = self._suite.folder
+        yield from (folder / name for name in ("baselines", "recordings", "target/eval"))
+        yield Path(self._plan.options.cwd, "target/eval")
+        if self._suite.environment:
+            from bonsai_eval.suite.package_environment import MANIFESTS
+
+            yield from (folder / name for name in MANIFESTS)
+        for neighbour in folder.glob("*.toml"):  # Even one that does not parse.
+            with suppress(InputError):
+                if neighbour.is_file() and _TASKS.search(read_text(neighbour)):
+                    yield neighbour
+
+    def _search(
+        self, top: Path, needed: Collection[Path], found: set[Path]
+    ) -> Iterator[tuple[Path, list[str], list[str]]]:
+        """Walks `top`, and adds to `found` the histories, runs and other suites that it passes."""
+        spared = {top, *(place for path in needed for place in (path, *path.parents))}
+        for folder, folders, files in _walk(top, self._known):
+            names = [*folders, *files]
+            if folder not in spared and _is_private_folder(folder, names):
+                found.add(folder)
+                folders.clear()
+                continue
+            found.update(folder / name for name in _HISTORY if name in names)
+            for path, suite in _documents(folder, files, self._known):
+                found.update({path, *(suite.everything() if suite else ())} - spared)
+            yield folder, folders, files
+            folders[:] = [name for name in folders if folder / name not in found]
+
+    def _below(self, top: Path, found: set[Path]) -> set[Path]:
+        paths = _with_copies({path for path in self._known | found if top in path.parents})
+        return {path for path in paths if os.path.lexists(path) and not is_installed(path)}
+
+
+def is_run(folder: Path, names: Collection[str]) -> bool:
+    """`names` are the folder's entries. A run that is still being prepared has no store yet."""
+    if "storage" in names and os.path.isfile(store_path(folder)):
+        return True
+    return LOCK_FILE in names and bool(re.fullmatch(_RUN_ID, folder.name))
+
+
+def _is_private_folder(folder: Path, names: Collection[str]) -> bool:
+    is_bare_repository = all(name in names for name in ("HEAD", "objects", "refs"))
+    return (
+        is_run(folder, names)
+        or is_bare_repository
+        or (folder.name == "evals" and os.path.isfile(folder.with_name("SKILL.md")))
+        or ("task.toml" in names and is_harbor_task(folder))
+        or (PLAN_FILE in names and _is_package(folder / PLAN_FILE))
+    )
+
+
+def _walk(top: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Like os.walk, but stays out of caches, installed libraries and what is `skipped`."""
+    for name, folders, files in os.walk(top):
+        folder = Path(name)
+        if folder != top and (folder.name == "node_modules" or "pyvenv.cfg" in files):
+            folders.clear()
+            continue
+        yield folder, folders, files
+        folders[:] = [each for each in folders if not is_disposable(each) and folder / each not in skipped]
+
+
+def _with_copies(paths: set[Path]) -> set[Path]:
+    copies = (path.with_name(form.format(path.name)) for path in paths for form in _COPIES)
+    return paths | set(filter(os.path.isfile, copies))
+
+
+def _documents(
+    folder: Path, files: Iterable[str], known: Collection[Path]
+) -> Iterator[tuple[Path, Declared | None]]:
+    """The suites, recordings, baselines and reports among a folder's files. Other TOML and JSON stays."""
+    for name in files:
+        if not name.lower().endswith((".toml", ".json", ".xml", PLAN_FILE)):
+            continue
+        if (path := folder / name) in known or not os.path.isfile(path):
+            continue
+        if name.lower().endswith(".toml"):
+            yield from _toml_document(path)
+        elif name == PLAN_FILE and _is_package(path):
+            yield path, Declared((), folder, [path.stem])
+        else:
+            with suppress(OSError), path.open("rb") as file:
+                if _REPORT.search(file.read(_REPORT_HEAD_BYTES)):
+                    yield path, None
+
+
+def _is_package(plan_file: Path) -> bool:
+    with suppress(InputError):
+        text = read_text(plan_file) if plan_file.is_file() else ""
+        return "PLAN" in text and "bonsai_eval" in text
+    return False
+
+
+def _toml_document(path: Path) -> Iterator[tuple[Path, Declared | None]]:
+    from bonsai_eval.providers.replay.recording import HEADING
+
+    try:
+        text = read_text(path)
+    except InputError:
+        return
+    if text.startswith(HEADING) or _BASELINE.search(text):
+        yield path, None
+    elif "graders" in text and "fixture" in text:
+        suite = other_suite(text, path)
+        if suite or _TASKS.search(text):
+            yield path, suite
+
+
+def other_suite(text: str, path: Path) -> Declared | None:
+    """Read without validation: a suite with a mistake in it still holds answers."""
+    with suppress(InputError, LookupError, TypeError, AttributeError, ValueError, OSError):
+        tasks = [_unchecked_task(table) for table in parse(text, path)["tasks"] if "fixture" in table]
+        if any(task.graders for task in tasks):
+            suite = Declared(tasks, path.parent)
+            suite.everything()  # Raises here, if a value is of the wrong type.
+            return suite
+    return None
+
+
+def _unchecked_task(table: dict[str, Any]) -> Task:
+    kinds = {get_args(k.model_fields["type"].annotation)[0]: k for k in get_args(get_args(AnyGrader)[0])}
+    graders = (each for each in table.get("graders", ()) if each.get("type") in kinds)
+    return Task.model_construct(
+        fixture=table["fixture"],
+        graders=[kinds[each["type"]].model_construct(**each) for each in graders],
+        databases=[DatabaseSpec.model_construct(**each) for each in table.get("databases", ())],
+        world=WorldSpec.model_construct(**table["world"]) if "world" in table else None,
+        mock=MockScript.model_construct(read=list(table.get("mock", {}).get("read", ()))),
+    )

@@ -1,0 +1,95 @@
+"""Reading the provenance of runs that the first release stored.
+
+It kept fewer files from agents, `.env` files among them, so its digests cover more than today's.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.agents.outside.install import lock_digests
+from bonsai_eval.agents.outside.program import Program
+from bonsai_eval.agents.outside.root import sources
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.documents.load import read_text
+from bonsai_eval.providers.replay.recording import HEADING
+from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.run.staging.private import PrivateFiles, other_suite
+from bonsai_eval.workspace.digests import tree_digest
+from bonsai_eval.workspace.fixture import fixture_digest
+from bonsai_eval.workspace.sandbox.view import private_paths, real
+
+
+def left_out_then(private: PrivateFiles, fixture: Path, stored_digest: str | None) -> set[Path] | None:
+    """What the first release left out of this fixture, if that gives the stored digest."""
+    left_out = private.always | private.declared.answers_in(fixture)
+    with suppress(BonsaiError):
+        if fixture_digest(fixture, left_out) == stored_digest:
+            return left_out
+    return None
+
+
+def upgraded(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """The stored provenance, with today's digest for each fixture and agent that is as it was then."""
+    private, fixtures, agents = PrivateFiles(plan), dict(stored["fixtures"]), dict(stored["agents"])
+    for name, digest in now["fixtures"].items():
+        was = fixtures.get(name)
+        if was != digest and left_out_then(private, real(plan.suite.folder / name), was) is not None:
+            fixtures[name] = digest
+    for name, facts in now["agents"].items():
+        if agents.get(name) != facts:
+            program = plan.cast.programs[name]
+            with suppress(OSError):
+                if agents.get(name) == facts | _agent_then(program, private, plan, stored):
+                    agents[name] = facts
+    return stored | {"fixtures": fixtures, "agents": agents}
+
+
+def _agent_then(
+    program: Program, private: PrivateFiles, plan: Plan, stored: dict[str, Any]
+) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if program.files:
+        with tempfile.TemporaryDirectory(prefix="bonsai-") as temp:
+            for place, source in program.files.items():
+                (target := Path(temp, place)).parent.mkdir(parents=True, exist_ok=True)
+                if source.is_dir():
+                    shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
+                else:
+                    shutil.copy(source, target)
+            facts["files"] = tree_digest(Path(temp), sources(Path(temp), ()))
+    if root := program.root:
+        masked = set(map(real, _named_then(private, plan, stored))) | private.always
+        masked |= {path for name in sources(root, masked) for path in _found_then(root, name)}
+        paths = sources(root, {path for path in masked if not os.path.islink(path)})
+        facts["root"] = tree_digest(root, paths)
+        if program.spec.setup:
+            facts["lock_files"] = lock_digests(root, paths, program.spec.setup)
+    return facts
+
+
+def _named_then(private: PrivateFiles, plan: Plan, stored: dict[str, Any]) -> Iterator[Path]:
+    folder, options = plan.suite.folder, plan.options
+    yield from (folder, *private_paths(), *private.usual_places(), *private.declared.answers)
+    yield from (Path(path) for path in (options.baseline, options.junit) if path)
+    for section in ("evaluation_code", "grader_files", "database_sources"):
+        yield from (folder / name for name in stored[section])
+    for task in plan.suite.tasks:
+        yield folder / task.fixture
+        yield from (path for grader in task.graders for path in grader.private_paths(folder))
+        yield from (file for database in task.databases for file in database.source_files(folder))
+
+
+def _found_then(root: Path, name: str) -> Iterator[Path]:
+    path = root / name
+    yield from (root / each for each in (Path(name), *Path(name).parents) if each.name.startswith(".env"))
+    if name.endswith(".toml"):
+        with suppress(BonsaiError):
+            if (text := read_text(path)).startswith(HEADING):
+                yield path
+            elif "graders" in text and (suite := other_suite(text, path)):
+                yield from (path, *suite.answers)

@@ -1,0 +1,50 @@
+"""The `.env` files in which developers keep their own keys, and which git ignores."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from bonsai_eval.workspace.ignore import IgnoreRules
+
+_DOTENV = re.compile(r"\.env(rc)?([._-].*)?|.+\.env", re.IGNORECASE)
+_TEMPLATE = re.compile(r"[._-](example|sample|template|dist)(\.|$)", re.IGNORECASE)
+_GIT_SECS = 60
+
+
+def is_dotenv(name: str) -> bool:
+    """A template such as `.env.example` is not one."""
+    return bool(_DOTENV.fullmatch(name)) and not _TEMPLATE.search(f".{name}")
+
+
+def ignored_among(folder: Path, names: Sequence[str]) -> list[str]:
+    """Those of a folder's files that git ignores. A tracked file is never ignored."""
+    # A repository may belong to another user, as in a CI container. Its settings must start no program.
+    git = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false"]
+    ours = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # Set when we are run by a git hook.
+    try:
+        answer = subprocess.run(
+            [*git, "check-ignore", "--stdin", "-z"],
+            cwd=folder,
+            env={name: value for name, value in os.environ.items() if name not in ours},
+            input=b"".join(os.fsencode(f"./{name}\0") for name in names),
+            capture_output=True,
+            timeout=_GIT_SECS,
+        )
+        if answer.returncode in (0, 1):
+            ignored = os.fsdecode(answer.stdout).split("\0")
+            return [name for name in names if f"./{name}" in ignored]
+    except (OSError, subprocess.TimeoutExpired):
+        pass
+    return _ignored_without_git(folder, names)
+
+
+def _ignored_without_git(folder: Path, names: Sequence[str]) -> list[str]:
+    """Outside a repository, or with no git installed, the .gitignore files in and above the folder decide."""
+    places = (folder, *folder.parents)
+    top = next((place for place in places if os.path.lexists(place / ".git")), places[-1])
+    files = [place / ".gitignore" for place in places if place.is_relative_to(top)]
+    readable = [file for file in files if os.path.isfile(file) and os.access(file, os.R_OK)]
+    rules = IgnoreRules(lambda path: (top / path).read_bytes(), [str(f.relative_to(top)) for f in readable])
+    return [name for name in names if rules.ignores(str((folder / name).relative_to(top)), False)]
