@@ -33,6 +33,7 @@ class Evidence:
     ask_judge: "Callable[[JudgeModel, Request, Callable[[Reply], Verdict]], Verdict] | None" = None
     fresh_fork: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # Of the starting state.
     solution: "MockScript | None" = None  # The task's `mock`, which is taken to be a right answer.
+    prompt: str = ""  # What the task asks, with its later turns.
 
     @property
     def reply(self) -> str:
@@ -84,6 +85,10 @@ class Grader(Spec):
     def subjects(self) -> list[str]:
         """The worktree's files that it checks. They stay in the fixture even if they are private too."""
         return []
+
+    def commands(self) -> list[str]:
+        """The shell lines that it runs, which show what toolchains it needs."""
+        return [command] if (command := getattr(self, "command", None)) else []
 
     def missing_programs(self, installed: Callable[[str], bool]) -> Iterable[str]:
         """What this grader needs and the machine lacks."""

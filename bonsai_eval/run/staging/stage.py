@@ -102,8 +102,14 @@ def _starting_states(
         return list(private.in_fixture(fixture))
 
     def state_of(task: Task) -> StartingState:
+        commands = tuple(command for grader in task.graders for command in grader.commands())
         spec = StateSpec(
-            located(task.fixture), task.setup, task.setup_timeout_secs, tuple(task.databases), inputs
+            located(task.fixture),
+            task.setup,
+            task.setup_timeout_secs,
+            tuple(task.databases),
+            inputs,
+            commands,
         )
         if (key := spec.key) not in prepared:
             prepared[key] = prepare_state(
