@@ -15,8 +15,8 @@ from distributed import KilledWorker
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, ClusterUnusable
-from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.providers.purse import Purse
+from bonsai_eval.providers.replay.folder import save_recording
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, open_ledger
 from bonsai_eval.run.scheduling.cluster.order import Order
 from bonsai_eval.run.scheduling.cluster.station import Delivery, close_station, run_batch
@@ -41,6 +41,7 @@ class _Batch(NamedTuple):
 class Dispatcher:
     def __init__(self, client: Any, stage: Stage, purse: Purse) -> None:
         self._client, self._plan, self._purse = client, stage.plan, purse
+        self._folder = stage.folder
         self._key = f"bonsai-{uuid.uuid4().hex}"
         self._ledger = LedgerLink(client, self._key)
         self._threads: dict[str, int] = {}  # By worker.
@@ -149,7 +150,7 @@ class Dispatcher:
         delivery: Delivery = future.result(self._fetch_seconds)
         (self._with_station.add if delivery.has_station else self._with_station.discard)(delivery.worker)
         for name, recording in delivery.recordings.items():
-            write_atomically(Path(self._plan.options.record or "", name), [recording])
+            save_recording(Path(self._plan.options.record or ""), self._folder, name, recording)
         return delivery.news
 
     def _note_spend(self) -> None:
