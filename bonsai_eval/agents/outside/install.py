@@ -1,5 +1,6 @@
 """Making an outside agent ready, once for a run: its root, its dependencies, its files and its version."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -63,6 +64,7 @@ class _Installer:
         self._program, self._isolation, self._temp, self._cancel = program, isolation, temp, cancel
         self._folder = Path(tempfile.mkdtemp(prefix="agent-", dir=temp.resolve()))
         self._confined = isolation.kind != "none"
+        self._redact = program.spec.given_secrets().redact
         self._root: str | None = None
         self._mounts: tuple[Mount, ...] = ()
 
@@ -70,10 +72,9 @@ class _Installer:
         program, home = self._program, self._folder / "home"
         # A path from the file that defines the agent says nothing that the digests do not.
         table = program.spec.model_dump_json(exclude={"root", "files"}, exclude_defaults=True)
-        (self._folder / "table").write_text(table, encoding="utf-8")
         self._gather_files(home, private)
         provenance: dict[str, Any] = {
-            "definition": content_digest(self._folder / "table"),
+            "definition": hashlib.sha256(table.encode()).hexdigest(),
             "files": tree_digest(home, sources(home, ())) if program.files else None,
         }
         if program.root:
@@ -142,7 +143,7 @@ class _Installer:
         if finished.exit_code != 0 or not version:
             fix = f"; install it with: {preset.install}" if preset.install else ""
             raise self._error(f"`{self._program.executable}` cannot say its version{fix}", finished)
-        return clip(version[1].strip(), 200)
+        return clip(self._redact(version[1].strip()), 200)
 
     def _run(
         self,
@@ -164,7 +165,7 @@ class _Installer:
         return finished
 
     def _error(self, cause: str, finished: Finished | None = None) -> BonsaiError:
-        said = clip(finished.output + finished.stderr, 4000) if finished else ""
+        said = clip(self._redact(finished.output + finished.stderr), 4000) if finished else ""
         return BonsaiError(printable(f"agent `{self._program.name}`: {cause}\n{said}".rstrip()))
 
 
