@@ -51,6 +51,8 @@ class Conduct:
     replay_difference: str | None = None  # Where a replay first left its recording.
     held_ms: int = 0  # Left out of `duration_ms` for a rate limit, though the agent may have worked in it.
     unmetered: bool = False  # No request of this outside agent reached the gateway, so its usage is unknown.
+    # Each field above from which secrets were redacted, with the fingerprint of those that would restore it.
+    redacted: tuple[tuple[str, str], ...] = ()
 
 
 @immutable

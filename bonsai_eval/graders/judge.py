@@ -17,7 +17,6 @@ from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.judge_evidence import PARTS, Part, final_text
 from bonsai_eval.graders.judge_model import JudgeModel
 from bonsai_eval.graders.judge_verdict import SCHEMA, verdict_in
-from bonsai_eval.workspace.user_code import source_of
 
 MAX_CHARS = 200_000
 MAX_FILES = 20
@@ -49,9 +48,8 @@ class Judge(Grader, JudgeModel):
         yield from JudgeModel.mistakes(self, folder)
         yield from self._needs_one_of("evidence", "evidence_files")
 
-    def files(self, folder: Path) -> list[Path]:
-        source = source_of(self.entry, folder) if self.entry else None
-        return [source] if source else []
+    def entries(self) -> list[str]:
+        return [self.entry] if self.entry else []
 
     def grade(self, evidence: Evidence) -> Verdict:
         if evidence.conduct.ending.fault or evidence.ask_judge is None:

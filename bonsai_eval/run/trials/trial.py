@@ -21,6 +21,7 @@ from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.run.trials.acting import Acting
 from bonsai_eval.run.trials.judging import Judging
 from bonsai_eval.run.trials.providers import TrialModel
+from bonsai_eval.run.trials.redaction import Redaction, inconclusive_where_redacted
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.run.trials.verdict import decide, fault_in
 from bonsai_eval.store.rows import PackedTrial, pack
@@ -40,7 +41,9 @@ def run_trial(stage: Stage, position: int, resources: Resources, shutdown: Cance
         underway.end(keep_at)
     if keep_at:
         trial = replace(trial, worktree_path=str(keep_at))
-    return pack(trial, _summary(trial, metrics), trial_entry(slot.task, trial, metrics))
+    return pack(
+        trial, _summary(trial, metrics), trial_entry(underway.redaction.shown(slot.task), trial, metrics)
+    )
 
 
 class Underway:
@@ -52,12 +55,14 @@ class Underway:
         self._missing = missing_programs(task.graders, isolation)
         self._lost: Sequence[Change] = ()
         self._model: TrialModel | None = None
+        self.redaction = Redaction(resources.secrets_for(task))
         self.started = time.monotonic()
         self.workspace = resources.forks.fork(stage.starting_states[task.id], isolation, task.network)
 
     def act(self) -> Conduct:
         if self._resources.regrading:
-            conduct = self._resources.regrading.trial(self._slot.id).conduct
+            stored = self._resources.regrading.trial(self._slot.id).conduct
+            conduct = self.redaction.restore(stored, self._slot.task)
             self._lost = self.workspace.apply(conduct.changes)
         else:
             acting = Acting(self._stage.plan, self._slot, self.workspace, self._resources)
@@ -81,25 +86,32 @@ class Underway:
             conduct,
             own_files,
             self.workspace,
-            plan.suite.folder,
+            self._stage.inputs,
             self._shutdown,
             self._missing,
             task.world,
             ask_judge=judging,
             fresh_fork=self._fresh_fork,
             solution=task.mock,
+            prompt="\n".join([task.prompt, *task.turns]),
         )
         scripted = plan.options.mode == "mock"
         grades = _doubted(grade_all(task.graders, evidence), self._lost)
-        if fault_in(task, conduct, scripted):
+        if fault := fault_in(task, conduct, scripted):
             grades = mark_damage(task.graders, grades, evidence)
+        grades = inconclusive_where_redacted(grades, conduct)
         self._shutdown.check()
         conduct = self._model.close(conduct) if self._model else conduct
         metrics = measure(conduct.events, conduct.duration_ms, task.budgets.cache_warmup_turns)
-        return _judged(self._slot, conduct, grades, metrics, scripted=scripted), metrics
+        trial = _judged(self._slot, conduct, grades, metrics, scripted=scripted)
+        if self._model:
+            self._model.save(trial, fault)
+        return self.redaction.hide(trial), metrics
 
     def end(self, keep_at: Path | None = None) -> None:
         self._resources.forks.release(self.workspace, keep_at)
+        if keep_at:
+            self.redaction.scrub(keep_at)
 
     @contextmanager
     def _fresh_fork(self) -> Iterator[Workspace]:
