@@ -68,8 +68,10 @@ class Secrets:
             for number, secret in enumerate(values, 1):
                 label = re.sub(r"[^\w.-]", "_", name) + (f".{number}" if number > 1 else "")
                 self._spellings |= {label + form: text for form, text in _spellings(secret).items()}
-        labels = {text: label for label, text in reversed(self._spellings.items())}
-        self._sought = [(label, text, _anchors(text)) for text, label in reversed(labels.items())]
+        labels: dict[str, str] = {}
+        for label, text in self._spellings.items():
+            labels.setdefault(text, label)
+        self._sought = [(label, text, _anchors(text)) for text, label in labels.items()]
         self.longest = max((len(os.fsencode(text)) for text in labels), default=0)  # In bytes.
 
     def __bool__(self) -> bool:

@@ -4,6 +4,8 @@ from pathlib import Path
 from tests.support.project import call, script, task
 
 PUPPET = Path(__file__).with_name("puppet.py").read_text()
+# The scripted server wants a system message.
+LIVE_PUPPET = PUPPET.replace("else []", 'else [{"role": "system", "content": "Work."}]')
 
 
 def puppet(root="agent", main="main.py", **keys):

@@ -39,6 +39,7 @@ class Resources:
 
 @contextmanager
 def resources_for(stage: Stage, purse: Purse) -> Iterator[Resources]:
+    stage.code.activate()  # A worker that was spawned, not forked, has yet to.
     with ExitStack() as stack:
         forks = stack.enter_context(closing(Forks(stage.temp)))
         gateway = stack.enter_context(closing(Gateway()))
