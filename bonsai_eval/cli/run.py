@@ -151,6 +151,8 @@ def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | N
 
         with failure_reported(subject, junit):
             batch = stack.enter_context(opening)
+        in_effect = batch.plans[0][0].options.junit  # A resumed run may have its own.
+        with failure_reported(subject, Path(in_effect) if in_effect else None):
             later = run_batch(batch, watcher_for_stderr, shutdown)
             first = list(islice(later, 1))
         runs, unstarted, cause = [], [plan.suite.id for plan, _ in batch.plans], None

@@ -20,7 +20,6 @@ from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.providers.purse import Purse
-from bonsai_eval.report.junit import check_junit
 from bonsai_eval.report.paths import moved_path
 from bonsai_eval.run.gated_folder import refuse_missing_suites
 from bonsai_eval.run.lock import owning
@@ -189,8 +188,6 @@ def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Itera
             batch = Batch([(plan, baseline_for(plan))], runs={0: folder})
         else:
             batch = _whole_batch(folder, runs, paths, folders, flags)
-        if junit := batch.plans[0][0].options.junit:
-            check_junit(Path(junit))
         yield replace(batch, spent_micros=spent)
 
 
