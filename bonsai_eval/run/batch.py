@@ -31,7 +31,7 @@ from bonsai_eval.run.staging.provenance import file_digests
 from bonsai_eval.run.staging.stage import TEMP_PREFIX
 from bonsai_eval.run.start import start_run
 from bonsai_eval.store.connection import connect_to_read
-from bonsai_eval.store.locate import new_run_folder, run_folders, store_path
+from bonsai_eval.store.locate import LOCK_FILE, new_run_folder, run_folders, store_path
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.code import code_files
 from bonsai_eval.suite.find import PLAN_FILE, find_suites, is_collection
@@ -148,6 +148,7 @@ def run_batch(
                 batch.runs[index] = folder
                 (folder / _MEMBER).parent.mkdir()
                 if index == 0:
+                    (folder / LOCK_FILE).touch()  # From now on, `latest` is not an earlier run.
                     stack.enter_context(_owning_batch(folder))
             if batch.manifest and folder:
                 if index == 0:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.text import printable
 from bonsai_eval.documents.load import read_text
 
 # The host's own toolchains stand in for these.
@@ -41,6 +43,8 @@ class Recipe:
 def read_dockerfile(file: Path) -> Recipe:
     steps = _final_stage(list(_steps(read_text(file))))
     recipe, last = Recipe(), dict(steps)
+    if "FROM" not in last:
+        raise InputError([Problem(printable(str(file)), None, "", "has no FROM line", "name its base image")])
     if re.sub(r"\s", "", last.get("ENTRYPOINT", "[]")) not in ("[]", '[""]'):
         recipe.unsupported.append("its image's ENTRYPOINT")
     if last.get("USER", "root").partition(":")[0] not in ("root", "0"):
@@ -121,7 +125,7 @@ def _final_stage(steps: list[_Step]) -> list[_Step]:
     while index is not None:
         index, own = stages[index]
         lineage.append(own)
-    return [step for own in reversed(lineage) for step in own] if stages else steps
+    return [step for own in reversed(lineage) for step in own]
 
 
 def _words(rest: str) -> list[str]:

@@ -47,6 +47,7 @@ BROKEN = {
     "untested": ({"files": {"tests/test.sh": None}}, "tests/test.sh: is missing"),
     "unconfigured": ({"files": {"task.toml": None}}, "task.toml: cannot be read"),
     "blank": ({"instruction": "# canary\n\n"}, "instruction.md: is blank"),
+    "baseless": (dockerfile("# Old line endings.\rFROM debian\rCOPY x /app/\r"), "has no FROM line"),
     "windows": ({"files": {"tests/test.sh": "#!/bin/sh\r\n"}}, "CRLF"),
     "mistyped": ({"config": '[agent]\ntimeout_sec = "long"'}, "task.toml:3: agent.timeout_sec"),
     "linked": ({"files": {"instruction.md": None}}, "leads out of the task"),
