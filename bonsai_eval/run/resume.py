@@ -16,7 +16,13 @@ from bonsai_eval.run.lock import owning
 from bonsai_eval.run.planning.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, run_and_report
-from bonsai_eval.run.staging.provenance import changed_paths, changed_text, edited_code, provenance_of
+from bonsai_eval.run.staging.provenance import (
+    changed_paths,
+    changed_text,
+    comparable,
+    edited_code,
+    provenance_of,
+)
 from bonsai_eval.run.staging.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
@@ -58,9 +64,10 @@ def resume_run(
         with staged(plan, folder, shutdown) as stage:
             sections = ("fixtures", "database_sources", "grader_files", "worlds")
             now = provenance_of(stage)
-            if changed := changed_paths(info.provenance, now, "agents"):
+            before = comparable(info.provenance, now, stage.plan)
+            if changed := changed_paths(before, now, "agents"):
                 raise _refusal(info, f"the agent `{changed[0]}` changed")
-            if changed := changed_paths(info.provenance, now, *sections):
+            if changed := changed_paths(before, now, *sections):
                 raise _refusal(info, changed_text(changed))
             positions = [position for position in range(len(plan)) if position not in settled]
             _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
