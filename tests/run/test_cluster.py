@@ -14,6 +14,7 @@ import pytest
 
 from bonsai_eval.core.usage import Usage
 from tests.providers.live.certificate import make_certificate
+from tests.run.test_private_files import DOTENVS, with_dotenvs
 from tests.suite.test_packages import HEAD, PLAN, Locked
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.outside import PUPPET, puppet, running
@@ -385,3 +386,19 @@ def test_a_clusters_run_is_resumed_and_regraded_where_there_is_no_dask(project):
     assert "--cluster none" in project.bonsai("eval", "--resume", "latest", env=env).stderr
     for command in (["--resume", "latest", "--cluster", "none"], ["regrade", "latest"]):
         assert project.bonsai("eval", *command, "--json", env=env).outcomes == {"t": "inconclusive"}
+
+
+def test_workers_leave_out_the_dotenv_files_that_git_ignores_here_and_are_not_sent_them(
+    manned, remote, model
+):
+    sent = []
+
+    def respond(request):
+        sent.extend(path.name for station in manned.stations() for path in station.glob("root/**/a/*"))
+        return Answer("Done")
+
+    model.respond = respond
+    present = [{"type": "file-state", "path": name[2:], "exists": stays} for name, stays in DOTENVS.items()]
+    remote.suite({**with_dotenvs(remote), "graders": present})
+    assert manned.run(remote, *LIVE).outcomes == {"t": "passed"}
+    assert (".env.test" in sent, {".env", ".envrc", "prod.env"} & set(sent)) == (True, set())
