@@ -1,4 +1,4 @@
-"""Editing a run's inputs while it goes on changes no verdict. The first trial, unconfined, does the editing."""
+"""Editing a run's inputs while it goes on changes no verdict. The first trial does the editing."""
 
 import hashlib
 import shlex
@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from bonsai_eval.api import run_suite
+from bonsai_eval import run_suite
 from tests.support.project import Project, call, script, task
 
 CHECKS = "def right(trial):\n    from lib.answers import WORD\n    return WORD in trial.reply\n"
@@ -24,8 +24,8 @@ FILES = {
     "home/word": "given",
 }
 EDITS = {
-    "rewritten": "for f in hidden/* store/want.txt checks.py lib/*.py agent/main.sh agent/dist/word home/word gold.db*;"
-    " do echo broken > $f; done; echo other > new; mv new agent/node_modules/word",
+    "rewritten": "for f in hidden/* store/want.txt checks.py lib/*.py agent/main.sh agent/dist/* home/*"
+    " gold.db*; do echo broken > $f; done; echo other > new; mv new agent/node_modules/word",
     "removed": "rm -r hidden store want.txt checks.py lib agent home gold.db*",
 }
 TABLE = "CREATE TABLE t(a); INSERT INTO t VALUES (1);"
