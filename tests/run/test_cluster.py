@@ -402,3 +402,20 @@ def test_workers_leave_out_the_dotenv_files_that_git_ignores_here_and_are_not_se
     remote.suite({**with_dotenvs(remote), "graders": present})
     assert manned.run(remote, *LIVE).outcomes == {"t": "passed"}
     assert (".env.test" in sent, {".env", ".envrc", "prod.env"} & set(sent)) == (True, set())
+
+
+def test_a_worker_holds_one_runs_python_at_a_time(bare):
+    first, second = bare.project("first"), bare.project("second")
+    first.write("bonsai.toml", PRICES)
+    for project in (first, second):
+        project.write("checks.py", f"def right(trial):\n    return {project is second}\n")
+        project.suite(task(graders=[{"type": "python", "entry": "checks:right"}]))
+    flags = [*UNCONFINED, "--trust-evaluation-code"]
+    with ModelServer(Answer(delay=600)) as server, bare.worker(2, **server.env):
+        holder = bare.start(first, *LIVE, *flags)
+        until(lambda: server.requests)
+        refused = bare.run(second, *flags)
+        holder.terminate()
+        first.finish(holder)
+        assert "another run's Python is loaded there" in refused.report["stopped"]
+        assert bare.run(second, *flags).outcomes == {"t": "passed"}

@@ -62,7 +62,7 @@ ONLY_IN_ROOT = {
     "__pycache__/deleted.cpython-312.pyc": "SECRET",
 }
 OWN = ["main.py", "lib/shared.py", "config.json", "more/settings.toml", "node_modules/a/index.js"]
-SEARCH = "grep -rlE 'SECRET|OWN' . | cut -c3- | sort"
+SEARCH = "grep -rlE --exclude-dir=.git 'SECRET|OWN' . | cut -c3- | sort"
 
 
 def looking(id, line=SEARCH, **keys):
@@ -200,6 +200,12 @@ def test_without_a_repository_the_ignore_files_decide(project):
     look = with_dotenvs(project)
     shutil.rmtree(project.root / ".git")
     assert set(seen(project.run(look, flags=["--keep", "all"]), "t")) == KEPT - {".env.test"}
+
+
+def test_a_script_that_reads_an_ignored_dotenv_is_told_how_to_keep_it(project):
+    with_dotenvs(project)
+    result = project.run(task(fixture="a", mock={"read": [".env.test", ".env"]}))
+    assert (result.code, result.stderr.count("`git add -f`")) == (1, 1)
 
 
 def test_an_earlier_run_in_the_fixture_may_hold_any_link(tmp_path):

@@ -26,6 +26,8 @@ from bonsai_eval.store.rows import PackedTrial
 from bonsai_eval.workspace.tree import remove_tree
 
 _WATCH_SECONDS = 2
+_TURN_SECONDS = 15  # Long enough for the station of a client that was killed to go.
+_importing = threading.Lock()
 
 
 @dataclass
@@ -75,7 +77,7 @@ class _Station:
 
     def _keep(self, order: Order) -> None:
         try:
-            with self._set_up(order) as prepared:
+            with _sole_importer(order), self._set_up(order) as prepared:
                 self._prepared.set_result(prepared)
                 with suppress(Exception):
                     while not self.shutdown.wait(_WATCH_SECONDS):
@@ -104,6 +106,20 @@ class _Station:
                     yield stage, resources
         finally:
             remove_tree(folder)
+
+
+@contextmanager
+def _sole_importer(order: Order) -> Iterator[None]:
+    """A process has one import path, so one run's checks could otherwise import another's modules."""
+    if not order.options.consent.code:
+        yield
+        return
+    if not _importing.acquire(timeout=_TURN_SECONDS):
+        raise BonsaiError("another run's Python is loaded there; wait for that run, or use other workers")
+    try:
+        yield
+    finally:
+        _importing.release()
 
 
 _stations: dict[str, _Station] = {}  # By run's key, in a worker's process.
