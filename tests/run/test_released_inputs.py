@@ -69,6 +69,7 @@ def test_it_regrades_and_checks_out_as_its_trials_were(released):
     ("path", "cause"),
     [("fixture/notes.txt", "`fixture` changed"), ("main.sh", "`mine` changed"), ("skill/SKILL.md", "`mine`")],
 )
+@pytest.mark.full
 def test_a_real_change_is_still_refused(released, path, cause):
     released.write(path, "changed\n")
     result = released.bonsai("eval", "--resume", RUN, "--suite", "suite.toml")
