@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -48,11 +49,11 @@ class Fork:
         return self._underway.workspace.lend()
 
     def run_agent(self) -> str:
-        """Run the task's own agent, once, and return its final reply."""
+        """Run the task's own agent, once, and return its final reply, with its secrets redacted."""
         if self._conduct or self._graded:
             raise UsageError("this fork has been worked in already; take another")
         self._conduct = self._underway.act()
-        return self._conduct.ending.output
+        return self._underway.redaction.secrets.redact(self._conduct.ending.output)
 
     def cancel(self) -> None:
         """Stop `run_agent` or `grade` from another thread. It raises Cancelled."""
@@ -93,6 +94,7 @@ class Workbench:
             raise UsageError(f"`{name}` has no effect on single trials; use `bonsai eval` or `run_suite`")
         ((plan, _),) = plan_suites([one_suite(suite)], run_options(options))
         self._cancel = CancelToken()
+        self._all_graded = True  # Of the forks that have ended.
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bonsai-")))
             self._stage = stack.enter_context(staged(plan, folder, self._cancel))
@@ -124,11 +126,17 @@ class Workbench:
                 yield fork
             finally:
                 fork._held = None
+                self._all_graded &= fork._graded
                 underway.end()
 
     def close(self) -> None:
         self._cancel.cancel("shutdown")
-        self._stack.close()
+        with self._stack:
+            if record := self._stage.plan.options.record:
+                from bonsai_eval.providers.replay.folder import release_recordings
+
+                if note := release_recordings(Path(record), self._stage.folder, complete=self._all_graded):
+                    warnings.warn(note.partition("\n")[0], stacklevel=2)
 
     def __enter__(self) -> Self:
         return self

@@ -55,7 +55,7 @@ def release_recordings(folder: Path, run_folder: Path, *, complete: bool) -> str
     failed = [path.stem for path in paths if load_recording(path).end.unfinished]
     if paths and (failed or not complete):
         cause = f"recording failed for {listed(failed)}" if failed else "the run is not complete"
-        return f"Kept {count(len(paths), 'earlier recording')}, because {cause}. The new ones are in {held}"
+        return f"Kept {count(len(paths), 'earlier recording')}, because {cause}.\nThe new ones are in {held}"
     for path in paths:
         write_atomically(folder / path.relative_to(held), [path.read_bytes().decode()])
     for path in paths:

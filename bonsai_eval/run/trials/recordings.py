@@ -53,7 +53,6 @@ class _Making:
         return self._recorder.timing(reason, limit_ms, token)
 
     def close(self, conduct: Conduct) -> Conduct:
-        self._save("".join(self._recorder.chunks(conduct.ending.error if conduct.ending.fault else None)))
         return conduct
 
     def save(self, trial: Trial, fault: str | None) -> None:

@@ -13,6 +13,7 @@ from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.core.trial import Conduct, Grade, Trial
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.scrub import scrub
+from bonsai_eval.workspace.tree import remove_tree
 from bonsai_eval.workspace.workspace import as_fault
 
 # The fields of a Conduct that graders read, each in words for the user.
@@ -36,10 +37,10 @@ class Redaction:
     """Graders see the real evidence, so no verdict depends on this. Storing and showing come after it."""
 
     def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+        self.secrets = secrets
 
     def hide(self, trial: Trial) -> Trial:
-        secrets, conduct = self._secrets, trial.conduct
+        secrets, conduct = self.secrets, trial.conduct
         if not secrets:
             return trial
         hidden: dict[str, Any] = {}
@@ -64,25 +65,30 @@ class Redaction:
 
     def shown(self, task: Task) -> Task:
         """The task as a report quotes it."""
-        if not self._secrets:
+        if not self.secrets:
             return task
         prompts = {key: getattr(task, key) for key in ("prompt", "resume_prompt")}
         return task.model_copy(
-            update={k: with_strings_edited(v, self._secrets.redact) for k, v in prompts.items()}
+            update={k: with_strings_edited(v, self.secrets.redact) for k, v in prompts.items()}
         )
 
     def scrub(self, kept: Path) -> None:
-        if self._secrets:
-            with as_fault(f"take the agent's secrets out of {kept}"):
-                scrub(kept, self._secrets)
+        if not self.secrets:
+            return
+        with as_fault(f"take the agent's secrets out of {kept}"):
+            try:
+                scrub(kept, self.secrets)
+            except BaseException:
+                remove_tree(kept)
+                raise
 
     def restore(self, conduct: Conduct, task: Task) -> Conduct:
         """Put a stored trial's secrets back, if they are still the agent's. `redacted` lists the rest."""
         if not conduct.redacted:
             return conduct
-        left = tuple(each for each in conduct.redacted if each[1] != self._secrets.fingerprint)
+        left = tuple(each for each in conduct.redacted if each[1] != self.secrets.fingerprint)
         restored: dict[str, Any] = {
-            part: _edited(part, getattr(conduct, part), self._secrets.restore)
+            part: _edited(part, getattr(conduct, part), self.secrets.restore)
             for part, _ in set(conduct.redacted) - set(left)
         }
         ending = conduct.ending
