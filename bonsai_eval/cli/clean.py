@@ -14,6 +14,9 @@ def clean(
     worktrees_only: Annotated[
         bool, typer.Option("--worktrees-only", help="Leave each run's reports and store.")
     ] = False,
+    toolchains: Annotated[
+        bool, typer.Option("--toolchains", help="Remove only the compiled code that is kept between runs.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Remove what runs made in the output folder, and nothing else.
@@ -23,6 +26,15 @@ def clean(
     from bonsai_eval.core.text import count
     from bonsai_eval.run.clean import clean_runs
 
+    if toolchains:
+        from bonsai_eval.workspace.caches.store import store_folder, trim
+
+        freed = trim(store_folder(), 0)
+        if as_json:
+            say_json({"freed_bytes": freed})
+        else:
+            say(f"Freed {freed >> 20:,} MiB in {store_folder()}")
+        return
     cleaning = clean_runs(out, keep_latest=keep_latest, worktrees_only=worktrees_only)
     if as_json:
         say_json(cleaning)
