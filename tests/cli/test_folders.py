@@ -32,7 +32,8 @@ def runs(project):
 
 
 @pytest.mark.parametrize(
-    ("stuck", "number"), [("b", signal.SIGINT), ("a", signal.SIGKILL), ("b", signal.SIGKILL)]
+    ("stuck", "number"),
+    [("b", signal.SIGINT), pytest.param("a", signal.SIGKILL, marks=pytest.mark.full), ("b", signal.SIGKILL)],
 )
 def test_a_folder_stopped_in_a_suites_setup_is_finished(project, stuck, number):
     nap = f"sleep 62.{os.getpid()}"
@@ -89,6 +90,7 @@ def test_a_moved_project_is_finished_where_it_is_now(halted, tmp_path_factory):
     assert not halted.root.exists()
 
 
+@pytest.mark.full
 def test_a_moved_folder_is_named_again(halted):
     assert "--tag differs" in halted.bonsai(*RESUME, "--tag", "y").stderr
     (halted.root / "evals").rename(halted.root / "checks")
@@ -96,12 +98,14 @@ def test_a_moved_folder_is_named_again(halted):
     assert passes(halted.bonsai(*RESUME)) == {"a": 1, "b": 1}
 
 
+@pytest.mark.full
 def test_a_finished_suite_that_changed_stops_the_rest(halted):
     suites(halted, a={"tags": ["x"], "prompt": "Something else."})
     refused = halted.bonsai(*RESUME)
     assert (refused.code, "a.toml changed" in refused.stderr, len(runs(halted))) == (1, True, 1)
 
 
+@pytest.mark.full
 def test_a_store_that_a_kill_left_empty_starts_again_and_a_removed_run_does_not(halted):
     halted.bonsai(*RESUME)
     first, second = runs(halted)
@@ -146,6 +150,7 @@ def test_a_suite_gone_from_a_folder_fails_its_gate_until_it_is_recorded_again(pr
     assert gate(project, "evals").code == 0
 
 
+@pytest.mark.full
 def test_a_profile_without_a_path_belongs_to_the_folder_unless_it_is_another_models(project):
     suites(project, a={})
     record(project, "evals")
