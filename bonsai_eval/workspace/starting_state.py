@@ -48,6 +48,7 @@ class StartingState:
     databases: tuple[str, ...]
     fixture: Path
     identity: str = ""  # What a baseline knows the fixture by.
+    tests_identity: str = ""  # The same, of its tests alone.
     seeds: tuple[Seed, ...] = ()
 
 
@@ -68,7 +69,7 @@ def prepare_state(
             raise Unusable("; ".join(causes))
         state = Snapshot.take(source, listing, _new_folder(temp))
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
-        identity = fixture_identity(state, holds_suite=spec.fixture == spec.folder)
+        identity, tests_identity = (fixture_identity(state, holds_suite=flag) for flag in (False, True))
         isolation = isolation.for_fixture(spec.fixture)
         seeds = prepare_seeds(state, (*spec.commands, spec.setup or ""), isolation, temp, cancel)
         if spec.databases or spec.setup:
@@ -76,7 +77,7 @@ def prepare_state(
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
     databases = tuple(database.path for database in spec.databases)
-    return StartingState(state.folder, digest, databases, spec.fixture, identity, seeds)
+    return StartingState(state.folder, digest, databases, spec.fixture, identity, tests_identity, seeds)
 
 
 def _new_folder(temp: Path) -> Path:
