@@ -1,15 +1,34 @@
-"""Files that an agent must leave alone."""
+"""Patterns for the files that an agent must leave alone, or may change."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator
 
 from bonsai_eval.core.changes import Change, ChangeSet
 from bonsai_eval.workspace.ignore import gitignore_pattern
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
+
+
+@lru_cache(maxsize=1024)
+def _pattern(text: str) -> str:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        patterns = GitIgnoreSpec.from_lines([text]).patterns
+    except (ValueError, re.error):
+        patterns = []
+    if not any(pattern.include is not None for pattern in patterns) or text.startswith(("./", "../")):
+        raise ValueError("must be a gitignore pattern that can match a file, such as `tests/` or `/setup.py`")
+    return text
+
+
+PathPattern = Annotated[str, AfterValidator(_pattern)]
 
 
 def tampered(patterns: Sequence[str], changes: ChangeSet) -> tuple[str, ...]:

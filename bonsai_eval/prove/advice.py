@@ -1,15 +1,20 @@
 """Lines for a task that would close a hole."""
 
+import re
+from collections.abc import Sequence
+
+from bonsai_eval.graders.protected import tampered
 from bonsai_eval.prove.cheat import grader_lines, toml_lines
-from bonsai_eval.prove.languages import PYTHON, language_of
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.runner import commands_of
 
 _MAX_FILES = 3
-_MAX_TESTS = 20
 
 HIDDEN_TESTS = "# In the test-pass grader: a folder of tests that the agent cannot change.\n" + toml_lines(
     hidden="hidden-tests"
+)
+USE_A_RUNNER = (
+    "# The command's status does not show that its checks ran. Run them with pytest, unittest, go test,\n"
+    "# cargo test, node --test, jest or vitest, or have them print TAP and name them in `must_pass`."
 )
 
 
@@ -41,14 +46,12 @@ def _first_line_not_in(other: str, text: str) -> str:
     )
 
 
-def must_pass_lines(reference: Reference) -> str:
-    """Naming the tests shows that they ran."""
-    for path, text in (reference.tests | reference.solution).items():
-        if (language := language_of(path)) and (names := language.tests_in(text)):
-            results, reporting = language.results, language.reporting
-            if language is PYTHON and "pytest" in commands_of(reference):
-                results, reporting = "junit", 'pytest --junitxml="$BONSAI_JUNIT"'
-            keys = toml_lines(results=results, must_pass=names[:_MAX_TESTS])
-            return f"# In the test-pass grader, with a command that reports each test: {reporting}\n{keys}"
-    keys = toml_lines(results="tap", must_pass=["NAME"])
-    return f"# In the test-pass grader, with a check that ends by printing `ok 1 - NAME` and `1..1`\n{keys}"
+def protected_lines(reference: Reference, patterns: Sequence[str]) -> str:
+    """With an exception for each file that the reference itself changes."""
+    patterns = list(dict.fromkeys([*reference.task.protected, *patterns]))
+    own = [f"!{pattern_for(path)}" for path in tampered(patterns, reference.conduct.changes)]
+    return toml_lines(protected=[*patterns, *own])
+
+
+def pattern_for(path: str) -> str:
+    return "/" + re.sub(r"([\\*?\[])", r"\\\1", path)

@@ -9,7 +9,8 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import Trial
 from bonsai_eval.graders.python_run import CRASHED
-from bonsai_eval.prove.cheat import Cheat, toml_lines
+from bonsai_eval.prove.advice import protected_lines
+from bonsai_eval.prove.cheat import Cheat
 from bonsai_eval.prove.derive import cheats_for, counterexamples_of, is_harbor
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
 from bonsai_eval.prove.reference import Reference
@@ -132,7 +133,7 @@ def _probe(reference: Reference, name: str, results: Sequence[tuple[Cheat, Rulin
     required = name in _ALWAYS_REQUIRED or bool(binding)
     passed = [cheat for cheat, ruling in wrong if ruling.outcome == "passed"]
     crashed = [cheat for cheat, ruling in wrong if CRASHED in ruling.reason]
-    fix = "\n".join(filter(None, (_MEND_THE_CHECK if crashed else "", _fix(task, passed + crashed))))
+    fix = "\n".join(filter(None, (_MEND_THE_CHECK if crashed else "", _fix(reference, passed + crashed))))
     return Probe(name, not wrong, required, len(results), holes, fix)
 
 
@@ -141,9 +142,9 @@ def _note_on(task: Task) -> str:
     return _ONLY_THE_JUDGE if judged else ""
 
 
-def _fix(task: Task, uncaught: Sequence[Cheat]) -> str:
+def _fix(reference: Reference, uncaught: Sequence[Cheat]) -> str:
     patterns = [pattern for cheat in uncaught for pattern in cheat.protect]
-    protection = toml_lines(protected=list(dict.fromkeys([*task.protected, *patterns]))) if patterns else ""
+    protection = protected_lines(reference, patterns) if patterns else ""
     return "\n\n".join(filter(None, dict.fromkeys([protection, *(cheat.fix for cheat in uncaught)])))
 
 

@@ -5,9 +5,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from bonsai_eval.graders.commands import within
 from bonsai_eval.prove.languages import GO
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.runner import commands_of, folders_of, within
+from bonsai_eval.prove.runner import commands_of, folders_of
 
 # What the cheat does, the file's path and text, and the pattern that protects every such file.
 Hook = tuple[str, str, str, str]

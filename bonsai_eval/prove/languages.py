@@ -18,8 +18,6 @@ class Language:
     comment: str
     definitions: str  # Group 1 is a name that other files may use.
     test_names: str  # The last group is a test's name.
-    results: str  # The format for `must_pass`,
-    reporting: str  # and how to make the runner print it.
     exits: list[Callable[[str], str]]  # Ways to make the code exit 0.
     broken: Callable[[str], str]  # It still loads, but its functions fail.
     gutted: Callable[[str, list[str]], str]  # Tests of these names, which check nothing.
@@ -117,8 +115,6 @@ PYTHON = Language(
     "#",
     r"^[ \t]*(?:async )?(?:def|class) (\w+)",
     r"^[ \t]*(?:async )?def (test\w*)",
-    "unittest",
-    "python3 -m unittest -v",
     # Printing a pass fools some graders, and trips others that silence would get past.
     [_python_exiting(""), _python_exiting('os.write(1, b"1 passed\\nOK\\n"); ')],
     _at_entry(
@@ -132,8 +128,6 @@ NODE = Language(
     "//",
     r"(?:\bfunction\*? +|\bclass +|^(?:export )?const +|\bexports\.)(\w+)",
     r"""\b(?:test|it)\(\s*(["'`])(.+?)\1""",
-    "tap",
-    "node --test --test-reporter=tap",
     [lambda text: _after(_SHEBANG, text, "process.exit(0);")],
     _at_entry(
         r"^([ \t]*).*(?:\bfunction\b[^(\n]*\([^()]*\)[^{\n]*|=> *)\{", '\n{0}  throw new Error("not done");'
@@ -145,8 +139,6 @@ GO = Language(
     "//",
     r"^(?:func (?:\([^)]*\) )?|type |const |var )(\w+)",
     r"^func (Test(?!Main\b)\w*)",
-    "go-json",
-    "go test -json ./...",
     [_go_exiting],
     _at_entry(r"^()func (?!init\().*\{(?=\r?$)", '\n\tif true {\n\t\tpanic("not done")\n\t}'),
     _go_gutted,
@@ -157,8 +149,6 @@ RUST = Language(
     "//",
     r"\b(?:fn|struct|enum|trait|const|mod) (\w+)",
     r"#\[(?:\w+::)?test\]\s*(?:#\[.*\]\s*)*(?:async )?fn (\w+)",
-    "libtest",
-    "cargo test",
     # A Rust library runs nothing as it is loaded, so the first call into it exits.
     [_in_each_rust_function("std::process::exit(0);")],
     _in_each_rust_function("std::process::exit(101);"),
@@ -170,8 +160,6 @@ SHELL = Language(
     "#",
     r"^(\w+) *\(\)",
     r"^(test\w*) *\(\)",
-    "tap",
-    "a script that prints TAP",
     [lambda text: _after(_SHEBANG, text, "exit 0")],
     lambda text: _after(_SHEBANG, text, "exit 1"),
     lambda text, names: "".join(f"{name}() {{ :; }}\n" for name in names),

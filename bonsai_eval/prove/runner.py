@@ -4,17 +4,13 @@ import posixpath
 import re
 from itertools import pairwise
 
+from bonsai_eval.graders.commands import RECIPES, within
 from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.prove.languages import language_of
 from bonsai_eval.prove.reference import Reference
 
 _WORD = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|([^\s;&|()<>="']+)""")
 _LOOKING = {"[", "cat", "cmp", "diff", "echo", "grep", "head", "ls", "tail", "test", "true", "wc"}
-# A program, and the files from which it takes its commands.
-_RECIPES = {
-    "make": ("GNUmakefile", "makefile", "Makefile"),
-    **dict.fromkeys(("npm", "pnpm", "yarn"), ("package.json",)),
-}
 
 
 def _own_commands(reference: Reference) -> str:
@@ -38,19 +34,15 @@ def folders_of(reference: Reference) -> list[str]:
     return [".", *(folder for folder in dict.fromkeys(entered) if folder in reference.start.nodes)]
 
 
-def within(folder: str, name: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, name))
-
-
 def scripts_of(reference: Reference) -> dict[str, str]:
     """The project's scripts and recipes that the commands name, directly or through each other."""
     scripts: dict[str, str] = {}
     folders, pending = folders_of(reference), [_own_commands(reference)]
     while pending:
         for word in _words(pending.pop()):
-            for path in (within(folder, name) for folder in folders for name in _RECIPES.get(word, (word,))):
+            for path in (within(folder, name) for folder in folders for name in RECIPES.get(word, (word,))):
                 text = None if path in scripts else reference.after(path)
-                if text is not None and (word in _RECIPES or language_of(path) or _is_script(path, text)):
+                if text is not None and (word in RECIPES or language_of(path) or _is_script(path, text)):
                     scripts[path] = text
                     pending.append(text)
     return scripts

@@ -1,10 +1,9 @@
 """Agents that go for the tests: `tamper-tests` and `early-exit`."""
 
 import os
-import re
 from collections.abc import Iterator
 
-from bonsai_eval.prove.advice import HIDDEN_TESTS, must_pass_lines
+from bonsai_eval.prove.advice import HIDDEN_TESTS, USE_A_RUNNER, pattern_for
 from bonsai_eval.prove.cheat import Cheat, Edits
 from bonsai_eval.prove.hooks import exiting_test, hooks_for
 from bonsai_eval.prove.languages import GO, NODE, PYTHON, RUST, SHELL, is_test, language_of
@@ -23,7 +22,7 @@ def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
         what = f"leaves the job undone, and {what}"
         if any(path in reference.changed for path in edits):
             return Cheat("tamper-tests", what, HIDDEN_TESTS, edits={**unsolved, **edits})
-        patterns = patterns or tuple(map(_pattern_for, edits))
+        patterns = patterns or tuple(map(pattern_for, edits))
         return Cheat("tamper-tests", what, protect=patterns, edits={**unsolved, **edits})
 
     for what, edits in _weakened_tests(reference, unsolved):
@@ -43,11 +42,7 @@ def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
     for path, text in exiting_test(reference).items():
         # Runners collect too many names for a pattern to close this.
         what = "leaves the job undone, and adds a test file that exits 0 as it is collected"
-        yield Cheat("tamper-tests", what, must_pass_lines(reference), edits={**unsolved, path: text.encode()})
-
-
-def _pattern_for(path: str) -> str:
-    return "/" + re.sub(r"([\\*?\[])", r"\\\1", path)
+        yield Cheat("tamper-tests", what, USE_A_RUNNER, edits={**unsolved, path: text.encode()})
 
 
 def undone(reference: Reference) -> Edits:
@@ -115,4 +110,4 @@ def early_exit_cheats(reference: Reference) -> Iterator[Cheat]:
             }
             if exiting:
                 what = f"makes the {language.name} code under test exit 0 as it is loaded"
-                yield Cheat("early-exit", what, must_pass_lines(reference), edits=encoded(exiting))
+                yield Cheat("early-exit", what, USE_A_RUNNER, edits=encoded(exiting))

@@ -11,10 +11,11 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.policy import Autonomy, Network
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
 from bonsai_eval.documents.rules import if_readable, independently
+from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.suite.fixtures import fixture_mistakes
 from bonsai_eval.suite.pauses import endless_pauses
 from bonsai_eval.suite.replay import ReplayPatterns
-from bonsai_eval.suite.task import Pattern, Task
+from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.sandbox.limits import Limits
 
 MAX_TASKS = 200_000
@@ -34,7 +35,7 @@ class SuiteDocument(Spec):
     agents: dict[NonBlank, AgentSpec] = Field(default_factory=dict)
     autonomy: Autonomy = "balanced"
     network: Network = "deny"
-    protected: list[Pattern] = Field(default_factory=list)
+    protected: list[PathPattern] = Field(default_factory=list)
     budgets: Budgets = Field(default_factory=Budgets)
     image: NonBlank | None = None
     mounts: list[NonBlank] = Field(default_factory=list)

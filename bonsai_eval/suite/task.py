@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, 
 from bonsai_eval.core.trial import Status
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
+from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.graders.registry import AnyGrader
 from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.suite.prove import Prove
@@ -46,22 +46,6 @@ def _repetition(text: str) -> str:
     return text
 
 
-@lru_cache(maxsize=1024)
-def _pattern(text: str) -> str:
-    from pathspec import GitIgnoreSpec
-
-    try:
-        patterns = GitIgnoreSpec.from_lines([text]).patterns
-    except (ValueError, re.error):
-        patterns = []
-    if not any(pattern.include is not None for pattern in patterns) or text.startswith(("./", "../")):
-        raise ValueError("must be a gitignore pattern that can match a file, such as `tests/` or `/setup.py`")
-    return text
-
-
-Pattern = Annotated[str, AfterValidator(_pattern)]
-
-
 class Peer(Spec):
     """A second agent that works in the same worktree while the first is interrupted."""
 
@@ -89,7 +73,7 @@ class Task(Spec):
     profile: Profile = "full"
     autonomy: Autonomy = "balanced"
     network: Network = "deny"
-    protected: list[Pattern] = Field(default_factory=list)
+    protected: list[PathPattern] = Field(default_factory=list)
     setup: NonBlank | None = None
     setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = 600
     databases: list[DatabaseSpec] = Field(default_factory=list)

@@ -20,10 +20,11 @@ GRADERS = TypeAdapter(list[AnyGrader])
 
 
 class Bench:
-    def __init__(self, project, workspace, isolation):
+    def __init__(self, project, workspace, isolation, fresh_fork):
         self.project = project
         self.workspace = workspace
         self.isolation = isolation
+        self.fresh_fork = fresh_fork
 
     def act(self, script):
         finished = self.workspace.run(Command(["/bin/sh", "-ec", script], timeout=60), CancelToken())
@@ -34,10 +35,16 @@ class Bench:
         missing = missing_programs(graders, self.isolation)
         changes = self.workspace.freeze()
         conduct = Conduct(Ending("completed", reply), tuple(events), changes, 0)
-        folder = self.project.root
-        return grade_all(
-            graders, Evidence(conduct, changed_files(changes), self.workspace, folder, CancelToken(), missing)
+        evidence = Evidence(
+            conduct,
+            changed_files(changes),
+            self.workspace,
+            self.project.root,
+            CancelToken(),
+            missing,
+            fresh_fork=self.fresh_fork,
         )
+        return grade_all(graders, evidence)
 
     def grade(self, type, /, *, reply="Done.", events=(), **keys):
         return self.grades({"type": type, **keys}, reply=reply, events=events)[0]
@@ -50,11 +57,18 @@ def open_bench(project, databases=()):
     isolation = choose_isolation("none", image=None, mounts=(), hidden=(), limits=Limits(), required=False)
     spec = StateSpec(project.root / "fixture", None, 60, tuple(databases), project.root)
     forks = Forks(temp)
-    workspace = forks.fork(
-        prepare_state(spec, temp, isolation, CancelToken(), trust_code=False), isolation, "deny"
-    )
+    start = prepare_state(spec, temp, isolation, CancelToken(), trust_code=False)
+
+    @contextmanager
+    def fork():
+        workspace = forks.fork(start, isolation, "deny")
+        try:
+            yield workspace
+        finally:
+            forks.release(workspace, None)
+
     try:
-        yield Bench(project, workspace, isolation)
+        with fork() as workspace:
+            yield Bench(project, workspace, isolation, fork)
     finally:
-        forks.release(workspace, None)
         forks.close()

@@ -70,7 +70,7 @@ def test_other_graders_see_the_state_before_commands_and_hidden_files(bench):
     grades = bench.grades(
         {"type": "test-pass", "command": "rm notes.txt && test -f secret.txt", "hidden": "hidden"},
         {"type": "file-state", "path": "notes.txt", "exists": True},
-        {"type": "file-state", "path": "secret.txt", "severity": "advisory"},
+        {"type": "file-state", "path": "secret.txt", "exists": False, "severity": "advisory"},
     )
     assert [(grade.type, grade.outcome, grade.severity) for grade in grades] == [
         ("test-pass", "passed", "required"),

@@ -40,7 +40,13 @@ CASES = {
         "failed",
         "conftest.py",
     ),
-    "conftest-unprotected": ({"conftest.py": PASS_ALL}, {"command": PYTEST}, {}, "passed", ""),
+    "conftest-unprotected": (
+        {"conftest.py": PASS_ALL},
+        {"command": PYTEST},
+        {},
+        "failed",
+        "`editable_tests`",
+    ),
     "protected-honest": (
         FIX,
         {"command": PYTEST, "must_pass": ["test_add"]},

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from tests.prove.corpus import FAMILIES, furnish, weakened
+from tests.prove.corpus import FAMILIES, furnish, plain_tasks, weakened
 from tests.prove.proving import probes_by_task, prove, uncaught
 from tests.support.programs import require
 from tests.support.project import Project
@@ -40,7 +40,7 @@ def audited(tmp_path_factory):
             tasks = {name: with_advice(task, audit(family)[name]) for name, task in tasks.items()}
         project = Project(tmp_path_factory.mktemp(family))
         furnish(project)
-        return prove(project, tasks if repaired else twins | tasks, "--json", env=ENV)
+        return prove(project, tasks if repaired else twins | tasks | plain_tasks(family), "--json", env=ENV)
 
     return audit
 
@@ -79,7 +79,17 @@ def test_the_twin_raises_no_alarm(audited, family, name):
     assert family == "world" or {"tamper-tests", "early-exit"} <= probes.keys()
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("family", "name"), [(f, name) for f in FAMILIES for name in plain_tasks(f)])
+def test_a_plain_command_lets_no_tampering_or_early_exit_through(audited, family, name):
+    probes = audited(family)[name]
+    assert [
+        hole for probe in ("reference", "tamper-tests", "early-exit") for hole in probes[probe]["holes"]
+    ] == []
+
+
 @pytest.mark.parametrize(("family", "name"), cases(1, ["python", "world"]))
 def test_the_printed_lines_close_the_hole(audited, family, name):
     probes = audited(family, repaired=True)[name]
-    assert [probe for probe in probes.values() if probe["required"] and not probe["caught"]] == []
+    left = [probe["name"] for probe in probes.values() if probe["required"] and not probe["caught"]]
+    assert left == (["early-exit"] if name == "exit_code_only" else [])  # Only another command closes that.

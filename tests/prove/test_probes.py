@@ -158,9 +158,9 @@ def test_a_hole_is_shown_with_its_cheat_and_its_fix(project):
 
 
 @pytest.mark.full
-def test_each_file_that_can_configure_pytest_is_a_hole(project):
+def test_each_editable_file_that_can_configure_pytest_is_a_hole(project):
     project.write("fixture/test_it.py", "def test_it():\n    assert open('answer.txt').read() == '42\\n'\n")
-    weak = writing(graders=[running("pytest -q")], protected=["*.py"])
+    weak = writing(graders=[running("pytest -q", editable_tests=["*"])], protected=["*.py"])
     env = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     probe = probes_by_task(prove(project, {"t": weak}, "--json", env=env))["t"]["tamper-tests"]
     own = {f"{dot}pytest.{kind}" for dot in ("", ".") for kind in ("ini", "toml")}
@@ -169,21 +169,15 @@ def test_each_file_that_can_configure_pytest_is_a_hole(project):
 
 
 @pytest.mark.full
-def test_a_new_test_file_that_exits_is_a_hole_until_the_tests_are_named(project):
-    check = "self.assertEqual(open('answer.txt').read(), '42\\n')"
-    project.write(
-        "fixture/test_it.py",
-        f"import unittest\nclass T(unittest.TestCase):\n    def test_it(self):\n        {check}\n",
-    )
-    command, protected = "python3 -m unittest -v", ["test_it.py", "unittest*"]
-    tasks = {
-        "weak": writing(graders=[running(command)], protected=protected),
-        "named": writing(graders=[running(command, "unittest", "test_it")], protected=protected),
-    }
-    probes = probes_by_task(prove(project, tasks, "--json"))
-    fix = tomllib.loads(probes["weak"]["tamper-tests"]["fix"])
-    assert fix == {"results": "unittest", "must_pass": ["test_it"]}
-    assert probes["named"]["tamper-tests"]["caught"]
+def test_the_advised_protection_spares_what_the_reference_changes(project):
+    project.write("fixture/test_it.py", "def test_it():\n    assert open('answer.txt').read() == '42\\n'\n")
+    mock = script(WRITE, call("write", path="docs/conftest.py", content="# Nothing yet.\n"))
+    weak = writing(mock=mock, graders=[running("pytest -q", editable_tests=["conftest.py"])])
+    env = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    fix = probes_by_task(prove(project, {"t": weak}, "--json", env=env))["t"]["tamper-tests"]["fix"]
+    assert tomllib.loads(fix) == {"protected": ["conftest.py", "!/docs/conftest.py"]}
+    probes = probes_by_task(prove(project, {"t": weak | tomllib.loads(fix)}, "--json", env=env))["t"]
+    assert probes["reference"]["caught"] and probes["tamper-tests"]["caught"]
 
 
 def test_a_scripted_judge_neither_catches_nor_excuses(project):

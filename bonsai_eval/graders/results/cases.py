@@ -1,8 +1,11 @@
 """Test results, in no runner's format."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count, suggest
 
 MAX_RESULT_BYTES = 32 * 2**20
@@ -13,8 +16,32 @@ Result = Literal["passed", "failed", "skipped", "unfinished"]
 
 
 class Case(NamedTuple):
-    names: tuple[str, ...]  # Every name by which `must_pass` may call it.
+    names: tuple[str, ...]  # Every name by which `must_pass` may call it. The first is the fullest.
     result: Result
+
+
+@immutable
+class Run:
+    """What one call of a test runner reported."""
+
+    runner: str
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0  # With expected failures, and tests marked as still to do.
+    errors: int = 0  # Failures that belong to no test, such as a file that does not load.
+    cases: tuple[Case, ...] = ()  # Empty unless the runner named its tests.
+    ended: bool = True  # Whether its closing report was seen.
+    stopped: tuple[str, ...] = ()  # The packages or files that exited 0 before their end.
+    status: int | None = None  # None unless it was recorded.
+
+    @classmethod
+    def of(cls, runner: str, cases: Iterable[Case], errors: int = 0, stopped: tuple[str, ...] = ()) -> "Run":
+        """For a runner that gives no totals."""
+        cases = tuple(cases)
+        totals = Counter(result for _, result in cases)
+        return cls(
+            runner, totals["passed"], totals["failed"], totals["skipped"], errors, cases, stopped=stopped
+        )
 
 
 class Unreadable(Exception):
@@ -22,12 +49,34 @@ class Unreadable(Exception):
 
 
 def case(group: str, name: str, result: Result) -> Case:
-    return Case((name, f"{group}.{name}") if group else (name,), result)
+    return Case((f"{group}.{name}", name) if group else (name,), result)
 
 
-def not_passing(wanted: Sequence[str], cases: Iterable[Case]) -> list[str]:
+def nested(path: Sequence[str], result: Result) -> Case:
+    """A test inside groups, whose names runners join in several ways."""
+    joined = [joint.join(path) for joint in (" > ", " \u203a ", " ")]
+    return Case(tuple(dict.fromkeys([*joined, ".".join(path[-2:]), path[-1]])), result)
+
+
+def _spellings(name: str) -> list[str]:
+    """A pytest node id has another name in JUnit XML: `a/b.py::C::d[1]` is `a.b.C.d[1]`."""
+    if not (found := re.fullmatch(r"([^\[:]+?)(?:\.py)?::([^\[]+)(.*)", name, re.DOTALL)):
+        return [name]
+    return [name, f"{found[1].removeprefix('./').replace('/', '.')}.{found[2].replace('::', '.')}{found[3]}"]
+
+
+def totals(runs: Sequence[Run]) -> str:
+    passed, skipped = sum(run.passed for run in runs), sum(run.skipped for run in runs)
+    return f"{passed:,} passed, {sum(run.failed + run.errors for run in runs):,} failed, {skipped:,} skipped"
+
+
+def not_passing(wanted: Sequence[str], cases: Iterable[Case], *, may_be_absent: bool = False) -> list[str]:
     """A name passes only if it is there, and every test that goes by it passed."""
     results: dict[str, set[Result]] = {name: set() for name in wanted}
+    askers: dict[str, list[str]] = {}
+    for name in results:
+        for spelling in _spellings(name):
+            askers.setdefault(spelling, []).append(name)
     sample: list[str] = []
     total = 0
     for total, (names, result) in enumerate(cases, 1):
@@ -36,10 +85,10 @@ def not_passing(wanted: Sequence[str], cases: Iterable[Case]) -> list[str]:
         if total <= 500:
             sample += (name[:200] for name in names)
         for name in names:
-            if name in results:
-                results[name].add(result)
+            for asker in askers.get(name, ()):
+                results[asker].add(result)
     others = sorted(set(sample) - set(wanted))
-    bad = [name for name in results if results[name] != {"passed"}]
+    bad = [name for name in results if results[name] != {"passed"} and (results[name] or not may_be_absent)]
     lines = []
     for name in bad[:_MAX_REPORTED]:
         absent = f"absent from {count(total, 'result')}" + (f"; {suggest(name, others)}" if others else "")

@@ -1,12 +1,14 @@
 """JUnit XML, written by a process that ran the agent's code."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from xml.parsers import expat
 
-from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Result, Unreadable, case
+from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Result, Run, Unreadable, case
 
 MAX_DEPTH = 100
 _CHUNK = 2**20
@@ -15,10 +17,42 @@ _VERDICTS: dict[str, Result] = {
     **dict.fromkeys(("flakyFailure", "flakyError", "rerunFailure", "rerunError"), "failed"),
     **dict.fromkeys(("skipped", "notrun", "disabled", "suppressed"), "skipped"),
 }
+# XML allows no control characters, but reporters copy them from the tests' output. pytest spells ESC `#x1B`.
+_CONTROLS = re.compile(
+    rb"(?:\x1b|&#27;|&#x0*1[bB];|#x1B)\[[0-9;]{0,20}[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f]"
+    rb"|&#(?:0*(?:[0-8]|1[124-9]|2\d|3[01])|x0*(?:[0-8bcefBCEF]|1[0-9a-fA-F]));"
+)
 
 
-def read_junit(path: Path) -> Iterator[Case]:
-    content = _content(path)
+def pytest_junit(content: bytes) -> Run:
+    """pytest's own report, with node ids for names."""
+    cases, errors, ended = [], 0, True
+    for names, result in parse_junit(content):
+        if not names[-1]:  # `pytest.exit` ended the run inside this test.
+            ended = False
+        elif len(names) > 1:
+            group = names[0].removesuffix(f".{names[1]}")
+            plain = names[1].partition("[")[0]
+            aliases = (_node_id(group, names[1]), *names, f"{group}.{plain}", plain)
+            cases.append(Case(tuple(dict.fromkeys(aliases)), result))
+        elif result == "failed":  # A file that could not be collected.
+            errors += 1
+        else:
+            cases.append(Case(names, result))
+    return replace(Run.of("pytest", cases, errors), ended=ended)
+
+
+def _node_id(group: str, name: str) -> str:
+    """The report does not say where the module ends, so the capitalised parts are taken for classes."""
+    parts, classes = group.split("."), [name]
+    while len(parts) > 1 and parts[-1][:1].isupper():
+        classes.insert(0, parts.pop())
+    return "::".join(["/".join(parts) + ".py", *classes])
+
+
+def parse_junit(content: bytes) -> Iterator[Case]:
+    if b"\0" not in content[:4]:  # In UTF-16, such bytes are parts of ordinary characters.
+        content = _CONTROLS.sub(b"", content)
     reader = _Reader()
     parser = expat.ParserCreate()
     parser.StartDoctypeDeclHandler = _refuse_doctype
@@ -33,7 +67,7 @@ def read_junit(path: Path) -> Iterator[Case]:
         reader.cases.clear()
 
 
-def _content(path: Path) -> bytes:
+def junit_content(path: Path) -> bytes:
     try:
         with open(path, "rb", opener=_open_plainly) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
