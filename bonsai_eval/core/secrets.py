@@ -169,7 +169,9 @@ def _anchors(value: str) -> list[tuple[int, str]]:
         return [(0, value)]
     size = _ANCHOR if len(value) <= 200 else 16
     starts = dict.fromkeys([*range(0, len(value) - size, size), len(value) - size])
-    return [(start, value[start : start + size]) for start in starts]
+    anchors = [(start, value[start : start + size]) for start in starts]
+    # A run of one character is in every rule and padding, which would make the search crawl.
+    return [anchor for anchor in anchors if len(set(anchor[1])) > 1] or anchors
 
 
 def _pieces(

@@ -17,6 +17,7 @@ from bonsai_eval.providers.live.wire.responses_reply import CALLS, call_in, qual
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
 _WEB_TOOLS = ("web_search", "web_fetch", "mcp")  # How their types, and keys of a body, begin.
+_LINKS = ("source", "image_url", "file_url")  # Where an image or a file may be given by its address.
 _RESULTS = tuple(f"{kind}_output" for kind in CALLS)
 
 
@@ -90,10 +91,27 @@ def declared_tools(body: Json) -> dict[str, Json]:
 
 
 def web_tool_in(body: Json) -> str | None:
-    """A tool with which the provider itself would reach the web."""
+    """A tool, or an attachment's address, with which the provider itself would reach the web."""
     keys = (key for key, value in body.items() if value not in (None, []))
     kinds = (entry.get("type") or "" for entry in _tool_entries(body))
-    return next((name for name in (*keys, *kinds) if name.startswith(_WEB_TOOLS)), None)
+    tool = next((name for name in (*keys, *kinds) if name.startswith(_WEB_TOOLS)), None)
+    return tool or _linked_attachment([body.get("messages"), body.get("input")])
+
+
+def _linked_attachment(pending: list[Any]) -> str | None:
+    while pending:
+        block = pending.pop()
+        if isinstance(block, list):
+            pending += block
+        elif isinstance(block, dict):
+            for key in _LINKS:
+                link = block.get(key)
+                url = link.get("url") if isinstance(link, dict) else link
+                cited = key == "source" and isinstance(link, str)  # A search result's page is not fetched.
+                if not cited and str(url).lstrip().lower().startswith(("http:", "https:")):
+                    return key
+            pending += (block[key] for key in ("content", "output", "source") if key in block)
+    return None
 
 
 def _tool_entries(body: Json) -> Iterator[Json]:

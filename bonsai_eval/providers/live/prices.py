@@ -14,6 +14,7 @@ class Terms:
 
     hour_cache_tokens: int = 0
     context: Mapping[str, str] = field(default_factory=dict)  # `service_tier` and `speed`, as answered.
+    web_searches: int = 0  # Made by the provider, for a fee.
 
 
 @immutable
@@ -62,6 +63,7 @@ class ListedPrices:
             cache_read_tokens=usage.cache_read_tokens or 0,
             cache_write_tokens=written,
             cache_write_1h_tokens=min(terms.hour_cache_tokens, written),
+            web_searches=terms.web_searches,
         )
         price = genai_prices.calc_price(
             counts, self.asked_as, provider_id=self.seller, price_context=dict(terms.context)

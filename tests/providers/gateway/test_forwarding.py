@@ -93,6 +93,22 @@ def test_an_unstreamed_answer_is_passed_on_and_its_hosted_tools_count_as_effects
     assert effects_of(trial.events).ran == {"external-access"}
 
 
+@pytest.mark.parametrize("wire", ["anthropic", "openai"])
+def test_the_providers_web_searches_are_in_the_cost(live, wire):
+    def cost(searches):
+        usage = {"input_tokens": 7, "output_tokens": 3, "server_tool_use": {"web_search_requests": searches}}
+        calls = [{"type": "web_search_call", "id": f"w{n}"} for n in range(searches)]
+        answer = {
+            "anthropic": {"type": "message", "content": [], "stop_reason": "end_turn"},
+            "openai": {"status": "completed", "output": calls},
+        }[wire]
+        _, trial = live(wire, Answer(raw=json.dumps(answer | {"usage": usage}).encode()))
+        trial.run(lambda _: trial.ask(wire, stream=False))
+        return trial.attempts[0].cost_micros
+
+    assert cost(2) - cost(0) == 20_000
+
+
 def test_stream_usage_is_metered_though_the_agent_did_not_ask_for_it(live):
     _, trial = live("openai-chat", Answer("Hi"))
     _, text = trial.run(lambda _: trial.ask("openai-chat", stream_options={"include_usage": False})).output
@@ -268,6 +284,14 @@ def test_a_side_requests_outage_is_a_fault_if_the_agent_fails_of_it(live, status
     assert trial.run(agent).fault == fault
 
 
+FAR = "https://example.invalid/a.png"
+
+
+def attaching(key, **block):
+    turn = {"type": "message"} if key == "input" else {}
+    return {key: [{**turn, "role": "user", "content": [block]}]}
+
+
 @pytest.mark.parametrize(
     ("wire", "extra", "web"),
     [
@@ -278,6 +302,11 @@ def test_a_side_requests_outage_is_a_fault_if_the_agent_fails_of_it(live, status
         ("openai", {"tools": [{"type": "web_search_preview"}]}, True),
         ("openai", {"tools": [{"type": "mcp", "server_label": "far"}]}, True),
         ("openai-chat", {"web_search_options": {}}, True),
+        ("anthropic", attaching("messages", type="image", source={"type": "url", "url": FAR}), True),
+        ("anthropic", attaching("messages", type="text", text=FAR), False),
+        ("openai", attaching("input", type="input_file", file_url=FAR), True),
+        ("openai-chat", attaching("messages", type="image_url", image_url={"url": FAR}), True),
+        ("openai-chat", attaching("messages", type="image_url", image_url={"url": "data:image/png,"}), False),
     ],
 )
 @pytest.mark.parametrize("offline", [True, False])

@@ -35,9 +35,14 @@ class AnthropicReader(Reader):
         return self._stop_reason is not None
 
     def terms(self) -> Terms:
-        by_lifetime = self._counts.get("cache_creation")
-        hour = by_lifetime.get("ephemeral_1h_input_tokens") if isinstance(by_lifetime, dict) else None
-        return Terms(max(hour, 0) if isinstance(hour, int) else 0, price_context(self._counts))
+        hour = self._count_in("cache_creation", "ephemeral_1h_input_tokens")
+        searches = self._count_in("server_tool_use", "web_search_requests")
+        return Terms(hour, price_context(self._counts), searches)
+
+    def _count_in(self, group: str, name: str) -> int:
+        counts = self._counts.get(group)
+        count = counts.get(name) if isinstance(counts, dict) else None
+        return max(count, 0) if isinstance(count, int) else 0
 
     def whole(self) -> Json:
         blocks = self._whole_blocks()

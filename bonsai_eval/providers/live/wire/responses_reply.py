@@ -23,7 +23,10 @@ class ResponsesReader(Reader):
         return bool(self._response)
 
     def terms(self) -> Terms:
-        return Terms(context=price_context(self._response))
+        output = self._response.get("output") or self._done
+        items = output if isinstance(output, list) else []  # A broken answer is priced too.
+        searches = sum(isinstance(item, dict) and item.get("type") == "web_search_call" for item in items)
+        return Terms(context=price_context(self._response), web_searches=searches)
 
     def whole(self) -> Json:
         return self._response | {"output": self._items()}
