@@ -4,6 +4,7 @@ import os
 import py_compile
 import shutil
 import subprocess
+import sys
 
 from bonsai_eval.providers.replay.recording import HEADING
 from tests.support.programs import require
@@ -123,6 +124,9 @@ def test_the_agents_root_and_files_have_only_its_own(project):
     project.write("backup.git/objects/pack/loose", "SECRET")
     project.write("skills/tidy/SKILL.md", "OWN")
     project.write("skills/tidy/evals/evals.json", "SECRET")
+    project.write("../elsewhere/SKILL.md", "OWN")
+    project.write("../elsewhere/evals/evals.json", "SECRET")
+    (project.root / "skills/shared").symlink_to(project.root.parent / "elsewhere")
     (project.root / "skills/tidy/linked.sh").symlink_to("../../hidden/check.sh")
 
     def searching(folder, **keys):
@@ -139,9 +143,10 @@ def test_the_agents_root_and_files_have_only_its_own(project):
     found = {name: trial["output"].split() for name, trial in result.trials.items()}
     own = sorted([*OWN, "skills/tidy/SKILL.md"])
     assert found == {
-        **dict.fromkeys(("plain", "own-path", "files"), own),
+        **dict.fromkeys(("plain", "own-path"), own),
+        "files": sorted([*own, "skills/shared/SKILL.md"]),
         "set-up": [name for name in own if "node_modules" not in name],
-        "skills": ["skills/tidy/SKILL.md"],
+        "skills": ["skills/shared/SKILL.md", "skills/tidy/SKILL.md"],
     }
 
 
@@ -149,9 +154,12 @@ def test_checks_may_use_the_fixtures_code_and_another_suite_may_start_from_the_a
     require("bwrap")
     project.write("checks.py", "from fixture.shop import RATE\n\ndef right(trial):\n    return RATE == 2\n")
     project.write("fixture/shop.py", "RATE = 2\n")
-    project.write("agent/main.sh", "cat shop.py\n")
-    project.suite(task(fixture="agent"), file="about_the_agent.toml")
-    agents = {"mine": {"root": ".", "command": ["sh", "{root}/agent/main.sh"]}}
+    project.write("main.py", "import agent.loop, library\n")
+    project.write("agent/loop.py", "print(open('shop.py').read())\n")
+    project.write("src/library.py", "")
+    project.suite(task("a", fixture="agent"), task("b", fixture="src"), file="about_the_agent.toml")
+    command = [sys.executable, "{root}/main.py"]
+    agents = {"mine": {"root": ".", "command": command, "env": {"PYTHONPATH": "{root}/src"}}}
     checked = task(agent="mine", graders=[{"type": "python", "entry": "checks:right"}])
     trial = project.run(checked, agents=agents, flags=[TRUST]).trial
     assert (trial["outcome"], trial["output"]) == ("passed", "RATE = 2")

@@ -87,7 +87,7 @@ class _Installer:
         for place, source in self._program.files.items():
             (home / place).parent.mkdir(parents=True, exist_ok=True)
             if source.is_dir():
-                copy_folder(source, {*private.in_files(source), self._temp.resolve()}, home / place)
+                copy_folder(source, lambda top: {*private.in_files(top), self._temp.resolve()}, home / place)
             else:
                 shutil.copy(source, home / place)
 
@@ -96,7 +96,10 @@ class _Installer:
         copy, setup = self._folder / "root", self._program.spec.setup
         words = (word for word in self._program.preset.command if word.startswith("{root}/"))
         named = {word: Path(os.path.normpath(fill(word, {"root": str(root)}))) for word in words}
-        hidden = {*private.in_root(root, named.values()), self._temp.resolve()}
+        spec = self._program.spec
+        others = re.findall(r"\{root}/([^\s:;]+)", "\n".join([*spec.args, *spec.env.values()]))
+        needed = [*named.values(), *(root / path for path in others)]
+        hidden = {*private.in_root(root, needed), self._temp.resolve()}
         for word, path in named.items():
             if not hidden.isdisjoint((path, *path.parents)):
                 raise self._error(

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -102,11 +102,14 @@ def keep_outward_links(root: Path, links: Iterable[str], copy: Path) -> None:
             (copy / link).symlink_to(leads_to)
 
 
-def copy_folder(source: Path, hidden: Collection[Path], target: Path) -> None:
+def copy_folder(source: Path, hidden_in: Callable[[Path], set[Path]], target: Path) -> None:
     """Links are followed, except to what is hidden."""
+    hidden = hidden_in(source)
 
     def left_out(folder: str, names: list[str]) -> list[str]:
         here = Path(os.path.realpath(folder))
+        if os.path.islink(folder):
+            hidden.update(hidden_in(here))
         return [name for name in names if name in (".git", *CACHE_NAMES) or is_hidden(here / name)]
 
     def is_hidden(path: Path) -> bool:

@@ -128,7 +128,11 @@ class PrivateFiles:
         return self.always | _with_copies(found | {self._suite.path} if holds_the_suite else found)
 
     def in_root(self, root: Path, needed: Collection[Path] = ()) -> set[Path]:
-        """`needed` is what the agent's command names. Another suite has no claim on that."""
+        """Another suite has no claim on what the agent's table names, `needed`, or on what that imports."""
+        from bonsai_eval.workspace.imports import modules_of
+
+        scripts = [path for path in needed if path.suffix == ".py"]
+        needed = [*needed, *(file for s in scripts for file in modules_of([s.stem], s.parent).values())]
         found: set[Path] = set()
         for folder, folders, files in self._search(root, needed, found):
             found.update(folder / name for name in (*folders, *files) if name.startswith(".env"))
@@ -140,9 +144,9 @@ class PrivateFiles:
         found: set[Path] = set()
         for folder, _, files in self._search(source, (), found):
             found.update(self._dotenvs_in(folder, files))
-        # Links are followed when it is copied, so what lies outside it counts too.
-        outside = {path for path in self._known if not source.is_relative_to(path)}
-        return self._below(source, found) | outside
+        # Links are followed when it is copied, so answers outside it count too.
+        answers = self.always | self.declared.answers | self.declared.code(self.declared.entries)
+        return self._below(source, found) | {path for path in answers if not source.is_relative_to(path)}
 
     def ignored_dotenvs(self, top: Path) -> Iterator[Path]:
         for folder, _, files in _walk(top, self.always | self.declared.answers_in(top)):
