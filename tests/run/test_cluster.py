@@ -399,8 +399,9 @@ def test_workers_leave_out_the_dotenv_files_that_git_ignores_here_and_are_not_se
 
     model.respond = respond
     present = [{"type": "file-state", "path": name[2:], "exists": stays} for name, stays in DOTENVS.items()]
+    remote.run(task(), flags=["--out", "a/runs/earlier"])
     remote.suite({**with_dotenvs(remote), "graders": present})
-    assert manned.run(remote, *LIVE).outcomes == {"t": "passed"}
+    assert manned.run(remote, *LIVE, "--out", "a/out/now").outcomes == {"t": "passed"}
     assert (".env.test" in sent, {".env", ".envrc", "prod.env"} & set(sent)) == (True, set())
 
 

@@ -104,9 +104,10 @@ class Declared:
 class PrivateFiles:
     """Every method takes and returns real paths, except that a `.env` file may itself be a link."""
 
-    def __init__(self, plan: Plan, dotenvs: Collection[Path] | None = None) -> None:
-        """A cluster's worker has no repository to ask, so it is told which `dotenvs` git ignores."""
-        self._plan, self._suite, self._dotenvs = plan, plan.suite, dotenvs
+    def __init__(self, plan: Plan, unsent: Collection[Path] | None = None) -> None:
+        """A cluster's worker has no repository to ask. It is told which private files were `unsent`."""
+        self._plan, self._suite = plan, plan.suite
+        self._unsent = None if unsent is None else _by_folder(unsent)
         package = [self._suite.path.stem] if self._suite.environment else []
         self.declared = Declared(self._suite.tasks, self._suite.folder, package)
         self.always = {real(path) for path in (*plan.options.own_folders, self._suite.path)}
@@ -153,11 +154,10 @@ class PrivateFiles:
             yield from self._dotenvs_in(folder, files)
 
     def _dotenvs_in(self, folder: Path, files: Sequence[str]) -> list[Path]:
-        if not (names := list(filter(is_dotenv, files))):
-            return []
-        if self._dotenvs is not None:
-            return [folder / name for name in names if folder / name in self._dotenvs]
-        return [folder / name for name in ignored_among(folder, names)]
+        if self._unsent is not None:
+            return self._unsent.get(folder, [])  # A folder that held only these must go too.
+        names = list(filter(is_dotenv, files))
+        return [folder / name for name in ignored_among(folder, names)] if names else []
 
     @cached_property
     def _known(self) -> set[Path]:
@@ -229,6 +229,13 @@ def _walk(top: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, list[str
             continue
         yield folder, folders, files
         folders[:] = [each for each in folders if not is_disposable(each) and folder / each not in skipped]
+
+
+def _by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    grouped = defaultdict(list)
+    for path in paths:
+        grouped[path.parent].append(path)
+    return grouped
 
 
 def _with_copies(paths: set[Path]) -> set[Path]:

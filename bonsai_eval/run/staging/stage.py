@@ -46,19 +46,19 @@ def staged(
     regrading: Path | None = None,
     *,
     rebuilding: Mapping[str, str] | None = None,
-    dotenvs: Collection[Path] | None = None,
+    unsent: Collection[Path] | None = None,
 ) -> Iterator[Stage]:
     """The temporary folder is new each time, so a straggler from a killed run cannot touch it.
 
     `rebuilding` has the fixtures' digests in a stored run whose worktrees are to be made again.
-    `dotenvs` is for `PrivateFiles`.
+    `unsent` is for `PrivateFiles`.
     """
     temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
     try:
         code = copy_inputs(plan, temp)
         code.activate()
         worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
-        private = PrivateFiles(plan, dotenvs)
+        private = PrivateFiles(plan, unsent)
         if plan.cast.programs:
             plan = _with_agents_installed(plan, private, temp, cancel)
         states = _starting_states(plan, private, code.copy, temp, cancel, rebuilding)

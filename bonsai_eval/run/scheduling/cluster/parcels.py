@@ -13,7 +13,7 @@ from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.inputs import mirrored
 from bonsai_eval.run.staging.private import PrivateFiles, is_run
 from bonsai_eval.workspace.ignore import is_installed
-from bonsai_eval.workspace.sandbox.view import private_paths, real
+from bonsai_eval.workspace.sandbox.view import private_paths
 
 MAX_BYTES = 2**30
 _TOP = "bonsai-parcel"
@@ -23,7 +23,7 @@ _TOP = "bonsai-parcel"
 class Parcels:
     places: dict[str, str]  # By the client's absolute path, the digest of what is there.
     archives: dict[str, bytes]  # By digest.
-    dotenvs: set[Path]  # Those that git ignores in fixtures and agents' folders, by the client's paths.
+    unsent: set[Path]  # The private files among them that stayed behind, by the client's paths.
 
     def unpack(self, mirror: Path) -> None:
         for place, digest in self.places.items():
@@ -36,11 +36,10 @@ class Parcels:
 
 
 def pack_inputs(plan: Plan) -> Parcels:
-    selection = _Selection(plan)
-    parcels, room = Parcels({}, {}, selection.dotenvs), MAX_BYTES
+    selection, parcels, room = _Selection(plan), Parcels({}, {}, set()), MAX_BYTES
     for path in selection.inputs:
         if parcels.places.keys().isdisjoint(map(str, path.parents)):
-            archive = _archive(path.resolve(), selection, room)
+            archive = _archive(path, selection, room, parcels.unsent)
             digest = parcels.places[str(path)] = hashlib.sha256(archive).hexdigest()
             room -= 0 if digest in parcels.archives else len(archive)
             parcels.archives[digest] = archive
@@ -65,16 +64,20 @@ class _Selection:
         searched = {*roots, *(path for each in plan.cast.programs.values() for path in each.files.values())}
         if not plan.suite.path.is_dir():
             searched |= {plan.suite.folder / task.fixture for task in plan.suite.tasks}
-        found = {(top, path) for top in searched for path in private.ignored_dotenvs(real(top))}
-        self._dotenvs = {path for _, path in found}
-        self.dotenvs = {top / path.relative_to(real(top)) for top, path in found}
+        self._dotenvs = {path for top in _real(searched) for path in private.ignored_dotenvs(top)}
+
+    def is_private(self, path: Path) -> bool:
+        """What no fixture holds, so that a worker does not need it."""
+        if path in self._needed:
+            return False
+        if path in self._written or path in self._dotenvs:
+            return True
+        return _is_run_folder(path) and self._answers.isdisjoint(path.parents)
 
     def leaves_out(self, path: Path) -> bool:
         if path in self._needed:
             return False
-        if path in self._written or path in self._dotenvs or path.name in (".git", "__pycache__"):
-            return True
-        if self._answers.isdisjoint(path.parents) and _is_run_folder(path):
+        if path.name in (".git", "__pycache__"):
             return True
         if not self._named.isdisjoint(path.parents):
             return False
@@ -109,11 +112,14 @@ def _named_inputs(plan: Plan) -> Iterator[Path]:
     yield from [path for path in settings if path.is_file()][:1]
 
 
-def _archive(path: Path, selection: _Selection, room: int) -> bytes:
-    packed = io.BytesIO()
+def _archive(place: Path, selection: _Selection, room: int, unsent: set[Path]) -> bytes:
+    path, packed = place.resolve(), io.BytesIO()
 
     def entry(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         source = Path(f"{path}{member.name.removeprefix(_TOP)}")
+        if selection.is_private(source):
+            unsent.add(place / source.relative_to(path))
+            return None
         if selection.leaves_out(source):
             return None
         if packed.tell() + member.size > room:

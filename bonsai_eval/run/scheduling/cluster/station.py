@@ -97,8 +97,8 @@ class _Station:
         folder = Path(tempfile.mkdtemp(prefix="bonsai-", dir=self._ledger.node.local_directory)).resolve()
         try:
             plan = order.plan_in(folder)
-            dotenvs = {mirrored(folder, path) for path in order.parcels.dotenvs}
-            with staged(plan, Path(plan.options.out), self.shutdown, dotenvs=dotenvs) as stage:
+            unsent = {mirrored(folder, path) for path in order.parcels.unsent}
+            with staged(plan, Path(plan.options.out), self.shutdown, unsent=unsent) as stage:
                 order.check(stage)
                 paying = plan.live or plan.recordings
                 purse = WorkerPurse(self._ledger, plan.options.max_cost_micros) if paying else Purse()
