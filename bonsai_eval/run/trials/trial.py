@@ -9,6 +9,7 @@ from pathlib import Path
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, changed_files
+from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import RepairRequested
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, attempts_of, measure, occurrences, totals_of
 from bonsai_eval.core.trial import Conduct, Grade, Trial, TrialSummary
@@ -38,8 +39,8 @@ def run_trial(stage: Stage, position: int, resources: Resources, shutdown: Cance
         trial, metrics = underway.grade(underway.act())
         keep_at = _place_to_keep(stage, trial)
     finally:
-        underway.end(keep_at)
-    if keep_at:
+        kept = underway.end(keep_at)
+    if kept:
         trial = replace(trial, worktree_path=str(keep_at))
     return pack(
         trial, _summary(trial, metrics), trial_entry(underway.redaction.shown(slot.task), trial, metrics)
@@ -108,10 +109,18 @@ class Underway:
             self._model.save(trial, fault)
         return self.redaction.hide(trial), metrics
 
-    def end(self, keep_at: Path | None = None) -> None:
-        self._resources.forks.release(self.workspace, keep_at)
+    def end(self, keep_at: Path | None = None) -> bool:
+        """Release the worktree, and say whether it was kept."""
+        try:
+            self._resources.forks.release(self.workspace, keep_at)
+        except Fault:
+            if keep_at is None:
+                raise
+            remove_tree(keep_at)  # A full disk may cost the worktree, but not the verdict.
+            return False
         if keep_at:
             self.redaction.scrub(keep_at)
+        return keep_at is not None
 
     @contextmanager
     def _fresh_fork(self) -> Iterator[Workspace]:
