@@ -158,7 +158,12 @@ OTHERS = {
 
 
 @pytest.mark.parametrize(
-    "env", [ENV, ENV | OTHERS, {"REGION": ENV["REGION"], "PGPASSWORD": ""}], ids=["same", "other", "absent"]
+    "env",
+    [
+        pytest.param(ENV, id="same", marks=pytest.mark.full),
+        pytest.param(ENV | OTHERS, id="other", marks=pytest.mark.full),
+        pytest.param({"REGION": ENV["REGION"], "PGPASSWORD": ""}, id="absent"),
+    ],
 )
 def test_a_recording_replays_whatever_the_secrets_are_now(recorded, tmp_path, env):
     project = new_project(tmp_path)

@@ -8,7 +8,7 @@ from bonsai_eval.agents.builtin.loop import BuiltinAgent, LoopSettings
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.cancel import Cancelled, CancelToken
-from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.errors import DiskFilled, Fault
 from bonsai_eval.core.events import Event, Interrupted
 from bonsai_eval.core.messages import Message, human
 from bonsai_eval.core.trial import Conduct, Ending
@@ -68,7 +68,8 @@ class Acting:
         try:
             changes = self._workspace.freeze()
         except Fault as fault:
-            changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=True)
+            machine = not isinstance(fault, DiskFilled)
+            changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=machine)
         peer = self._shared.work(changes) if self._shared else None
         world = self._world.freeze() if self._world else None
         return Conduct(ending, tuple(self._events), changes, duration_ms, peer, world=world, held_ms=held_ms)

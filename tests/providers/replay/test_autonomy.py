@@ -56,6 +56,7 @@ def test_a_script_runs_in_a_sandbox_and_in_every_replay_of_that_run(project):
     assert changed(project.run(*TASKS, flags=[*REPLAY, *UNSANDBOXED], **SUITE)) == ("report.txt",)
 
 
+@pytest.mark.full
 def test_without_a_sandbox_the_script_is_refused(project):
     result = project.run(*TASKS, flags=UNSANDBOXED, **SUITE)
     assert changed(result) == ()
