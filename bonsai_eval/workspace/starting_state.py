@@ -19,7 +19,7 @@ from bonsai_eval.workspace.fixture_identity import fixture_identity
 from bonsai_eval.workspace.repository import write_empty_repository
 from bonsai_eval.workspace.sandbox.base import Command, Sandbox
 from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.layout import Seed
+from bonsai_eval.workspace.sandbox.seed import Seed
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.worktree import Worktree

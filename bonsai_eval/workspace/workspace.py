@@ -18,7 +18,8 @@ from bonsai_eval.workspace.rebuild import apply_changes, lay_over
 from bonsai_eval.workspace.record import record_changes
 from bonsai_eval.workspace.sandbox.base import Command, Finished, Sandbox
 from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.layout import Mount, Seed
+from bonsai_eval.workspace.sandbox.layout import Mount
+from bonsai_eval.workspace.sandbox.seed import Seed
 from bonsai_eval.workspace.tree import OwnedTree
 from bonsai_eval.workspace.worktree import Worktree
 

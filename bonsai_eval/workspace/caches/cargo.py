@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 import tomlkit
 
-from bonsai_eval.workspace.caches.warmer import Warmer, find, write_files
+from bonsai_eval.workspace.caches.warmer import Warmer, find
 from bonsai_eval.workspace.sandbox.environment import cargo_home
-from bonsai_eval.workspace.sandbox.layout import Mount, Seed
+from bonsai_eval.workspace.sandbox.layout import Mount
+from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
 
 _HOME = {"CARGO_HOME": ".cargo"}
 _OFFLINE = {"CARGO_NET_OFFLINE": "true"}
@@ -48,13 +49,11 @@ def cargo_seeds(warmer: Warmer, paths: Sequence[str]) -> Iterator[Seed]:
         resolved = _resolve(warmer, paths, manifests, homes, config)
         packages += [package for package in resolved if package["name"] not in own]
     crates = dict(file for package in packages for file in _crate_files(package, homes))
-    seeds = [warmer.gather(crates)] if crates else []
-    seeds += _commits(warmer, packages, homes)
-    if seeds and config:
-        folder, _ = warmer.new_folder(config)
-        write_files(folder, {".cargo/config.toml": config})
-        seeds.append(folder)
-    yield from (Seed(folder, _HOME, _OFFLINE) for folder in seeds)
+    if crates:
+        yield Seed(warmer.gather(crates), _HOME, _OFFLINE)
+    clones = _clones(packages, homes)
+    if clones or (crates and config):
+        yield Seed(_clones_and_config(warmer, clones, config), _HOME, _OFFLINE, copied=True)
 
 
 def _dependencies(manifest: Table) -> Iterator[str]:
@@ -136,8 +135,8 @@ def _crate_files(package: Mapping[str, str], homes: Sequence[Path]) -> Iterator[
         yield from ((f".cargo/{name}", file) for name in names if (file := find(homes, name)))
 
 
-def _commits(warmer: Warmer, packages: Sequence[Mapping[str, str]], homes: Sequence[Path]) -> list[Path]:
-    """A folder with a clone for each git dependency, if there are any."""
+def _clones(packages: Sequence[Mapping[str, str]], homes: Sequence[Path]) -> list[tuple[Path, str]]:
+    """Each git dependency's commit, with the clones that may have it."""
     copies = set()
     for package in packages:
         if package["source"].startswith("git+"):
@@ -148,21 +147,24 @@ def _commits(warmer: Warmer, packages: Sequence[Mapping[str, str]], homes: Seque
                     named = clone.name.lower().rpartition("-")[0] == name
                     if named and _has_folder(home, f"git/db/{clone.name}"):
                         copies.add((clone, commit))
-    if not copies:
-        return []
-    folder, is_new = warmer.new_folder(sorted(copies))
+    return sorted(copies)
+
+
+def _clones_and_config(warmer: Warmer, clones: Sequence[tuple[Path, str]], config: str) -> Path:
+    """A seed's folder with the config, and a new clone for each commit."""
+    folder, is_new = warmer.new_folder(clones, config)
     if is_new:
         script = "".join(
             _COPY_COMMIT.format(
-                clone=shlex.quote(str(clone)), copy=shlex.quote(f"./{clone.name}"), commit=commit
+                clone=shlex.quote(str(clone)), copy=shlex.quote(f"git/db/{clone.name}"), commit=commit
             )
-            for clone, commit in sorted(copies)
+            for clone, commit in clones
         )
-        mounts = [Mount(clone) for clone in {clone for clone, _ in copies}]
-        with warmer.run(script, mounts=mounts) as (_, worktree, _):
-            (folder / ".cargo/git").mkdir(parents=True)
-            worktree.rename(folder / ".cargo/git/db")
-    return [folder]
+        mounts = [Mount(clone) for clone in {clone for clone, _ in clones}]
+        with warmer.run(script, {"config.toml": config}, mounts=mounts) as (_, worktree, _):
+            files = (file for file in worktree.rglob("*") if file.is_file())
+            fill_seed(folder, {f".cargo/{file.relative_to(worktree)}": file for file in files})
+    return folder
 
 
 def _parsed(text: str) -> Table:

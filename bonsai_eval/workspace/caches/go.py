@@ -7,7 +7,6 @@ import logging
 import os
 import posixpath
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,8 +14,9 @@ from bonsai_eval.workspace.caches import store
 from bonsai_eval.workspace.caches.warmer import Warmer, find, key_of
 from bonsai_eval.workspace.disk import LOW_BYTES, free_bytes
 from bonsai_eval.workspace.sandbox.environment import go_module_cache
-from bonsai_eval.workspace.sandbox.layout import GO_BUILD_CACHE, Seed
+from bonsai_eval.workspace.sandbox.seed import GO_BUILD_CACHE, Seed, fill_seed
 
+_FORMAT = 1  # Of what the store keeps.
 _MODULE_CACHE = "go/pkg/mod"
 _MANIFESTS = ("go.mod", "go.sum", "go.work", "go.work.sum")
 _NAMED = re.compile(r'(?:^|[\s(])"?([\w.~-]+(?:/[\w.~+-]+)*)"?[ \t]+(v\d[\w.+-]*)(/go\.mod)?', re.ASCII)
@@ -124,21 +124,19 @@ def _compiled(
 ) -> list[Seed]:
     """What compiling the packages adds to the build cache: from the store, or else for this run alone."""
     places = {"GOCACHE": GO_BUILD_CACHE}
-    key = key_of(_COMPILE, identity, sorted(files.items()))
+    key = key_of(_FORMAT, _COMPILE, identity, sorted(files.items()))
     this_run, is_new = warmer.new_folder(key)
 
     def build(folder: Path) -> bool:
         if not is_new:  # It has been tried in this run.
             return False
         logging.getLogger(__name__).warning("Compiling %s, once for this and later runs", what)
-        with warmer.run(_COMPILE, files, [*seeds, Seed(this_run, places)]) as (finished, _, home):
+        empty = Seed(warmer.gather({}), places)
+        with warmer.run(_COMPILE, files, [*seeds, empty]) as (finished, _, home):
             # Go does not say when it could not write to its cache.
             complete = finished.exit_code == 0 and free_bytes(home) >= LOW_BYTES
-            for file in list((home / GO_BUILD_CACHE).glob("??/*")):
-                if not file.is_symlink():
-                    target = (folder if complete else this_run) / file.relative_to(home)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(file, target)
+            made = (file for file in (home / GO_BUILD_CACHE).glob("??/*") if not file.is_symlink())
+            fill_seed(folder if complete else this_run, {str(file.relative_to(home)): file for file in made})
         return complete
 
     try:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -13,7 +12,8 @@ from typing import NamedTuple
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.layout import Mount, Seed
+from bonsai_eval.workspace.sandbox.layout import Mount
+from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.tree import remove_tree
 
@@ -57,7 +57,9 @@ class Warmer:
         """Run a script offline, in a sandbox whose worktree holds only these files."""
         worktree = Path(tempfile.mkdtemp(dir=self._folder()))
         try:
-            write_files(worktree, files or {})
+            for name, text in (files or {}).items():
+                (worktree / name).parent.mkdir(parents=True, exist_ok=True)
+                (worktree / name).write_text(text, encoding="utf-8")
             with closing(self.isolation.open(worktree, self.temp, "deny", mounts, seeds)) as sandbox:
                 command = Command(["/bin/sh", "-c", script], _TOOL_SECS, split_stderr=True)
                 finished = sandbox.run(command, self.cancel)
@@ -83,14 +85,10 @@ class Warmer:
         return folder, is_new
 
     def gather(self, files: Mapping[str, Path]) -> Path:
-        """A folder with these host files, by their paths in HOME."""
+        """A seed's folder with these host files, by their paths in HOME."""
         folder, is_new = self.new_folder(sorted(files.items()))
-        for name, source in files.items() if is_new else ():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(source, folder / name)
-            except OSError:
-                shutil.copyfile(source, folder / name)
+        if is_new:
+            fill_seed(folder, files)
         return folder
 
     def _folder(self) -> Path:
@@ -106,12 +104,6 @@ def find(caches: Iterable[Path], name: str) -> Path | None:
         if ".." not in name.split("/") and os.path.isfile(path) and path.is_relative_to(cache):
             return path
     return None
-
-
-def write_files(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
 
 
 def key_of(*parts: object) -> str:

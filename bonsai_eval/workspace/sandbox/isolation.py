@@ -13,7 +13,8 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.policy import Network
 from bonsai_eval.workspace.sandbox.base import Command, Sandbox
-from bonsai_eval.workspace.sandbox.layout import FIXED, Folders, Layout, Mount, Place, Seed
+from bonsai_eval.workspace.sandbox.layout import FIXED, Folders, Layout, Mount, Place
+from bonsai_eval.workspace.sandbox.seed import Seed
 from bonsai_eval.workspace.sandbox.session import START_SECS, Backend, Session
 
 

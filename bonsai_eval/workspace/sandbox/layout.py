@@ -1,15 +1,12 @@
 """One sandbox's folders, and what else it is given."""
 
-import os
-import shutil
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.policy import Network
+from bonsai_eval.workspace.sandbox.seed import Seed
 
 
 @immutable
@@ -31,17 +28,7 @@ class Folders:
 FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), Path("/bonsai/scratch"))
 
 
-GO_BUILD_CACHE = ".cache/go-build"  # In HOME.
 _SEEDS_INSIDE = "/bonsai/caches"
-
-
-@immutable
-class Seed:
-    """Files that a sandbox's HOME starts with. Commands can replace them, but only for themselves."""
-
-    folder: Path  # Laid out as in HOME.
-    places: Mapping[str, str] = field(default_factory=dict)  # Variables that name folders of HOME.
-    offline: Mapping[str, str] = field(default_factory=dict)  # Variables for when the network is denied.
 
 
 @immutable
@@ -76,25 +63,10 @@ class Place:
         for inside in self.layout.folders if self.layout else ():
             self.host_of(inside).mkdir(exist_ok=True)
 
-    def plant_seeds(self, *, as_links: bool) -> None:
-        """Only before the first command, which could put links of its own in the way.
-
-        A link leads to a read-only mount. Where there are no mounts, a write would go through, so copy.
-        """
-        home = self.folders.home
-        for mount in self._seed_mounts():
-            for folder, _, names in os.walk(mount.host):
-                below = folder.removeprefix(str(mount.host))
-                os.makedirs(f"{home}{below}", exist_ok=True)
-                for name in names:
-                    with suppress(FileExistsError):
-                        if as_links:
-                            os.symlink(f"{mount.inside}{below}/{name}", f"{home}{below}/{name}")
-                        else:
-                            shutil.copyfile(f"{folder}/{name}", f"{home}{below}/{name}")
-        if self.seeds and (home / GO_BUILD_CACHE).is_dir():
-            # Or Go would at once drop every entry that was compiled more than five days ago.
-            (home / GO_BUILD_CACHE / "trim.txt").write_text(str(int(time.time())))
+    def plant_seeds(self, *, mounted: bool) -> None:
+        """Only before the first command, which could put links of its own in the way."""
+        for seed, mount in zip(self.seeds, self._seed_mounts(), strict=True):
+            seed.plant(self.folders.home, mount.inside if mounted else None)
 
     def seed_variables(self, home_inside: Path) -> dict[str, str]:
         variables = {}

@@ -126,7 +126,7 @@ class Session:
         try:
             self._place.create()
             if first:
-                self._place.plant_seeds(as_links=self.home_inside != str(self._place.folders.home))
+                self._place.plant_seeds(mounted=self.home_inside != str(self._place.folders.home))
         except OSError as error:
             raise Fault(f"cannot create the sandbox's folders: {error.strerror}") from error
 
