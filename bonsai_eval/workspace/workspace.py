@@ -54,7 +54,7 @@ class Workspace:
         self._sandbox: Sandbox | None = None
         self._new_disk_watch = partial(DiskWatch, temp, self.root, isolation.root_for(self.root))
         self._disk: DiskWatch | None = None  # Made by the first command.
-        self._filled: DiskFilled | None = None
+        self.filled_disk: DiskFilled | None = None  # Set if its files were discarded for that.
         self._guard = threading.RLock()
         self._shared = False
         self._laid_out = isolation.layout is not None
@@ -131,8 +131,8 @@ class Workspace:
         A Harbor task is only recorded: its verifier probes the sandbox as the agent left it.
         """
         self._clear_filled_disk()
-        if self._filled:
-            raise self._filled
+        if self.filled_disk:
+            raise self.filled_disk
         if self._laid_out:
             self.left_running = True
             return self._record(final=False, with_content=True)
@@ -153,7 +153,7 @@ class Workspace:
         """If the trial has left the disk full, take the space back, or no verdict could even be stored."""
         with self._guard, as_fault("measure the free disk space"):
             if self._disk is not None and (filled := self._disk.left_full()):
-                self._filled = filled
+                self.filled_disk = filled
                 self.end_commands()
                 self.worktree.reset()
                 raise filled
