@@ -59,6 +59,8 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
     evidence.cancel.check()
     started = time.monotonic()
     try:
+        if evidence.workspace.filled_disk:  # Its files were discarded, so nothing may pass on what is left.
+            raise evidence.workspace.filled_disk
         verdict = grader.grade(evidence)
         if verdict.outcome == "failed" and not verdict.violation:
             evidence.workspace.check_disk()  # A command may have hidden the error of a full disk.
