@@ -11,7 +11,7 @@ import pytest
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.outside import LIVE_PUPPET, puppet, running
 from tests.support.programs import require
-from tests.support.project import Project, call, script, task
+from tests.support.project import REPOSITORY, Project, call, script, task
 from tests.support.recording import REPLAY, by_prompt, record, tape
 
 TOKEN, PASSWORD, IN_URL = "q7Zk2Xw9Lm4Rv8Tn3Bc6Hd1Jf5Gs0Yp", 'N4v"é\\x9+Qe/7uW2k', "Pz8Kd3Vq6Mx1"
@@ -199,3 +199,24 @@ def test_a_headless_run_redacts_its_own_environment(project):
         result = project.bonsai("-p", "Look.", *flags, "--output-format", "json", env=server.env | ENV)
     output = json.loads(result.stdout)["output"]
     assert output == "south-east-9 [redacted] postgres://shop:[redacted]@db.invalid/orders"
+
+
+ADD = """
+import json, os, urllib.request
+url, body = os.environ["BONSAI_WORLD_URL"] + "/operations/add", {"title": os.environ["PGPASSWORD"]}
+headers = {"Authorization": "Bearer " + os.environ["BONSAI_WORLD_TOKEN"]}
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+"""
+
+
+@pytest.mark.full
+def test_a_worlds_log_and_state_are_redacted_and_can_be_graded_again(tmp_path):
+    project, trust = new_project(tmp_path), "--trust-evaluation-code"
+    project.write("agent/main.py", ADD)
+    project.write("library.py", (REPOSITORY / "tests/worlds/library.py").read_text())
+    rule = {"type": "events", "forbidden": [{"operation": "add", "arguments": {"title": PASSWORD}}]}
+    result = project.run(task(world={"entry": "library:library"}, graders=[rule]), flags=[trust], **suite())
+    again = project.bonsai("eval", "regrade", "latest", trust, "--json")
+    assert result.trial["outcome"] == again.trial["outcome"] == "failed"
+    assert "[redacted:PGPASSWORD" in again.trial["reasons"][0]
+    assert not leaks(again, project.root / "target")
