@@ -17,7 +17,6 @@ from bonsai_eval.workspace.sandbox.environment import cargo_home
 from bonsai_eval.workspace.sandbox.layout import Mount
 from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
 
-_HOME = {"CARGO_HOME": ".cargo"}
 _OFFLINE = {"CARGO_NET_OFFLINE": "true"}
 _CONFIGS = ("config", "config.toml")
 _SOURCE_KEYS = ("registry", "index", "replace-with")
@@ -49,11 +48,12 @@ def cargo_seeds(warmer: Warmer, paths: Sequence[str]) -> Iterator[Seed]:
         resolved = _resolve(warmer, paths, manifests, homes, config)
         packages += [package for package in resolved if package["name"] not in own]
     crates = dict(file for package in packages for file in _crate_files(package, homes))
+    places = warmer.pointing("CARGO_HOME", ".cargo")
     if crates:
-        yield Seed(warmer.gather(crates), _HOME, _OFFLINE)
+        yield Seed(warmer.gather(crates), places, _OFFLINE)
     clones = _clones(packages, homes)
     if clones or (crates and config):
-        yield Seed(_clones_and_config(warmer, clones, config), _HOME, _OFFLINE, copied=True)
+        yield Seed(_clones_and_config(warmer, clones, config), places, _OFFLINE, copied=True)
 
 
 def _dependencies(manifest: Table) -> Iterator[str]:

@@ -54,7 +54,8 @@ def go_seeds(warmer: Warmer, paths: Sequence[str], variants: Sequence[str]) -> I
     modules = []
     if downloads:
         # go.sum checks what is there, and the checksum database is out of reach.
-        modules = [Seed(warmer.gather(downloads), {"GOMODCACHE": _MODULE_CACHE}, {"GOSUMDB": "off"})]
+        places = warmer.pointing("GOMODCACHE", _MODULE_CACHE)
+        modules = [Seed(warmer.gather(downloads), places, {"GOSUMDB": "off"})]
     yield from modules
     if "has GOCACHE" in toolchain:
         return

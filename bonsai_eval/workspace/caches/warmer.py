@@ -46,6 +46,10 @@ class Warmer:
         own = self.setup_home and self.setup_home.resolve() / in_home
         return [*([own] if own and own.resolve() == own else []), on_host.resolve()]
 
+    def pointing(self, variable: str, in_home: str) -> dict[str, str]:
+        """The variable, where an image may have moved the tool's default away from HOME."""
+        return {variable: in_home} if self.isolation.kind == "container" else {}
+
     @contextmanager
     def run(
         self,

@@ -24,6 +24,7 @@ STARTED = b"S"  # Followed by the process id,
 EXITED = b"X"  # or by the exit code,
 NUMBER_BYTES = 4  # in this many bytes.
 RLIMIT_LOCKS = 10
+_PR_SET_DUMPABLE = 4
 _CENSUS_SECS = 0.05
 _KILL_SECS = 5
 
@@ -184,9 +185,22 @@ class _Supervisor:
                 _report_exit(self.channels.pop(pid), code if code >= 0 else 128 - code)
 
 
+def _refuse_debuggers() -> None:
+    """Commands run as the same user, so they could otherwise take this process over."""
+    try:
+        import _ctypes
+
+        prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[attr-defined,arg-type,unused-ignore]
+        _ctypes.call_function(prctl, (_PR_SET_DUMPABLE, 0, 0, 0, 0))  # type: ignore[attr-defined,unused-ignore]
+    except (ImportError, OSError):
+        return
+
+
 def _main(first_mark: int, end_mark: int, max_processes: int) -> None:
     is_init = os.getpid() == 1  # Its exit kills the rest, and only there does -1 mean just the sandbox.
     _set_mark(first_mark)
+    if is_init:
+        _refuse_debuggers()
     supervisor = _Supervisor()
     try:
         supervisor.serve(max_processes if is_init else 0)

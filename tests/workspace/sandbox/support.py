@@ -20,10 +20,10 @@ def kinds(*names):
 
 
 class Box:
-    def __init__(self, isolation, folder, network="deny", extra_mounts=()):
+    def __init__(self, isolation, folder, network="deny", extra_mounts=(), seeds=()):
         self.worktree, self.temp = folder / "temp/worktree", folder / "temp"
         self.worktree.mkdir(parents=True)
-        self.sandbox = isolation.open(self.worktree, self.temp, network, extra_mounts)
+        self.sandbox = isolation.open(self.worktree, self.temp, network, extra_mounts, seeds)
 
     def run(self, *argv, timeout=60, cancel=None, **options):
         return self.sandbox.run(Command(argv, timeout, **options), cancel or CancelToken())

@@ -104,3 +104,9 @@ def test_processes_are_limited(box, isolation):
     assert box.sh(spawn, 20, 0.3) == Finished(0, "all started\n")
     finished = box.sh(spawn, 100, 1)
     assert (finished == Finished(0, "all started\n")) is (obtained is None)
+
+
+def test_under_bwrap_no_command_can_open_the_memory_of_process_1(choose, open_box):
+    box = open_box(choose("bwrap"))
+    assert box.sh("exec 3</proc/$$/mem").exit_code == 0
+    assert box.sh("exec 3</proc/1/mem").exit_code != 0

@@ -15,9 +15,10 @@ import pytest
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.workspace.sandbox.base import Finished
+from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
 from tests.support.project import REPOSITORY
 from tests.support.waiting import until
-from tests.workspace.sandbox.support import Sleeper, kinds
+from tests.workspace.sandbox.support import Sleeper, kinds, write
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="setsid children are followed only on Linux")
 
@@ -144,7 +145,8 @@ def test_an_unused_sandbox_creates_nothing(box):
 RUNNER = """
 import pickle, sys, time
 from pathlib import Path
-from tests.workspace.sandbox.support import Box
+from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
+from tests.workspace.sandbox.support import Box, write
 box = Box(pickle.load(sys.stdin.buffer), Path(sys.argv[1]))
 try:
     box.sh(sys.argv[2])
@@ -218,3 +220,16 @@ def test_memory_and_file_size_are_limited(kind, choose, open_box):
     assert box.sh("head -c 1000000 /dev/zero >small && dd if=small of=/dev/null bs=20M").exit_code == 0
     assert box.sh("head -c 1100000 /dev/zero >large").exit_code != 0
     assert box.sh("dd if=small of=/dev/null bs=200M").exit_code != 0
+
+
+def test_a_seed_can_be_replaced_but_not_changed(isolation, open_box, tmp_path):
+    seed = Seed(tmp_path / "seed", {"CACHE": "cache"}, {"OFFLINE": "yes"})
+    seed.folder.mkdir()
+    fill_seed(seed.folder, {"cache/file": write(tmp_path / "source", "good\n")})
+    spoil = 'echo bad >"$CACHE/file"; chmod 0 "$CACHE/file"; rm -f "$CACHE/file"; echo own >"$CACHE/file"'
+    for _ in range(2):
+        box = open_box(isolation, seeds=[seed])
+        assert box.sh('echo "$OFFLINE"; cat "$CACHE/file"').output == "yes\ngood\n"
+        box.sh(spoil)
+        assert box.sh('cat "$CACHE/file"').output == "own\n"
+    assert (tmp_path / "source").read_text() == "good\n"
