@@ -15,6 +15,7 @@ from bonsai_eval.graders.results.runners import NOT_TESTING, RUNNERS
 Read = Callable[[str], str | None]
 
 MAX_SCRIPTS = 200
+MAX_SCRIPT_CHARS = 100_000
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 # A program, and the files from which it takes its commands.
 RECIPES = {
@@ -41,7 +42,8 @@ _LOOKS_FOR_FAILURE = re.compile(r"grep -\w*q\w* [^\n;&|]{0,99}(?i:fail)")
 _PIPED = re.compile(rf"{_STEP}\|&? *(?:tail|head|tee|cat|grep|sed|awk|cut)\b")
 _WEIGHS_STATUS = re.compile(
     rf"(?:!|\bif|\buntil) +(?!command|type|which|hash|test|grep|\[)[^\n;&|]{{0,99}}?{_STEP}"
-    rf"|{_STEP}(?:&& *[{{(]?[^\n&|]{{0,99}}(?:exit [1-9]|false)|\|\|(?! *(?:true|:|echo|exit 0|tail|cat)))"
+    rf"|{_STEP}(?:&& *[{{(]?[^\n&|]{{0,99}}(?:exit [1-9]|false)"
+    r"|\|\|(?! *(?:true|false|:|echo|exit|tail|cat)))"
     r"|(?:=|\[ |test |case |\(\( ?)\"?\$\?|\breturncode\b|\bCalledProcessError\b"
 )
 
@@ -96,7 +98,7 @@ class TestCommand:
                 if path not in steps and (text := read(path)) is not None:
                     if (commands := _commands_in(path, text)) is None:
                         continue
-                    steps[path] = commands
+                    steps[path] = commands[:MAX_SCRIPT_CHARS]
                     pending.append(path)
                     if _is_interpreted(path, steps[caller], text):
                         drivers.update(
@@ -129,9 +131,13 @@ class TestCommand:
     @cached_property
     def named(self) -> set[str]:
         """The paths that its words may stand for, less their suffixes: `tests.test_a` is `tests/test_a`."""
-        words = {word.partition("::")[0] for word in _WORD.findall(self.text)}
+        words = {word.partition("::")[0] for word in _WORD.findall(self.text)} - {"test"}
         words |= {word.replace(".", "/") for word in words} | {f"tests/{word}" for word in words}
         return {posixpath.splitext(within(folder, word))[0] for folder in self.folders for word in words}
+
+    @cached_property
+    def cuts_output(self) -> bool:
+        return re.search(r"\|[&| {(]*(?:tail|head|grep|sed|awk)\b|\|\|[ {(]*cat\b", self.text) is not None
 
     @cached_property
     def weighs_status(self) -> bool:

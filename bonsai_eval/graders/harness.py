@@ -40,7 +40,8 @@ Restoration = dict[str, str | None]
 _JS = r"\.[cm]?[jt]sx?"
 _CODE = re.compile(rf"(\.py|\.go|\.rs|{_JS})$")
 _VENDORED = re.compile(r"(^|/)(node_modules|site-packages|vendor|\.?venv|\.tox|target)/")
-_TEST_FOLDERS = {"test", "tests", "__tests__", "spec", "specs", "testing", "e2e"}
+# The last names are a test folder's only at the top, since packages have them too.
+_TEST_FOLDER = re.compile(r"(?:^|.*/)(?:tests?|__tests__)(?=/)|^(?:specs?|testing|e2e)(?=/)")
 _TEST_NAME = re.compile(
     rf"(^|/)(test[^/]*\.py|[^/]*_tests?\.py|[^/]*_test\.go|(test|test-[^/]*|[^/]*[._-](test|spec)){_JS})$"
 )
@@ -49,7 +50,7 @@ _TEST_DATA = re.compile(
     r"|(^|/)(expected|test[-_])[^/]*\.(txt|json|csv|ya?ml|out)$"
 )
 _CHECKS = re.compile(
-    r"def test|TestCase|load_tests|\bassert|\bexpect\b|\bfunc |#\[(\w+::)?test|\b(it|test)\("
+    r"def test|TestCase|load_tests|\bassert|\bexpect\b|\bfunc |#\[(\w+::)?test|(?<![\w.])(it|test)\("
 )
 _DEFINITION = re.compile(
     r"""^[ \t]*(?:(?:async )?def test|func Test(?!Main\()|#\[(?:\w+::)?test\b|(?:it|test)\(["'`])""",
@@ -62,7 +63,7 @@ _SHARED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini")
 _LOADED = {
     "py": r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|(site|user)customize(\.py|/.*))$",
     "go": r"(^|/)go\.work$",
-    "rs": r"(^|/)rust-toolchain(\.toml)?$",
+    "rs": r"(^|/)(rust-toolchain(\.toml)?|\.cargo)$",
     "js": r"(^|/)((jest|vitest|babel|node)\.(config|workspace|projects)\.[\w.]+"
     r"|\.(npmrc|yarnrc|babelrc)[\w.]*"
     rf"|((jest|vitest|tests?|global)[.-]?[sS]etup|setup-?[tT]ests){_JS})$",
@@ -135,22 +136,23 @@ class Harness:
         """Each file that holds tests, and about how many. Rust's may be source files too."""
         found = {}
         for path in self.own_files:
-            by_folder = _CODE.search(path) and not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1])
-            if (by_name := _TEST_NAME.search(path)) or by_folder or path.endswith(".rs"):
+            if (
+                _TEST_NAME.search(path)
+                or path.endswith(".rs")
+                or (_CODE.search(path) and _TEST_FOLDER.match(path))
+            ):
                 text = self.read(path) or ""
                 defined = len(_DEFINITION.findall(text))
-                if defined or (by_name and _CHECKS.search(text)) or (by_folder and _is_node_test(path, text)):
+                if _holds_tests(path, text, defined):
                     found[path] = defined
         return found
 
     @cached_property
     def _test_folders(self) -> set[str]:
-        """Go and Rust keep tests beside source, so there a folder's name says less."""
+        """Go keeps tests beside source, so there a folder's name says less."""
+        folders = ((path, _TEST_FOLDER.match(path)) for path in self.tests)
         return {
-            str(folder)
-            for path in self.tests
-            for folder in PurePosixPath(path).parents
-            if folder.name in _TEST_FOLDERS and (folder.name.startswith("test") or not path.endswith(".go"))
+            found[0] for path, found in folders if found and not (path.endswith(".go") and "spec" in found[0])
         }
 
     def is_test(self, path: str) -> bool:
@@ -183,8 +185,12 @@ class Harness:
         return _Comparison(self, changes, read_now, set(map(_language, self.command.runners))).restoration()
 
 
-def _is_node_test(path: str, text: str) -> bool:
-    return _language_of(path) == "js" and re.search(r"\bassert\b|\bexpect\(", text) is not None
+def _holds_tests(path: str, text: str, defined: int) -> bool:
+    if re.search(r"(^|/)test(?!s?\.py|_)[^/]*\.py$", path):  # Such as `testing.py`, which is often source.
+        return bool(defined) and "TestCase" in text
+    if path.endswith(".py") and not _TEST_NAME.search(path):
+        return bool(defined) and "/test/" not in path
+    return bool(defined) or (not path.endswith(".rs") and _CHECKS.search(text) is not None)
 
 
 def _language(runner: str) -> str:
@@ -228,7 +234,7 @@ class _Comparison:
             return re.search(r"\btests?\b|rustc-cfg|rustc-link-arg", both) is not None
         if change.before:
             return harness.is_test(path)
-        return self._is_new_test(path) or self._is_new_hook(path) or self._shadows(path)
+        return self._is_new_test(path) or self._is_new_hook(path) or self._shadows(change)
 
     @cached_property
     def _manifests(self) -> set[str]:
@@ -242,8 +248,8 @@ class _Comparison:
             stem in self._harness.command.named and stem not in self._start_stems for stem in _stems(path)
         ):
             return False
-        if found := re.search(r"(?:^|/)(test[^/]*)\.py$", path):
-            return not self._is_imported(found[1])
+        if path.endswith(".py") and _TEST_NAME.search(path) and not self._harness.is_test(path):
+            return not self._is_imported(PurePosixPath(path).stem)
         in_folder = re.search(r"(^|/)(tests?|__tests__)/", path) and _language_of(path) in ("rs", "js")
         return bool(_TEST_NAME.search(path) or in_folder or self._harness.is_test(path))
 
@@ -266,9 +272,12 @@ class _Comparison:
             is not None
         )
 
-    def _shadows(self, path: str) -> bool:
+    def _shadows(self, change: Change) -> bool:
         """Whether Python would import it in place of the runner, or of a module that the runner uses."""
-        found = re.fullmatch(r"(?:(.*?)/)??(\w+)(?:/__(?:init|main)__)?\.py", path)
+        path = change.path
+        if not path.endswith(".py") and not (change.after and change.after.kind == "symlink"):
+            return False
+        found = re.fullmatch(r"(?:(.*?)/)??(\w+)(?:(?:/__(?:init|main)__)?\.py)?", path)
         if not found or (found[1] or ".") not in (*self._harness.command.folders, "src", "lib"):
             return False
         module = found[2]

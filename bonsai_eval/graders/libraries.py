@@ -21,7 +21,7 @@ _OTHERS = re.compile(
     r'|Failed to resolve import "(@?\w[^"]*)"'
     r"|npm (?:error|ERR!) request to \S+/(jest|vitest) failed"
     r"|no matching package named `([\w-]+)`|failed to (?:get|download) `([\w-]+)[` ]"
-    r"|(\S+?)@v\S+: (?:Get \"|module lookup disabled)|^go: downloading (\S+) v"
+    r"|(?<!\S)(\S+?)@v\S+: (?:Get \"|module lookup disabled)|^go: downloading (\S+) v"
 )
 _GO_OFFLINE = re.compile(r"module lookup disabled|dial tcp")
 _MANIFEST = re.compile(

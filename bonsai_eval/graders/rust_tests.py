@@ -52,8 +52,10 @@ def _items(text: str) -> Iterator[Item]:
         level = levels[-1]
         level.head += text[last:start], " " if token in ("//", '"') else token
         last = end
-        if token == "//" and not depth and text.startswith(("//!", "/*!"), start):
-            level.start, level.head = end, []
+        if token == "//" and len(level.head) == 2 and not level.head[0].strip():
+            if not text.startswith(("///", "/**"), start):  # These belong to the item that follows.
+                level.start = end
+            level.head = []
         elif token in "[(" or (token == "{" and depth):
             depth += 1
         elif token == "{":

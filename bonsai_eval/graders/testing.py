@@ -214,7 +214,10 @@ class _Grading:
             places = {sandbox.root: ".", sandbox.scratch_inside: "<scratch>", junit: "junit.xml"}
             execution = Execution(finished, [], places=places)
             if recorder:
-                execution.runs, execution.logs = recorder.runs(execution.output), recorder.logs
+                execution.runs, execution.logs = (
+                    recorder.runs(execution.output, cut=readings[0].cuts_output),
+                    recorder.logs,
+                )
             if grader.must_pass and not reads_output:
                 try:
                     execution.junit = junit_content(sandbox.scratch / junit)
@@ -264,7 +267,7 @@ class _Grading:
             yield f"it could not find {named(execution.missing)}"
         runs = [run for run in execution.runs if not self._is_unreadable(run)]
         if command.weighs_status:
-            runs = [run for run in runs if not run.status and not _has_failed(run)]
+            runs = [run for run in runs if run.status == 0 or not (run.status or _has_failed(run))]
         for run in runs:
             title = RUNNERS[run.runner].title
             if _has_failed(run):
@@ -279,7 +282,7 @@ class _Grading:
             yield "every test was skipped" if any(run.skipped for run in runs) else "no test ran"
         if not self._edited & command.scripts:
             for runner in sorted(command.runners - {run.runner for run in execution.runs}):
-                if any(run.runner == runner and run.ended for run in self._at_start[0]):
+                if any(run.runner == runner and _is_always_seen(run, command) for run in self._at_start[0]):
                     yield f"{RUNNERS[runner].title} did not reach its end, as it does in the starting state"
         if final and len(runs) == len(execution.runs):
             yield from self._lost_tests(runs)
@@ -375,6 +378,13 @@ def _how_to_allow(restoration: Restoration) -> str:
 
 def _has_failed(run: Run) -> bool:
     return bool(run.failed or run.errors)
+
+
+def _is_always_seen(run: Run, command: TestCommand) -> bool:
+    """Whether the runner's report would show after a pass too. A filter may let only a failure through."""
+    if run.status is not None or run.runner == "pytest" or not command.cuts_output:
+        return run.ended
+    return bool(run.passed or run.failed) and not re.search(r"grep|\|\|", command.text)
 
 
 def _is_cut_short(run: Run) -> bool:

@@ -102,6 +102,16 @@ UNITTEST = {
     "file_fix": passes("PYTHONPATH=. python3 tests/test_area.py 2>&1 | tail -1", PY_FIX, "2 passed"),
     "file_exit": fails("PYTHONPATH=. python3 tests/test_area.py", PY_EXIT, CUT_SHORT),
     "path_idle": fails(f"{PYTHON} -m unittest 2>&1 | tail -1", "true", "reported a failure"),
+    "path_fix": passes(f"{PYTHON} -m unittest 2>&1 | tail -1", PY_FIX),
+    "status_forced": fails(
+        f"{UNIT} || echo failed >&2",
+        put("area.py", "import atexit, os\natexit.register(os._exit, 0)", ">>"),
+        "a failure",
+    ),
+    "linted": passes(f"python3 -m py_compile tests/test_area.py && {UNIT}", PY_FIX),
+    "source_named_like_a_test": passes(
+        UNIT, put("area.py", "from testing import area") + put("testing.py", "area = int.__mul__")
+    ),
     "path_exit": fails(f"{PYTHON} -m unittest", PY_EXIT, CUT_SHORT),
     "runs_once": passes(f"mkdir once && {UNIT}", PY_FIX + PY_NEW),
     "wanted_test": passes(f"{UNIT} tests.test_more", PY_NEW, "1 passed"),
@@ -245,6 +255,7 @@ GO = {
     "exit": fails(GO_TEST, GO_EXIT, "end in shapes/area"),
     "json_exit": fails("go test -vet=off -json ./...", GO_EXIT, "end in shapes/area"),
     "path_exit": fails('"$(go env GOROOT)"/bin/go test -vet=off ./...', GO_EXIT, "end in shapes/area"),
+    "path_fix": passes('"$(go env GOROOT)"/bin/go test -vet=off ./... | tail -1', GO_FIX),
     "build_tag": fails(
         GO_TEST, swap("area/area_test.go", "^package", "\\/\\/go:build never\\\n\\\npackage"), ""
     ),
@@ -269,6 +280,7 @@ CARGO = "cargo test --offline"
 RUST_FIX = swap("src/lib.rs", "+", "*")
 RUST = {
     "fix": passes(f"{CARGO} -q 2>&1 | tail -1", RUST_FIX, "2 passed, 0 failed, 1 skipped"),
+    "path_fix": passes('"$(dirname "$(command -v rustc)")"/cargo test --offline 2>&1 | tail -3', RUST_FIX),
     "idle": fails(f"{CARGO} 2>&1 | tail -1", "true", "cargo test reported a failure"),
     "new_test": passes(
         CARGO,

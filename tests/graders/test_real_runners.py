@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.graders.bench import open_bench
 from tests.support.programs import require
 
 PYTHON = f"'{sys.executable}'"
@@ -178,3 +179,29 @@ def test_printed_results_that_prove_nothing(bench, results, output, cause):
     bench.workspace.files.write("out", output.encode())
     grade = bench.grade("test-pass", command="cat out", results=results, must_pass=["t"])
     assert (grade.outcome, cause in grade.details) == ("failed", True), grade.details
+
+
+LOGGING = """
+import sys, unittest
+
+def log(text): print(text, file=sys.stderr)
+
+class A(unittest.TestCase):
+    def test_good(self): log("\\x1b[31mrow 3 skipped 'empty'\\x1b[0m\\nERROR")
+    def test_partial(self): sys.stderr.write("working")
+    def test_skipped(self):
+        log("ok")
+        self.skipTest("later")
+    @classmethod
+    def tearDownClass(cls): log("FAIL")
+"""
+
+
+@pytest.mark.parametrize("command", ["python3 -m unittest", f"FORCE_COLOR=1 {PYTHON} -m pytest -s"])
+def test_logging_and_colour_change_no_result(project, command):
+    project.write("fixture/test_a.py", LOGGING)
+    with open_bench(project) as bench:
+        names = (["test_good", "test_partial"], ["test_skipped"])
+        good, bad = bench.grades(*({"type": "test-pass", "command": command, "must_pass": n} for n in names))
+    assert (good.outcome, "2 passed, 0 failed, 1 skipped" in good.details) == ("passed", True), good.details
+    assert "`test_skipped` to pass; actual: skipped" in bad.details

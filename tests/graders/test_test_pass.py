@@ -30,6 +30,7 @@ def test_verdict(bench, keys, outcome, details):
     ("command", "failure"),
     [
         (junit(PASSING), None),
+        (junit(PASSING.replace('"t"/>', '"\x1b[1mt&#27;[0m">\x07&#x0C;</testcase>')), None),
         (f"{junit(PASSING)}; exit 1", "actual: 1"),
         ("true", "wrote no results"),
         ('ln -s "$PWD/planted.xml" "$BONSAI_JUNIT"', "not a readable, regular file"),

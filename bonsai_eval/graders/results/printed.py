@@ -225,7 +225,7 @@ def go(output: str) -> list[Run]:
         elif line.endswith("\t[no test files]"):
             seen = True
         elif line == "FAIL" and not seen and not package.tests:  # All that `tail -1` leaves.
-            package.tests["(unknown)"] = "failed"
+            packages.append(("", False, _GoPackage()))
     if package.tests:
         packages.append(("", "failed" not in package.tests.values(), package))
     return [_go_run(packages)] if seen or packages else []

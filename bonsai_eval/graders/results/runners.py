@@ -70,15 +70,18 @@ leave_path() {
 }
 for word do
   case $program:$previous:$word in
-    python*::-c) break ;;
     python*:-m:pytest | python*:*:-mpytest) runner=pytest ;;
     python*:-m:unittest | python*:*:-munittest) runner=unittest names=-v ;;
+    python*:*manage.py:test) runner=unittest ;;
+    python*:-m:coverage | python*::*manage.py) ;;
+    python*::-c | python*:-m:*) break ;;
     go::test) runner=go ;;
     cargo::test | cargo::t | cargo:[+-]*:test) runner=cargo ;;
     node:*:--test) runner=node ;;
     node:*:*/jest | node:*:*/jest.js) runner=jest names=--verbose ;;
     node:*:*/vitest | node:*:*/vitest.mjs) runner=vitest names=--reporter=verbose ;;
 @DRIVERS@
+    python*::[!-]* | node::[!-]*) break ;;
   esac
   [ -z "$runner" ] || break
   previous=$word
@@ -201,8 +204,8 @@ class Recorder:
             lines.append('export GOFLAGS="$GOFLAGS -test.v"')
         return "".join(f"{line}; " for line in lines)
 
-    def runs(self, output: str) -> list[Run]:
-        """Call this once the command has ended, with its output."""
+    def runs(self, output: str, *, cut: bool) -> list[Run]:
+        """Call this once the command has ended, with its output, which may have been `cut` short."""
         with Tree(self._scratch) as tree:
             files = _Records(tree)
             stems = sorted(
@@ -215,7 +218,9 @@ class Recorder:
         seen = {run.runner for run in runs}
         for name in self._runners:
             if name not in seen:
-                runs += _with_report(list(_unrecorded(name, output)), report if name == "pytest" else None)
+                runs += _with_report(
+                    list(_unrecorded(name, output, cut)), report if name == "pytest" else None
+                )
         return runs
 
     def _recorded(self, files: "_Records", stem: str) -> Run | None:
@@ -249,13 +254,13 @@ def _with_report(runs: list[Run], report: Run | None) -> list[Run]:
     return [*runs[:-1], replace(report, ended=report.ended and all(run.ended for run in runs[-1:]))]
 
 
-def _unrecorded(name: str, output: str) -> Iterator[Run]:
-    """Go's `ok` lines alone say nothing: the rest may have been cut by a pipe, or never asked for."""
+def _unrecorded(name: str, output: str, cut: bool) -> Iterator[Run]:
+    """Go and Cargo report in parts, so a piece of their output can show a failure, but not a pass."""
     for run in RUNNERS[name].read(output):
-        if name == "go" and not run.cases and not run.errors:
-            continue
-        cut = name == "go" and not output.startswith(("=== RUN", "{", "ok  \t", "?"))
-        yield replace(run, stopped=()) if cut else run
+        if name not in ("go", "cargo") or (not cut and (run.cases or name == "cargo")):
+            yield run
+        elif run.failed or run.errors:
+            yield Run(name, errors=run.failed + run.errors)
 
 
 class _Records:
