@@ -1,4 +1,4 @@
-"""How often the gate cries wolf, how often intervals cover the truth, and how soon a drop is found.
+"""How often the gate cries wolf, what it finds and how soon, and how often intervals cover the truth.
 
     python benchmarks/gate_simulation.py [--pairs 10000]
 
@@ -11,26 +11,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from math import sqrt
 from pathlib import Path
 
 import numpy as np
 
 from bonsai_eval.analysis.baseline import Baseline, Profile, TaskReference
-from bonsai_eval.analysis.gate import check_gate
+from bonsai_eval.analysis.confirmation import Confirmation
+from bonsai_eval.analysis.gate import check_gate, confirmation_of
 from bonsai_eval.analysis.interval import rate_interval
 from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import EarlyStop, Look
-from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.run.planning.plan import LIVE_JOBS
 
 SEED = 20240
 LEVEL = 0.05
 DROP = 0.15
 AUDITED = 50  # The pairs of each row that also go, trial by trial, through EarlyStop and check_gate.
+NOTHING = Totals()
 IDENTITY = {"suite": "simulated", "provider": "p", "model": "m", "effort": "default"}
 
 
@@ -44,18 +45,39 @@ class Population:
 
 
 MIXED = Population("mixed", 0.7, lambda random, shape: random.beta(1.4, 0.6, shape))
+POLAR = Population("polar", 0.5, lambda random, shape: random.beta(0.5, 0.5, shape))
 POPULATIONS = (
     MIXED,
     Population("coin", 0.5, lambda random, shape: np.full(shape, 0.5)),
     Population("strong", 0.95, lambda random, shape: random.beta(1.9, 0.1, shape)),
     Population("split", 0.9, lambda random, shape: (random.random(shape) < 0.9).astype(float)),
+    POLAR,
 )
 
 
 @dataclass(frozen=True)
+class Pair:
+    """A baseline's run and a later one of the same suite."""
+
+    before: list[int]  # Each task's passes.
+    outcomes: np.ndarray  # Of the later run, with a row for each round.
+    first_pass: list[int]  # Which of a task's confirmation trials would be the first to pass.
+
+    def trial(self, id: str, repetition: int) -> TrialSummary:
+        extra = repetition - len(self.outcomes)
+        passed = extra == self.first_pass[int(id)] if extra > 0 else self.outcomes[repetition - 1, int(id)]
+        position = (repetition - 1) * len(self.before) + int(id)
+        return TrialSummary(
+            position, id, id, repetition, "passed" if passed else "failed", (), NOTHING, 1, 0, 0
+        )
+
+
+@dataclass(frozen=True)
 class Verdicts:
-    plain: bool  # The gate failed, without --stop-early.
-    sequential: bool  # It failed with it,
+    by_score: bool  # The test of the whole score failed the gate, without --stop-early.
+    plain: bool  # Any test did,
+    extra: int  # after so many confirmation trials.
+    sequential: bool  # Any test did with --stop-early,
     rounds: int  # after so many rounds.
 
 
@@ -64,73 +86,92 @@ def reference(passed: int, trials: int) -> TaskReference:
     return TaskReference(passed=passed, trials=trials)
 
 
-def profile_of(passes: list[int], repetitions: int) -> Profile:
-    tasks = {str(id): reference(passed, repetitions) for id, passed in enumerate(passes)}
+def profile_of(pair: Pair) -> Profile:
+    tasks = {str(id): reference(passed, len(pair.outcomes)) for id, passed in enumerate(pair.before)}
     figures = {"score_percent": 0.0, "total_tokens": 0, "duration_ms": 0, "repair_turns": 0}
     return Profile(**IDENTITY, **figures, significance=LEVEL, tasks=tasks)
 
 
-def judge(profile: Profile, outcomes: np.ndarray) -> Verdicts:
-    """The product's looks, taken on counts. `outcomes` has a row for each round."""
-    repetitions = len(outcomes)
-    passes = outcomes.cumsum(axis=0).tolist()
-
-    def look(rounds: int, level: float) -> Look:
-        return Look.take(profile, dict(zip(profile.tasks, passes[rounds - 1], strict=True)), rounds, level)
-
-    looks = Looks.plan(LEVEL, repetitions, stop_early=True)
-    final = look(repetitions, Looks.plan(LEVEL, repetitions, stop_early=False).final)
-    for rounds, level in looks.early.items():
-        if look(rounds, level).regressed:
-            return Verdicts(final.regressed, True, rounds)
-    return Verdicts(final.regressed, Look(repetitions, final.p_value, looks.final).regressed, repetitions)
+def confirm(confirmation: Confirmation, pair: Pair) -> tuple[bool, list[TrialSummary]]:
+    """Whether the suspects fail the gate, and the trials that it took to tell."""
+    extra: list[TrialSummary] = []
+    while due := confirmation.due(LIVE_JOBS):
+        extra += [pair.trial(id, repetition) for id, repetition in due]
+        confirmation = confirmation.after(extra)
+    return confirmation.status != "cleared", extra
 
 
-def run_through_gate(profile: Profile, outcomes: np.ndarray, stop_early: bool) -> tuple[bool, int]:
-    """Whether the gate failed, and the rounds spent, by the calls that a real run makes."""
-    repetitions, ids = len(outcomes), tuple(profile.tasks)
+def judge(profile: Profile, pair: Pair) -> Verdicts:
+    """The product's looks and confirmation, with the planned trials given as counts."""
+    repetitions = len(pair.outcomes)
+    counts = pair.outcomes.cumsum(axis=0).tolist()
+
+    def passes(rounds: int) -> dict[str, int]:
+        return dict(zip(profile.tasks, counts[rounds - 1], strict=True))
+
+    plain, looks = (
+        Looks.plan(LEVEL, repetitions, stop_early=flag, confirming=True) for flag in (False, True)
+    )
+    final = Look.take(profile, passes(repetitions), repetitions, plain.final)
+    early = (n for n, level in looks.early.items() if Look.take(profile, passes(n), n, level).regressed)
+    rounds = next(early, repetitions)
+
+    def last_look(looks: Looks) -> tuple[bool, list[TrialSummary]]:
+        if final.p_value <= looks.final:
+            return True, []
+        return confirm(Confirmation.of(profile, looks, passes(repetitions)), pair)
+
+    failed, extra = last_look(plain)
+    sequential = failed if looks == plain else rounds < repetitions or last_look(looks)[0]
+    return Verdicts(final.regressed, failed, len(extra), sequential, rounds)
+
+
+def run_through_gate(profile: Profile, pair: Pair, stop_early: bool) -> tuple[bool, int, int]:
+    """Whether the gate failed, the rounds and the extra trials, by the calls that a real run makes."""
+    repetitions, ids = len(pair.outcomes), tuple(profile.tasks)
     options = {"stop_early": stop_early}
     info = RunInfo("r", Identity(**IDENTITY), "live", "", 0, repetitions, ids, False, {}, {}, options)
     trials: list[TrialSummary] = []
-    for done, passes in enumerate(outcomes.tolist(), 1):
-        for id, passed in zip(ids, passes, strict=True):
-            outcome = "passed" if passed else "failed"
-            trials.append(TrialSummary(len(trials), id, id, done, outcome, (), Totals(), 1, 0, 0))
+    for done in range(1, repetitions + 1):
+        trials += [pair.trial(id, done) for id in ids]
         if stop_early and EarlyStop(profile, info).regression_established(trials, done):
             break
-    try:
-        gate = check_gate(
-            Path(), Baseline(schema_version=1, profiles=[profile]), RunResult.of(info, trials, 0)
-        )
-    except BonsaiError:  # Refused as a gate that could never fail, which raises no alarm.
-        return False, done
-    return not gate.passed, done
+    confirmation = confirmation_of(profile, RunResult.of(info, trials, 0))
+    extra = confirm(confirmation, pair)[1] if confirmation else []
+    baseline = Baseline(schema_version=1, profiles=[profile])
+    return not check_gate(Path(), baseline, RunResult.of(info, trials + extra, 0)).passed, done, len(extra)
 
 
-def draw(population: Population, pairs: int, tasks: int, repetitions: int, drop: float = 0.0):
-    """For each pair, a fresh suite: the baseline's passes by task, and the later run's outcomes."""
+def draw(
+    population: Population, pairs: int, tasks: int, repetitions: int, drop: float = 0.0, broken: int = 0
+):
+    """For each pair, a fresh suite. The first `broken` tasks go from always passing to never."""
     random = np.random.default_rng([SEED, POPULATIONS.index(population), tasks, repetitions, int(100 * drop)])
     chances = population.draw(random, (pairs, tasks))
+    chances[:, :broken] = 1
     before = random.binomial(repetitions, chances)
-    later = (chances * (1 - drop / population.mean))[:, None, :]
-    return before, random.random((pairs, repetitions, tasks), dtype=np.float32) < later
+    later = chances * (1 - drop / population.mean)
+    later[:, :broken] = 0
+    outcomes = random.random((pairs, repetitions, tasks), dtype=np.float32) < later[:, None, :]
+    return before, outcomes, random.geometric(np.maximum(later, 1e-15))
 
 
-def judge_all(before: np.ndarray, after: np.ndarray) -> list[Verdicts]:
+def judge_all(before: np.ndarray, after: np.ndarray, first_passes: np.ndarray) -> list[Verdicts]:
     found = []
-    for passes, outcomes in zip(before.tolist(), after, strict=True):
-        profile = profile_of(passes, len(outcomes))
-        verdicts = judge(profile, outcomes)
+    for passes, outcomes, first_pass in zip(before, after, first_passes, strict=True):
+        pair = Pair(passes.tolist(), outcomes, first_pass.tolist())
+        profile = profile_of(pair)
+        verdicts = judge(profile, pair)
         if len(found) < AUDITED:
-            assert run_through_gate(profile, outcomes, False) == (verdicts.plain, len(outcomes))
-            assert run_through_gate(profile, outcomes, True) == (verdicts.sequential, verdicts.rounds)
+            assert run_through_gate(profile, pair, False) == (verdicts.plain, len(outcomes), verdicts.extra)
+            assert run_through_gate(profile, pair, True)[:2] == (verdicts.sequential, verdicts.rounds)
         found.append(verdicts)
     return found
 
 
 def coverage(population: Population, pairs: int, tasks: int, repetitions: int) -> tuple[float, float]:
     """The share of intervals that hold the population's pass rate, and their mean width."""
-    before, _ = draw(population, pairs, tasks, repetitions)
+    before, *_ = draw(population, pairs, tasks, repetitions)
     low, high = np.array([rate_interval(rates) for rates in (before / repetitions).tolist()]).T
     return float(np.mean((low <= population.mean) & (population.mean <= high))), float(np.mean(high - low))
 
@@ -147,18 +188,34 @@ def header(*names: str) -> None:
 
 def false_alarms(pairs: int) -> bool:
     header(
-        "Tasks", "Repetitions", "Fixed floor", "Floor less 5 points", "`significance`", "With `--stop-early`"
+        "Population", "Tasks", "Repetitions", "Fixed floor", "The gate", "With `--stop-early`", "Extra trials"
     )
-    worst = 0.0
-    for tasks, repetitions in product((10, 50, 200), (1, 4, 10)):
-        before, after = draw(MIXED, pairs, tasks, repetitions)
-        lost = before.sum(axis=1) - after.sum(axis=(1, 2))
-        floors = np.mean(lost > 0), np.mean(100 * lost > 5 * tasks * repetitions)
-        verdicts = judge_all(before, after)
+    rows = [
+        (MIXED, *size) for size in sorted([*product((10, 50, 200), (1, 4, 10)), (3, 1), (20, 1), (50, 5)])
+    ]
+    rows += [(population, 50, repetitions) for population in POPULATIONS[1:] for repetitions in (1, 5)]
+    rows += [(POLAR, 10, 1), (POLAR, 200, 1)]
+    met = True
+    for population, tasks, repetitions in rows:
+        before, after, first_passes = draw(population, pairs, tasks, repetitions)
+        below_floor = np.mean(before.sum(axis=1) > after.sum(axis=(1, 2)))
+        verdicts = judge_all(before, after, first_passes)
         alarms = np.mean([v.plain for v in verdicts]), np.mean([v.sequential for v in verdicts])
-        row(tasks, repetitions, *floors, *alarms)
-        worst = max(worst, *alarms)
-    return worst <= LEVEL + 2 * sqrt(LEVEL * (1 - LEVEL) / pairs)
+        extra = np.mean([v.extra for v in verdicts]) / (tasks * repetitions)
+        row(population.name, tasks, repetitions, below_floor, *alarms, extra)
+        met = met and max(alarms) <= LEVEL and (repetitions != 5 or extra <= 0.1)
+    return met
+
+
+def broken_tasks(pairs: int) -> bool:
+    header("Broken", "Tasks", "Repetitions", "Found by the score alone", "Found", "Mean extra trials")
+    met = True
+    for broken, tasks, repetitions in ((1, 50, 5), (4, 20, 1), (1, 20, 1)):
+        verdicts = judge_all(*draw(MIXED, pairs, tasks, repetitions, broken=broken))
+        found = np.mean([v.by_score for v in verdicts]), np.mean([v.plain for v in verdicts])
+        row(broken, tasks, repetitions, *found, f"{np.mean([v.extra for v in verdicts]):.0f}")
+        met = met and found[1] >= 0.95
+    return met
 
 
 def intervals(pairs: int) -> bool:
@@ -193,7 +250,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=10_000, help="pairs of runs for each row")
     pairs = parser.parse_args().pairs
-    missed = [table.__name__ for table in (detection, intervals, false_alarms) if not table(pairs)]
+    missed = [
+        table.__name__ for table in (false_alarms, broken_tasks, detection, intervals) if not table(pairs)
+    ]
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
 
 

@@ -1,6 +1,6 @@
 """A baseline file: what earlier runs measured, and how far a new one may stray."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +8,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from bonsai_eval.analysis.exact import Pair, p_of_drop, p_text
-from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.run import Identity, RunInfo
+from bonsai_eval.core.run import Identity, RunInfo, changed_parts
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Percent, Positive, Spec
 from bonsai_eval.core.text import count
 from bonsai_eval.documents.load import load_toml
@@ -30,7 +29,7 @@ CacheReuse = Annotated[Count, AfterValidator(_whole_percent)]
 
 
 class TaskReference(Spec):
-    """One task's figures, over all its trials. Those after `trials` set no limit of their own."""
+    """One task's figures, over all its trials. Those after `digest` set no limit of their own."""
 
     passed: Count
     trials: Positive
@@ -95,6 +94,29 @@ class Profile(Spec):
         """The recorded tasks, each beside its passes in a run of so many trials a task."""
         shared = ((task, passes[id]) for id, task in self.tasks.items() if id in passes)
         return [Pair(task.passed, task.trials, passed, trials) for task, passed in shared]
+
+    @property
+    def least_p(self) -> float:
+        """What the significance test gives if every trial fails."""
+        return p_of_drop(self.pairs(dict.fromkeys(self.tasks, 0), self.repetitions or 1))
+
+    def changed_tasks(self, info: RunInfo) -> dict[str, str]:
+        """The run's tasks that are not as they were recorded, each with what differs."""
+        recorded = ((id, self.tasks[id].digest) for id in info.task_ids if id in self.tasks)
+        now = info.task_digests
+        return {
+            id: changed_parts(digest, now[id]) if id in now else "the run has no digest of it"
+            for id, digest in recorded
+            if digest and digest != now.get(id)
+        }
+
+    def without(self, ids: Collection[str]) -> "Profile":
+        if not ids:
+            return self
+        tasks = {id: task for id, task in self.tasks.items() if id not in ids}
+        trials = sum(task.trials for task in tasks.values())
+        score = 100 * sum(task.passed for task in tasks.values()) / trials if trials else 0.0
+        return self.model_copy(update={"tasks": tasks, "score_percent": score})
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         for gate, needed in (
@@ -176,13 +198,11 @@ def _check_repetitions(profile: Profile, info: RunInfo) -> None:
 
 
 def _check_reachable(profile: Profile, info: RunInfo) -> None:
-    if profile.significance is None:
+    """Only an imported run has nothing but the significance test: others have a floor or are confirmed."""
+    if profile.significance is None or info.repeats_exactly or info.can_confirm:
         return
-    least = p_of_drop(profile.pairs(dict.fromkeys(profile.tasks, 0), info.repetitions))
-    level = Looks.of_run(profile.significance, info).final
-    if least > level:
-        fix = "leave out --stop-early" if least <= profile.significance else "remove `significance`"
+    if (least := profile.least_p) > profile.significance:
         raise BonsaiError(
             f"the baseline's significance gate could never fail: failing every trial gives {p_text(least)}, "
-            f"above the level of {level:g}; record more passing tasks or repetitions, or {fix}"
+            f"above the level of {profile.significance:g}; record more passes, or remove `significance`"
         )

@@ -85,14 +85,15 @@ def _recorded(
         figures = {"path": suite_path, **figures}
     if index is None:
         figures = {**identity, **figures, **_first_tolerances(result)}
-    timed = "allowed_duration_growth_percent" in old
-    tasks = {id: _task_figures(task, timed) for id, task in result.tasks.items()}
+    timed, digests = "allowed_duration_growth_percent" in old, result.info.task_digests
+    tasks = {id: _task_figures(task, digests.get(id), timed) for id, task in result.tasks.items()}
     text = with_profile(before, index, figures, tasks)
     if dropped_suites:
         text = without_suites(text, dropped_suites)
     try:
-        # The flags of the recorded run say nothing about the runs that it will judge.
-        profile = load_text(text, path, Baseline, {}).profile_for(replace(result.info, options={}))
+        # The recorded run's --repetitions says nothing about the runs that it will judge.
+        like_it = replace(result.info, options={**result.info.options, "repetitions": None})
+        profile = load_text(text, path, Baseline, {}).profile_for(like_it)
     except BonsaiError as error:
         raise _unchanged(path, before, error) from None
     dropped_tasks = [id for id in old.get("tasks", ()) if id not in tasks]
@@ -142,12 +143,12 @@ def _first_tolerances(result: RunResult) -> Figures:
 
 
 def _could_show_a_drop(result: RunResult) -> bool:
-    """With fewer passes, a significance test would sleep through all but a total collapse."""
-    return result.passed >= 20
+    """An imported run cannot confirm a suspect, so with few passes it would see only a total collapse."""
+    return "imported_by" not in result.info.options or result.passed >= 20
 
 
-def _task_figures(task: Tally, timed: bool) -> Figures:
-    figures: Figures = {"passed": task.passed, "trials": task.trials}
+def _task_figures(task: Tally, digest: str | None, timed: bool) -> Figures:
+    figures: Figures = {"passed": task.passed, "trials": task.trials, "digest": digest}
     figures.update({measure.key: measure.read(task) for measure in MEASURES})
     # Times change with every run, and would fill the file's diffs for nothing.
     return figures if timed else {**figures, "duration_ms": None}

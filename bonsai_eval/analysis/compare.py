@@ -1,7 +1,7 @@
 """Two runs side by side, task by task."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 from bonsai_eval.analysis.divergence import Divergence, first_divergence
@@ -13,7 +13,7 @@ from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.run import Identity
+from bonsai_eval.core.run import Identity, changed_parts
 
 Events = Callable[[str], Sequence[Event]]  # A trial's events, by its id.
 Kind = Literal["broken", "fixed", "flaky", "unscored"]
@@ -71,8 +71,15 @@ class TaskChange:
 
 
 @immutable
+class ChangedTask(TaskChange):
+    """One that is not the same task in both runs, so its results say nothing about the agent."""
+
+    what: str
+
+
+@immutable
 class ScoreChange:
-    """Over the tasks that both runs have. As in a report, `percent` counts only passes."""
+    """Over the tasks that are the same in both runs. As in a report, `percent` counts only passes."""
 
     tasks: int
     a_percent: float
@@ -95,6 +102,8 @@ class Comparison:
     fixed: list[TaskChange]
     flaky: list[TaskChange]
     unscored: list[TaskChange]
+    changed: list[ChangedTask]
+    all_changed: bool  # Then the figures are over the changed tasks, and give no verdict.
     only_in_a: list[str]
     only_in_b: list[str]
     changes: dict[str, PairedChange | None]
@@ -111,22 +120,36 @@ def compare_runs(a: RunResult, b: RunResult, events_a: Events, events_b: Events)
             f"(suite `{b.info.identity.suite}`) have no task in common; compare two runs of one suite"
         )
     kinds: dict[Kind, list[TaskChange]] = {"broken": [], "fixed": [], "flaky": [], "unscored": []}
-    for before, after in shared:
+    changed = list(_changed(shared, a.info.task_digests, b.info.task_digests, events_a, events_b))
+    changed_ids = {task.id for task in changed}
+    same = [(before, after) for before, after in shared if after.id not in changed_ids]
+    for before, after in same:
         if kind := _kind(before, after):
             parting = _parting(before, after, events_a, events_b)
             kinds[kind].append(TaskChange(after.id, Counts.of(before), Counts.of(after), parting))
     return Comparison(
         a=_side(a),
         b=_side(b),
-        score=_score_change(shared),
+        score=_score_change(same) if same else replace(_score_change(shared), verdict="inconclusive"),
         broken=kinds["broken"],
         fixed=kinds["fixed"],
         flaky=kinds["flaky"],
         unscored=kinds["unscored"],
+        changed=changed,
+        all_changed=not same,
         only_in_a=[id for id in a.tasks if id not in b.tasks],
         only_in_b=[id for id in b.tasks if id not in a.tasks],
-        changes={name: paired_change(shared, figure) for name, figure in _FIGURES.items()},
+        changes={name: paired_change(same or shared, figure) for name, figure in _FIGURES.items()},
     )
+
+
+def _changed(
+    shared: Sequence[tuple[Tally, Tally]], was: dict[str, str], now: dict[str, str], *events: Events
+) -> Iterator[ChangedTask]:
+    for a, b in shared:
+        if a.id in was and a.id in now and was[a.id] != now[a.id]:
+            what = changed_parts(was[a.id], now[a.id])
+            yield ChangedTask(a.id, Counts.of(a), Counts.of(b), _parting(a, b, *events), what)
 
 
 def _side(run: RunResult) -> Side:

@@ -12,10 +12,12 @@ from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.exact import p_text
 from bonsai_eval.analysis.looks import Looks
 from bonsai_eval.analysis.percent import percent
+from bonsai_eval.analysis.power import smallest_detectable_drop
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import Look, passes_at_best
 from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, listed
 
 ON_RECORDED = " on the baseline's own tasks"
@@ -46,6 +48,22 @@ def significance_violations(profile: Profile, result: RunResult, look: Look) -> 
         )
 
 
+def has_floor(profile: Profile, info: RunInfo) -> bool:
+    """`significance` replaces the floor only where there is noise to allow for."""
+    return profile.significance is None or info.repeats_exactly
+
+
+def smallest_drop(profile: Profile, result: RunResult, look: Look | None) -> float | None:
+    """In points: the least that falls through the floor, or that the significance test probably finds."""
+    if look and not has_floor(profile, result.info):
+        passes = {id: task.passed for id, task in result.tasks.items()}
+        return smallest_detectable_drop(profile.pairs(passes, result.info.repetitions), look.level)
+    if not score_floor(profile):
+        return None
+    planned = result.info.planned
+    return 100 * (_meant(profile.allowed_score_drop_percent) * planned // 100 + 1) / planned
+
+
 def score_floor(profile: Profile) -> float:
     return _lowered(_meant(profile.score_percent), profile)
 
@@ -53,18 +71,22 @@ def score_floor(profile: Profile) -> float:
 def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
     trials = result.info.repetitions
     passes = {id: task.passed_at_best for id, task in result.tasks.items()}
-    checks = [("", list(result.tasks.values()), score_floor(profile))]
-    if recorded := recorded_among_new(profile, result):
-        before = Fraction(
-            100 * sum(profile.tasks[task.id].passed for task in recorded), trials * len(recorded)
-        )
-        checks.append((ON_RECORDED, recorded, min(score_floor(profile), _lowered(before, profile))))
-    for scope, tasks, floor in checks:
-        score = 100 * sum(task.passed_at_best for task in tasks) / (trials * len(tasks))
-        if score < floor:
-            shown, least = percent(score), percent(floor)
+    checks = [("", list(passes.values()), score_floor(profile))]
+    if before := {id: profile.tasks[id].passed for id in passes if id in profile.tasks}:
+        recorded_score = Fraction(100 * sum(before.values()), trials * len(before))
+        own_floor = min(score_floor(profile), _lowered(recorded_score, profile))
+        if len(before) < len(passes):
+            checks.append((ON_RECORDED, [passes[id] for id in before], own_floor))
+        if result.info.repeats_exactly:  # Every loss is real, so a gain elsewhere must not make up for it.
+            checks.append(
+                (" without its gains", [min(passes[id], was) for id, was in before.items()], own_floor)
+            )
+    for scope, counted, lowest in checks:
+        score = 100 * sum(counted) / (trials * len(counted))
+        if score < lowest:
+            shown, least = percent(score), percent(lowest)
             if shown == least:
-                shown, least = (f"{figure}%" for figure in _told_apart(score, floor))
+                shown, least = (f"{figure}%" for figure in _told_apart(score, lowest))
             yield (
                 f"score{scope} {_at_best(result)}{shown} is below the floor of {least}"
                 f"{_losses(profile, passes, trials)}"

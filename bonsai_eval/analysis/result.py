@@ -22,17 +22,20 @@ class RunResult:
     duration_ms: int
     judges: Totals | None = None  # What the judges spent, if any trial has one.
     folder: Path | None = None  # Where the run is now, which may not be where it was made.
+    confirmations: tuple[TrialSummary, ...] = ()  # The gate's extra trials, which are in no figure here.
 
     @classmethod
     def of(
         cls, info: RunInfo, summaries: Iterable[TrialSummary], duration_ms: int, judges: Totals | None = None
     ) -> "RunResult":
-        trials = tuple(sorted(summaries, key=lambda trial: trial.position))
+        stored = sorted(summaries, key=lambda trial: trial.position)
+        trials = tuple(trial for trial in stored if trial.repetition <= info.repetitions)
+        extra = tuple(trial for trial in stored if trial.repetition > info.repetitions)
         finished: dict[str, list[TrialSummary]] = {id: [] for id in info.task_ids}
         for trial in trials:
             finished[trial.task_id].append(trial)
         tasks = {id: Tally.of(id, info.repetitions, own) for id, own in finished.items()}
-        return cls(info, trials, tasks, duration_ms, judges)
+        return cls(info, trials, tasks, duration_ms, judges, confirmations=extra)
 
     @cached_property
     def passed(self) -> int:
@@ -67,6 +70,10 @@ class RunResult:
     @cached_property
     def totals(self) -> Totals:
         return Totals.of([trial.totals for trial in self.trials])
+
+    @property
+    def confirmation_totals(self) -> Totals:
+        return Totals.of([trial.totals for trial in self.confirmations])
 
     @property
     def repair_turns(self) -> int:

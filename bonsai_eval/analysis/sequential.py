@@ -33,8 +33,8 @@ class EarlyStop:
     def __init__(self, profile: Profile, info: RunInfo) -> None:
         if profile.significance is None:
             raise UsageError("--stop-early needs `significance` in the baseline's profile, such as 0.05")
-        self._profile = profile
-        self._looks = Looks.plan(profile.significance, info.repetitions, stop_early=True)
+        self._profile = profile.without(profile.changed_tasks(info))
+        self._looks = Looks.of_run(profile.significance, info)
 
     def regression_established(self, trials: Iterable[TrialSummary], rounds_done: int) -> bool:
         """Never true of the last round, which is the gate's to judge."""

@@ -6,8 +6,9 @@ import sys
 import time
 from collections import Counter
 
+from bonsai_eval.analysis.confirmation import Confirmation
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import count, listed
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.plain import one_line
 from bonsai_eval.run.session import Watcher
@@ -25,7 +26,7 @@ class Lines(Watcher, logging.Handler):
     """It also shows what the library logs meanwhile, such as the waits between retries."""
 
     def begin(self, info: RunInfo, to_run: int) -> None:
-        self._to_run = to_run
+        self._to_run, self._confirming = to_run, False
         self._outcomes: Counter[str] = Counter()
         who = info.identity
         self._say(
@@ -35,6 +36,14 @@ class Lines(Watcher, logging.Handler):
         if cause := info.isolation.get("fallback"):
             self._say(f"warning: commands run without a sandbox, because {cause}")
         logging.getLogger("bonsai_eval").addHandler(self)
+
+    def confirming(self, confirmation: Confirmation, to_run: int) -> None:
+        if not self._confirming:
+            self._say(
+                f"the gate runs each suspect until it passes or its drop is established, at most "
+                f"{confirmation.bound:,} more times: {listed([each.id for each in confirmation.failing])}"
+            )
+        self._to_run, self._confirming = self._to_run + to_run, True
 
     def trial_finished(self, trial: TrialSummary) -> None:
         self._outcomes[trial.outcome] += 1
@@ -80,7 +89,7 @@ class Bar(Lines):
         if trial.outcome != "passed":
             self._say(f"{trial.outcome} {trial.id}")
         tally = ", ".join(f"{number} {outcome}" for outcome, number in self._outcomes.items())
-        self._bar.update(self._task, advance=1, description=tally)
+        self._bar.update(self._task, advance=1, total=self._to_run, description=tally)
         if time.monotonic() - self._drawn >= _REDRAW_SECONDS:
             self._bar.refresh()
             self._drawn = time.monotonic()

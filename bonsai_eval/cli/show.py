@@ -37,7 +37,7 @@ def show(
     with Store.open(folder) as store:
         if trial is None:
             result = result_of(store)
-            ending = saved_ending(folder, result)
+            ending = saved_ending(store, result)
             if as_json:
                 sys.stdout.writelines(report_chunks(store, result, folder, ending.gate, ending.stopped))
             else:

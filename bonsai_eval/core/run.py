@@ -9,6 +9,15 @@ DEFAULT_OUT = Path("target/eval")
 
 Mode = Literal["mock", "live", "replay"]
 
+# A task's digest has one part for each of these, joined by `-`.
+TASK_PARTS = ("graders", "prompt or rules", "starting state")
+
+
+def changed_parts(before: str, now: str) -> str:
+    """What differs between two digests of a task, in words."""
+    pairs = zip(TASK_PARTS, before.split("-"), now.split("-"), strict=False)
+    return ", ".join(part for part, old, new in pairs if old != new) or "digest"
+
 
 @immutable
 class Identity:
@@ -38,3 +47,18 @@ class RunInfo:
     @property
     def planned(self) -> int:
         return len(self.task_ids) * self.repetitions
+
+    @property
+    def task_digests(self) -> dict[str, str]:
+        """By task id. An imported run has none, and nor has one in a store of version 1."""
+        digests: dict[str, str] = self.provenance.get("tasks", {})
+        return digests
+
+    @property
+    def repeats_exactly(self) -> bool:
+        return self.mode != "live"
+
+    @property
+    def can_confirm(self) -> bool:
+        """Whether further trials of a task could be run, and would be new evidence."""
+        return self.mode == "live" and "imported_by" not in self.options

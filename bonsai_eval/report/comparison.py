@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bonsai_eval.analysis.compare import (
+    ChangedTask,
     Comparison,
     Counts,
     Parting,
@@ -56,6 +57,7 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     lines += _tasks("Fixed", comparison.fixed)
     lines += _tasks("Flaky", comparison.flaky)
     lines += _tasks("Without a verdict in one of the runs", comparison.unscored)
+    lines += _tasks("Edited between the runs, so not the agent's doing", comparison.changed)
     lines += ["", *_figures(comparison)]
     return [inert(line).replace("\n", "\\n") for line in lines]
 
@@ -64,7 +66,7 @@ def _figures(comparison: Comparison) -> Iterator[str]:
     yield "Per trial, paired by task"
     for key, change in comparison.changes.items():
         yield from _change(*FIGURES[key], change)
-    yield from ("", *_score(comparison.score))
+    yield from ("", *_score(comparison))
 
 
 def _side(name: str, side: Side) -> str:
@@ -86,11 +88,15 @@ def _tasks(title: str, tasks: Sequence[TaskChange]) -> Iterator[str]:
     if tasks:
         yield from ("", f"{title} ({len(tasks):,})")
     for task in tasks[:_MOST_SHOWN]:
-        yield f"  {task.id}  {counts_text(task.a)} -> {counts_text(task.b)}"
+        yield f"  {task.id}  {counts_text(task.a)} -> {counts_text(task.b)}{_edited(task)}"
         if task.parting:
             yield from (f"    {line}" for line in _parting(task.parting))
     if len(tasks) > _MOST_SHOWN:
         yield f"  and {len(tasks) - _MOST_SHOWN:,} more, which --json lists"
+
+
+def _edited(task: TaskChange) -> str:
+    return f"  ({task.what})" if isinstance(task, ChangedTask) else ""
 
 
 def _parting(parting: Parting) -> Iterator[str]:
@@ -119,10 +125,14 @@ def _change(label: str, show: Callable[[float], str], change: PairedChange | Non
         yield " " * 10 + ", ".join(f"{task.id} {show(task.a)} -> {show(task.b)}" for task in change.largest)
 
 
-def _score(score: ScoreChange) -> Iterator[str]:
+def _score(comparison: Comparison) -> Iterator[str]:
+    score = comparison.score
     a, b, points = score_texts(score)
-    scope = count(score.tasks, "shared task")
-    yield f"Score on {scope}: {a} -> {b} ({points}): {_VERDICTS[score.verdict]}{p_suffix(score)}"
+    scope = count(score.tasks, "unedited task" if comparison.changed else "shared task")
+    verdict = _VERDICTS[score.verdict]
+    if comparison.all_changed:
+        scope, verdict = count(score.tasks, "shared task"), "inconclusive, since every task was edited"
+    yield f"Score on {scope}: {a} -> {b} ({points}): {verdict}{p_suffix(score)}"
     yield power_line(score)
 
 

@@ -20,6 +20,8 @@ def report_chunks(
     fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
     if result.judges:
         fields["judge_usage"] = usage(result.judges if result.complete else UNKNOWN_TOTALS)
+    if result.confirmations:
+        fields["confirmation_usage"] = usage(result.confirmation_totals)
     if baseline:
         fields["baseline"] = baseline
     yield "{\n"
@@ -30,6 +32,9 @@ def report_chunks(
     yield from _array(quick_public_json(task.to_json()) for task in result.reliability.tasks)
     yield '},\n  "tasks": '
     yield from _array(store.entries())
+    if result.confirmations:
+        yield ',\n  "confirmation_trials": '
+        yield from _array(store.entries(confirmations=True))
     yield "\n}\n"
 
 

@@ -18,13 +18,14 @@ def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     yield one_line(f"{info.mode} mode, agent {who.agent} on {who.provider}/{who.model}, effort {who.effort}")
     yield ""
     rows = [["trial", "outcome", "turns", "tokens", "cost", "time"]]
-    for trial in nsmallest(_MAX_TRIALS, result.trials, key=lambda trial: trial.outcome):
+    trials = (*result.trials, *result.confirmations)
+    for trial in nsmallest(_MAX_TRIALS, trials, key=lambda trial: trial.outcome):
         tokens = trial.totals.total_tokens
         cost = "-" if info.mode == "mock" else dollars(trial.totals.cost_micros)
         figures = [f"{trial.logical_turns:,}", "unknown" if tokens is None else f"{tokens:,}", cost]
         rows.append([trial.id, trial.outcome, *figures, f"{trial.duration_ms:,} ms"])
     yield from aligned(rows)
-    if len(result.trials) > _MAX_TRIALS:
-        yield f"... and {count(len(result.trials) - _MAX_TRIALS, 'more trial')}"
+    if len(trials) > _MAX_TRIALS:
+        yield f"... and {count(len(trials) - _MAX_TRIALS, 'more trial')}"
     yield ""
     yield from closing_lines(result, ending.gate, ending.stopped, gate_lost=ending.gate_lost)

@@ -1,4 +1,4 @@
-"""How a stored run ended, which only its report.json knows."""
+"""How a stored run ended: the gate's verdict, and why it stopped short."""
 
 import json
 from itertools import takewhile
@@ -8,6 +8,7 @@ from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.json_values import Json
 from bonsai_eval.report.run_json import SCHEMA_VERSION
+from bonsai_eval.store.store import Store
 
 
 @immutable
@@ -17,9 +18,12 @@ class SavedEnding:
     gate_lost: bool = False  # The run had a baseline, and no verdict on it was saved.
 
 
-def saved_ending(run_folder: Path, result: RunResult) -> SavedEnding:
-    """A report from before the run's latest trials says nothing about them."""
-    if report := report_head(run_folder):
+def saved_ending(store: Store, result: RunResult) -> SavedEnding:
+    """A store of version 1 has no ending, and nor has one whose disk filled, so then the report is asked."""
+    if ending := store.ending():
+        return SavedEnding(*ending)
+    if report := report_head(store.folder):
+        # A report from before the run's latest trials says nothing about them.
         saved = report["duration_ms"], report["score"]["missing"], report["score"]["inconclusive"]
         if saved == (result.duration_ms, result.missing, result.inconclusive):
             return SavedEnding(report.get("baseline"), report["stopped"])

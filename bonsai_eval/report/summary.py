@@ -11,6 +11,8 @@ from bonsai_eval.report.plain import code_block, code_span
 from bonsai_eval.report.wording import (
     Failure,
     can_resume,
+    confirmation_heading,
+    confirmation_lines,
     failures_of,
     reliability_line,
     reliability_table,
@@ -22,6 +24,7 @@ from bonsai_eval.report.wording import (
 
 # GitHub refuses a comment of over 65,536 characters. These shares and the fixed text stay under it.
 _GATE_CHARS = 12_000
+_CONFIRMATION_CHARS = 3_000
 _FAILURE_CHARS = 32_000
 _MAX_FAILURES = 25
 _MAX_TASKS = 30
@@ -37,8 +40,9 @@ def summary_markdown(
     blocks = [
         f"# {code_span(result.info.identity.suite)}: {verdict(result, gate.passed if gate else None)}",
         f"**{score_line(result)}**",
-        *_warnings(result, stopped, len(tampered)),
+        *_warnings(result, gate, stopped, len(tampered)),
         *(_gate(gate) if gate else ()),
+        *(_confirmations(result) if result.confirmations else ()),
         *_failures(result, tampered),
         *(_reliability(result) if result.info.repetitions > 1 else ()),
         *_run(result, spent_micros),
@@ -46,14 +50,16 @@ def summary_markdown(
     return "\n\n".join(blocks) + "\n"
 
 
-def _warnings(result: RunResult, stopped: str | None, tamperers: int) -> Iterator[str]:
+def _warnings(
+    result: RunResult, gate: GateResult | None, stopped: str | None, tamperers: int
+) -> Iterator[str]:
     if tamperers:
         yield f"**Tampering:** {count(tamperers, 'trial')} changed protected files."
     if stopped:
         yield f"**Stopped early:** {code_span(stopped, 500)}"
     if result.info.filtered:
         yield "This run is filtered: some of the suite's tasks were left out."
-    if can_resume(result):
+    if can_resume(result, gate.to_json() if gate else None):
         yield "To run what is missing or inconclusive:"
         yield code_block(resume_command(result), "sh")
 
@@ -67,6 +73,12 @@ def _gate(gate: GateResult) -> Iterator[str]:
         items.append(f"- ... and {more:,} more, in report.json")
     if items:
         yield "\n".join(items)
+
+
+def _confirmations(result: RunResult) -> Iterator[str]:
+    yield f"**{confirmation_heading(result)}**"
+    items = (f"- {code_span(line, 600)}" for line in confirmation_lines(result, _MAX_TASKS))
+    yield "\n".join(_fitting(items, _CONFIRMATION_CHARS))
 
 
 def _failures(result: RunResult, tampered: Mapping[str, Sequence[str]]) -> Iterator[str]:
@@ -114,7 +126,7 @@ def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
         f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
     ]
     if info.mode != "mock" and spent_micros != result.totals.cost_micros:
-        spent = f"Spent, with judges and with unfinished and replaced trials: {dollars(spent_micros)}"
+        spent = f"Spent, with judges and with extra, unfinished and replaced trials: {dollars(spent_micros)}"
         facts.insert(2, spent)
     yield "## Run"
     yield "\n".join(f"- {fact}" for fact in facts)

@@ -17,6 +17,8 @@ from bonsai_eval.report.commands import (
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.report.wording import (
     can_resume,
+    confirmation_heading,
+    confirmation_lines,
     failures_of,
     reliability_line,
     reliability_table,
@@ -41,17 +43,18 @@ def closing_lines(
         if left_out:
             lines.append(f"... and {count(left_out, 'more task')}, in report.json")
         lines += [reliability_line(result), ""]
+    if result.confirmations:
+        tasks = (f"  {one_line(line, 1000)}" for line in confirmation_lines(result, _MAX_TASKS))
+        lines += [confirmation_heading(result), *tasks, ""]
     if gate:
         lines += _gate(result, gate)
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
-    if can_resume(result):
+    if can_resume(result, gate):
         lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result)}"))
     last = f"{one_line(result.info.identity.suite)}: {score_line(result)}"
     if gate_lost:
-        lines.append(
-            "Gate not recorded: the run had a baseline, but report.json has no verdict on these trials"
-        )
+        lines.append("Gate not recorded: the run had a baseline, but no verdict on these trials was saved")
         last += "; gate not recorded"
     elif gate and not gate["passed"]:
         last += "; gate FAILED"
@@ -72,8 +75,8 @@ def _gate(result: RunResult, gate: Json) -> list[str]:
     lines = [f"Gate {'passed' if gate['passed'] else 'FAILED'}: {one_line(gate['source'], 1000)}"]
     for finding in (*gate["violations"], *gate["notes"]):
         lines += indented(clip(finding, 4000), 2)
-    info = result.info
-    if not gate["passed"] and result.passed == info.planned and not info.filtered:
+    could_be_meant = result.passed == result.info.planned or gate.get("changed_tasks")
+    if not gate["passed"] and could_be_meant and not result.gaps:
         lines.append(inert(f"  If you meant this change: {baseline_command(result, gate['source'])}"))
     return [*lines, ""]
 

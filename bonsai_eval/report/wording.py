@@ -1,6 +1,7 @@
 """A run's result in words, shared by the terminal and the summary."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from heapq import nsmallest
@@ -8,6 +9,7 @@ from heapq import nsmallest
 from bonsai_eval.analysis.percent import percent, percent_between
 from bonsai_eval.analysis.reliability import TaskReliability
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.text import clip, count, dollars
 from bonsai_eval.core.trial import TrialSummary
 
@@ -65,8 +67,41 @@ def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
     return result.failed + result.inconclusive - sum(1 + failure.alike for failure in shown)
 
 
-def can_resume(result: RunResult) -> bool:
-    return bool(result.missing or result.inconclusive) and not result.info.provenance.get("regraded_from")
+def can_resume(result: RunResult, gate: Json | None) -> bool:
+    """`gate` is the verdict as report.json holds it."""
+    unconfirmed = ((gate or {}).get("confirmation") or {}).get("status") == "unfinished"
+    unfinished = bool(result.missing or result.inconclusive or unconfirmed)
+    return unfinished and not result.info.provenance.get("regraded_from")
+
+
+def confirmations_by_task(result: RunResult) -> dict[str, list[TrialSummary]]:
+    by_task: dict[str, list[TrialSummary]] = {}
+    for trial in result.confirmations:
+        by_task.setdefault(trial.task_id, []).append(trial)
+    return by_task
+
+
+def confirmation_heading(result: RunResult) -> str:
+    totals = result.confirmation_totals
+    tokens = "tokens unknown" if totals.total_tokens is None else count(totals.total_tokens, "token")
+    return (
+        f"{count(len(result.confirmations), 'confirmation trial')}, outside the score and totals: "
+        f"{tokens}, agent cost {dollars(totals.cost_micros)}"
+    )
+
+
+def confirmation_lines(result: RunResult, limit: int) -> list[str]:
+    """A line for each task that was run again, those that never passed first."""
+    by_task = confirmations_by_task(result)
+    lines = []
+    for id in nsmallest(limit, by_task, key=lambda id: any(t.outcome == "passed" for t in by_task[id])):
+        outcomes = Counter(trial.outcome for trial in by_task[id])
+        line = f"{id}: {', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())}"
+        unscored = (t.reasons[0] for t in by_task[id] if t.outcome == "inconclusive" and t.reasons)
+        lines.append(f"{line} ({gist(cause)})" if (cause := next(unscored, None)) else line)
+    if len(by_task) > limit:
+        lines.append(f"... and {count(len(by_task) - limit, 'more task')}, in report.json")
+    return lines
 
 
 def verdict(result: RunResult, gate_passed: bool | None) -> str:

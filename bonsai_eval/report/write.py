@@ -1,10 +1,12 @@
 """A run's reports, derived from its store alone, so that a resumed run reports like an unbroken one."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.documents.atomic import write_atomically
 from bonsai_eval.report.run_json import report_chunks, spent_micros
 from bonsai_eval.report.summary import summary_markdown
@@ -23,9 +25,11 @@ def write_reports(
     stopped: str | None,
     result: RunResult | None = None,
 ) -> RunResult:
-    """Write report.json and summary.md. A caller that has `result_of(store)` saves a pass by giving it."""
+    """Store how the run ended, and write report.json and summary.md. Giving `result` saves a pass."""
     result = result or result_of(store)
     baseline = gate.to_json() if gate else None
+    with suppress(BonsaiError):  # A store that has failed must not cost the run its reports too.
+        store.set_ending(baseline, stopped)
     write_atomically(run_folder / "report.json", report_chunks(store, result, run_folder, baseline, stopped))
     summary = summary_markdown(result, gate, stopped, store.tampered(), spent_micros(store))
     write_atomically(run_folder / "summary.md", [summary])

@@ -1,6 +1,7 @@
 """One sitting of a run: from a plan to its reports."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +12,15 @@ from bonsai_eval.analysis.sequential import EarlyStop
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.run.planning.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.scheduling.schedule import Scheduler
+from bonsai_eval.run.scheduling.schedule import Watcher as Watcher
 from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.task_digests import task_digests
 from bonsai_eval.store.store import Store
-
-
-class Watcher:
-    """Told of a run's progress. This one shows nothing."""
-
-    def begin(self, info: RunInfo, to_run: int) -> None:
-        pass
-
-    def trial_finished(self, trial: TrialSummary) -> None:
-        pass
-
-    def end(self) -> None:
-        pass
 
 
 @immutable
@@ -41,11 +30,14 @@ class FinishedRun:
     gate: GateResult | None
     stopped: str | None
     options: RunOptions
+    recording_note: str | None = None  # Why new recordings did not replace the earlier ones.
 
     @property
     def ok(self) -> bool:
         result = self.result
         if not result.complete or result.inconclusive or (self.gate and not self.gate.passed):
+            return False
+        if self.recording_note:
             return False
         return not (self.options.fail_on_task_failure and result.failed)
 
@@ -89,28 +81,36 @@ def run_and_report(
     """`purse` is given where several suites share one."""
     options = stage.plan.options
     purse = purse or Purse(options.max_cost_micros, store.known_spent_micros)
-    profile = baseline.profile_for(store.info) if baseline else None
+    info = replace(
+        store.info,
+        # A lowered --max-cost, or a move, must hold for later sittings.
+        options=options.to_json(),
+        suite_path=str(stage.plan.suite.path),
+        provenance={**store.info.provenance, "tasks": store.info.task_digests or task_digests(stage)},
+    )
+    profile = baseline.profile_for(info) if baseline else None
 
     def commit_to_sitting() -> None:
         """Not before a cluster is joined, so that a wrong address costs a resumed run nothing."""
         for name in ("report.json", "summary.md"):
             (stage.folder / name).unlink(missing_ok=True)  # It must not outlive a kill of this sitting.
-        now = options.to_json(), str(stage.plan.suite.path)
-        if (store.info.options, store.info.suite_path) != now:
-            store.set_options(*now)  # A lowered --max-cost, or a move, must hold for later sittings.
+        store.begin_sitting(info)
 
     watcher.begin(store.info, len(positions))
     try:
-        stopped = Scheduler(stage, store, purse, watcher.trial_finished, shutdown).run(
-            positions, profile, commit_to_sitting
-        )
+        stopped = Scheduler(stage, store, purse, watcher, shutdown).run(positions, profile, commit_to_sitting)
     finally:
         watcher.end()
     result = result_of(store)
-    if result.complete and not result.inconclusive:
+    gate = check_gate(Path(options.baseline), baseline, result) if baseline and options.baseline else None
+    if result.complete and not result.inconclusive and not (gate and gate.unfinished):
         stopped = None
     elif shutdown.cancelled:
         stopped = "the run was interrupted"
-    gate = check_gate(Path(options.baseline), baseline, result) if baseline and options.baseline else None
     write_reports(store, stage.folder, gate, stopped, result)
-    return FinishedRun(stage.folder, result, gate, stopped, options)
+    note = None
+    if options.record:
+        from bonsai_eval.providers.replay.folder import release_recordings
+
+        note = release_recordings(Path(options.record), stage.folder, complete=result.complete)
+    return FinishedRun(stage.folder, result, gate, stopped, options, note)

@@ -1,4 +1,4 @@
-"""Laying out a new store, and recognising one that this release can read."""
+"""Laying out a new store, recognising one that this release can read, and upgrading an older one."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -7,8 +7,11 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.store.derived import Row
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"bnsi")
+
+# All that version 2 added. A store of version 1 is read as it is, and upgraded when it gets an ending.
+_ENDINGS = "CREATE TABLE endings (gate_passed BOOLEAN, gate TEXT, stopped TEXT)"
 
 _BY_DIGEST = ("messages", "contents")
 _BY_POSITION = ("trials", "trial_records")
@@ -19,7 +22,7 @@ def begin_layout(connection: sqlite3.Connection) -> None:
     """Create the tables, in a transaction that the caller commits with the run's own rows."""
     connection.execute("PRAGMA journal_mode = WAL").fetchall()
     connection.executescript(
-        f"BEGIN IMMEDIATE; {Path(__file__).with_suffix('.sql').read_text('utf-8')}"
+        f"BEGIN IMMEDIATE; {Path(__file__).with_suffix('.sql').read_text('utf-8')}{_ENDINGS};"
         f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {SCHEMA_VERSION};"
     )
 
@@ -33,11 +36,22 @@ def check_version(connection: sqlite3.Connection, path: Path) -> None:
         raise BonsaiError(f"{path} is empty: its run stopped before it began; run the suite again")
     if application != APPLICATION_ID:
         raise BonsaiError(f"{path} is not a bonsai-eval store; run the suite again to get one")
-    if version != SCHEMA_VERSION:
+    if not 1 <= version <= SCHEMA_VERSION:
         raise BonsaiError(
-            f"{path} has schema version {version}, and this bonsai-eval reads version {SCHEMA_VERSION}; "
+            f"{path} has schema version {version}, and this bonsai-eval reads up to {SCHEMA_VERSION}; "
             "upgrade bonsai-eval"
         )
+
+
+def is_current(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("PRAGMA user_version").fetchone()[0] == SCHEMA_VERSION)
+
+
+def upgrade(connection: sqlite3.Connection) -> None:
+    """Within the caller's transaction, which covers the version too, so it is never half done."""
+    if not is_current(connection):
+        connection.execute(_ENDINGS)
+        connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
 
 def insert(connection: sqlite3.Connection, table: str, rows: Sequence[Row]) -> None:

@@ -6,7 +6,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,12 +14,12 @@ from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.trial import Trial, TrialSummary
-from bonsai_eval.store.codec import exact_json
+from bonsai_eval.store.codec import exact_json, public_json
 from bonsai_eval.store.connection import connect_to_read, connect_to_write, store_error
 from bonsai_eval.store.derived import Row
 from bonsai_eval.store.locate import store_path
 from bonsai_eval.store.rows import PackedTrial
-from bonsai_eval.store.schema import begin_layout, check_version, insert, remove_trial
+from bonsai_eval.store.schema import begin_layout, check_version, insert, is_current, remove_trial, upgrade
 from bonsai_eval.store.unpack import unpack_summary, unpack_trial
 
 _ROWS_PER_PAGE = 100
@@ -92,10 +91,29 @@ class Store:
                 insert(connection, table, rows)
             connection.execute("UPDATE runs SET duration_ms = ?", (duration_ms,))
 
-    def set_options(self, options: dict[str, Any], suite_path: str) -> None:
-        self.info = replace(self.info, options=options, suite_path=suite_path)
+    def begin_sitting(self, info: RunInfo) -> None:
+        """Store the run as it now goes on, and forget how it last ended, which must not outlive a kill."""
         with self._transaction("IMMEDIATE") as connection:
-            connection.execute("UPDATE run_records SET info = ?", (exact_json(self.info),))
+            connection.execute("UPDATE run_records SET info = ?", (exact_json(info),))
+            if is_current(connection):
+                connection.execute("DELETE FROM endings")
+        self.info = info
+
+    def set_ending(self, gate: dict[str, Any] | None, stopped: str | None) -> None:
+        """`gate` is the verdict as report.json holds it, and `stopped` why the run ended early."""
+        row = (gate and gate["passed"], gate and public_json(gate), stopped and well_formed(stopped))
+        with self._transaction("IMMEDIATE") as connection:
+            upgrade(connection)
+            connection.execute("DELETE FROM endings")
+            insert(connection, "endings", [row])
+
+    def ending(self) -> tuple[dict[str, Any] | None, str | None] | None:
+        """What `set_ending` was given. A run that goes on, or was killed, has none."""
+        with self._transaction() as connection:
+            row = (
+                is_current(connection) and connection.execute("SELECT gate, stopped FROM endings").fetchone()
+            )
+            return (row[0] and json.loads(row[0]), row[1]) if row else None
 
     def add_spend(self, micros: int | None) -> None:
         """Note money spent, or with None an unknown amount, whatever becomes of its trial."""
@@ -127,14 +145,20 @@ class Store:
 
     @property
     def trial_count(self) -> int:
-        return int(self._fetch("SELECT count(*) FROM trials")[0][0])
+        """Of those that were planned. The gate's confirmation trials have the positions after them."""
+        return int(self._fetch("SELECT count(*) FROM trials WHERE position < ?", self.info.planned)[0][0])
 
     def summaries(self) -> Iterator[TrialSummary]:
         return map(unpack_summary, self._pages("SELECT * FROM trials"))
 
-    def entries(self) -> Iterator[str]:
-        """Each trial's entry of report.json, as JSON text, in plan order."""
-        return (entry for _, entry in self._pages("SELECT position, entry FROM trial_records"))
+    def confirmations(self) -> Iterator[TrialSummary]:
+        return map(unpack_summary, self._pages("SELECT * FROM trials", self.info.planned))
+
+    def entries(self, *, confirmations: bool = False) -> Iterator[str]:
+        """The entry in report.json of each planned trial, or of each confirmation trial, as JSON text."""
+        query, planned = "SELECT position, entry FROM trial_records", self.info.planned
+        rows = self._pages(query, planned) if confirmations else self._pages(query, 0, planned)
+        return (entry for _, entry in rows)
 
     def entry(self, trial_id: str) -> dict[str, Any]:
         with self._transaction():
@@ -145,9 +169,11 @@ class Store:
             return unpack_trial(connection, self._record(trial_id, "evidence"))
 
     def judge_totals(self) -> Totals | None:
-        """None if no trial has a judge."""
+        """None if no planned trial has a judge."""
         rows = self._fetch(
-            "SELECT prompt_tokens, completion_tokens, cost_micros FROM grader_results WHERE type = 'judge'"
+            "SELECT prompt_tokens, completion_tokens, cost_micros FROM grader_results WHERE type = 'judge' "
+            "AND trial_id NOT IN (SELECT trial_id FROM trials WHERE position >= ?)",
+            self.info.planned,
         )
         return Totals.of([Totals(*row) for row in rows]) if rows else None
 
@@ -166,11 +192,11 @@ class Store:
         fix = suggest(trial_id, (name for (name,) in known))
         raise BonsaiError(f"run {self.info.run_id} has no trial `{trial_id}`; {fix}")
 
-    def _pages(self, query: str) -> Iterator[Row]:
+    def _pages(self, query: str, start: int = 0, end: int = 2**63 - 1) -> Iterator[Row]:
         """Rows by position, their first column. No cursor stays open, so the caller may write meanwhile."""
-        last = -1
+        last = start - 1
         while rows := self._fetch(
-            f"{query} WHERE position > ? ORDER BY position LIMIT {_ROWS_PER_PAGE}", last
+            f"{query} WHERE position > ? AND position < ? ORDER BY position LIMIT {_ROWS_PER_PAGE}", last, end
         ):
             yield from rows
             last = rows[-1][0]

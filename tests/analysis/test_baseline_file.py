@@ -10,6 +10,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import Identity
 from tests.analysis.runs import IDENTITY, judge, many, profile, run, save, spent
 
+IMPORTED = {"mode": "live", "options": {"imported_by": ["adapter"]}}
 HEAD = """\
 # Réviewed each release.
 schema_version = 1
@@ -95,10 +96,17 @@ def test_a_first_profile(tmp_path, before):
 
 
 @pytest.mark.parametrize(
-    ("mode", "passes", "level"), [("live", 20, 0.05), ("live", 19, None), ("mock", 20, None)]
+    ("info", "passes", "level"),
+    [
+        ({"mode": "live"}, 1, 0.05),
+        ({"mode": "live"}, 0, 0.05),
+        ({"mode": "mock"}, 20, None),
+        (IMPORTED, 20, 0.05),
+        (IMPORTED, 19, None),
+    ],
 )
-def test_a_large_live_run_starts_with_a_significance_gate(path, mode, passes, level):
-    assert write_profile(path, run(many(passes, "P"), mode=mode)).profile.significance == level
+def test_a_live_run_starts_with_a_significance_gate(path, info, passes, level):
+    assert write_profile(path, run(many(passes, "P") | {"x": "F"}, **info)).profile.significance == level
 
 
 @pytest.mark.parametrize("tasks", ["", TASKS])
@@ -155,10 +163,11 @@ def test_other_ways_to_spell_a_profile(path, before):
     [
         (HEAD, run({"a": "P-"}), "incomplete"),
         (HEAD, run({"a": "PI"}), "inconclusive"),
+        (HEAD, run({"a": "FI"}, mode="live"), "inconclusive"),
         (HEAD, run({"a": "P"}, filtered=True), "filtered"),
         (HEAD, run({"a": "P"}, {"a": spent(tokens=None)}), "unknown"),
         (HEAD + "cost_micros = 5\nallowed_cost_growth_percent = 5\n", run({"a": "P"}), "cost is unknown"),
-        (HEAD + "significance = 0.05\n", run({"a": "P"}), "could never fail"),
+        (HEAD + "significance = 0.05\n", run({"a": "P"}, **IMPORTED), "could never fail"),
         (HEAD + TAIL + "typo = 1\n", run({"a": "P"}), r"baselines.toml:27: profiles\[1\].typo"),
         (HEAD + "tasks = 3\n", run({"a": "P"}), "tasks"),
         (HEAD + "[broken\n", run({"a": "P"}), "not valid TOML"),

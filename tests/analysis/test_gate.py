@@ -180,16 +180,49 @@ def test_new_tasks_do_not_mask_a_flaky_one(gate):
     assert gate(run({"a": "PP", **many(9, "PP")}), **keys).passed
 
 
-def test_significance_replaces_the_floor(gate):
-    keys = {"significance": 0.05, "tasks": recorded(many(20, "P"))}
-    four = gate(run(many(20, "P") | many(4, "F")), **keys)
+def test_significance_replaces_the_floor_of_a_live_run(gate):
+    keys = {"significance": 0.05, "tasks": recorded(many(20, "PP"))}
+    four = gate(run(many(20, "PP") | many(4, "PF"), mode="live"), **keys)
     assert (four.passed, four.look.p_value, four.minimum_score_percent) == (True, 1 / 16, None)
-    (violation,) = gate(run(many(20, "P") | many(5, "F")), **keys).violations
-    assert "p = 0.0312" in violation and "t4 passed 0/1 (was 1/1)" in violation
+    (violation,) = gate(run(many(20, "PP") | many(5, "PF"), mode="live"), **keys).violations
+    assert "p = 0.0312" in violation and "t4 passed 1/2 (was 2/2)" in violation
+
+
+@pytest.mark.parametrize("rule", [{}, {"significance": 0.05}])
+@pytest.mark.parametrize("mode", ["mock", "replay"])
+def test_a_gain_does_not_make_up_for_a_loss_in_a_run_that_repeats_exactly(gate, mode, rule):
+    keys = {"score_percent": 50, "tasks": recorded({"a": "PP", "b": "FF"}), **rule}
+    swapped = run({"a": "PF", "b": "PP"}, mode=mode)
+    assert gate(swapped, **keys).violations == [
+        "score without its gains 25% is below the floor of 50%: a passed 1/2 (was 2/2)"
+    ]
+    assert gate(swapped, allowed_score_drop_percent=25, **keys).passed
+    assert gate(run({"a": "PP", "b": "PP"}, mode=mode), **keys).passed
+
+
+@pytest.mark.parametrize(("allowed", "trials"), [(0, 1), (10, 3), (12, 3), (100, None)])
+def test_a_green_gate_states_the_smallest_drop_that_fails_its_floor(gate, allowed, trials):
+    def losing(lost):
+        result = run(many(20, "P") | many(lost, "F"))
+        return gate(result, allowed_score_drop_percent=allowed, tasks=recorded(many(20, "P")))
+
+    assert losing(0).smallest_drop_points == (trials and 5 * trials)
+    assert (f"{5 * trials} points" if trials else "none") in losing(0).notes[-1]
+    assert losing((trials or 21) - 1).passed and not (trials and losing(trials).passed)
+
+
+def test_a_green_live_gate_states_a_smaller_drop_for_more_trials(gate):
+    def smallest(tasks):
+        suite = many(tasks, "PPFP")
+        verdict = gate(run(suite, mode="live"), significance=0.05, tasks=recorded(suite))
+        assert f"about {verdict.smallest_drop_points:.3g} points" in verdict.notes[-1]
+        return verdict.to_json()["smallest_detectable_drop_points"]
+
+    assert 0 < smallest(100) < smallest(10) / 2 < 75 / 2
 
 
 def test_a_p_equal_to_the_level_is_significant(gate):
-    assert not gate(run({"t": "FFF"}), significance=0.05, tasks=recorded({"t": "PPP"})).passed
+    assert gate(run({"t": "FFF"}), significance=0.05, tasks=recorded({"t": "PPP"})).look.regressed
 
 
 def test_the_report_has_every_field_of_the_format(gate):
@@ -210,18 +243,13 @@ def test_the_report_has_every_field_of_the_format(gate):
         ({"tasks": recorded({"t": "PPP"})}, {}, "use --repetitions 3"),
         ({"allowed_total_token_growth_percent": 5}, {"repetitions": 2}, "how many repetitions"),
         ({"min_pass_hat_k": 0.5, "k": 3}, {}, r"pass\^3 cannot be measured"),
-        ({"significance": 0.05, "tasks": recorded({"t": "PP"})}, {}, "could never fail"),
-        (
-            {"significance": 0.2, "tasks": recorded({"t": "PP"})},
-            {"stop_early": True},
-            "leave out --stop-early",
-        ),
+        ({"significance": 0.05, "tasks": recorded({"t": "PP"})}, {"imported_by": []}, "could never fail"),
     ],
 )
 def test_a_run_that_cannot_be_judged_is_refused_before_it_starts(tmp_path, keys, options, cause):
     baseline = load_baseline(save(tmp_path, profile(**keys)))
     with pytest.raises(BonsaiError, match=cause):
-        baseline.profile_for(run({"t": "--"}, options=options).info)
+        baseline.profile_for(run({"t": "--"}, mode="live", options=options).info)
 
 
 def test_the_exact_identity_is_chosen(tmp_path):

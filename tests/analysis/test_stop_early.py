@@ -20,9 +20,10 @@ def established(tasks, rounds):
 
 
 @pytest.mark.parametrize("repetitions", [1, 2, 4, 10, 1000])
-def test_the_looks_never_spend_more_than_the_level(repetitions):
-    looks = Looks.plan(0.05, repetitions, stop_early=True)
-    assert sum(looks.early.values()) + looks.final == pytest.approx(0.05)
+@pytest.mark.parametrize("confirming", [False, True])
+def test_the_looks_never_spend_more_than_the_level(repetitions, confirming):
+    looks = Looks.plan(0.05, repetitions, stop_early=True, confirming=confirming)
+    assert sum(looks.early.values()) + looks.final + looks.confirmation == pytest.approx(0.05)
     assert all(0 < rounds < repetitions for rounds in looks.early)
     assert Looks.plan(0.05, repetitions, stop_early=False) == Looks({}, 0.05)
 
@@ -46,10 +47,10 @@ def test_the_gate_explains_a_stopped_run(tmp_path):
 
 
 def test_the_final_look_pays_for_the_early_ones(tmp_path):
-    path = save(tmp_path, profile(significance=0.07, tasks=recorded(many(10, "PPPP"))))
+    path = save(tmp_path, profile(significance=0.08, tasks=recorded(many(10, "PPPP"))))
     tasks = many(10, "PPPP") | many(4, "PPPF")  # p = 0.0625
-    assert not judge(path, run(tasks)).passed
-    assert judge(path, run(tasks, options=STOP_EARLY)).passed
+    assert not judge(path, run(tasks, mode="live")).passed
+    assert judge(path, run(tasks, mode="live", options=STOP_EARLY)).passed
 
 
 def test_it_needs_a_significance_gate():

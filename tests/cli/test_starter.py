@@ -26,11 +26,9 @@ def test_the_suite_passes_its_baseline_which_is_what_a_run_records(project):
 
     run = project.bonsai(*shlex.split(made["command"])[1:], "--json")
     assert (run.code, set(run.outcomes.values()), run.report["baseline"]["passed"]) == (0, {"passed"}, True)
-    assert project.bonsai("eval", "baseline", "latest", "--write", "fresh.toml").code == 0
-    (fresh,), (written,) = (
-        tomllib.loads(path.read_text())["profiles"]
-        for path in (project.root / "fresh.toml", folder / BASELINE)
-    )
+    files = (folder / BASELINE).with_name("fresh.toml"), folder / BASELINE
+    assert project.bonsai("eval", "baseline", "latest", "--write", files[0]).code == 0
+    (fresh,), (written,) = (tomllib.loads(path.read_text())["profiles"] for path in files)
     assert fresh | {"duration_ms": 0} == written | {"duration_ms": 0}
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -23,6 +24,7 @@ from bonsai_eval.report.step_summary import append_step_summary
 from bonsai_eval.report.terminal import closing_lines
 from bonsai_eval.report.viewer.run import run_data
 from bonsai_eval.report.write import result_of, write_reports
+from bonsai_eval.store.store import Store
 from tests.report.hostile import HOSTILE, assert_inert
 from tests.store.samples import packed, run_info, stored, trial
 
@@ -227,15 +229,25 @@ def test_commands_find_a_moved_run(tmp_path):
 def test_a_gate_verdict_from_before_the_latest_trials_is_not_shown(tmp_path):
     with stored(tmp_path / "later", [trial(0, "a")], run_info(["a", "b"])) as store:
         run = Outputs(tmp_path, [trial(0, "a")], store.info, gated=True, stopped="Ctrl-C")
-        assert saved_ending(tmp_path, run.result) == SavedEnding(run.report["baseline"], "Ctrl-C")
+        shutil.copy(tmp_path / "report.json", store.folder)
+        assert saved_ending(store, run.result) == SavedEnding(run.report["baseline"], "Ctrl-C")
         store.add([packed(trial(1, "b"))], 1500)
-        assert saved_ending(tmp_path, result_of(store)) == SavedEnding()
+        assert saved_ending(store, result_of(store)) == SavedEnding()
+
+
+def test_the_store_keeps_the_verdict_until_the_next_sitting_begins(tmp_path):
+    run = Outputs(tmp_path, [trial(0, "a")], run_info(["a", "b"]), gated=True, stopped="Ctrl-C")
+    (tmp_path / "report.json").unlink()
+    with Store.open(tmp_path, writable=True) as store:
+        assert saved_ending(store, run.result) == SavedEnding(run.report["baseline"], "Ctrl-C")
+        store.begin_sitting(store.info)
+        assert saved_ending(store, run.result) == SavedEnding()
 
 
 def test_a_gated_run_that_lost_its_report_does_not_pass_for_ungated(tmp_path):
     with stored(tmp_path, [trial()], run_info(options={"baseline": "b.toml"})) as store:
         result = result_of(store)
-        assert list(run_lines(result, saved_ending(tmp_path, result)))[-1].endswith("; gate not recorded")
+        assert list(run_lines(result, saved_ending(store, result)))[-1].endswith("; gate not recorded")
         assert run_data(store)["verdict"] == "gate not recorded"
 
 

@@ -155,7 +155,7 @@ def test_a_trial_run_again_replaces_the_first_but_not_its_spend(tmp_path):
 
 
 def test_threads_may_share_a_store_while_another_connection_reads(tmp_path):
-    with Store.create(tmp_path, run_info()) as store, Store.open(tmp_path) as reader:
+    with Store.create(tmp_path, run_info(repetitions=24)) as store, Store.open(tmp_path) as reader:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda n: store.add([packed(trial(n, f"t{n}"))], n), range(24)))
         assert len(list(reader.entries())) == 24
@@ -173,7 +173,7 @@ def test_an_unknown_trial_names_the_nearest(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("PRAGMA user_version = 2", "schema version 2.*upgrade"),
+        ("PRAGMA user_version = 3", "schema version 3.*upgrade"),
         ("PRAGMA application_id = 0", "not a bonsai-eval store"),
         ("DELETE FROM messages", "damaged record"),
         ("UPDATE trial_records SET evidence = '{'", "damaged record"),

@@ -15,7 +15,7 @@ from bonsai_eval.store.store import Store
 def comparison_data(a: Store, b: Store) -> Json:
     """No transcript is read: where two trials part is found only for the pair that is opened."""
     comparison = compare_runs(result_of(a), result_of(b), lambda _: (), lambda _: ())
-    kinds = ("broken", "flaky", "fixed", "unscored")
+    kinds = ("broken", "flaky", "fixed", "unscored", "changed")
     return {
         "a": asdict(comparison.a.identity),
         "b": asdict(comparison.b.identity),
@@ -37,7 +37,7 @@ def parting_data(a: Store, b: Store, trial_a: str, trial_b: str) -> Json:
 def _task(task: TaskChange, kind: str) -> Json:
     return {
         "id": task.id,
-        "kind": kind,
+        "kind": "edited" if kind == "changed" else kind,
         "a": counts_text(task.a, " of "),
         "b": counts_text(task.b, " of "),
         "pair": task.parting and [task.parting.trial_a, task.parting.trial_b],

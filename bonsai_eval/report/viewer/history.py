@@ -17,8 +17,13 @@ def history_data(folders: Iterable[Path]) -> Json:
     for folder in folders:
         with suppress(BonsaiError), Store.open(folder) as store:
             who = {"id": folder.name, **asdict(store.info.identity), "filtered": store.info.filtered}
-            runs.append(who | _figures(folder))
+            runs.append(who | _figures(folder) | _verdict(store))
     return {"runs": runs}
+
+
+def _verdict(store: Store) -> Json:
+    gate, _ = store.ending() or (None, None)
+    return {"gate_passed": gate["passed"]} if gate else {}
 
 
 def _figures(folder: Path) -> Json:

@@ -10,14 +10,23 @@ from bonsai_eval.report.commands import resume_command
 from bonsai_eval.report.paths import stored_path
 from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
 from bonsai_eval.report.viewer.text import shown
-from bonsai_eval.report.wording import can_resume, gist, reliability_line, score_line, usage_line, verdict
+from bonsai_eval.report.wording import (
+    can_resume,
+    confirmation_heading,
+    confirmations_by_task,
+    gist,
+    reliability_line,
+    score_line,
+    usage_line,
+    verdict,
+)
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
 
 
 def run_data(store: Store) -> Json:
     result = result_of(store)
-    info, ending = result.info, saved_ending(store.folder, result)
+    info, ending = result.info, saved_ending(store, result)
     return {
         **asdict(info.identity),
         "mode": info.mode,
@@ -28,10 +37,19 @@ def run_data(store: Store) -> Json:
         "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
         "figures": [*([reliability_line(result)] if info.repetitions > 1 else []), usage_line(result)],
         "stopped": ending.stopped and shown(ending.stopped),
-        "resume": shown(resume_command(result)) if can_resume(result) else None,
+        "resume": shown(resume_command(result)) if can_resume(result, ending.gate) else None,
         "gate": ending.gate and _gate(info, ending.gate),
         "tasks": [_task(task) for task in result.tasks.values()],
+        "confirmation": _confirmation(result) if result.confirmations else None,
     }
+
+
+def _confirmation(result: RunResult) -> Json:
+    tasks = [
+        {"id": id, "trials": [{"id": trial.id, "outcome": trial.outcome} for trial in trials]}
+        for id, trials in confirmations_by_task(result).items()
+    ]
+    return {"heading": confirmation_heading(result), "tasks": tasks}
 
 
 def _verdict(result: RunResult, ending: SavedEnding) -> str:

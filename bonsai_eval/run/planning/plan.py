@@ -39,7 +39,7 @@ class Slot:
     position: int
     id: str
     task: Task
-    repetition: int
+    repetition: int  # A confirmation trial's is above the plan's count.
 
 
 @immutable
@@ -58,9 +58,18 @@ class Plan:
         return len(self.tasks) * self.repetitions
 
     def slot(self, position: int) -> Slot:
+        """Positions past the plan's own are the gate's confirmation trials, by repetition and then task."""
+        if position >= len(self):
+            earlier, index = divmod(position, len(self.tasks))
+            task, number = self.tasks[index], earlier + 1 - self.repetitions
+            # No task's id has an `@`, so these cannot clash with a planned trial's.
+            return Slot(position, f"{task.id}@confirm-{number}", task, earlier + 1)
         index, earlier = divmod(position, self.repetitions)
         task = self.tasks[index]
         return Slot(position, trial_id(task.id, earlier + 1, self.repetitions), task, earlier + 1)
+
+    def confirmation_position(self, task_index: int, repetition: int) -> int:
+        return (repetition - 1) * len(self.tasks) + task_index
 
     @property
     def jobs(self) -> int:

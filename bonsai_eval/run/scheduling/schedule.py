@@ -7,9 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bonsai_eval.analysis.baseline import Profile
+from bonsai_eval.analysis.confirmation import Confirmation
+from bonsai_eval.analysis.gate import confirmation_of
+from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.sequential import EarlyStop
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.providers.purse import Purse
 from bonsai_eval.run.scheduling.processes import run_in_processes
@@ -22,42 +26,81 @@ from bonsai_eval.store.store import Store
 if TYPE_CHECKING:
     from bonsai_eval.run.scheduling.cluster.dispatch import Dispatcher
 
-OnTrial = Callable[[TrialSummary], None]
 _WayToRun = Callable[[Sequence[int], CancelToken], Iterator[News]]
+
+
+class Watcher:
+    """Told of a run's progress. This one shows nothing."""
+
+    def begin(self, info: RunInfo, to_run: int) -> None:
+        pass
+
+    def confirming(self, confirmation: Confirmation, to_run: int) -> None:
+        """So many more trials are about to start."""
+
+    def trial_finished(self, trial: TrialSummary) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
 
 
 class Scheduler:
     def __init__(
-        self, stage: Stage, store: Store, purse: Purse, on_trial: OnTrial, shutdown: CancelToken
+        self, stage: Stage, store: Store, purse: Purse, watcher: Watcher, shutdown: CancelToken
     ) -> None:
-        self._stage, self._store, self._on_trial, self._shutdown = stage, store, on_trial, shutdown
+        self._stage, self._store, self._watcher, self._shutdown = stage, store, watcher, shutdown
         self._purse = purse
         self._zero = time.monotonic() - store.duration_ms / 1000
         self._stack = ExitStack()
         self._news: _WayToRun  # Made ready only if a trial is due.
         self._dispatcher: Dispatcher | None = None
-        self._store_failed = False
+        self._store_failed = self._confirming = False
         self._halt: str | None = None
         self._capped: str | None = None  # As a cluster's worker saw it.
 
     def run(
         self, positions: Sequence[int], profile: Profile | None, on_ready: Callable[[], None]
     ) -> str | None:
-        """Run these trials. Returns why the run stopped short, if it did."""
+        """Run these trials, then any that the gate needs. Returns why the run stopped short, if it did."""
         with self._stack:
-            if positions:
+            if any_due := bool(positions or self._unfinished_confirmation(profile)):
                 self._news = self._way_to_run()
             on_ready()
-            unsettled = self._store.open_spend() if positions and self._stage.plan.live else None
+            unsettled = self._store.open_spend() if any_due and self._stage.plan.live else None
             if profile and self._stage.plan.options.stop_early:
                 self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
             else:
                 self._run_all(positions)
+            if any_due and (confirmation := self._unfinished_confirmation(profile)):
+                self._confirm(confirmation)
         lost = self._store_failed or (self._dispatcher and not self._dispatcher.all_spend_known)
         if unsettled and not lost:
             with suppress(BonsaiError):  # The spend then stays unknown, and the reports are still written.
                 self._store.close_spend(unsettled)
         return self._halt or self._purse.closed_because or self._capped
+
+    @property
+    def _must_stop(self) -> bool:
+        return bool(self._halt or self._shutdown.cancelled or self._purse.closed_because or self._capped)
+
+    def _unfinished_confirmation(self, profile: Profile | None) -> Confirmation | None:
+        if not (profile and self._stage.plan.live) or self._store_failed:
+            return None
+        confirmation = confirmation_of(profile, RunResult.of(self._store.info, self._store.summaries(), 0))
+        return confirmation if confirmation and confirmation.status == "unfinished" else None
+
+    def _confirm(self, confirmation: Confirmation) -> None:
+        """A trial that gave no verdict is left for --resume, as a planned one is."""
+        plan, self._confirming = self._stage.plan, True
+        index = {id: number for number, id in enumerate(self._store.info.task_ids)}
+        tried: set[tuple[str, int]] = set()
+        while not self._must_stop and (due := confirmation.due(plan.jobs)) and tried.isdisjoint(due):
+            tried.update(due)
+            self._watcher.confirming(confirmation, len(due))
+            self._run_all([plan.confirmation_position(index[id], repetition) for id, repetition in due])
+            if not self._store_failed:
+                confirmation = confirmation.after(self._store.confirmations())
 
     def _run_in_rounds(self, positions: Sequence[int], early_stop: EarlyStop) -> None:
         repetitions = self._stage.plan.repetitions
@@ -66,7 +109,7 @@ class Scheduler:
             rounds[position % repetitions].append(position)
         for done, members in enumerate(rounds, 1):
             self._run_all(members)
-            if self._halt or self._shutdown.cancelled or self._purse.closed_because or self._capped:
+            if self._must_stop:
                 return
             if done < repetitions and early_stop.regression_established(self._store.summaries(), done):
                 self._halt = f"a regression was established after {done} of {repetitions} repetitions"
@@ -110,13 +153,15 @@ class Scheduler:
         try:
             self._save_spend()
             if batch:
-                self._store.add(batch, round(1000 * (time.monotonic() - self._zero)))
+                elapsed_ms = round(1000 * (time.monotonic() - self._zero))
+                # The run's duration is one of its totals, which leave out confirmation trials.
+                self._store.add(batch, self._store.duration_ms if self._confirming else elapsed_ms)
         except BonsaiError as error:
             self._halt, self._store_failed = str(error), True
             stop.cancel("shutdown")
             return
         for trial in batch:
-            self._on_trial(trial.summary)
+            self._watcher.trial_finished(trial.summary)
 
     def _save_spend(self) -> None:
         charges = self._purse.take_unsaved()

@@ -14,6 +14,6 @@ def fresh_world(plan: Plan, slot: Slot) -> "LiveWorld | None":
         return None
     from bonsai_eval.worlds.live import LiveWorld
 
-    return LiveWorld(
-        task.world, suite.folder, suite.seed + slot.repetition - 1, read_only=task.autonomy == "ask"
-    )
+    # A confirmation trial gets one of the worlds that the baseline saw.
+    seed = suite.seed + (slot.repetition - 1) % plan.repetitions
+    return LiveWorld(task.world, suite.folder, seed, read_only=task.autonomy == "ask")

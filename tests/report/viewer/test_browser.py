@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from bonsai_eval.report.viewer.built_in import MAX_PASSED_TRIALS
 from tests.report.outside import outside_trials
+from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task
 
@@ -249,3 +250,17 @@ def test_the_server_answers_only_its_own_address_and_only_reads(regressed):
         assert status("/guess/history") == 404
         assert status(f"{place.path}run/%2e%2e") == 404
         assert status(f"{place.path}history", "POST") == 501
+
+
+@pytest.mark.full
+def test_a_confirmation_trial_opens_from_its_run(browser, project):
+    flags = [*live_flags("openai-chat"), "--sandbox", "none"]
+    with ModelServer(Answer("Done"), Answer("No"), Answer("Done at last")) as server:
+        project.run(task(), flags=flags, env=server.env)
+        project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml")
+        assert project.run(task(), flags=[*flags, "--baseline", "baseline.toml"], env=server.env).code == 0
+    project.bonsai("eval", "view", "--html", "page.html")
+    with opened(browser, (project.root / "page.html").as_uri()) as page:
+        expect(page.get_by_text("1 confirmation trial, outside the score")).to_be_visible()
+        page.locator(".confirmations .square.passed").click()
+        expect(page.get_by_text("Done at last").first).to_be_visible()

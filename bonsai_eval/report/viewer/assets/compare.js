@@ -1,6 +1,12 @@
 // Two runs: the tasks that changed, and one of them side by side where its trials part.
 
-const KIND_TONES = { broken: "failed", flaky: "doubt", fixed: "passed", unscored: "missing" };
+const KIND_TONES = {
+  broken: "failed",
+  flaky: "doubt",
+  fixed: "passed",
+  unscored: "missing",
+  edited: "missing",
+};
 const VERDICT_TONES = { worse: "failed", better: "passed", "within-noise": "missing", inconclusive: "doubt" };
 const MOST_NAMED = 50;
 

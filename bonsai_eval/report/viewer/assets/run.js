@@ -20,6 +20,11 @@ function gateView(id, { gate, tasks }) {
   return notice(verdict, `The gate ${verdict}`, gate.findings.map(findingView), source);
 }
 
+function confirmationView(id, { heading, tasks }) {
+  const row = (task) => h("tr", {}, cell(taskLink(id, task)), cell(squares(id, task)));
+  return card("Run again by the gate", faint(heading), table("confirmations", ["Task", "Trials"], tasks, row));
+}
+
 function unfinishedView({ stopped, resume }) {
   return notice(
     "doubt",
@@ -47,6 +52,7 @@ async function runView([id], query) {
     ),
     (run.stopped || run.resume) && unfinishedView(run),
     run.gate && gateView(id, run),
+    run.confirmation && confirmationView(id, run.confirmation),
     gridView(id, run.tasks, query),
   ];
 }

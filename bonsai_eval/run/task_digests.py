@@ -1,0 +1,137 @@
+"""The digests by which a baseline and `compare` tell that a task has changed.
+
+Baselines store them, so a release must not change what an unchanged task's digest is.
+"""
+
+import ast
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.graders.base import Grader
+from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.digests import content_digest
+from bonsai_eval.workspace.fixture import fixture_digest
+from bonsai_eval.workspace.imports import modules_of
+
+# These describe the agent, its script or the bookkeeping. The fixture counts by its content.
+_LEFT_OUT = {
+    "agent",
+    "disable_episodes",
+    "fixture",
+    "id",
+    "mock",
+    "mock_by_repetition",
+    "mock_context_window_tokens",
+    "profile",
+    "prove",
+    "setup_timeout_secs",
+    "tags",
+}
+_GRADING = (
+    "budgets",
+    "expected_error_contains",
+    "expected_status",
+    "max_compactions",
+    "min_compactions",
+    "min_episode_evictions",
+    "protected",
+)
+_STARTING_STATE = ("databases", "setup", "world")
+# Parsing is slow, so larger sets of files, and larger files, count by their bytes.
+_MOST_PARSED_FILES = 200
+_MOST_PARSED_BYTES = 2**20
+
+_canonical = json.JSONEncoder(sort_keys=True, default=str, check_circular=False).encode
+
+
+def task_digests(stage: Stage) -> dict[str, str]:
+    """By task id, each with the parts that `core.run.TASK_PARTS` names.
+
+    Defaults are left out, so neither spelling one out nor a key added by a later release is a change.
+    """
+    suite = stage.plan.suite
+    folder, is_harbor = stage.inputs, suite.path.is_dir()
+    file_digest = cache(_file_digest)
+
+    @cache
+    def modules(*entries: str) -> list[Path]:
+        return list(modules_of(entries, folder).values())
+
+    def contents(files: Iterable[Path], *, as_code: bool = True) -> list[tuple[str, str]]:
+        named = {os.path.relpath(file, folder): file for file in files}
+        as_code &= len(named) <= _MOST_PARSED_FILES
+        return sorted((name, file_digest(file, as_code)) for name, file in named.items())
+
+    def grader_text(grader: Grader, keys: dict[str, Any]) -> str:
+        files = [*grader.files(folder), *modules(*grader.entries())]
+        # An expected file is compared byte for byte, so its comments do decide the verdict.
+        return _canonical([keys, contents(files, as_code="exact_file" not in keys) if files else []])
+
+    def starting_state(task: Task, keys: dict[str, Any]) -> str:
+        state = stage.starting_states[task.id]
+        if is_harbor:  # Its worktree may come out of an image, which differs from one build to the next.
+            fixture = fixture_digest(state.fixture)
+        else:
+            fixture = state.tests_identity if task.fixture == "." else state.identity
+        if not keys:
+            return fixture
+        sources = [file for database in task.databases for file in database.source_files(folder)]
+        sources += modules(*(database.factory for database in task.databases if database.factory))
+        if task.world:
+            sources += modules(task.world.entry)
+        return _canonical([fixture, keys, contents(sources), suite.seed if task.world else None])
+
+    def digest(task: Task) -> str:
+        keys = task.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
+        keys.get("shared_workspace_peer", {}).pop("mock", None)
+        graders = sorted(map(grader_text, task.graders, keys.pop("graders", ())))
+        if limits := _take(keys, _GRADING):
+            graders.append(_canonical(limits))
+        state = starting_state(task, _take(keys, _STARTING_STATE))
+        return "-".join(map(_short, ("\n".join(graders), _canonical(keys), state)))
+
+    return {task.id: digest(task) for task in stage.plan.tasks}
+
+
+def _take(keys: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """A table that holds only defaults is as good as none."""
+    return {name: value for name in names if name in keys and (value := keys.pop(name)) != {}}
+
+
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _file_digest(file: Path, as_code: bool) -> str:
+    try:
+        if not file.is_file():
+            return content_digest(file)
+        if as_code and file.suffix == ".py" and file.stat().st_size <= _MOST_PARSED_BYTES:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    return _short(_syntax(ast.parse(file.read_bytes())))
+            except (SyntaxError, ValueError, RecursionError, MemoryError):
+                pass
+        return content_digest(file.resolve())
+    except OSError as error:
+        raise BonsaiError(f"cannot read {file}: {error.strerror}") from error
+
+
+def _syntax(node: object) -> str:
+    """Python without its comments and layout. Unlike `ast.dump`, it is the same under every version."""
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.AST):
+        fields = (f"{name}={_syntax(value)}" for name, value in ast.iter_fields(node) if value)
+        return f"{type(node).__name__}({','.join(fields)})"
+    if isinstance(node, list):
+        return f"[{','.join(map(_syntax, node))}]"
+    return ascii(node)
