@@ -13,6 +13,8 @@ from bonsai_eval.run.session import FinishedRun
 
 
 def announce(run: FinishedRun, as_json: bool) -> None:
+    if run.recording_note:
+        say_aside(run.recording_note)
     lines = closing_lines(run.result, run.gate.to_json() if run.gate else None, run.stopped)
     (say_aside if as_json else say)("", f"Reports: {run.folder}", *lines)
     append_step_summary(run.folder)
