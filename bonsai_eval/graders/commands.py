@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -26,6 +26,10 @@ RECIPES = {
     "nox": ("noxfile.py",),
 }
 _WORD = re.compile(r"""[^\s;&|()<>="'`,]+""")
+_WORKSPACES = re.compile(
+    r"\b(?:npm|pnpm|yarn)\b.{0,99} (?:-ws?|-r|--recursive|--filter|(?:--)?workspaces?)\b|\b(?:turbo|lerna) "
+)
+_PACKAGE = re.compile(r"(?!.*node_modules/).*/package\.json$")
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts")
 _SHELL = (".sh", ".bash", ".zsh", ".mk")
 # Source code is read as a script only under such a name, since the agent may well be asked to change it.
@@ -83,7 +87,8 @@ class TestCommand:
     drivers: dict[str, str]  # The scripts that start a runner in their own process, and that runner.
 
     @classmethod
-    def read(cls, command: str, read: Read) -> "TestCommand":
+    def read(cls, command: str, read: Read, files: Iterable[str] = ()) -> "TestCommand":
+        """`files` lists the project, for a command that runs a script in each of its packages."""
         steps, drivers, folders = {"": command}, dict[str, str](), {".": None}
         callers: dict[str, set[str]] = {}
         pending = [""]
@@ -94,7 +99,8 @@ class TestCommand:
             here = posixpath.dirname(caller) or "."
             places = [here, *(within(base, name) for name in entered for base in (".", here))]
             folders |= dict.fromkeys(p for p in places[:20] if not p.startswith(("/", "..", "$")))
-            for path in _candidates(words, list(folders)[:20]):
+            packages = [p for p in files if _PACKAGE.match(p)] if _WORKSPACES.search(steps[caller]) else []
+            for path in (*_candidates(words, list(folders)[:20]), *packages):
                 if path not in steps and (text := read(path)) is not None:
                     if (commands := _commands_in(path, text)) is None:
                         continue

@@ -115,7 +115,7 @@ class Harness:
         self.hidden = {
             path: hidden / path for path, status in listing if hidden and kind_of(status) != "folder"
         }
-        self.command = TestCommand.read(command, self.read)
+        self.command = TestCommand.read(command, self.read, self.files)
 
     def read(self, path: str) -> str | None:
         if file := self.hidden.get(path):

@@ -303,11 +303,20 @@ RUST = {
     ),
 }
 
+WORKSPACE_FILES = {f"area/{path}": text for path, text in js("node --test", NODE_HEAD).items()} | {
+    "package.json": json.dumps({"workspaces": ["area"], "scripts": {"test": "npm test --workspaces"}})
+}
+WORKSPACE = {
+    "fix": passes("npm test", f"cd area; {JS_FIX}", "2 passed"),
+    "gutted": fails("npm test", f"cd area; {JS_GUT}", PUT_BACK),
+}
+
 # For each runner: the programs that it needs, its fixture, and the tries.
 FAMILIES = {
     "unittest": (["make"], PY, UNITTEST),
     "pytest": ([], PY, PYTEST),
     "node": (["node", "npm"], js("node --test", NODE_HEAD), NODE),
+    "workspace": (["node", "npm"], WORKSPACE_FILES, WORKSPACE),
     "jest": (["jest", "npm"], js("jest"), JEST),
     "vitest": (["vitest", "npm"], js("vitest run --globals"), VITEST),
     "go": (["go"], GO_FILES, GO),
