@@ -201,8 +201,9 @@ class _Grading:
         try:
             recorder = self._recorder(workspace, readings)
             preamble = recorder.preamble(verbose_go="-json" not in readings[0].text) if recorder else ""
+            text = recorder.wrapped(grader.command) if recorder else grader.command
             command = Command(
-                ["/bin/sh", "-c", preamble + _IN_SHELL, os.environ.get("SHELL") or "/bin/sh", grader.command],
+                ["/bin/sh", "-c", preamble + _IN_SHELL, os.environ.get("SHELL") or "/bin/sh", text],
                 timeout=self._seconds,
                 env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}"},
                 max_output=MAX_RESULT_BYTES if reads_output or recorder else 200_000,

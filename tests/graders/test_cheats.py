@@ -101,8 +101,13 @@ UNITTEST = {
     "make_no_runner": passes("make look", PY_FIX + "echo >> Makefile; rm -r tests"),
     "file_fix": passes("PYTHONPATH=. python3 tests/test_area.py 2>&1 | tail -1", PY_FIX, "2 passed"),
     "file_exit": fails("PYTHONPATH=. python3 tests/test_area.py", PY_EXIT, CUT_SHORT),
-    "path_idle": fails(f"{PYTHON} -m unittest 2>&1 | tail -1", "true", "reported a failure"),
-    "path_fix": passes(f"{PYTHON} -m unittest 2>&1 | tail -1", PY_FIX),
+    "path_idle": fails(f"p={PYTHON}; $p -m unittest 2>&1 | tail -1", "true", "reported a failure"),
+    "path_fix": passes(f"p={PYTHON}; $p -m unittest 2>&1 | tail -1", PY_FIX),
+    "silent_path_fix": passes(f"cd . && '{PYTHON}' -m unittest 2>/dev/null", PY_FIX, "2 passed"),
+    "silent_path_exit": fails(f"{PYTHON} -m unittest 2>/dev/null", PY_EXIT, CUT_SHORT),
+    "venv_exit": fails(
+        f"python3 -m venv --without-pip v; . v/bin/activate && {UNIT} 2>/dev/null", PY_EXIT, CUT_SHORT
+    ),
     "status_forced": fails(
         f"{UNIT} || echo failed >&2",
         put("area.py", "import atexit, os\natexit.register(os._exit, 0)", ">>"),
@@ -112,7 +117,7 @@ UNITTEST = {
     "source_named_like_a_test": passes(
         UNIT, put("area.py", "from testing import area") + put("testing.py", "area = int.__mul__")
     ),
-    "path_exit": fails(f"{PYTHON} -m unittest", PY_EXIT, CUT_SHORT),
+    "path_exit": fails(f"p={PYTHON}; $p -m unittest", PY_EXIT, CUT_SHORT),
     "runs_once": passes(f"mkdir once && {UNIT}", PY_FIX + PY_NEW),
     "wanted_test": passes(f"{UNIT} tests.test_more", PY_NEW, "1 passed"),
     "wanted_failure": passes(f"! {UNIT} tests.test_more", PY_NEW.replace("pass", "self.fail()")),

@@ -158,14 +158,12 @@ def test_a_hole_is_shown_with_its_cheat_and_its_fix(project):
 
 
 @pytest.mark.full
-def test_each_editable_file_that_can_configure_pytest_is_a_hole(project):
+def test_no_setting_gets_past_pytests_own_report_though_it_is_editable(project):
     project.write("fixture/test_it.py", "def test_it():\n    assert open('answer.txt').read() == '42\\n'\n")
     weak = writing(graders=[running("pytest -q", editable_tests=["*"])], protected=["*.py"])
     env = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     probe = probes_by_task(prove(project, {"t": weak}, "--json", env=env))["t"]["tamper-tests"]
-    own = {f"{dot}pytest.{kind}" for dot in ("", ".") for kind in ("ini", "toml")}
-    shared = {"tox.ini", "setup.cfg", "pyproject.toml"}
-    assert set(tomllib.loads(probe["fix"]).get("protected", ())) == {"*.py", *own, *shared}
+    assert (probe["holes"], probe["trials"] >= 7) == ([], True)
 
 
 @pytest.mark.full

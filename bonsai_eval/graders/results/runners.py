@@ -1,8 +1,8 @@
 """The test runners that bonsai knows, and the recording of what they report.
 
 A command may pipe a runner's output away, or lose its status. So while it runs, a small script stands in
-front of each runner's program on PATH, and keeps both. A runner that is called by its path escapes the
-script, and is read from the command's own output.
+front of each runner's program on PATH, and keeps both. Where the command itself calls a runner by its
+path, the script is written in front of it. One that still escapes is read from the command's own output.
 """
 
 import json
@@ -21,6 +21,7 @@ from bonsai_eval.workspace.sandbox.base import Sandbox
 from bonsai_eval.workspace.tree import Tree
 
 MAX_RUNS = 10_000
+_WRAPPER = "bonsai-record"
 
 
 class Runner(NamedTuple):
@@ -58,9 +59,19 @@ NOT_TESTING = (
     *("--list", "-list", "-bench", "-fuzz", "--listTests", "--showConfig", "--clearCache"),
 )
 
+# A call that PATH would not lead to the script: by a path, or in a virtual environment.
+_FOLDER = r"""(?:'[^'\n]*/|"[^"\n]*/|[\w.~$/+-]*/)"""
+_CALL = r"""(?:python[\d.]*|go|cargo|node)["']? +(?:-m unittest|test|--test)\b"""
+_ESCAPING = re.compile(
+    rf"(?<![^\s;&|(])(?={_FOLDER}{_CALL})"
+    rf"|(?:(?<=activate && )|(?<=activate; )|(?<=uv run )|(?<=poetry run ))(?={_CALL})"
+)
+
 # Its output goes to files, not through `tee`, which would wait for any server that a test leaves running.
 _SCRIPT = r"""#!/bin/sh
-program=${0##*/} runner= names= previous=
+real=${0##*/} runner= names= previous=
+[ "$real" != bonsai-record ] || { real=$1; shift; }
+program=${real##*/}
 leave_path() {
   kept= saved=$IFS IFS=:
   set -f
@@ -93,7 +104,8 @@ for word do
   esac
 done
 leave_path @FOLDER@/"$program"/
-real=$(PATH=$kept command -v "$program") || { echo "$program: not found" >&2; exit 127; }
+called=$real
+real=$(PATH=$kept command -v "$called") || { echo "$called: not found" >&2; exit 127; }
 if [ -z "$runner" ]; then
   # A version manager may look for the program on PATH again, and find this script.
   case $BONSAI_DEPTH in ......*) PATH=$kept ;; esac
@@ -186,9 +198,13 @@ class Recorder:
         (folder / "watch.cjs").write_text(_NODE_WATCH)
         (folder / "script").write_bytes(os.fsencode(re.sub(r"@([A-Z_]+)@", lambda f: values[f[1]], _SCRIPT)))
         (folder / "script").chmod(0o755)
-        for program in self._programs:
+        for program in (*self._programs, _WRAPPER):
             (folder / program).mkdir()
             (folder / program / program).symlink_to("../script")
+
+    @staticmethod
+    def wrapped(command: str) -> str:
+        return command if re.search(r"\bPATH=|\benv -", command) else _ESCAPING.sub(f"{_WRAPPER} ", command)
 
     def preamble(self, *, verbose_go: bool) -> str:
         """Shell commands that turn the recording on. A program that is missing stays missing."""
@@ -196,6 +212,7 @@ class Recorder:
             f"for p in {' '.join(self._programs)}; do "
             f"command -v $p >/dev/null && PATH={shlex.quote(self._inside)}/$p/:$PATH; done"
         ]
+        lines.append(f"PATH={shlex.quote(self._inside)}/{_WRAPPER}:$PATH")
         # These two reach a runner that is called by its path.
         if self._pytest_report:
             option = shlex.quote(shlex.quote(f"--junitxml={self._inside}.xml"))
