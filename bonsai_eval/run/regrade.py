@@ -28,6 +28,7 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
     options = RunOptions(
         stored.out,
         mode=stored.mode,
+        record=stored.record,  # Nothing is recorded, but the fixture left this folder out.
         replay_dir=stored.replay_dir,
         repetitions=stored.repetitions,
         sandbox=stored.sandbox,

@@ -28,11 +28,6 @@ def fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
         return os.path.exists(folder / fixture / path)
 
     @cache
-    def stays_out(fixture: str, path: str) -> bool:
-        file = folder / fixture / path
-        return is_dotenv(file.name) and file.is_file() and bool(ignored_among(file.parent, [file.name]))
-
-    @cache
     def nearest(fixture: str, path: str) -> str:
         return _nearest_path(folder / fixture, path)
 
@@ -49,15 +44,9 @@ def fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
                 checked.add(task.fixture)
                 yield from (Mistake(key, cause) for cause in _flaws(folder / task.fixture))
             for place, path in _scripted_reads(task):
-                if _made_later(task, path):
-                    continue
-                if not exists(task.fixture, path):
+                if not exists(task.fixture, path) and not _made_later(task, path):
                     cause = f"`{path}` is not in the fixture"
                     yield Mistake(("tasks", index, *place), cause, nearest(task.fixture, path))
-                elif stays_out(task.fixture, path):
-                    cause = f"`{path}` stays out of the worktree, because git ignores it"
-                    fix = "if it holds no real key, track it with `git add -f`, or write it in `setup`"
-                    yield Mistake(("tasks", index, *place), cause, fix)
 
 
 def _flaws(fixture: Path) -> list[str]:

@@ -7,8 +7,10 @@ import subprocess
 import sys
 
 from bonsai_eval.providers.replay.recording import HEADING
+from tests.support.model_server import Answer, ModelServer
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task
+from tests.support.recording import record
 
 TRUST = "--trust-evaluation-code"
 CHECKS = """\
@@ -36,6 +38,7 @@ def peek(state: State) -> str:
 PRIVATE = {
     "checks.py": CHECKS,
     "checks.py~": "SECRET",
+    "bonsai.toml": '[agents.other]\ncommand = ["true"]\nenv = { A_TOKEN = "SECRET" }\n',
     "lib/__init__.py": "",
     "lib/late.py": "from .deeper import VALUE  # SECRET\n",
     "lib/deeper.py": "VALUE = 'SECRET'\n",
@@ -210,10 +213,24 @@ def test_without_a_repository_the_ignore_files_decide(project):
     assert set(seen(project.run(look, flags=["--keep", "all"]), "t")) == KEPT - {".env.test"}
 
 
-def test_a_script_that_reads_an_ignored_dotenv_is_told_how_to_keep_it(project):
+def test_a_task_that_counts_on_an_ignored_dotenv_is_told_how_to_keep_it(project):
     with_dotenvs(project)
-    result = project.run(task(fixture="a", mock={"read": [".env.test", ".env"]}))
-    assert (result.code, result.stderr.count("`git add -f`")) == (1, 1)
+    unchanged = [{"type": "file-state", "path": "deep/er/.env.local", "contains": ["KEY=1"]}]
+    for keys in ({"mock": {"read": [".env.test", ".env"]}}, {"graders": unchanged}):
+        result = project.run(task(fixture="a", **keys))
+        assert (result.code, result.stderr.count("`git add -f`")) == (1, 1)
+    made = task(
+        "made", fixture="a", setup="mkdir -p deep/er; cp .env.example deep/er/.env.local", graders=unchanged
+    )
+    absent = task("absent", fixture="a", graders=[{"type": "file-state", "path": ".env", "exists": False}])
+    assert project.run(made, absent).outcomes == {"made": "passed", "absent": "passed"}
+
+
+def test_a_run_that_recorded_into_its_fixture_is_regraded_and_checked_out(project):
+    server = ModelServer(Answer("Done"))
+    assert record(project, server, task(fixture="."), flags=["--sandbox", "none"]).code == 0
+    assert project.bonsai("eval", "checkout", "latest", "t", "../out").code == 0
+    assert project.bonsai("eval", "regrade", "latest", "--json").outcomes == {"t": "passed"}
 
 
 def test_an_earlier_run_in_the_fixture_may_hold_any_link(tmp_path):

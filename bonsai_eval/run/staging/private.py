@@ -246,13 +246,15 @@ def _with_copies(paths: set[Path]) -> set[Path]:
 def _documents(
     folder: Path, files: Iterable[str], known: Collection[Path]
 ) -> Iterator[tuple[Path, Declared | None]]:
-    """The suites, recordings, baselines and reports among a folder's files. Other TOML and JSON stays."""
+    """The suites, settings, recordings, baselines and reports in a folder. Other TOML and JSON stays."""
     for name in files:
         if not name.lower().endswith((".toml", ".json", ".xml", PLAN_FILE)):
             continue
         if (path := folder / name) in known or not os.path.isfile(path):
             continue
-        if name.lower().endswith(".toml"):
+        if name == "bonsai.toml":  # It holds every agent's secrets.
+            yield path, None
+        elif name.lower().endswith(".toml"):
             yield from _toml_document(path)
         elif name == PLAN_FILE and _is_package(path):
             yield path, Declared((), folder, [path.stem])

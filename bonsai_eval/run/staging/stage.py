@@ -1,5 +1,6 @@
 """A plan with its starting states prepared: all that a worker is handed."""
 
+import os
 import tempfile
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,13 +9,17 @@ from functools import cache
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
+from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.inputs import copy_inputs
 from bonsai_eval.run.staging.private import PrivateFiles
 from bonsai_eval.suite.code import check_code
 from bonsai_eval.suite.task import Task
+from bonsai_eval.workspace.dotenv import is_dotenv
 from bonsai_eval.workspace.sandbox.view import real
+from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.starting_state import StartingState, StateSpec, prepare_state
 from bonsai_eval.workspace.tree import remove_tree
 from bonsai_eval.workspace.user_code import PinnedCode
@@ -115,6 +120,25 @@ def _starting_states(
             prepared[key] = prepare_state(
                 spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=left_out(task.fixture)
             )
+        if not rebuilding:
+            _require_dotenvs(task, prepared[key], left_out(task.fixture))
         return prepared[key]
 
     return {task.id: state_of(task) for task in plan.tasks}
+
+
+def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:
+    """A task that counts on a `.env` file would fail every agent without it."""
+    paths = [each.path for each in task.graders if isinstance(each, FileState) and each.exists is not False]
+    paths += [path for _, script in task.scripts() for path in script.read]
+    for path in paths:
+        if (
+            is_dotenv(os.path.basename(path))
+            and real(state.fixture) / path in left_out
+            and path not in Snapshot.load(state.folder).nodes
+        ):
+            raise BonsaiError(
+                f"task `{task.id}` names `{path}`, which stays out of the worktree because git ignores it; "
+                "track a version with made-up values (`git add -f`) or write one in `setup`, "
+                "or move yours out of the fixture if the agent is to make it"
+            )
