@@ -29,7 +29,7 @@ def with_profile(text: str, index: int | None, figures: Figures, tasks: Mapping[
 
 
 def without_suites(text: str, suites: Collection[str]) -> str:
-    """Remove these suites' profiles, each with the comments above it."""
+    """Remove these suites' profiles with the comments above them, except those that head the file."""
     document = tomlkit.parse(text)
     profiles: Any = document["profiles"]
     for index in reversed(range(len(profiles))):
@@ -39,7 +39,7 @@ def without_suites(text: str, suites: Collection[str]) -> str:
             if index:
                 _close_with(profiles[index - 1], above_next)
             elif above_next and profiles:
-                profiles[0].trivia.indent = "".join(line.as_string() for line in above_next).lstrip("\n")
+                profiles[0].trivia.indent = "".join(line.as_string() for line in above_next)
     return tomlkit.dumps(document)
 
 

@@ -50,7 +50,7 @@ def closing_lines(
         lines += _gate(result, gate)
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
-    if can_resume(result, gate):
+    if can_resume(result, gate, gate_lost):
         lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result)}"))
     last = f"{one_line(result.info.identity.suite)}: {score_line(result)}"
     if gate_lost:

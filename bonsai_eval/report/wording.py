@@ -67,10 +67,10 @@ def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
     return result.failed + result.inconclusive - sum(1 + failure.alike for failure in shown)
 
 
-def can_resume(result: RunResult, gate: Json | None) -> bool:
+def can_resume(result: RunResult, gate: Json | None, gate_lost: bool = False) -> bool:
     """`gate` is the verdict as report.json holds it."""
     unconfirmed = ((gate or {}).get("confirmation") or {}).get("status") == "unfinished"
-    unfinished = bool(result.missing or result.inconclusive or unconfirmed)
+    unfinished = bool(result.missing or result.inconclusive or unconfirmed or gate_lost)
     return unfinished and not result.info.provenance.get("regraded_from")
 
 

@@ -129,6 +129,9 @@ def _syntax(node: object) -> str:
     """Python without its comments and layout. Unlike `ast.dump`, it is the same under every version."""
     if isinstance(node, ast.Constant):
         return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):  # Versions differ in how they cut an f-string's text into pieces.
+        pieces = (part.value if isinstance(part, ast.Constant) else _syntax(part) for part in node.values)
+        return f"f{''.join(map(str, pieces))!a}"
     if isinstance(node, ast.AST):
         fields = (f"{name}={_syntax(value)}" for name, value in ast.iter_fields(node) if value)
         return f"{type(node).__name__}({','.join(fields)})"

@@ -206,3 +206,18 @@ def test_writers_at_the_same_time_lose_nothing(path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda result: write_profile(path, result), runs))
     assert len(load_baseline(path).profiles) == 6
+
+
+@pytest.mark.parametrize("gone", ["x", "y", "z"])
+def test_a_suite_that_has_gone_is_dropped_with_its_own_comments(path, gone):
+    def profile(suite):
+        keys = "".join(
+            f"{key} = 0\n" for key in ("score_percent", "total_tokens", "duration_ms", "repair_turns")
+        )
+        who = f'suite = "{suite}"\nprovider = "p"\nmodel = "m"\neffort = "e"\n'
+        return f"\n# About {suite}.\n[[profiles]]\n{who}{keys}\n[profiles.tasks.t]\npassed = 0\ntrials = 1\n"
+
+    path.write_text("# The file.\nschema_version = 1\n" + "".join(map(profile, "xyz")))
+    assert write_profile(path, run({"a": "P"}), "s.toml", lambda _: {gone}).dropped_suites == [gone]
+    kept = "# The file.\nschema_version = 1\n" + "".join(map(profile, "xyz".replace(gone, "")))
+    assert path.read_text().replace("\n# About x.\n\n", "\n").startswith(kept + '\n[[profiles]]\nsuite = "s"')

@@ -153,11 +153,13 @@ def test_a_cluster_runs_and_records_confirmation_trials(gated):
 
 AGENT = """
 import json, os, sys, urllib.request
-body = {"model": "any", "messages": [{"role": "user", "content": sys.stdin.read()}]}
+messages = [{"role": "system", "content": "Work."}, {"role": "user", "content": sys.stdin.read()}]
+body = {"model": "any", "messages": messages, "stream": True}
 headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 reply = urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
-print(json.load(reply)["choices"][0]["message"]["content"])
+chunks = [json.loads(line[6:]) for line in reply if line.startswith(b"data: {")]
+print("".join(choice["delta"].get("content") or "" for chunk in chunks for choice in chunk["choices"]))
 """
 
 
@@ -165,10 +167,35 @@ print(json.load(reply)["choices"][0]["message"]["content"])
 def test_an_outside_agent_is_confirmed(project):
     agents = {"mine": {"command": ["python3", "-c", AGENT]}}
     project.suite(task("a", prompt="Do job a.", mock=None), agent="mine", agents=agents)
-    assert live(project).code == 0
-    project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml")
+    assert live(project).outcomes == {"a": "passed"}
+    assert project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml").stderr == ""
     result = live(project, *GATED, a="FFP")
     assert (result.code, result.asked) == (0, {"a": 3})
+
+
+WORLD = """
+from bonsai_eval.authoring import World
+
+world = World(dict[str, float], lambda random: {"drawn": random.random()})
+
+@world.query
+def look(state: dict[str, float]) -> float:
+    "Say what was drawn."
+    return state["drawn"]
+"""
+
+
+@pytest.mark.full
+def test_a_confirmation_trial_gets_a_world_that_the_baseline_saw(project):
+    project.write("dice.py", WORLD)
+    project.suite(task("a", prompt="Do job a.", mock=None, world={"entry": "dice:world"}), repetitions=2)
+    trust = "--trust-evaluation-code"
+    assert live(project, trust).code == 0
+    project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml")
+    result = live(project, trust, *GATED, a="FFFP")
+    query = "SELECT json_extract(evidence, '$.conduct.world') FROM trial_records ORDER BY position"
+    first, second, *extra = result.query(query)
+    assert first != second and extra == [first, second]
 
 
 def confirming(before, now, passing=(), jobs=8):

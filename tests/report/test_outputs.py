@@ -249,6 +249,7 @@ def test_a_gated_run_that_lost_its_report_does_not_pass_for_ungated(tmp_path):
         result = result_of(store)
         assert list(run_lines(result, saved_ending(store, result)))[-1].endswith("; gate not recorded")
         assert run_data(store)["verdict"] == "gate not recorded"
+        assert "--resume" in run_data(store)["resume"]
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

@@ -37,7 +37,9 @@ def run_data(store: Store) -> Json:
         "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
         "figures": [*([reliability_line(result)] if info.repetitions > 1 else []), usage_line(result)],
         "stopped": ending.stopped and shown(ending.stopped),
-        "resume": shown(resume_command(result)) if can_resume(result, ending.gate) else None,
+        "resume": shown(resume_command(result))
+        if can_resume(result, ending.gate, ending.gate_lost)
+        else None,
         "gate": ending.gate and _gate(info, ending.gate),
         "tasks": [_task(task) for task in result.tasks.values()],
         "confirmation": _confirmation(result) if result.confirmations else None,
