@@ -33,7 +33,7 @@ def ignored_among(folder: Path, names: Sequence[str]) -> list[str]:
             timeout=_GIT_SECS,
         )
         if answer.returncode in (0, 1):
-            ignored = os.fsdecode(answer.stdout).split("\0")
+            ignored = set(os.fsdecode(answer.stdout).split("\0"))
             return [name for name in names if f"./{name}" in ignored]
     except (OSError, subprocess.TimeoutExpired):
         pass
