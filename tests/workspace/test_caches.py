@@ -47,7 +47,8 @@ def test_npm_installs_what_the_lock_names_and_no_more(project, tmp_path):
         write_all(registry, {f"{name}.tgz": tarball("package", files)})
     fixture = project.write("fixture/package.json", "{}").parent
     with served(registry) as url:
-        sh(f"npm install --no-audit {url}/named.tgz && npm cache add {url}/private.tgz", fixture, env)
+        sh(f"npm install --no-audit --omit-lockfile-registry-resolved=false {url}/named.tgz", fixture, env)
+        sh(f"npm cache add {url}/private.tgz", fixture, env)
     shutil.rmtree(fixture / "node_modules")
     before = contents(tmp_path / "npm")
     only_one = 'test "$(find ~/.npm /bonsai/caches ! -type d ! -name index.json | wc -l)" = 2'
@@ -204,7 +205,8 @@ case $1$2 in
   envGOVERSION) cat {tools}/version ;;
   envGO*) echo /nowhere ;;
   test*) until test -e {tools}/open; do sleep 0.05; done
-    mkdir -p "$GOCACHE/00" && cat {tools}/version >"$GOCACHE/00/built-d" && test ! -e {tools}/broken ;;
+    mkdir -p "$GOCACHE/00" && touch "$GOCACHE/00/for$2"
+    cat {tools}/version >"$GOCACHE/00/built-d" && test ! -e {tools}/broken ;;
 esac
 """
     write(tools / "go", go, executable=True)
@@ -232,6 +234,14 @@ def test_compiling_happens_once_for_a_toolchain_and_survives_a_kill(project, slo
     assert len(list(kept.glob("*/"))) == 2
     assert project.bonsai("eval", "clean", "--toolchains", env=slow_go).code == 0
     assert list(kept.glob("*/")) == []
+
+
+def test_a_flag_that_needs_its_own_library_is_found_in_a_graders_script(project, slow_go, tmp_path):
+    write(tmp_path / "tools/open")
+    project.write("fixture/check.sh", "test -e ~/.cache/go-build/00/for-race\n# go test -race ./...\n")
+    project.write("other/check.sh", "exec test ! -e ~/.cache/go-build\n")
+    tasks = (task(name, fixture=name, graders=[checks("sh check.sh")]) for name in ("fixture", "other"))
+    assert_all_pass(project.run(*tasks, env=slow_go))
 
 
 @pytest.mark.parametrize("trouble", ["the build fails", "no cache folder"])
