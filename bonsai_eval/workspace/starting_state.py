@@ -15,7 +15,7 @@ from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
 from bonsai_eval.workspace.fixture import Unusable, flaws, survey
-from bonsai_eval.workspace.fixture_identity import fixture_identity
+from bonsai_eval.workspace.fixture_identity import fixture_identities
 from bonsai_eval.workspace.repository import write_empty_repository
 from bonsai_eval.workspace.sandbox.base import Command, Sandbox
 from bonsai_eval.workspace.sandbox.isolation import Isolation
@@ -69,7 +69,7 @@ def prepare_state(
             raise Unusable("; ".join(causes))
         state = Snapshot.take(source, listing, _new_folder(temp))
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
-        identity, tests_identity = (fixture_identity(state, holds_suite=flag) for flag in (False, True))
+        identity, tests_identity = fixture_identities(state, source)
         isolation = isolation.for_fixture(spec.fixture)
         seeds = prepare_seeds(state, (*spec.commands, spec.setup or ""), isolation, temp, cancel)
         if spec.databases or spec.setup:

@@ -69,7 +69,7 @@ class Place:
             seed.plant(self.folders.home, mount.inside if mounted else None)
 
     def seed_variables(self, home_inside: Path) -> dict[str, str]:
-        variables = {}
+        variables: dict[str, str] = {}
         for seed in self.seeds:
             variables |= {name: str(home_inside / folder) for name, folder in seed.places.items()}
             variables |= seed.offline if self.network == "deny" else {}
