@@ -22,8 +22,10 @@ _LOOKS_SECRET = re.compile(
 )
 
 # A value under such a name is a secret even if it is short.
-_PASSWORD_NAME = re.compile(r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|API_?KEY|_PASS|_PWD)$", re.I)
-_OTHER_SECRET_NAME = re.compile(r"(?:^|_)(?:PAT|AUTH|AUTHORIZATION|COOKIE|JWT|WEBHOOK(?:_URL)?|CREDS)$", re.I)
+_PASSWORD_NAME = re.compile(r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|API_?KEY|(?:^|_)PASS|_PWD?)$", re.I)
+_OTHER_SECRET_NAME = re.compile(
+    r"(?:(?:^|_)(?:PAT|AUTH|AUTHORIZATION|COOKIE|JWT|WEBHOOK(?:_URL)?|CREDS|SK)|KEYS?|SECRETS)$", re.I
+)
 _SHORTEST_PASSWORD = 4
 _NO_SECRET = re.compile(
     r"(?i:none|null|true|false|test|fake|dummy|empty|unset|unused)"
@@ -132,6 +134,7 @@ NO_SECRETS = Secrets({})
 def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
     is_password = named or bool(_PASSWORD_NAME.search(name))
     is_secret = is_password or is_secret_name(name) or bool(_OTHER_SECRET_NAME.search(name))
+    is_secret = is_secret or _looks_random(value)
     found = [(match[match.lastindex or 0], _SHORTEST_PASSWORD) for match in _INSIDE.finditer(value)]
     if url := _URL.fullmatch(value):  # Its host stays readable. A webhook's secret is its path.
         found += [(url[1], 16)] if is_secret and not found else []
@@ -141,6 +144,12 @@ def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
         # `{token}` and the like are filled in later, with values that are no secret of the user's.
         if len(secret) >= shortest and not _NO_SECRET.fullmatch(secret):
             yield secret
+
+
+def _looks_random(value: str) -> bool:
+    """One word, with a long run that mixes capitals, small letters and digits."""
+    runs = re.findall(r"[A-Za-z0-9]{20,}", value) if re.fullmatch(r"\w[\w+/=.-]*", value) else []
+    return any(all(re.search(kind, run) for kind in ("[A-Z]", "[a-z]", "[0-9]")) for run in runs)
 
 
 def _spellings(secret: str) -> dict[str, str]:

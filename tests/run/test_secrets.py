@@ -173,6 +173,13 @@ def test_a_recording_replays_whatever_the_secrets_are_now(recorded, tmp_path, en
     assert not leaks(result, project.root / "target")
 
 
+def test_validate_does_not_show_a_secret_that_a_grader_names(project):
+    silent = task(agent="mine", graders=[{"type": "assertion", "not_contains": ["Jx4-made-up-77"]}])
+    project.suite(silent, agents={"mine": {"command": ["true"], "env": {"A_TOKEN": "Jx4-made-up-77"}}})
+    shown = project.bonsai("eval", "validate", "--suite", "suite.toml").stdout
+    assert ("[redacted:A_TOKEN]" in shown, "made-up" in shown) == (True, False)
+
+
 @pytest.mark.parametrize("key", ["setup", "version_command"])
 @pytest.mark.full
 def test_what_an_agent_prints_while_it_is_installed_is_redacted(tmp_path, key):

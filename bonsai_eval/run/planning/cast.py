@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.secrets import NO_SECRETS, Secrets
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.providers.live.model import ProviderName
 from bonsai_eval.run.planning.options import RunOptions
@@ -37,6 +38,10 @@ class Cast:
 
     def name_for(self, task: Task) -> str:
         return self.forced or task.agent or self.default
+
+    def secrets_for(self, task: Task) -> Secrets:
+        program = self.programs.get(self.name_for(task))
+        return program.spec.given_secrets() if program else NO_SECRETS
 
     def label(self, tasks: Sequence[Task]) -> str:
         """The run's agent, for its identity."""

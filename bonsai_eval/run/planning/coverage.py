@@ -41,14 +41,15 @@ class Coverage:
 
 def coverage_of(suite: Suite, task: Task, cast: Cast, *, trust_code: bool) -> Coverage:
     world = task.world.load(suite.folder, trust_code=True) if task.world and trust_code else None
-    return Coverage(
-        task.id,
-        list(_behaviour(task)),
-        list(_facts(suite, task, world)),
-        list(_abilities(task, cast, world)),
-        list(_checks(suite, task, world, trust_code)),
-        list(_target(task, cast)),
+    parts = (
+        _behaviour(task),
+        _facts(suite, task, world),
+        _abilities(task, cast, world),
+        _checks(suite, task, world, trust_code),
+        _target(task, cast),
     )
+    redact = cast.secrets_for(task).redact  # A grader may name a secret that the agent must not reveal.
+    return Coverage(task.id, *([redact(line, clipped=True) for line in part] for part in parts))
 
 
 def _behaviour(task: Task) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.secrets import NO_SECRETS, Secrets
+from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.providers.gateway.gateway import Gateway
 from bonsai_eval.providers.live.model import maker_of
 from bonsai_eval.providers.purse import Purse
@@ -33,8 +33,7 @@ class Resources:
     regrading: "Store | None" = None
 
     def secrets_for(self, task: Task) -> Secrets:
-        program = self.cast.programs.get(self.cast.name_for(task))
-        return program.spec.given_secrets() if program else NO_SECRETS
+        return self.cast.secrets_for(task)
 
 
 @contextmanager
