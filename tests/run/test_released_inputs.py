@@ -5,11 +5,14 @@ Its store was made by that release, in the project that `write_project` writes, 
 
 import gzip
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from tests.support.model_server import Answer
 from tests.support.project import call, script, task
+from tests.support.recording import REPLAY, by_prompt, record, tape
 
 STORE = Path(__file__).parents[1] / "released/private-files/bonsai.db.gz"
 RUN = "target/eval/1798750405893-mock-5"
@@ -63,6 +66,21 @@ def test_it_regrades_and_checks_out_as_its_trials_were(released):
     checkout = released.bonsai("eval", "checkout", RUN, "finished", "../out", "--suite", "suite.toml", TRUST)
     assert checkout.code == 0, checkout.stderr
     assert {"new.txt", ".env"} <= set(os.listdir(released.root.parent / "out"))
+
+
+def test_a_recording_replays_from_the_files_that_its_release_gave_the_agent(project):
+    """tests/released/listing holds what the first release recorded of the task `then`."""
+    project.write("fixture/.gitignore", ".env\n")
+    project.write("fixture/.env", "MODE=made-up\n")
+    shutil.copytree(STORE.parents[1] / "listing", project.root / "tapes")
+    then, now = (task(name, prompt=f"[[{name}]]") for name in ("then", "now"))
+    server = by_prompt({"now": [Answer(calls=[call("bash", command="ls -A")]), Answer("Done")]})
+    record(project, server, now, flags=["--sandbox", "none"])
+    assert [".env" in tape(project, name).read_text() for name in ("then", "now")] == [True, False]
+    assert project.run(then, now, flags=[*REPLAY, "--sandbox", "none"]).outcomes == {
+        "then": "passed",
+        "now": "passed",
+    }
 
 
 @pytest.mark.parametrize(

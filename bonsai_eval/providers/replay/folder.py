@@ -23,6 +23,10 @@ class Recordings:
     model: Model
     digest: str
     priced: bool
+    released: frozenset[str]  # The names of those that the first release made.
+
+    def is_released(self, suite_id: str, task_id: str) -> bool:
+        return recording_name(suite_id, task_id, 1) in self.released
 
 
 def recording_name(suite_id: str, task_id: str, repetition: int) -> str:
@@ -77,7 +81,7 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
         raise BonsaiError(f"--replay-dir: there is no folder {folder}; make it with --mode live --record")
     problems: list[str] = []
     models: dict[Model, Path] = {}
-    digest, priced = hashlib.sha256(), True
+    digest, priced, released = hashlib.sha256(), True, set()
     for name, agent in agents.items():
         path = folder / name
         try:
@@ -94,6 +98,8 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
         models.setdefault(recording.recorded, path)
         # Optional keys count only where they are set, so that a stored replay's digest still matches.
         unset = {"own_programs", "secrets"} - recording.model_fields_set
+        if "own_programs" in unset:
+            released.add(name)
         digest.update(recording.model_dump_json(exclude=unset).encode())
         priced &= all(each.cost_micros is not None for each in recording.requests if each.reply)
     if len(models) > 1:
@@ -102,4 +108,4 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
     if problems:
         rest = [f"... and {count(len(problems) - _LISTED, 'more problem')}"] if problems[_LISTED:] else []
         raise BonsaiError("\n".join([*problems[:_LISTED], *rest]))
-    return Recordings(next(iter(models)), digest.hexdigest(), priced)
+    return Recordings(next(iter(models)), digest.hexdigest(), priced, frozenset(released))

@@ -30,7 +30,7 @@ class Recorder:
         own_programs: bool = False,
         secrets: Mapping[str, str] | None = None,
     ) -> None:
-        self._optional = {"own_programs": own_programs or None, "secrets": secrets or None}
+        self._optional = {"own_programs": own_programs, "secrets": secrets or None}
         self._agent, self._model, self._masks = agent, model, masks
         self._wording = Wording(masks, replaying=False)
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""Reading the provenance of runs that the first release stored.
+"""Reading the runs and recordings that the first release stored.
 
 It kept fewer files from agents, `.env` files among them, so its digests cover more than today's.
 """
@@ -24,13 +24,15 @@ from bonsai_eval.workspace.fixture import fixture_digest
 from bonsai_eval.workspace.sandbox.view import private_paths, real
 
 
-def left_out_then(private: PrivateFiles, fixture: Path, stored_digest: str | None) -> set[Path] | None:
-    """What the first release left out of this fixture, if that gives the stored digest."""
-    left_out = private.always | private.declared.answers_in(fixture)
+def left_out_then(private: PrivateFiles, fixture: Path) -> set[Path]:
+    return private.always | private.declared.answers_in(fixture)
+
+
+def is_digest_then(digest: str | None, private: PrivateFiles, fixture: Path) -> bool:
+    """Whether the first release would give this fixture that digest."""
     with suppress(BonsaiError):
-        if fixture_digest(fixture, left_out) == stored_digest:
-            return left_out
-    return None
+        return fixture_digest(fixture, left_out_then(private, fixture)) == digest
+    return False
 
 
 def upgraded(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def upgraded(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[st
     private, fixtures, agents = PrivateFiles(plan), dict(stored["fixtures"]), dict(stored["agents"])
     for name, digest in now["fixtures"].items():
         was = fixtures.get(name)
-        if was != digest and left_out_then(private, real(plan.suite.folder / name), was) is not None:
+        if was != digest and is_digest_then(was, private, real(plan.suite.folder / name)):
             fixtures[name] = digest
     for name, facts in now["agents"].items():
         if agents.get(name) != facts:

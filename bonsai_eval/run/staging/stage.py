@@ -97,13 +97,13 @@ def _starting_states(
         return plan.suite.folder / fixture
 
     @cache
-    def left_out(name: str) -> list[Path]:
+    def left_out(name: str, replays_released: bool) -> list[Path]:
         fixture = real(located(name))
-        if rebuilding:
-            from bonsai_eval.run.staging.released import left_out_then
+        if replays_released or rebuilding:
+            from bonsai_eval.run.staging.released import is_digest_then, left_out_then
 
-            if (then := left_out_then(private, fixture, rebuilding.get(name))) is not None:
-                return list(then)
+            if not rebuilding or is_digest_then(rebuilding.get(name), private, fixture):
+                return list(left_out_then(private, fixture))
         return list(private.in_fixture(fixture))
 
     def state_of(task: Task) -> StartingState:
@@ -116,12 +116,15 @@ def _starting_states(
             inputs,
             commands,
         )
-        if (key := spec.key) not in prepared:
+        # The first release's recordings hold what the agent saw then, so they replay only from those files.
+        replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)
+        exclude = left_out(task.fixture, replays_released)
+        if (key := (spec.key, replays_released)) not in prepared:
             prepared[key] = prepare_state(
-                spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=left_out(task.fixture)
+                spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=exclude
             )
         if not rebuilding:
-            _require_dotenvs(task, prepared[key], left_out(task.fixture))
+            _require_dotenvs(task, prepared[key], exclude)
         return prepared[key]
 
     return {task.id: state_of(task) for task in plan.tasks}
