@@ -39,6 +39,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.full
 def test_npm_installs_what_the_lock_names_and_no_more(project, tmp_path):
     require("npm"), require("bwrap")
     env, registry = {"npm_config_cache": str(tmp_path / "npm")}, tmp_path / "registry"
