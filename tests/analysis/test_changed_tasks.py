@@ -1,6 +1,7 @@
 """What makes a task another task, for the gate and for `compare`."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -130,6 +131,20 @@ def test_a_fixture_that_holds_the_baseline_counts_by_its_tests(project):
     assert project.run(task(fixture="."), flags=GATED).code == 0
     project.write("tests/test_a.py", "")
     assert project.run(task(fixture="."), flags=GATED).report["baseline"]["changed_tasks"] == ["t"]
+
+
+def test_what_the_repository_ignores_is_no_part_of_a_fixture_unless_it_is_tracked(project):
+    tasks = [task(name, fixture=name) for name in ("littered", "tracked", "fetched")]
+    project.write(".gitignore", "node_modules/\n*.log\n/fetched\n")
+    for name in ("littered/a.js", "tracked/input.log", "fetched/a.js"):
+        project.write(name, "first")
+    for words in (["init", "--quiet"], ["add", "--force", "tracked"]):
+        subprocess.run(["git", *words], cwd=project.root, check=True)
+    project.run(*tasks)
+    project.bonsai("eval", "baseline", "latest", "--write", "baseline.toml")
+    for name in ("littered/node_modules/x/a.js", "littered/npm.log", "tracked/input.log", "fetched/a.js"):
+        project.write(name, "second")
+    assert project.run(*tasks, flags=GATED).report["baseline"]["changed_tasks"] == ["tracked", "fetched"]
 
 
 def test_a_digest_is_the_same_in_every_release(runs):
