@@ -59,7 +59,3 @@ def _ignored_by_repository(fixture: Snapshot, source: Path) -> set[str]:
         and rules.matches(f"{prefix}/{path}", node.kind == "folder")
     ]
     return set(ignored_among(source, matched)) if matched else set()  # Git knows which are tracked anyway.
-
-
-def fixture_identity(fixture: Snapshot, *, holds_suite: bool) -> str:
-    return fixture_identities(fixture, Path("/"))[holds_suite]
