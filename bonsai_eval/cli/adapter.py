@@ -51,7 +51,7 @@ _Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines;
 def run(
     request: Annotated[Path, typer.Option(metavar="FILE", help="One request, or an array of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For sidecars and predictions.")] = _DEFAULT_OUT,
-    force: Annotated[bool, typer.Option("--force", help="Run completed tasks again.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Run finished tasks again.")] = False,
     jobs: Annotated[int, typer.Option(min=1, max=MAX_JOBS, metavar="N", help="Tasks at once.")] = 1,
     as_json: JsonOption = False,
 ) -> None:
@@ -73,7 +73,8 @@ def run(
 
 
 def _announce(result: "TaskResult") -> None:
-    note = "reused" if result.reused else one_line(result.terminal_reason or "", 1000)
+    reason = one_line(result.terminal_reason or "", 1000)
+    note = "; ".join(filter(None, ["reused" if result.reused else "", reason]))
     say_aside(f"{result.terminal_state} {result.task_id}{': ' if note else ''}{note}")
 
 

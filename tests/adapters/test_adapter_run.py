@@ -84,6 +84,31 @@ def test_sidecars_are_redacted_and_bounded(batch):
     assert not is_alive(int((root / "leaves/pid").read_text()))
 
 
+def test_only_what_was_not_the_agents_doing_runs_again(project):
+    shell_agent(project)
+    scripts = {
+        "spent": "say budget_exhausted; exit 1",
+        "crashed": "kill -9 $$",
+        "keyless": "exit 3",
+        "outage": """echo '{"status": "error", "fault": true}'; exit 1""",
+    }
+    for id in scripts:
+        (project.root / id).mkdir()
+    requests = [
+        request(id, id, f"test -e tried && say completed && exit; touch tried; {script}")
+        for id, script in scripts.items()
+    ]
+    run_adapter(project, requests)
+    again = run_adapter(project, requests)
+    assert [(task["terminal_state"], task["reused"]) for task in again.report["tasks"]] == [
+        ("budget_exhausted", True),
+        ("terminated", True),
+        ("completed", False),
+        ("completed", False),
+    ]
+    assert (again.code, run_adapter(project, requests, "--force").code) == (1, 0)
+
+
 def test_reuse_comes_before_the_check_of_the_workspace(project):
     shell_agent(project)
     workspace = project.root / "work"

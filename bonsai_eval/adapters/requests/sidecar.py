@@ -130,6 +130,11 @@ class Sidecar(Foreign):
     patch: _PatchFacts | None = None
 
     @property
+    def inconclusive(self) -> bool:
+        """Whether something other than the agent ended the task."""
+        return self.process.fault or self.terminal_state in ("auth_config_failure", "internal_error")
+
+    @property
     def totals(self) -> Totals:
         prompt, completion, cost, read, written = (
             _count(self.usage.get(key))

@@ -50,10 +50,11 @@ class TaskRun:
         self._folder = out / folder_name(request.task.id, request.key)
 
     def reused(self) -> TaskResult | None:
+        """A failure is kept too, since an agent gets no second try."""
         stored = self._stored()
-        return (
-            self._result("completed", None, True) if stored and stored.terminal_state == "completed" else None
-        )
+        if stored is None or stored.inconclusive:
+            return None
+        return self._result(stored.terminal_state, stored.process.terminal_reason, True)
 
     def not_begun(self) -> TaskResult:
         return self._result("cancelled", "the run was interrupted before this task began")

@@ -13,8 +13,6 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import Outcome
 
-_NOT_THE_AGENTS_DOING = ("auth_config_failure", "internal_error")
-
 
 class HarnessResult(Foreign):
     total_instances: int
@@ -90,7 +88,7 @@ def reconciled(verdict: tuple[Outcome, str], sidecar: Sidecar | None) -> tuple[O
     if sidecar is None or verdict[0] == "passed":
         return verdict
     cause = f"{sidecar.terminal_state}: {sidecar.process.terminal_reason}"
-    if sidecar.process.fault or sidecar.terminal_state in _NOT_THE_AGENTS_DOING:
+    if sidecar.inconclusive:
         return "inconclusive", cause
     if sidecar.terminal_state == "patch_rejected":
         return "failed", cause
