@@ -39,7 +39,7 @@ def write_profile(
 
     `gone` is given the file's profiles, and names the suites whose profiles are to be removed.
     """
-    _check_whole(result)
+    check_whole(result)
     try:
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def write_profile(
     return written
 
 
-def _check_whole(result: RunResult) -> None:
+def check_whole(result: RunResult) -> None:
     if gaps := result.gaps:
         fix = (
             "run the whole suite" if result.info.filtered else f"finish it with --resume {result.info.run_id}"

@@ -21,11 +21,12 @@ def announce(run: FinishedRun, as_json: bool) -> None:
 
 
 def announce_batch(
-    runs: Sequence[FinishedRun], unstarted: Sequence[str], as_json: bool, cause: str | None = None
+    runs: Sequence[FinishedRun], left: Sequence[tuple[str, str]], as_json: bool, cause: str | None = None
 ) -> None:
-    (say_aside if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], unstarted))
-    if unstarted:
-        append_unstarted(unstarted, cause)
+    """`left` has each suite that the command did not reach, with the words for its state."""
+    (say_aside if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], left))
+    if left:
+        append_unstarted(left, cause)
 
 
 def deliver(

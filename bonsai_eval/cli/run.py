@@ -151,6 +151,7 @@ def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | N
 
         with failure_reported(subject, junit):
             batch = stack.enter_context(opening)
+        begun = set(filter(batch.has_begun, batch.runs))
         in_effect = batch.plans[0][0].options.junit  # A resumed run may have its own.
         with failure_reported(subject, Path(in_effect) if in_effect else None):
             later = run_batch(batch, watcher_for_stderr, shutdown)
@@ -166,6 +167,10 @@ def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | N
             raise
         finally:  # However it ends, the suites that did run must not pass for the whole.
             if len(batch.plans) > 1:
-                announce_batch(runs, unstarted, as_json, cause)
+                left = [
+                    (suite, "not resumed" if index in begun else "never started")
+                    for index, suite in enumerate(unstarted, len(runs))
+                ]
+                announce_batch(runs, left, as_json, cause)
             deliver(runs, as_json=as_json, as_array=bool(batch.manifest), unstarted=unstarted, cause=cause)
     raise typer.Exit(0 if not unstarted and all(finished.ok for finished in runs) else 1)

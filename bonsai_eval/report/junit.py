@@ -46,7 +46,9 @@ def check_junit(path: Path) -> None:
 
 def write_junit(runs: _Runs, path: Path, unstarted: Sequence[str] = (), cause: str | None = None) -> None:
     """One test suite for each run, and one for each suite that the command never reached, through `cause`."""
-    write_atomically(path, _document(runs, unstarted, cause or "the command ended before this suite started"))
+    write_atomically(
+        path, _document(runs, unstarted, cause or "the command ended before it reached this suite")
+    )
 
 
 def _document(runs: _Runs, unstarted: Sequence[str], cause: str) -> Iterator[str]:

@@ -17,8 +17,8 @@ def append_step_summary(run_folder: Path) -> None:
     _append((run_folder / "summary.md").read_bytes)
 
 
-def append_unstarted(suites: Sequence[str], cause: str | None) -> None:
-    blocks = [f"# {code_span(suite)}: never started\n" for suite in suites]
+def append_unstarted(suites: Sequence[tuple[str, str]], cause: str | None) -> None:
+    blocks = [f"# {code_span(suite)}: {words}\n" for suite, words in suites]
     _append(lambda: "\n".join([*blocks, _quoted(cause)] if cause else blocks).encode())
 
 

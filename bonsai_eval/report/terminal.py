@@ -61,12 +61,14 @@ def closing_lines(
     return [*lines, usage_line(result), last]
 
 
-def batch_lines(runs: Sequence[tuple[RunResult, GateResult | None]], unstarted: Sequence[str]) -> list[str]:
+def batch_lines(
+    runs: Sequence[tuple[RunResult, GateResult | None]], left: Sequence[tuple[str, str]]
+) -> list[str]:
     """The end of several suites, of which the last to run must not speak for all."""
     verdicts = [
         (result.info.identity.suite, verdict(result, gate.passed if gate else None)) for result, gate in runs
     ]
-    verdicts += [(suite, "never started") for suite in unstarted]
+    verdicts += left
     troubled = [f"{one_line(suite)}: {words}" for suite, words in verdicts if words != "passed"]
     return [*troubled, f"{len(verdicts) - len(troubled):,} of {count(len(verdicts), 'suite')} passed"]
 

@@ -67,6 +67,9 @@ class Batch:
     runs: dict[int, Path] = field(default_factory=dict)  # The folders that exist so far, by plan.
     spent_micros: int = 0
 
+    def has_begun(self, index: int) -> bool:
+        return index in self.runs and _has_begun(self.runs[index])
+
 
 def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Suite]:
     suites: list[Suite] = []
@@ -141,7 +144,7 @@ def run_batch(
             if shutdown.cancelled:
                 return
             folder = batch.runs.get(index)
-            if not (begun := folder and _has_begun(folder)) and (reason := purse.closed_because):
+            if not (begun := batch.has_begun(index)) and (reason := purse.closed_because):
                 raise BonsaiError(f"suite `{plan.suite.id}` was not started: {reason}")
             if batch.manifest and folder is None:
                 folder = new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
@@ -158,6 +161,21 @@ def run_batch(
                 yield resume_run(folder, plan, baseline, new_watcher(), shutdown, purse)
             else:
                 yield start_run(plan, baseline, new_watcher(), shutdown, purse, folder)
+
+
+def runs_with(folder: Path) -> list[Path]:
+    """The runs of the command that made this one. Raises unless each of its suites has one."""
+    if not (folder / _MEMBER).exists():
+        return [folder]
+    runs = _members(folder.parent, _read(folder / _MEMBER, _Member).first)
+    alone = "or name one run by its id"
+    if 0 not in runs:
+        raise BonsaiError(f"the runs before {folder.name} are gone; run its suites again, {alone}")
+    for index, info in enumerate(_read(runs[0] / _MANIFEST, _Manifest).suites):
+        if index not in runs or not _has_begun(runs[index]):
+            cause = f"the suite `{info.identity.suite}` of that command has no run"
+            raise BonsaiError(f"{cause}; finish it with --resume {folder.name}, {alone}")
+    return [runs[index] for index in sorted(runs)]
 
 
 def stopped_in_setup(out: Path) -> Path | None:

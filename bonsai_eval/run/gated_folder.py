@@ -9,7 +9,7 @@ from typing import Any
 from bonsai_eval.analysis.baseline import Baseline, Profile
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.text import printable
+from bonsai_eval.core.text import listed, printable
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.providers.mock import provider as mock
 from bonsai_eval.report.paths import moved_path, short_path
@@ -41,15 +41,21 @@ def refuse_missing_suites(
         for place in PurePath(profile.path).parents[depths[profile.suite] :][:1]
     }
     gone = {
-        profile.suite: profile
+        profile.suite
         for profile in baseline.profiles
         if profile.suite not in present
         and _could_gate(profile, options)
-        and (profile.path is None or not places.isdisjoint(_folders_of(profile.path)))
+        and profile.path
+        and not places.isdisjoint(_folders_of(profile.path))
     }
     if gone:
-        lines = [_explained(profile, short_path(folder), short_path(file)) for profile in gone.values()]
-        raise BonsaiError(printable("\n".join(["the gate failed, because a suite is missing:", *lines])))
+        names = listed([f"suite `{id}`" for id in sorted(gone)])
+        raise BonsaiError(
+            printable(
+                f"the gate failed, because {short_path(folder)} no longer has {names}; undo that, or run the "
+                f"folder without --baseline and then `bonsai eval baseline latest --write {short_path(file)}`"
+            )
+        )
 
 
 def suites_gone_beside(info: RunInfo, baseline: Path, profiles: Sequence[Mapping[str, Any]]) -> set[str]:
@@ -95,14 +101,6 @@ def _could_gate(profile: Profile, options: RunOptions) -> bool:
     asked = {key: getattr(options, key) for key in ("provider", "model", "effort", "agent")}
     same_mode = (profile.provider == mock.PROVIDER) == (options.mode == "mock")
     return same_mode and all(value in (None, getattr(profile, key)) for key, value in asked.items())
-
-
-def _explained(profile: Profile, folder: str, baseline: str) -> str:
-    missing = f"  {baseline} has the suite `{profile.suite}`, which is not in {folder}"
-    record = f"`bonsai eval baseline latest --write {baseline}`"
-    if profile.path:
-        return f"{missing}; put it back, or run the folder without --baseline and then {record}"
-    return f"{missing}; put it back or delete its profile. If it lives elsewhere, run it and then {record}"
 
 
 def _ids_in(folder: Path) -> Iterator[object]:

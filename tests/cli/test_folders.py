@@ -151,13 +151,41 @@ def test_a_suite_gone_from_a_folder_fails_its_gate_until_it_is_recorded_again(pr
 
 
 @pytest.mark.full
-def test_a_profile_without_a_path_belongs_to_the_folder_unless_it_is_another_models(project):
+def test_a_profile_is_missed_only_if_it_says_where_it_was_and_is_this_models(project):
     suites(project, a={})
     record(project, "evals")
     recorded = (project.root / "ci/baseline.toml").read_text()
     profile = '[[profiles]]\nsuite = "old"\nprovider = "{}"\nmodel = "m"\neffort = "default"\n'
     figures = "score_percent = 100.0\ntotal_tokens = 1\nduration_ms = 1\nrepair_turns = 0\n"
-    for provider, code in (tomllib.loads(recorded)["profiles"][0]["provider"], 1), ("anthropic", 0):
-        project.write("ci/baseline.toml", f"{recorded}\n{profile.format(provider)}{figures}")
+    mock, here = tomllib.loads(recorded)["profiles"][0]["provider"], 'path = "../evals/old.toml"\n'
+    for provider, path, code in (mock, here, 1), ("anthropic", here, 0), (mock, "", 0):
+        project.write("ci/baseline.toml", f"{recorded}\n{profile.format(provider)}{path}{figures}")
         result = gate(project, "evals")
         assert (result.code, "suite `old`" in result.stderr) == (code, bool(code))
+
+
+def test_latest_records_every_suite_of_its_command_or_none(halted):
+    write = ("eval", "baseline", "latest", "--write", "baseline.toml", "--json")
+    refused = halted.bonsai(*write)
+    assert (refused.code, "suite `b`" in refused.stderr) == (1, True)
+    assert not (halted.root / "baseline.toml").exists()
+    halted.bonsai("eval", "--suite", "evals")
+    assert [each["profile"]["suite"] for each in halted.bonsai(*write).report] == ["a", "b", "c"]
+    assert gate(halted, "evals", baseline="baseline.toml").code == 0
+
+
+@pytest.mark.full
+def test_an_interrupted_resume_tells_suites_that_ran_from_those_that_never_started(project):
+    nap = f"sleep 63.{os.getpid()}"
+    slow = project.root / "slow"
+    suites(project, a={}, b={"setup": f"test ! -e '{slow}' || {nap}"}, c={}, d={"setup": "false"})
+    project.bonsai("eval", "--suite", "evals", "--sandbox", "none")
+    slow.touch()
+    process = project.start("eval", "--resume", "latest")
+    until(lambda: processes_naming(nap))
+    process.send_signal(signal.SIGINT)
+    assert project.finish(process).stdout.splitlines()[-4:-1] == [
+        "b: not resumed",
+        "c: not resumed",
+        "d: never started",
+    ]
