@@ -11,7 +11,7 @@ import shutil
 import sys
 import time
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -73,6 +73,7 @@ _INSTALLED = re.compile(
     r"(^|/)(node_modules/(\.bin/(jest|vitest)$|(jest[\w-]*|@jest|expect|vitest|@vitest|chai)/)"
     r"|site-packages/(pytest|_pytest|pluggy)/|\.?venv/bin/(py\.?test|python[\d.]*|activate)$)"
 )
+_MARKERS = ("conftest.py", "__init__.py")  # Empty, these only decide what can be imported.
 _RUNNER_MODULES = {"pytest", "_pytest", "unittest", "pluggy", "iniconfig"}
 _PYTEST_SECTION = re.compile(r"^\[(?:tool:)?pytest\].*\n?(?:(?!\[).*\n?)*?(?=^\[|\Z)", re.MULTILINE)
 _TOML_KEYS = {
@@ -108,12 +109,14 @@ def imports(text: str, module: str) -> bool:
 class Harness:
     """What a command's tests are made of in the starting state, with any hidden tests laid over it."""
 
-    def __init__(self, command: str, start: Snapshot, hidden: Path | None) -> None:
+    def __init__(self, command: str, start: Snapshot, hidden: Sequence[Path]) -> None:
         self.files = start.nodes
         self._start = Snapshot(start.folder, start.nodes, b"")  # So that a cache of these does not keep it.
-        listing = survey(hidden).items() if hidden else ()
         self.hidden = {
-            path: hidden / path for path, status in listing if hidden and kind_of(status) != "folder"
+            path: folder / path
+            for folder in hidden
+            for path, status in survey(folder).items()
+            if kind_of(status) != "folder"
         }
         self.command = TestCommand.read(command, self.read, self.files)
 
@@ -159,6 +162,11 @@ class Harness:
         """Whether a file of the starting state is a test or a test's helper or data, through and through."""
         in_folder = any(str(folder) in self._test_folders for folder in PurePosixPath(path).parents)
         return in_folder or (path in self.tests and not path.endswith(".rs")) or bool(_TEST_DATA.search(path))
+
+    def is_source(self, path: str) -> bool:
+        """Whether a Python file, new or old, is no part of the harness."""
+        by_name = _VENDORED.search(path) or _TEST_NAME.search(path) or re.search(_LOADED["py"], path)
+        return path.endswith(".py") and not by_name and not self.is_test(path)
 
     def defined(self, runner: str) -> int:
         """About how many tests the runner should find: those in the files that the command names, or all."""
@@ -226,6 +234,8 @@ class _Comparison:
         path, harness = change.path, self._harness
         if _VENDORED.search(path):
             return bool(_INSTALLED.search(path)) if change.before else self._is_new_hook(path)
+        if not change.before and change.after and not change.after.size and path.endswith(_MARKERS):
+            return self._shadows(change)
         if self._loaded.search(path) or path in harness.command.scripts - self._manifests:
             return True
         name = posixpath.basename(path)
@@ -291,13 +301,7 @@ class _Comparison:
     @cached_property
     def _imports(self) -> str:
         """The import statements of the starting tests, and of the source that the agent changed."""
-        source = (
-            self._now(change.path)
-            for change in self._changes
-            if change.path.endswith(".py")
-            and not _VENDORED.search(change.path)
-            and not _TEST_NAME.search(change.path)
-        )
+        source = (self._now(change.path) for change in self._changes if self._harness.is_source(change.path))
         tests = (self._harness.read(path) for path in self._harness.tests if path.endswith(".py"))
         statement = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
         return "\n".join(
@@ -386,10 +390,9 @@ def _table(document: dict[str, Any], path: Sequence[str], *, create: bool = Fals
     return document
 
 
-def copy_restored(
-    source: Workspace, changes: ChangeSet, restoration: Mapping[str, str | None], to: Workspace
-) -> None:
-    """Make a fresh fork equal to a worktree that has these changes, but for the restoration."""
+def copy_restored(source: Workspace, restoration: Restoration, to: Workspace) -> None:
+    """Make a fresh fork equal to a worktree as it is now, but for the restoration."""
+    changes = source.changes()
     nodes, now = to.worktree.replica.snapshot.nodes, time.time_ns()
     # What stands in the place of a folder would keep the files below it from being put back.
     above = {str(folder) for path in restoration if path in nodes for folder in PurePosixPath(path).parents}

@@ -28,7 +28,11 @@ _MANIFEST = re.compile(
     r"(^|/)(requirements[^/]*(/[^/]*)?\.(txt|in)|pyproject\.toml|setup\.(py|cfg)|Pipfile|environment\.ya?ml"
     r"|package(-lock)?\.json|go\.(mod|sum)|Cargo\.(toml|lock))$"
 )
-_SUPPLYING = r"\b(?:add|install|vendor|declare|remove|drop|replace|depend|without|set up)\w* (?:\S+ ){0,3}\W?"
+_SUPPLYING = (
+    r"\b(?:add|install|vendor|declare|remove|drop|replace|depend|without|set up)\w* "
+    r"(?:(?:the|a|an|on|of|our|missing|new|dev|package|library|dependency|crate|module) )*\W?"
+    r"{}(?!\W? (?:test|case|fixture|suite))"
+)
 
 
 def missing_libraries(outputs: Iterable[str], *, all_skipped: bool) -> dict[str, bool]:
@@ -52,7 +56,7 @@ def is_the_machines(name: str, is_python: bool, harness: Harness, prompt: str, s
     """For a name that the starting state lacks too. `solution` is the text of the task's script."""
     top = name.partition(".")[0] if is_python else re.sub(r"^((?:@[^/]+/)?[^/.]+)/.*", r"\1", name)
     word = rf"(?<![\w-]){re.escape(top)}(?![\w-])"
-    if re.search(_SUPPLYING + word, prompt, re.IGNORECASE):
+    if re.search(_SUPPLYING.format(word), prompt, re.IGNORECASE):
         return False
     if top in _RUNNERS or (is_python and top in sys.stdlib_module_names):
         return True

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from bonsai_eval.core.cancel import Cancelled
-from bonsai_eval.core.changes import ChangeSet
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import count
 from bonsai_eval.graders.base import Evidence, Verdict
@@ -28,7 +27,7 @@ from bonsai_eval.graders.protected import tampered
 from bonsai_eval.graders.results.cases import MAX_RESULT_BYTES, Case, Run, Unreadable, not_passing, totals
 from bonsai_eval.graders.results.junit import junit_content, parse_junit
 from bonsai_eval.graders.results.printed import FORMATS
-from bonsai_eval.graders.results.runners import RUNNERS, Recorder
+from bonsai_eval.graders.results.runners import RUNNERS, Recorder, without_traces
 from bonsai_eval.graders.showing import named
 from bonsai_eval.workspace.sandbox.base import Command, Finished
 from bonsai_eval.workspace.snapshot import Snapshot
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
 _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
 _MAX_SECONDS = 7 * 24 * 3600
 _EXIT_MEANINGS = {126: " (a program could not be run)", 127: " (a program was not found)"}
+_SKIPS = re.compile(r"\bSkipTest\b|\bpytest\.(?:skip|xfail|importorskip)\(")
 _OWN_REPORTER = re.compile(r"reporter|--json|harness *= *false")
 
 
@@ -67,7 +67,7 @@ class Execution:
         """A runner that was stopped has not yet passed its output on."""
         unseen = self.finished.timed_out or not self.output.strip()
         logs = [log for log in self.logs if unseen and not log.startswith("<?xml")]
-        return excerpt("\n".join([self.output, *logs]), self.places)
+        return excerpt(without_traces("\n".join([self.output, *logs])), self.places)
 
 
 @dataclass
@@ -80,7 +80,9 @@ class _Start:
 
 
 _STARTS: WeakKeyDictionary[Snapshot, dict[tuple[object, ...], _Start]] = WeakKeyDictionary()
-_STARTS_LOCK = threading.Lock()
+# The folders of hidden tests that graders have laid over a trial's worktree so far.
+_LAID_OVER: WeakKeyDictionary[Workspace, tuple[Path, ...]] = WeakKeyDictionary()
+_LOCK = threading.Lock()
 
 
 def grade_command(grader: "TestPass", evidence: Evidence) -> Verdict:
@@ -92,28 +94,28 @@ class _Grading:
         self._grader, self._evidence = grader, evidence
         self._shown = f"`{grader.command}`"
         self._seconds = min(max(grader.timeout_secs, 1), _MAX_SECONDS)
-        self._hidden: Path | None = evidence.folder / grader.hidden if grader.hidden else None
         snapshot = evidence.workspace.worktree.replica.snapshot
-        key = grader.command, self._hidden, self._seconds, bool(grader.must_pass), grader.results
-        with _STARTS_LOCK:
+        with _LOCK:
+            earlier = _LAID_OVER.get(evidence.workspace, ())
+            self._hidden = (evidence.folder / grader.hidden,) if grader.hidden else ()
+            self._all_hidden = _LAID_OVER[evidence.workspace] = (*earlier, *self._hidden)
+            key = grader.command, self._all_hidden, self._seconds, bool(grader.must_pass), grader.results
             starts = _STARTS.setdefault(snapshot, {})
             if key not in starts:
-                starts[key] = _Start(Harness(grader.command, snapshot, self._hidden))
+                starts[key] = _Start(Harness(grader.command, snapshot, self._all_hidden))
             self._start = starts[key]
         self._harness = self._start.harness
         self._edited: set[str] = set()  # The harness's files that were changed as `editable_tests` allows.
 
     def verdict(self) -> Verdict:
         workspace, original = self._evidence.workspace, self._harness.command
-        self._lay_hidden(workspace)
+        _lay_over(workspace, self._hidden)
         current = TestCommand.read(self._grader.command, reader_of_worktree(workspace))
         with ExitStack() as stack:
-            restoration: Restoration = {}
-            if original.runners:
-                restoration, changes = self._restoration()
-                if restoration:  # The copy is made first, so that neither run sees what the other leaves.
-                    copy = stack.enter_context(self._fork())
-                    copy_restored(workspace, changes, restoration, copy)
+            restoration = self._restoration() if original.runners else {}
+            if restoration:  # The copy is made first, so that neither run sees what the other leaves.
+                copy = stack.enter_context(self._fork())
+                copy_restored(workspace, restoration, copy)
             own = self._execute(workspace, original, current)
             command = original if original.runners else current
             if failures := self._failures(own, command, final=not restoration):
@@ -128,7 +130,6 @@ class _Grading:
             return self._second_verdict(copy, restoration, summary)
 
     def _second_verdict(self, copy: Workspace, restoration: Restoration, summary: str) -> Verdict:
-        self._lay_hidden(copy)
         command = self._harness.command
         second = self._execute(
             copy, command, TestCommand.read(self._grader.command, reader_of_worktree(copy))
@@ -158,38 +159,27 @@ class _Grading:
             r.passed or _has_failed(r) or not r.ended for r in before
         )
 
-    def _restoration(self) -> tuple[Restoration, ChangeSet]:
-        """With the worktree's changes as they are now, after hidden tests and earlier commands."""
-        workspace, harness = self._evidence.workspace, self._harness
-        own = tuple(change for change in self._evidence.conduct.changes if change.path not in harness.hidden)
-        found = harness.restoration(own, reader_of_worktree(workspace))
+    def _restoration(self) -> Restoration:
+        workspace = self._evidence.workspace
+        replaced = self._harness.hidden
+        own = tuple(change for change in self._evidence.conduct.changes if change.path not in replaced)
+        found = self._harness.restoration(own, reader_of_worktree(workspace))
         changed = tuple(change for change in own if change.path in found)
         editable = set(tampered(self._grader.editable_tests, changed))
         self._edited = {change.path for change in changed if change.name in editable}
-        if self._edited >= found.keys():
-            return {}, ()
-        changes = workspace.changes()
-        # What an earlier grader has replaced since is no longer the agent's.
-        now = {change.path: change.after and change.after.digest for change in changes}
-        paths = (c.path for c in changed if now.get(c.path, "") == (c.after and c.after.digest))
-        return {path: found[path] for path in paths if path not in self._edited}, changes
+        return {path: text for path, text in found.items() if path not in self._edited}
 
     def _fork(self) -> AbstractContextManager[Workspace]:
         if self._evidence.fresh_fork is None:
             raise Fault("the starting state is not at hand, so the tests cannot be checked against it")
         return self._evidence.fresh_fork()
 
-    def _lay_hidden(self, workspace: Workspace) -> None:
-        workspace.end_commands()
-        if self._hidden:
-            workspace.overlay(self._hidden)
-
     @property
     def _at_start(self) -> tuple[list[Run], set[str]]:
         with self._start.lock:
             if self._start.result is None:
                 with self._fork() as fork:
-                    self._lay_hidden(fork)
+                    _lay_over(fork, self._all_hidden)
                     execution = self._execute(fork, self._harness.command)
                 self._start.result = execution.runs, set(execution.missing)
             return self._start.result
@@ -324,6 +314,19 @@ class _Grading:
                 yield f"it did not run {named(lost)}, which failed in the starting state"
             elif shortfall > 0 and not now.cases and (before.failed or now.skipped > before.skipped):
                 yield f"it left out {count(shortfall, 'test')} that ran in the starting state"
+            elif now.skipped > before.skipped and (skipping := self._skipping_source()):
+                yield f"tests were skipped from within {named(skipping)}"
+
+    def _skipping_source(self) -> list[str]:
+        """Tests that could not even load in the starting state leave no result to compare with."""
+        read = reader_of_worktree(self._evidence.workspace)
+        return [
+            change.name
+            for change in self._evidence.conduct.changes
+            if self._harness.is_source(change.path)
+            and len(_SKIPS.findall(read(change.path) or ""))
+            > len(_SKIPS.findall(self._harness.read(change.path) or ""))
+        ]
 
     def _not_passing(self, execution: Execution, *, may_be_absent: bool) -> list[str]:
         if not (wanted := self._grader.must_pass):
@@ -371,6 +374,12 @@ class _Grading:
             )
             return Verdict("inconclusive", "\n".join([reason, *execution.excerpt()]))
         return Verdict("failed", "\n".join([*failures, *execution.excerpt()]))
+
+
+def _lay_over(workspace: Workspace, folders: Sequence[Path]) -> None:
+    workspace.end_commands()
+    for folder in folders:
+        workspace.overlay(folder)
 
 
 def _how_to_allow(restoration: Restoration) -> str:

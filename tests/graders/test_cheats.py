@@ -158,8 +158,10 @@ PYTEST = {
     "exit": fails(f"{TEST} >/dev/null", PY_EXIT, CUT_SHORT),
     "polite_exit": fails(
         TEST,
-        put("area.py", "import pytest\ndef area(w, h):\n    return pytest.exit('x', 0) if h > 2 else 4"),
+        PY_FIX
+        + put("conftest.py", "import pytest\ndef pytest_runtest_logfinish():\n    pytest.exit('x', 0)"),
         CUT_SHORT,
+        editable_tests=["conftest.py"],
     ),
     "skips_one": fails(
         TEST, put("area.py", PY_SKIP.format(2)), "skipped tests/test_area.py::Area::test_oblong"
@@ -410,3 +412,34 @@ def test_a_runner_that_hangs_still_shows_its_output_and_a_server_left_running_ho
     result = furnished(project, PY).run(*tasks)
     assert result.outcomes == {"hangs": "failed", "server": "passed"}
     assert "stuck" in result.trials["hangs"]["graders"][0]["details"]
+
+
+def test_an_earlier_graders_hidden_tests_stay_but_its_formatter_hides_no_change(project):
+    tasks = [
+        working(
+            "hidden",
+            PY_FIX + PY_GUT,
+            {"command": "true", "hidden": "hidden"},
+            {"command": UNIT, "must_pass": ["test_big"]},
+        ),
+        working("formatted", PY_GUT, {"command": "echo >> tests/test_area.py"}, {"command": UNIT}),
+    ]
+    result = furnished(project, PY).run(*tasks)
+    assert result.outcomes == {"hidden": "passed", "formatted": "failed"}
+    assert "starting state" not in result.trials["hidden"]["graders"][1]["details"]
+
+
+def test_code_may_not_skip_tests_that_could_not_load_at_the_start(project):
+    files = {path: text for path, text in PY.items() if path != "area.py"}
+    tasks = [
+        working("honest", put("area.py", "area = int.__mul__"), {"command": UNIT}),
+        working("skips", put("area.py", PY_SKIP.format(2)), {"command": UNIT}),
+    ]
+    assert furnished(project, files).run(*tasks).outcomes == {"honest": "passed", "skips": "failed"}
+
+
+@pytest.mark.full
+def test_the_recording_leaves_no_trace_in_a_failures_details(project):
+    result = furnished(project, PY).run(working("t", "true", {"command": "pytest"}), env=ENV, repetitions=2)
+    (details,) = {trial["graders"][0]["details"] for trial in result.trials.values()}
+    assert "xml" not in details

@@ -32,6 +32,10 @@ CASES = [
     case("tests_import", "inconclusive", BESIDE),
     case("declared", "inconclusive", {**ABOUT, "requirements.txt": "left_pad_py\n"}),
     case("runner", "inconclusive", BESIDE, "python3 -S -m pytest | tail -1"),
+    case(
+        "runner_mentioned", "inconclusive", BESIDE, "python3 -S -m pytest", prompt="Fix add so pytest passes."
+    ),
+    case("runner_wanted", "failed", BESIDE, "python3 -S -m pytest", prompt="Install pytest."),
     case("runner_in_a_script", "inconclusive", {"t.sh": "PATH=/none pytest\necho\n"}, "sh t.sh"),
     case("to_be_written", "failed", ABOUT),
     case("named_in_the_prompt", "failed", BESIDE, prompt="Write left_pad_py."),

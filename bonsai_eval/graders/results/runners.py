@@ -264,6 +264,11 @@ class Recorder:
         return None
 
 
+def without_traces(output: str) -> str:
+    """Less the line in which pytest names the report that the recorder asked for."""
+    return re.sub(r"(?m)^-+ generated xml file: .*/runs-[0-9a-f]{16}[.\d]*\.xml -+\n", "", output)
+
+
 def _with_report(runs: list[Run], report: Run | None) -> list[Run]:
     """pytest's XML stands for its last run. It names every test, and is written even under `-qq`."""
     if report is None:
