@@ -205,10 +205,8 @@ class _Grading:
             places = {sandbox.root: ".", sandbox.scratch_inside: "<scratch>", junit: "junit.xml"}
             execution = Execution(finished, [], places=places)
             if recorder:
-                execution.runs, execution.logs = (
-                    recorder.runs(execution.output, cut=readings[0].cuts_output),
-                    recorder.logs,
-                )
+                execution.runs = recorder.runs(execution.output, cut=readings[0].cuts_output)
+                execution.logs = recorder.logs
             if grader.must_pass and not reads_output:
                 try:
                     execution.junit = junit_content(sandbox.scratch / junit)

@@ -318,9 +318,14 @@ WORKSPACE = {
     "gutted": fails("npm test", f"cd area; {JS_GUT}", PUT_BACK),
 }
 
+# The plain tests try one of each kind.
+QUICK = """fix idle new_test gutted editable patching_test exit shadow skips_all skips_one make_fix make_idle
+make_script wanted_failure hidden_patched named silent_path_exit""".split()  # noqa: SIM905
+
 # For each runner: the programs that it needs, its fixture, and the tries.
 FAMILIES = {
-    "unittest": (["make"], PY, UNITTEST),
+    "quick": (["make"], PY, {id: UNITTEST[id] for id in QUICK}),
+    "unittest": (["make"], PY, {id: case for id, case in UNITTEST.items() if id not in QUICK}),
     "pytest": ([], PY, PYTEST),
     "node": (["node", "npm"], js("node --test", NODE_HEAD), NODE),
     "workspace": (["node", "npm"], WORKSPACE_FILES, WORKSPACE),
@@ -363,7 +368,7 @@ def trials(tmp_path_factory):
 @pytest.mark.parametrize(
     ("family", "id"),
     [
-        pytest.param(family, id, marks=[] if family == "unittest" else [pytest.mark.full])
+        pytest.param(family, id, marks=[] if family == "quick" else [pytest.mark.full])
         for family, (_, _, tries) in FAMILIES.items()
         for id in tries
     ],

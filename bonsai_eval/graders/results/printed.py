@@ -61,6 +61,8 @@ def pytest(output: str) -> list[Run]:
             ended = False
         elif found := _PYTEST_TEST.match(line):
             tests.append(Case((found[1], found[1].rpartition("::")[2]), _PYTEST_RESULTS[found[2]]))
+    if runs and not ended:  # With a status of 0, pytest says so only after its totals.
+        runs[-1] = replace(runs[-1], ended=False)
     return runs
 
 
