@@ -9,17 +9,22 @@ import json
 import os
 import warnings
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.run.staging.stage import Stage
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.digests import content_digest
-from bonsai_eval.workspace.fixture import fixture_digest
+from bonsai_eval.workspace.fixture import survey
+from bonsai_eval.workspace.fixture_identity import MOST_TEXT_BYTES, local_to_checkout, text_digest
 from bonsai_eval.workspace.imports import modules_of
+from bonsai_eval.workspace.tree import kind_of
+
+if TYPE_CHECKING:
+    from bonsai_eval.suite.harbor.task import HarborTask
 
 # These describe the agent, its script or the bookkeeping. The fixture counts by its content.
 _LEFT_OUT = {
@@ -60,25 +65,41 @@ def task_digests(stage: Stage) -> dict[str, str]:
     suite = stage.plan.suite
     folder, is_harbor = stage.inputs, suite.path.is_dir()
     file_digest = cache(_file_digest)
+    bytes_digest = cache(lambda file: content_digest(file.resolve()))
 
     @cache
     def modules(*entries: str) -> list[Path]:
         return list(modules_of(entries, folder).values())
 
-    def contents(files: Iterable[Path], *, as_code: bool = True) -> list[tuple[str, str]]:
-        named = {os.path.relpath(file, folder): file for file in files}
-        as_code &= len(named) <= _MOST_PARSED_FILES
+    def contents(files: Iterable[Path], root: Path = folder) -> list[tuple[str, str]]:
+        named = {os.path.relpath(file, root): file for file in files}
+        as_code = len(named) <= _MOST_PARSED_FILES
         return sorted((name, file_digest(file, as_code)) for name, file in named.items())
 
+    def in_every_checkout(files: list[Path], private: Path) -> list[Path]:
+        if not private.is_dir():
+            return files
+        is_local = local_to_checkout(suite.folder / os.path.relpath(private, folder), stage.temp)
+        return [f for f in files if not (f.is_relative_to(private) and is_local(str(f.relative_to(private))))]
+
     def grader_text(grader: Grader, keys: dict[str, Any]) -> str:
-        files = [*grader.files(folder), *modules(*grader.entries())]
-        # An expected file is compared byte for byte, so its comments do decide the verdict.
-        return _canonical([keys, contents(files, as_code="exact_file" not in keys) if files else []])
+        if not (files := [*grader.files(folder), *modules(*grader.entries())]):
+            return _canonical([keys, []])
+        if "exact_file" in keys:  # It is compared byte for byte, so its comments and line endings count.
+            return _canonical([keys, [(os.path.relpath(f, folder), bytes_digest(f)) for f in files]])
+        return _canonical([keys, contents(reduce(in_every_checkout, grader.private_paths(folder), files))])
+
+    def environment(task: "HarborTask", root: Path) -> str:
+        """Not its worktree, which may come out of an image that differs from one build to the next."""
+        is_local, setting = local_to_checkout(root, stage.temp), task.setting
+        listing = survey(root) if root.is_dir() else {}
+        files = [root / p for p, status in listing.items() if kind_of(status) != "folder" and not is_local(p)]
+        return _canonical([contents(files, root), setting.image, setting.workdir, setting.env])
 
     def starting_state(task: Task, keys: dict[str, Any]) -> str:
         state = stage.starting_states[task.id]
-        if is_harbor:  # Its worktree may come out of an image, which differs from one build to the next.
-            fixture = fixture_digest(state.fixture)
+        if is_harbor:
+            fixture = environment(cast("HarborTask", task), state.fixture)
         else:
             fixture = state.tests_identity if task.fixture == "." else state.identity
         if not keys:
@@ -120,6 +141,8 @@ def _file_digest(file: Path, as_code: bool) -> str:
                     return _short(_syntax(ast.parse(file.read_bytes())))
             except (SyntaxError, ValueError, RecursionError, MemoryError):
                 pass
+        if file.stat().st_size <= MOST_TEXT_BYTES:
+            return text_digest(file.read_bytes())
         return content_digest(file.resolve())
     except OSError as error:
         raise BonsaiError(f"cannot read {file}: {error.strerror}") from error

@@ -20,24 +20,29 @@ def is_dotenv(name: str) -> bool:
 
 def ignored_among(folder: Path, names: Sequence[str]) -> list[str]:
     """Those of a folder's files that git ignores. A tracked file is never ignored."""
+    asked = "".join(f"./{name}\0" for name in names)
+    if (answer := ask_git(folder, "check-ignore", "--stdin", "-z", stdin=asked)) is None:
+        return _ignored_without_git(folder, names)
+    return [name for name in names if f"./{name}" in answer]
+
+
+def ask_git(folder: Path, *words: str, stdin: str = "") -> set[str] | None:
+    """The NUL-separated paths that git prints in a user's folder, or None if it cannot say."""
     # A repository may belong to another user, as in a CI container. Its settings must start no program.
     git = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false"]
     ours = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # Set when we are run by a git hook.
     try:
         answer = subprocess.run(
-            [*git, "check-ignore", "--stdin", "-z"],
+            [*git, *words],
             cwd=folder,
             env={name: value for name, value in os.environ.items() if name not in ours},
-            input=b"".join(os.fsencode(f"./{name}\0") for name in names),
+            input=os.fsencode(stdin),
             capture_output=True,
             timeout=_GIT_SECS,
         )
-        if answer.returncode in (0, 1):
-            ignored = set(os.fsdecode(answer.stdout).split("\0"))
-            return [name for name in names if f"./{name}" in ignored]
     except (OSError, subprocess.TimeoutExpired):
-        pass
-    return _ignored_without_git(folder, names)
+        return None
+    return set(os.fsdecode(answer.stdout).split("\0")) if answer.returncode in (0, 1) else None
 
 
 def _ignored_without_git(folder: Path, names: Sequence[str]) -> list[str]:

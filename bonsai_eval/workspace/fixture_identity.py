@@ -1,61 +1,78 @@
 """The digests by which a baseline knows a fixture. Unlike a starting state's, they hold in any checkout."""
 
+import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import lru_cache
+from io import FileIO
 from pathlib import Path
 
 from bonsai_eval.workspace.digests import digest_of
-from bonsai_eval.workspace.discovered_rules import DiscoveredRules
-from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv
-from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.dotenv import ask_git, is_dotenv
+from bonsai_eval.workspace.ignore import is_disposable
+from bonsai_eval.workspace.snapshot import Node, Snapshot, chunks_of
 from bonsai_eval.workspace.tree import split
 
-# What sets up the agent under test is no part of the task, and neither is a desktop's litter.
-_LEFT_OUT = re.compile(
-    r"(?:^|/)(?:(?:AGENTS|CLAUDE|GEMINI)\.md$|\.(?:agents|claude|codex|gemini|opencode)/|\.DS_Store$)"
+MOST_TEXT_BYTES = 2**24  # A larger file counts by its bytes, line endings included.
+
+# What sets up the agent under test is no part of the task.
+_AGENTS_OWN = re.compile(
+    r"(?:^|/)(?:(?:AGENTS|CLAUDE|GEMINI)\.md$|\.(?:agents|claude|codex|gemini|opencode)/)"
 )
 _TEST = re.compile(r"(?:^|[/_.-])(?:conftest|specs?|tests?)[/_.-](?!.*\b(?:html|md|toml|xml)$)")
 
-_rules_of = lru_cache(maxsize=1)(DiscoveredRules)  # A suite's fixtures are mostly in one repository.
 
-
-def fixture_identities(fixture: Snapshot, source: Path) -> tuple[str, str]:
+def fixture_identities(fixture: Snapshot, source: Path, temp: Path) -> tuple[str, str]:
     """Of the files that git would keep, and of the tests among them. `source` is the fixture's folder.
 
     The second is for a fixture that is the suite's own folder, which holds the baseline and reports too.
     """
-    files = [
-        (path, node.kind, 0, node.digest)
-        for path in _not_ignored(fixture, source.resolve())
-        if (node := fixture.nodes[path]).kind != "folder"
-        and not _LEFT_OUT.search(path)
-        and not is_dotenv(split(path)[1])
-    ]
+    is_local = local_to_checkout(source, temp)
+    with fixture.open_pack() as pack:
+        files = [
+            (path, node.kind, 0, _node_digest(node, pack))
+            for path, node in fixture.nodes.items()
+            if node.kind != "folder"
+            and not (is_local(path) or fixture.rules.ignores(path, is_folder=False))
+            and not (_AGENTS_OWN.search(path) or is_dotenv(split(path)[1]))
+        ]
     return digest_of(files), digest_of(file for file in files if _TEST.search(file[0]))
 
 
-def _not_ignored(fixture: Snapshot, source: Path) -> Iterator[str]:
-    gone = _ignored_by_repository(fixture, source)
-    for path, node in fixture.nodes.items():
-        if path in gone or split(path)[0] in gone or fixture.rules.ignores(path, node.kind == "folder"):
-            gone.add(path)
-        else:
-            yield path
+def text_digest(content: bytes) -> str:
+    """The same whether git checked the file out with LF or with CRLF."""
+    return hashlib.sha256(content if b"\0" in content else content.replace(b"\r\n", b"\n")).hexdigest()
 
 
-def _ignored_by_repository(fixture: Snapshot, source: Path) -> set[str]:
-    """The topmost paths that a .gitignore above the fixture keeps out of other checkouts."""
-    top = next((folder for folder in source.parents if os.path.lexists(folder / ".git")), None)
-    if top is None or (rules := _rules_of(top)).ignores(str(source.relative_to(top)), is_folder=True):
-        return set()  # A fixture that is ignored as a whole is generated or fetched, and all of it counts.
-    prefix = source.relative_to(top)
-    matched = [
-        path
-        for path, node in fixture.nodes.items()
-        if path
-        and not rules.ignores(split(f"{prefix}/{path}")[0], is_folder=True)
-        and rules.matches(f"{prefix}/{path}", node.kind == "folder")
-    ]
-    return set(ignored_among(source, matched)) if matched else set()  # Git knows which are tracked anyway.
+def local_to_checkout(folder: Path, temp: Path) -> Callable[[str], bool]:
+    """Tells which paths in `folder` a fresh clone would lack. `temp` is the run's temporary folder."""
+    folder = folder.resolve()
+    # Sibling folders share one call of git.
+    asked, prefix = (folder, "") if os.path.lexists(folder / ".git") else (folder.parent, f"{folder.name}/")
+    ignored = _ignored_in(asked, temp)
+    if prefix.rstrip("/") in ignored:
+        ignored = frozenset()  # A folder that is ignored whole is generated or fetched, so all of it counts.
+
+    @lru_cache(2**16)
+    def is_local(path: str) -> bool:
+        parent, name = split(path)
+        if name == ".DS_Store" or is_disposable(name) or prefix + path in ignored:
+            return True
+        return bool(parent) and is_local(parent)
+
+    return is_local
+
+
+@lru_cache(2**8)
+def _ignored_in(folder: Path, temp: Path) -> frozenset[str]:
+    """Untracked paths that any of git's rules ignore. `temp` keeps one run's answer from the next."""
+    if not any(os.path.lexists(place / ".git") for place in (folder, *folder.parents)):
+        return frozenset()
+    paths = ask_git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return frozenset(path.rstrip("/") for path in paths or () if path)
+
+
+def _node_digest(node: Node, pack: FileIO) -> str:
+    content = b"".join(chunks_of(node, pack)) if node.size <= MOST_TEXT_BYTES else b""
+    return text_digest(content) if b"\r\n" in content else node.digest

@@ -69,7 +69,7 @@ def prepare_state(
             raise Unusable("; ".join(causes))
         state = Snapshot.take(source, listing, _new_folder(temp))
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
-        identity, tests_identity = fixture_identities(state, source)
+        identity, tests_identity = fixture_identities(state, source, temp)
         isolation = isolation.for_fixture(spec.fixture)
         seeds = prepare_seeds(state, (*spec.commands, spec.setup or ""), isolation, temp, cancel)
         if spec.databases or spec.setup:

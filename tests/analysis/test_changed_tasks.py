@@ -147,6 +147,34 @@ def test_what_the_repository_ignores_is_no_part_of_a_fixture_unless_it_is_tracke
     assert project.run(*tasks, flags=GATED).report["baseline"]["changed_tasks"] == ["tracked", "fetched"]
 
 
+def test_a_fresh_clone_passes_the_gate_of_a_used_checkout(project, tmp_path_factory):
+    database = {"databases": [{"path": "a.db", "file": "a.sql"}]}
+    project.suite(task(prompt="Do\nthe work.", **hidden("hidden"), **database))
+    project.write("a.sql", "CREATE TABLE a (x);\n")
+    project.write("hidden/a.test.js", "check();\n")
+    project.write(".gitignore", "node_modules/\ntarget/\n")
+
+    def git(*words):
+        settings = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+        subprocess.run(["git", *settings, *words], cwd=project.root, check=True, capture_output=True)
+
+    for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        git(*words)
+    project.write(".git/info/exclude", ".idea/\n")
+    for folder in ("fixture", "hidden"):
+        for name in (".idea/workspace.xml", "node_modules/a/index.js", ".DS_Store"):
+            project.write(f"{folder}/{name}", "mine")
+    project.bonsai("eval", "--suite", "suite.toml", *FLAGS)
+    clone = tmp_path_factory.mktemp("clone")
+    git("clone", "--config", "core.autocrlf=true", ".", clone)
+    project.bonsai("eval", "baseline", "latest", "--write", clone / "baseline.toml")
+    fresh = Project(clone)
+    fresh.write("fixture/notes.txt", "first\r\n")
+    assert (clone / "hidden/a.test.js").read_bytes() == b"check();\r\n"
+    gated = fresh.bonsai("eval", "--suite", "suite.toml", "--json", *FLAGS, *GATED)
+    assert (gated.report["baseline"]["violations"], gated.code) == ([], 0)
+
+
 def test_a_digest_is_the_same_in_every_release(runs):
     """Users' baselines hold these. A release that changes one fails every gate."""
     digests = runs[1].report["provenance"]["tasks"]
