@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -59,8 +59,9 @@ class ChangedFiles(Grader):
 
 
 def _covers(forbidden: str, path: str) -> bool:
-    """A file, a folder above it, or a pattern in which `*` stands for any text."""
-    if PurePosixPath(path).is_relative_to(forbidden):
-        return True
-    pattern = forbidden.replace("[", "[[]").replace("**/", "*")
-    return "*" in forbidden and (fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*"))
+    """A file, a folder above it, or a pattern in which `*` is any text and `**/` is any folders."""
+    head, deep, rest = forbidden.partition("**/")
+    if deep:
+        return _covers(head + rest, path) or _covers(f"{head}*/{rest}", path)
+    pattern = forbidden.replace("[", "[[]").replace("?", "[?]")
+    return fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import traceback
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,7 @@ CRASHED = "the check crashed"
 _PLAIN_TYPES = (type(None), bool, int, float, str, list, dict)
 _WRONG_CALL = re.compile(r"\(\) (missing|takes|got) |is not callable")
 # Libraries whose errors for malformed text are not ValueErrors.
-_PARSERS = ("_csv", "configparser", "jsonschema", "ruamel", "xml", "yaml")
+_PARSERS = ("_csv", "configparser", "jsonschema", "re", "ruamel", "sqlite3", "xml", "yaml")
 
 # Unlike `repr`, this sorts sets and has bounds.
 _brief = reprlib.Repr()
@@ -77,6 +78,8 @@ class Checking:
 
 def _is_about_data(error: Exception) -> bool:
     """Unlike a misspelt name or an outage, which a right answer could run into as well."""
+    if [frame.filename for frame in traceback.extract_tb(error.__traceback__)[-1:]] == ["<string>"]:
+        return True  # It was raised by text that the check gave to `exec` or `eval`.
     if isinstance(error, AttributeError):  # Such as `get` on a list, where a dict was due.
         real_name = any(hasattr(kind, error.name or "") for kind in _PLAIN_TYPES)
         return bool(error.name) and (error.obj is None or (real_name and type(error.obj) in _PLAIN_TYPES))

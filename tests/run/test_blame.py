@@ -11,7 +11,7 @@ from tests.support.recording import by_prompt
 OUTAGE = Answer(status=503, headers={"x-should-retry": "false", "retry-after": "0"})
 TRUST = "--trust-evaluation-code"
 CHECKS = """
-import ast, json, xml.etree.ElementTree as xml
+import ast, json, re, sqlite3, xml.etree.ElementTree as xml
 import yaml
 from bonsai_eval.authoring import Verifier
 
@@ -19,8 +19,9 @@ def total(trial):
     return json.loads(trial.read("out.txt")).get("total") + 0 == 3
 
 def parses(trial, language):
-    parse = {"python": ast.parse, "xml": xml.fromstring, "yaml": yaml.safe_load}[language]
-    return parse(trial.read("out.txt")) is not None
+    parse = {"python": ast.parse, "xml": xml.fromstring, "yaml": yaml.safe_load}
+    parse |= {"pattern": re.compile, "sql": sqlite3.connect(":memory:").execute, "program": eval}
+    return parse[language](trial.read("out.txt")) is not None
 
 def number(trial):
     return int(trial.reply) == 3
@@ -96,6 +97,9 @@ MALFORMED = {
     "no_python": ("def (", python("parses", language="python"), "failed"),
     "no_xml": ("<a>", python("parses", language="xml"), "failed"),
     "no_yaml": ("a: [", python("parses", language="yaml"), "failed"),
+    "no_pattern": ("(", python("parses", language="pattern"), "failed"),
+    "no_sql": ("SELEC 1", python("parses", language="sql"), "failed"),
+    "crashing_program": ("undefined()", python("parses", language="program"), "failed"),
     "no_number": ("", python("number"), "failed"),
     "misspelt": ("ok", python("misspelt"), "inconclusive"),
     "offline": ("", python("offline"), "inconclusive"),
@@ -155,6 +159,8 @@ def test_changed_files_sees_the_ignored_files_that_it_names(project):
         "folder": ("build/a/out.js", changes(forbidden=["build"]), "failed"),
         "pattern": ("conf/prod.env", changes(forbidden=["*.env"]), "failed"),
         "deep_pattern": ("prod.env", changes(forbidden=["**/*.env"]), "failed"),
+        "deep_name": ("src/a/b/key.txt", changes(forbidden=["src/**/key.txt"]), "failed"),
+        "longer_name": ("src/monkey.txt", changes(forbidden=["**/key.txt", "src/**/key.txt"]), "passed"),
         "brackets": ("pages/[id]/a.js", changes(forbidden=["pages/[id]/*"]), "failed"),
         "another": ("dev.env", changes(forbidden=["prod.env", "*.lock"]), "passed"),
         "unnamed": ("dev.env", changes(exact=[]), "passed"),
