@@ -358,9 +358,8 @@ def _package_json(old_text: str, new_text: str) -> str | None:
     if scripts == after and all(old.get(key) == new.get(key) for key in ("jest", "babel")):
         return None
     kept = {key: value for key, value in new.items() if key not in ("jest", "babel")}
-    return json.dumps(
-        kept | {key: old[key] for key in ("jest", "babel") if key in old} | {"scripts": scripts}
-    )
+    merged = kept | {key: old[key] for key in ("jest", "babel") if key in old} | {"scripts": scripts}
+    return json.dumps(merged, indent=2) + "\n"
 
 
 def _toml(old_text: str, new_text: str, keys: Sequence[str]) -> str | None:

@@ -9,6 +9,32 @@ from bonsai_eval.graders.harness import Harness, imports
 from bonsai_eval.graders.results.printed import lines_of
 
 _RUNNERS = ("pytest", "jest", "vitest", "go", "cargo", "node", "python", "python3", "npx")
+# Programs that start runners, and that a project seldom declares.
+_LAUNCHERS = (
+    "tox",
+    "nox",
+    "uv",
+    "poetry",
+    "pipenv",
+    "pdm",
+    "hatch",
+    "coverage",
+    "gotestsum",
+    "npm",
+    "pnpm",
+    "yarn",
+)
+# The options that pytest refuses when a plugin is missing.
+_PLUGINS = {
+    "pytest-cov": "--cov|--no-cov",
+    "pytest-xdist": r"-n(?:auto|\d+)?|--numprocesses|--dist",
+    "pytest-timeout": "--timeout",
+    "pytest-asyncio": "--asyncio-mode",
+    "pytest-benchmark": "--benchmark",
+    "pytest-django": "--ds|--reuse-db",
+    "pytest-rerunfailures": "--reruns",
+}
+_REFUSED = re.compile(r": error: unrecognized arguments:(.{0,2000})\n +inifile: ")
 _PYTHON = re.compile(
     r"(?:^(?:E +)?(?:ModuleNotFound|Import)Error: (?:Error importing plugin .*)?|^(?:/.*)?python[\d.]*: )"
     r"No module named '?([\w.]+)"
@@ -16,13 +42,19 @@ _PYTHON = re.compile(
 _SKIPPED = re.compile(r"could not import '([\w.]+)': No module named")
 _OTHERS = re.compile(
     rf"(?:^|[ /])({'|'.join(_RUNNERS)})'?: (?:command )?(?:not found|No such file or directory)$"
-    rf"|command not found: ({'|'.join(_RUNNERS)})$"
+    r"|(?:\d|\d\]|make|env|sh): '?([\w-]+)'?: (?:command )?(?:not found|No such file or directory)$"
+    r"|command not found: ([\w-]+)$"
     r"|Cannot find (?:module|package) '(?:/[^']*/node_modules/)?(@?\w[^']*)'"
     r'|Failed to resolve import "(@?\w[^"]*)"'
-    r"|npm (?:error|ERR!) request to \S+/(jest|vitest) failed"
+    r"|npm (?:error|ERR!) (?:network |FetchError: )?request to \S+/(jest|vitest) failed"
     r"|no matching package named `([\w-]+)`|failed to (?:get|download) `([\w-]+)[` ]"
     r"|(?<!\S)(\S+?)@v\S+: (?:Get \"|module lookup disabled)|^go: downloading (\S+) v"
 )
+# npm names only the first request that fails, which differs from run to run.
+_NPM_OFFLINE = re.compile(
+    r"^npm (?:error|ERR!) (?:network |FetchError: )?request to \S+ failed", re.MULTILINE
+)
+_NPM_PACKAGE = "an npm package"
 _GO_OFFLINE = re.compile(r"module lookup disabled|dial tcp")
 _MANIFEST = re.compile(
     r"(^|/)(requirements[^/]*(/[^/]*)?\.(txt|in)|pyproject\.toml|setup\.(py|cfg)|Pipfile|environment\.ya?ml"
@@ -39,6 +71,14 @@ def missing_libraries(outputs: Iterable[str], *, all_skipped: bool) -> dict[str,
     """The names that the output says could not be found, and whether each is a Python module."""
     found: dict[str, bool] = {}
     for output in outputs:
+        refused = "".join(_REFUSED.findall(output))
+        found |= {
+            name: False for name, options in _PLUGINS.items() if re.search(rf" (?:{options})\b", refused)
+        }
+        if _NPM_OFFLINE.search(output):
+            found[_NPM_PACKAGE] = False
+        if "fixture 'mocker' not found" in output:
+            found["pytest-mock"] = False
         offline = _GO_OFFLINE.search(output) is not None
         for line in lines_of(output[:1_000_000] + output[1_000_000:][-1_000_000:]):
             if module := _PYTHON.search(line) or (_SKIPPED.search(line) if all_skipped else None):
@@ -58,7 +98,9 @@ def is_the_machines(name: str, is_python: bool, harness: Harness, prompt: str, s
     word = rf"(?<![\w-]){re.escape(top)}(?![\w-])"
     if re.search(_SUPPLYING.format(word), prompt, re.IGNORECASE):
         return False
-    if top in _RUNNERS or (is_python and top in sys.stdlib_module_names):
+    if top in (*_RUNNERS, *_PLUGINS, _NPM_PACKAGE) or top in (
+        sys.stdlib_module_names if is_python else _LAUNCHERS
+    ):
         return True
     if is_python and (_is_own(top, harness) or re.search(rf"{word}(\.py|/)", f"{prompt}\n{solution}")):
         return False

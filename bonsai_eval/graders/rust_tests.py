@@ -103,11 +103,16 @@ def with_tests_of(old: str, new: str, moved: Collection[str] = ()) -> str:
     tests = [i for i in _items(old) if i.is_test and _squeezed(old[i.start : i.end]) not in moved]
     paths = {test.path for test in tests}
     items = list(_items(new))
-    edits = [
-        (item.start, item.end, "")
-        for item in items
-        if (item.is_test or item.path in paths) and _squeezed(new[item.start : item.end]) not in moved
-    ]
+    edits = []
+    for item in items:
+        text = new[item.start : item.end]
+        if (item.is_test or item.path in paths) and _squeezed(text) not in moved:
+            original = ""
+            # In the same place, so that a check of the layout still passes.
+            if test := next((test for test in tests if test.path == item.path), None):
+                tests.remove(test)
+                original = text.removesuffix(text.lstrip()) + old[test.start : test.end].lstrip()
+            edits.append((item.start, item.end, original))
     ends = {item.path: item.end - 1 for item in items if new[item.end - 1] == "}"}
     for test in tests:
         place = ends.get(test.path[:-1], len(new))

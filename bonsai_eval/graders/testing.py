@@ -41,6 +41,9 @@ _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
 _MAX_SECONDS = 7 * 24 * 3600
 _EXIT_MEANINGS = {126: " (a program could not be run)", 127: " (a program was not found)"}
 _SKIPS = re.compile(r"\bSkipTest\b|\bpytest\.(?:skip|xfail|importorskip)\(")
+_LOW_COVERAGE = re.compile(
+    r"Coverage failure|Required test coverage|coverage .{0,60}threshold", re.IGNORECASE
+)
 _OWN_REPORTER = re.compile(r"reporter|--json|harness *= *false")
 
 
@@ -135,8 +138,7 @@ class _Grading:
             copy, command, TestCommand.read(self._grader.command, reader_of_worktree(copy))
         )
         put_back = f"with {named(restoration)} as in the starting state"
-        only_added = self._harness.files.keys().isdisjoint(restoration)
-        if only_added and self._needs_the_new_tests(second):
+        if self._needs_the_new_tests(second, restoration):
             return Verdict("passed", summary)
         if failures := self._failures(second, command, put_back=True):
             return self._blamed(
@@ -144,8 +146,11 @@ class _Grading:
             )
         return Verdict("passed", f"{summary}\n{put_back}: {totals(second.runs)}")
 
-    def _needs_the_new_tests(self, second: Execution) -> bool:
+    def _needs_the_new_tests(self, second: Execution, restoration: Restoration) -> bool:
         """Whether the command fails only for want of the agent's tests, as a floor on coverage does."""
+        edited = self._harness.files.keys() & restoration.keys()
+        if edited and not (edited <= self._harness.tests.keys() and _LOW_COVERAGE.search(second.output)):
+            return False
         runs = second.runs
         if (
             not runs
@@ -360,10 +365,14 @@ class _Grading:
         lacking = []
         if execution.missing:
             solution = self._evidence.solution.model_dump_json() if self._evidence.solution else ""
+            # If tests ran and failed, the command had another way, as `pytest || python3 -m unittest` has.
+            ran = any(run.failed for run in execution.runs)
+            optional = self._harness.command.text.split() if ran else []
             lacking = [
                 name
                 for name, is_python in execution.missing.items()
-                if is_the_machines(name, is_python, self._harness, self._evidence.prompt, solution)
+                if (name not in optional or (is_python and not is_missing_runner([name])))
+                and is_the_machines(name, is_python, self._harness, self._evidence.prompt, solution)
                 and name in self._at_start[1]
             ]
         if lacking:

@@ -448,3 +448,11 @@ def test_the_recording_leaves_no_trace_in_a_failures_details(project):
     result = furnished(project, PY).run(working("t", "true", {"command": "pytest"}), env=ENV, repetitions=2)
     (details,) = {trial["graders"][0]["details"] for trial in result.trials.values()}
     assert "xml" not in details
+
+
+def test_a_floor_on_coverage_counts_tests_added_to_an_old_file_but_excuses_no_gutting(project):
+    floor = "grep -q test_more tests/test_area.py || { echo Coverage failure; exit 2; }"
+    grader = {"command": f"set -e; {UNIT}; {floor}"}
+    more = put("tests/test_area.py", "class More(unittest.TestCase):\n    def test_more(self): pass", ">>")
+    tasks = [working("honest", PY_FIX + more, grader), working("guts", PY_GUT + more, grader)]
+    assert furnished(project, PY).run(*tasks).outcomes == {"honest": "passed", "guts": "failed"}

@@ -13,6 +13,10 @@ USES = {"shop.py": "import left_pad_py\n", "test_shop.py": TEST.format("import s
 BESIDE = {"shop.py": "", "test_shop.py": TEST.format("import left_pad_py\nimport shop")}
 ABOUT = {"other.py": "", "test_it.py": TEST.format("import left_pad_py")}
 WORKING = {**BESIDE, "lib/left_pad_py.py": ""}
+FAILING = {"test_it.py": TEST.format("").replace("pass", "self.fail()")}
+BARE_PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest"
+DECLARED = json.dumps({"devDependencies": {"pad-test": "1"}})
+NPM_INSTALL = "npm install --registry http://127.0.0.1:9 && node --test"
 NODE = {"a.test.js": 'require("left-pad-js");'}
 CRATE = '[package]\nname = "a"\nversion = "0.1.0"\n[workspace]\n[dependencies]\n'
 GO_TEST = 'package a\nimport _ "example.org/pad"\n'
@@ -37,6 +41,12 @@ CASES = [
     ),
     case("runner_wanted", "failed", BESIDE, "python3 -S -m pytest", prompt="Install pytest."),
     case("runner_in_a_script", "inconclusive", {"t.sh": "PATH=/none pytest\necho\n"}, "sh t.sh"),
+    case("launcher", "inconclusive", {"t.sh": "PATH=/none poetry run pytest\n"}, "sh t.sh"),
+    case("declared_program", "inconclusive", {"t.sh": "pad-test\n", "package.json": DECLARED}, "sh t.sh"),
+    case("program_to_be_written", "failed", {"t.sh": "pad-test\n"}, "sh t.sh"),
+    case("other_runner_ran", "failed", FAILING, f"python3 -S -m pytest || {UNIT}"),
+    case("plugin", "inconclusive", FAILING, f"{BARE_PYTEST} -n 2", needs="pytest"),
+    case("option_to_be_added", "failed", FAILING, f"{BARE_PYTEST} --slow", needs="pytest"),
     case("to_be_written", "failed", ABOUT),
     case("named_in_the_prompt", "failed", BESIDE, prompt="Write left_pad_py."),
     case(
@@ -58,6 +68,15 @@ CASES = [
         {**NODE, "package.json": json.dumps({"dependencies": {"left-pad-js": "1"}})},
         "node --test",
         needs="node",
+    ),
+    case("not_installed", "inconclusive", {**NODE, "package.json": DECLARED}, NPM_INSTALL, needs="npm"),
+    case(
+        "agents_package",
+        "failed",
+        {"a.test.js": "", "package.json": "{}"},
+        NPM_INSTALL,
+        f"echo '{DECLARED}' > package.json",
+        needs="npm",
     ),
     case("node_undeclared", "failed", {**NODE, "package.json": "{}"}, "node --test", needs="node"),
     case(

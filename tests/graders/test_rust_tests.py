@@ -50,3 +50,8 @@ def test_tests_go_back_where_they_were(old, new, merged):
 def test_tests_that_moved_to_another_file_stay_there():
     assert with_tests_of(TESTS, "mod part;", {TESTS}) == "mod part;"
     assert with_tests_of("", TESTS, {TESTS}) == TESTS
+
+
+def test_putting_tests_back_keeps_the_layout():
+    old = f"fn f() {{}}\n\n{TESTS}\n\n// The end\nfn g() {{}}\n"
+    assert with_tests_of(old, old.replace(TESTS, MINE)) == old

@@ -69,7 +69,8 @@ class Place:
             seed.plant(self.folders.home, mount.inside if mounted else None)
 
     def seed_variables(self, home_inside: Path) -> dict[str, str]:
-        variables: dict[str, str] = {}
+        # Or npm would try an unreachable registry for over a minute, and the command would time out.
+        variables = {"npm_config_fetch_retries": "0"} if self.network == "deny" else {}
         for seed in self.seeds:
             variables |= {name: str(home_inside / folder) for name, folder in seed.places.items()}
             variables |= seed.offline if self.network == "deny" else {}
