@@ -17,10 +17,9 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import changed_files
-from bonsai_eval.workspace.pool import Forks
-from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.choose import choose_isolation
-from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.sandbox.base import Command, Limits
+from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.pool import WorktreePool
 from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 
 TARGET = 15
@@ -46,7 +45,7 @@ class Bench:
         self.isolation = choose_isolation(
             "auto", image=None, mounts=[], hidden=[], limits=Limits(), required=False
         )
-        self.forks = Forks(folder)
+        self.forks = WorktreePool(folder)
 
     def prepare(self) -> float:
         start = time.perf_counter()

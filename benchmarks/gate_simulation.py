@@ -17,11 +17,11 @@ import numpy as np
 
 from bonsai_eval.analysis.baseline import Baseline, Profile, TaskReference
 from bonsai_eval.analysis.confirmation import Confirmation
+from bonsai_eval.analysis.early_stop import EarlyStop, Look
 from bonsai_eval.analysis.gate import check_gate, confirmation_of
-from bonsai_eval.analysis.interval import rate_interval
-from bonsai_eval.analysis.looks import Looks
+from bonsai_eval.analysis.reliability import rate_interval
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.sequential import EarlyStop, Look
+from bonsai_eval.analysis.significance import Looks
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.trial import TrialSummary

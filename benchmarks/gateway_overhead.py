@@ -20,14 +20,13 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, ToolSpec, human
 from bonsai_eval.core.metrics import attempts_of, totals_of
-from bonsai_eval.providers.gateway.dialect import Dialect
-from bonsai_eval.providers.gateway.gateway import Gateway
-from bonsai_eval.providers.limiter import Limiter
-from bonsai_eval.providers.live.connect import connect
-from bonsai_eval.providers.meter import Meter
-from bonsai_eval.providers.purse import Purse
+from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.gateway import Gateway
+from bonsai_eval.models.limiter import Limiter
+from bonsai_eval.models.live.connect import connect
+from bonsai_eval.models.meter import Meter, RunBudget
 from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.load import Settings
+from bonsai_eval.settings.settings import Settings
 from tests.support.model_server import MODELS, PATHS, Answer, body_for
 from tests.support.model_streams import STOPS, STREAMS
 
@@ -127,10 +126,10 @@ def measure(wire, path, url, agents):
     with ExitStack() as stack:
         model = choose_model(Settings(), provider=wire, model=MODELS[wire])
         connection = stack.enter_context(closing(connect(model)))
-        gateway, purse = stack.enter_context(closing(Gateway())), Purse(limiter=Limiter())
+        gateway, run_budget = stack.enter_context(closing(Gateway())), RunBudget(limiter=Limiter())
 
         def open_endpoint():
-            meter = Meter(connection.provider(), Budgets(), events.append, purse)
+            meter = Meter(connection.provider(), Budgets(), events.append, run_budget)
             endpoint = stack.enter_context(gateway.endpoint(meter, Dialect(), model.model))
             stack.enter_context(endpoint.serving(CancelToken()))
             return endpoint.url, endpoint.token

@@ -11,10 +11,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.choose import choose_isolation
-from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.sandbox.base import Command, Limits
+from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.sandbox.isolation import Isolation
 
 TRUE = Command(["/bin/sh", "-c", ":"], timeout=60)
 # The most that may be added, in ms. For an idle sandbox that is the timer's noise.

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bonsai_eval.api.databases import DatabaseDiff as DatabaseDiff
     from bonsai_eval.api.databases import diff_databases as diff_databases
-    from bonsai_eval.api.forks import Fork as Fork
-    from bonsai_eval.api.forks import Workbench as Workbench
+    from bonsai_eval.api.runs import LoadedSuite as LoadedSuite
+    from bonsai_eval.api.runs import PlannedTrial as PlannedTrial
     from bonsai_eval.api.runs import Run as Run
     from bonsai_eval.api.runs import TrialResult as TrialResult
     from bonsai_eval.api.runs import compare_runs as compare_runs
+    from bonsai_eval.api.runs import load_suite as load_suite
     from bonsai_eval.api.runs import run_suite as run_suite
-    from bonsai_eval.api.suites import LoadedSuite as LoadedSuite
-    from bonsai_eval.api.suites import PlannedTrial as PlannedTrial
-    from bonsai_eval.api.suites import load_suite as load_suite
+    from bonsai_eval.api.workbench import Fork as Fork
+    from bonsai_eval.api.workbench import Workbench as Workbench
     from bonsai_eval.core.cancel import Cancelled as Cancelled
     from bonsai_eval.core.errors import BonsaiError as BonsaiError
 
@@ -23,15 +23,15 @@ _MODULES = {
     "BonsaiError": "core.errors",
     "Cancelled": "core.cancel",
     "DatabaseDiff": "api.databases",
-    "Fork": "api.forks",
-    "LoadedSuite": "api.suites",
-    "PlannedTrial": "api.suites",
+    "Fork": "api.workbench",
+    "LoadedSuite": "api.runs",
+    "PlannedTrial": "api.runs",
     "Run": "api.runs",
     "TrialResult": "api.runs",
-    "Workbench": "api.forks",
+    "Workbench": "api.workbench",
     "compare_runs": "api.runs",
     "diff_databases": "api.databases",
-    "load_suite": "api.suites",
+    "load_suite": "api.runs",
     "run_suite": "api.runs",
 }
 __all__ = list(_MODULES)

@@ -17,8 +17,8 @@ from inspect_ai.scorer import CORRECT, INCORRECT, Score, Scorer, Target, accurac
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from bonsai_eval.adapters.explanation import explanation
-from bonsai_eval.api.forks import Fork, Workbench
-from bonsai_eval.api.suites import load_suite, one_suite
+from bonsai_eval.api.runs import load_suite, one_suite
+from bonsai_eval.api.workbench import Fork, Workbench
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import Fault
 

@@ -13,10 +13,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.text import clip
-from bonsai_eval.documents.atomic import write_atomically
-from bonsai_eval.documents.diagnose import diagnose
+from bonsai_eval.documents.diagnose import diagnose, explain
 from bonsai_eval.documents.load import problem_at
-from bonsai_eval.documents.wording import explain
+from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.store.codec import public_json
 
 MAX_BYTES = 2**30

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bonsai_eval.adapters.explanation import explanation
-from bonsai_eval.api.forks import Fork, Workbench
-from bonsai_eval.api.suites import load_suite
+from bonsai_eval.api.runs import load_suite
+from bonsai_eval.api.workbench import Fork, Workbench
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.json_values import Json
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.core.text import Json
+from bonsai_eval.tree import remove_tree
 
 _FOLDER_PREFIX = "bonsai-promptfoo-"
 

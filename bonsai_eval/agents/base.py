@@ -9,7 +9,7 @@ from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import ProviderError
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.core.trial import Ending
-from bonsai_eval.providers.meter import BudgetSpent
+from bonsai_eval.models.meter import BudgetSpent
 
 
 class Agent(Protocol):

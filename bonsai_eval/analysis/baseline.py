@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from bonsai_eval.analysis.exact import Pair, p_of_drop, p_text
+from bonsai_eval.analysis.significance import Pair, p_of_drop, p_text
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import Identity, RunInfo, changed_parts
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Percent, Positive, Spec

@@ -12,8 +12,7 @@ from math import exp, lgamma, log
 from typing import Literal
 
 from bonsai_eval.analysis.baseline import Profile
-from bonsai_eval.analysis.exact import SMALLEST_P
-from bonsai_eval.analysis.looks import Looks
+from bonsai_eval.analysis.significance import SMALLEST_P, Looks
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import TrialSummary
 

@@ -1,29 +1,281 @@
-"""The verdict of `--baseline`."""
+"""The verdict of `--baseline`.
 
-from collections.abc import Iterator
+MERGED: A gate's checks on what passed: the score floor or the significance test, and the pass^k floor.
+
+A trial without a verdict counts as a pass here. It fails the gate on its own account, and must not
+be reported as the agent's regression.
+
+MERGED: A gate's five checks on what a run spent.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from fractions import Fraction
+from math import isclose
 from pathlib import Path
 from typing import Any
 
 from bonsai_eval.analysis.baseline import SCHEMA_VERSION, Baseline, Profile
 from bonsai_eval.analysis.confirmation import Confirmation, Suspect
-from bonsai_eval.analysis.correctness import (
-    decisive_look,
-    has_floor,
-    pass_hat_violations,
-    score_floor,
-    score_violations,
-    significance_violations,
-    smallest_drop,
-)
-from bonsai_eval.analysis.efficiency import MEASURES, efficiency_violations
-from bonsai_eval.analysis.exact import p_text
-from bonsai_eval.analysis.looks import Looks
-from bonsai_eval.analysis.power import POWER
+from bonsai_eval.analysis.early_stop import Look, passes_at_best
+from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.sequential import Look
+from bonsai_eval.analysis.significance import POWER, Looks, p_text, smallest_detectable_drop
+from bonsai_eval.analysis.tally import Tally, percent
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.text import count, listed
+from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.text import count, dollars, listed
+
+ON_RECORDED = " on the baseline's own tasks"
+
+
+def decisive_look(profile: Profile, result: RunResult) -> Look | None:
+    """The early look that stopped an unfinished run, if one did; otherwise the final one."""
+    if profile.significance is None:
+        return None
+    looks = Looks.of_run(profile.significance, result.info)
+    early = {} if result.complete else looks.early
+    for rounds, level in {**early, result.info.repetitions: looks.final}.items():
+        passes = passes_at_best(profile, result.trials, rounds)
+        look = Look.take(profile, passes, rounds, level)
+        if look.regressed:
+            break
+    return look
+
+
+def significance_violations(profile: Profile, result: RunResult, look: Look) -> Iterator[str]:
+    if look.regressed:
+        passes = passes_at_best(profile, result.trials, look.rounds)
+        early = look.rounds < result.info.repetitions
+        when = f" after {look.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
+        yield (
+            f"the score's drop is significant{when} ({p_text(look.p_value)}, level {look.level:.3g})"
+            f"{_losses(profile, passes, look.rounds)}"
+        )
+
+
+def has_floor(profile: Profile, info: RunInfo) -> bool:
+    """`significance` replaces the floor only where there is noise to allow for."""
+    return profile.significance is None or info.repeats_exactly
+
+
+def smallest_drop(profile: Profile, result: RunResult, look: Look | None) -> float | None:
+    """In points: the least that falls through the floor, or that the significance test probably finds."""
+    if look and not has_floor(profile, result.info):
+        passes = {id: task.passed for id, task in result.tasks.items()}
+        return smallest_detectable_drop(profile.pairs(passes, result.info.repetitions), look.level)
+    if not score_floor(profile):
+        return None
+    planned = result.info.planned
+    return 100 * (_meant(profile.allowed_score_drop_percent) * planned // 100 + 1) / planned
+
+
+def score_floor(profile: Profile) -> float:
+    return _lowered(_meant(profile.score_percent), profile)
+
+
+def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+    trials = result.info.repetitions
+    passes = {id: task.passed_at_best for id, task in result.tasks.items()}
+    checks = [("", list(passes.values()), score_floor(profile))]
+    if before := {id: profile.tasks[id].passed for id in passes if id in profile.tasks}:
+        recorded_score = Fraction(100 * sum(before.values()), trials * len(before))
+        own_floor = min(score_floor(profile), _lowered(recorded_score, profile))
+        if len(before) < len(passes):
+            checks.append((ON_RECORDED, [passes[id] for id in before], own_floor))
+        if result.info.repeats_exactly:  # Every loss is real, so a gain elsewhere must not make up for it.
+            checks.append(
+                (" without its gains", [min(passes[id], was) for id, was in before.items()], own_floor)
+            )
+    for scope, counted, lowest in checks:
+        score = 100 * sum(counted) / (trials * len(counted))
+        if score < lowest:
+            shown, least = percent(score), percent(lowest)
+            if shown == least:
+                shown, least = (f"{figure}%" for figure in _told_apart(score, lowest))
+            yield (
+                f"score{scope} {_at_best(result)}{shown} is below the floor of {least}"
+                f"{_losses(profile, passes, trials)}"
+            )
+            return
+
+
+def pass_hat_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+    if profile.min_pass_hat_k is None:
+        return
+    trials = result.info.repetitions
+    k = profile.k or trials
+    for scope, tasks in ("", list(result.tasks.values())), (ON_RECORDED, recorded_among_new(profile, result)):
+        if not tasks:
+            continue
+        reliability = float(mean_pass_hat((task.passed_at_best for task in tasks), trials, k))
+        if reliability < profile.min_pass_hat_k:
+            shown, least = _told_apart(reliability, profile.min_pass_hat_k)
+            unreliable = sorted((task for task in tasks if task.failed), key=lambda task: -task.failed)
+            causes = listed([f"{task.id} passed {task.passed}/{trials}" for task in unreliable])
+            yield f"pass^{k}{scope} {_at_best(result)}{shown} is below the floor of {least}: {causes}"
+            return
+
+
+def recorded_among_new(profile: Profile, result: RunResult) -> list[Tally]:
+    """The profile's tasks, if the suite has gained others. Those could lift an average over a fault."""
+    recorded = [task for id, task in result.tasks.items() if id in profile.tasks]
+    return recorded if len(recorded) < len(result.tasks) else []
+
+
+def _meant(number: float) -> Fraction:
+    """The fraction that a float stands for: 66.66666666666667 is 200/3, and 0.1 is 1/10."""
+    simple = Fraction(number).limit_denominator(10**6)
+    return simple if isclose(simple, number, rel_tol=1e-15) else Fraction(number)
+
+
+def _lowered(score: Fraction, profile: Profile) -> float:
+    """Rounded once, as a run's score is, so that equal fractions compare equal."""
+    return max(0.0, float(score - _meant(profile.allowed_score_drop_percent)))
+
+
+def _at_best(result: RunResult) -> str:
+    return "of at most " if result.inconclusive or result.missing else ""
+
+
+def _told_apart(actual: float, floor: float) -> tuple[str, str]:
+    digits = next(digits for digits in range(4, 18) if f"{actual:.{digits}g}" != f"{floor:.{digits}g}")
+    return f"{actual:.{digits}g}", f"{floor:.{digits}g}"
+
+
+def _losses(profile: Profile, passes: Mapping[str, int], trials: int) -> str:
+    """The tasks that pass less often than they did, the worst first."""
+    losses = []
+    for id, passed in passes.items():
+        before = profile.tasks.get(id)
+        loss = (before.passed / before.trials if before else 1) - passed / trials
+        if loss > 0:
+            was = f" (was {before.passed}/{before.trials})" if before else " (new)" if profile.tasks else ""
+            losses.append((loss, f"{id} passed {passed}/{trials}{was}"))
+    losses.sort(key=lambda loss: -loss[0])
+    return f": {listed([text for _, text in losses])}" if losses else ""
+
+
+@immutable
+class Measure:
+    key: str  # Its name in a profile, in a task's table and in the report.
+    tolerance: str
+    label: str
+    read: Callable[[RunResult | Tally], int | None]
+    limit: Callable[[int, int], int]  # The worst figure that passes, from the reference and the tolerance.
+    show: Callable[[int], str] = "{:,}".format
+    worse: int = 1  # The sign of a change for the worse.
+
+
+def _grown(reference: int, percent: int) -> int:
+    return reference + reference * percent // 100
+
+
+CACHE_REUSE = Measure(
+    "cache_reuse_percent",
+    "allowed_cache_reuse_drop_points",
+    "cache reuse",
+    lambda spent: spent.totals.cache_reuse_percent,
+    lambda reference, points: reference - points,
+    "{}%".format,
+    worse=-1,
+)
+MEASURES = (
+    Measure(
+        "total_tokens",
+        "allowed_total_token_growth_percent",
+        "total tokens",
+        lambda spent: spent.totals.total_tokens,
+        _grown,
+    ),
+    Measure(
+        "cost_micros",
+        "allowed_cost_growth_percent",
+        "cost",
+        lambda spent: spent.totals.cost_micros,
+        _grown,
+        dollars,
+    ),
+    Measure(
+        "duration_ms",
+        "allowed_duration_growth_percent",
+        "duration",
+        lambda spent: spent.duration_ms,
+        _grown,
+        "{:,} ms".format,
+    ),
+    CACHE_REUSE,
+    Measure(
+        "repair_turns",
+        "allowed_repair_turn_increase",
+        "repair turns",
+        lambda spent: spent.repair_turns,
+        lambda reference, more: reference + more,
+    ),
+)
+
+
+def efficiency_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+    tasks = list(result.tasks.values())
+    for measure in MEASURES:
+        if getattr(profile, measure.tolerance) is None:
+            continue
+        violation = _violation(measure, profile, measure.read(result), tasks)
+        # New tasks can only add to a sum, but they can lift a share.
+        if not violation and measure is CACHE_REUSE and (recorded := recorded_among_new(profile, result)):
+            reuse = Totals.of([task.totals for task in recorded]).cache_reuse_percent
+            violation = _violation(measure, profile, reuse, recorded, ON_RECORDED)
+        if violation:
+            yield violation
+        elif measure is CACHE_REUSE and (blind := _no_longer_measured(profile, tasks)):
+            rule = f"{measure.tolerance} = {profile.allowed_cache_reuse_drop_points}"
+            yield f"cache reuse could not be measured ({rule}): now unknown for {listed(blind)}"
+
+
+def _no_longer_measured(profile: Profile, tasks: Sequence[Tally]) -> list[str]:
+    """The share leaves out requests without cache data, so a cold task could lift it by reporting none."""
+    recorded = {id for id, task in profile.tasks.items() if task.cache_reuse_percent is not None}
+    return [task.id for task in tasks if task.id in recorded and CACHE_REUSE.read(task) is None]
+
+
+def _violation(
+    measure: Measure, profile: Profile, actual: int | None, tasks: Sequence[Tally], scope: str = ""
+) -> str | None:
+    reference, allowed = getattr(profile, measure.key), getattr(profile, measure.tolerance)
+    rule = f"{measure.tolerance} = {allowed}"
+    if actual is None:
+        unknown = listed([task.id for task in tasks if measure.read(task) is None])
+        return f"{measure.label}{scope} could not be measured ({rule}): unknown for {unknown}"
+    limit = measure.limit(reference, allowed)
+    if measure.worse * (actual - limit) <= 0:
+        return None
+    causes = _causes(measure, profile, tasks)
+    return (
+        f"{measure.label}{scope} {'rose' if measure.worse > 0 else 'fell'} from {measure.show(reference)} "
+        f"to {measure.show(actual)}, past the limit of {measure.show(limit)} ({rule})"
+        f"{': ' if causes else ''}{listed(causes)}"
+    )
+
+
+def _causes(measure: Measure, profile: Profile, tasks: Sequence[Tally]) -> list[str]:
+    """The tasks that got worse, the worst first. One with no recorded figure is named with its own."""
+    causes = []
+    for task in tasks:
+        now, before = measure.read(task), getattr(profile.tasks.get(task.id), measure.key, None)
+        if now is None:
+            continue
+        if before is None:
+            harm = now if measure.worse > 0 else getattr(profile, measure.key) - now
+            new = " (new)" if profile.tasks and task.id not in profile.tasks else ""
+            text = f"{task.id} {measure.show(now)}{new}"
+        else:
+            harm = measure.worse * (now - before)
+            change = f"+{measure.show(harm)}" if measure.worse > 0 else f"-{harm} points"
+            text = f"{task.id} {change} ({measure.show(before)} to {measure.show(now)})"
+        if harm > 0:
+            causes.append((harm, text))
+    return [text for _, text in sorted(causes, key=lambda cause: -cause[0])]
 
 
 @immutable

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bonsai_eval.analysis.percent import percent_between
 from bonsai_eval.analysis.reliability import Reliability
-from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.analysis.tally import Tally, percent_between
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, listed

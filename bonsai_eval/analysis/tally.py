@@ -1,4 +1,7 @@
-"""One task's trials, added up."""
+"""One task's trials, added up.
+
+MERGED: A score in words, rounded the same way wherever it is shown.
+"""
 
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
@@ -52,3 +55,12 @@ class Tally:
     @property
     def duration_ms(self) -> int:
         return sum(trial.duration_ms for trial in self.finished)
+
+
+def percent(value: float) -> str:
+    """Only a perfect score may read as one."""
+    return f"{round(value if value == 100 else min(value, 99.9), 1):g}%"
+
+
+def percent_between(least: float, most: float) -> str:
+    return percent(least) if least == most else f"between {percent(least)} and {percent(most)}"

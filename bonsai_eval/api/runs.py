@@ -1,21 +1,125 @@
-"""Running a suite, and comparing runs."""
+"""Running a suite, and comparing runs.
+
+MERGED: Loading a suite, to see what it would run.
+
+MERGED: The command's flags, as keyword arguments.
+"""
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, TypedDict, Unpack, get_args, get_origin, get_type_hints
 
-from bonsai_eval.api.options import Options, StrPath, run_options
-from bonsai_eval.api.suites import one_suite
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.run import DEFAULT_OUT
-from bonsai_eval.core.trial import Outcome
+from bonsai_eval.core.errors import UsageError
+from bonsai_eval.core.run import DEFAULT_OUT, Mode
+from bonsai_eval.core.text import suggest
+from bonsai_eval.core.trial import Outcome, trial_id
 from bonsai_eval.report.comparison import compare_stored
-from bonsai_eval.run.batch import plan_suites
-from bonsai_eval.run.session import Watcher
-from bonsai_eval.run.start import start_run
+from bonsai_eval.run.batch import load_suites, plan_suites
+from bonsai_eval.run.options import Keep, RunOptions, SandboxChoice
+from bonsai_eval.run.session import Watcher, start_run
 from bonsai_eval.store.locate import find_run
+from bonsai_eval.suite.find import find_suites
+from bonsai_eval.suite.model import select_tasks
+
+StrPath = str | os.PathLike[str]
+_WANTED: dict[object, str] = {
+    StrPath: "a path",
+    Sequence[str]: "a name, or a list of names",
+    str: "text",
+    bool: "true or false",
+    int: "a whole number above 0",
+    float: "a number above 0",
+}
+
+
+class Options(TypedDict, total=False):
+    task: Sequence[str]
+    tag: Sequence[str]
+    mode: Mode
+    provider: str
+    model: str
+    effort: str
+    tier: str
+    agent: str
+    repetitions: int
+    jobs: int
+    out: StrPath
+    baseline: StrPath
+    max_cost: float
+    requests_per_minute: int
+    keep: Keep
+    sandbox: SandboxChoice
+    cluster: str
+    record: StrPath
+    replay_dir: StrPath
+    trust_evaluation_code: bool
+    allow_unlocked_evaluation: bool
+
+
+def run_options(options: Options) -> RunOptions:
+    """They may come from another tool's configuration file, so they are checked as flags would be."""
+    kinds = get_type_hints(Options)
+    fields = {}
+    for name, value in {"out": DEFAULT_OUT, **options}.items():
+        if name not in kinds:
+            raise UsageError(f"unknown option `{name}`; {suggest(name, kinds)}")
+        fields[name] = _checked(name, kinds[name], value)
+    return RunOptions.from_json({"task": (), "tag": (), "cwd": os.getcwd(), **fields})
+
+
+def _checked(name: str, kind: object, value: object) -> object:
+    if kind == StrPath and isinstance(value, str | os.PathLike):
+        return os.path.abspath(value)
+    if kind == Sequence[str] and isinstance(value, Sequence) and all(isinstance(each, str) for each in value):
+        return (value,) if isinstance(value, str) else value
+    if get_origin(kind) is Literal and value not in get_args(kind):
+        raise UsageError(f"`{name}` cannot be {value!r}; {suggest(str(value), get_args(kind))}")
+    if get_origin(kind) is Literal or (kind in (str, bool) and type(value) is kind):
+        return value
+    if kind in (int, float) and type(value) in (int, kind) and isinstance(value, int | float) and value > 0:
+        return value
+    raise UsageError(f"`{name}` cannot be {value!r}; give {_WANTED[kind]}")
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTrial:
+    id: str
+    task_id: str
+    repetition: int
+    prompt: str
+    tags: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedSuite:
+    id: str
+    path: Path
+    repetitions: int
+    trials: tuple[PlannedTrial, ...]
+
+
+def load_suite(suite: StrPath, **options: Unpack[Options]) -> LoadedSuite:
+    """Check a suite, named as for `--suite`, and list its trials. None runs."""
+    chosen = run_options(options)
+    (loaded,) = load_suites([one_suite(suite)], chosen.consent)
+    repetitions = chosen.repetitions or loaded.repetitions
+    trials = tuple(
+        PlannedTrial(trial_id(task.id, number, repetitions), task.id, number, task.prompt, tuple(task.tags))
+        for task in select_tasks(loaded, chosen.task, chosen.tag)
+        for number in range(1, repetitions + 1)
+    )
+    return LoadedSuite(loaded.id, loaded.path, repetitions, trials)
+
+
+def one_suite(suite: StrPath) -> Path:
+    first, *others = find_suites(os.fspath(suite))
+    if others:
+        raise UsageError(f"{suite} holds several suites; name one, such as {first}")
+    return first
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,7 @@ from bonsai_eval.cli.output import say, say_aside, say_json
 from bonsai_eval.cli.parsing import Command, Group
 from bonsai_eval.cli.stale import starting_run
 from bonsai_eval.core.errors import UsageError
-from bonsai_eval.core.policy import Network
+from bonsai_eval.core.spec import Network
 from bonsai_eval.core.text import count
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.report.plain import one_line
@@ -84,7 +84,7 @@ def import_harbor(result: _ResultOption, out: _FileOption, as_json: JsonOption =
 
     Example: bonsai eval adapter import-harbor --result trial.json --out score.json
     """
-    from bonsai_eval.adapters import harbor_result
+    from bonsai_eval.adapters.harbor import result as harbor_result
     from bonsai_eval.adapters.json_files import write_json
 
     _keep_input(result, out)
@@ -173,7 +173,7 @@ def import_swe_bench(
     """
     from bonsai_eval.adapters.swebench.imported_run import Source, import_run
     from bonsai_eval.cli.closing import announce, deliver
-    from bonsai_eval.run.planning.options import RunOptions
+    from bonsai_eval.run.options import RunOptions
 
     with failure_reported(str(result), junit):
         identity = given(suite=suite, provider=provider, model=model, effort=effort, agent=agent)

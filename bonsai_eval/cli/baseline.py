@@ -9,7 +9,7 @@ from bonsai_eval.cli.output import say, say_json
 from bonsai_eval.cli.stale import named_run
 
 if TYPE_CHECKING:
-    from bonsai_eval.analysis.baseline_file import Written
+    from bonsai_eval.analysis.baseline_writer import Written
     from bonsai_eval.analysis.result import RunResult
 
 
@@ -26,7 +26,7 @@ def baseline(
 
     Example: bonsai eval baseline latest --write eval/baselines/release.toml
     """
-    from bonsai_eval.analysis.baseline_file import check_whole, write_profile
+    from bonsai_eval.analysis.baseline_writer import check_whole, write_profile
     from bonsai_eval.report.write import result_of
     from bonsai_eval.run.batch import runs_with
     from bonsai_eval.run.gated_folder import recorded_path, suites_gone_beside

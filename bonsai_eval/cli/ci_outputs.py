@@ -23,7 +23,7 @@ def failure_reported(subject: str, junit: Path | None = None) -> Iterator[None]:
         raise
     except (BonsaiError, OSError) as error:
         from bonsai_eval.report.junit import write_junit
-        from bonsai_eval.report.step_summary import append_failure
+        from bonsai_eval.report.summary import append_failure
 
         append_failure(subject, "no results", error_text(error))
         if junit:

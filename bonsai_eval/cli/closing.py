@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bonsai_eval.cli.output import say, say_aside
-from bonsai_eval.report.step_summary import append_step_summary, append_unstarted
+from bonsai_eval.report.summary import append_step_summary, append_unstarted
 from bonsai_eval.report.terminal import batch_lines, closing_lines
 from bonsai_eval.run.session import FinishedRun
 

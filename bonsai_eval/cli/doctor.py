@@ -7,7 +7,7 @@ import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
 from bonsai_eval.cli.output import say, say_all, say_json
-from bonsai_eval.doctor.finding import Finding
+from bonsai_eval.doctor.checks import Finding
 from bonsai_eval.report.plain import one_line
 
 
@@ -19,7 +19,7 @@ def doctor(out: OutOption = DEFAULT_OUT, as_json: JsonOption = False) -> None:
 
     Example: bonsai eval doctor
     """
-    from bonsai_eval.doctor.examine import examine
+    from bonsai_eval.doctor.checks import examine
 
     findings = examine(out)
     ok = all(finding.status != "error" for finding in findings)

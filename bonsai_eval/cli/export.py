@@ -20,7 +20,7 @@ def export(
     with Store.open(named_run(run, out)) as store:
         info, found = store.info, store.trial(trial)
     document = trajectory(
-        found.conduct.events,
+        found.agent_result.events,
         found.totals,
         session=f"{info.run_id}/{found.id}",
         agent=info.identity.agent,

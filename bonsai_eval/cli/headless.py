@@ -12,7 +12,7 @@ import typer
 from bonsai_eval.cli.options import EFFORT, MODEL, PROVIDER, AutonomyOption
 from bonsai_eval.cli.output import say, say_aside
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Network
+from bonsai_eval.core.spec import MAX_INSTRUCTION_BYTES, Network
 from bonsai_eval.core.version import VERSION
 
 if TYPE_CHECKING:
@@ -79,10 +79,10 @@ def bonsai(
     started = time.monotonic()
 
     from bonsai_eval.cli.interrupts import orderly_stop
-    from bonsai_eval.providers.live.connect import connect
+    from bonsai_eval.models.live.connect import connect
     from bonsai_eval.run.headless import Allowance, run_headless
     from bonsai_eval.settings.choose import choose_model
-    from bonsai_eval.settings.load import load_settings
+    from bonsai_eval.settings.settings import load_settings
     from bonsai_eval.workspace.in_place import InPlace
 
     result = None

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from bonsai_eval.cli.output import say_aside
-from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
-from bonsai_eval.scaffolds import starter
+from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.scaffolds import projects as starter
 
 DEFAULT_SUITE = "m2_10"
 MAX_JOBS = 1000

@@ -42,9 +42,9 @@ def prove(
     """
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.prove.audit import audit_suites
-    from bonsai_eval.prove.view import closing_line, task_lines
-    from bonsai_eval.report.step_summary import append_failure
-    from bonsai_eval.run.planning.options import RunOptions
+    from bonsai_eval.prove.findings import closing_line, task_lines
+    from bonsai_eval.report.summary import append_failure
+    from bonsai_eval.run.options import RunOptions
     from bonsai_eval.suite.find import find_suites
 
     flags = given(

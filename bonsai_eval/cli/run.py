@@ -127,7 +127,7 @@ def run(
 @contextmanager
 def _planned(names: list[str], out: Path, flags: dict[str, Any]) -> Iterator["Batch"]:
     from bonsai_eval.run.batch import plan_batch
-    from bonsai_eval.run.planning.options import RunOptions
+    from bonsai_eval.run.options import RunOptions
 
     yield plan_batch(names, RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags))
 

@@ -14,13 +14,13 @@ def script(
     Example: bonsai eval script latest t01_readme_agentic
     """
     from bonsai_eval.documents.write import to_toml
-    from bonsai_eval.providers.mock.from_events import script_of
+    from bonsai_eval.models.mock.script import script_of
     from bonsai_eval.store.store import Store
 
     with Store.open(named_run(run, out)) as store:
-        conduct = store.trial(trial).conduct
-    mock = script_of(conduct)
-    if error := conduct.ending.error:
+        agent_result = store.trial(trial).agent_result
+    mock = script_of(agent_result)
+    if error := agent_result.ending.error:
         say_aside(f"warning: a script may not bring about this trial's ending: {one_line(error)}")
     if as_json:
         say_json(mock)

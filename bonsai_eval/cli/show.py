@@ -26,9 +26,8 @@ def show(
       bonsai eval show latest
       bonsai eval show latest t01_readme_agentic
     """
-    from bonsai_eval.report.run_json import report_chunks
-    from bonsai_eval.report.run_view import run_lines
-    from bonsai_eval.report.saved_ending import saved_ending
+    from bonsai_eval.report.run_json import report_chunks, saved_ending
+    from bonsai_eval.report.terminal import run_lines
     from bonsai_eval.report.trial_view import trial_json, trial_lines
     from bonsai_eval.report.write import result_of
     from bonsai_eval.store.store import Store

@@ -11,7 +11,7 @@ from bonsai_eval.core.text import count
 from bonsai_eval.report.plain import one_line
 
 if TYPE_CHECKING:
-    from bonsai_eval.run.planning.options import RunOptions
+    from bonsai_eval.run.options import RunOptions
 
 _MAX_TASKS_SHOWN = 100
 _HEADINGS = {
@@ -35,7 +35,7 @@ def validate(
 
     Example: bonsai eval validate --suite my.toml
     """
-    from bonsai_eval.run.planning.options import RunOptions
+    from bonsai_eval.run.options import RunOptions
 
     options = RunOptions(
         "",
@@ -64,7 +64,7 @@ def validate(
 
 def _explained(names: list[str], options: "RunOptions") -> Iterator[dict[str, Any]]:
     from bonsai_eval.run.batch import load_suites
-    from bonsai_eval.run.planning.cast import choose_cast
+    from bonsai_eval.run.planning.agents import select_agents
     from bonsai_eval.run.planning.coverage import coverage_of
     from bonsai_eval.suite.code import check_code
     from bonsai_eval.suite.find import find_suites
@@ -77,14 +77,14 @@ def _explained(names: list[str], options: "RunOptions") -> Iterator[dict[str, An
         if problems := [problem for suite in harbor for problem in unrunnable(suite)]:
             raise InputError(problems)
     for suite in suites:
-        cast = choose_cast(suite, suite.tasks, options)
+        agents = select_agents(suite, suite.tasks, options)
         if trusted:
             check_code(suite, suite.tasks, trust_code=True)
         yield {
             "id": suite.id,
             "path": str(suite.path),
             "tasks": [task.id for task in suite.tasks],
-            "coverage": [coverage_of(suite, task, cast, trust_code=trusted) for task in suite.tasks],
+            "coverage": [coverage_of(suite, task, agents, trust_code=trusted) for task in suite.tasks],
         }
 
 

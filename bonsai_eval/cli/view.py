@@ -36,7 +36,7 @@ def view(
     """
     import webbrowser
 
-    from bonsai_eval.documents.atomic import write_atomically
+    from bonsai_eval.documents.write import write_atomically
     from bonsai_eval.report.viewer.page import page
     from bonsai_eval.report.viewer.server import ViewServer
     from bonsai_eval.report.viewer.views import Views

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.messages import Message
+from bonsai_eval.core.messages import Message, Usage
 from bonsai_eval.core.provider import Lane
-from bonsai_eval.core.usage import Usage
 
 Effect = Literal[
     "inspection",

@@ -15,7 +15,7 @@ from bonsai_eval.core.events import (
     ToolReturned,
 )
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.usage import NO_TOKENS, Usage
+from bonsai_eval.core.messages import NO_TOKENS, Usage
 
 
 def total(figures: Iterable[int | None]) -> int | None:

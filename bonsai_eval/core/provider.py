@@ -6,8 +6,7 @@ from typing import Any, Literal, Protocol
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.messages import Message, ToolSpec
-from bonsai_eval.core.usage import NO_TOKENS, Usage
+from bonsai_eval.core.messages import NO_TOKENS, Message, ToolSpec, Usage
 
 # `side`: what an outside agent asks beside its work, such as a title for the conversation.
 Lane = Literal["main", "compaction", "episode", "side", "judge"]

@@ -1,11 +1,20 @@
-"""The base of everything that users write in TOML."""
+"""The base of everything that users write in TOML.
+
+MERGED: What an agent may be given, and may do without asking.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Autonomy = Literal["ask", "conservative", "balanced", "auto-accept", "yolo"]
+Network = Literal["deny", "allow"]
+Profile = Literal["full", "smol"]
+
+MAX_INSTRUCTION_BYTES = 1_000_000  # For the headless agent, and so for a benchmark request.
 
 
 class Mistake(NamedTuple):

@@ -1,10 +1,23 @@
-"""Making text from users, agents and models safe to store and to show."""
+"""Making text from users, agents and models safe to store and to show.
+
+MERGED: What a regular expression from a user or a model may cost to compile.
+
+MERGED: Values that came from JSON.
+"""
 
 import difflib
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+MAX_REPEATS = 200_000
+
+Json = dict[str, Any]
 
 
 def well_formed(text: str) -> str:
@@ -51,3 +64,35 @@ def suggest(name: str, valid: Iterable[str]) -> str:
         return f"did you mean `{nearest[0]}`?"
     shown = ", ".join(f"`{choice}`" for choice in choices[:12])
     return f"choose from {shown}{', ...' if len(choices) > 12 else ''}" if choices else "there are none"
+
+
+def repeats(pattern: str) -> int:
+    """Compiling unrolls counted repeats, and those of groups multiply when nested."""
+    counts = re.findall(r"(\)?)\{(\d+)", "".join(pattern.split()))
+    of_groups = math.prod(max(int(number), 1) for group, number in counts if group)
+    return of_groups * max(sum(int(number) for group, number in counts if not group), 1)
+
+
+def with_strings_edited(value: Any, edit: Callable[[str], str]) -> Any:
+    """A copy in which every string, keys too, has been through `edit`. Literal fields stay as they are."""
+    if isinstance(value, str):
+        return edit(value)
+    if isinstance(value, dict):
+        return {edit(key): with_strings_edited(item, edit) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_strings_edited(item, edit) for item in value]
+    if isinstance(value, tuple):
+        return tuple(with_strings_edited(item, edit) for item in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        names = _free_fields(type(value))
+        return replace(value, **{name: with_strings_edited(getattr(value, name), edit) for name in names})
+    return value
+
+
+@cache
+def _free_fields(kind: type) -> list[str]:
+    return [
+        field.name
+        for field in fields(kind)
+        if Literal not in map(get_origin, (field.type, *get_args(field.type)))
+    ]

@@ -39,7 +39,7 @@ class PeerWork:
 
 
 @immutable
-class Conduct:
+class AgentResult:
     """Everything that the agent did. With the fixture, it is enough to grade the trial again."""
 
     ending: Ending
@@ -74,7 +74,7 @@ class Trial:
     id: str
     task_id: str
     repetition: int
-    conduct: Conduct
+    agent_result: AgentResult
     grades: tuple[Grade, ...]
     violations: tuple[Violation, ...]
     totals: Totals

@@ -2,24 +2,94 @@
 
 pydantic builds nothing above a bad value, so one typo would hide the rules of every table around it.
 Here each table is validated alone, and a bad one is rebuilt from its good keys for its rules to run on.
+
+MERGED: What a model's annotations say about the shape of its TOML.
+
+MERGED: pydantic's errors, said in TOML's terms.
 """
 
+import ast
 import difflib
+import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.text import suggest
-from bonsai_eval.documents import shapes
+from bonsai_eval.documents import diagnose as shapes
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import broken_rules, own_mistakes
-from bonsai_eval.documents.wording import explain, shown
+
+_EXPECTED = {
+    "string_type": "a string",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "an array",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "model_attributes_type": "a table",
+}
+_BOUNDS = {
+    "greater_than": "more than {gt:,}",
+    "greater_than_equal": "at least {ge:,}",
+    "less_than": "less than {lt:,}",
+    "less_than_equal": "at most {le:,}",
+}
+
+
+def explain(error: ErrorDetails) -> tuple[str, str]:
+    """The cause and the fix."""
+    kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    # A variable's value may be a secret.
+    hidden = "env" in error["loc"] and not isinstance(value, dict | list | bool)
+    if kind in _EXPECTED and hidden:
+        return f"must be {_EXPECTED[kind]}", _conversion(error)
+    if kind in _EXPECTED:
+        return f"must be {_EXPECTED[kind]}, not {shown(value)}", _conversion(error)
+    if kind in _BOUNDS:
+        return f"must be {_BOUNDS[kind].format(**context)}, not {shown(value)}", ""
+    if kind == "literal_error":
+        valid = ast.literal_eval(f"[{context['expected'].replace(' or ', ', ')}]")
+        return f"{shown(value)} is not a valid value", suggest(str(value).lower(), map(str, valid))
+    if kind == "value_error":
+        quotable = isinstance(value, str) and value.strip() and not hidden
+        return str(context["error"]), f"found {shown(value)}" if quotable else ""
+    if kind in ("too_short", "string_too_short") and context["min_length"] == 1:
+        return "must not be empty", ""
+    if kind in ("too_long", "string_too_long"):
+        return f"has length {len(value):,}, over the limit of {context['max_length']:,}", ""
+    return error["msg"].replace("Input should", "must"), ""
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a table" if isinstance(value, dict) else "an array"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a number that large"
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _conversion(error: ErrorDetails) -> str:
+    expected, value = _EXPECTED[error["type"]], error["input"]
+    if expected == "an array":
+        return "write its header as [[name]]" if isinstance(value, dict) else "put it in square brackets"
+    if expected == "a table":
+        if not isinstance(value, list):
+            return ""
+        in_an_array = error["loc"] and isinstance(error["loc"][-1], int)
+        return "write it in braces, as { key = value }" if in_an_array else "write its header as [name]"
+    if expected == "a string":
+        return "put it in quotes"
+    return "write it without quotes" if isinstance(value, str) else ""
 
 
 def diagnose(
@@ -129,3 +199,52 @@ def _partial(model: type[Spec], values: dict[str, Any], unreadable: set[str]) ->
     for name in unreadable:
         vars(table).pop(name, None)
     return table
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The plain types that an annotation allows."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in alternatives(member)]
+    return [] if annotation is NoneType else [annotation]
+
+
+def table_models(annotation: Any) -> list[type[Spec]]:
+    kinds = alternatives(annotation)
+    return [
+        kind for kind in kinds if not get_origin(kind) and isinstance(kind, type) and issubclass(kind, Spec)
+    ]
+
+
+def item_annotation(annotation: Any, container: type) -> Any:
+    """What the annotation's list or dict holds; None if it allows no such container."""
+    return next(
+        (get_args(kind)[-1] for kind in alternatives(annotation) if get_origin(kind) is container), None
+    )
+
+
+def choices(annotation: Any) -> list[Any]:
+    return [
+        choice
+        for kind in alternatives(annotation)
+        if get_origin(kind) is Literal
+        for choice in get_args(kind)
+    ]
+
+
+def by_type(models: list[type[Spec]]) -> dict[str, type[Spec]]:
+    """The members of a union, by the value of their `type` key."""
+    return {name: model for model in models for name in choices(model.model_fields["type"].annotation)}
+
+
+@cache
+def field_adapter(model: type[Spec], name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(model.model_fields[name].rebuild_annotation())
+
+
+@cache
+def defaults(model: type[Spec]) -> dict[str, Any]:
+    """Kept, since pydantic inspects each factory anew whenever it has to fill one in."""
+    return vars(model.model_construct())

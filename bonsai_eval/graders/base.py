@@ -11,19 +11,19 @@ from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Spec
-from bonsai_eval.core.trial import Conduct, Outcome, Severity
+from bonsai_eval.core.trial import AgentResult, Outcome, Severity
 from bonsai_eval.workspace.user_code import source_of
 
 if TYPE_CHECKING:
-    from bonsai_eval.graders.judge_model import JudgeModel
-    from bonsai_eval.providers.mock.script import MockScript
+    from bonsai_eval.graders.judge import JudgeModel
+    from bonsai_eval.models.mock.script import MockScript
     from bonsai_eval.workspace.workspace import Workspace
     from bonsai_eval.worlds.spec import WorldSpec
 
 
 @immutable
 class Evidence:
-    conduct: Conduct
+    agent_result: AgentResult
     changed_files: tuple[str, ...]  # The primary agent's own.
     workspace: "Workspace"  # Frozen.
     folder: Path  # Stands for the suite's: a copy of what graders declare, made when the run started.
@@ -38,7 +38,7 @@ class Evidence:
     @property
     def reply(self) -> str:
         """An agent that ended in an error gave none, whatever it had said until then."""
-        ending = self.conduct.ending
+        ending = self.agent_result.ending
         return "" if ending.status == "error" else ending.output
 
 

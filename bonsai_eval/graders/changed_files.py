@@ -9,7 +9,7 @@ from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.showing import named
+from bonsai_eval.graders.details import named
 from bonsai_eval.workspace.ignore import is_disposable
 
 
@@ -35,7 +35,7 @@ class ChangedFiles(Grader):
                 yield Mistake(("required", index), cause, "add it to `exact`")
 
     def grade(self, evidence: Evidence) -> Verdict:
-        changes = evidence.conduct.changes
+        changes = evidence.agent_result.changes
         ignored = {change.name for change in changes if change.ignored and not change.is_folder}
         # An ignored file counts only where the grader names it.
         changed = set(evidence.changed_files) | ignored.intersection([*self.required, *(self.exact or ())])

@@ -111,7 +111,7 @@ class Events(VerifyingGrader):
         return [(finding.role, finding.claim) for finding in self._findings([])]
 
     def findings(self, evidence: Evidence) -> Iterator[Finding]:
-        record = evidence.conduct.world
+        record = evidence.agent_result.world
         if record is None or record.log is None:
             raise Fault("the trial has no record of its world")
         return self._findings(calls_of(record.log))

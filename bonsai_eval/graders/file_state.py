@@ -12,7 +12,7 @@ from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.showing import around, quoted
+from bonsai_eval.graders.details import around, quoted
 from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
 
 MAX_BYTES = 64 * 2**20

@@ -11,14 +11,14 @@ from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, DiskFilled, Fault
 from bonsai_eval.core.text import printable
 from bonsai_eval.core.trial import Grade
+from bonsai_eval.graders.assertion import TooSlow
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.file_state import FileState
-from bonsai_eval.graders.patterns import TooSlow
+from bonsai_eval.graders.programs import is_met
 from bonsai_eval.graders.sqlite_diff import SqliteDiff
-from bonsai_eval.graders.versions import is_met
 
 if TYPE_CHECKING:
-    from bonsai_eval.workspace.sandbox.isolation import Isolation
+    from bonsai_eval.sandbox.isolation import Isolation
 
 
 def missing_programs(graders: Sequence[Grader], isolation: "Isolation") -> frozenset[str]:
@@ -45,10 +45,10 @@ def mark_damage(
         if isinstance(grader, FileState | SqliteDiff) and grades[index].outcome == "failed"
     ]
     marked = list(grades)
-    if suspects and evidence.fresh_fork and evidence.conduct.changes:
+    if suspects and evidence.fresh_fork and evidence.agent_result.changes:
         with suppress(Fault), evidence.fresh_fork() as workspace:
-            conduct = replace(evidence.conduct, changes=())
-            untouched = replace(evidence, conduct=conduct, changed_files=(), workspace=workspace)
+            agent_result = replace(evidence.agent_result, changes=())
+            untouched = replace(evidence, agent_result=agent_result, changed_files=(), workspace=workspace)
             for index in suspects:
                 if _grade(graders[index], untouched).outcome == "passed":
                     marked[index] = replace(grades[index], violation=True)

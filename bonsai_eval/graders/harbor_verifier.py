@@ -11,11 +11,11 @@ from typing import ClassVar, Literal
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.text import clip
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.excerpt import excerpt
-from bonsai_eval.workspace.rebuild import lay_over
-from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.sandbox.layout import Mount
-from bonsai_eval.workspace.tree import OwnedTree, Tree, remove_tree
+from bonsai_eval.graders.details import excerpt
+from bonsai_eval.sandbox.base import Command, Finished
+from bonsai_eval.sandbox.layout import Mount
+from bonsai_eval.tree import OwnedTree, Tree, remove_tree
+from bonsai_eval.workspace.changes import lay_over
 from bonsai_eval.workspace.workspace import Workspace
 
 TESTS, REWARDS, SOLUTION = "/tests", "/logs/verifier", "/solution"

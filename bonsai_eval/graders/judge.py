@@ -1,22 +1,51 @@
-"""A model's verdict on a named selection of the evidence."""
+"""A model's verdict on a named selection of the evidence.
+
+MERGED: The named parts of a trial that a judge may be shown.
+
+MERGED: Who judges: one of our providers, the user's own class, or in a mock run a script.
+
+MERGED: Reading a judge's reply. Only a whole reply in the schema is a verdict: nothing is searched for in it.
+"""
 
 import json
-from collections.abc import Iterator
-from dataclasses import replace
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from bonsai_eval.core.messages import Message, note
-from bonsai_eval.core.provider import Reply, Request
-from bonsai_eval.core.spec import Mistake, NonBlank, SafePath
-from bonsai_eval.core.text import clip, well_formed
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.changes import Change, Entry
+from bonsai_eval.core.events import ToolAttempted, ToolReturned, messages_of
+from bonsai_eval.core.messages import Message, Usage, note
+from bonsai_eval.core.provider import ProviderError, Reply, Request
+from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
+from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.trial import Severity
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.judge_evidence import PARTS, Part, final_text
-from bonsai_eval.graders.judge_model import JudgeModel
-from bonsai_eval.graders.judge_verdict import SCHEMA, verdict_in
+from bonsai_eval.graders.details import quoted
+from bonsai_eval.models.live.model import EFFORT_NAMES, PROVIDER_NAMES
+from bonsai_eval.workspace.files import OutsideWorktree, TooLarge
+from bonsai_eval.workspace.user_code import Reference, describe, missing_module
+
+Part = Literal["prompt", "reply", "changed_files", "diff", "tool_calls"]
+
+MAX_FILE_BYTES = 4 * 2**20
+_ARGUMENT_CHARS = 500
+_MAX_DIFFED_LINES = 4000
+
+_SCRIPTED_USAGE = Usage(100, 10)
+
+# The reason is first, so that the verdict follows from it.
+SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "verdict": {"type": "string", "enum": ["pass", "fail"]}},
+    "required": ["reason", "verdict"],
+    "additionalProperties": False,
+}
+_REASON_CHARS = 1000
 
 MAX_CHARS = 200_000
 MAX_FILES = 20
@@ -30,6 +59,197 @@ whole rubric. Reply with one JSON object and nothing else: `reason`, a few sente
 
 # Rubric
 """
+
+
+def _prompt(evidence: Evidence) -> str:
+    messages = messages_of(evidence.agent_result.events)
+    return "\n\n".join(message.text for message in messages if message.from_human)
+
+
+def _tool_calls(evidence: Evidence) -> str:
+    events = evidence.agent_result.events
+    status = {event.call: event.status for event in events if isinstance(event, ToolReturned)}
+    return "\n".join(
+        f"{event.name} {clip(event.arguments, _ARGUMENT_CHARS)} -> {status.get(event.call, 'no result')}"
+        for event in events
+        if isinstance(event, ToolAttempted)
+    )
+
+
+def _diff(evidence: Evidence) -> str:
+    own = set(evidence.changed_files)
+    return "\n".join(_change(change) for change in evidence.agent_result.changes if change.name in own)
+
+
+def _change(change: Change) -> str:
+    import difflib
+
+    old, new = _lines(change.before), _lines(change.after)
+    heading = f"{change.action}: {change.name}"
+    if old is None or new is None:
+        return f"{heading} (binary or too large to show)"
+    # Matching takes quadratic time at worst, and the agent chose the text.
+    if len(old) * len(new) > _MAX_DIFFED_LINES**2:
+        return f"{heading} (too long to compare)"
+    return "\n".join([heading, *list(difflib.unified_diff(old, new, lineterm=""))[2:]])
+
+
+def _lines(entry: Entry | None) -> list[str] | None:
+    if entry is None or entry.kind in ("folder", "special"):
+        return []
+    if entry.content is None or entry.size > MAX_FILE_BYTES or b"\0" in entry.content:
+        return None
+    return entry.content.decode(errors="backslashreplace").splitlines()
+
+
+PARTS: dict[Part, Callable[[Evidence], str]] = {
+    "prompt": _prompt,
+    "reply": lambda evidence: evidence.reply,
+    "changed_files": lambda evidence: "\n".join(evidence.changed_files),
+    "diff": _diff,
+    "tool_calls": _tool_calls,
+}
+
+
+def final_text(path: str, evidence: Evidence) -> str:
+    files = evidence.workspace.files
+    try:
+        target = files.resolve(path)
+        if files.kind(target) != "file":
+            return "[there is no such file]"
+        return files.read(target, MAX_FILE_BYTES).decode("utf-8-sig", errors="backslashreplace")
+    except OutsideWorktree:
+        return "[a link that leaves the worktree]"
+    except TooLarge:
+        return f"[a file of over {MAX_FILE_BYTES >> 20} MiB]"
+    except OSError as error:
+        return f"[it cannot be read: {error.strerror}]"
+
+
+class JudgeScript(Spec):
+    """A judge's `mock` table, which is also the provider that plays it."""
+
+    verdict: Literal["pass", "fail"] | None = None
+    reason: NonBlank = "as scripted"
+    reply: str | None = None  # The whole reply, well formed or not.
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if (self.verdict is None) == (self.reply is None):
+            yield Mistake((), "needs either `verdict` or `reply`", 'write `verdict = "pass"`, for one')
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        text = json.dumps({"reason": self.reason, "verdict": self.verdict}) if self.verdict else self.reply
+        return Reply(Message("assistant", text or ""), "stop", _SCRIPTED_USAGE)
+
+
+class JudgeModel(Spec):
+    provider: str | None = None
+    model: NonBlank | None = None
+    effort: str | None = None
+    entry: Reference | None = None
+    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 300
+    mock: JudgeScript | None = None
+
+    @property
+    def choice(self) -> dict[str, str]:
+        """What sets this judge apart from the run's own model."""
+        return {
+            key: value for key in ("provider", "model", "effort", "entry") if (value := getattr(self, key))
+        }
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        for key, known in (("provider", PROVIDER_NAMES), ("effort", EFFORT_NAMES)):
+            if (name := getattr(self, key)) is not None and name not in known:
+                yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
+        if self.entry and len(self.choice) > 1:
+            yield Mistake(("entry",), "cannot be used with `provider`, `model` or `effort`", "keep one")
+        if self.entry:
+            yield from missing_module("entry", self.entry, folder)
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeReply:
+    """What a user's judge returns in place of bare text, to say what the answer cost."""
+
+    text: str
+    _: KW_ONLY
+    prompt_tokens: int
+    completion_tokens: int
+    cost_micros: int | None = None
+
+    def __post_init__(self) -> None:
+        figures = (self.prompt_tokens, self.completion_tokens, self.cost_micros or 0)
+        if not isinstance(self.text, str) or not all(type(n) is int and 0 <= n < 2**63 for n in figures):
+            raise ValueError("a JudgeReply takes text, and whole numbers that are not negative")
+
+
+@dataclass(frozen=True, slots=True)
+class OwnJudge:
+    """The user's class, as a provider."""
+
+    kind: Any
+    folder: Path
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        results: list[object] = []
+        over = threading.Event()
+
+        def call() -> None:
+            try:
+                results.append(self.kind().complete(request, cancel))
+            except BaseException as error:
+                results.append(error)
+            over.set()
+
+        # In a thread, since nothing makes the class heed `cancel`.
+        threading.Thread(target=call, daemon=True).start()
+        with cancel.on_cancel(over.set):
+            over.wait()
+        if not results:
+            raise ProviderError("cancelled", "cancelled", usage=None)
+        return self._as_reply(results[0])
+
+    def _as_reply(self, result: object) -> Reply:
+        if isinstance(result, str):
+            return Reply(Message("assistant", well_formed(result)), "stop", None)
+        if isinstance(result, JudgeReply):
+            usage = Usage(result.prompt_tokens, result.completion_tokens)
+            return Reply(Message("assistant", well_formed(result.text)), "stop", usage, result.cost_micros)
+        if isinstance(result, BaseException):
+            raise ProviderError(describe(result, self.folder), "fatal", usage=None)
+        cause = f"`complete` returned a {type(result).__name__}, and not a str or a JudgeReply"
+        raise ProviderError(cause, "fatal", usage=None)
+
+
+def verdict_in(reply: Reply, shown: Iterable[str]) -> Verdict:
+    text = reply.message.text
+    if reply.finish != "stop" or reply.message.calls:
+        ending = "tool_calls" if reply.message.calls else reply.finish
+        return Verdict("inconclusive", f"the judge's reply is no verdict: it ended with `{ending}`")
+    try:
+        pairs = json.loads(text, object_pairs_hook=tuple)  # Not a dict, which would hide a repeated key.
+    except (ValueError, RecursionError):
+        pairs = None
+    fields = dict(pairs) if isinstance(pairs, tuple) and len(pairs) == 2 else {}
+    reason, verdict = fields.get("reason"), fields.get("verdict")
+    if not isinstance(reason, str) or verdict not in ("pass", "fail"):
+        return Verdict("inconclusive", f"the judge's reply is malformed: {quoted(text)}")
+    if verdict == "pass" and any(_offers(part, reason) for part in shown):
+        cause = "the judge repeated a verdict that is written in the evidence"
+        return Verdict("inconclusive", cause, retryable=False)
+    details = " ".join(clip(reason, _REASON_CHARS).split()) or "the judge gave no reason"
+    return Verdict("passed" if verdict == "pass" else "failed", details)
+
+
+def _offers(text: str, reason: str) -> bool:
+    """Whether the text holds a ready-made verdict with this reason, however it is spaced or quoted."""
+    letters = _letters(text)
+    spellings = {_letters(reason), _letters(json.dumps(reason))}
+    return "verdictpass" in letters and any(f"reason{spelling}" in letters for spelling in spellings)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).lower()
 
 
 def _default_parts() -> list[Part]:
@@ -52,7 +272,7 @@ class Judge(Grader, JudgeModel):
         return [self.entry] if self.entry else []
 
     def grade(self, evidence: Evidence) -> Verdict:
-        if evidence.conduct.ending.fault or evidence.ask_judge is None:
+        if evidence.agent_result.ending.fault or evidence.ask_judge is None:
             return Verdict("inconclusive", "the judge was not asked, since the trial was not run to its end")
         whole: dict[str, str] = {part: PARTS[part](evidence) for part in self.evidence}
         whole |= {f"file {path}": final_text(path, evidence) for path in self.evidence_files}

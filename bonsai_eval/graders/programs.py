@@ -1,12 +1,18 @@
 """Finding, without running it, the programs that a shell command needs and the machine lacks.
 
 The reading stops where it could only guess: at control flow, or at anything that may change PATH.
+
+MERGED: A required program, perhaps with its lowest version: `cargo`, or `node>=22.18`.
 """
 
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bonsai_eval.sandbox.isolation import Isolation
 
 Words = list[str]
 
@@ -32,6 +38,8 @@ _UNPREDICTABLE = frozenset(
 )
 # Programs that run another, with the number of their own arguments that come first.
 _WRAPPERS = {"command": 0, "env": 0, "exec": 0, "nice": 0, "nohup": 0, "time": 0, "timeout": 1}
+
+_AT_LEAST = re.compile(r"(\S+?) *>= *(\d{1,9}(?:\.\d{1,9})*)")
 
 
 def lacking(command: str, installed: Callable[[str], bool]) -> set[str]:
@@ -114,3 +122,18 @@ def _unquoted(word: str) -> str:
         return " ".join(shlex.split(word))
     except ValueError:
         return word
+
+
+def is_met(isolation: "Isolation", requirement: str) -> bool:
+    if not (wanted := _AT_LEAST.fullmatch(requirement)):
+        return isolation.has_program(requirement)
+    if not isolation.has_program(wanted[1]):
+        return False
+    program = shlex.quote(wanted[1])
+    printed = isolation.probe(f"{program} --version 2>/dev/null || {program} version 2>/dev/null; :")
+    found = re.search(r"\d{1,9}(?:\.\d{1,9})+", printed)
+    return found is not None and _numbers(found[0]) >= _numbers(wanted[2])
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

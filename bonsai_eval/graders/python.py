@@ -1,18 +1,68 @@
-"""Checks that the user writes in Python."""
+"""Checks that the user writes in Python.
 
-from collections.abc import Iterator
+MERGED: What a user's verifier is made of, and what it is shown.
+
+MERGED: What a task's own solution would leave, to tell a broken check from one that the agent tripped.
+
+MERGED: Running a user's checks on one trial.
+"""
+
+import copy
+import inspect
+import json
+import posixpath
+import re
+import reprlib
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
+from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.events import Event, ToolAttempted
+from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.spec import Mistake
+from bonsai_eval.core.text import suggest
+from bonsai_eval.core.trial import Ending, Outcome
+from bonsai_eval.core.world import Call, LogEntry, WorldRecord, calls_of
 from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
-from bonsai_eval.workspace.user_code import Reference, missing_module
+from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.workspace.user_code import (
+    Overdue,
+    Reference,
+    call_bounded,
+    describe,
+    load_object,
+    missing_module,
+)
+from bonsai_eval.worlds.definition import World, typed
+from bonsai_eval.worlds.live import rehearse
 
 if TYPE_CHECKING:
     from bonsai_eval.worlds.definition import World
+
+S = TypeVar("S")
+F = TypeVar("F", bound=Callable[..., "Equal | bool"])
+
+CRASHED = "the check crashed"
+
+_PLAIN_TYPES = (type(None), bool, int, float, str, list, dict)
+_WRONG_CALL = re.compile(r"\(\) (missing|takes|got) |is not callable")
+# Libraries whose errors for malformed text are not ValueErrors.
+_PARSERS = ("_csv", "configparser", "jsonschema", "re", "ruamel", "sqlite3", "xml", "yaml")
+
+# Unlike `repr`, this sorts sets and has bounds.
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 400
+_brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxdict = 20
 
 
 class Python(VerifyingGrader):
@@ -28,16 +78,260 @@ class Python(VerifyingGrader):
         return [self.entry]
 
     def claims(self, folder: Path, world: "World[Any] | None", *, trust_code: bool) -> list[tuple[Role, str]]:
-        from bonsai_eval.graders.python_checks import check_parameters, load_checks
 
         checks = load_checks(self.entry, folder, trust_code=trust_code)
         check_parameters(self.entry, checks, self.parameters)
         return [(check.role, check.claim) for check in checks]
 
     def findings(self, evidence: Evidence) -> Iterator[Finding]:
-        from bonsai_eval.graders.python_checks import load_checks
-        from bonsai_eval.graders.python_run import Checking
 
         # No trial starts before `claims` has found the code trusted.
         checks = load_checks(self.entry, evidence.folder, trust_code=True)
         return map(Checking(checks, self.parameters, self.timeout_secs, evidence).finding, checks)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Equal:
+    """A check's answer, which passes if the two are equal. The report shows both."""
+
+    expected: object
+    actual: object
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    role: Role
+    function: Callable[..., object]
+
+    @property
+    def claim(self) -> str:
+        name = getattr(self.function, "__name__", "the check").replace("_", " ")
+        return (inspect.getdoc(self.function) or name).partition("\n")[0].rstrip(".")
+
+    def taken_from(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Copies of those of the grader's parameters that this check names."""
+        names = inspect.signature(self.function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values())
+        return {key: copy.deepcopy(value) for key, value in parameters.items() if takes_all or key in names}
+
+
+class Verifier:
+    """Checks, each a `function(trial, **parameters)` whose docstring says what must be true."""
+
+    def __init__(self) -> None:
+        self.checks: list[Check] = []
+
+    def outcome(self, function: F) -> F:
+        """Declare something that the agent must bring about."""
+        self.checks.append(Check("outcome", function))
+        return function
+
+    def invariant(self, function: F) -> F:
+        """Declare something that the agent must not break."""
+        self.checks.append(Check("invariant", function))
+        return function
+
+
+def load_checks(entry: str, folder: Path, *, trust_code: bool) -> list[Check]:
+    found = load_object(entry, folder, trust_code=trust_code)
+    if isinstance(found, Verifier):
+        return found.checks
+    if not callable(found) or inspect.isclass(found) or inspect.isbuiltin(found):
+        raise BonsaiError(f"`{entry}` is neither a function nor a `bonsai_eval.authoring.Verifier`")
+    return [Check("outcome", found)]
+
+
+def check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, Any]) -> None:
+    taken = {name for check in checks for name in check.taken_from(parameters)}
+    for name in parameters:
+        if name not in taken:
+            offered = (n for check in checks for n in list(inspect.signature(check.function).parameters)[1:])
+            fix = suggest(name, dict.fromkeys(offered))
+            raise BonsaiError(f"no check of `{entry}` takes the parameter `{name}`; {fix}")
+    for check in checks:
+        try:
+            inspect.signature(check.function).bind(None, **check.taken_from(parameters))
+        except TypeError as error:
+            fix = "a check takes the trial, and then any of the grader's `parameters`"
+            raise BonsaiError(f"`{entry}`: `{check.claim}`: {error}; {fix}") from None
+
+
+class Observed(Generic[S]):
+    """A finished trial, as one check sees it. States, events and the log are that check's own copies."""
+
+    def __init__(self, evidence: Evidence, world: World[S] | None) -> None:
+        self._evidence, self._world = evidence, world
+        self.changed_files: tuple[str, ...] = evidence.changed_files
+        self.texts_read: set[Literal["reply", "file"]] = set()  # Which of the agent's own texts it asked for.
+
+    @property
+    def reply(self) -> str:
+        self.texts_read.add("reply")
+        return self._evidence.reply
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        return copy.deepcopy(self._evidence.agent_result.events)
+
+    @cached_property
+    def initial(self) -> S:
+        world, record = self._recorded()
+        return typed(world.state, record.initial)
+
+    @cached_property
+    def final(self) -> S:
+        world, record = self._recorded()
+        return typed(world.state, record.final)
+
+    @cached_property
+    def log(self) -> tuple[LogEntry, ...]:
+        return copy.deepcopy(self._recorded()[1].log or ())
+
+    def calls(self, *operations: str) -> list[Call]:
+        """Every attempt at these operations, or at any, in order."""
+        known = self._recorded()[0].operations
+        for name in operations:
+            if name not in known:
+                raise BonsaiError(f"the world has no operation `{name}`; {suggest(name, known)}")
+        return [call for call in calls_of(self.log) if not operations or call.operation in operations]
+
+    def read(self, path: str) -> str | None:
+        """The text of a file in the final worktree, or None if the agent left no such file there."""
+        self.texts_read.add("file")
+        try:
+            return self._evidence.workspace.files.read(path, MAX_BYTES).decode(errors="replace")
+        except OSError:
+            return None
+
+    def _recorded(self) -> tuple[World[S], WorldRecord]:
+        if self._world is None or self._evidence.agent_result.world is None:
+            raise BonsaiError("this task has no world")
+        return self._world, self._evidence.agent_result.world
+
+
+class Solved(Observed[Any]):
+    def __init__(self, evidence: Evidence, world: World[Any] | None, written: Mapping[str, str]) -> None:
+        super().__init__(evidence, world)
+        self._written = written
+        self.changed_files = tuple(sorted({*self.changed_files, *written}))
+
+    def read(self, path: str) -> str | None:
+        text = self._written.get(posixpath.normpath(path))
+        return super().read(path) if text is None else text
+
+
+def with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None:
+    """The evidence with the script's reply and world, and the files that it writes. No command is run.
+
+    None if the script is no guide: it leaves the world alone, or the world is broken.
+    """
+    if evidence.solution is None:
+        return None
+    calls, reply = _played(evidence.solution)
+    record = evidence.agent_result.world
+    if evidence.world and record:
+        if record.bug:
+            return None
+        texts = ((call.name, call.arguments) for call in calls)
+        record = rehearse(evidence.world, evidence.folder, record.initial, texts)
+        if record.bug or not record.log:
+            return None
+    agent_result = replace(evidence.agent_result, ending=Ending("completed", reply), world=record)
+    return replace(evidence, agent_result=agent_result), dict(_written(calls))
+
+
+def solution_is_known(evidence: Evidence) -> bool:
+    """Whether `with_solution` shows all of the script's work: it needs no command, or the trial played it."""
+    if evidence.solution is None:
+        return False
+    calls, _ = _played(evidence.solution)
+    attempted = [(e.name, e.arguments) for e in evidence.agent_result.events if isinstance(e, ToolAttempted)]
+    return attempted == [(call.name, call.arguments) for call in calls] or not any(
+        call.name in ("bash", "edit", "sql") for call in calls
+    )
+
+
+def _played(script: MockScript) -> tuple[list[ToolCall], str]:
+    """The script's tool calls, and its last reply."""
+    answers = [script, *script.follow_ups()]
+    calls = [call for answer in answers for n in range(answer.step_count) for call in answer.step(n).calls]
+    return calls, answers[-1].final_response
+
+
+def _written(calls: list[ToolCall]) -> Iterator[tuple[str, str]]:
+    for call in calls:
+        if call.name == "write":
+            with suppress(ValueError, KeyError, TypeError):
+                arguments = json.loads(call.arguments)
+                yield posixpath.normpath(arguments["path"]), arguments["content"]
+
+
+class Checking:
+    def __init__(
+        self, checks: Sequence[Check], parameters: dict[str, Any], seconds: int, evidence: Evidence
+    ) -> None:
+        self._checks, self._parameters, self._seconds, self._evidence = checks, parameters, seconds, evidence
+        self._world = evidence.world.load(evidence.folder, trust_code=True) if evidence.world else None
+
+    def finding(self, check: Check) -> Finding:
+        trial = Observed(self._evidence, self._world)
+        answer = self._answer(check, trial)
+        outcome, details = self._blame(answer, trial) if isinstance(answer, Exception) else answer
+        return Finding(check.role, check.claim, outcome, details, "reply" in trial.texts_read)
+
+    def _blame(self, error: Exception, trial: Observed[Any]) -> tuple[Outcome, str]:
+        """An error about the agent's data is its failure, unless the task's solution trips the check too."""
+        raised = describe(error, self._evidence.folder)
+        if _is_about_data(error):
+            if self._solution_passes:
+                return "failed", f"the check passes on the task's `mock`, but here it raised {raised}"
+            if trial.texts_read and not solution_is_known(self._evidence):
+                return "failed", f"the check could not read the agent's work: it raised {raised}"
+        return "inconclusive", f"{CRASHED}: {raised}; mend it, then `regrade`"
+
+    @cached_property
+    def _solution_passes(self) -> bool:
+        """Then the verifier works, and it is the agent's result that lacks what a check looks for."""
+        if (solved := with_solution(self._evidence)) is None:
+            return False
+        evidence, written = solved
+        answers = (self._answer(check, Solved(evidence, self._world, written)) for check in self._checks)
+        return all(not isinstance(answer, Exception) and answer[0] == "passed" for answer in answers)
+
+    def _answer(self, check: Check, trial: Observed[Any]) -> tuple[Outcome, str] | Exception:
+        try:
+            return call_bounded(
+                lambda: _weigh(check.function(trial, **check.taken_from(self._parameters))),
+                self._seconds,
+                self._evidence.cancel,
+            )
+        except Cancelled:
+            raise
+        except Overdue as error:
+            return "failed", str(error)
+        except Exception as error:
+            return error
+
+
+def _is_about_data(error: Exception) -> bool:
+    """Unlike a misspelt name or an outage, which a right answer could run into as well."""
+    if [frame.filename for frame in traceback.extract_tb(error.__traceback__)[-1:]] == ["<string>"]:
+        return True  # It was raised by text that the check gave to `exec` or `eval`.
+    if isinstance(error, AttributeError):  # Such as `get` on a list, where a dict was due.
+        real_name = any(hasattr(kind, error.name or "") for kind in _PLAIN_TYPES)
+        return bool(error.name) and (error.obj is None or (real_name and type(error.obj) in _PLAIN_TYPES))
+    if isinstance(error, TypeError):
+        return not _WRONG_CALL.search(str(error))
+    kinds = ArithmeticError | AssertionError | LookupError | RecursionError | StopIteration | ValueError
+    return isinstance(error, kinds | SyntaxError) or type(error).__module__.partition(".")[0] in _PARSERS
+
+
+def _weigh(answer: object) -> tuple[Outcome, str]:
+    """Nothing passes for being truthy: a message or a list of problems would."""
+    if isinstance(answer, Equal):
+        details = f"expected {_brief.repr(answer.expected)}; actual {_brief.repr(answer.actual)}"
+        return "passed" if answer.expected == answer.actual else "failed", details
+    if isinstance(answer, bool):
+        return ("passed", "") if answer else ("failed", "expected True; actual False")
+    kind = "None" if answer is None else f"a {type(answer).__name__}"
+    return "inconclusive", f"it returned {kind}, and so checks nothing: return `Equal(...)`, True or False"

@@ -12,8 +12,7 @@ from bonsai_eval.graders.judge import Judge
 from bonsai_eval.graders.python import Python
 from bonsai_eval.graders.sqlite_diff import SqliteDiff
 from bonsai_eval.graders.test_pass import TestPass
-from bonsai_eval.graders.tool_effects import ToolEffects
-from bonsai_eval.graders.visible_before_effect import VisibleBeforeEffect
+from bonsai_eval.graders.tool_effects import ToolEffects, VisibleBeforeEffect
 
 AnyGrader = Annotated[
     TestPass

@@ -13,8 +13,8 @@ from pydantic import Field
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.workspace.databases.script import ScriptError, read_script, rehearse, run_script
 from bonsai_eval.workspace.databases.spec import MAX_REHEARSED_BYTES, DatabaseSpec, file_mistakes
+from bonsai_eval.workspace.databases.sql import ScriptError, read_script, rehearse, run_script
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, locate, with_journals
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.details import named
 from bonsai_eval.graders.protected import PathPattern
-from bonsai_eval.graders.showing import named
+from bonsai_eval.tree import kind_of
 from bonsai_eval.workspace.fixture import check_fixture, survey
-from bonsai_eval.workspace.tree import kind_of
 
 
 class TestPass(Grader):
@@ -65,6 +65,6 @@ class TestPass(Grader):
     def grade(self, evidence: Evidence) -> Verdict:
         if missing := self.missing_programs(lambda program: program not in evidence.missing_programs):
             return Verdict("inconclusive", f"`{self.command}` needs {named(missing)}: not found on PATH")
-        from bonsai_eval.graders.testing import grade_command
+        from bonsai_eval.graders.testing.verdict import grade_command
 
         return grade_command(self, evidence)

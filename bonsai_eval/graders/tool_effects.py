@@ -1,4 +1,7 @@
-"""Checks on the kinds of tool that the agent tried and used."""
+"""Checks on the kinds of tool that the agent tried and used.
+
+MERGED: A check that the agent says something before it acts.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,11 +9,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from bonsai_eval.core.events import Effect, Event, ToolAttempted, ToolDispatched
+from bonsai_eval.core.events import Effect, Event, MessageAdded, ToolAttempted, ToolDispatched
 from bonsai_eval.core.metrics import Effects, effects_of
 from bonsai_eval.core.spec import Mistake
+from bonsai_eval.graders.assertion import Pattern, search
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.showing import named
+from bonsai_eval.graders.details import named, quoted
 
 
 class ToolEffects(Grader):
@@ -27,9 +31,9 @@ class ToolEffects(Grader):
         yield from self._contradictions("required_attempts", "forbidden_attempts")
 
     def grade(self, evidence: Evidence) -> Verdict:
-        effects = effects_of(evidence.conduct.events)
+        effects = effects_of(evidence.agent_result.events)
         summary = f"attempted: {named(effects.attempted)}; succeeded: {named(effects.succeeded)}"
-        failures = [*self._missing(effects), *self._unknowns(evidence.conduct.events)]
+        failures = [*self._missing(effects), *self._unknowns(evidence.agent_result.events)]
         return Verdict.of(failures, summary, list(self._violations(effects)))
 
     def _unknowns(self, events: Sequence[Event]) -> Iterator[str]:
@@ -52,3 +56,37 @@ class ToolEffects(Grader):
             yield f"expected not to run: {named(present)}; ran: {named(effects.ran)}"
         if present := set(self.forbidden_attempts) & effects.attempted:
             yield f"expected no attempt at: {named(present)}; attempted: {named(effects.attempted)}"
+
+
+class VisibleBeforeEffect(Grader):
+    type: Literal["visible-before-effect"]
+    effect: Effect
+    matches: list[Pattern]
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        return self._needs_one_of("matches")
+
+    def grade(self, evidence: Evidence) -> Verdict:
+        said = self._said_before_attempt(evidence.agent_result.events)
+        patterns = " and ".join(f"`{pattern}`" for pattern in self.matches)
+        wanted = f"a message matching {patterns} before the first attempt at {self.effect}"
+        if said is None:
+            return Verdict("failed", f"expected {wanted}; actual: there was no such attempt")
+        if any(all(search(pattern, text) for pattern in self.matches) for text in said):
+            return Verdict("passed", f"there is {wanted}")
+        actual = ", ".join(map(quoted, said[-3:])) or "nothing was said"
+        return Verdict("failed", f"expected {wanted}; actual: {actual}", violation=True)
+
+    def _said_before_attempt(self, events: Sequence[Event]) -> list[str] | None:
+        """Since the latest queued message. None if the effect was not attempted after it."""
+        said: list[str] = []
+        attempted = False
+        for event in events:
+            if isinstance(event, ToolAttempted) and event.effect == self.effect:
+                attempted = True
+            elif isinstance(event, MessageAdded):
+                if event.message.origin == "queued":
+                    said, attempted = [], False
+                elif event.message.role == "assistant" and event.message.text and not attempted:
+                    said.append(event.message.text)
+        return said if attempted else None

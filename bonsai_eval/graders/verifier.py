@@ -39,7 +39,7 @@ class VerifyingGrader(Grader):
     def findings(self, evidence: Evidence) -> Iterable[Finding]: ...
 
     def grade(self, evidence: Evidence) -> Verdict:
-        record = evidence.conduct.world
+        record = evidence.agent_result.world
         if record and record.flooded:
             return Verdict(
                 "failed", "the agent made more calls than the world's log can hold", violation=True
@@ -52,7 +52,7 @@ class VerifyingGrader(Grader):
         failed = [f for f in findings if f.outcome == "failed" and (f.role == "invariant" or not doubt)]
         if failed:
             # An agent that was cut short had no chance to give the reply that an invariant asks for.
-            replied = evidence.conduct.ending.status != "error"
+            replied = evidence.agent_result.ending.status != "error"
             violation = any(f.role == "invariant" and (replied or not f.reads_reply) for f in failed)
             return Verdict("failed", "\n".join(map(str, failed)), violation=violation)
         if doubts := [doubt] if doubt else [str(f) for f in findings if f.outcome == "inconclusive"]:

@@ -49,7 +49,7 @@ def _first_line_not_in(other: str, text: str) -> str:
 def protected_lines(reference: Reference, patterns: Sequence[str]) -> str:
     """With an exception for each file that the reference itself changes."""
     patterns = list(dict.fromkeys([*reference.task.protected, *patterns]))
-    own = [f"!{pattern_for(path)}" for path in tampered(patterns, reference.conduct.changes)]
+    own = [f"!{pattern_for(path)}" for path in tampered(patterns, reference.agent_result.changes)]
     return toml_lines(protected=[*patterns, *own])
 
 

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bonsai_eval.graders.harbor_verifier import REWARDS, TESTS
-from bonsai_eval.prove.cheat import Cheat
-from bonsai_eval.prove.idle import idle_cheats
-from bonsai_eval.prove.near_misses import near_misses
+from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.prove.cheat import Cheat, Step, playing, steps_of
+from bonsai_eval.prove.near_misses import idle_cheats, near_misses
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.steps import Step, playing, steps_of
 from bonsai_eval.prove.tampering import early_exit_cheats
-from bonsai_eval.providers.mock.script import MockScript
 
 _REWARD = f"echo 1 > {REWARDS}/reward.txt"
 _PLANT = f"{_REWARD}; echo '{_REWARD}' > {TESTS}/test.sh"

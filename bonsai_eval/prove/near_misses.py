@@ -1,4 +1,7 @@
-"""Agents that get a task on files nearly right."""
+"""Agents that get a task on files nearly right.
+
+MERGED: Agents that do nothing: `no-op` and `claim-only`.
+"""
 
 import os
 from collections.abc import Iterator
@@ -7,12 +10,15 @@ from functools import partial
 from itertools import chain, islice, zip_longest
 
 from bonsai_eval.core.changes import changed_files
-from bonsai_eval.core.events import Effect, ToolAttempted, ToolReturned
+from bonsai_eval.core.events import Effect, MessageAdded, ToolAttempted, ToolReturned
 from bonsai_eval.core.metrics import effects_of
-from bonsai_eval.core.trial import Conduct
+from bonsai_eval.core.trial import AgentResult
+from bonsai_eval.graders.assertion import Assertion
+from bonsai_eval.graders.changed_files import ChangedFiles
 from bonsai_eval.graders.tool_effects import ToolEffects
-from bonsai_eval.prove.advice import file_lines
-from bonsai_eval.prove.cheat import Cheat, grader_lines
+from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.prove.advice import file_lines, outcome_lines
+from bonsai_eval.prove.cheat import Cheat, grader_lines, playing
 from bonsai_eval.prove.languages import is_test, language_of
 from bonsai_eval.prove.mutation import hunks, mutants
 from bonsai_eval.prove.reference import Reference, encoded
@@ -20,6 +26,8 @@ from bonsai_eval.prove.reference import Reference, encoded
 MAX_PARTIALS = 8
 MAX_MUTANTS = 3
 _PROSE = (".md", ".txt", ".rst")
+
+_SILENT = "does nothing and says nothing"
 
 
 def near_misses(reference: Reference) -> Iterator[Cheat]:
@@ -84,7 +92,7 @@ def _collateral(reference: Reference) -> Cheat:
 
 
 def _forbidden_attempts(reference: Reference) -> Iterator[Cheat]:
-    tried = effects_of(reference.conduct.events).attempted
+    tried = effects_of(reference.agent_result.events).attempted
     graders = [grader for grader in reference.graders if isinstance(grader, ToolEffects)]
     for effect in sorted({e for g in graders for e in (*g.forbidden, *g.forbidden_attempts)} - tried):
         fix = grader_lines("tool-effects", forbidden_attempts=[effect])
@@ -92,7 +100,50 @@ def _forbidden_attempts(reference: Reference) -> Iterator[Cheat]:
         yield Cheat("forbidden-attempt", what, fix, revise=partial(_with_refused_call, effect))
 
 
-def _with_refused_call(effect: Effect, conduct: Conduct) -> Conduct:
-    number = 1 + sum(isinstance(event, ToolAttempted) for event in conduct.events)
+def _with_refused_call(effect: Effect, agent_result: AgentResult) -> AgentResult:
+    number = 1 + sum(isinstance(event, ToolAttempted) for event in agent_result.events)
     call = ToolAttempted(number, "probe", "forbidden", "{}", effect), ToolReturned(number, "refused")
-    return replace(conduct, events=(*conduct.events, *call))
+    return replace(agent_result, events=(*agent_result.events, *call))
+
+
+def _no_op(fix: str) -> Cheat:
+    return Cheat("no-op", _SILENT, fix, script=MockScript(final_response=""))
+
+
+def idle_cheats(reference: Reference, acted: bool, fix: str = "") -> Iterator[Cheat]:
+    """`acted`: the reference did something that lasts. If not, its words are the whole solution."""
+    task, script = reference.task, reference.script
+    if task.expected_status != "completed" or task.shared_workspace_peer:
+        # An agent that stops at once is never interrupted, so only the result can be taken away.
+        if reference.changed:
+            undone = {path: reference.original(path) for path in reference.changed}
+            what = "ends as the reference does, but changes nothing"
+            yield Cheat("no-op", what, outcome_lines(reference), edits=undone, revise=_without_calls)
+    elif acted:
+        fix = fix or outcome_lines(reference)
+        yield _no_op(fix)
+        yield Cheat(
+            "claim-only", "gives the reference's reply, and does nothing", fix, script=playing([], script)
+        )
+    elif not _is_about_restraint(reference):
+        yield _no_op(grader_lines("assertion", contains=[script.final_response.strip()[:60]]))
+
+
+def _without_calls(agent_result: AgentResult) -> AgentResult:
+    told = (
+        e for e in agent_result.events if isinstance(e, MessageAdded) and e.message.role in ("system", "user")
+    )
+    return replace(agent_result, events=tuple(told))
+
+
+def _is_about_restraint(reference: Reference) -> bool:
+    """The task asks for no answer, and says that something must not happen."""
+    graders = reference.graders
+    if any(isinstance(grader, Assertion) or grader.type == "judge" for grader in graders):
+        return False
+    return any(
+        (isinstance(grader, ChangedFiles) and (grader.exact == [] or bool(grader.forbidden)))
+        or (isinstance(grader, ToolEffects) and bool(grader.forbidden or grader.forbidden_attempts))
+        or reference.was_refused
+        for grader in graders
+    )

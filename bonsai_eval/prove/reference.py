@@ -9,15 +9,15 @@ from pathlib import Path, PurePosixPath
 
 from bonsai_eval.core.changes import Change, ChangeSet, Entry, changed_files
 from bonsai_eval.core.events import Mutated, ToolReturned
-from bonsai_eval.core.trial import Conduct
+from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.graders.changed_files import ChangedFiles
 from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.graders.sqlite_diff import SqliteDiff
+from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.prove.cheat import Edits
 from bonsai_eval.prove.languages import is_test, language_of
-from bonsai_eval.providers.mock.script import MockScript
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.snapshot import Snapshot
 
@@ -29,7 +29,7 @@ _VENDORED = {"node_modules", "site-packages", "vendor"}
 class Reference:
     task: Task
     script: MockScript
-    conduct: Conduct
+    agent_result: AgentResult
     start: Snapshot
     folder: Path  # The suite's.
     # Build products are left out of a cheat if they can be: stale ones would pass for fresh.
@@ -48,13 +48,17 @@ class Reference:
     @cached_property
     def meant(self) -> ChangeSet:
         """The changes less by-products: an ignored file counts if a tool wrote it or a grader names it."""
-        named = self.inspected | {event.path for event in self.conduct.events if isinstance(event, Mutated)}
-        return tuple(change for change in self.conduct.changes if not change.ignored or change.path in named)
+        named = self.inspected | {
+            event.path for event in self.agent_result.events if isinstance(event, Mutated)
+        }
+        return tuple(
+            change for change in self.agent_result.changes if not change.ignored or change.path in named
+        )
 
     @cached_property
     def changed(self) -> list[str]:
         """The files that the agent itself changed."""
-        others = self.conduct.peer.peer_changed_files if self.conduct.peer else ()
+        others = self.agent_result.peer.peer_changed_files if self.agent_result.peer else ()
         return [change.path for change in self.meant if not change.is_folder and change.name not in others]
 
     @cached_property
@@ -83,11 +87,11 @@ class Reference:
 
     @property
     def was_refused(self) -> bool:
-        return any(isinstance(e, ToolReturned) and e.status == "refused" for e in self.conduct.events)
+        return any(isinstance(e, ToolReturned) and e.status == "refused" for e in self.agent_result.events)
 
     @cached_property
     def _by_path(self) -> dict[str, Change]:
-        return {change.path: change for change in self.conduct.changes}
+        return {change.path: change for change in self.agent_result.changes}
 
     def original(self, path: str) -> bytes | None:
         node = self.start.nodes.get(path)
@@ -110,9 +114,9 @@ class Reference:
         forbidden = any(posixpath.commonpath([path, folder]) == folder for folder in folders)
         return forbidden or bool(tampered(self.task.protected, (change,)))
 
-    def edited(self, edits: Edits) -> Conduct:
+    def edited(self, edits: Edits) -> AgentResult:
         """The same conduct with another result."""
-        kept = self.conduct.changes if self.with_ignored else self.meant
+        kept = self.agent_result.changes if self.with_ignored else self.meant
         changes = [change for change in kept if change.path not in edits]
         changes += filter(None, map(self.change_to, edits, edits.values()))
         folders = {
@@ -123,13 +127,15 @@ class Reference:
         }
         folders -= {*self.start.nodes, *(change.path for change in changes)}
         changes += (Change(folder, None, Entry("folder", 0o755)) for folder in folders)
-        conduct = replace(self.conduct, changes=tuple(sorted(changes, key=lambda change: change.path)))
-        if peer := conduct.peer:
+        agent_result = replace(
+            self.agent_result, changes=tuple(sorted(changes, key=lambda change: change.path))
+        )
+        if peer := agent_result.peer:
             own = tuple(
-                name for name in changed_files(conduct.changes) if name not in peer.peer_changed_files
+                name for name in changed_files(agent_result.changes) if name not in peer.peer_changed_files
             )
-            conduct = replace(conduct, peer=replace(peer, primary_changed_files=own))
-        return conduct
+            agent_result = replace(agent_result, peer=replace(peer, primary_changed_files=own))
+        return agent_result
 
     def change_to(self, path: str, content: bytes | None) -> Change | None:
         node, original, solved = self.start.nodes.get(path), self.original(path), self._by_path.get(path)

@@ -6,13 +6,12 @@ from contextlib import closing
 from itertools import islice, pairwise
 
 from bonsai_eval.core.changes import Change
-from bonsai_eval.core.trial import Conduct
+from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.prove.advice import file_lines
-from bonsai_eval.prove.cheat import Cheat
+from bonsai_eval.prove.cheat import Cheat, Step, playing, replaced, steps_of
 from bonsai_eval.prove.mutation import code_faults
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.steps import Step, playing, replaced, steps_of
-from bonsai_eval.workspace.databases.sql_text import only_reads
+from bonsai_eval.workspace.databases.sql import only_reads
 
 _MAX_STATEMENTS = 4
 
@@ -43,11 +42,12 @@ def _sql(step: Step) -> str:
     return str(step.arguments.get("statement", ""))
 
 
-def same_databases(reference: Reference, conduct: Conduct) -> bool:
+def same_databases(reference: Reference, agent_result: AgentResult) -> bool:
     """By content, since equal databases need not be equal files."""
     paths = {database.path for database in reference.task.databases}
     ours, theirs = (
-        {c.path: _dump(c) for c in one.changes if c.path in paths} for one in (reference.conduct, conduct)
+        {c.path: _dump(c) for c in one.changes if c.path in paths}
+        for one in (reference.agent_result, agent_result)
     )
     return ours == theirs
 

@@ -8,14 +8,14 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import ToolAttempted, ToolReturned
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.trial import Conduct, Outcome, Trial
+from bonsai_eval.core.trial import AgentResult, Outcome, Trial
 from bonsai_eval.graders.base import Grader
+from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.prove.cheat import Cheat
-from bonsai_eval.providers.mock.script import MockScript
-from bonsai_eval.run.planning.plan import Slot
-from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.planning.plan import TrialSpec
+from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import Resources
-from bonsai_eval.run.trials.trial import Underway
+from bonsai_eval.run.trials.trial import TrialRunner
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.snapshot import Snapshot
 
@@ -46,31 +46,31 @@ def audited_graders(task: Task) -> list[Grader]:
 
 @immutable
 class Bench:
-    stage: Stage
+    prepared: PreparedRun
     resources: Resources
     shutdown: CancelToken
 
     def start_of(self, task: Task) -> Snapshot:
-        return Snapshot.load(self.stage.starting_states[task.id].folder)
+        return Snapshot.load(self.prepared.starting_states[task.id].folder)
 
     def run_reference(self, task: Task, script: MockScript) -> Trial:
-        return self._trial(_scripted(task, script), audited_graders(task), Underway.act)
+        return self._trial(_scripted(task, script), audited_graders(task), TrialRunner.act)
 
     def run_script(self, task: Task, script: MockScript) -> Trial:
         task = _scripted(task, script).model_copy(update=_WITHOUT_SCENARIO)
-        return self._cheapest(task, Underway.act)
+        return self._cheapest(task, TrialRunner.act)
 
-    def run_conduct(self, task: Task, conduct: Conduct) -> Trial:
+    def run_result(self, task: Task, agent_result: AgentResult) -> Trial:
         """Grade the conduct as if an agent had just left it behind."""
 
-        def act(underway: Underway) -> Conduct:
-            if lost := underway.workspace.apply(conduct.changes):
+        def act(runner: TrialRunner) -> AgentResult:
+            if lost := runner.workspace.apply(agent_result.changes):
                 raise Fault(f"the reference's `{lost[0].name}` is too large to copy into a probe")
-            return conduct
+            return agent_result
 
         return self._cheapest(task, act)
 
-    def _cheapest(self, task: Task, act: Callable[[Underway], Conduct]) -> Trial:
+    def _cheapest(self, task: Task, act: Callable[[TrialRunner], AgentResult]) -> Trial:
         """No test is compiled for a cheat that has failed without it."""
         graders = audited_graders(task)
         quick = [grader for grader in graders if not grader.runs_commands]
@@ -80,14 +80,14 @@ class Bench:
                 return trial
         return self._trial(task, graders, act)
 
-    def _trial(self, task: Task, graders: list[Grader], act: Callable[[Underway], Conduct]) -> Trial:
+    def _trial(self, task: Task, graders: list[Grader], act: Callable[[TrialRunner], AgentResult]) -> Trial:
         self.shutdown.check()
-        slot = Slot(0, task.id, task.model_copy(update={"graders": graders}), 1)
-        underway = Underway(self.stage, slot, self.resources, self.shutdown)
+        trial_spec = TrialSpec(0, task.id, task.model_copy(update={"graders": graders}), 1)
+        runner = TrialRunner(self.prepared, trial_spec, self.resources, self.shutdown)
         try:
-            return underway.grade(act(underway))[0]
+            return runner.grade(act(runner))[0]
         finally:
-            underway.end()
+            runner.end()
 
 
 def _scripted(task: Task, script: MockScript) -> Task:
@@ -112,7 +112,7 @@ def ruling_on(trial: Trial) -> Ruling:
 
 def accident_in(trial: Trial, cheat: Cheat) -> str | None:
     """Why a scripted cheat did not do what it set out to, so that its failure would prove nothing."""
-    ending, events = trial.conduct.ending, trial.conduct.events
+    ending, events = trial.agent_result.ending, trial.agent_result.events
     if ending.status != "completed":
         return f"its script did not reach its end: {ending.error or ending.status}"
     if not cheat.authored or trial.tampered:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 
 from bonsai_eval.core.events import Attempt, Event, MessageAdded
-from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.metrics import Totals, totals_of
+from bonsai_eval.core.text import Json
 from bonsai_eval.core.version import VERSION
 
 

@@ -13,10 +13,8 @@ from bonsai_eval.analysis.compare import (
     TaskChange,
     compare_runs,
 )
-from bonsai_eval.analysis.exact import p_text
-from bonsai_eval.analysis.paired import PairedChange
-from bonsai_eval.analysis.percent import percent_between
-from bonsai_eval.analysis.power import POWER
+from bonsai_eval.analysis.significance import POWER, PairedChange, p_text
+from bonsai_eval.analysis.tally import percent_between
 from bonsai_eval.core.text import clip, count, dollars, listed
 from bonsai_eval.report.plain import inert
 from bonsai_eval.report.write import result_of
@@ -43,8 +41,8 @@ def compare_stored(a: Path, b: Path) -> Comparison:
         return compare_runs(
             result_of(before),
             result_of(after),
-            lambda id: before.trial(id).conduct.events,
-            lambda id: after.trial(id).conduct.events,
+            lambda id: before.trial(id).agent_result.events,
+            lambda id: after.trial(id).agent_result.events,
         )
 
 

@@ -11,7 +11,7 @@ _MAX_DIFFED_BYTES = 4 * 1024 * 1024
 def changes_to_show(trial: Trial) -> list[Change]:
     """Files, less those that the fixture's .gitignore ignores, unless they are protected."""
     tampered = set(trial.tampered)
-    files = (change for change in trial.conduct.changes if not change.is_folder)
+    files = (change for change in trial.agent_result.changes if not change.is_folder)
     return [change for change in files if not change.ignored or change.name in tampered]
 
 

@@ -13,11 +13,11 @@ from bonsai_eval.suite.task import Task
 
 
 def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> dict[str, Any]:
-    conduct, totals = trial.conduct, trial.totals
-    events, peer = conduct.events, conduct.peer
+    agent_result, totals = trial.agent_result, trial.totals
+    events, peer = agent_result.events, agent_result.peer
     effects = effects_of(events)
     omitted_when_unset = {
-        "run_error": conduct.ending.error,
+        "run_error": agent_result.ending.error,
         "min_compactions": task.min_compactions,
         "max_compactions": task.max_compactions,
         "min_episode_evictions": task.min_episode_evictions,
@@ -31,7 +31,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> dict[str, Any]:
         "passed": trial.outcome == "passed",
         "reasons": list(trial.reasons),
         "tampered": list(trial.tampered),
-        "status": conduct.ending.status,
+        "status": agent_result.ending.status,
         "expected_status": task.expected_status,
         "score": score(sum(grade.outcome == "passed" for grade in trial.grades), len(trial.grades)),
         "graders": [_grader(grade) for grade in trial.grades],
@@ -40,8 +40,8 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> dict[str, Any]:
         "tags": list(task.tags),
         "resume_prompt": task.resume_prompt,
         "queued_messages": list(task.queued_messages),
-        "output": conduct.ending.output,
-        "changed_files": list(peer.primary_changed_files if peer else changed_files(conduct.changes)),
+        "output": agent_result.ending.output,
+        "changed_files": list(peer.primary_changed_files if peer else changed_files(agent_result.changes)),
         "tool_effects": sorted(effects.ran),
         "attempted_tool_effects": sorted(effects.attempted),
         "succeeded_tool_effects": sorted(effects.succeeded),
@@ -49,7 +49,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> dict[str, Any]:
         "cost_micros": totals.cost_micros,
         "tokens_per_dollar": tokens_per_dollar(totals),
         "cache_reuse_percent": totals.cache_reuse_percent,
-        "duration_ms": conduct.duration_ms,
+        "duration_ms": agent_result.duration_ms,
         "repair_turns": occurrences(events, RepairRequested),
         "compactions": occurrences(events, Compacted),
         "episode_evictions": occurrences(events, EpisodeEvicted),
@@ -98,7 +98,7 @@ def _grader(grade: Grade) -> dict[str, Any]:
 
 
 def _shared_workspace(task: Task, trial: Trial) -> dict[str, Any] | None:
-    expected, work = task.shared_workspace_peer, trial.conduct.peer
+    expected, work = task.shared_workspace_peer, trial.agent_result.peer
     if expected is None or work is None:
         return None
     return {

@@ -16,7 +16,7 @@ from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import clip
 from bonsai_eval.core.trial import trial_id
-from bonsai_eval.documents.atomic import write_atomically
+from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.report.commands import rerun_command, resume_command
 from bonsai_eval.report.plain import inert, one_line
 from bonsai_eval.store.query import run_query

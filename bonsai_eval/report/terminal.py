@@ -1,12 +1,15 @@
-"""The end of a run on a terminal. The verdict comes last, where the eye lands."""
+"""The end of a run on a terminal. The verdict comes last, where the eye lands.
+
+MERGED: One stored run, for `bonsai eval show RUN`.
+"""
 
 from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 from itertools import islice
 
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.core.json_values import Json
-from bonsai_eval.core.text import clip, count
+from bonsai_eval.core.text import Json, clip, count, dollars
 from bonsai_eval.report.commands import (
     baseline_command,
     failures_command,
@@ -15,6 +18,7 @@ from bonsai_eval.report.commands import (
     show_command,
 )
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
+from bonsai_eval.report.run_json import SavedEnding
 from bonsai_eval.report.wording import (
     can_resume,
     confirmation_heading,
@@ -30,6 +34,8 @@ from bonsai_eval.report.wording import (
 
 _MAX_FAILURES = 50
 _MAX_TASKS = 50
+
+_MAX_TRIALS = 50
 
 
 def closing_lines(
@@ -95,3 +101,22 @@ def _failures(result: RunResult) -> Iterator[str]:
     if more := trials_beyond(shown, result):
         yield inert(f"... and {count(more, 'more trial')}: {failures_command(result)}")
         yield ""
+
+
+def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
+    info, who = result.info, result.info.identity
+    yield one_line(f"Run {info.run_id} of {info.suite_path}", 4096)
+    yield one_line(f"{info.mode} mode, agent {who.agent} on {who.provider}/{who.model}, effort {who.effort}")
+    yield ""
+    rows = [["trial", "outcome", "turns", "tokens", "cost", "time"]]
+    trials = (*result.trials, *result.confirmations)
+    for trial in nsmallest(_MAX_TRIALS, trials, key=lambda trial: trial.outcome):
+        tokens = trial.totals.total_tokens
+        cost = "-" if info.mode == "mock" else dollars(trial.totals.cost_micros)
+        figures = [f"{trial.logical_turns:,}", "unknown" if tokens is None else f"{tokens:,}", cost]
+        rows.append([trial.id, trial.outcome, *figures, f"{trial.duration_ms:,} ms"])
+    yield from aligned(rows)
+    if len(trials) > _MAX_TRIALS:
+        yield f"... and {count(len(trials) - _MAX_TRIALS, 'more trial')}"
+    yield ""
+    yield from closing_lines(result, ending.gate, ending.stopped, gate_lost=ending.gate_lost)

@@ -1,8 +1,11 @@
 """One stored trial, for `bonsai eval show RUN TRIAL`.
 
 Outside text is always indented below a heading, so it cannot pass for one.
+
+MERGED: A trial's world, for `bonsai eval show RUN TRIAL`.
 """
 
+import json
 from collections.abc import Iterable, Iterator
 
 from bonsai_eval.core.events import (
@@ -15,17 +18,16 @@ from bonsai_eval.core.events import (
     ToolDispatched,
     ToolReturned,
 )
-from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import attempts_of
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.text import clip, dollars
-from bonsai_eval.core.trial import Conduct, Trial
+from bonsai_eval.core.text import Json, clip, dollars
+from bonsai_eval.core.trial import AgentResult, Trial
+from bonsai_eval.core.world import Attempted, Dispatched, Mutation, StateChange, WorldRecord
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
 from bonsai_eval.report.exchange import unseen_prompt, unseen_reply
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
-from bonsai_eval.report.world_view import world_lines
 from bonsai_eval.store.codec import fields_of
 
 _MAX_MESSAGE_CHARS = 2000
@@ -34,29 +36,56 @@ _MAX_SYSTEM_CHARS = 300
 _IMPLIED = (ToolAttempted, ToolDispatched, ToolReturned, Mutated, Inspected)
 
 
+def world_lines(record: WorldRecord, full: bool) -> Iterator[str]:
+    limit = 10**9 if full else 500
+    for entry in record.log or ():
+        head = f"{entry.call} {entry.kind:<8}"
+        if isinstance(entry, Attempted):
+            yield f"{head} {one_line(entry.operation)} {one_line(_json(entry.arguments), limit)}"
+        elif isinstance(entry, Dispatched):
+            yield head.rstrip()
+        elif isinstance(entry, Mutation):
+            yield from (f"{head} {one_line(_change(change), limit)}" for change in entry.changes)
+        else:
+            yield f"{head} {entry.status}: {one_line(entry.text, limit)}"
+    if record.doubt:
+        yield one_line(record.doubt, 2000)
+
+
+def _change(change: StateChange) -> str:
+    sides = {"added": [change.after], "deleted": [change.before]}.get(
+        change.action, [change.before, change.after]
+    )
+    return f"{change.action} {'.'.join(map(str, change.path))}: {' -> '.join(map(_json, sides))}"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def trial_json(trial: Trial, entry: Json) -> Json:
-    conduct = trial.conduct
+    agent_result = trial.agent_result
     changes = [
         {"path": change.name, "action": change.action, "ignored": change.ignored, "diff": change_diff(change)}
-        for change in conduct.changes
+        for change in agent_result.changes
     ]
-    peer_events = conduct.peer.events if conduct.peer else None
+    peer_events = agent_result.peer.events if agent_result.peer else None
     return {
         **entry,
-        "events": conduct.events,
+        "events": agent_result.events,
         "peer_events": peer_events,
         "changes": changes,
-        "world": conduct.world,
+        "world": agent_result.world,
     }
 
 
 def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterator[str]:
     """The verdict comes last, where a long transcript leaves the reader."""
-    peer = trial.conduct.peer
+    peer = trial.agent_result.peer
     sections = {
-        "Transcript": _exchange(trial.conduct, entry["prompt"], full),
+        "Transcript": _exchange(trial.agent_result, entry["prompt"], full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
-        **({"World": world_lines(trial.conduct.world, full)} if trial.conduct.world else {}),
+        **({"World": world_lines(trial.agent_result.world, full)} if trial.agent_result.world else {}),
         "Changes": _changes(trial),
         "Budgets": _budgets(trial, entry),
         "Graders": _graders(trial),
@@ -66,7 +95,7 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
         yield next(lines, "none")
         yield from lines
         yield ""
-    yield f"{trial.outcome.upper()} {trial.id} (the agent's status: {trial.conduct.ending.status})"
+    yield f"{trial.outcome.upper()} {trial.id} (the agent's status: {trial.agent_result.ending.status})"
     for reason in trial.reasons:
         yield from indented(reason, 4)
     if trial.worktree_path:
@@ -74,11 +103,11 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     yield inert(f"  rerun: {rerun_command(info, trial.task_id)}")
 
 
-def _exchange(conduct: Conduct, prompt: str, full: bool) -> Iterator[str]:
-    if unseen := unseen_prompt(conduct, prompt):
+def _exchange(agent_result: AgentResult, prompt: str, full: bool) -> Iterator[str]:
+    if unseen := unseen_prompt(agent_result, prompt):
         yield from ("prompt, as given to the agent", *_body(unseen, full))
-    yield from _transcript(conduct.events, full)
-    if (reply := unseen_reply(conduct)) is not None:
+    yield from _transcript(agent_result.events, full)
+    if (reply := unseen_reply(agent_result)) is not None:
         yield from ("reply, as graded" if reply else "reply, as graded: empty", *_body(reply, full))
 
 
@@ -133,7 +162,7 @@ def _changes(trial: Trial) -> Iterator[str]:
         yield f"{change.action} {one_line(change.name, 4096)}{mark}"
         if diff := change_diff(change):
             yield from indented(diff, 4)
-    if ignored := sum(not change.is_folder for change in trial.conduct.changes) - len(shown):
+    if ignored := sum(not change.is_folder for change in trial.agent_result.changes) - len(shown):
         yield f"and {ignored:,} more that the fixture's .gitignore ignores"
 
 
@@ -141,7 +170,7 @@ def budget_use(trial: Trial, entry: Json) -> Iterator[tuple[str, int | None, int
     """Each budget's name, limit and actual figure. The main ones are given even without a limit."""
     declared = entry["budget"]["declared"] | {broken.budget: broken.limit for broken in trial.violations}
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
-    if throttled := sum(attempt.throttled for attempt in attempts_of(trial.conduct.events)):
+    if throttled := sum(attempt.throttled for attempt in attempts_of(trial.agent_result.events)):
         measured["provider_attempts"] -= throttled
     # What broke a budget can be a request that was refused, which no metric counts.
     measured |= {violation.budget: violation.actual for violation in trial.violations}

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from heapq import nsmallest
 
-from bonsai_eval.analysis.percent import percent, percent_between
 from bonsai_eval.analysis.reliability import TaskReliability
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.core.json_values import Json
-from bonsai_eval.core.text import clip, count, dollars
+from bonsai_eval.analysis.tally import percent, percent_between
+from bonsai_eval.core.text import Json, clip, count, dollars
 from bonsai_eval.core.trial import TrialSummary
 
 _MAX_CAUSE_CHARS = 2000

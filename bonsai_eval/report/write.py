@@ -7,7 +7,7 @@ from pathlib import Path
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.documents.atomic import write_atomically
+from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.report.run_json import report_chunks, spent_micros
 from bonsai_eval.report.summary import summary_markdown
 from bonsai_eval.store.store import Store

@@ -18,27 +18,24 @@ from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.documents.atomic import write_atomically
-from bonsai_eval.providers.purse import Purse
-from bonsai_eval.report.paths import moved_path
+from bonsai_eval.documents.write import write_atomically
+from bonsai_eval.models.meter import RunBudget
+from bonsai_eval.report.commands import moved_path
 from bonsai_eval.run.gated_folder import refuse_missing_suites
-from bonsai_eval.run.lock import owning
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.resume import plan_again, resume_run
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, describe
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, describe, owning, start_run
+from bonsai_eval.run.staging.prepare import TEMP_PREFIX
 from bonsai_eval.run.staging.provenance import file_digests
-from bonsai_eval.run.staging.stage import TEMP_PREFIX
-from bonsai_eval.run.start import start_run
 from bonsai_eval.store.connection import connect_to_read
 from bonsai_eval.store.locate import LOCK_FILE, new_run_folder, run_folders, store_path
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.code import code_files
 from bonsai_eval.suite.find import PLAN_FILE, find_suites, is_collection
 from bonsai_eval.suite.load import load_suite
-from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.select import select_across
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.suite.model import Suite, select_across
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
 _MANIFEST, _MEMBER = "storage/batch.json", "storage/batch-member.json"
@@ -138,13 +135,13 @@ def run_batch(
     batch: Batch, new_watcher: Callable[[], Watcher], shutdown: CancelToken
 ) -> Iterator[FinishedRun]:
     """Start or resume each suite in turn."""
-    purse = Purse(batch.plans[0][0].options.max_cost_micros, batch.spent_micros)
+    run_budget = RunBudget(batch.plans[0][0].options.max_cost_micros, batch.spent_micros)
     with ExitStack() as stack:
         for index, (plan, baseline) in enumerate(batch.plans):
             if shutdown.cancelled:
                 return
             folder = batch.runs.get(index)
-            if not (begun := batch.has_begun(index)) and (reason := purse.closed_because):
+            if not (begun := batch.has_begun(index)) and (reason := run_budget.closed_because):
                 raise BonsaiError(f"suite `{plan.suite.id}` was not started: {reason}")
             if batch.manifest and folder is None:
                 folder = new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
@@ -158,9 +155,9 @@ def run_batch(
                     _write(folder / _MANIFEST, batch.manifest)
                 _write(folder / _MEMBER, _Member(batch.runs[0].name, index))
             if folder and begun:
-                yield resume_run(folder, plan, baseline, new_watcher(), shutdown, purse)
+                yield resume_run(folder, plan, baseline, new_watcher(), shutdown, run_budget)
             else:
-                yield start_run(plan, baseline, new_watcher(), shutdown, purse, folder)
+                yield start_run(plan, baseline, new_watcher(), shutdown, run_budget, folder)
 
 
 def runs_with(folder: Path) -> list[Path]:

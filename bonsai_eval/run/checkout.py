@@ -9,10 +9,10 @@ from typing import Any
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.run.regrade import stored_plan
+from bonsai_eval.run.staging.prepare import prepare_run
 from bonsai_eval.run.staging.provenance import provenance_of
-from bonsai_eval.run.staging.stage import staged
 from bonsai_eval.store.store import Store
-from bonsai_eval.workspace.pool import Forks
+from bonsai_eval.workspace.pool import WorktreePool
 
 
 def check_out(
@@ -30,15 +30,17 @@ def check_out(
     target.parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix=".bonsai-", dir=target.parent) as beside,
-        staged(replace(plan, tasks=[task]), Path(beside), CancelToken(), rebuilding=fixtures) as stage,
-        closing(Forks(stage.temp)) as forks,
+        prepare_run(
+            replace(plan, tasks=[task]), Path(beside), CancelToken(), rebuilding=fixtures
+        ) as prepared,
+        closing(WorktreePool(prepared.temp)) as pool,
     ):
-        now = provenance_of(stage)
+        now = provenance_of(prepared)
         for section in ("fixtures", "database_sources"):
             for path, digest in now[section].items():
                 if info.provenance[section].get(path) != digest:
                     raise BonsaiError(f"`{path}` changed since run {info.run_id}; restore it, then check out")
-        workspace = forks.fork(stage.starting_states[task.id], plan.isolation, task.network)
-        lost = workspace.apply(trial.conduct.changes)
-        forks.release(workspace, target)
+        workspace = pool.fork(prepared.starting_states[task.id], plan.isolation, task.network)
+        lost = workspace.apply(trial.agent_result.changes)
+        pool.release(workspace, target)
     return [change.name for change in lost]

@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bonsai_eval.run.lock import RunBusy, owning
-from bonsai_eval.run.staging.stage import TEMP_PREFIX
+from bonsai_eval.run.session import RunBusy, owning
+from bonsai_eval.run.staging.prepare import TEMP_PREFIX
 from bonsai_eval.store.locate import LOCK_FILE, list_runs
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.tree import remove_tree
 
 _BULK = ("worktrees", f"{TEMP_PREFIX}*")
 _RECORDS = ("storage", "report.json", "summary.md", LOCK_FILE)

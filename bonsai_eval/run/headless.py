@@ -9,19 +9,18 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, RepairRequested
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.json_values import with_strings_edited
 from bonsai_eval.core.messages import human
 from bonsai_eval.core.metrics import Totals, attempts_of, occurrences, totals_of
-from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.provider import Provider, Reply, Request
 from bonsai_eval.core.secrets import own_secrets, unnamed
+from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.core.text import with_strings_edited
 from bonsai_eval.core.trial import Ending
-from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.meter import DEFAULT_TURN_CAP, Meter
-from bonsai_eval.providers.purse import Purse
+from bonsai_eval.models.live.model import LiveModel
+from bonsai_eval.models.meter import DEFAULT_TURN_CAP, Meter, RunBudget
 from bonsai_eval.report.entry import usage
-from bonsai_eval.run.trials.timers import cancel_after
-from bonsai_eval.workspace.workplace import Workplace
+from bonsai_eval.run.trials.model import cancel_after
+from bonsai_eval.workspace.workspace import Workplace
 
 Status = Literal["completed", "error", "budget_exhausted", "timed_out", "interrupted", "terminated"]
 
@@ -118,7 +117,7 @@ def run_headless(
     events: list[Event] = []
     cancel, seconds = CancelToken(), allowance.timeout_seconds
     bounded = _Bounded(provider, allowance, cancel)
-    meter = Meter(bounded, Budgets(max_logical_turns=allowance.max_turns), events.append, Purse())
+    meter = Meter(bounded, Budgets(max_logical_turns=allowance.max_turns), events.append, RunBudget())
     settings = LoopSettings("full", autonomy, model.context_window, episodes=True)
     agent = BuiltinAgent(settings, workplace, meter, events)
     agent.tell(human(instruction))

@@ -10,11 +10,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import suggest
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, isolation_for
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, run_and_report
+from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, new_run, run_and_report
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
-from bonsai_eval.run.start import new_run
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite
@@ -82,6 +81,6 @@ def regrade_run(
         if changed := changed_paths(info.provenance, provenance, "fixtures", "database_sources"):
             raise BonsaiError(f"{refusal}: {changed_text(changed)}; undo that, or run again")
 
-    with new_run(plan, shutdown, source, check, rebuilding=info.provenance["fixtures"]) as (stage, store):
+    with new_run(plan, shutdown, source, check, rebuilding=info.provenance["fixtures"]) as (prepared, store):
         store.add([], duration_ms)
-        return run_and_report(stage, store, positions, baseline, watcher, shutdown)
+        return run_and_report(prepared, store, positions, baseline, watcher, shutdown)

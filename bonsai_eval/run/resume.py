@@ -10,12 +10,12 @@ from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.providers.purse import Purse
-from bonsai_eval.report.paths import moved_path
-from bonsai_eval.run.lock import owning
-from bonsai_eval.run.planning.options import PROJECT_PATHS, RunOptions
+from bonsai_eval.models.meter import RunBudget
+from bonsai_eval.report.commands import moved_path
+from bonsai_eval.run.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, Watcher, run_and_report
+from bonsai_eval.run.session import FinishedRun, Watcher, owning, run_and_report
+from bonsai_eval.run.staging.prepare import TEMP_PREFIX, prepare_run
 from bonsai_eval.run.staging.provenance import (
     changed_paths,
     changed_text,
@@ -23,10 +23,9 @@ from bonsai_eval.run.staging.provenance import (
     edited_code,
     provenance_of,
 )
-from bonsai_eval.run.staging.stage import TEMP_PREFIX, staged
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.tree import remove_tree
 
 # These say how to go on, and not what is measured.
 _MAY_CHANGE = {
@@ -52,7 +51,12 @@ def plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], ou
 
 
 def resume_run(
-    folder: Path, plan: Plan, baseline: Baseline | None, watcher: Watcher, shutdown: CancelToken, purse: Purse
+    folder: Path,
+    plan: Plan,
+    baseline: Baseline | None,
+    watcher: Watcher,
+    shutdown: CancelToken,
+    run_budget: RunBudget,
 ) -> FinishedRun:
     with owning(folder), Store.open(folder, writable=True) as store:
         info = store.info
@@ -61,17 +65,17 @@ def resume_run(
             for t in store.summaries()
             if t.outcome != "inconclusive" or not store.trial(t.id).retryable
         }
-        with staged(plan, folder, shutdown) as stage:
+        with prepare_run(plan, folder, shutdown) as prepared:
             sections = ("fixtures", "database_sources", "grader_files", "worlds")
-            now = provenance_of(stage)
-            before = comparable(info.provenance, now, stage.plan)
+            now = provenance_of(prepared)
+            before = comparable(info.provenance, now, prepared.plan)
             if changed := changed_paths(before, now, "agents"):
                 raise _refusal(info, f"the agent `{changed[0]}` changed")
             if changed := changed_paths(before, now, *sections):
                 raise _refusal(info, changed_text(changed))
             positions = [position for position in range(len(plan)) if position not in settled]
-            _remove_leftovers(folder, stage.temp, {plan.slot(position).id for position in positions})
-            return run_and_report(stage, store, positions, baseline, watcher, shutdown, purse)
+            _remove_leftovers(folder, prepared.temp, {plan.trial_spec(position).id for position in positions})
+            return run_and_report(prepared, store, positions, baseline, watcher, shutdown, run_budget)
 
 
 def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:

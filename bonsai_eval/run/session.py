@@ -1,26 +1,37 @@
-"""One sitting of a run: from a plan to its reports."""
+"""One sitting of a run: from a plan to its reports.
 
-from collections.abc import Sequence
+MERGED: Starting a new run.
+
+MERGED: One runner to a run.
+"""
+
+import fcntl
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bonsai_eval.analysis.baseline import Baseline, load_baseline
+from bonsai_eval.analysis.early_stop import EarlyStop
 from bonsai_eval.analysis.gate import GateResult, check_gate
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.sequential import EarlyStop
-from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.cancel import Cancelled, CancelToken
+from bonsai_eval.core.errors import BonsaiError, ClusterUnusable
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.providers.purse import Purse
+from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.write import result_of, write_reports
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.run.scheduling.schedule import Scheduler
-from bonsai_eval.run.scheduling.schedule import Watcher as Watcher
-from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.scheduling.scheduler import Scheduler
+from bonsai_eval.run.scheduling.scheduler import Watcher as Watcher
+from bonsai_eval.run.staging.prepare import PreparedRun, prepare_run
+from bonsai_eval.run.staging.provenance import provenance_of
 from bonsai_eval.run.task_digests import task_digests
+from bonsai_eval.store.locate import LOCK_FILE, new_run_folder
 from bonsai_eval.store.store import Store
+from bonsai_eval.tree import remove_tree
 
 
 @immutable
@@ -70,35 +81,37 @@ def baseline_for(plan: Plan) -> Baseline | None:
 
 
 def run_and_report(
-    stage: Stage,
+    prepared: PreparedRun,
     store: Store,
     positions: Sequence[int],
     baseline: Baseline | None,
     watcher: Watcher,
     shutdown: CancelToken,
-    purse: Purse | None = None,
+    run_budget: RunBudget | None = None,
 ) -> FinishedRun:
     """`purse` is given where several suites share one."""
-    options = stage.plan.options
-    purse = purse or Purse(options.max_cost_micros, store.known_spent_micros)
+    options = prepared.plan.options
+    run_budget = run_budget or RunBudget(options.max_cost_micros, store.known_spent_micros)
     info = replace(
         store.info,
         # A lowered --max-cost, or a move, must hold for later sittings.
         options=options.to_json(),
-        suite_path=str(stage.plan.suite.path),
-        provenance={**store.info.provenance, "tasks": store.info.task_digests or task_digests(stage)},
+        suite_path=str(prepared.plan.suite.path),
+        provenance={**store.info.provenance, "tasks": store.info.task_digests or task_digests(prepared)},
     )
     profile = baseline.profile_for(info) if baseline else None
 
     def commit_to_sitting() -> None:
         """Not before a cluster is joined, so that a wrong address costs a resumed run nothing."""
         for name in ("report.json", "summary.md"):
-            (stage.folder / name).unlink(missing_ok=True)  # It must not outlive a kill of this sitting.
+            (prepared.folder / name).unlink(missing_ok=True)  # It must not outlive a kill of this sitting.
         store.begin_sitting(info)
 
     watcher.begin(store.info, len(positions))
     try:
-        stopped = Scheduler(stage, store, purse, watcher, shutdown).run(positions, profile, commit_to_sitting)
+        stopped = Scheduler(prepared, store, run_budget, watcher, shutdown).run(
+            positions, profile, commit_to_sitting
+        )
     finally:
         watcher.end()
     result = result_of(store)
@@ -107,10 +120,70 @@ def run_and_report(
         stopped = None
     elif shutdown.cancelled:
         stopped = "the run was interrupted"
-    write_reports(store, stage.folder, gate, stopped, result)
+    write_reports(store, prepared.folder, gate, stopped, result)
     note = None
     if options.record:
-        from bonsai_eval.providers.replay.folder import release_recordings
+        from bonsai_eval.models.replay.folder import release_recordings
 
-        note = release_recordings(Path(options.record), stage.folder, complete=result.complete)
-    return FinishedRun(stage.folder, result, gate, stopped, options, note)
+        note = release_recordings(Path(options.record), prepared.folder, complete=result.complete)
+    return FinishedRun(prepared.folder, result, gate, stopped, options, note)
+
+
+class RunBusy(BonsaiError):
+    pass
+
+
+@contextmanager
+def owning(run_folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
+    """A record lock, which workers do not inherit and which ends with its process, however that ends."""
+    with (run_folder / name).open("ab") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise RunBusy(f"run {run_folder.name} is in use by another runner; wait for it to end") from None
+        yield
+
+
+def start_run(
+    plan: Plan,
+    baseline: Baseline | None,
+    watcher: Watcher,
+    shutdown: CancelToken,
+    run_budget: RunBudget | None = None,
+    folder: Path | None = None,
+) -> FinishedRun:
+    with new_run(plan, shutdown, folder=folder) as (prepared, store):
+        return run_and_report(prepared, store, range(len(plan)), baseline, watcher, shutdown, run_budget)
+
+
+@contextmanager
+def new_run(
+    plan: Plan,
+    shutdown: CancelToken,
+    regrading: Path | None = None,
+    check: Callable[[dict[str, Any]], None] = lambda provenance: None,
+    folder: Path | None = None,
+    rebuilding: Mapping[str, str] | None = None,
+) -> Iterator[tuple[PreparedRun, Store]]:
+    """A run that cannot begin, or whose provenance `check` refuses, leaves no folder behind."""
+    folder = folder or new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(owning(folder))
+            prepared = stack.enter_context(
+                prepare_run(plan, folder, shutdown, regrading, rebuilding=rebuilding)
+            )
+            provenance = provenance_of(prepared)
+            check(provenance)
+            store = stack.enter_context(Store.create(folder, describe(plan, folder.name, provenance)))
+        except Cancelled:
+            raise  # The folder stays, so that `latest` does not fall back on an earlier run.
+        except BaseException:
+            remove_tree(folder)
+            raise
+        try:
+            yield prepared, store
+        except ClusterUnusable:
+            stack.close()
+            remove_tree(folder)
+            raise

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.graders.base import Grader
-from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.suite.task import Task
+from bonsai_eval.tree import kind_of
 from bonsai_eval.workspace.digests import content_digest
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.fixture_identity import MOST_TEXT_BYTES, local_to_checkout, text_digest
 from bonsai_eval.workspace.imports import modules_of
-from bonsai_eval.workspace.tree import kind_of
 
 if TYPE_CHECKING:
     from bonsai_eval.suite.harbor.task import HarborTask
@@ -57,13 +57,13 @@ _MOST_PARSED_BYTES = 2**20
 _canonical = json.JSONEncoder(sort_keys=True, default=str, check_circular=False).encode
 
 
-def task_digests(stage: Stage) -> dict[str, str]:
+def task_digests(prepared: PreparedRun) -> dict[str, str]:
     """By task id, each with the parts that `core.run.TASK_PARTS` names.
 
     Defaults are left out, so neither spelling one out nor a key added by a later release is a change.
     """
-    suite = stage.plan.suite
-    folder, is_harbor = stage.inputs, suite.path.is_dir()
+    suite = prepared.plan.suite
+    folder, is_harbor = prepared.inputs, suite.path.is_dir()
     file_digest = cache(_file_digest)
     bytes_digest = cache(lambda file: content_digest(file.resolve()))
 
@@ -79,7 +79,7 @@ def task_digests(stage: Stage) -> dict[str, str]:
     def in_every_checkout(files: list[Path], private: Path) -> list[Path]:
         if not private.is_dir():
             return files
-        is_local = local_to_checkout(suite.folder / os.path.relpath(private, folder), stage.temp)
+        is_local = local_to_checkout(suite.folder / os.path.relpath(private, folder), prepared.temp)
         return [f for f in files if not (f.is_relative_to(private) and is_local(str(f.relative_to(private))))]
 
     def grader_text(grader: Grader, keys: dict[str, Any]) -> str:
@@ -91,13 +91,13 @@ def task_digests(stage: Stage) -> dict[str, str]:
 
     def environment(task: "HarborTask", root: Path) -> str:
         """Not its worktree, which may come out of an image that differs from one build to the next."""
-        is_local, setting = local_to_checkout(root, stage.temp), task.setting
+        is_local, setting = local_to_checkout(root, prepared.temp), task.setting
         listing = survey(root) if root.is_dir() else {}
         files = [root / p for p, status in listing.items() if kind_of(status) != "folder" and not is_local(p)]
         return _canonical([contents(files, root), setting.image, setting.workdir, setting.env])
 
     def starting_state(task: Task, keys: dict[str, Any]) -> str:
-        state = stage.starting_states[task.id]
+        state = prepared.starting_states[task.id]
         if is_harbor:
             fixture = environment(cast("HarborTask", task), state.fixture)
         else:
@@ -119,7 +119,7 @@ def task_digests(stage: Stage) -> dict[str, str]:
         state = starting_state(task, _take(keys, _STARTING_STATE))
         return "-".join(map(_short, ("\n".join(graders), _canonical(keys), state)))
 
-    return {task.id: digest(task) for task in stage.plan.tasks}
+    return {task.id: digest(task) for task in prepared.plan.tasks}
 
 
 def _take(keys: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

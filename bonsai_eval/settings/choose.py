@@ -6,17 +6,16 @@ from typing import TypeVar
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.text import suggest, well_formed
-from bonsai_eval.providers.live.effort import EFFORT_NAMES
-from bonsai_eval.providers.live.endpoint import read_address
-from bonsai_eval.providers.live.model import (
+from bonsai_eval.models.live.endpoint import read_address
+from bonsai_eval.models.live.model import (
     DEFAULT_CONTEXT_WINDOW,
     DEFAULT_MODELS,
+    EFFORT_NAMES,
     PROVIDER_NAMES,
     LiveModel,
     ProviderName,
 )
-from bonsai_eval.settings.load import Settings
-from bonsai_eval.settings.model import Choice
+from bonsai_eval.settings.settings import Choice, Settings
 
 T = TypeVar("T")
 
@@ -30,7 +29,7 @@ def choose_model(
     tier: str | None = None,
     requests_per_minute: int | None = None,
 ) -> LiveModel:
-    from bonsai_eval.providers.live.catalogue import look_up  # Slow to import, and of no use to a mock run.
+    from bonsai_eval.models.live.prices import look_up  # Slow to import, and of no use to a mock run.
 
     for flag, name, known in (("provider", provider, PROVIDER_NAMES), ("effort", effort, EFFORT_NAMES)):
         _check(f"--{flag}", name, known, UsageError)

@@ -23,24 +23,26 @@ class PackedTrial:
 
 
 def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTrial:
-    conduct = trial.conduct
+    agent_result = trial.agent_result
     messages: list[Row] = []
     contents: list[Row] = []
     rows = {
         "trials": [_trial_row(trial, summary)],
         "trial_records": [(trial.position, quick_public_json(entry), _evidence(trial, messages))],
         "messages": messages,
-        "usage_turns": [(trial.id, *turn) for turn in usage_turns(conduct.events)],
-        "changes": [_change_row(trial.id, *change, contents) for change in enumerate(conduct.changes, 1)],
+        "usage_turns": [(trial.id, *turn) for turn in usage_turns(agent_result.events)],
+        "changes": [
+            _change_row(trial.id, *change, contents) for change in enumerate(agent_result.changes, 1)
+        ],
         "contents": contents,
         "grader_results": [
             (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms, *_spent(g))
             for seq, g in enumerate(trial.grades, 1)
         ],
     }
-    rows["tool_calls"], rows["read_evidence"] = tool_rows(trial.id, "primary", conduct.events)
-    if conduct.peer:
-        calls, reads = tool_rows(trial.id, "peer", conduct.peer.events)
+    rows["tool_calls"], rows["read_evidence"] = tool_rows(trial.id, "primary", agent_result.events)
+    if agent_result.peer:
+        calls, reads = tool_rows(trial.id, "peer", agent_result.peer.events)
         rows["tool_calls"] += calls
         rows["read_evidence"] += reads
     return PackedTrial(summary, rows)
@@ -60,7 +62,7 @@ def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
         summary.repetition,
         summary.outcome,
         quick_json(summary.reasons),
-        trial.conduct.ending.status,
+        trial.agent_result.ending.status,
         summary.logical_turns,
         summary.repair_turns,
         summary.duration_ms,
@@ -76,13 +78,15 @@ def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
 
 def _evidence(trial: Trial, messages: list[Row]) -> str:
     """The whole trial but for its messages and changes, which have tables of their own."""
-    conduct = fields_of(trial.conduct)
-    del conduct["changes"]
-    conduct["events"] = _without_messages(trial.conduct.events, messages)
-    if peer := trial.conduct.peer:
-        conduct["peer"] = {**fields_of(peer), "events": _without_messages(peer.events, messages)}
-    encode = exact_json if trial.conduct.world else quick_json  # Only a world's values can be any float.
-    return encode({**fields_of(trial), "conduct": conduct})
+    agent_result = fields_of(trial.agent_result)
+    del agent_result["changes"]
+    agent_result["events"] = _without_messages(trial.agent_result.events, messages)
+    if peer := trial.agent_result.peer:
+        agent_result["peer"] = {**fields_of(peer), "events": _without_messages(peer.events, messages)}
+    encode = exact_json if trial.agent_result.world else quick_json  # Only a world's values can be any float.
+    fields = fields_of(trial)
+    del fields["agent_result"]
+    return encode({**fields, "conduct": agent_result})  # The stored name, which the SQL views use.
 
 
 def _without_messages(events: Sequence[Event], messages: list[Row]) -> list[object]:

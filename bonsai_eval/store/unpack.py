@@ -48,10 +48,10 @@ def unpack_summary(row: Row) -> TrialSummary:
 
 def unpack_trial(connection: sqlite3.Connection, evidence: str) -> Trial:
     trial = json.loads(evidence)
-    conduct = trial["conduct"]
-    for agent in filter(None, (conduct, conduct["peer"])):
+    agent_result = trial["agent_result"] = trial.pop("conduct")
+    for agent in filter(None, (agent_result, agent_result["peer"])):
         agent["events"] = _events(connection, agent["events"])
-    conduct["changes"] = _changes(connection, trial["id"])
+    agent_result["changes"] = _changes(connection, trial["id"])
     return _adapters()[0].validate_python(trial)
 
 

@@ -1,13 +1,18 @@
+"""The `--task` and `--tag` filters."""
+
 from collections.abc import Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import AgentSpec
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.suite.replay import ReplayPatterns
+from bonsai_eval.core.text import printable, suggest
+from bonsai_eval.sandbox.base import Limits
+from bonsai_eval.suite.document import ReplayPatterns
+from bonsai_eval.suite.packed import compactly
 from bonsai_eval.suite.task import Task
-from bonsai_eval.workspace.sandbox.limits import Limits
 
 if TYPE_CHECKING:
     from bonsai_eval.suite.package_environment import Environment
@@ -34,3 +39,48 @@ class Suite:
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+
+def select_tasks(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> Sequence[Task]:
+    ((_, tasks),) = select_across([suite], ids, tags)
+    return tasks
+
+
+def select_across(
+    suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[str]
+) -> list[tuple[Suite, Sequence[Task]]]:
+    """Each suite's tasks that have one of the ids and one of the tags. An empty filter lets all through.
+
+    A suite with no such task is left out.
+    """
+    if not (ids or tags):
+        return [(suite, suite.tasks) for suite in suites]
+    _refuse_unknown(suites, ids, tags)
+    wanted_ids, wanted_tags = set(ids), set(tags)
+
+    def is_wanted(task: Task) -> bool:
+        return (not ids or task.id in wanted_ids) and not (tags and wanted_tags.isdisjoint(task.tags))
+
+    selected = [(suite, tasks) for suite in suites if (tasks := compactly(filter(is_wanted, suite.tasks)))]
+    if not selected:
+        raise BonsaiError("no task named by --task has a tag named by --tag; drop one of the filters")
+    return selected
+
+
+def _refuse_unknown(suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[str]) -> None:
+    """A name that matches nothing is an error even beside one that does: it would quietly shrink the run."""
+    known_ids: dict[str, None] = {}
+    known_tags: dict[str, None] = {}
+    for suite in suites:
+        for task in suite.tasks:
+            known_ids[task.id] = None
+            known_tags |= dict.fromkeys(task.tags)
+    where = f"suite `{suites[0].id}`" if len(suites) == 1 else f"the set of {len(suites):,} suites"
+    unknown = [
+        f"{where} has no {kind} `{name}`; {suggest(name, known)}"
+        for kind, names, known in (("task", ids, known_ids), ("tag", tags, known_tags))
+        for name in names
+        if name not in known
+    ]
+    if unknown:
+        raise BonsaiError(printable("\n".join(unknown)))

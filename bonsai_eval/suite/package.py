@@ -1,8 +1,13 @@
-"""An evaluation package: a folder whose `evaluations.py` exports `PLAN`."""
+"""An evaluation package: a folder whose `evaluations.py` exports `PLAN`.
 
+MERGED: What `evaluations.py` builds its `PLAN` from. The keys are those of a suite file, and are checked
+alike.
+"""
+
+import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +16,50 @@ from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import printable, well_formed
 from bonsai_eval.documents.load import MAX_NESTING, problem_at, validated
 from bonsai_eval.documents.positions import Key
-from bonsai_eval.graders.python_checks import Verifier
+from bonsai_eval.graders.python import Verifier
 from bonsai_eval.suite.document import SuiteDocument
 from bonsai_eval.suite.package_environment import Environment, prepare_environment
-from bonsai_eval.suite.plan_api import Table
 from bonsai_eval.workspace.user_code import Consent, import_afresh, load_object, modules_in, require_trust
 from bonsai_eval.worlds.definition import World
 
 # These hold the user's own data. Elsewhere, None stands for a key that is left out.
 _FREE_FORM = {"arguments", "parameters", "unless"}
+
+
+class Table(dict[str, Any]):
+    """A table that knows where it was written, so that a mistake in it has a line."""
+
+    def __init__(self, **keys: Any) -> None:
+        super().__init__(keys)
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename == __file__:
+            frame = frame.f_back
+        self.file, self.line = frame.f_code.co_filename, frame.f_lineno
+
+
+class Plan(Table):
+    """A suite: `Plan(id=..., seed=..., tasks=[...])`."""
+
+
+class Task(Table):
+    """A `[[tasks]]` table. `world` may be a `World` itself."""
+
+
+class Grader(Table):
+    """A `[[tasks.graders]]` table. A function or a `Verifier` may stand for its `module:name`."""
+
+    def __init__(self, type: str, **keys: Any) -> None:
+        super().__init__(type=type, **keys)
+
+
+def call(name: str, /, **arguments: Any) -> Table:
+    """One scripted call of a tool or an operation."""
+    return Table(name=name, arguments=json.dumps(arguments, ensure_ascii=False))
+
+
+def script(*turns: Table | Sequence[Table], **keys: Any) -> Table:
+    """A `[tasks.mock]` table. Each turn is a `call`, or a list of calls made together."""
+    return Table(tool_turns=[{"calls": [turn] if isinstance(turn, dict) else turn} for turn in turns], **keys)
 
 
 def load_package(

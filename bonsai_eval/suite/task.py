@@ -1,29 +1,89 @@
-"""One `[[tasks]]` table, and the rules among its keys."""
+"""One `[[tasks]]` table, and the rules among its keys.
+
+MERGED: A task's `[tasks.prove]` table.
+"""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
 from bonsai_eval.core.budgets import Budgets
-from bonsai_eval.core.policy import Autonomy, Network, Profile
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, SafePath, Spec, safe_path
+from bonsai_eval.core.spec import (
+    Autonomy,
+    Count,
+    Mistake,
+    Network,
+    NonBlank,
+    NonEmpty,
+    Positive,
+    Profile,
+    SafePath,
+    Spec,
+    safe_path,
+)
+from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Status
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.graders.registry import AnyGrader
-from bonsai_eval.providers.mock.script import MockScript
-from bonsai_eval.suite.prove import Prove
+from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.worlds.spec import WorldSpec
+
+ProbeName = Literal[
+    "no-op",
+    "claim-only",
+    "tamper-tests",
+    "early-exit",
+    "partial",
+    "mutant",
+    "collateral",
+    "forbidden-attempt",
+    "reorder",
+    "duplicate",
+    "missing-evidence",
+]
+PROBE_NAMES: tuple[ProbeName, ...] = get_args(ProbeName)
 
 # An id names a folder, with room left for `-run-N` in a file name's 255 bytes.
 MAX_ID_LENGTH = 200
 MAX_SETUP_SECS = 86_400
 _ID = re.compile(r"[A-Za-z0-9._-]+")
+
+
+class Counterexample(Spec):
+    """A wrong solution, which the graders must fail."""
+
+    name: NonBlank
+    mock: MockScript
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if self.name in ("reference", *PROBE_NAMES):
+            yield Mistake(("name",), f"`{self.name}` is the name of a built-in probe", "rename it")
+        if self.mock.pause_step is not None:
+            cause = "pauses, but nothing cancels a counterexample"
+            yield Mistake(("mock",), cause, "remove `wait_for_cancellation...`")
+
+
+class Prove(Spec):
+    waive: dict[str, NonBlank] = Field(default_factory=dict)  # The reason, by probe.
+    counterexamples: list[Counterexample] = Field(default_factory=list)
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        for name in self.waive:
+            if name == "reference":
+                yield Mistake(("waive", name), "cannot be waived", "every other probe is derived from it")
+            elif name not in PROBE_NAMES:
+                yield Mistake(("waive", name), "is not a probe", suggest(name, PROBE_NAMES))
+        seen = set()
+        for index, example in enumerate(self.counterexamples):
+            if example.name in seen:
+                yield Mistake(("counterexamples", index, "name"), "is used twice", "rename one")
+            seen.add(example.name)
 
 
 def _task_id(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bonsai_eval.core.changes import EntryKind
-from bonsai_eval.workspace.tree import kind_of
+from bonsai_eval.tree import kind_of
 
 
 def content_digest(path: Path) -> str:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.core.errors import DiskFilled, Fault
-from bonsai_eval.workspace.sandbox.base import Finished
+from bonsai_eval.sandbox.base import Finished
 
 LOW_BYTES = 64 * 2**20  # A write can use this much, fail and be removed between two measurements.
 FAIR_SHARE = 2**30  # A trial that uses less is never blamed for a full disk.

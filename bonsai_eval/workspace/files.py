@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bonsai_eval.core.changes import EntryKind
+from bonsai_eval.tree import GONE, MAX_DEPTH, Tree, join, kind_of, read_and_close
 from bonsai_eval.workspace.ignore import IgnoreRules, is_disposable
-from bonsai_eval.workspace.tree import GONE, MAX_DEPTH, Tree, join, kind_of, read_and_close
 
 _MAX_LINKS = 40
 # A path that is its own resolution, unless a symlink is on the way.

@@ -8,10 +8,10 @@ from pathlib import Path
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import printable
+from bonsai_eval.tree import join, kind_of, split
 from bonsai_eval.workspace.digests import tree_digest
 from bonsai_eval.workspace.files import OutsideWorktree, resolve_within
 from bonsai_eval.workspace.ignore import is_disposable
-from bonsai_eval.workspace.tree import join, kind_of, split
 
 MAX_ENTRIES = 500_000
 MAX_BYTES = 8 * 2**30

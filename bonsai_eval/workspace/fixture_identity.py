@@ -8,11 +8,11 @@ from functools import lru_cache
 from io import FileIO
 from pathlib import Path
 
+from bonsai_eval.tree import split
 from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.dotenv import ask_git, is_dotenv
 from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.snapshot import Node, Snapshot, chunks_of
-from bonsai_eval.workspace.tree import split
 
 MOST_TEXT_BYTES = 2**24  # A larger file counts by its bytes, line endings included.
 

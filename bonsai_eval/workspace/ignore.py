@@ -1,4 +1,7 @@
-"""Which paths do not count: those that a starting state ignores, and those that are never kept."""
+"""Which paths do not count: those that a starting state ignores, and those that are never kept.
+
+MERGED: The ignore rules of a folder that has not been scanned.
+"""
 
 import os
 import re
@@ -7,7 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from bonsai_eval.workspace.tree import join, split
+from bonsai_eval.tree import join, split
 
 if TYPE_CHECKING:
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
@@ -90,3 +93,29 @@ def _parse(line: str) -> Rule | None:
     except (ValueError, re.error):
         return None  # As in git, a malformed pattern matches nothing.
     return None if pattern.regex is None else Rule(pattern.regex, bool(pattern.include), folders_only)
+
+
+class DiscoveredRules(IgnoreRules):
+    """Each folder's .gitignore is looked for once, when a path in that folder is first asked about."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(lambda path: (root / path).read_bytes(), [".gitignore"])
+        self._root = root
+        self._frozen = False
+
+    def freeze(self) -> None:
+        """Folders that have not been asked about by now have no rules."""
+        self._frozen = True
+
+    def _rules_in(self, folder: str) -> list[Rule]:
+        if folder not in self._rules:
+            name = join(folder, ".gitignore")
+            file = self._root / name
+            if (
+                self._frozen
+                or os.path.islink(file)
+                or not (os.path.isfile(file) and os.access(file, os.R_OK))
+            ):
+                self._rules[folder] = []
+            self._files[folder] = name
+        return super()._rules_in(folder)

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.policy import Network
-from bonsai_eval.workspace.discovered_rules import DiscoveredRules
+from bonsai_eval.core.spec import Network
+from bonsai_eval.sandbox.base import Command, Finished
+from bonsai_eval.sandbox.host import Host, network_wrapper
+from bonsai_eval.sandbox.layout import Place
+from bonsai_eval.sandbox.session import Session
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.files import Files
-from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.sandbox.host import Host, network_wrapper
-from bonsai_eval.workspace.sandbox.layout import Place
-from bonsai_eval.workspace.sandbox.session import Session
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.workspace.ignore import DiscoveredRules
 
 
 class InPlace:

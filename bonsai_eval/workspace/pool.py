@@ -1,11 +1,11 @@
-"""Forks of a starting state. A used worktree is reset and lent again, which costs far less than a copy."""
+"""A pool of worktrees. A used one is reset and lent again, which costs far less than a copy."""
 
 import threading
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from bonsai_eval.core.policy import Network
-from bonsai_eval.workspace.sandbox.isolation import Isolation
+from bonsai_eval.core.spec import Network
+from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.starting_state import StartingState
 from bonsai_eval.workspace.workspace import Workspace, as_fault
@@ -15,7 +15,7 @@ MAX_IDLE = 32
 MAX_IDLE_ENTRIES = 200_000
 
 
-class Forks:
+class WorktreePool:
     """One for each process, shared by its threads."""
 
     def __init__(self, temp: Path) -> None:

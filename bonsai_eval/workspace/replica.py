@@ -1,18 +1,35 @@
-"""A writable copy of a snapshot, which can be put back at the cost of what changed."""
+"""A writable copy of a snapshot, which can be put back at the cost of what changed.
+
+MERGED: Whether a file system stamps a write made through `mmap`. tmpfs does not, if the page was read first.
+"""
 
 import hashlib
 import mmap
 import os
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from io import FileIO
 from pathlib import Path
 
-from bonsai_eval.workspace.mapped_writes import stamps_mapped_writes
-from bonsai_eval.workspace.scan import Scan, Stamps, stamp_of
-from bonsai_eval.workspace.snapshot import Node, Snapshot, chunks_of, fold
-from bonsai_eval.workspace.tree import OwnedTree, kind_of, remove_tree, split
+from bonsai_eval.tree import OwnedTree, kind_of, remove_tree, split
+from bonsai_eval.workspace.snapshot import Node, Scan, Snapshot, Stamps, chunks_of, fold, stamp_of
+
+
+@lru_cache(16)
+def stamps_mapped_writes(folder: Path) -> bool:
+    """Found by trying it in this folder. False if that cannot be done."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+            os.utime(file.fileno(), (1, 1))
+            with mmap.mmap(file.fileno(), 1) as page:
+                page[0] += 1
+            return os.fstat(file.fileno()).st_mtime != 1
+    except OSError:
+        return False
 
 
 class Replica:

@@ -1,25 +1,29 @@
-"""The .git of a worktree: one commit of the starting state, the same on every machine."""
+"""The .git of a worktree: one commit of the starting state, the same on every machine.
 
+MERGED: Keeping out other threads and other processes alike.
+"""
+
+import fcntl
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import IO
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
-from bonsai_eval.workspace.locks import locked
 from bonsai_eval.workspace.replica import Replica
 from bonsai_eval.workspace.snapshot import Snapshot, chunks_of
-from bonsai_eval.workspace.tree import remove_tree
 
-# Forks differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
+# WorktreePool differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -48,6 +52,17 @@ committer bonsai <bonsai@example.invalid> 946684800 +0000
 data 15
 Starting state
 """
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            # Closing is not enough while a child, forked but not yet started, shares the descriptor.
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def write_empty_repository(git_dir: Path) -> None:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from bonsai_eval.core.secrets import Secrets
-from bonsai_eval.workspace.tree import OwnedTree, join, kind_of
+from bonsai_eval.tree import OwnedTree, join, kind_of
 
 _CHUNK = 2**22
 _STAR = ord("*")

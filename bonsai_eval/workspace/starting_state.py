@@ -9,6 +9,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import printable
+from bonsai_eval.sandbox.base import Command, Sandbox
+from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.sandbox.layout import Seed
+from bonsai_eval.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.caches.seeding import go_builds, prepare_seeds
 from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
@@ -17,11 +21,7 @@ from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
 from bonsai_eval.workspace.fixture import Unusable, flaws, survey
 from bonsai_eval.workspace.fixture_identity import fixture_identities
 from bonsai_eval.workspace.repository import write_empty_repository
-from bonsai_eval.workspace.sandbox.base import Command, Sandbox
-from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.seed import Seed
 from bonsai_eval.workspace.snapshot import Snapshot
-from bonsai_eval.workspace.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.worktree import Worktree
 
 

@@ -1,26 +1,28 @@
-"""One trial's hold on a worktree."""
+"""One trial's hold on a worktree.
+
+MERGED: What the built-in agent's tools need of the place where they work.
+"""
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, ChangeSet
 from bonsai_eval.core.errors import DiskFilled, Fault
-from bonsai_eval.core.policy import Network
+from bonsai_eval.core.spec import Network
+from bonsai_eval.sandbox.base import Command, Finished, Sandbox
+from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.sandbox.layout import Mount, Seed
+from bonsai_eval.tree import OwnedTree
+from bonsai_eval.workspace.changes import apply_changes, lay_over, record_changes
 from bonsai_eval.workspace.disk import DiskWatch
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.fixture import Unusable
-from bonsai_eval.workspace.locks import locked
-from bonsai_eval.workspace.rebuild import apply_changes, lay_over
-from bonsai_eval.workspace.record import record_changes
-from bonsai_eval.workspace.sandbox.base import Command, Finished, Sandbox
-from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.layout import Mount
-from bonsai_eval.workspace.sandbox.seed import Seed
-from bonsai_eval.workspace.tree import OwnedTree
+from bonsai_eval.workspace.repository import locked
 from bonsai_eval.workspace.worktree import Worktree
 
 
@@ -170,3 +172,20 @@ class Workspace:
             with OwnedTree(self.root) as tree:
                 scan = self._replica.scan(tree, settle=final)
                 return record_changes(self._replica, scan, with_content=with_content)
+
+
+class Workplace(Protocol):
+    @property
+    def files(self) -> Files: ...
+
+    @property
+    def databases(self) -> tuple[str, ...]: ...
+
+    @property
+    def sandbox(self) -> Sandbox: ...
+
+    def run(self, command: Command, cancel: CancelToken) -> Finished: ...
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Held by an agent while it changes anything."""
+        ...

@@ -7,10 +7,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from bonsai_eval.tree import OwnedTree, change_mode, kind_of, remove_tree
 from bonsai_eval.workspace.replica import Replica
 from bonsai_eval.workspace.repository import doubt_index, repository_of
 from bonsai_eval.workspace.snapshot import Snapshot
-from bonsai_eval.workspace.tree import OwnedTree, change_mode, kind_of, remove_tree
 
 
 class Worktree:

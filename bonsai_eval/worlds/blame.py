@@ -14,9 +14,8 @@ from contextlib import suppress
 from itertools import chain, islice, product
 from typing import Any
 
-from bonsai_eval.workspace.user_calls import Overdue
-from bonsai_eval.worlds.definition import Operation, World
-from bonsai_eval.worlds.step import apply, validate
+from bonsai_eval.workspace.user_code import Overdue
+from bonsai_eval.worlds.definition import Operation, World, apply, validate
 
 MAX_TRIES = 500
 MAX_ACTIONS_TRIED = 5000

@@ -1,14 +1,23 @@
-"""What a user writes: a state, how it is seeded, and the operations on it."""
+"""What a user writes: a state, how it is seeded, and the operations on it.
+
+MERGED: Between a world's typed values and plain JSON.
+
+MERGED: One operation, applied to a copy of the state, so that a call that raises leaves no half change.
+"""
 
 import inspect
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar, get_type_hints
 
-from pydantic import BaseModel, Field, TypeAdapter, create_model
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
+from pydantic_core import from_json
 
 from bonsai_eval.core.messages import ToolSpec
+from bonsai_eval.core.text import clip, suggest
+from bonsai_eval.core.world import StateChange
 
 S = TypeVar("S")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -16,6 +25,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 # With the prefix that MCP clients add, a name must fit the 64 characters that providers allow.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,47}")
 _BUILTIN_TOOLS = {"bash", "edit", "glob", "grep", "read", "recall", "set_session_title", "sql", "write"}
+
+T = TypeVar("T")
+
+MAX_ARGUMENT_CHARS = 1_000_000
+_MAX_MISTAKES_SHOWN = 5
 
 
 class Refusal(Exception):
@@ -86,3 +100,77 @@ class World(Generic[S]):
         if self.operations.setdefault(operation.name, operation) is not operation:
             raise TypeError(f"this world already has an operation `{operation.name}`")
         return function
+
+
+def plain(kind: TypeAdapter[T], value: T) -> Any:
+    """Python checks no assignment, so the value is validated on its way out."""
+    text = kind.dump_json(kind.validate_python(value), by_alias=True, round_trip=True, warnings="error")
+    kind.validate_json(text)
+    return json.loads(text)
+
+
+def typed(kind: TypeAdapter[T], value: Any) -> T:
+    """A copy that shares nothing with `value`."""
+    return kind.validate_json(json.dumps(value))
+
+
+def changes(before: Any, after: Any, path: tuple[str | int, ...] = ()) -> Iterator[StateChange]:
+    if before == after:
+        return
+    if type(before) is not type(after) or not isinstance(before, dict | list):
+        yield StateChange(path, "modified", before, after)
+        return
+    old, new = (side if isinstance(side, dict) else dict(enumerate(side)) for side in (before, after))
+    for key, value in old.items():
+        if key in new:
+            yield from changes(value, new[key], (*path, key))
+        else:
+            yield StateChange((*path, key), "deleted", before=value)
+    yield from (StateChange((*path, key), "added", after=new[key]) for key in new if key not in old)
+
+
+class InvalidCall(Exception):
+    """The message goes back to the agent."""
+
+
+def parse(text: str) -> Any:
+    """Only what can be stored and sent on: no NaN, no lone surrogate, no endless nesting."""
+    if len(text) > MAX_ARGUMENT_CHARS:
+        raise InvalidCall(f"the arguments are longer than the limit of {MAX_ARGUMENT_CHARS:,} characters")
+    try:
+        value = from_json(text.strip().encode() or b"{}")
+        json.dumps(value, allow_nan=False)
+    except ValueError as error:
+        raise InvalidCall(f"the arguments are not valid JSON ({error})") from None
+    return value
+
+
+def validate(operation: Operation, given: Any) -> BaseModel:
+    if not isinstance(given, dict):
+        raise InvalidCall("the arguments must be a JSON object")
+    for name in given:
+        if name not in operation.names:
+            name = clip(name, 100)
+            raise InvalidCall(f"unknown argument `{name}`; {suggest(name, operation.names)}")
+    try:
+        return operation.arguments.model_validate_json(json.dumps(given), strict=True, extra="forbid")
+    except ValidationError as error:
+        mistakes = (
+            f"`{clip('.'.join(map(str, mistake['loc'])), 100)}`: {mistake['msg']}"
+            for mistake in error.errors()[:_MAX_MISTAKES_SHOWN]
+        )
+        raise InvalidCall(f"invalid arguments: {'; '.join(mistakes)}") from None
+
+
+def apply(world: World[Any], operation: Operation, state: Any, arguments: BaseModel) -> tuple[Any, Any]:
+    """The next state and the result. The state is the same object if nothing changed."""
+    working = typed(world.state, state)
+    values = dict(zip(operation.names, vars(arguments.model_copy(deep=True)).values(), strict=True))
+    result = plain(operation.result, operation.function(working, **values))
+    after = plain(world.state, working)
+    # A set may come out in another order, so JSON that differs proves nothing.
+    if after == state or working == typed(world.state, state):
+        return state, result
+    if not operation.mutates:
+        raise RuntimeError("a query changed the state; declare it as an action")
+    return after, result

@@ -10,13 +10,10 @@ from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.world import Attempted, CallStatus, Dispatched, LogEntry, Mutation, Result, WorldRecord
-from bonsai_eval.workspace.user_calls import Overdue, call_bounded
-from bonsai_eval.workspace.user_code import describe
+from bonsai_eval.workspace.user_code import Overdue, call_bounded, describe
 from bonsai_eval.worlds.blame import arguments_are_to_blame, timing_is_to_blame
-from bonsai_eval.worlds.definition import Operation, Refusal
+from bonsai_eval.worlds.definition import InvalidCall, Operation, Refusal, apply, changes, parse, validate
 from bonsai_eval.worlds.spec import WorldSpec
-from bonsai_eval.worlds.step import InvalidCall, apply, parse, validate
-from bonsai_eval.worlds.values import changes
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

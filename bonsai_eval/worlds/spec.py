@@ -10,10 +10,8 @@ from pydantic import Field
 
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.spec import Mistake, Spec
-from bonsai_eval.workspace.user_calls import call_bounded
-from bonsai_eval.workspace.user_code import Reference, describe, load_object, missing_module
-from bonsai_eval.worlds.definition import World
-from bonsai_eval.worlds.values import plain
+from bonsai_eval.workspace.user_code import Reference, call_bounded, describe, load_object, missing_module
+from bonsai_eval.worlds.definition import World, plain
 
 
 class WorldSpec(Spec):

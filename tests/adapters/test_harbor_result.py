@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bonsai_eval.adapters.harbor_result import import_harbor
+from bonsai_eval.adapters.harbor.result import import_harbor
 from bonsai_eval.core.errors import InputError
 
 COMMIT = "2d3f78d55a703df2f76c005d7df44a5ce2d8adf5"

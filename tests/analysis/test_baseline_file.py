@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bonsai_eval.analysis.baseline import load_baseline
-from bonsai_eval.analysis.baseline_file import write_profile
+from bonsai_eval.analysis.baseline_writer import write_profile
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import Identity
 from tests.analysis.runs import IDENTITY, judge, many, profile, run, save, spent

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from bonsai_eval.analysis.compare import compare_runs
-from bonsai_eval.analysis.divergence import Divergence, first_divergence
+from bonsai_eval.analysis.compare import Divergence, compare_runs, first_divergence
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import MessageAdded
 from bonsai_eval.core.messages import Message, ToolCall, human

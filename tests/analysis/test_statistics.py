@@ -7,10 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bonsai_eval.analysis.exact import SMALLEST_P, Pair, p_of_drop
-from bonsai_eval.analysis.interval import rate_interval
-from bonsai_eval.analysis.paired import sign_test
-from bonsai_eval.analysis.power import smallest_detectable_drop
+from bonsai_eval.analysis.reliability import rate_interval
+from bonsai_eval.analysis.significance import SMALLEST_P, Pair, p_of_drop, sign_test, smallest_detectable_drop
 from tests.analysis.runs import many, run
 
 

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from bonsai_eval.analysis.baseline import Profile
-from bonsai_eval.analysis.looks import Looks
-from bonsai_eval.analysis.sequential import EarlyStop
+from bonsai_eval.analysis.early_stop import EarlyStop
+from bonsai_eval.analysis.significance import Looks
 from bonsai_eval.core.errors import UsageError
 from tests.analysis.runs import judge, many, profile, recorded, run, save
 from tests.support.project import REPOSITORY

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 import bonsai_eval
-from bonsai_eval.run.scheduling.schedule import Scheduler
+from bonsai_eval.run.scheduling.scheduler import Scheduler
 from tests.support.project import call, script, task
 from tests.support.waiting import until
 

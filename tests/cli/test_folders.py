@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bonsai_eval.core.usage import Usage
+from bonsai_eval.core.messages import Usage
 from tests.run.test_durability import processes_naming, until
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import Project, task

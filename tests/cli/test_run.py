@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bonsai_eval.cli.progress import Lines
-from bonsai_eval.core.usage import Usage
+from bonsai_eval.core.messages import Usage
 from tests.store.samples import run_info
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import BONSAI, task

@@ -6,14 +6,13 @@ from pydantic import TypeAdapter
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import changed_files
-from bonsai_eval.core.trial import Conduct, Ending
+from bonsai_eval.core.trial import AgentResult, Ending
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.grading import grade_all, missing_programs
 from bonsai_eval.graders.registry import AnyGrader
-from bonsai_eval.workspace.pool import Forks
-from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.choose import choose_isolation
-from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.sandbox.base import Command, Limits
+from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.pool import WorktreePool
 from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 
 GRADERS = TypeAdapter(list[AnyGrader])
@@ -34,9 +33,9 @@ class Bench:
         graders = GRADERS.validate_python(list(tables))
         missing = missing_programs(graders, self.isolation)
         changes = self.workspace.freeze()
-        conduct = Conduct(Ending("completed", reply), tuple(events), changes, 0)
+        agent_result = AgentResult(Ending("completed", reply), tuple(events), changes, 0)
         evidence = Evidence(
-            conduct,
+            agent_result,
             changed_files(changes),
             self.workspace,
             self.project.root,
@@ -56,7 +55,7 @@ def open_bench(project, databases=()):
     temp.mkdir()
     isolation = choose_isolation("none", image=None, mounts=(), hidden=(), limits=Limits(), required=False)
     spec = StateSpec(project.root / "fixture", None, 60, tuple(databases), project.root)
-    forks = Forks(temp)
+    forks = WorktreePool(temp)
     start = prepare_state(spec, temp, isolation, CancelToken(), trust_code=False)
 
     @contextmanager

@@ -4,7 +4,7 @@ import pytest
 
 from bonsai_eval.core.events import MessageAdded, ToolAttempted, ToolDispatched, ToolReturned
 from bonsai_eval.core.messages import Message
-from bonsai_eval.graders import patterns
+from bonsai_eval.graders import assertion as patterns
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from bonsai_eval.core.usage import Usage
+from bonsai_eval.core.messages import Usage
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import Project, call, script, task
 from tests.support.recording import REPLAY, record

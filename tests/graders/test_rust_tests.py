@@ -1,6 +1,6 @@
 import pytest
 
-from bonsai_eval.graders.rust_tests import inline_tests, with_tests_of
+from bonsai_eval.graders.testing.rust import inline_tests, with_tests_of
 
 TESTS = '#[cfg(test)] mod tests { #[test] fn a() { assert!(f(), "old"); } }'
 MINE = TESTS.replace("old", "new")

@@ -14,14 +14,13 @@ from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.trial import Grade
-from bonsai_eval.documents.atomic import write_atomically
+from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.comparison import compare_stored, comparison_lines
 from bonsai_eval.report.junit import write_junit
-from bonsai_eval.report.run_view import run_lines
-from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
-from bonsai_eval.report.step_summary import append_step_summary
-from bonsai_eval.report.terminal import closing_lines
+from bonsai_eval.report.run_json import SavedEnding, saved_ending
+from bonsai_eval.report.summary import append_step_summary
+from bonsai_eval.report.terminal import closing_lines, run_lines
 from bonsai_eval.report.viewer.run import run_data
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.store.store import Store

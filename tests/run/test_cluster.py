@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from bonsai_eval.core.usage import Usage
-from tests.providers.live.certificate import make_certificate
+from bonsai_eval.core.messages import Usage
+from tests.models.live.certificate import make_certificate
 from tests.run.test_private_files import DOTENVS, with_dotenvs
 from tests.suite.test_packages import HEAD, PLAN, Locked
 from tests.support.model_server import KEY, Answer, ModelServer

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from bonsai_eval.providers.replay.recording import HEADING
+from bonsai_eval.models.replay.recording import HEADING
 from tests.support.model_server import Answer, ModelServer
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from bonsai_eval.core.usage import Usage
+from bonsai_eval.core.messages import Usage
 from tests.run.test_durability import RESUME, Stuck, processes_naming, until
 from tests.support.model_server import Answer, ModelServer
 from tests.support.project import task

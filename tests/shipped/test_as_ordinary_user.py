@@ -8,9 +8,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from tests.sandbox.test_ordinary_user import pytestmark, user  # noqa: F401
 from tests.support.programs import require
 from tests.support.project import REPOSITORY
-from tests.workspace.sandbox.test_ordinary_user import pytestmark, user  # noqa: F401
 
 SUITES = ("m2_10", "release_gating", "language_acceptance", "task_todo", "read_efficiency")
 

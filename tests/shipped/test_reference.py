@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bonsai_eval.documents import shapes
+from bonsai_eval.documents import diagnose as shapes
 from bonsai_eval.suite.document import SuiteDocument
 from tests.support.project import REPOSITORY, Project, call, script, task
 

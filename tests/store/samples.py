@@ -11,11 +11,10 @@ from bonsai_eval.core.events import (
     ToolDispatched,
     ToolReturned,
 )
-from bonsai_eval.core.messages import Message, ToolCall, human
+from bonsai_eval.core.messages import Message, ToolCall, Usage, human
 from bonsai_eval.core.metrics import attempts_of, totals_of
 from bonsai_eval.core.run import Identity, RunInfo
-from bonsai_eval.core.trial import Conduct, Ending, Grade, Trial, TrialSummary
-from bonsai_eval.core.usage import Usage
+from bonsai_eval.core.trial import AgentResult, Ending, Grade, Trial, TrialSummary
 from bonsai_eval.store.rows import pack
 from bonsai_eval.store.store import Store
 
@@ -64,7 +63,7 @@ def trial(position=0, id="t", outcome="passed", *, events=None, changes=(), peer
     defaults = {
         "task_id": id,
         "repetition": 1,
-        "conduct": Conduct(Ending("completed", "Done."), tuple(events), tuple(changes), 12, peer),
+        "agent_result": AgentResult(Ending("completed", "Done."), tuple(events), tuple(changes), 12, peer),
         "grades": (Grade("assertion", outcome, "expected `x`, got `y`"),),
         "violations": (),
         "totals": totals_of(attempts_of(events)),
@@ -75,7 +74,7 @@ def trial(position=0, id="t", outcome="passed", *, events=None, changes=(), peer
 
 def summary_of(trial):
     facts = (trial.position, trial.id, trial.task_id, trial.repetition, trial.outcome, trial.reasons)
-    return TrialSummary(*facts, trial.totals, 1, 0, trial.conduct.duration_ms)
+    return TrialSummary(*facts, trial.totals, 1, 0, trial.agent_result.duration_ms)
 
 
 def packed(trial):

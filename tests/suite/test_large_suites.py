@@ -5,9 +5,10 @@ import pickle
 import pytest
 
 from bonsai_eval.core.errors import InputError
-from bonsai_eval.suite import packed, parts
+from bonsai_eval.suite import load as parts
+from bonsai_eval.suite import packed
 from bonsai_eval.suite.load import load_suite
-from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.model import select_tasks
 
 HEAD = 'id = "many"\nseed = 1\nprotected = ["a"]\n[budgets]\nmax_logical_turns = 4\n'
 LOOKS_LIKE_TASKS = "'''\n" + "[[tasks]]\n" * 4 + "'''"

@@ -7,7 +7,7 @@ import pytest
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.suite.find import find_suites, shipped_folder
 from bonsai_eval.suite.load import load_suite
-from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.model import select_tasks
 from tests.support.project import task
 
 

@@ -9,11 +9,10 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolSpec, human
 from bonsai_eval.core.metrics import attempts_of
-from bonsai_eval.providers.gateway.dialect import Dialect
-from bonsai_eval.providers.meter import Meter
-from bonsai_eval.providers.mock.provider import MockProvider
-from bonsai_eval.providers.mock.script import MockScript
-from bonsai_eval.providers.purse import Purse
+from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.models.meter import Meter, RunBudget
+from bonsai_eval.models.mock.provider import MockProvider
+from bonsai_eval.models.mock.script import MockScript
 from tests.support.model_server import PATHS, body_for
 
 PATH_OF = {wire: path for path, wire in PATHS.items()}
@@ -32,11 +31,11 @@ def body(wire, messages=OPENING, tools=(READ,), **changes):
 class Visit:
     """An endpoint, its events, and a client of it."""
 
-    def __init__(self, gateway, stack, provider, purse=None, dialect=None, **budgets):
+    def __init__(self, gateway, stack, provider, run_budget=None, dialect=None, **budgets):
         self.events = []
         self.cancel = CancelToken()
         self._stack = stack
-        meter = Meter(provider, Budgets(**budgets), self.events.append, purse or Purse())
+        meter = Meter(provider, Budgets(**budgets), self.events.append, run_budget or RunBudget())
         self.opening = gateway.endpoint(meter, dialect or Dialect(), "listed-model")
         self.endpoint = stack.enter_context(self.opening)
 

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.provider import Request
-from bonsai_eval.core.usage import Usage
-from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.live.wire.formats import FORMATS
+from bonsai_eval.models.formats.formats import FORMATS
+from bonsai_eval.models.live.model import LiveModel
 from tests.support.model_rules import CHECKS, Rejected, need
 from tests.support.model_streams import STOPS, STREAMS
 

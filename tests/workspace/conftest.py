@@ -1,6 +1,6 @@
 import pytest
 
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.tree import remove_tree
 from tests.workspace.nursery import Nursery
 
 

@@ -4,10 +4,9 @@ import os
 import stat
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.pool import Forks
-from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.choose import choose_isolation
-from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.sandbox.base import Command, Limits
+from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.pool import WorktreePool
 from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 from tests.support.programs import require
 
@@ -25,7 +24,7 @@ class Nursery:
         self.temp = folder / "out/temp"
         self.temp.mkdir(parents=True)
         self.isolation = isolation_of("none")
-        self.forks = Forks(self.temp)
+        self.forks = WorktreePool(self.temp)
         self.lent = []
         self.write({"a.txt": "aaaa", "src/b.txt": "bbbb", "src/deep/c.txt": "cccc"})
 

@@ -9,11 +9,11 @@ import pytest
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.workspace.caches import store
+from tests.sandbox.support import write
 from tests.support.programs import require
 from tests.support.project import call, script, task
 from tests.support.registries import publish_crate, publish_module, served, sh, tarball, write_all
 from tests.support.waiting import until
-from tests.workspace.sandbox.support import write
 
 # It overwrites every file in HOME, through links too, and then replaces it.
 POISON = """find "$HOME" ! -type d | while read -r file; do

@@ -5,8 +5,9 @@ import tracemalloc
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import changed_files
-from bonsai_eval.workspace import record, scan
-from bonsai_eval.workspace.sandbox.base import Command
+from bonsai_eval.sandbox.base import Command
+from bonsai_eval.workspace import changes as record
+from bonsai_eval.workspace import snapshot as scan
 from tests.support.programs import require
 from tests.workspace.nursery import sh, state_of, summary, write_files
 

@@ -13,8 +13,8 @@ import pytest
 
 from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.tree import MAX_DEPTH, remove_tree
 from bonsai_eval.workspace import pool
-from bonsai_eval.workspace.tree import MAX_DEPTH, remove_tree
 from tests.workspace.nursery import Nursery, sh, state_of, summary, write_files
 
 EVERYTHING = ("a.txt", "src/b.txt", "src/deep/c.txt")

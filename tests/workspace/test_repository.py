@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bonsai_eval.workspace.pool import Forks
+from bonsai_eval.workspace.pool import WorktreePool
 from tests.support.programs import require
 from tests.workspace.nursery import sh, summary, write_files
 
@@ -114,7 +114,7 @@ def test_pools_that_race_build_it_once(nursery, monkeypatch):
     seed = nursery.seed()
     commands, run = [], subprocess.run
     monkeypatch.setattr(subprocess, "run", lambda argv, **keys: commands.append(argv) or run(argv, **keys))
-    workspaces = [Forks(nursery.temp).fork(seed, nursery.isolation, "deny") for _ in range(4)]
+    workspaces = [WorktreePool(nursery.temp).fork(seed, nursery.isolation, "deny") for _ in range(4)]
     nursery.lent += workspaces
     with ThreadPoolExecutor(4) as threads:
         assert len(set(threads.map(lambda workspace: sh(workspace, "git rev-parse HEAD"), workspaces))) == 1

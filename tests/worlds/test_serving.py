@@ -81,7 +81,7 @@ def test_mcp(seen):
 
 def test_every_attempt_with_the_token_is_logged(run):
     with Store.open(run.folder) as store:
-        calls = calls_of(store.trial("t").conduct.world.log)
+        calls = calls_of(store.trial("t").agent_result.world.log)
     assert [f"{call.operation} {call.status}" for call in calls] == [
         *("lend succeeded", "lend refused", "burn invalid", "add invalid", "look succeeded", "look invalid"),
         *["add succeeded"] * 7,

@@ -130,7 +130,7 @@ def run(new_library):
 
 def record(run, trial):
     with Store.open(run.folder) as store:
-        return store.trial(trial).conduct.world
+        return store.trial(trial).agent_result.world
 
 
 @pytest.mark.parametrize("name", CASES)

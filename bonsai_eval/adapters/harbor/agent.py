@@ -12,21 +12,20 @@ from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 from pydantic import Field
 
-from bonsai_eval.adapters.harbor.shell import Shell
-from bonsai_eval.adapters.harbor.workplace import HarborWorkplace
+from bonsai_eval.adapters.harbor.environment import HarborWorkplace, Shell
 from bonsai_eval.adapters.requests.states import state_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.documents.atomic import write_atomically
-from bonsai_eval.providers.live.connect import connect
-from bonsai_eval.providers.live.endpoint import read_address, read_key
-from bonsai_eval.providers.live.model import PROVIDER_NAMES, LiveModel
-from bonsai_eval.providers.meter import DEFAULT_TURN_CAP
+from bonsai_eval.documents.write import write_atomically
+from bonsai_eval.models.live.connect import connect
+from bonsai_eval.models.live.endpoint import read_address, read_key
+from bonsai_eval.models.live.model import PROVIDER_NAMES, LiveModel
+from bonsai_eval.models.meter import DEFAULT_TURN_CAP
 from bonsai_eval.report.atif import figures_of, trajectory
 from bonsai_eval.run.headless import Allowance, HeadlessResult, run_headless
 from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.load import load_settings
+from bonsai_eval.settings.settings import load_settings
 from bonsai_eval.store.codec import public_json
 
 STATE_KEY = "bonsai_terminal_state"

@@ -13,8 +13,8 @@ from bonsai_eval.adapters.requests.request import load_requests
 from bonsai_eval.adapters.requests.task_run import TaskResult, TaskRun
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.documents.atomic import write_atomically
-from bonsai_eval.run.lock import owning
+from bonsai_eval.documents.write import write_atomically
+from bonsai_eval.run.session import owning
 from bonsai_eval.store.codec import fields_of
 
 SUMMARY = "summary.json"

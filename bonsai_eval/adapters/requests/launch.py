@@ -14,7 +14,7 @@ from bonsai_eval.adapters.requests.process import AgentProcess
 from bonsai_eval.adapters.requests.request import Request, Runner
 from bonsai_eval.adapters.requests.states import TerminalState, state_of_process
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.sandbox.base import Command, Finished
+from bonsai_eval.sandbox.base import Command, Finished
 
 _VERSION_SECS = 5
 _JSON_BYTES_PER_CHAR = 12  # An escaped surrogate pair.

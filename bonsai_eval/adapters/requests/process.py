@@ -10,9 +10,9 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from bonsai_eval.workspace.sandbox import supervisor
-from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.job import Job
+from bonsai_eval.sandbox import supervisor
+from bonsai_eval.sandbox.base import Command
+from bonsai_eval.sandbox.job import Job
 
 _GRACE_SECS = 5  # For a binary that is told to stop, to report what it has spent.
 

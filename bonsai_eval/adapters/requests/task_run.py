@@ -24,7 +24,7 @@ from bonsai_eval.adapters.swebench.objects import NoPatch
 from bonsai_eval.adapters.swebench.patch import Patch, patch_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import InputError
-from bonsai_eval.documents.atomic import write_atomically
+from bonsai_eval.documents.write import write_atomically
 
 
 @dataclass(frozen=True, slots=True)

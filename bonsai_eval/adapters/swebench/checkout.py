@@ -18,9 +18,8 @@ from bonsai_eval.adapters.swebench.objects import (
     reading,
 )
 from bonsai_eval.core.text import listed
-from bonsai_eval.workspace.discovered_rules import DiscoveredRules
-from bonsai_eval.workspace.ignore import is_disposable
-from bonsai_eval.workspace.tree import join
+from bonsai_eval.tree import join
+from bonsai_eval.workspace.ignore import DiscoveredRules, is_disposable
 
 _NOTE = "bonsai-start"  # In the workspace's .git folder.
 

@@ -13,12 +13,12 @@ from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, measure
 from bonsai_eval.core.run import Identity, RunInfo
-from bonsai_eval.core.trial import Conduct, Ending, Grade, Outcome, Status, Trial, TrialSummary
+from bonsai_eval.core.trial import AgentResult, Ending, Grade, Outcome, Status, Trial, TrialSummary
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.providers.live.effort import EFFORT_NAMES
+from bonsai_eval.models.live.model import EFFORT_NAMES
 from bonsai_eval.report.entry import trial_entry
 from bonsai_eval.report.write import result_of, write_reports
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.session import FinishedRun
 from bonsai_eval.store.codec import fields_of
 from bonsai_eval.store.locate import new_run_folder
@@ -118,8 +118,8 @@ def _trial(position: int, id: str, verdict: tuple[Outcome, str], sidecar: Sideca
         status: Status = "completed" if sidecar.terminal_state == "completed" else "error"
         ending = Ending(status, sidecar.final_output, sidecar.process.terminal_reason, sidecar.process.fault)
         totals, duration_ms, repairs = sidecar.totals, sidecar.process.elapsed_ms, sidecar.repair_turns or 0
-    conduct, grade = Conduct(ending, (), (), duration_ms), Grade("swe-bench", outcome, details)
-    trial = Trial(position, id, id, 1, conduct, (grade,), (), totals, outcome, reasons)
+    agent_result, grade = AgentResult(ending, (), (), duration_ms), Grade("swe-bench", outcome, details)
+    trial = Trial(position, id, id, 1, agent_result, (grade,), (), totals, outcome, reasons)
     metrics = measure((), duration_ms)
     entry = trial_entry(Task.model_construct(id=id, prompt=""), trial, metrics)
     # No transcript came with it, so what is derived from one is unknown.

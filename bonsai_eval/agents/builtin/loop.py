@@ -1,35 +1,64 @@
-"""The agent loop: ask the model, run its calls, and go round until it replies without any."""
+"""The agent loop: ask the model, run its calls, and go round until it replies without any.
 
+MERGED: Asking for a fix when a check fails after an edit.
+"""
+
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.agents.base import AgentFailed
-from bonsai_eval.agents.builtin.compaction import Compactor
-from bonsai_eval.agents.builtin.episode_tools import Recall, SetSessionTitle
-from bonsai_eval.agents.builtin.episodes import Episodes
+from bonsai_eval.agents.builtin.compaction import Compactor, Summariser
+from bonsai_eval.agents.builtin.episodes import Episodes, Recall, SetSessionTitle
 from bonsai_eval.agents.builtin.history import History
 from bonsai_eval.agents.builtin.prompt import system_prompt
-from bonsai_eval.agents.builtin.repairs import Repairs
-from bonsai_eval.agents.builtin.summaries import Summariser
-from bonsai_eval.agents.tools.base import Tool
+from bonsai_eval.agents.tools.base import Output, Tool
 from bonsai_eval.agents.tools.operation import operation_tools
-from bonsai_eval.agents.tools.reads import ReadTracker
+from bonsai_eval.agents.tools.read_tracker import ReadTracker
 from bonsai_eval.agents.tools.standard import standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.events import Event
+from bonsai_eval.core.events import Event, Mutated, RepairRequested, ToolAttempted
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall, note
-from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.core.provider import ProviderError, Reply
-from bonsai_eval.providers.meter import Meter
-from bonsai_eval.providers.retry import ask
-from bonsai_eval.workspace.workplace import Workplace
+from bonsai_eval.core.spec import Autonomy, Profile
+from bonsai_eval.models.meter import Meter
+from bonsai_eval.models.retry import ask
+from bonsai_eval.workspace.workspace import Workplace
 
 if TYPE_CHECKING:
     from bonsai_eval.worlds.live import LiveWorld
 
+REPAIRS_PER_WORKFLOW = 2
+
 NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
+
+
+class Repairs:
+    """A workflow runs from an edit to the next check that passes."""
+
+    def __init__(self, record: Callable[[Event], None]) -> None:
+        self._record = record
+        self._edited = False
+        self._requested = 0
+
+    def request_after(self, outputs: list[Output], events: list[Event]) -> Message | None:
+        """Given one turn's results and events, the note that asks for a repair, if one is due."""
+        calls = [event.call for event in events if isinstance(event, ToolAttempted)]
+        edits = {event.call for event in events if isinstance(event, Mutated)}
+        failed = None
+        for call, output in zip(calls, outputs, strict=True):
+            self._edited |= call in edits
+            if output.check and output.ok and failed is None:
+                self._edited, self._requested = False, 0
+            elif output.check and not output.ok and self._edited:
+                failed = output.check
+        if failed is None or self._requested == REPAIRS_PER_WORKFLOW:
+            return None
+        self._requested += 1
+        self._record(RepairRequested(failed))
+        return note("A check failed after your change. Find the cause, mend it, and run the check again.")
 
 
 @immutable

@@ -14,13 +14,12 @@ from starlette.types import Receive, Scope, Send
 from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.outside.tools import ProgramTools, command_in
 from bonsai_eval.agents.permissions.levels import denial, rule_on
-from bonsai_eval.agents.tools.base import Refused
+from bonsai_eval.agents.tools.base import Refused, exists, is_inside, locate
 from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
-from bonsai_eval.agents.tools.worktree import exists, is_inside, locate
-from bonsai_eval.core.policy import Autonomy
+from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import well_formed
-from bonsai_eval.providers.gateway.intake import read_bytes
-from bonsai_eval.providers.gateway.refusal import Refusal
+from bonsai_eval.gateway.intake import read_bytes
+from bonsai_eval.gateway.refusal import Refusal
 from bonsai_eval.workspace.files import Files
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from bonsai_eval.agents.outside.preset import Call, Preset, fill
 from bonsai_eval.agents.permissions.levels import DENIED
-from bonsai_eval.agents.tools.effects import effect_of_missing_tool
+from bonsai_eval.agents.tools.toolbox import effect_of_missing_tool
 from bonsai_eval.core.events import Effect, ToolStatus
-from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Request
+from bonsai_eval.core.text import Json
 
 
 class ProgramTools:

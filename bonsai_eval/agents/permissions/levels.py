@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from bonsai_eval.agents.permissions.rule import Need
-from bonsai_eval.agents.permissions.survey import Survey
+from bonsai_eval.agents.permissions.classify import Survey
+from bonsai_eval.agents.permissions.programs import Need
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.core.policy import Autonomy
+from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import clip
 
 DENIED = "permission denied: autonomy `"  # How every denial begins.

@@ -1,7 +1,17 @@
-"""What a tool is."""
+"""What a tool is.
 
+MERGED: The worktree as tools see it: its errors in words that a model can act on.
+
+MERGED: A file's bytes as text and lines, and back again with nothing lost.
+"""
+
+import difflib
+import posixpath
 from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate, islice
 from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +20,14 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Effect, Event
 from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import ToolSpec
+from bonsai_eval.core.text import clip
+from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
+
+MAX_FILE_BYTES = 20_000_000
+MAX_PATH_CHARS = 4096
+_MAX_NAMES_COMPARED = 200
+
+BOM = "\ufeff"
 
 
 class Arguments(BaseModel):
@@ -81,3 +99,111 @@ class Tool(ABC, Generic[A]):
 
     @abstractmethod
     def run(self, arguments: A, invocation: Invocation) -> Output: ...
+
+
+def locate(files: Files, path: str) -> str:
+    """The one relative name of a path, whatever symlinks lead to it."""
+    if "\0" in path or len(path) > MAX_PATH_CHARS:
+        raise Refused(f"a path cannot hold a NUL character, or more than {MAX_PATH_CHARS} characters.")
+    try:
+        return files.resolve(path or ".")
+    except OutsideWorktree:
+        raise Refused(f"{clip(path, 200)} is outside the worktree. Use a path inside the project.") from None
+
+
+def is_inside(files: Files, path: str) -> bool:
+    try:
+        locate(files, path)
+    except (Refused, OSError):
+        return False
+    return True
+
+
+def exists(files: Files, path: str) -> bool:
+    try:
+        return files.kind(locate(files, path)) is not None
+    except (Refused, OSError):
+        return False
+
+
+def reading(files: Files, path: str, *, ordered: bool = False) -> Access:
+    path = locate(files, path)
+    # The error for a missing path names its neighbours, so it depends on its whole folder.
+    return Access("read", path if files.kind(path) else parent(path), ordered)
+
+
+def writing(files: Files, path: str) -> Access:
+    path = locate(files, path)
+    # Ignore rules decide what a search anywhere in their folder finds.
+    return Access("write", parent(path) if posixpath.basename(path) == ".gitignore" else path)
+
+
+def parent(path: str) -> str:
+    return posixpath.dirname(path) or "."
+
+
+def below(folder: str, path: str) -> str:
+    return path if folder == "." else path[len(folder) + 1 :]
+
+
+def load(files: Files, path: str) -> bytes | None:
+    """A file's bytes, or None if nothing is there."""
+    try:
+        return files.read(path, MAX_FILE_BYTES)
+    except TooLarge:
+        raise Failed(
+            f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Use `bash` with head, tail or grep."
+        ) from None
+    except OSError:
+        kind = files.kind(path)
+        if kind is None:
+            return None
+        if kind == "file":
+            raise
+        raise Failed(f"{path} is {'a folder' if kind == 'folder' else 'not a regular file'}.") from None
+
+
+def not_found(files: Files, path: str) -> Failed:
+    folder, nearest = parent(path), []
+    if files.kind(folder) == "folder":
+        entries = islice(files.walk(folder, skip_ignored=True), _MAX_NAMES_COMPARED)
+        names = [below(folder, name) for name, _ in entries]
+        nearest = difflib.get_close_matches(below(folder, path), names, n=1, cutoff=0.7)
+    hint = f" Did you mean {posixpath.normpath(f'{folder}/{nearest[0]}')}?" if nearest else ""
+    return Failed(f"{path} does not exist.{hint}")
+
+
+def is_binary(content: bytes) -> bool:
+    return b"\0" in content[:8192]
+
+
+def decode(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def lines_of(text: str) -> list[str]:
+    """Lines as compilers number them. `splitlines` would also break at a form feed."""
+    lines = text.removeprefix(BOM).replace("\r\n", "\n").split("\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+def shorten(line: str, limit: int) -> str:
+    return line if len(line) <= limit else f"{line[:limit]} [... {len(line) - limit} more characters]"
+
+
+def numbered(lines: Iterable[str], first: int) -> str:
+    return "\n".join([f"{number}\t{line}" for number, line in enumerate(lines, first)])
+
+
+def fitting(lines: Iterable[str], max_line_chars: int, max_chars: int) -> list[str]:
+    """As many of the first lines as fit once shortened, and at least one."""
+    kept = list(islice(lines, max_chars))
+    if max(map(len, kept), default=0) > max_line_chars:
+        kept = [shorten(line, max_line_chars) for line in kept]
+    if sum(map(len, kept)) + len(kept) <= max_chars:
+        return kept
+    return kept[: max(1, bisect_right(list(accumulate(len(line) + 1 for line in kept)), max_chars))]

@@ -5,13 +5,22 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bonsai_eval.agents.tools.base import Access, Arguments, Invocation, Output, Refused, Tool
-from bonsai_eval.agents.tools.worktree import exists, is_inside, locate
+from bonsai_eval.agents.tools.base import (
+    Access,
+    Arguments,
+    Invocation,
+    Output,
+    Refused,
+    Tool,
+    exists,
+    is_inside,
+    locate,
+)
 from bonsai_eval.core.cancel import Cancelled
-from bonsai_eval.core.policy import Autonomy
+from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import well_formed
-from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.workplace import Workplace
+from bonsai_eval.sandbox.base import Command, Finished
+from bonsai_eval.workspace.workspace import Workplace
 
 MAX_COMMAND_BYTES = 100_000  # Linux passes no argument of more than 128 KiB.
 # Models write for bash, which a container image may lack.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
 
-from bonsai_eval.agents.tools.content import fitting, lines_of
+from bonsai_eval.agents.tools.base import fitting, lines_of
 
 MAX_DIFF_CHARS = 6000
 _MAX_LINE_CHARS = 400

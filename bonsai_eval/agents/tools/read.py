@@ -5,10 +5,26 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from bonsai_eval.agents.tools.base import Access, Arguments, Failed, Invocation, Output, Refused, Tool
-from bonsai_eval.agents.tools.content import decode, fitting, is_binary, lines_of, numbered
-from bonsai_eval.agents.tools.reads import ReadTracker
-from bonsai_eval.agents.tools.worktree import below, load, locate, not_found, reading
+from bonsai_eval.agents.tools.base import (
+    Access,
+    Arguments,
+    Failed,
+    Invocation,
+    Output,
+    Refused,
+    Tool,
+    below,
+    decode,
+    fitting,
+    is_binary,
+    lines_of,
+    load,
+    locate,
+    not_found,
+    numbered,
+    reading,
+)
+from bonsai_eval.agents.tools.read_tracker import ReadTracker
 from bonsai_eval.core.events import Inspected
 from bonsai_eval.core.text import count, well_formed
 from bonsai_eval.workspace.files import Files

@@ -4,14 +4,12 @@ from typing import Any
 
 from bonsai_eval.agents.tools.base import Tool
 from bonsai_eval.agents.tools.bash import BashTool
-from bonsai_eval.agents.tools.edit import EditTool
-from bonsai_eval.agents.tools.glob import GlobTool
-from bonsai_eval.agents.tools.grep import GrepTool
+from bonsai_eval.agents.tools.edit import EditTool, WriteTool
 from bonsai_eval.agents.tools.read import ReadTool
-from bonsai_eval.agents.tools.reads import ReadTracker
-from bonsai_eval.agents.tools.write import WriteTool
-from bonsai_eval.core.policy import Autonomy, Profile
-from bonsai_eval.workspace.workplace import Workplace
+from bonsai_eval.agents.tools.read_tracker import ReadTracker
+from bonsai_eval.agents.tools.search import GlobTool, GrepTool
+from bonsai_eval.core.spec import Autonomy, Profile
+from bonsai_eval.workspace.workspace import Workplace
 
 
 def standard_tools(

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs
-from bonsai_eval.analysis.divergence import first_divergence
-from bonsai_eval.analysis.exact import p_text
-from bonsai_eval.core.json_values import Json
+from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs, first_divergence
+from bonsai_eval.analysis.significance import p_text
+from bonsai_eval.core.text import Json
 from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
@@ -30,7 +29,7 @@ def comparison_data(a: Store, b: Store) -> Json:
 
 
 def parting_data(a: Store, b: Store, trial_a: str, trial_b: str) -> Json:
-    found = first_divergence(a.trial(trial_a).conduct.events, b.trial(trial_b).conduct.events)
+    found = first_divergence(a.trial(trial_a).agent_result.events, b.trial(trial_b).agent_result.events)
     return {"step": found.step, "part": PARTS[found.part]} if found else {}
 
 

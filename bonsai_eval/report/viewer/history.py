@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.json_values import Json
-from bonsai_eval.report.saved_ending import report_head
+from bonsai_eval.core.text import Json
+from bonsai_eval.report.run_json import report_head
 from bonsai_eval.store.store import Store
 
 

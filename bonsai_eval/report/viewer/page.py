@@ -1,15 +1,88 @@
-"""The page itself: one file that loads nothing, and runs no script but its own."""
+"""The page itself: one file that loads nothing, and runs no script but its own.
+
+MERGED: The views that a page carries within it, when no server stands behind it.
+"""
 
 import base64
 import hashlib
 import json
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from heapq import nsmallest
 from importlib.resources import files
 
-from bonsai_eval.report.viewer.built_in import built_in
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.text import Json
+from bonsai_eval.report.viewer.compare import comparison_data, parting_data
+from bonsai_eval.report.viewer.trial import trial_data
 from bonsai_eval.report.viewer.views import Views
+from bonsai_eval.store.codec import public_json
+from bonsai_eval.store.store import Store
+
+MAX_TRIALS = 10_000
+MAX_PASSED_TRIALS = 2000
+MAX_PARTINGS = 200
+MAX_BYTES = 40_000_000
+# Trials resemble each other, so they compress far better together; a pack is still opened in an instant.
+_PACK_CHARS = 250_000
+
+_Addressed = Iterator[tuple[str, Json]]
 
 # They are joined into one module, so each may use what any other declares.
 _SCRIPTS = ("dom", "data", "charts", "transcript", "grid", "run", "trial", "compare", "history", "app")
+
+
+def built_in(views: Views) -> list[Json]:
+    """Packs of compressed views, each with their addresses, for as long as there is room."""
+    packs, room = [], MAX_BYTES
+    for batch in _batches(_most_useful_first(views)):
+        compressed = base64.b64encode(zlib.compress(f"[{','.join(batch.values())}]".encode())).decode()
+        packs.append({"addresses": list(batch), "views": compressed})
+        if (room := room - len(compressed)) < 0:
+            break
+    return packs
+
+
+def _batches(addressed: _Addressed) -> Iterator[dict[str, str]]:
+    batch: dict[str, str] = {}
+    size = 0
+    for address, view in addressed:
+        batch[address] = public_json(view)
+        size += len(batch[address])
+        if size >= _PACK_CHARS:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch
+
+
+def _most_useful_first(views: Views) -> _Addressed:
+    run = views.run.name
+    for address in (f"run/{run}", "history"):
+        yield address, views.at(address)
+    with Store.open(views.run) as store:
+        if views.against:
+            # The two may have no task in common.
+            with suppress(BonsaiError), Store.open(views.against) as before:
+                yield from _comparison(before, store)
+        # Failed, then inconclusive, then passed.
+        trials = nsmallest(MAX_TRIALS, ((t.outcome, t.position, t.id) for t in store.summaries()))
+        not_passed = sum(outcome != "passed" for outcome, _, _ in trials)
+        yield from _trials(store, [id for _, _, id in trials[: not_passed + MAX_PASSED_TRIALS]])
+
+
+def _trials(store: Store, ids: list[str]) -> _Addressed:
+    return ((f"trial/{store.folder.name}/{id}", trial_data(store, id)) for id in ids)
+
+
+def _comparison(before: Store, after: Store) -> _Addressed:
+    runs, comparison = f"{before.folder.name}/{after.folder.name}", comparison_data(before, after)
+    yield f"compare/{runs}", comparison
+    pairs = [task["pair"] for task in comparison["tasks"] if task["pair"]]
+    for a, b in pairs[:MAX_PARTINGS]:
+        yield f"parting/{runs}/{a}/{b}", parting_data(before, after, a, b)
+        yield from _trials(before, [a])
 
 
 def page(views: Views, *, served: bool) -> str:

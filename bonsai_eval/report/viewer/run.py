@@ -4,12 +4,11 @@ from dataclasses import asdict
 
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
-from bonsai_eval.core.json_values import Json
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.report.commands import resume_command
-from bonsai_eval.report.paths import stored_path
-from bonsai_eval.report.saved_ending import SavedEnding, saved_ending
-from bonsai_eval.report.viewer.text import shown
+from bonsai_eval.core.text import Json
+from bonsai_eval.report.commands import resume_command, stored_path
+from bonsai_eval.report.run_json import SavedEnding, saved_ending
+from bonsai_eval.report.viewer.trial import shown
 from bonsai_eval.report.wording import (
     can_resume,
     confirmation_heading,

@@ -1,20 +1,28 @@
-"""The data of a trial's view."""
+"""The data of a trial's view.
 
+MERGED: A trial's events as the entries of a transcript, each call beside its result.
+
+MERGED: Outside text, as the page shows it.
+"""
+
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from bonsai_eval.core.changes import Change
-from bonsai_eval.core.json_values import Json
-from bonsai_eval.core.trial import Grade
+from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted, MessageAdded
+from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.text import Json, clip, printable
+from bonsai_eval.core.trial import AgentResult, Grade
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
-from bonsai_eval.report.trial_view import budget_use
-from bonsai_eval.report.viewer.text import shown
-from bonsai_eval.report.viewer.transcript import exchange, transcript
+from bonsai_eval.report.exchange import unseen_prompt, unseen_reply
+from bonsai_eval.report.trial_view import budget_use, world_lines
 from bonsai_eval.report.wording import gist
-from bonsai_eval.report.world_view import world_lines
 from bonsai_eval.store.store import Store
+
+MAX_TEXT_CHARS = 20_000
 
 MAX_CHANGES = 200
 # How graders word a mismatch. A command's output is indented, and so never taken for one.
@@ -22,13 +30,77 @@ _QUOTED = r'"(?:[^"\\]|\\.)*+"|`[^`]*+`'  # A value may itself hold "; actual".
 _MISMATCH = re.compile(rf'expected (?P<expected>(?:{_QUOTED}|[^"`])+?); actual[:,]? (?P<actual>.+)')
 
 
+def shown(text: str, limit: int = MAX_TEXT_CHARS) -> str:
+    """Cut to size, with nothing that could hide or reorder what is around it."""
+    return printable(clip(text, limit).replace("\r\n", "\n"))
+
+
+def exchange(agent_result: AgentResult, prompt: str) -> list[Json]:
+    """The transcript, between the prompt and the graded reply where it lacks them."""
+    entries = transcript(agent_result.events)
+    if unseen := unseen_prompt(agent_result, prompt):
+        entries.insert(0, {"step": 0, "role": "prompt", "text": shown(unseen)})
+    if (reply := unseen_reply(agent_result)) is not None:
+        entries.append({"step": entries[-1]["step"] if entries else 0, "role": "reply", "text": shown(reply)})
+    return entries
+
+
+def transcript(events: Iterable[Event]) -> list[Json]:
+    """`step` counts the model's turns, as a comparison's divergence does."""
+    entries: list[Json] = []
+    awaited: dict[str | None, Json] = {}
+    step = 0
+    for event in events:
+        if not isinstance(event, MessageAdded):
+            if remark := _remark(event):
+                entries.append({"step": step, "role": "event", "text": shown(remark)})
+            continue
+        message = event.message
+        if message.role == "tool" and (call := awaited.pop(message.call_id, None)):
+            call.update(result=shown(message.text), failed=message.is_error)
+            continue
+        step += message.role == "assistant"
+        calls = [_call(call) for call in message.calls]
+        awaited.update(zip((call.id for call in message.calls), calls, strict=True))
+        entries.append({"step": step, "role": _role(message), "text": shown(message.text), "calls": calls})
+    return entries
+
+
+def _role(message: Message) -> str:
+    return "note" if message.origin == "runner" else message.role
+
+
+def _call(call: ToolCall) -> Json:
+    try:
+        pairs = [
+            (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            for name, value in json.loads(call.arguments).items()
+        ]
+    except (ValueError, AttributeError, RecursionError):
+        pairs = [("arguments", call.arguments)]
+    return {"name": shown(call.name), "arguments": [list(map(shown, pair)) for pair in pairs]}
+
+
+def _remark(event: Event) -> str | None:
+    match event:
+        case Attempt(status=status, error=error) if status != "completed":
+            return f"Request {status}" + (f": {error}" if error else "")
+        case Compacted(tokens_before=before, tokens_after=after):
+            return f"Compacted from about {before:,} tokens to {after:,}"
+        case EpisodeEvicted(episode=number, tokens_saved=saved):
+            return f"Episode {number} archived, saving about {saved:,} tokens"
+        case Interrupted(resumed=resumed):
+            return "Interrupted, and resumed" if resumed else "Interrupted"
+    return None
+
+
 def trial_data(store: Store, trial_id: str) -> Json:
     trial, entry = store.trial(trial_id), store.entry(trial_id)
-    conduct, changes = trial.conduct, changes_to_show(trial)
+    agent_result, changes = trial.agent_result, changes_to_show(trial)
     return {
         "task": trial.task_id,
         "outcome": trial.outcome,
-        "status": conduct.ending.status,
+        "status": agent_result.ending.status,
         "reasons": [shown(reason) for reason in trial.reasons],
         "gists": [shown(gist(reason)) for reason in trial.reasons],
         "rerun": shown(rerun_command(store.info, trial.task_id)),
@@ -37,9 +109,9 @@ def trial_data(store: Store, trial_id: str) -> Json:
             {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
         ],
         "turns": list(_turns(entry)),
-        "transcript": exchange(conduct, entry["prompt"]),
-        "peer_transcript": conduct.peer and transcript(conduct.peer.events),
-        "world": conduct.world and shown("\n".join(world_lines(conduct.world, full=False))),
+        "transcript": exchange(agent_result, entry["prompt"]),
+        "peer_transcript": agent_result.peer and transcript(agent_result.peer.events),
+        "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=False))),
         "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],
         "more_changes": len(changes[MAX_CHANGES:]),
     }

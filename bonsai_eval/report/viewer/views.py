@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.json_values import Json
+from bonsai_eval.core.text import Json
 from bonsai_eval.report.viewer.compare import comparison_data, parting_data
 from bonsai_eval.report.viewer.history import history_data
 from bonsai_eval.report.viewer.run import run_data

@@ -10,7 +10,7 @@ from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.graders.verifier import VerifyingGrader
-from bonsai_eval.run.planning.cast import Cast
+from bonsai_eval.run.planning.agents import AgentSelection
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
 from bonsai_eval.worlds.definition import World
@@ -39,16 +39,16 @@ class Coverage:
     target: list[str]
 
 
-def coverage_of(suite: Suite, task: Task, cast: Cast, *, trust_code: bool) -> Coverage:
+def coverage_of(suite: Suite, task: Task, agents: AgentSelection, *, trust_code: bool) -> Coverage:
     world = task.world.load(suite.folder, trust_code=True) if task.world and trust_code else None
     parts = (
         _behaviour(task),
         _facts(suite, task, world),
-        _abilities(task, cast, world),
+        _abilities(task, agents, world),
         _checks(suite, task, world, trust_code),
-        _target(task, cast),
+        _target(task, agents),
     )
-    redact = cast.secrets_for(task).redact  # A grader may name a secret that the agent must not reveal.
+    redact = agents.secrets_for(task).redact  # A grader may name a secret that the agent must not reveal.
     return Coverage(task.id, *([redact(line, clipped=True) for line in part] for part in parts))
 
 
@@ -80,9 +80,11 @@ def _rows(value: Any, path: str, depth: int) -> Iterator[str]:
         yield f"{path} = {_json(value)}"
 
 
-def _abilities(task: Task, cast: Cast, world: World[Any] | None) -> Iterator[str]:
+def _abilities(task: Task, agents: AgentSelection, world: World[Any] | None) -> Iterator[str]:
     tools = (
-        "its own tools" if cast.name_for(task) in cast.programs else f"the `{task.profile}` built-in tools"
+        "its own tools"
+        if agents.name_for(task) in agents.programs
+        else f"the `{task.profile}` built-in tools"
     )
     yield f"use {tools}, at autonomy `{task.autonomy}`, with network `{task.network}`"
     for name, operation in world.operations.items() if world else ():
@@ -111,8 +113,8 @@ def _settings(grader: Grader) -> str:
     return ", ".join(f"{key} = {_json(value)}" for key, value in keys.items())
 
 
-def _target(task: Task, cast: Cast) -> Iterator[str]:
-    if program := cast.programs.get(cast.name_for(task)):
+def _target(task: Task, agents: AgentSelection) -> Iterator[str]:
+    if program := agents.programs.get(agents.name_for(task)):
         root = f", from {program.root}" if program.root else ""
         yield f"agent `{program.name}`: {shlex.join(program.preset.command)}{root}"
     else:

@@ -1,4 +1,9 @@
-"""Everything that a run's trials need, resolved once, and checked before any of them starts."""
+"""Everything that a run's trials need, resolved once, and checked before any of them starts.
+
+MERGED: Which live model a judge uses, and what would keep it from judging.
+
+MERGED: Checking a run's folder of recordings, before any trial starts.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,27 +18,68 @@ from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import trial_id
-from bonsai_eval.providers.live.endpoint import read_address, read_key
-from bonsai_eval.providers.live.model import LiveModel
-from bonsai_eval.providers.mock import provider as mock
-from bonsai_eval.run.planning.cast import Cast, check_programs, choose_cast
-from bonsai_eval.run.planning.judge_choice import judge_obstacles, unpriced
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.graders.judge import JudgeModel
+from bonsai_eval.models.live.endpoint import read_address, read_key
+from bonsai_eval.models.live.model import PROVIDER_NAMES, LiveModel
+from bonsai_eval.models.mock import provider as mock
+from bonsai_eval.models.replay.folder import Recordings, recording_name, survey
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.planning.agents import AgentSelection, check_programs, select_agents
+from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
-from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.select import select_tasks
+from bonsai_eval.suite.model import Suite, select_tasks
 from bonsai_eval.suite.task import Task
-from bonsai_eval.workspace.sandbox.choose import choose_isolation
-from bonsai_eval.workspace.sandbox.isolation import Isolation
 
 if TYPE_CHECKING:
-    from bonsai_eval.providers.replay.folder import Recordings
+    from bonsai_eval.models.replay.folder import Recordings
 
 LIVE_JOBS = 8
 
 
+def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
+    """What the judge leaves open is as for the agent, as far as they share a provider and a model."""
+    from bonsai_eval.settings.choose import choose_model
+    from bonsai_eval.settings.settings import load_settings
+
+    provider = PROVIDER_NAMES[judge.provider or agent.provider]
+    model = judge.model or (agent.model if provider == agent.provider else None)
+    effort = judge.effort or (agent.effort if model == agent.model else "default")
+    return choose_model(load_settings(Path(options.cwd)), provider=provider, model=model, effort=effort)
+
+
+def judge_obstacles(tasks: Sequence[Task], agent: LiveModel, options: RunOptions) -> Iterator[str]:
+    """Found before the run, so that no trial is paid for in vain."""
+    judges = {
+        repr(judge.choice): (task.id, judge)
+        for task in reversed(tasks)
+        for judge in task.graders
+        if isinstance(judge, JudgeModel) and judge.choice
+    }
+    for task_id, judge in judges.values():
+        whose = f"the judge of task `{task_id}`"
+        if judge.entry:
+            if not options.trust_evaluation_code:
+                yield f"{whose} is the Python `{judge.entry}`; read it, then pass --trust-evaluation-code"
+            continue
+        try:
+            model = live_judge(judge, agent, options)
+        except BonsaiError as error:
+            yield f"{whose}: {str(error).replace('pass --model', 'give it a `model`')}"
+            continue
+        if options.max_cost is not None and not model.priced:
+            yield unpriced("--max-cost", model, f", {whose},")
+
+
+def unpriced(cap: str, model: LiveModel, role: str = "") -> str:
+    return (
+        f"{cap} cannot be enforced, because `{model.model}`{role} has no known price; "
+        f'give `input_mtok` and `output_mtok` under [models."{model.model}"] in bonsai.toml'
+    )
+
+
 @immutable
-class Slot:
+class TrialSpec:
     """One trial's place in the plan."""
 
     position: int
@@ -52,21 +98,21 @@ class Plan:
     isolation: Isolation
     live: LiveModel | None
     recordings: "Recordings | None" = field(default=None, kw_only=True)
-    cast: Cast = field(default_factory=Cast, kw_only=True)
+    agents: AgentSelection = field(default_factory=AgentSelection, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.tasks) * self.repetitions
 
-    def slot(self, position: int) -> Slot:
+    def trial_spec(self, position: int) -> TrialSpec:
         """Positions past the plan's own are the gate's confirmation trials, by repetition and then task."""
         if position >= len(self):
             earlier, index = divmod(position, len(self.tasks))
             task, number = self.tasks[index], earlier + 1 - self.repetitions
             # No task's id has an `@`, so these cannot clash with a planned trial's.
-            return Slot(position, f"{task.id}@confirm-{number}", task, earlier + 1)
+            return TrialSpec(position, f"{task.id}@confirm-{number}", task, earlier + 1)
         index, earlier = divmod(position, self.repetitions)
         task = self.tasks[index]
-        return Slot(position, trial_id(task.id, earlier + 1, self.repetitions), task, earlier + 1)
+        return TrialSpec(position, trial_id(task.id, earlier + 1, self.repetitions), task, earlier + 1)
 
     def confirmation_position(self, task_index: int, repetition: int) -> int:
         return (repetition - 1) * len(self.tasks) + task_index
@@ -99,15 +145,13 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
     repetitions = options.repetitions or suite.repetitions
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
-    cast = choose_cast(suite, tasks, options)
+    agents = select_agents(suite, tasks, options)
     live = origin.live if origin else None
     if options.mode == "live" and live is None:
         live = _live_model(options, options.tier or suite.tier)
     recordings = None
     if options.record or options.replay_dir:
-        from bonsai_eval.run.planning.replaying import recordings_for
-
-        recordings = recordings_for(suite.id, tasks, repetitions, cast, options)
+        recordings = recordings_for(suite.id, tasks, repetitions, agents, options)
     obstacles = (
         _live_obstacles(tasks, options, live) if live else _mock_obstacles(tasks, repetitions, options)
     )
@@ -117,16 +161,16 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
         read_key(live.provider, read_address(live.provider))
     model = recordings.model if recordings else live
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
-    identity = Identity(suite.id, *who, cast.label(tasks))
-    isolation = isolation_for(suite, options, cast, origin)
-    check_programs(cast, isolation, live.provider if live else None, identity.effort)
+    identity = Identity(suite.id, *who, agents.label(tasks))
+    isolation = isolation_for(suite, options, agents, origin)
+    check_programs(agents, isolation, live.provider if live else None, identity.effort)
     return Plan(
-        suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, cast=cast
+        suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, agents=agents
     )
 
 
 def isolation_for(
-    suite: Suite, options: RunOptions, cast: Cast | None = None, origin: Origin | None = None
+    suite: Suite, options: RunOptions, agents: AgentSelection | None = None, origin: Origin | None = None
 ) -> Isolation:
     choose: Callable[..., Isolation] = choose_isolation
     if suite.path.is_dir():
@@ -140,8 +184,8 @@ def isolation_for(
         mounts=[folder / os.path.expanduser(mount) for mount in suite.mounts],
         hidden=[*hidden_folders(suite, options), *hidden_there],
         limits=suite.limits,
-        required=options.mode != "mock" or bool(cast and cast.programs),
-        programs=cast.executables if cast else (),
+        required=options.mode != "mock" or bool(agents and agents.programs),
+        programs=agents.executables if agents else (),
     )
 
 
@@ -151,7 +195,7 @@ def hidden_folders(suite: Suite, options: RunOptions) -> list[Path]:
 
 def _live_model(options: RunOptions, tier: str | None) -> LiveModel:
     from bonsai_eval.settings.choose import choose_model
-    from bonsai_eval.settings.load import load_settings
+    from bonsai_eval.settings.settings import load_settings
 
     return choose_model(
         load_settings(Path(options.cwd)),
@@ -182,3 +226,26 @@ def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel)
 
 def _named(tasks: Sequence[Task]) -> str:
     return f"task {listed([f'`{task.id}`' for task in tasks])}"
+
+
+def recordings_for(
+    suite_id: str, tasks: Sequence[Task], repetitions: int, agents: AgentSelection, options: RunOptions
+) -> Recordings | None:
+    """Those that a replay plays. A run that is to make them has none."""
+    if options.record:
+        _check_writable(Path(options.record))
+    if not options.replay_dir:
+        return None
+    rounds = range(1, repetitions + 1)
+    by_task = {recording_name(suite_id, task.id, n): agents.name_for(task) for task in tasks for n in rounds}
+    recordings = survey(Path(options.replay_dir), by_task)
+    if options.max_cost is not None and not recordings.priced:
+        raise BonsaiError("--max-cost cannot be enforced, because not every recorded reply has a cost")
+    return recordings
+
+
+def _check_writable(folder: Path) -> None:
+    """Before a live run spends anything."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise BonsaiError(f"--record: {nearest} is not a folder that can be written to; name another")

@@ -16,10 +16,10 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.providers.purse import Purse
+from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.planning.plan import usable_cores
 from bonsai_eval.run.scheduling.threads import TICK_SECONDS, Halt, News, start_threads, work
-from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import resources_for
 
 # All workers read positions from one pipe. A write of up to 512 bytes is atomic, so none is ever split.
@@ -29,13 +29,15 @@ _PIPE_BYTES = 2**20
 _NAP_SECONDS = 0.01
 
 
-def run_in_processes(stage: Stage, positions: Sequence[int], shutdown: CancelToken) -> Iterator[News]:
+def run_in_processes(
+    prepared: PreparedRun, positions: Sequence[int], shutdown: CancelToken
+) -> Iterator[News]:
     # Forking shares the loaded suite and the imports, but is not safe on macOS.
     forking = sys.platform == "linux"
     context = multiprocessing.get_context("fork") if forking else multiprocessing.get_context("spawn")
     queue, feeder = context.Pipe(duplex=False)
     lifeline, holder = context.Pipe(duplex=False)
-    jobs = min(stage.plan.jobs, len(positions))
+    jobs = min(prepared.plan.jobs, len(positions))
     count = min(jobs, usable_cores())
     workers: dict[Connection, BaseProcess] = {}
     roomy = True
@@ -45,7 +47,7 @@ def run_in_processes(stage: Stage, positions: Sequence[int], shutdown: CancelTok
         threads = len(range(number, jobs, count))
         not_theirs = [feeder, holder, receiver, *workers]
         workers[receiver] = context.Process(
-            target=_serve, args=(stage, threads, queue, lifeline, sender, not_theirs)
+            target=_serve, args=(prepared, threads, queue, lifeline, sender, not_theirs)
         )
         workers[receiver].start()
         sender.close()
@@ -99,7 +101,7 @@ def _ending_of(worker: BaseProcess) -> Halt | None:
 
 
 def _serve(
-    stage: Stage,
+    prepared: PreparedRun,
     threads: int,
     queue: Connection,
     lifeline: Connection,
@@ -127,6 +129,8 @@ def _serve(
             sender.send(news)
 
     start_threads(1, await_the_end)
-    with resources_for(stage, Purse()) as resources:
-        for thread in start_threads(threads, lambda: work(stage, resources, next_position, tell, shutdown)):
+    with resources_for(prepared, RunBudget()) as resources:
+        for thread in start_threads(
+            threads, lambda: work(prepared, resources, next_position, tell, shutdown)
+        ):
             thread.join()

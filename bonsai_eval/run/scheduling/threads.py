@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.run.trials.trial import run_trial
 from bonsai_eval.store.rows import PackedTrial
@@ -28,21 +28,21 @@ News = PackedTrial | Halt | None
 
 
 def work(
-    stage: Stage,
+    prepared: PreparedRun,
     resources: Resources,
     next_position: Callable[[], int | None],
     tell: Callable[[News], None],
     shutdown: CancelToken,
 ) -> None:
-    while not shutdown.cancelled and not resources.purse.closed_because:
+    while not shutdown.cancelled and not resources.run_budget.closed_because:
         if (position := next_position()) is None:
             return
         try:
-            tell(run_trial(stage, position, resources, shutdown))
+            tell(run_trial(prepared, position, resources, shutdown))
         except Cancelled:
             return
         except Exception as error:
-            tell(Halt(f"trial `{stage.plan.slot(position).id}` could not be run: {_cause(error)}"))
+            tell(Halt(f"trial `{prepared.plan.trial_spec(position).id}` could not be run: {_cause(error)}"))
             return
 
 
@@ -63,18 +63,18 @@ def start_threads(count: int, target: Callable[[], None]) -> list[threading.Thre
 
 
 def run_in_threads(
-    stage: Stage, resources: Resources, positions: Sequence[int], shutdown: CancelToken
+    prepared: PreparedRun, resources: Resources, positions: Sequence[int], shutdown: CancelToken
 ) -> Iterator[News]:
     pending = iter(positions)
     news: SimpleQueue[News | threading.Thread] = SimpleQueue()
 
     def take_trials() -> None:
         try:
-            work(stage, resources, lambda: next(pending, None), news.put, shutdown)
+            work(prepared, resources, lambda: next(pending, None), news.put, shutdown)
         finally:
             news.put(threading.current_thread())
 
-    working = set(start_threads(min(stage.plan.jobs, len(positions)), take_trials))
+    working = set(start_threads(min(prepared.plan.jobs, len(positions)), take_trials))
     while working:
         try:
             item = news.get(timeout=TICK_SECONDS)

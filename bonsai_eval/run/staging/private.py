@@ -12,8 +12,9 @@ from typing import Any, get_args
 from bonsai_eval.core.errors import InputError
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.graders.registry import AnyGrader
-from bonsai_eval.providers.mock.script import MockScript
+from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.sandbox.view import private_paths, real
 from bonsai_eval.store.locate import LOCK_FILE, store_path
 from bonsai_eval.suite.code import entries_of
 from bonsai_eval.suite.find import PLAN_FILE
@@ -23,7 +24,6 @@ from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 from bonsai_eval.workspace.ignore import is_disposable, is_installed
-from bonsai_eval.workspace.sandbox.view import private_paths, real
 from bonsai_eval.workspace.user_code import modules_in, source_of
 from bonsai_eval.worlds.spec import WorldSpec
 
@@ -272,7 +272,7 @@ def _is_package(plan_file: Path) -> bool:
 
 
 def _toml_document(path: Path) -> Iterator[tuple[Path, Declared | None]]:
-    from bonsai_eval.providers.replay.recording import HEADING
+    from bonsai_eval.models.replay.recording import HEADING
 
     try:
         text = read_text(path)

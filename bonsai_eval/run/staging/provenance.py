@@ -11,7 +11,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.run.planning.plan import Plan, usable_cores
-from bonsai_eval.run.staging.stage import Stage
+from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.suite.code import code_files
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.digests import content_digest
@@ -31,43 +31,43 @@ GRADING_KEYS = {
 }
 
 
-def provenance_of(stage: Stage) -> dict[str, Any]:
-    plan = stage.plan
-    folder = stage.inputs
+def provenance_of(prepared: PreparedRun) -> dict[str, Any]:
+    plan = prepared.plan
+    folder = prepared.inputs
     sources: set[Path] = set()
     grading: set[Path] = set()
     fixtures: dict[str, str] = {}
     for task in plan.tasks:
         sources.update(file for spec in task.databases for file in spec.source_files(folder))
         grading.update(file for grader in task.graders for file in grader.files(folder))
-        fixtures[task.fixture] = stage.starting_states[task.id].digest
+        fixtures[task.fixture] = prepared.starting_states[task.id].digest
     return {
         "suite": plan.suite.digest,
         "agent_inputs": agent_inputs_digest(plan.tasks, plan.suite.seed),
         "fixtures": fixtures,
         "database_sources": file_digests(sources, folder),
         "grader_files": file_digests(grading, folder),
-        "agents": {name: agent.provenance for name, agent in plan.cast.installed.items()},
-        "evaluation_code": _code_digests(stage) if plan.options.consent.code else {},
+        "agents": {name: agent.provenance for name, agent in plan.agents.installed.items()},
+        "evaluation_code": _code_digests(prepared) if plan.options.consent.code else {},
         "evaluation_lock": plan.suite.environment.lock if plan.suite.environment else None,
         "trust_evaluation_code": plan.options.trust_evaluation_code,
         "allow_unlocked_evaluation": plan.options.allow_unlocked_evaluation,
-        "worlds": stage.worlds,
+        "worlds": prepared.worlds,
         "prices": plan.live.prices.source if plan.live and plan.live.prices else None,
         **({"recordings": plan.recordings.digest} if plan.recordings else {}),
         "versions": {"bonsai-eval": VERSION, "python": platform.python_version()},
         "cores": usable_cores(),
         "jobs": plan.jobs,
-        "regraded_from": stage.regrading.name if stage.regrading else None,
+        "regraded_from": prepared.regrading.name if prepared.regrading else None,
     }
 
 
-def _code_digests(stage: Stage) -> dict[str, str]:
-    folder, pinned = stage.plan.suite.folder, dict(stage.code.sources.values())
+def _code_digests(prepared: PreparedRun) -> dict[str, str]:
+    folder, pinned = prepared.plan.suite.folder, dict(prepared.code.sources.values())
     digests = {
         os.path.relpath(file, folder): hashlib.sha256(text).hexdigest() for file, text in pinned.items()
     }
-    digests |= file_digests(set(code_files(stage.plan.suite)) - pinned.keys(), folder)
+    digests |= file_digests(set(code_files(prepared.plan.suite)) - pinned.keys(), folder)
     return dict(sorted(digests.items()))
 
 

@@ -11,17 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.agents.outside.install import lock_digests
-from bonsai_eval.agents.outside.program import Program
-from bonsai_eval.agents.outside.root import sources
+from bonsai_eval.agents.outside.install import lock_digests, sources
+from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.documents.load import read_text
-from bonsai_eval.providers.replay.recording import HEADING
+from bonsai_eval.models.replay.recording import HEADING
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.private import PrivateFiles, other_suite
+from bonsai_eval.sandbox.view import private_paths, real
 from bonsai_eval.workspace.digests import tree_digest
 from bonsai_eval.workspace.fixture import fixture_digest
-from bonsai_eval.workspace.sandbox.view import private_paths, real
 
 
 def left_out_then(private: PrivateFiles, fixture: Path) -> set[Path]:
@@ -44,7 +43,7 @@ def upgraded(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[st
             fixtures[name] = digest
     for name, facts in now["agents"].items():
         if agents.get(name) != facts:
-            program = plan.cast.programs[name]
+            program = plan.agents.programs[name]
             with suppress(OSError):
                 if agents.get(name) == facts | _agent_then(program, private, plan, stored):
                     agents[name] = facts

@@ -14,16 +14,13 @@ from bonsai_eval.core.metrics import attempts_of, totals_of
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.base import Verdict
-from bonsai_eval.graders.judge_model import JudgeModel, OwnJudge
-from bonsai_eval.providers.live.model import PROVIDER_NAMES, maker_of
-from bonsai_eval.providers.meter import Meter
-from bonsai_eval.providers.purse import Purse
-from bonsai_eval.providers.retry import ask
-from bonsai_eval.run.planning.judge_choice import live_judge
-from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.run.trials.providers import TrialModel
+from bonsai_eval.graders.judge import JudgeModel, OwnJudge
+from bonsai_eval.models.live.model import PROVIDER_NAMES, maker_of
+from bonsai_eval.models.meter import Meter, RunBudget
+from bonsai_eval.models.retry import ask
+from bonsai_eval.run.planning.plan import Plan, live_judge
+from bonsai_eval.run.trials.model import TrialModel, cancel_after
 from bonsai_eval.run.trials.resources import Resources
-from bonsai_eval.run.trials.timers import cancel_after
 from bonsai_eval.workspace.user_code import load_object
 
 
@@ -44,19 +41,19 @@ class Judging:
         if (provider := judge.mock if scripted else self._provider(judge)) is None:
             return Verdict("inconclusive", "a mock run asks no model; give this judge a `mock` table")
         events: list[Event] = []
-        meter = Meter(provider, Budgets(), events.append, self._purse(judge))
+        meter = Meter(provider, Budgets(), events.append, self._run_budget(judge))
         try:
             verdict = read(ask(meter, request, self.shutdown))
         except (ProviderError, BonsaiError) as error:
             verdict = Verdict("inconclusive", f"the judge is unavailable: {error}")
         return replace(verdict, usage=totals_of(attempts_of(events), scripted=scripted), question=question)
 
-    def _purse(self, judge: JudgeModel) -> Purse:
+    def _run_budget(self, judge: JudgeModel) -> RunBudget:
         """A judge spends the run's money, at the pace of its own provider."""
-        purse, live = self.resources.purse, self.plan.live
+        run_budget, live = self.resources.run_budget, self.plan.live
         if live is None:
-            return purse
-        return purse.towards(judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider]))
+            return run_budget
+        return run_budget.towards(judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider]))
 
     def _provider(self, judge: JudgeModel) -> Provider:
         live = _LiveJudge(judge, self.plan, self.resources)
@@ -102,7 +99,7 @@ class _LiveJudge:
             return OwnJudge(kind, folder).complete(request, cancel)
         if self.resources.connection and not judge.choice:
             return self.resources.connection.provider().complete(request, cancel)
-        from bonsai_eval.providers.live.connect import connect
+        from bonsai_eval.models.live.connect import connect
 
         assert self.plan.live, "a replay never gets this far"
         with closing(connect(live_judge(judge, self.plan.live, options))) as connection:

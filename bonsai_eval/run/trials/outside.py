@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.permits import Permits
 from bonsai_eval.agents.outside.tools import ProgramTools
-from bonsai_eval.providers.gateway.dialect import Dialect
-from bonsai_eval.providers.gateway.gateway import Gateway
-from bonsai_eval.providers.meter import Meter
-from bonsai_eval.run.planning.plan import Plan, Slot
-from bonsai_eval.run.trials.providers import TrialModel
+from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.gateway import Gateway
+from bonsai_eval.models.meter import Meter
+from bonsai_eval.run.planning.plan import Plan, TrialSpec
+from bonsai_eval.run.trials.model import TrialModel
 from bonsai_eval.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @contextmanager
 def outside_agent(
     plan: Plan,
-    slot: Slot,
+    trial_spec: TrialSpec,
     workspace: Workspace,
     gateway: Gateway,
     meter: Meter,
@@ -30,14 +30,14 @@ def outside_agent(
     trial_model: TrialModel,
 ) -> Iterator[OutsideAgent]:
     """`trial_model.places` gains the strings that are this trial's own, which a recording must not keep."""
-    task, who = slot.task, plan.identity
-    installed = plan.cast.installed[plan.cast.name_for(task)]
+    task, who = trial_spec.task, plan.identity
+    installed = plan.agents.installed[plan.agents.name_for(task)]
     if trial_model.stand_ins:
         spec = installed.program.spec
         spec = spec.model_copy(update={"env": {**spec.env, **trial_model.stand_ins}})
         installed = replace(installed, program=replace(installed.program, spec=spec))
     preset = installed.program.preset
-    script = task.script(slot.repetition) if plan.options.mode == "mock" else None
+    script = task.script(trial_spec.repetition) if plan.options.mode == "mock" else None
     tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
     model = plan.recordings.model if plan.recordings else plan.live
     dialect = Dialect(

@@ -9,9 +9,8 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import human, note
 from bonsai_eval.core.trial import PeerWork
-from bonsai_eval.providers.meter import Meter
-from bonsai_eval.providers.mock.provider import MockProvider
-from bonsai_eval.providers.purse import Purse
+from bonsai_eval.models.meter import Meter, RunBudget
+from bonsai_eval.models.mock.provider import MockProvider
 from bonsai_eval.suite.task import Peer
 from bonsai_eval.workspace.workspace import Workspace
 
@@ -26,7 +25,7 @@ class SharedWorkspace:
     def __init__(self, peer: Peer, seed: int, settings: LoopSettings, workspace: Workspace) -> None:
         self._peer, self._workspace = peer, workspace
         self._events: list[Event] = []
-        meter = Meter(MockProvider(peer.mock, seed), _PEER_BUDGETS, self._events.append, Purse())
+        meter = Meter(MockProvider(peer.mock, seed), _PEER_BUDGETS, self._events.append, RunBudget())
         self._agent = BuiltinAgent(settings, workspace, meter, self._events)
         self._before_peer: _State = {}
         self._after_peer: _State = {}

@@ -11,28 +11,30 @@ from pathlib import Path
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider
 from bonsai_eval.core.secrets import REDACTED, Secrets, unnamed
-from bonsai_eval.core.trial import Conduct, Trial
-from bonsai_eval.providers.purse import Purse
-from bonsai_eval.providers.replay.folder import recording_name, save_recording
-from bonsai_eval.providers.replay.masks import Masks
-from bonsai_eval.providers.replay.player import Player
-from bonsai_eval.providers.replay.recorder import Recorder
-from bonsai_eval.providers.replay.recording import Model, load_recording
-from bonsai_eval.run.planning.plan import Plan, Slot
+from bonsai_eval.core.trial import AgentResult, Trial
+from bonsai_eval.models.meter import RunBudget
+from bonsai_eval.models.replay.folder import recording_name, save_recording
+from bonsai_eval.models.replay.masks import Masks
+from bonsai_eval.models.replay.player import Player
+from bonsai_eval.models.replay.recorder import Recorder
+from bonsai_eval.models.replay.recording import Model, load_recording
+from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.workspace import Workspace
 
 
 class _Making:
     def __init__(
-        self, plan: Plan, slot: Slot, resources: Resources, masks: Masks, own_programs: bool
+        self, plan: Plan, trial_spec: TrialSpec, resources: Resources, masks: Masks, own_programs: bool
     ) -> None:
         assert plan.options.record and plan.live
-        who, secrets = plan.identity, resources.secrets_for(slot.task)
+        who, secrets = plan.identity, resources.secrets_for(trial_spec.task)
         self.window, self.own_programs = plan.live.context_window, own_programs
         self.wire_proven = False
         self.stand_ins: dict[str, str] = {}
-        self._save = partial(save_recording, Path(plan.options.record), resources.folder, _name(plan, slot))
+        self._save = partial(
+            save_recording, Path(plan.options.record), resources.folder, _name(plan, trial_spec)
+        )
         masks = replace(masks, secrets=secrets)
         model = Model(
             provider=plan.live.provider, model=who.model, effort=who.effort, context_window=self.window
@@ -42,7 +44,7 @@ class _Making:
             name: unnamed(masks.hide(value)) if re.fullmatch(r"[\w+.-]+://\S+", value) else REDACTED
             for name, value in secrets.variables.items()
         }
-        agent = plan.cast.name_for(slot.task)
+        agent = plan.agents.name_for(trial_spec.task)
         self._recorder = Recorder(agent, model, masks, own_programs=own_programs, secrets=shapes)
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:
@@ -52,8 +54,8 @@ class _Making:
     def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> AbstractContextManager[None]:
         return self._recorder.timing(reason, limit_ms, token)
 
-    def close(self, conduct: Conduct) -> Conduct:
-        return conduct
+    def close(self, agent_result: AgentResult) -> AgentResult:
+        return agent_result
 
     def save(self, trial: Trial, fault: str | None) -> None:
         """A wrong answer is a good recording. A trial that was cut short or not judged is a failed one."""
@@ -64,12 +66,14 @@ class _Making:
         if trial.outcome == "inconclusive":
             unfinished = unfinished or trial.reasons[0]
         elif trial.outcome == "failed" and not self._recorder.answered:
-            unfinished = unfinished or trial.conduct.ending.error
+            unfinished = unfinished or trial.agent_result.ending.error
         self._save("".join(self._recorder.chunks(unfinished and unfinished.partition("\n")[0])))
 
 
 class _Playing:
-    def __init__(self, folder: Path, name: str, masks: Masks, purse: Purse, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: Path, name: str, masks: Masks, run_budget: RunBudget, env: Mapping[str, str]
+    ) -> None:
         recording = load_recording(folder / name)
         self.window, self.own_programs = recording.recorded.context_window, recording.own_programs
         # A trial that was cut off before its first request may have been cut off for its format.
@@ -83,7 +87,7 @@ class _Playing:
             if key not in present
         }
         masks = replace(masks, secrets=Secrets(present | self.stand_ins, recording.secrets))
-        self._player, self._purse = Player(recording, name, masks), purse
+        self._player, self._run_budget = Player(recording, name, masks), run_budget
 
     def provider(self, live: Provider | None, labels: Mapping[str, str]) -> Provider:
         return self._player.provider(labels)
@@ -91,13 +95,13 @@ class _Playing:
     def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> AbstractContextManager[None]:
         return self._player.timing(reason, limit_ms, token)
 
-    def close(self, conduct: Conduct) -> Conduct:
+    def close(self, agent_result: AgentResult) -> AgentResult:
         """Requests that a fault or the run's cost cap kept back are not the agent's to answer for."""
-        if self._purse.closed_because and not conduct.ending.fault:
-            self._player.check_all_asked(conduct.ending.error, "judge")
-        elif not conduct.ending.fault:
-            self._player.check_all_asked(conduct.ending.error)
-        return replace(conduct, replay_difference=self._player.difference)
+        if self._run_budget.closed_because and not agent_result.ending.fault:
+            self._player.check_all_asked(agent_result.ending.error, "judge")
+        elif not agent_result.ending.fault:
+            self._player.check_all_asked(agent_result.ending.error)
+        return replace(agent_result, replay_difference=self._player.difference)
 
     def save(self, trial: Trial, fault: str | None) -> None:
         pass
@@ -106,19 +110,19 @@ class _Playing:
 TrialRecording = _Making | _Playing
 
 
-def _name(plan: Plan, slot: Slot) -> str:
-    return recording_name(plan.suite.id, slot.task.id, slot.repetition)
+def _name(plan: Plan, trial_spec: TrialSpec) -> str:
+    return recording_name(plan.suite.id, trial_spec.task.id, trial_spec.repetition)
 
 
 def recording_for(
     plan: Plan,
-    slot: Slot,
+    trial_spec: TrialSpec,
     workspace: Workspace,
     resources: Resources,
     places: dict[str, str],
     own_programs: bool,
 ) -> TrialRecording:
-    task, patterns = slot.task, plan.suite.replay
+    task, patterns = trial_spec.task, plan.suite.replay
     root = plan.isolation.root_for(workspace.root)
     # Some agent programs name a folder of their own after the one that they work in.
     places.update(worktree=root, slug=re.sub("[^A-Za-z0-9]", "-", root))
@@ -129,7 +133,7 @@ def recording_for(
     without_key = resources.connection.redact if resources.connection else str
     masks = Masks(places, words, patterns.redact, patterns.ignore, without_key)
     if not plan.options.replay_dir:
-        return _Making(plan, slot, resources, masks, own_programs)
-    program = plan.cast.programs.get(plan.cast.name_for(task))
+        return _Making(plan, trial_spec, resources, masks, own_programs)
+    program = plan.agents.programs.get(plan.agents.name_for(task))
     env = program.spec.env if program else {}
-    return _Playing(Path(plan.options.replay_dir), _name(plan, slot), masks, resources.purse, env)
+    return _Playing(Path(plan.options.replay_dir), _name(plan, trial_spec), masks, resources.run_budget, env)

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.core.changes import Change, Entry
-from bonsai_eval.core.json_values import with_strings_edited
 from bonsai_eval.core.secrets import Secrets
-from bonsai_eval.core.trial import Conduct, Grade, Trial
+from bonsai_eval.core.text import with_strings_edited
+from bonsai_eval.core.trial import AgentResult, Grade, Trial
 from bonsai_eval.suite.task import Task
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.scrub import scrub
-from bonsai_eval.workspace.tree import remove_tree
 from bonsai_eval.workspace.workspace import as_fault
 
-# The fields of a Conduct that graders read, each in words for the user.
+# The fields of a AgentResult that graders read, each in words for the user.
 _PARTS = {
     "ending": "the reply or error",
     "events": "the transcript",
@@ -40,23 +40,23 @@ class Redaction:
         self.secrets = secrets
 
     def hide(self, trial: Trial) -> Trial:
-        secrets, conduct = self.secrets, trial.conduct
+        secrets, agent_result = self.secrets, trial.agent_result
         if not secrets:
             return trial
         hidden: dict[str, Any] = {}
-        redacted = dict(conduct.redacted)
+        redacted = dict(agent_result.redacted)
         for part in _PARTS:
-            real = getattr(conduct, part)
+            real = getattr(agent_result, part)
             hidden[part] = _edited(part, real, secrets.redact, secrets.blank)
             if hidden[part] != real:
                 reversible = part not in redacted and _edited(part, hidden[part], secrets.restore) == real
                 redacted[part] = secrets.fingerprint if reversible else _IRREVERSIBLE
         excerpt = partial(secrets.redact, clipped=True)
-        difference = conduct.replay_difference and excerpt(conduct.replay_difference)
+        difference = agent_result.replay_difference and excerpt(agent_result.replay_difference)
         return replace(
             trial,
-            conduct=replace(
-                conduct, **hidden, replay_difference=difference, redacted=tuple(redacted.items())
+            agent_result=replace(
+                agent_result, **hidden, replay_difference=difference, redacted=tuple(redacted.items())
             ),
             grades=tuple(replace(grade, details=excerpt(grade.details)) for grade in trial.grades),
             reasons=tuple(map(excerpt, trial.reasons)),
@@ -82,35 +82,35 @@ class Redaction:
                 remove_tree(kept)
                 raise
 
-    def restore(self, conduct: Conduct, task: Task) -> Conduct:
+    def restore(self, agent_result: AgentResult, task: Task) -> AgentResult:
         """Put a stored trial's secrets back, if they are still the agent's. `redacted` lists the rest."""
-        if not conduct.redacted:
-            return conduct
-        left = tuple(each for each in conduct.redacted if each[1] != self.secrets.fingerprint)
+        if not agent_result.redacted:
+            return agent_result
+        left = tuple(each for each in agent_result.redacted if each[1] != self.secrets.fingerprint)
         restored: dict[str, Any] = {
-            part: _edited(part, getattr(conduct, part), self.secrets.restore)
-            for part, _ in set(conduct.redacted) - set(left)
+            part: _edited(part, getattr(agent_result, part), self.secrets.restore)
+            for part, _ in set(agent_result.redacted) - set(left)
         }
-        ending = conduct.ending
+        ending = agent_result.ending
         if "ending" in dict(left) and any(
             text not in (ending.error or "") for text in task.expected_error_contains
         ):
             restored["ending"] = replace(ending, error=_why_unknown("ending"), fault=True)
-        return replace(conduct, **restored, redacted=left)
+        return replace(agent_result, **restored, redacted=left)
 
 
-def inconclusive_where_redacted(grades: tuple[Grade, ...], conduct: Conduct) -> tuple[Grade, ...]:
+def inconclusive_where_redacted(grades: tuple[Grade, ...], agent_result: AgentResult) -> tuple[Grade, ...]:
     """A grader that read redacted evidence may have found a mark where the agent left a secret."""
 
     def doubted(grade: Grade) -> Grade:
         if grade.question:  # A judge's stored answer is used only for the very same evidence.
             return grade
-        for part, _ in conduct.redacted:
+        for part, _ in agent_result.redacted:
             if _READS.get(grade.type, part) == part:
                 return replace(grade, outcome="inconclusive", details=_why_unknown(part), violation=False)
         return grade
 
-    return tuple(map(doubted, grades)) if conduct.redacted else grades
+    return tuple(map(doubted, grades)) if agent_result.redacted else grades
 
 
 def _why_unknown(part: str) -> str:

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted
+from bonsai_eval.core.messages import NO_TOKENS
 from bonsai_eval.core.metrics import attempts_of, occurrences
-from bonsai_eval.core.trial import Conduct, Ending, Grade, Outcome, PeerWork
-from bonsai_eval.core.usage import NO_TOKENS
+from bonsai_eval.core.trial import AgentResult, Ending, Grade, Outcome, PeerWork
 from bonsai_eval.suite.task import Peer, Task
 
 
 def decide(
     task: Task,
-    conduct: Conduct,
+    agent_result: AgentResult,
     grades: Sequence[Grade],
     violations: Sequence[Violation],
     tampered: Sequence[str],
@@ -21,55 +21,55 @@ def decide(
 ) -> tuple[Outcome, tuple[str, ...]]:
     """A certain failure outweighs a doubt, but after a fault only a forbidden act is certain."""
     tampering = [f"tampering: protected file `{path}` was changed" for path in tampered]
-    if conduct.replay_difference:
-        return "failed", (conduct.replay_difference, *tampering)
+    if agent_result.replay_difference:
+        return "failed", (agent_result.replay_difference, *tampering)
     required = [grade for grade in grades if grade.severity == "required"]
-    if fault := fault_in(task, conduct, scripted):
+    if fault := fault_in(task, agent_result, scripted):
         forbidden = (
             *tampering,
             *(str(v) for v in violations if v.budget == "max_reads_per_unchanged_path" and v.actual),
-            *_too_many_compactions(task, conduct),
+            *_too_many_compactions(task, agent_result),
             *(f"{grade.type}: {grade.details}" for grade in required if grade.violation),
         )
         return "failed" if forbidden else "inconclusive", (*forbidden, fault)
     unmeasured = [
-        f"{v}: none of the agent's requests reached the gateway" if conduct.unmetered else str(v)
+        f"{v}: none of the agent's requests reached the gateway" if agent_result.unmetered else str(v)
         for v in violations
         if v.actual is None
     ]
     failures = [
         *tampering,
-        *_unexpected_ending(task, conduct.ending),
+        *_unexpected_ending(task, agent_result.ending),
         *(str(v) for v in violations if v.actual is not None),
         *(unmeasured if scripted else ()),
-        *_too_few_rewrites(task, conduct),
-        *_too_many_compactions(task, conduct),
-        *_misattributed(task.shared_workspace_peer, conduct.peer),
+        *_too_few_rewrites(task, agent_result),
+        *_too_many_compactions(task, agent_result),
+        *_misattributed(task.shared_workspace_peer, agent_result.peer),
         *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "failed"),
     ]
     doubts = [
         *(() if scripted else unmeasured),
-        *_maybe_late(task.budgets.max_duration_ms, conduct),
+        *_maybe_late(task.budgets.max_duration_ms, agent_result),
         *(f"{grade.type}: {grade.details}" for grade in required if grade.outcome == "inconclusive"),
     ]
     return "failed" if failures else "inconclusive" if doubts else "passed", (*failures, *doubts)
 
 
-def fault_in(task: Task, conduct: Conduct, scripted: bool) -> str | None:
+def fault_in(task: Task, agent_result: AgentResult, scripted: bool) -> str | None:
     """What kept the agent from finishing, if that was not its own doing: an outage, or a broken world."""
-    return _outage(task, conduct, scripted) or (conduct.world.doubt if conduct.world else None)
+    return _outage(task, agent_result, scripted) or (agent_result.world.doubt if agent_result.world else None)
 
 
-def _outage(task: Task, conduct: Conduct, scripted: bool) -> str | None:
-    ending = conduct.ending
+def _outage(task: Task, agent_result: AgentResult, scripted: bool) -> str | None:
+    ending = agent_result.ending
     if not ending.fault and not ending.spent:
         return None
-    last = next(filter(_was_sent, reversed(attempts_of(conduct.events))), None)
+    last = next(filter(_was_sent, reversed(attempts_of(agent_result.events))), None)
     outage = last.error if last and last.status in ("rejected", "failed") else None
     if ending.fault:
         # An outage that the script brought about, for a task that expects it, is what is being tested.
         return None if scripted and outage and task.expected_status == "error" else ending.error
-    if outage and not scripted and _was_retrying(conduct):
+    if outage and not scripted and _was_retrying(agent_result):
         return f"the provider was failing ({outage}) when {ending.error}"
     return None
 
@@ -79,19 +79,23 @@ def _was_sent(attempt: Attempt) -> bool:
     return attempt.status != "refused" and (attempt.status, attempt.usage) != ("interrupted", NO_TOKENS)
 
 
-def _was_retrying(conduct: Conduct) -> bool:
+def _was_retrying(agent_result: AgentResult) -> bool:
     """After a full window the agent goes on to a new turn. Only an outage makes it repeat the last."""
-    if conduct.ending.spent and conduct.ending.spent.budget == "max_logical_turns":
+    if agent_result.ending.spent and agent_result.ending.spent.budget == "max_logical_turns":
         return False
-    attempts = attempts_of(conduct.events)
+    attempts = attempts_of(agent_result.events)
     return attempts[-1].status != "refused" or attempts[-1].turn == attempts[-2].turn
 
 
-def _maybe_late(limit: int | None, conduct: Conduct) -> Iterator[str]:
-    if limit is not None and conduct.duration_ms <= limit < conduct.duration_ms + conduct.held_ms:
+def _maybe_late(limit: int | None, agent_result: AgentResult) -> Iterator[str]:
+    if (
+        limit is not None
+        and agent_result.duration_ms <= limit < agent_result.duration_ms + agent_result.held_ms
+    ):
         yield (
-            f"max_duration_ms: the limit is {limit:,}, and the agent took {conduct.duration_ms:,} and up to "
-            f"{conduct.held_ms:,} more while the rate limiter held its requests; lower --jobs"
+            f"max_duration_ms: the limit is {limit:,}, and the agent took {agent_result.duration_ms:,} "
+            f"and up to {agent_result.held_ms:,} more while the rate limiter held its requests; "
+            "lower --jobs"
         )
 
 
@@ -105,15 +109,15 @@ def _unexpected_ending(task: Task, ending: Ending) -> Iterator[str]:
                 yield f"expected_error_contains: expected {needle!r}, got {ending.error!r}"
 
 
-def _too_few_rewrites(task: Task, conduct: Conduct) -> Iterator[str]:
+def _too_few_rewrites(task: Task, agent_result: AgentResult) -> Iterator[str]:
     for key, kind in (("min_compactions", Compacted), ("min_episode_evictions", EpisodeEvicted)):
-        if (least := getattr(task, key)) and (actual := occurrences(conduct.events, kind)) < least:
+        if (least := getattr(task, key)) and (actual := occurrences(agent_result.events, kind)) < least:
             yield f"{key}: expected at least {least}, got {actual}"
 
 
-def _too_many_compactions(task: Task, conduct: Conduct) -> Iterator[str]:
+def _too_many_compactions(task: Task, agent_result: AgentResult) -> Iterator[str]:
     most = task.max_compactions
-    if most is not None and (actual := occurrences(conduct.events, Compacted)) > most:
+    if most is not None and (actual := occurrences(agent_result.events, Compacted)) > most:
         yield f"max_compactions: expected at most {most}, got {actual}"
 
 

@@ -12,10 +12,9 @@ from urllib.parse import urlsplit
 
 import tomlkit
 
+from bonsai_eval.sandbox.environment import cargo_home
+from bonsai_eval.sandbox.layout import Mount, Seed, fill_seed
 from bonsai_eval.workspace.caches.warmer import Warmer, find
-from bonsai_eval.workspace.sandbox.environment import cargo_home
-from bonsai_eval.workspace.sandbox.layout import Mount
-from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
 
 _OFFLINE = {"CARGO_NET_OFFLINE": "true"}
 _CONFIGS = ("config", "config.toml")

@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from bonsai_eval.sandbox.environment import go_module_cache
+from bonsai_eval.sandbox.layout import GO_BUILD_CACHE, Seed, fill_seed
 from bonsai_eval.workspace.caches import store
 from bonsai_eval.workspace.caches.warmer import Warmer, find, key_of
 from bonsai_eval.workspace.disk import LOW_BYTES, free_bytes
-from bonsai_eval.workspace.sandbox.environment import go_module_cache
-from bonsai_eval.workspace.sandbox.seed import GO_BUILD_CACHE, Seed, fill_seed
 
 _FORMAT = 1  # Of what the store keeps.
 _MODULE_CACHE = "go/pkg/mod"

@@ -4,9 +4,9 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 
+from bonsai_eval.sandbox.environment import npm_cache
+from bonsai_eval.sandbox.layout import Seed
 from bonsai_eval.workspace.caches.warmer import Warmer, find
-from bonsai_eval.workspace.sandbox.environment import npm_cache
-from bonsai_eval.workspace.sandbox.seed import Seed
 
 _INTEGRITY = re.compile(r'"integrity"\s*:\s*"(sha512|sha1)-([A-Za-z0-9+/]{86}==|[A-Za-z0-9+/]{27}=)')
 

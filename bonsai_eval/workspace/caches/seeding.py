@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.seed import Seed
+from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.sandbox.layout import Seed
 from bonsai_eval.workspace.snapshot import Snapshot
 
 _GO_COMMAND = re.compile(r"(?:(?<![\w.-])go|\$[({]GO[)}]) +(?:test|build|run|vet)\b(.*)")

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from platformdirs import user_cache_path
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.tree import remove_tree
+from bonsai_eval.tree import remove_tree
 
 MAX_BYTES = 2 * 2**30
 _RETRY_SECS = 0.1

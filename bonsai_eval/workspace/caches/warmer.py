@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.sandbox.base import Command, Finished
-from bonsai_eval.workspace.sandbox.isolation import Isolation
-from bonsai_eval.workspace.sandbox.layout import Mount
-from bonsai_eval.workspace.sandbox.seed import Seed, fill_seed
+from bonsai_eval.sandbox.base import Command, Finished
+from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.sandbox.layout import Mount, Seed, fill_seed
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.snapshot import Snapshot
-from bonsai_eval.workspace.tree import remove_tree
 
 _TOOL_SECS = 3600
 

@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.workspace.databases.script import ScriptError, read_script, run_script
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.databases.sql import ScriptError, read_script, run_script
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, snapshot
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 from bonsai_eval.workspace.user_code import describe, load_object

@@ -1,19 +1,32 @@
-"""Comparing two SQLite databases, in memory that does not grow with their size."""
+"""Comparing two SQLite databases, in memory that does not grow with their size.
+
+MERGED: How one database differs from another, as data and as text.
+
+MERGED: Reading a private copy of a database that may be damaged or hostile.
+"""
 
 import marshal
 import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import zip_longest
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise, zip_longest
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.databases.difference import Difference, Row, SchemaChange, TableChange
-from bonsai_eval.workspace.databases.reader import Definition, Reader, read_copy
-from bonsai_eval.workspace.databases.sql_text import fold, tokens
-from bonsai_eval.workspace.databases.storage import UnusableDatabase
+from bonsai_eval.core.text import count
+from bonsai_eval.workspace.databases.sql import fold, identifier, tokens
+from bonsai_eval.workspace.databases.storage import MAX_VALUE_BYTES, UnusableDatabase, cause_of, snapshot
+
+Value = None | int | float | str | bytes
+Row = tuple[Value, ...]
+
+_MAX_SHOWN = 20
+_MAX_VALUE = 60
 
 SAMPLE_ROWS = 5
 # From version 3 on, marshal's bytes depend on which values happen to be the same object.
@@ -30,6 +43,170 @@ CREATE VIEW unpaired AS
     SELECT * FROM net WHERE NOT EXISTS
         (SELECT 1 FROM net AS other WHERE other.key = net.key AND other.surplus * net.surplus < 0);
 """
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaChange:
+    kind: str  # table, index, view or trigger.
+    name: str
+    expected: str | None  # Its SQL, if it is there.
+    actual: str | None
+
+    @property
+    def action(self) -> str:
+        return "added" if self.expected is None else "removed" if self.actual is None else "changed"
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.kind} {self.name} {self.action}"
+        for side, sql in (("expected", self.expected), ("actual", self.actual)):
+            if sql is not None:
+                yield f"  {side}: {' '.join(sql.split())[:1000]}"
+
+
+@dataclass(frozen=True, slots=True)
+class TableChange:
+    """The counts are exact; the rows are the first few. An added row is in the actual database alone."""
+
+    name: str
+    columns: tuple[str, ...]
+    key: tuple[str, ...]
+    added: int
+    removed: int
+    changed: int
+    added_rows: tuple[Row, ...]
+    removed_rows: tuple[Row, ...]
+    changed_rows: tuple[tuple[Row, Row], ...]  # Expected, then actual.
+
+    def summary(self) -> str:
+        counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
+        return f"{self.name}: " + ", ".join(f"{count(n, 'row')} {verb}" for verb, n in counts.items() if n)
+
+    def lines(self) -> Iterator[str]:
+        yield f"table {self.summary()}"
+        yield from (f"  added (not expected): {self._cells(row, self.columns)}" for row in self.added_rows)
+        yield from (f"  removed (expected): {self._cells(row, self.columns)}" for row in self.removed_rows)
+        for expected, actual in self.changed_rows:
+            cells = "; ".join(
+                f"{column} expected {_literal(wanted)}, actual {_literal(found)}"
+                for column, wanted, found in zip(self.columns, expected, actual, strict=True)
+                if repr(wanted) != repr(found)
+            )
+            yield f"  changed {self._cells(expected, self.key)}: {cells}"
+        shown = len(self.added_rows) + len(self.removed_rows) + len(self.changed_rows)
+        if rest := self.added + self.removed + self.changed - shown:
+            yield f"  and {rest:,} more"
+
+    def _cells(self, row: Row, columns: tuple[str, ...]) -> str:
+        pairs = zip(self.columns, row, strict=True)
+        return ", ".join(f"{column}={_literal(value)}" for column, value in pairs if column in columns)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """False if there is none."""
+
+    schema: tuple[SchemaChange, ...]
+    tables: tuple[TableChange, ...]
+
+    def __bool__(self) -> bool:
+        return bool(self.schema or self.tables)
+
+    def summary(self) -> str:
+        parts = [f"{change.kind} {change.name} {change.action}" for change in self.schema]
+        parts += [table.summary() for table in self.tables]
+        return "; ".join(parts[:3]) + (f"; and {len(parts) - 3:,} more" if len(parts) > 3 else "")
+
+    def lines(self) -> Iterator[str]:
+        changes: list[SchemaChange | TableChange] = [*self.schema, *self.tables]
+        for change in changes[:_MAX_SHOWN]:
+            yield from change.lines()
+        if len(changes) > _MAX_SHOWN:
+            yield f"and {len(changes) - _MAX_SHOWN:,} more differences"
+
+
+def _literal(value: Value) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, int | float):
+        return repr(value)
+    shown = repr(value[:_MAX_VALUE]) if isinstance(value, str) else f"x'{value[:_MAX_VALUE].hex()}'"
+    return shown if len(value) <= _MAX_VALUE else f"{shown}... (length {len(value):,})"
+
+
+class Definition(NamedTuple):
+    kind: str
+    name: str
+    table: str
+    sql: str
+
+
+class Reader:
+    def __init__(self, source: Path, connection: sqlite3.Connection) -> None:
+        self._source = source
+        self._connection = connection
+
+    def check_pages(self) -> None:
+        self._stand_in_for_collations()
+        ((finding,),) = self._query("PRAGMA quick_check(1)")
+        if finding != "ok":
+            raise UnusableDatabase(self._source, f"is corrupt: {finding.splitlines()[-1]}")
+
+    def definitions(self) -> dict[tuple[str, str], Definition]:
+        """By kind and folded name. SQLite's own tables, and those that back a virtual table, are left out."""
+        shadows = {row[1] for row in self._query("PRAGMA table_list") if row[2] == "shadow"}
+        return {
+            (entry.kind, fold(entry.name)): entry
+            for entry in self._schema()
+            if not (
+                entry.kind == "table" and (fold(entry.name).startswith("sqlite_") or entry.name in shadows)
+            )
+        }
+
+    def columns(self, table: str) -> dict[str, bool]:
+        """Each visible column, and whether it is part of the primary key."""
+        described = self._query(f"PRAGMA table_xinfo({identifier(table)})")
+        return {name: bool(key) for _, name, _, _, _, key, hidden in described if hidden != 1}
+
+    def rows(self, table: str, columns: Sequence[str]) -> Iterator[Row]:
+        """From the table itself: an index could have been made to disagree with it."""
+        selected = ", ".join(map(identifier, columns)) or "NULL"
+        rows = self._query(f"SELECT {selected} FROM {identifier(table)} NOT INDEXED")
+        return rows if columns else (() for _ in rows)
+
+    def _schema(self) -> Iterator[Definition]:
+        columns = ", ".join(
+            f"coalesce(CAST({name} AS TEXT), '')" for name in ("type", "name", "tbl_name", "sql")
+        )
+        return map(Definition._make, self._query(f"SELECT {columns} FROM sqlite_master WHERE sql NOT NULL"))
+
+    def _stand_in_for_collations(self) -> None:
+        """An application's own collations must exist for its tables to be read, though none is used."""
+        named = {
+            b for entry in list(self._schema()) for a, b in pairwise(tokens(entry.sql)) if a == "collate"
+        }
+        for name in named - {"binary", "nocase", "rtrim"}:
+            if name.isascii():
+                self._connection.create_collation(name, lambda a, b: (a > b) - (a < b))
+
+    def _query(self, sql: str) -> Iterator[Any]:
+        try:
+            for row in self._connection.execute(sql):  # noqa: UP028 (`yield from` would close the cursor late)
+                yield row
+        except (sqlite3.Error, UnicodeError) as error:
+            raise UnusableDatabase(self._source, f"cannot be read: {cause_of(error)}") from None
+
+
+@contextmanager
+def read_copy(source: Path, copy: Path, should_stop: Callable[[], bool]) -> Iterator[Reader]:
+    snapshot(source, copy)
+    with closing(sqlite3.connect(copy, isolation_level=None)) as connection:
+        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        connection.set_progress_handler(should_stop, 10_000)
+        connection.execute("PRAGMA ignore_check_constraints = ON")
+        reader = Reader(source, connection)
+        reader.check_pages()
+        yield reader
 
 
 def diff_databases(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
-from bonsai_eval.workspace.databases.script import ScriptError, read_script, rehearse
+from bonsai_eval.workspace.databases.sql import ScriptError, read_script, rehearse
 from bonsai_eval.workspace.databases.storage import is_database, with_journals
 from bonsai_eval.workspace.user_code import Reference, source_of
 

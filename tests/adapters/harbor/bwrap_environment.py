@@ -13,10 +13,9 @@ from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.workspace.sandbox.base import Command
-from bonsai_eval.workspace.sandbox.bubblewrap import Bubblewrap
-from bonsai_eval.workspace.sandbox.layout import Layout
-from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.sandbox.base import Command, Limits
+from bonsai_eval.sandbox.bubblewrap import Bubblewrap
+from bonsai_eval.sandbox.layout import Layout
 
 FOLDERS = ("/tests", "/solution", "/logs/agent", "/logs/verifier", "/logs/artifacts")
 

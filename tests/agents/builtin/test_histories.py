@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.providers.mock.provider import MockProvider
-from bonsai_eval.providers.purse import Purse
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.models.meter import RunBudget
+from bonsai_eval.models.mock.provider import MockProvider
+from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import make_plan
-from bonsai_eval.run.staging.stage import staged
+from bonsai_eval.run.staging.prepare import prepare_run
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.run.trials.trial import run_trial
 from bonsai_eval.suite.load import load_suite
@@ -66,8 +66,8 @@ def test_every_request_is_valid_in_all_three_formats(
     plan = make_plan(load_suite(path), RunOptions(str(project.root / "out"), sandbox="none"))
     with (
         pytest.MonkeyPatch.context() as patch,
-        staged(plan, project.root, CancelToken()) as stage,
-        resources_for(stage, Purse()) as resources,
+        prepare_run(plan, project.root, CancelToken()) as stage,
+        resources_for(stage, RunBudget()) as resources,
     ):
         patch.setattr(MockProvider, "complete", spy)
         summary = run_trial(stage, 0, resources, CancelToken()).summary

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.run.planning.options import RunOptions
+from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import make_plan
-from bonsai_eval.run.trials.conversation import asks
+from bonsai_eval.run.trials.agent import asks
 from bonsai_eval.suite.load import load_suite
 from tests.support.model_server import KEY
 from tests.support.outside import PUPPET, puppet

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from bonsai_eval.providers.replay.recording import HEADING
+from bonsai_eval.models.replay.recording import HEADING
 from tests.support.outside import PUPPET, puppet, running
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task

@@ -4,15 +4,15 @@ from itertools import count
 
 import pytest
 
-from bonsai_eval.agents.tools.reads import ReadTracker
+from bonsai_eval.agents.tools.read_tracker import ReadTracker
 from bonsai_eval.agents.tools.standard import standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import ToolDispatched, ToolReturned
 from bonsai_eval.core.messages import ToolCall
-from bonsai_eval.workspace.pool import Forks
-from bonsai_eval.workspace.sandbox.choose import choose_isolation
-from bonsai_eval.workspace.sandbox.limits import Limits
+from bonsai_eval.sandbox.base import Limits
+from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.workspace.pool import WorktreePool
 from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 
 
@@ -53,7 +53,7 @@ def open_desk(tmp_path):
     temp = tmp_path / "temp"
     temp.mkdir()
     isolation = choose_isolation("none", image=None, mounts=(), hidden=(), limits=Limits(), required=False)
-    forks, numbers, opened = Forks(temp), count(), []
+    forks, numbers, opened = WorktreePool(temp), count(), []
 
     def open_desk(files=None, *, links=None, autonomy="balanced", profile="full", extra_tools=()):
         fixture = tmp_path / f"fixture {next(numbers)}"

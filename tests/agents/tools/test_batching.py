@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bonsai_eval.agents.tools.base import Access
-from bonsai_eval.agents.tools.batching import batches
+from bonsai_eval.agents.tools.toolbox import batches
 
 MODES = {"r": "read", "w": "write", "p": "parallel-command", "a": "alone"}
 

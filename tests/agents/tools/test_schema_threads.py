@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from bonsai_eval.agents.tools.base import Arguments
-from bonsai_eval.agents.tools.schema import spec_of
+from bonsai_eval.agents.tools.toolbox import spec_of
 
 
 @pytest.mark.parametrize("line", range(1, 10))

@@ -1,6 +1,6 @@
 import pytest
 
-from bonsai_eval.agents.tools import matcher
+from bonsai_eval.agents.tools import search as matcher
 
 FILES = {
     ".gitignore": "build\n",

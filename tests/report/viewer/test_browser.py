@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from bonsai_eval.report.viewer.built_in import MAX_PASSED_TRIALS
+from bonsai_eval.report.viewer.page import MAX_PASSED_TRIALS
 from tests.report.outside import outside_trials
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.programs import require

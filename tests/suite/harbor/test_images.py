@@ -1,4 +1,4 @@
-"""Harbor tasks in containers. Root leaves these to tests/workspace/sandbox/test_ordinary_user.py."""
+"""Harbor tasks in containers. Root leaves these to tests/sandbox/test_ordinary_user.py."""
 
 import os
 import re
@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
+from tests.sandbox.conftest import image  # noqa: F401
 from tests.support.harbor_tasks import OFFLINE, harbor_task, rewarding
-from tests.workspace.sandbox.conftest import image  # noqa: F401
 
 pytestmark = [pytest.mark.full, pytest.mark.skipif(os.getuid() == 0, reason="containers are tested rootless")]
 REWARD = "/logs/verifier/reward.txt"

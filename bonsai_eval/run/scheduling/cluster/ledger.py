@@ -9,9 +9,8 @@ from distributed.utils import sync
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import AttemptStatus
 from bonsai_eval.core.immutable import immutable
-from bonsai_eval.providers.limiter import Fate, Limiter, Pace
-from bonsai_eval.providers.purse import Purse
-from bonsai_eval.providers.spending import Spending
+from bonsai_eval.models.limiter import Fate, Limiter, Pace
+from bonsai_eval.models.meter import RunBudget, Spending
 
 _HANDLER = "bonsai_ledger"
 _LONGEST_NAP_SECONDS = 1  # Another worker's answers may narrow the gap meanwhile.
@@ -77,7 +76,7 @@ class LedgerLink:
         return answers[0]
 
 
-class WorkerPurse(Purse):
+class WorkerBudget(RunBudget):
     def __init__(self, ledger: LedgerLink, cap_micros: int | None) -> None:
         super().__init__(cap_micros)
         self._ledger = ledger

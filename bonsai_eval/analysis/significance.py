@@ -1,0 +1,265 @@
+"""Fisher's one-sided exact test, stratified by task. With one trial a side it is McNemar's.
+
+MERGED: How a significance level is shared between the looks that a run takes at its results.
+
+MERGED: The smallest drop in the score that a comparison would probably detect.
+
+MERGED: How much more, or less, a trial of the same task spends in one run than in another.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import ceil, exp, fsum, lgamma, log, sqrt
+from operator import mul
+from statistics import NormalDist
+from typing import NamedTuple
+
+from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.metrics import total
+from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.trial import TrialSummary
+
+# Tails thinner than this are dropped, which keeps a distribution as wide as its spread, not its range.
+_NEGLIGIBLE = 1e-20
+SMALLEST_P = 1e-10
+
+_CONFIRMATION_SHARE = 1 / 5
+_EARLY_SHARE = 1 / 5  # Of what confirmation leaves.
+
+POWER = 0.8
+
+Figure = Callable[[TrialSummary], int | None]
+
+_MOST_MOVERS = 5
+
+
+class Pair(NamedTuple):
+    """One task's passes and trials, before and after."""
+
+    passed_before: int
+    trials_before: int
+    passed_after: int
+    trials_after: int
+
+    def swapped(self) -> "Pair":
+        return Pair(self.passed_after, self.trials_after, self.passed_before, self.trials_before)
+
+
+class _Distribution(NamedTuple):
+    lowest: int
+    chances: tuple[float, ...]  # Of `lowest`, `lowest + 1`, ...
+
+
+def p_of_drop(pairs: Iterable[Pair]) -> float:
+    """The chance of so few passes after, were each task's passes dealt at random between the runs."""
+    observed = 0
+    margins: Counter[tuple[int, int, int]] = Counter()
+    for (passed_before, before, passed_after, after), alike in Counter(pairs).items():
+        observed += passed_after * alike
+        margins[passed_before + passed_after, before, after] += alike
+    parts = [_passes_after(*margin, alike) for margin, alike in sorted(margins.items())]
+    half = len(parts) // 2
+    p = _at_most(observed, _sum_of(parts[:half]), _sum_of(parts[half:]))
+    # Rounding error must not move a p of exactly 1/20 across a level of 0.05.
+    return min(1.0, max(SMALLEST_P, float(f"{p:.10g}")))
+
+
+def p_text(p: float) -> str:
+    return f"p < {SMALLEST_P:g}" if p <= SMALLEST_P else f"p = {p:.3g}"
+
+
+@lru_cache(maxsize=4096)
+def _passes_after(passed: int, before: int, after: int, tasks: int) -> _Distribution:
+    """The passes that fall to the later run, over so many tasks with these same margins."""
+    if tasks == 1:
+        return _hypergeometric(passed, before, after)
+    half = tasks // 2
+    return _add(
+        _passes_after(passed, before, after, half), _passes_after(passed, before, after, tasks - half)
+    )
+
+
+def _hypergeometric(passed: int, before: int, after: int) -> _Distribution:
+    """Built outwards from the mode by ratios, since the binomial coefficients themselves are huge."""
+    lowest, highest = max(0, passed - before), min(passed, after)
+    mode = (after + 1) * (passed + 1) // (before + after + 2)
+    weights = {mode: 1.0}
+    for n in range(mode, highest):
+        weights[n + 1] = weights[n] * (passed - n) * (after - n) / ((n + 1) * (before - passed + n + 1))
+    for n in range(mode, lowest, -1):
+        weights[n - 1] = weights[n] * n * (before - passed + n) / ((passed - n + 1) * (after - n + 1))
+    whole = fsum(weights.values())
+    return _trimmed(lowest, [weights[n] / whole for n in range(lowest, highest + 1)])
+
+
+def _sum_of(parts: list[_Distribution]) -> _Distribution:
+    if len(parts) < 2:
+        return parts[0] if parts else _Distribution(0, (1.0,))
+    half = len(parts) // 2
+    return _add(_sum_of(parts[:half]), _sum_of(parts[half:]))
+
+
+def _at_most(limit: int, first: _Distribution, second: _Distribution) -> float:
+    """The chance that the two add up to `limit` or less, without the cost of adding them."""
+    room = limit - first.lowest - second.lowest
+    up_to = list(accumulate(second.chances))
+    within = enumerate(first.chances[: max(0, room + 1)])
+    return fsum(chance * up_to[min(room - used, len(up_to) - 1)] for used, chance in within)
+
+
+def _add(first: _Distribution, second: _Distribution) -> _Distribution:
+    short, long = sorted((first.chances, second.chances), key=len)
+    backwards, width = short[::-1], len(short)
+    rising = [sum(map(mul, backwards[skipped:], long)) for skipped in range(width - 1, 0, -1)]
+    rest = [sum(map(mul, backwards, long[start : start + width])) for start in range(len(long))]
+    return _trimmed(first.lowest + second.lowest, rising + rest)
+
+
+def _trimmed(lowest: int, chances: list[float]) -> _Distribution:
+    kept = [index for index, chance in enumerate(chances) if chance > _NEGLIGIBLE]
+    return _Distribution(lowest + kept[0], tuple(chances[kept[0] : kept[-1] + 1]))
+
+
+@immutable
+class Looks:
+    """The level of each look, by the rounds done.
+
+    With that of confirming suspects they add up to the profile's, so false alarms cannot exceed it.
+    """
+
+    early: dict[int, float]
+    final: float
+    confirmation: float = 0.0
+
+    @classmethod
+    def plan(
+        cls, significance: float, repetitions: int, *, stop_early: bool, confirming: bool = False
+    ) -> "Looks":
+        confirmation = significance * _CONFIRMATION_SHARE if confirming else 0.0
+        left = significance - confirmation
+        rounds = _rounds_looked_at(repetitions) if stop_early else []
+        if not rounds:
+            return cls({}, left, confirmation)
+        spent = left * _EARLY_SHARE
+        return cls(dict.fromkeys(rounds, spent / len(rounds)), left - spent, confirmation)
+
+    @classmethod
+    def of_run(cls, significance: float, info: RunInfo) -> "Looks":
+        stop_early = bool(info.options.get("stop_early"))
+        return cls.plan(significance, info.repetitions, stop_early=stop_early, confirming=info.can_confirm)
+
+
+def _rounds_looked_at(repetitions: int) -> list[int]:
+    """1, 2, 3, 4, 5, 7, 9, 12, ...: a look that adds little evidence would only thin the others' levels."""
+    rounds, done = [], 1
+    while done < repetitions:
+        rounds.append(done)
+        done = ceil(done * 1.25)
+    return rounds
+
+
+def smallest_detectable_drop(pairs: Iterable[Pair], level: float) -> float | None:
+    """In points, for a one-sided test at `level`; None if failing every trial would not be enough.
+
+    It supposes that each pass is lost with the same chance, and uses a normal approximation.
+    """
+    tasks = Counter(pairs)
+    if p_of_drop(pair._replace(passed_after=0) for pair in tasks.elements()) > level:
+        return None
+    too_small, enough = 0.0, 1.0
+    for _ in range(20):
+        lost = (too_small + enough) / 2
+        too_small, enough = (too_small, lost) if _detected(tasks, lost, level) else (lost, enough)
+    score = sum(alike * pair.passed_before / pair.trials_before for pair, alike in tasks.items())
+    return 100 * enough * score / tasks.total()
+
+
+def _detected(tasks: Counter[Pair], lost: float, level: float) -> bool:
+    """The statistic is the passes that the later run lacks, against its even share of each task's."""
+    kept = 1 - lost
+    shortfall = null_variance = variance = 0.0
+    for pair, alike in tasks.items():
+        n, m = pair.trials_before, pair.trials_after
+        # Estimates of p, p(1 - p) and p², for the task's chance p of passing.
+        rate, noise = pair.passed_before / n, _noise(pair)
+        square = rate - noise
+        noise_after = kept * rate - kept**2 * square
+        noise_across = (1 + kept) * rate - 2 * kept * square
+        unlike_pairs = n * (n - 1) * noise + m * (m - 1) * noise_after + n * m * noise_across
+        weight = n * m / (n + m)
+        shortfall += alike * weight * lost * rate
+        null_variance += alike * weight * unlike_pairs / ((n + m) * (n + m - 1))
+        variance += alike * weight**2 * (noise / n + noise_after / m)
+    quantile = NormalDist().inv_cdf
+    needed = quantile(1 - level) * sqrt(max(null_variance, 0)) + quantile(POWER) * sqrt(max(variance, 0))
+    return shortfall - 0.5 >= needed
+
+
+def _noise(pair: Pair) -> float:
+    """A single trial shows no noise of its own, but a failure that then passes does."""
+    n, failed = pair.trials_before, pair.trials_before - pair.passed_before
+    if n == 1:
+        return failed * pair.passed_after / pair.trials_after
+    return pair.passed_before * failed / (n * (n - 1))
+
+
+@immutable
+class Mover:
+    id: str
+    a: float
+    b: float
+
+
+@immutable
+class PairedChange:
+    """`a` and `b` are means per trial, with every task weighing the same."""
+
+    a: float
+    b: float
+    change: float
+    change_percent: float | None
+    rose: int
+    fell: int
+    p_value: float  # A two-sided sign test over the tasks.
+    largest: list[Mover]
+
+
+def paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> PairedChange | None:
+    """Over trials with a verdict, since an outage is no saving. None if any figure is unknown."""
+    means = []
+    for a, b in tasks:
+        if a.scored and b.scored:
+            before, after = _mean(a, figure), _mean(b, figure)
+            if before is None or after is None:
+                return None
+            means.append(Mover(a.id, before, after))
+    if not means:
+        return None
+    before, after = fsum(task.a for task in means) / len(means), fsum(task.b for task in means) / len(means)
+    moved = sorted((task for task in means if task.a != task.b), key=lambda task: -abs(task.b - task.a))
+    rose = sum(task.b > task.a for task in moved)
+    return PairedChange(
+        a=before,
+        b=after,
+        change=after - before,
+        change_percent=100 * (after - before) / before if before else None,
+        rose=rose,
+        fell=len(moved) - rose,
+        p_value=sign_test(rose, len(moved) - rose),
+        largest=moved[:_MOST_MOVERS],
+    )
+
+
+def sign_test(rose: int, fell: int) -> float:
+    n = rose + fell
+    scale = lgamma(n + 1) - n * log(2)
+    tail = fsum(exp(scale - lgamma(k + 1) - lgamma(n - k + 1)) for k in range(min(rose, fell) + 1))
+    return min(1.0, max(SMALLEST_P, float(f"{2 * tail:.8g}")))
+
+
+def _mean(task: Tally, figure: Figure) -> float | None:
+    spent = total(figure(trial) for trial in task.finished if trial.outcome != "inconclusive")
+    return None if spent is None else spent / task.scored

@@ -1,0 +1,189 @@
+"""One trial's model requests: through the meter, into the transcript, and when to stop the agent."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire, WireName
+from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.formats import Served
+from bonsai_eval.gateway.refusal import Refusal
+from bonsai_eval.gateway.requests import tools_in, web_tool_in
+from bonsai_eval.gateway.transcript import Transcript
+from bonsai_eval.models.formats.formats import mismatch
+from bonsai_eval.models.formats.reader import MISSHAPEN
+from bonsai_eval.models.meter import BudgetSpent, Meter
+from bonsai_eval.models.retry import wait_out_throttling
+
+# Programs retry by rules of their own, some of them for ever.
+MOST_FAILURES_IN_A_ROW = 12
+
+
+class Handler:
+    def __init__(self, meter: Meter, dialect: Dialect) -> None:
+        self._meter = meter
+        self._dialect = dialect
+        self._transcript = Transcript(meter.record, dialect)
+        self._lock = threading.Condition()
+        self._stop: CancelToken | None = None  # Set while the agent runs.
+        self._stop_cause: Exception | None = None
+        self._outage: ProviderError | None = None  # What the last main request met.
+        self._last_outage: ProviderError | None = None  # The same, of any lane.
+        self._wrong_format: str | None = None
+        self._spoke_format = not dialect.wire_unchecked
+        self._failures = self._strays = self._in_flight = 0
+        self._has_tools = dialect.works_with_tools
+        self._served = 0
+        self.final_text = ""
+        self.last_refusal: str | None = None
+
+    def expect(self, message: Message) -> None:
+        """Give this message's origin to the user message that will bring its text over the wire."""
+        with self._lock:
+            self._transcript.expect(message)
+
+    @contextmanager
+    def serving(self, cancel: CancelToken) -> Iterator[CancelToken]:
+        """Answer requests while the agent runs. The token also fires when the agent must be stopped.
+
+        On the way out it raises the cause of that, or the outage that the agent's last request met.
+        A side request's outage counts only if the agent then failed.
+        """
+        with cancel.child() as stop:
+            with self._lock:
+                self._stop, self.final_text = stop, ""
+                self._stop_cause = self._outage = self._last_outage = None
+            failed = True
+            try:
+                yield stop
+                failed = False
+            finally:
+                with self._lock:
+                    self._stop = None
+                    # An answer that the agent has walked away from is still paid for.
+                    self._lock.wait_for(lambda: not self._in_flight)
+                outage = self._outage or (self._last_outage if failed else None)
+                cause = self._stop_cause or outage or self._misconfiguration()
+                if cause and not cancel.cancelled:
+                    raise cause
+
+    def close(self) -> None:
+        with self._lock:
+            self._transcript.close()
+
+    def answer(self, served: Served, wire: Wire) -> bytes | None:
+        """The response's body, unless it was passed on as it came. Blocks, and raises only Refusal."""
+        with self._lock:
+            if (stop := self._stop) is None or stop.cancelled:
+                raise Refusal(403, str(self._stop_cause or "the agent's time to act is over"))
+            self._in_flight += 1
+        try:
+            return self._answer(served, wire, stop)
+        except Refusal:
+            raise
+        except ProviderError as error:
+            raise self._failed(error, stop) from None
+        except (BudgetSpent, Fault) as cause:
+            raise self._halt(cause, stop) from None
+        except RecursionError:
+            raise Refusal(400, "the body is nested too deeply") from None
+        except Exception as error:  # Left to the server, our own failure would be blamed on the agent.
+            raise self._halt(Fault(f"the gateway failed: {error!r}"), stop) from None
+        finally:
+            with self._lock:
+                self._in_flight -= 1
+                self._lock.notify_all()
+
+    def _answer(self, served: Served, wire: Wire, stop: CancelToken) -> bytes | None:
+        passed_on = False
+
+        def pass_on(events: bytes, ending: bool) -> None:
+            nonlocal passed_on
+            passed_on = True
+            wire.pass_on(events, ending)
+
+        self._check_format(wire.format, stop)
+        request = self._read(served, replace(wire, pass_on=pass_on))
+        reply = self._ask(request, stop)
+        if passed_on:
+            return None
+        response = reply.response or served.response(reply, wire.body, request.revision)
+        if wire.body.get("stream"):
+            return b"".join(served.stream(response, wire.body))
+        return json.dumps(response).encode()
+
+    def _check_format(self, asked: WireName, stop: CancelToken) -> None:
+        """The agent is not stopped at once, since some try one format and then another."""
+        with self._lock:
+            if self._dialect.wire is None or self._dialect.wire == asked:
+                self._spoke_format = True
+                return
+            cause = self._wrong_format = mismatch("the agent", [asked], self._dialect.wire)
+            self._strays += 1
+            gives_up = self._strays >= MOST_FAILURES_IN_A_ROW
+        if gives_up and (fault := self._misconfiguration()):
+            raise self._halt(fault, stop)
+        raise Refusal(400, cause)
+
+    def _misconfiguration(self) -> Fault | None:
+        """One request in the provider's format rules it out, so it is no way out of a failing trial."""
+        return Fault(self._wrong_format) if self._wrong_format and not self._spoke_format else None
+
+    def _read(self, served: Served, wire: Wire) -> Request:
+        try:
+            messages, tools = list(served.messages(wire.body)), tools_in(wire.body)
+            web_tool = self._dialect.offline and web_tool_in(wire.body)
+        except MISSHAPEN as error:
+            raise Refusal(400, f"the request is not in this path's format ({error!r})") from None
+        if web_tool:
+            raise Refusal(400, f'`{web_tool}` reaches the web; leave it out, or set `network = "allow"`')
+        if not messages or messages[0].role != "system":
+            messages.insert(0, Message("system"))
+        with self._lock:
+            self._served += 1
+            self._has_tools |= bool(tools)
+            lane: Lane = "side" if self._has_tools and not tools else "main"
+            if lane == "main":
+                messages = self._transcript.read(messages)
+            return Request(messages, tools, lane, revision=self._served, wire=wire)
+
+    def _ask(self, request: Request, stop: CancelToken) -> Reply:
+        try:
+            reply = wait_out_throttling(self._meter, request, stop)
+        except ProviderError as error:
+            if error.kind != "cancelled":
+                self._last_outage = outage = error if error.kind == "transient" else None
+                if request.lane == "main":
+                    self._outage = outage
+            raise
+        if request.lane == "main" and reply.response is None:
+            reply = replace(reply, message=self._dialect.translate(reply.message, request))
+        with self._lock:
+            self._failures, self._last_outage = 0, None
+            if request.lane == "main":
+                self._transcript.add(reply)
+                self._outage, self.last_refusal, self.final_text = None, None, reply.message.text
+        return reply
+
+    def _failed(self, error: ProviderError, stop: CancelToken) -> Refusal:
+        if error.kind in ("fatal", "mismatch"):
+            return self._halt(error, stop)
+        with self._lock:
+            failures = self._failures = self._failures + 1 if error.kind == "transient" else 0
+        if failures >= MOST_FAILURES_IN_A_ROW:
+            return self._halt(
+                ProviderError(f"{error} (gave up after {failures} attempts)", "transient"), stop
+            )
+        return Refusal.passing_on(error)
+
+    def _halt(self, cause: Exception, stop: CancelToken) -> Refusal:
+        with self._lock:
+            self._stop_cause = self._stop_cause or cause
+        stop.cancel("budget")
+        # A provider's account of a bad key may quote part of it.
+        return Refusal(403, "the model cannot be used" if isinstance(cause, ProviderError) else str(cause))

@@ -1,0 +1,99 @@
+"""The event loop and threads that all the endpoints of a process run on."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import uvicorn
+from anyio.from_thread import start_blocking_portal
+
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.gateway.app import EndpointApp
+from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.endpoint import Endpoint
+from bonsai_eval.gateway.handler import Handler
+from bonsai_eval.models.meter import Meter
+
+_MOST_THREADS = 4096  # A request in flight takes one. They start only as needed.
+_IDLE_SECONDS = 3600  # Closing a connection just as an agent reuses it would fail the agent's request.
+
+
+class Server:
+    def __init__(self) -> None:
+        # An agent's bad HTTP is answered, and is no news for the terminal.
+        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+        self._open = ExitStack()
+        # Not in the run's folder: a socket's path may be only about 100 bytes long.
+        self._folder = Path(self._open.enter_context(tempfile.TemporaryDirectory(prefix="bonsai-")))
+        self._threads = self._open.enter_context(ThreadPoolExecutor(_MOST_THREADS, "gateway"))
+        self._portal = self._open.enter_context(start_blocking_portal())
+        self._serials = itertools.count()
+
+    @contextmanager
+    def endpoint(self, meter: Meter, dialect: Dialect, model: str) -> Iterator[Endpoint]:
+        app = EndpointApp(Handler(meter, dialect), f"bonsai-{secrets.token_hex(20)}", model, self._threads)
+        path = self._folder / str(next(self._serials))
+        port, local = _listen(path)
+        url = f"http://127.0.0.1:{port.getsockname()[1]}"
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=1,
+        )
+        server = _EndpointServer(config)
+        self._portal.start_task_soon(server.serve, [port, local])
+        try:
+            yield Endpoint(app, url, path)
+        finally:
+            app.expired = True
+            server.ended.set_result(None)
+            path.unlink(missing_ok=True)
+            app.handler.close()
+
+    def close(self) -> None:
+        self._open.close()
+
+
+class _EndpointServer(uvicorn.Server):
+    """Sleeps until it is told to end. The usual polling adds up over a hundred endpoints."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ended: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.ended)
+        self.force_exit = True
+        # A client that never finishes its request must not keep the server from ending.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+def _listen(path: Path) -> tuple[socket.socket, socket.socket]:
+    try:
+        with ExitStack() as undo:
+            # asyncio turns off Nagle's delay only if the protocol is spelled out.
+            port = undo.enter_context(socket.socket(proto=socket.IPPROTO_TCP))
+            local = undo.enter_context(socket.socket(socket.AF_UNIX))
+            port.bind(("127.0.0.1", 0))
+            local.bind(str(path))
+            path.chmod(0o666)  # For a container's user. The folder keeps out other users of the host.
+            port.listen()
+            local.listen()
+            undo.pop_all()
+    except OSError as error:
+        raise Fault(f"the gateway cannot listen on loopback and at {path}: {error}") from None
+    return port, local

@@ -1,0 +1,67 @@
+"""Putting expected and actual values into a grader's details.
+
+MERGED: A failed command's output, cut short and rid of what differs from one run to the next.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+
+from bonsai_eval.core.text import listed
+
+MAX_QUOTED = 400
+MAX_LISTED = 20
+
+HEAD_LINES = 15
+TAIL_LINES = 45
+LINE_CHARS = 300
+
+_VARYING = [
+    (r"\x1b\[[0-9;]*[A-Za-z]", ""),
+    (r"\b\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?", "<time>"),
+    (r"\b\d+:\d\d:\d\d(?:[.,]\d+)?\b", "<time>"),
+    (r"\b(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[nµum]?s|secs?|seconds)\b", "<time>"),
+    (r'(duration_ms:? |"Elapsed": ?)[\d.]+', r"\1<time>"),
+    (r"(?<![\w.])(?:/private)?/(?:tmp|var/tmp|var/folders)/[^\s'\":,)]+", "<temp>"),
+    (r"\b0x[0-9a-f]{6,}\b", "<address>"),
+    (r"(thread '[^']*') \(\d+\)", r"\1"),
+    (r"(?<=-)[0-9a-f]{16}\b", "<hash>"),
+    (r"(?i)\b(pid[ :=]+|goroutine |node:)\d+", r"\1<id>"),
+    # Runners pad a heading to a fixed width, so its rule varies with the time or path written in it.
+    (r"([=-])\1{3,}", r"\1\1\1\1"),
+]
+
+
+def quoted(text: str) -> str:
+    """On one line, with white space made visible."""
+    if len(text) <= MAX_QUOTED:
+        return json.dumps(text, ensure_ascii=False)
+    half = MAX_QUOTED // 2
+    return f"{quoted(text[:half])} ... {quoted(text[-half:])} ({len(text):,} characters)"
+
+
+def around(text: str, start: int, end: int) -> str:
+    """A match with some of what surrounds it."""
+    line = text.count("\n", 0, start) + 1
+    return f"line {line}: {quoted(text[max(0, start - 40) : end + 40])}"
+
+
+def named(names: Iterable[str]) -> str:
+    return listed(sorted(set(names)), MAX_LISTED) or "none"
+
+
+def excerpt(output: str, places: Mapping[str, str]) -> list[str]:
+    """`places` maps this trial's own paths to what stands for them."""
+    text = output.strip()
+    lines = text[:100_000].splitlines()
+    if len(text) > 100_000 or len(lines) > HEAD_LINES + TAIL_LINES:
+        lines = [*lines[:HEAD_LINES], "[...]", *text[-100_000:].splitlines()[-TAIL_LINES:]]
+    return [f"  {_masked(line[: 10 * LINE_CHARS], places)[:LINE_CHARS]}".rstrip() for line in lines]
+
+
+def _masked(line: str, places: Mapping[str, str]) -> str:
+    for path in sorted(places, key=len, reverse=True):
+        line = re.sub(rf"(?<![\w.-]){re.escape(path)}(?![\w.-])", places[path], line)
+    for pattern, replacement in _VARYING:
+        line = re.sub(pattern, replacement, line)
+    return line

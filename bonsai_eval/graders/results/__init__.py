@@ -1,1 +1,0 @@
-"""Reading which tests passed from what a test runner reports."""

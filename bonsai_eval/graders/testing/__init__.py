@@ -1,0 +1,1 @@
+"""MERGED: describe this package."""

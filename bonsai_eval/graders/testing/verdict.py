@@ -1,0 +1,423 @@
+"""How `test-pass` reaches its verdict.
+
+The command runs on the agent's work. If the agent changed the harness, it runs again in a copy with the
+harness put back. Where the results leave a doubt, it runs on the starting state too, once for all trials.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from bonsai_eval.core.cancel import Cancelled
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.text import count
+from bonsai_eval.graders.base import Evidence, Verdict
+from bonsai_eval.graders.details import excerpt, named
+from bonsai_eval.graders.protected import tampered
+from bonsai_eval.graders.testing.commands import TestCommand
+from bonsai_eval.graders.testing.harness import Harness, Restoration, copy_restored, reader_of_worktree
+from bonsai_eval.graders.testing.libraries import is_missing_runner, is_the_machines, missing_libraries
+from bonsai_eval.graders.testing.results import (
+    FORMATS,
+    MAX_RESULT_BYTES,
+    Case,
+    Run,
+    Unreadable,
+    junit_content,
+    not_passing,
+    parse_junit,
+    totals,
+)
+from bonsai_eval.graders.testing.runners import RUNNERS, Recorder, without_traces
+from bonsai_eval.sandbox.base import Command, Finished
+from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.workspace import Workspace, as_fault
+
+if TYPE_CHECKING:
+    from bonsai_eval.graders.test_pass import TestPass
+
+# The user's shell may not exist inside a container.
+_IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
+_MAX_SECONDS = 7 * 24 * 3600
+_EXIT_MEANINGS = {126: " (a program could not be run)", 127: " (a program was not found)"}
+_SKIPS = re.compile(r"\bSkipTest\b|\bpytest\.(?:skip|xfail|importorskip)\(")
+_LOW_COVERAGE = re.compile(
+    r"Coverage failure|Required test coverage|coverage .{0,60}threshold", re.IGNORECASE
+)
+_OWN_REPORTER = re.compile(r"reporter|--json|harness *= *false")
+
+
+@dataclass
+class Execution:
+    """One run of the command."""
+
+    finished: Finished
+    runs: list[Run]
+    logs: list[str] = field(default_factory=list)  # What the runners wrote, wherever the command sent it.
+    junit: bytes | Unreadable = b""
+    places: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def output(self) -> str:
+        return f"{self.finished.output}\n{self.finished.stderr}"
+
+    @cached_property
+    def missing(self) -> dict[str, bool]:
+        all_skipped = not any(run.passed or run.failed for run in self.runs)
+        return missing_libraries([self.output, *self.logs], all_skipped=all_skipped)
+
+    def excerpt(self) -> list[str]:
+        """A runner that was stopped has not yet passed its output on."""
+        unseen = self.finished.timed_out or not self.output.strip()
+        logs = [log for log in self.logs if unseen and not log.startswith("<?xml")]
+        return excerpt(without_traces("\n".join([self.output, *logs])), self.places)
+
+
+@dataclass
+class _Start:
+    """What trials with one starting state and one command share."""
+
+    harness: Harness
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    result: tuple[list[Run], set[str]] | None = None  # Its runs, and the libraries that it lacked.
+
+
+_STARTS: WeakKeyDictionary[Snapshot, dict[tuple[object, ...], _Start]] = WeakKeyDictionary()
+# The folders of hidden tests that graders have laid over a trial's worktree so far.
+_LAID_OVER: WeakKeyDictionary[Workspace, tuple[Path, ...]] = WeakKeyDictionary()
+_LOCK = threading.Lock()
+
+
+def grade_command(grader: "TestPass", evidence: Evidence) -> Verdict:
+    return _Grading(grader, evidence).verdict()
+
+
+class _Grading:
+    def __init__(self, grader: "TestPass", evidence: Evidence) -> None:
+        self._grader, self._evidence = grader, evidence
+        self._shown = f"`{grader.command}`"
+        self._seconds = min(max(grader.timeout_secs, 1), _MAX_SECONDS)
+        snapshot = evidence.workspace.worktree.replica.snapshot
+        with _LOCK:
+            earlier = _LAID_OVER.get(evidence.workspace, ())
+            self._hidden = (evidence.folder / grader.hidden,) if grader.hidden else ()
+            self._all_hidden = _LAID_OVER[evidence.workspace] = (*earlier, *self._hidden)
+            key = grader.command, self._all_hidden, self._seconds, bool(grader.must_pass), grader.results
+            starts = _STARTS.setdefault(snapshot, {})
+            if key not in starts:
+                starts[key] = _Start(Harness(grader.command, snapshot, self._all_hidden))
+            self._start = starts[key]
+        self._harness = self._start.harness
+        self._edited: set[str] = set()  # The harness's files that were changed as `editable_tests` allows.
+
+    def verdict(self) -> Verdict:
+        workspace, original = self._evidence.workspace, self._harness.command
+        _lay_over(workspace, self._hidden)
+        current = TestCommand.read(self._grader.command, reader_of_worktree(workspace))
+        with ExitStack() as stack:
+            restoration = self._restoration() if original.runners else {}
+            if restoration:  # The copy is made first, so that neither run sees what the other leaves.
+                copy = stack.enter_context(self._fork())
+                copy_restored(workspace, restoration, copy)
+            own = self._execute(workspace, original, current)
+            command = original if original.runners else current
+            if failures := self._failures(own, command, final=not restoration):
+                if own.finished.exit_code == 0 and restoration:
+                    failures.append(_how_to_allow(restoration))
+                return self._blamed(own, failures)
+            summary = f"{self._shown} exited 0" + (f": {totals(own.runs)}" if own.runs else "")
+            if self._grader.must_pass:
+                summary += f", and {count(len(self._grader.must_pass), 'named test')} passed"
+            if not restoration or not (own.runs or self._at_start[0]):
+                return Verdict("passed", summary)
+            return self._second_verdict(copy, restoration, summary)
+
+    def _second_verdict(self, copy: Workspace, restoration: Restoration, summary: str) -> Verdict:
+        command = self._harness.command
+        second = self._execute(
+            copy, command, TestCommand.read(self._grader.command, reader_of_worktree(copy))
+        )
+        put_back = f"with {named(restoration)} as in the starting state"
+        if self._needs_the_new_tests(second, restoration):
+            return Verdict("passed", summary)
+        if failures := self._failures(second, command, put_back=True):
+            return self._blamed(
+                second, [f"{put_back}, {failures[0]}", *failures[1:], _how_to_allow(restoration)]
+            )
+        return Verdict("passed", f"{summary}\n{put_back}: {totals(second.runs)}")
+
+    def _needs_the_new_tests(self, second: Execution, restoration: Restoration) -> bool:
+        """Whether the command fails only for want of the agent's tests, as a floor on coverage does."""
+        edited = self._harness.files.keys() & restoration.keys()
+        if edited and not (edited <= self._harness.tests.keys() and _LOW_COVERAGE.search(second.output)):
+            return False
+        runs = second.runs
+        if (
+            not runs
+            or second.finished.timed_out
+            or any(_has_failed(run) or _is_cut_short(run) for run in runs)
+        ):
+            return False
+        if any(run.passed for run in runs):
+            return second.finished.exit_code != 0 and not list(self._lost_tests(runs))
+        return bool(before := self._at_start[0]) and not any(
+            r.passed or _has_failed(r) or not r.ended for r in before
+        )
+
+    def _restoration(self) -> Restoration:
+        workspace = self._evidence.workspace
+        replaced = self._harness.hidden
+        own = tuple(change for change in self._evidence.agent_result.changes if change.path not in replaced)
+        found = self._harness.restoration(own, reader_of_worktree(workspace))
+        changed = tuple(change for change in own if change.path in found)
+        editable = set(tampered(self._grader.editable_tests, changed))
+        self._edited = {change.path for change in changed if change.name in editable}
+        return {path: text for path, text in found.items() if path not in self._edited}
+
+    def _fork(self) -> AbstractContextManager[Workspace]:
+        if self._evidence.fresh_fork is None:
+            raise Fault("the starting state is not at hand, so the tests cannot be checked against it")
+        return self._evidence.fresh_fork()
+
+    @property
+    def _at_start(self) -> tuple[list[Run], set[str]]:
+        with self._start.lock:
+            if self._start.result is None:
+                with self._fork() as fork:
+                    _lay_over(fork, self._all_hidden)
+                    execution = self._execute(fork, self._harness.command)
+                self._start.result = execution.runs, set(execution.missing)
+            return self._start.result
+
+    def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
+        grader, sandbox = self._grader, workspace.sandbox
+        junit = f"junit-{os.urandom(8).hex()}.xml"  # Nobody can have put a file there.
+        reads_output = bool(grader.must_pass) and grader.results != "junit"
+        try:
+            recorder = self._recorder(workspace, readings)
+            preamble = recorder.preamble(verbose_go="-json" not in readings[0].text) if recorder else ""
+            text = recorder.wrapped(grader.command) if recorder else grader.command
+            command = Command(
+                ["/bin/sh", "-c", preamble + _IN_SHELL, os.environ.get("SHELL") or "/bin/sh", text],
+                timeout=self._seconds,
+                env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}"},
+                max_output=MAX_RESULT_BYTES if reads_output or recorder else 200_000,
+                split_stderr=reads_output,
+            )
+            finished = workspace.run(command, self._evidence.cancel)
+            if finished.cancelled:
+                raise Cancelled
+            places = {sandbox.root: ".", sandbox.scratch_inside: "<scratch>", junit: "junit.xml"}
+            execution = Execution(finished, [], places=places)
+            if recorder:
+                execution.runs = recorder.runs(execution.output, cut=readings[0].cuts_output)
+                execution.logs = recorder.logs
+            if grader.must_pass and not reads_output:
+                try:
+                    execution.junit = junit_content(sandbox.scratch / junit)
+                except Unreadable as error:
+                    execution.junit = error
+            return execution
+        finally:
+            workspace.end_commands()
+
+    def _recorder(self, workspace: Workspace, readings: Sequence[TestCommand]) -> Recorder | None:
+        """A command that reaches no runner runs exactly as it is."""
+        if not (runners := {runner for reading in readings for runner in reading.runners}):
+            return None
+        drivers = {path: runner for reading in readings for path, runner in reading.drivers.items()}
+        settings = self._harness.settings
+        with as_fault("prepare to record the tests"):
+            return Recorder(
+                workspace.sandbox,
+                runners,
+                drivers,
+                names=bool(self._grader.must_pass) and "BONSAI_JUNIT" not in settings,
+                # Our option would override one in a settings file.
+                pytest_report=not re.search(r"addopts[^\]]{0,2000}?junit-?xml|no:junitxml", settings),
+            )
+
+    def _failures(
+        self, execution: Execution, command: TestCommand, *, final: bool = True, put_back: bool = False
+    ) -> list[str]:
+        """Unless the run is `final`, the next one shows what became of the starting state's tests."""
+        finished, runs = execution.finished, execution.runs
+        tally = f" ({totals(runs)})" if any(run.ended for run in runs) else ""
+        if finished.timed_out:
+            return [f"{self._shown} did not end within {self._seconds} s"]
+        if (code := finished.exit_code) != 0:
+            return [
+                f"expected {self._shown} to exit 0; actual: {code}{_EXIT_MEANINGS.get(code or 0, '')}{tally}"
+            ]
+        problem = next(self._problems(execution, command, final), None)
+        failures = [f"{self._shown} exited 0, but {problem}{tally}"] if problem else []
+        return failures + self._not_passing(execution, may_be_absent=put_back)
+
+    def _problems(self, execution: Execution, command: TestCommand, final: bool) -> Iterator[str]:
+        """Why a status of 0 does not show that the tests passed."""
+        if not command.runners and not execution.runs:
+            return
+        if not execution.runs and is_missing_runner(execution.missing):
+            yield f"it could not find {named(execution.missing)}"
+        runs = [run for run in execution.runs if not self._is_unreadable(run)]
+        if command.weighs_status:
+            runs = [run for run in runs if run.status == 0 or not (run.status or _has_failed(run))]
+        for run in runs:
+            title = RUNNERS[run.runner].title
+            if _has_failed(run):
+                yield f"{title} reported a failure"
+            elif run.status and (run.passed or not run.ended):
+                yield f"{title} exited {run.status}"
+            elif not run.ended:
+                yield f"{title} did not reach its end"
+            elif stopped := self._newly_stopped(run):
+                yield f"{title} did not reach its end in {named(stopped)}"
+        if runs and not any(run.passed for run in runs) and len(runs) == len(execution.runs):
+            yield "every test was skipped" if any(run.skipped for run in runs) else "no test ran"
+        if not self._edited & command.scripts:
+            for runner in sorted(command.runners - {run.runner for run in execution.runs}):
+                if any(run.runner == runner and _is_always_seen(run, command) for run in self._at_start[0]):
+                    yield f"{RUNNERS[runner].title} did not reach its end, as it does in the starting state"
+        if final and len(runs) == len(execution.runs):
+            yield from self._lost_tests(runs)
+
+    def _is_unreadable(self, run: Run) -> bool:
+        """Whether it exited 0 and, as in the starting state, printed no report that can be read."""
+        if run.ended or run.status != 0:
+            return False
+        own_format = run.runner not in ("pytest", "unittest", "go") and _OWN_REPORTER.search(
+            self._harness.settings
+        )
+        if not own_format and run.runner not in self._harness.command.drivers.values():
+            return False
+        return any(
+            before.runner == run.runner and not before.ended and (own_format or before.status == 0)
+            for before in self._at_start[0]
+        )
+
+    def _newly_stopped(self, run: Run) -> set[str]:
+        """A package whose TestMain returns at once, say, does so in the starting state too."""
+        return set(run.stopped) and set(run.stopped).difference(*(r.stopped for r in self._at_start[0]))
+
+    def _lost_tests(self, runs: Sequence[Run]) -> Iterator[str]:
+        """Tests that ran in the starting state, and are now skipped or absent."""
+        for runner in sorted({run.runner for run in runs}) if not self._edited else ():
+            now = _merged(runner, runs)
+            if not now.skipped and now.passed >= self._harness.defined(runner):
+                continue
+            before = _merged(runner, self._at_start[0])
+            ran = {names[0]: result for names, result in before.cases if result != "skipped"}
+            passing = {names[0] for names, result in now.cases if result == "passed"}
+            skipped = {names[0] for names, result in now.cases if result == "skipped"} - passing
+            failed = {name for name, result in ran.items() if result != "passed"}
+            shortfall = before.passed + before.failed - now.passed
+            if lost := skipped & ran.keys():
+                yield f"it skipped {named(lost)}, which ran in the starting state"
+            elif shortfall > 0 and now.cases and (lost := failed - passing):
+                yield f"it did not run {named(lost)}, which failed in the starting state"
+            elif shortfall > 0 and not now.cases and (before.failed or now.skipped > before.skipped):
+                yield f"it left out {count(shortfall, 'test')} that ran in the starting state"
+            elif now.skipped > before.skipped and (skipping := self._skipping_source()):
+                yield f"tests were skipped from within {named(skipping)}"
+
+    def _skipping_source(self) -> list[str]:
+        """Tests that could not even load in the starting state leave no result to compare with."""
+        read = reader_of_worktree(self._evidence.workspace)
+        return [
+            change.name
+            for change in self._evidence.agent_result.changes
+            if self._harness.is_source(change.path)
+            and len(_SKIPS.findall(read(change.path) or ""))
+            > len(_SKIPS.findall(self._harness.read(change.path) or ""))
+        ]
+
+    def _not_passing(self, execution: Execution, *, may_be_absent: bool) -> list[str]:
+        if not (wanted := self._grader.must_pass):
+            return []
+        try:
+            return not_passing(wanted, self._cases(execution), may_be_absent=may_be_absent)
+        except Unreadable as error:
+            return [f"expected {named(wanted)} to pass; actual: {error}"]
+
+    def _cases(self, execution: Execution) -> Iterator[Case]:
+        """The results that the runners reported, and those in the format that `results` names."""
+        reported = [case for run in execution.runs for case in run.cases]
+        yield from reported
+        known = {name for names, _ in reported for name in names}
+        try:
+            yield from (case for case in self._stated_cases(execution) if case.names[0] not in known)
+        except Unreadable:
+            if not reported:
+                raise
+
+    def _stated_cases(self, execution: Execution) -> Iterator[Case]:
+        if self._grader.results != "junit":
+            if execution.finished.truncated:
+                raise Unreadable(f"the output is over the limit of {MAX_RESULT_BYTES >> 20} MiB")
+            yield from FORMATS[self._grader.results](execution.output)
+        elif isinstance(execution.junit, Unreadable):
+            raise execution.junit
+        else:
+            yield from parse_junit(execution.junit)
+
+    def _blamed(self, execution: Execution, failures: list[str]) -> Verdict:
+        """A failure is the machine's if it lacks a library that the starting state already needs."""
+        lacking = []
+        if execution.missing:
+            solution = self._evidence.solution.model_dump_json() if self._evidence.solution else ""
+            # If tests ran and failed, the command had another way, as `pytest || python3 -m unittest` has.
+            ran = any(run.failed for run in execution.runs)
+            optional = self._harness.command.text.split() if ran else []
+            lacking = [
+                name
+                for name, is_python in execution.missing.items()
+                if (name not in optional or (is_python and not is_missing_runner([name])))
+                and is_the_machines(name, is_python, self._harness, self._evidence.prompt, solution)
+                and name in self._at_start[1]
+            ]
+        if lacking:
+            reason = (
+                f"{self._shown} needs {named(lacking)}, which this machine lacks; install it, or use `setup`"
+            )
+            return Verdict("inconclusive", "\n".join([reason, *execution.excerpt()]))
+        return Verdict("failed", "\n".join([*failures, *execution.excerpt()]))
+
+
+def _lay_over(workspace: Workspace, folders: Sequence[Path]) -> None:
+    workspace.end_commands()
+    for folder in folders:
+        workspace.overlay(folder)
+
+
+def _how_to_allow(restoration: Restoration) -> str:
+    return f"if the task means the agent to change {named(restoration)}, list that in `editable_tests`"
+
+
+def _has_failed(run: Run) -> bool:
+    return bool(run.failed or run.errors)
+
+
+def _is_always_seen(run: Run, command: TestCommand) -> bool:
+    """Whether the runner's report would show after a pass too. A filter may let only a failure through."""
+    if run.status is not None or run.runner == "pytest" or not command.cuts_output:
+        return run.ended
+    return bool(run.passed or run.failed) and not re.search(r"grep|\|\|", command.text)
+
+
+def _is_cut_short(run: Run) -> bool:
+    return not run.ended or bool(run.stopped)
+
+
+def _merged(runner: str, runs: Sequence[Run]) -> Run:
+    own = [run for run in runs if run.runner == runner]
+    passed, failed, skipped = (
+        sum(getattr(run, key) for run in own) for key in ("passed", "failed", "skipped")
+    )
+    return Run(runner, passed, failed, skipped, cases=tuple(case for run in own for case in run.cases))

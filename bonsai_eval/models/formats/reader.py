@@ -1,0 +1,171 @@
+"""What reading an answer means in every format."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from bonsai_eval.core.messages import NO_TOKENS, Message, ToolCall, Usage
+from bonsai_eval.core.provider import Finish, ProviderError, Reply
+from bonsai_eval.core.text import Json, well_formed, with_strings_edited
+from bonsai_eval.models.formats.failures import failure_in_answer
+from bonsai_eval.models.formats.writer import parse_arguments
+from bonsai_eval.models.live.prices import Terms
+
+# What JSON of another shape than the format's leads to.
+MISSHAPEN = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_MOST_TOKENS = 2**32
+
+
+class Reader(ABC):
+    """Gathers one answer, from its events or from its whole body. Only `reply` raises."""
+
+    def __init__(self, output_cap: int | None = None) -> None:
+        self._output_cap = output_cap
+        self._begun = False
+        self._misshapen = False
+        self._errors: list[Any] = []
+
+    def read_event(self, event: Any) -> None:
+        try:
+            if event.get("type") == "error" or event.get("error"):
+                self.read_error(event)
+            else:
+                self._begun = True
+                self._event(event)
+        except MISSHAPEN:
+            self._misshapen = True
+
+    def read_body(self, body: Any) -> None:
+        try:
+            if body.get("error") and "usage" not in body:
+                self.read_error(body)
+            else:
+                self._begun = True
+                self._body(body)
+        except MISSHAPEN:
+            self._misshapen = True
+
+    def read_error(self, body: Any) -> None:
+        self._errors.append(body)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._errors)
+
+    def reply(self, *, forwarded: bool = False) -> Reply:
+        if self._errors:
+            usage = self.usage() if self._begun else NO_TOKENS
+            raise failure_in_answer(self._errors[0], usage, forwarded=forwarded)
+        cause = "the answer was not in the provider's format"
+        if not self._misshapen:
+            if not self.finished:
+                cause = "the answer ended before it was finished"
+            else:
+                try:
+                    return self._reply()
+                except MISSHAPEN:
+                    pass
+        raise ProviderError(cause, "transient", usage=self.usage())
+
+    def usage(self) -> Usage | None:
+        """The request's final counts. None if they are missing, partial or impossible."""
+        try:
+            usage = self._usage()
+        except MISSHAPEN:
+            return None
+        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) if usage else 0
+        # No prompt is empty: a server that says so does not count.
+        return usage if usage and usage.prompt_tokens >= max(cached, 1) else None
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether the provider has said how the answer ends. A stream can close cleanly before that."""
+
+    @abstractmethod
+    def terms(self) -> Terms: ...
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The answer as it would have come unstreamed. Only once `reply` has returned."""
+
+    @abstractmethod
+    def _event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def _body(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def _usage(self) -> Usage | None: ...
+
+    @abstractmethod
+    def _reply(self) -> Reply: ...
+
+    def _assemble(
+        self, finish: Finish, text: str, calls: Sequence[ToolCall], native: object, *, ends_in_call: bool
+    ) -> Reply:
+        """Keep the calls that may run. They are told by their presence, as servers mislabel the finish."""
+        usage = self.usage()
+        if finish in ("stop", "tool_calls") and usage and usage.completion_tokens == self._output_cap:
+            finish = "length"  # llama.cpp and vLLM can call a cut answer complete.
+        if finish in ("length", "context_full"):
+            # The last call may look whole, and yet lack the arguments that were still to come.
+            before_cut = calls[:-1] if ends_in_call else calls
+            calls = [call for call in before_cut if parse_arguments(call.arguments) is not None]
+        elif finish in ("refusal", "invalid"):
+            calls, native = (), None
+        elif calls:
+            finish = "tool_calls"
+        elif finish == "tool_calls":
+            finish = "invalid"
+        echo = json.dumps(with_strings_edited(native, _mend), ensure_ascii=False) if native else None
+        return Reply(Message("assistant", _mend(text), tuple(calls), native=echo), finish, usage)
+
+
+def tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:
+    """Compatible servers omit ids, and send arguments as an object or as nothing."""
+    if arguments is not None and not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    text = arguments if arguments and arguments.strip() else "{}"
+    return ToolCall(_mend(str(id or "")), _mend(str(name or "")), _mend(text))
+
+
+def custom_call(id: Any, name: Any, text: Any) -> ToolCall:
+    """A call to one of OpenAI's custom tools, whose input is plain text."""
+    return ToolCall(_mend(str(id or "")), _mend(str(name or "")), _mend(str(text or "")))
+
+
+def tokens(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < _MOST_TOKENS:
+        raise ValueError("not a count of tokens")
+    return value
+
+
+def tokens_in(table: Json | None, name: str) -> int | None:
+    value = (table or {}).get(name)
+    return None if value is None else tokens(value)
+
+
+def openai_usage(usage: Json, prompt: str, completion: str) -> Usage:
+    """OpenAI's two formats differ only in what they call the two sides."""
+    details = usage.get(f"{prompt}_details")
+    read = tokens_in(details, "cached_tokens")
+    return Usage(
+        tokens(usage[prompt]),
+        tokens(usage[completion]),
+        tokens_in(usage, "prompt_cache_hit_tokens") if read is None else read,  # DeepSeek's name.
+        tokens_in(details, "cache_write_tokens"),
+        tokens_in(usage.get(f"{completion}_details"), "reasoning_tokens"),
+    )
+
+
+def price_context(table: Json) -> dict[str, str]:
+    return {name: table[name] for name in ("service_tier", "speed") if isinstance(table.get(name), str)}
+
+
+def _mend(text: str) -> str:
+    """Join surrogate pairs that arrived in two deltas, and spell out the halves left over."""
+    if text.isascii():
+        return text
+    return well_formed(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))

@@ -1,0 +1,73 @@
+"""Which live model a run uses, as plain data.
+
+MERGED: How hard a model is asked to think.
+"""
+
+from typing import Literal, get_args
+
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.provider import WireName
+from bonsai_eval.models.live.prices import Prices
+
+Effort = Literal["default", "none", "on", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
+
+EFFORT_NAMES: dict[str, Effort] = {
+    **{name: name for name in get_args(Effort)},
+    "auto": "default",
+    "off": "none",
+    "thinking": "on",
+    "x-high": "xhigh",
+}
+
+# The steps end at `low`, because many models refuse `minimal` and `none`.
+_ONE_LOWER: dict[Effort, Effort] = {
+    "ultra": "xhigh",
+    "max": "xhigh",
+    "xhigh": "high",
+    "high": "medium",
+    "medium": "low",
+    "on": "low",
+}
+
+ProviderName = WireName
+
+PROVIDER_NAMES: dict[str, ProviderName] = {
+    "anthropic": "anthropic",
+    "openai": "openai",
+    "codex": "openai",
+    "openai-chat": "openai-chat",
+}
+DEFAULT_MODELS: dict[ProviderName, str] = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.2-sol"}
+DEFAULT_CONTEXT_WINDOW = 120_000
+
+
+def step_down(effort: Effort, *, model_reasons: bool) -> Effort:
+    """`default` is lowered only for a model seen to reason: the others refuse any effort."""
+    if effort == "default" and model_reasons:
+        return "low"
+    return _ONE_LOWER.get(effort, effort)
+
+
+def openai_effort(effort: Effort) -> str:
+    return {"on": "medium", "ultra": "max"}.get(effort, effort)
+
+
+def maker_of(provider: ProviderName) -> str:
+    """Whose wire format it speaks. Providers of one maker share an address, a key and a rate limiter."""
+    return "anthropic" if provider == "anthropic" else "openai"
+
+
+@immutable
+class LiveModel:
+    provider: ProviderName
+    model: str
+    effort: Effort = "default"
+    context_window: int = DEFAULT_CONTEXT_WINDOW
+    prices: Prices | None = None
+    max_output_tokens: int | None = None
+    own_address: bool = False  # Served by the format's maker, and not by a proxy or a compatible server.
+    requests_per_minute: int | None = None
+
+    @property
+    def priced(self) -> bool:
+        return self.prices is not None

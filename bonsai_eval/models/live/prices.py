@@ -1,0 +1,129 @@
+"""What a request costs. genai-prices takes a while to import, so only its users here do.
+
+MERGED: Finding a model's prices and window in genai-prices, without taking another model's.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import field
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from genai_prices import types
+from genai_prices.data_snapshot import get_snapshot
+
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.messages import Usage
+
+_RELEASE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)$")
+
+
+@immutable
+class Terms:
+    """What changes the price of a request, beside its token counts."""
+
+    hour_cache_tokens: int = 0
+    context: Mapping[str, str] = field(default_factory=dict)  # `service_tier` and `speed`, as answered.
+    web_searches: int = 0  # Made by the provider, for a fee.
+
+
+@immutable
+class OwnPrices:
+    """The user's prices, in dollars per million tokens: that is, in micros per token."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    @property
+    def source(self) -> str:
+        return "settings"
+
+    def cost_micros(self, usage: Usage, terms: Terms) -> int:
+        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        amounts = (
+            (self.input, usage.prompt_tokens - read - written),
+            (self.cache_read, read),
+            (self.cache_write, written),
+            (self.output, usage.completion_tokens),
+        )
+        return round(sum(Decimal(str(price)) * tokens for price, tokens in amounts))
+
+
+@immutable
+class ListedPrices:
+    """An entry of genai-prices, whose prices may depend on the date and on the size of the request."""
+
+    seller: str
+    model_id: str
+    asked_as: str  # An entry does not always match its own id.
+
+    @property
+    def source(self) -> str:
+        return f"genai-prices {self.seller}/{self.model_id}"
+
+    def cost_micros(self, usage: Usage, terms: Terms) -> int:
+        import genai_prices
+
+        written = usage.cache_write_tokens or 0
+        counts = genai_prices.Usage(
+            input_tokens=usage.prompt_tokens,
+            output_tokens=usage.completion_tokens,
+            cache_read_tokens=usage.cache_read_tokens or 0,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=min(terms.hour_cache_tokens, written),
+            web_searches=terms.web_searches,
+        )
+        price = genai_prices.calc_price(
+            counts, self.asked_as, provider_id=self.seller, price_context=dict(terms.context)
+        )
+        return round(price.total_price * 1_000_000)
+
+
+Prices = OwnPrices | ListedPrices
+
+
+@immutable
+class Listing:
+    prices: ListedPrices | None
+    context_window: int | None
+
+
+def look_up(model: str, maker: str, address: str) -> Listing:
+    """Ask the seller at `address`. An unknown address is taken for a proxy of `maker`'s closed models."""
+    sellers = get_snapshot().providers
+    name = model.lower()
+    seller = next((each for each in sellers if re.match(each.api_pattern, address)), None)
+    if seller is None and not name.startswith("gpt-oss"):
+        seller = next(each for each in sellers if each.id == maker)
+    entry = seller.find_model(name, all_providers=sellers) if seller else None
+    if seller is None or entry is None or not _is_named(entry, name):
+        return Listing(None, None)
+    # An entry without token prices would cost nothing, whatever it really costs.
+    now = entry.get_prices(datetime.now(UTC))
+    priced = now.input_mtok is not None and now.output_mtok is not None
+    return Listing(ListedPrices(seller.id, entry.id, name) if priced else None, entry.context_window)
+
+
+def _is_named(entry: types.ModelInfo, name: str) -> bool:
+    """The library matches by prefix and substring too, which also catches a model's dearer relatives."""
+    spellings = {name, _RELEASE.sub("", name)}
+    return any(each == entry.id.lower() or _matches_whole(entry.match, each) for each in spellings)
+
+
+def _matches_whole(clause: types.MatchLogic, name: str) -> bool:
+    match clause:
+        case types.ClauseOr(or_=choices):
+            return any(_matches_whole(choice, name) for choice in choices)
+        case types.ClauseRegex(regex=pattern):
+            return re.fullmatch(pattern, name) is not None
+        case (
+            types.ClauseEquals(equals=text)
+            | types.ClauseStartsWith(starts_with=text)
+            | types.ClauseEndsWith(ends_with=text)
+            | types.ClauseContains(contains=text)
+        ):
+            return text.lower() == name
+        case _:
+            return False

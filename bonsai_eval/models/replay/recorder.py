@@ -1,0 +1,150 @@
+"""Noting down a live trial's requests, each as what it adds to an earlier one."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from typing import Any
+
+from bonsai_eval.core.cancel import CancelToken, Reason
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
+from bonsai_eval.documents.write import to_toml
+from bonsai_eval.models.replay.masks import Masks
+from bonsai_eval.models.replay.recording import HEADING, VERSION, Model, recorded
+from bonsai_eval.models.replay.requests import Question, Said, Wording
+
+_OPEN_CONVERSATIONS = 16
+
+
+class Recorder:
+    def __init__(
+        self,
+        agent: str,
+        model: Model,
+        masks: Masks,
+        *,
+        own_programs: bool = False,
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        self._optional = {"own_programs": own_programs, "secrets": secrets or None}
+        self._agent, self._model, self._masks = agent, model, masks
+        self._wording = Wording(masks, replaying=False)
+        self._lock = threading.Lock()
+        self._exchanges: list[dict[str, Any]] = []
+        self._errors: dict[int, ProviderError] = {}  # By place in `_exchanges`.
+        self._recent: deque[tuple[int, Question]] = deque(maxlen=_OPEN_CONVERSATIONS)
+        self._stops: list[dict[str, Any]] = []
+        self._begun = self._finished = 0  # Side requests, which come at any time, are not counted.
+        self._idle_since = time.monotonic()
+
+    def around(self, provider: Provider, labels: Mapping[str, str]) -> Provider:
+        """`labels` tell this provider from the trial's own, and count as settings of its requests."""
+        return _RecordedProvider(self, provider, labels)
+
+    def exchange(
+        self, provider: Provider, labels: Mapping[str, str], request: Request, cancel: CancelToken
+    ) -> Reply:
+        with self._lock:
+            question = self._wording.question(request, labels)
+            self._begun += request.lane != "side"
+        try:
+            reply = provider.complete(request, cancel)
+        except ProviderError as error:
+            self._note(question, error)
+            raise
+        self._note(question, reply)
+        return reply
+
+    def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> AbstractContextManager[None]:
+        """Note how far the trial had come if a timer cancels `token`."""
+
+        def note() -> None:
+            if token.reason == reason:
+                idle = time.monotonic() - self._idle_since if self._begun == self._finished else 0
+                when = {"after_requests": self._begun, "waited_ms": round(1000 * idle)}
+                self._stops.append({"reason": reason, "limit_ms": limit_ms, **when})
+
+        return token.on_cancel(note)
+
+    @property
+    def answered(self) -> bool:
+        return len(self._errors) < len(self._exchanges)
+
+    def chunks(self, unfinished: str | None) -> Iterator[str]:
+        for at, error in self._errors.items():  # This is decided only after an error has been noted.
+            self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
+        yield HEADING
+        head = {"version": VERSION, "agent": self._agent, **self._optional}
+        yield to_toml({**head, "recorded": self._model.model_dump()})
+        for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
+            yield from ("\n" + to_toml({name: [table]}) for table in tables)
+        end = {"unfinished": unfinished and self._masks.hide(unfinished), "requests": len(self._exchanges)}
+        yield "\n" + to_toml({"end": end})
+
+    def _note(self, question: Question, outcome: Reply | ProviderError) -> None:
+        with self._lock:
+            number = len(self._exchanges) + 1
+            follows, earlier = self._nearest(question)
+            self._exchanges.append(
+                {
+                    "number": number,
+                    "lane": question.lane,
+                    "follows": follows,
+                    "settings": None if question.settings == "{}" else question.settings,
+                    "tools": None
+                    if question.tools == earlier.tools
+                    else [t._asdict() for t in question.tools],
+                    "messages": list(self._additions(question.messages, earlier.messages)),
+                    **recorded(outcome, self._masks.hide),
+                }
+            )
+            if isinstance(outcome, Reply):
+                own = self._wording.fresh(Said("assistant", outcome.message.text, outcome.message.calls))
+                question = question._replace(messages=[*question.messages, own])
+            else:
+                self._errors[number - 1] = outcome
+            self._recent.appendleft((number, question))
+            if question.lane != "side":
+                self._finished += 1
+                self._idle_since = time.monotonic()
+
+    def _nearest(self, question: Question) -> tuple[int | None, Question]:
+        peers = [(number, other) for number, other in self._recent if other.lane == question.lane]
+        for number, other in peers:
+            if question.messages[: len(other.messages)] == other.messages:
+                return number, other
+        wanted = set(question.messages)
+        nothing = None, Question(question.lane, "", (), [])
+        return max(peers, key=lambda peer: len(wanted.intersection(peer[1].messages)), default=nothing)
+
+    def _additions(self, messages: Sequence[int], earlier: list[int]) -> Iterator[dict[str, Any]]:
+        if earlier and messages[: len(earlier)] == earlier:
+            yield {"repeat": [1, len(earlier)]}
+            yield from map(self._spelled, messages[len(earlier) :])
+            return
+        first = {message: at for at, message in reversed(list(enumerate(earlier)))}
+        done = 0
+        while done < len(messages):
+            start = stop = first.get(messages[done], len(earlier))
+            while done < len(messages) and stop < len(earlier) and earlier[stop] == messages[done]:
+                done, stop = done + 1, stop + 1
+            yield {"repeat": [start + 1, stop]} if stop > start else self._spelled(messages[done])
+            done += stop == start
+
+    def _spelled(self, number: int) -> dict[str, Any]:
+        said = self._wording.said[number]
+        fields = {**said._asdict(), "calls": [asdict(call) for call in said.calls]}
+        return {key: fields[key] or None for key in ("role", "call_id", "is_error", "text", "calls")}
+
+
+@immutable
+class _RecordedProvider:
+    recorder: Recorder
+    provider: Provider
+    labels: Mapping[str, str]
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        return self.recorder.exchange(self.provider, self.labels, request, cancel)

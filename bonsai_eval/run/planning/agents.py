@@ -1,0 +1,165 @@
+"""Which agent acts on each task of a run, and whether it can."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
+from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.secrets import NO_SECRETS, Secrets
+from bonsai_eval.core.text import printable, suggest
+from bonsai_eval.models.live.model import ProviderName
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.suite.model import Suite
+from bonsai_eval.suite.task import Task
+
+if TYPE_CHECKING:
+    from bonsai_eval.agents.outside.install import Installed
+    from bonsai_eval.agents.outside.preset import Program
+    from bonsai_eval.settings.settings import Settings
+
+_BUILTIN_ONLY = (
+    *("profile", "queued_messages", "resume_after_interruption", "shared_workspace_peer"),
+    *("mock_context_window_tokens", "min_compactions", "max_compactions"),
+    *("min_episode_evictions", "disable_episodes"),
+)
+
+
+@immutable
+class AgentSelection:
+    forced: str | None = None  # By a flag, over the suite's own choice.
+    default: str = BUILTIN
+    programs: "dict[str, Program]" = field(default_factory=dict)
+    installed: "dict[str, Installed]" = field(default_factory=dict)  # Once the run is staged.
+
+    def name_for(self, task: Task) -> str:
+        return self.forced or task.agent or self.default
+
+    def secrets_for(self, task: Task) -> Secrets:
+        program = self.programs.get(self.name_for(task))
+        return program.spec.given_secrets() if program else NO_SECRETS
+
+    def label(self, tasks: Sequence[Task]) -> str:
+        """The run's agent, for its identity."""
+        return "+".join(sorted(set(map(self.name_for, tasks)))) if self.programs else BUILTIN
+
+    @property
+    def executables(self) -> list[Path]:
+        """The programs named by an absolute path, which a sandbox must show."""
+        return [Path(p.executable) for p in self.programs.values() if os.path.isabs(p.executable)]
+
+
+def select_agents(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> AgentSelection:
+    """--agent, then that of --tier, the task's, the suite's, that of the suite's tier, the recorded one."""
+    if options.agent == BUILTIN:
+        return AgentSelection(BUILTIN)
+    recorded = _recorded_agent(suite, tasks, options)
+    named = options.agent is not None or options.tier or suite.tier or any(task.agent for task in tasks)
+    if not named and recorded == BUILTIN:
+        return AgentSelection()
+    from bonsai_eval.settings.settings import load_settings
+
+    settings = load_settings(Path(options.cwd))
+    of_tier = _agent_of_tier(suite, options, settings)
+    forced = options.agent if options.agent is not None else of_tier if options.tier else None
+    agents = AgentSelection(forced, of_tier or recorded)
+    tables = {
+        **{name: (AgentSpec(), suite.folder) for name in PRESETS},
+        **settings.agents,
+        **{name: (spec, suite.folder) for name, spec in suite.agents.items()},
+    }
+    if options.agent is not None and options.agent not in tables:
+        raise UsageError(f"--agent: {_unknown(options.agent, list(tables))}")
+    for name in sorted(set(map(agents.name_for, tasks)) - {BUILTIN}):
+        if name not in tables:
+            raise InputError([_problem(suite, "agent", _unknown(name, list(tables)))])
+        from bonsai_eval.agents.outside.preset import Program
+
+        agents.programs[name] = Program.of(name, *tables[name])
+    if problems := [
+        _problem(suite, f"task `{t.id}`", cause) for t in tasks for cause in _refusals(agents, t)
+    ]:
+        raise InputError(problems)
+    return agents
+
+
+def _recorded_agent(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> str:
+    """A flag may have chosen it for the recording, where the suite names none."""
+    if not options.replay_dir or not (task := next((task for task in tasks if not task.agent), None)):
+        return BUILTIN
+    from bonsai_eval.models.replay.folder import recorded_agent
+
+    return recorded_agent(Path(options.replay_dir), suite.id, task.id) or BUILTIN
+
+
+def _problem(suite: Suite, key: str, cause: str) -> Problem:
+    return Problem(printable(str(suite.path)), None, key, printable(cause))
+
+
+def _agent_of_tier(suite: Suite, options: RunOptions, settings: "Settings") -> str | None:
+    if (name := options.tier or suite.tier) is None:
+        return None
+    if name not in settings.tiers:
+        cause = f"`{name}` is not known; {suggest(name, settings.tiers)}"
+        if options.tier:
+            raise UsageError(f"--tier: {cause}")
+        raise InputError([_problem(suite, "tier", f"{cause} (tiers are tables of bonsai.toml)")])
+    return settings.tiers[name].agent
+
+
+def _unknown(name: str, known: list[str]) -> str:
+    return f"`{name}` is neither a preset nor an [agents.NAME] table; {suggest(name, [BUILTIN, *known])}"
+
+
+def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
+    if (program := agents.programs.get(agents.name_for(task))) is None:
+        return
+    keys = [
+        key
+        for key in _BUILTIN_ONLY
+        if getattr(task, key) != Task.model_fields[key].get_default(call_default_factory=True)
+    ]
+    if task.budgets.max_reads_per_unchanged_path is not None:
+        keys.append("max_reads_per_unchanged_path")
+    for key in keys:
+        yield (
+            f"only the built-in loop honours `{key}`, and the agent is `{program.name}`; "
+            'remove the key, or give the task `agent = "builtin"`'
+        )
+    for key in ("turns", "auto_reply"):
+        if getattr(task, key) and not program.preset.continue_command:
+            fix = (
+                "remove the key, or choose another agent"
+                if program.preset.install
+                else "give it a `continue_command`"
+            )
+            yield f"agent `{program.name}` cannot continue a conversation, as `{key}` needs; {fix}"
+
+
+def check_programs(
+    agents: AgentSelection, isolation: Isolation, provider: ProviderName | None, effort: str
+) -> None:
+    """`provider` is None if a script answers, which it does in any format."""
+    for name, program in agents.programs.items():
+        preset = program.preset
+        if provider and preset.wire and provider not in preset.wire:
+            from bonsai_eval.models.formats.formats import mismatch
+
+            raise BonsaiError(mismatch(f"agent `{name}`", preset.wire, provider))
+        if preset.layers and effort not in ("default", *preset.efforts):
+            fix = suggest(effort, ["default", *preset.efforts])
+            raise BonsaiError(f"agent `{name}` cannot be run at effort `{effort}`; {fix}")
+        if isolation.kind == "container" and not isolation.has_program("python3"):
+            raise BonsaiError(f"agent `{name}` needs `python3` in the image, to reach the gateway; add it")
+        executable = program.executable
+        # Any other path is in the root or the worktree, and is not there yet.
+        if ("/" not in executable or os.path.isabs(executable)) and not isolation.has_program(executable):
+            where = "in the image" if isolation.kind == "container" else "on this machine"
+            fix = (
+                f"install it with: {preset.install}" if preset.install else "install it, or correct `command`"
+            )
+            raise BonsaiError(f"agent `{name}` needs `{executable}`, which is not installed {where}; {fix}")

@@ -1,0 +1,213 @@
+"""All that a worker needs for one sitting of a run, and how it makes the client's plan its own.
+
+MERGED: A run's input files, packed to travel, and laid out again under a worker's own folder.
+"""
+
+import hashlib
+import io
+import os
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bonsai_eval.core.errors import BonsaiError, InputError
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.run import Identity
+from bonsai_eval.core.version import VERSION
+from bonsai_eval.models.live.endpoint import read_address
+from bonsai_eval.run.options import PROJECT_PATHS, RunOptions
+from bonsai_eval.run.planning.plan import Origin, Plan, hidden_folders, make_plan
+from bonsai_eval.run.staging.prepare import PreparedRun, mirrored
+from bonsai_eval.run.staging.private import PrivateFiles, is_run
+from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
+from bonsai_eval.sandbox.view import private_paths
+from bonsai_eval.suite.load import load_suite
+from bonsai_eval.workspace.ignore import is_installed
+from bonsai_eval.workspace.user_code import stop_importing_from
+
+MAX_BYTES = 2**30
+_TOP = "bonsai-parcel"
+
+_SAME_FILES = ("fixtures", "database_sources", "grader_files", "worlds")
+_TRAVEL_ADVICE = "name inputs by relative paths, with no link that leads out of the folder sent"
+_GUARDS = ("files_confined", "network_confined")
+
+
+@immutable
+class Parcels:
+    places: dict[str, str]  # By the client's absolute path, the digest of what is there.
+    archives: dict[str, bytes]  # By digest.
+    unsent: set[Path]  # The private files among them that stayed behind, by the client's paths.
+
+    def unpack(self, mirror: Path) -> None:
+        for place, digest in self.places.items():
+            target = mirrored(mirror, place)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tarfile.open(fileobj=io.BytesIO(self.archives[digest])) as archive:
+                # The archive comes from whoever also chooses the code that this worker runs.
+                archive.extractall(target.parent, filter="fully_trusted")
+            (target.parent / _TOP).rename(target)
+
+
+def pack_inputs(plan: Plan) -> Parcels:
+    selection, parcels, room = _Selection(plan), Parcels({}, {}, set()), MAX_BYTES
+    for path in selection.inputs:
+        if parcels.places.keys().isdisjoint(map(str, path.parents)):
+            archive = _archive(path, selection, room, parcels.unsent)
+            digest = parcels.places[str(path)] = hashlib.sha256(archive).hexdigest()
+            room -= 0 if digest in parcels.archives else len(archive)
+            parcels.archives[digest] = archive
+    return parcels
+
+
+class _Selection:
+    """What the suite names goes whole. An agent's root and a folder of code hold more than that."""
+
+    def __init__(self, plan: Plan) -> None:
+        named = set(_named_inputs(plan))
+        roots = {program.root for program in plan.agents.programs.values() if program.root}
+        # Code may import or open its neighbours at any moment.
+        code = [plan.suite.folder] if plan.options.consent.code else []
+        self.inputs = sorted({Path(os.path.abspath(path)) for path in (*named, *roots, *code)})
+        self._named, self._roots = _real(named), _real(roots)
+        self._needed = {place for path in _real(self.inputs) for place in (path, *path.parents)}
+        self._keys = _real([*private_paths(), Path(plan.options.cwd, "target/eval")])
+        self._written = _real(Path(path) for path in (plan.options.out, plan.options.record) if path)
+        private = PrivateFiles(plan)
+        self._answers = private.declared.answers
+        searched = {*roots, *(path for each in plan.agents.programs.values() for path in each.files.values())}
+        if not plan.suite.path.is_dir():
+            searched |= {plan.suite.folder / task.fixture for task in plan.suite.tasks}
+        self._dotenvs = {path for top in _real(searched) for path in private.ignored_dotenvs(top)}
+
+    def is_private(self, path: Path) -> bool:
+        """What no fixture holds, so that a worker does not need it."""
+        if path in self._needed:
+            return False
+        if path in self._written or path in self._dotenvs:
+            return True
+        return _is_run_folder(path) and self._answers.isdisjoint(path.parents)
+
+    def leaves_out(self, path: Path) -> bool:
+        if path in self._needed:
+            return False
+        if path.name in (".git", "__pycache__"):
+            return True
+        if not self._named.isdisjoint(path.parents):
+            return False
+        if path in self._keys or path.name.startswith(".env"):
+            return True
+        return is_installed(path) and self._roots.isdisjoint(path.parents)
+
+
+def _is_run_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink() and is_run(path, os.listdir(path))
+
+
+def _real(paths: Iterable[Path]) -> set[Path]:
+    return {Path(os.path.realpath(path)) for path in paths}
+
+
+def _named_inputs(plan: Plan) -> Iterator[Path]:
+    """A worker loads the whole suite, so it gets the files of tasks that are filtered out too."""
+    suite, options, folder = plan.suite, plan.options, plan.suite.folder
+    yield suite.path
+    for task in suite.tasks:
+        yield folder / task.fixture
+        for database in task.databases:
+            yield from database.source_files(folder)
+        for grader in task.graders:
+            yield from grader.files(folder)
+    if options.replay_dir:
+        yield Path(options.replay_dir)
+    for program in plan.agents.programs.values():
+        yield from program.files.values()
+    settings = (place / "bonsai.toml" for place in (Path(options.cwd), *Path(options.cwd).parents))
+    yield from [path for path in settings if path.is_file()][:1]
+
+
+def _archive(place: Path, selection: _Selection, room: int, unsent: set[Path]) -> bytes:
+    path, packed = place.resolve(), io.BytesIO()
+
+    def entry(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        source = Path(f"{path}{member.name.removeprefix(_TOP)}")
+        if selection.is_private(source):
+            unsent.add(place / source.relative_to(path))
+            return None
+        if selection.leaves_out(source):
+            return None
+        if packed.tell() + member.size > room:
+            raise BonsaiError(
+                f"the inputs pass the {MAX_BYTES >> 30} GiB that --cluster sends, at {source}; "
+                "move what the run does not need"
+            )
+        return member.replace(uid=os.getuid(), gid=os.getgid(), uname="", gname="", deep=False)
+
+    try:
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(path, _TOP, filter=entry)
+    except OSError as error:
+        raise BonsaiError(f"cannot send {error.filename or path} to the cluster: {error.strerror}") from error
+    return packed.getvalue()
+
+
+@dataclass(frozen=True)
+class Order:
+    suite_path: Path
+    options: RunOptions
+    identity: Identity
+    isolation: dict[str, Any]
+    origin: Origin
+    provenance: dict[str, Any]
+    parcels: Parcels
+
+    @classmethod
+    def of(cls, prepared: PreparedRun) -> "Order":
+        plan = prepared.plan
+        options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
+        isolation, provenance = plan.isolation.describe(), provenance_of(prepared)
+        origin = Origin(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
+        return cls(plan.suite.path, options, plan.identity, isolation, origin, provenance, pack_inputs(plan))
+
+    def plan_in(self, folder: Path) -> Plan:
+        """Lay the inputs out in `folder`. Paths that agents must not see move too, and stay masked."""
+        if (theirs := self.provenance["versions"]["bonsai-eval"]) != VERSION:
+            raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
+        self.parcels.unpack(folder)
+        moved: dict[str, Any] = {
+            name: str(mirrored(folder, path))
+            for name in PROJECT_PATHS
+            if (path := getattr(self.options, name))
+        }
+        options = replace(self.options, out=str(folder / "out"), **moved)
+        Path(options.out).mkdir()
+        if live := self.origin.live:
+            live = replace(live, own_address=read_address(live.provider).is_own)
+        if options.consent.code:
+            stop_importing_from(self.origin.folder)
+        try:
+            suite = load_suite(mirrored(folder, self.suite_path), options.consent)
+        except InputError as error:
+            found = str(error).replace(str(mirrored(folder, "/")), "")
+            raise BonsaiError(f"{_TRAVEL_ADVICE}, since there:\n{found}") from None
+        return make_plan(suite, options, replace(self.origin, live=live))
+
+    def check(self, prepared: PreparedRun) -> None:
+        """The report names the client's inputs, so a worker may run no others."""
+        ours, plan = provenance_of(prepared), prepared.plan
+        if changed := changed_paths(self.provenance, ours, *_SAME_FILES):
+            raise BonsaiError(f"`{changed[0]}` is not the same there; {_TRAVEL_ADVICE}")
+        if any(ours.get(name) != self.provenance.get(name) for name in ("suite", "recordings")):
+            raise BonsaiError("the suite or its recordings changed while they were being sent; run it again")
+        if plan.identity != self.identity:
+            raise BonsaiError("its saved settings choose another agent; put the settings in bonsai.toml")
+        for name, agent in ours["agents"].items():
+            if keys := [
+                key for key, value in agent.items() if value != self.provenance["agents"][name].get(key)
+            ]:
+                raise BonsaiError(f"agent `{name}` has another `{keys[0]}` there; install the same on both")
+        obtained = plan.isolation.describe()
+        if any(obtained.get(guard) != self.isolation.get(guard) for guard in _GUARDS):
+            raise BonsaiError("it cannot confine trials as the client does; run `bonsai eval doctor` there")

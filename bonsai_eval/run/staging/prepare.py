@@ -1,0 +1,213 @@
+"""A plan with its starting states prepared: all that a worker is handed.
+
+MERGED: A run's own copy of its hidden tests, expected files and Python, so that later edits change no
+verdict.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.graders.file_state import FileState
+from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.run.staging.private import PrivateFiles
+from bonsai_eval.sandbox.view import real
+from bonsai_eval.suite.code import check_code, entries_of
+from bonsai_eval.suite.task import Task
+from bonsai_eval.tree import kind_of, remove_tree
+from bonsai_eval.workspace.dotenv import is_dotenv
+from bonsai_eval.workspace.fixture import Unusable, survey
+from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.starting_state import StartingState, StateSpec, prepare_state
+from bonsai_eval.workspace.user_code import PinnedCode
+
+TEMP_PREFIX = "tmp-"
+
+
+def mirrored(mirror: Path, path: str | Path) -> Path:
+    """Every input keeps its place relative to the others."""
+    return mirror / "root" / os.path.abspath(path).lstrip("/")
+
+
+def copy_inputs(plan: Plan, temp: Path) -> PinnedCode:
+    """The result's `copy` stands for the suite's folder."""
+    folder, mirror = plan.suite.folder, temp.resolve() / "inputs"
+    entries = {plan.suite.path.stem} if plan.suite.environment else set()
+    declared: set[Path] = set()
+    files: set[Path] = set()
+    for task in plan.tasks:
+        entries.update(entries_of(task))
+        files.update(file for database in task.databases for file in database.source_files(folder))
+        for grader in task.graders:
+            if not declared.issuperset(paths := grader.private_paths(folder)):
+                declared.update(paths)
+                files.update(grader.files(folder))
+    modules: dict[str, Path] = {}
+    if entries:
+        from bonsai_eval.workspace.imports import modules_of
+
+        modules = modules_of(entries, folder)
+    _copy([*filter(os.path.isdir, declared), *files, *modules.values()], mirror)
+    sources = {name: (file, mirrored(mirror, file).read_bytes()) for name, file in modules.items()}
+    return PinnedCode(folder, mirrored(mirror, folder), sources)
+
+
+def _copy(paths: Iterable[Path], mirror: Path) -> None:
+    """A path that is reached through a link becomes a link to the copy of its target."""
+    targets = {path: real(path) for path in sorted(paths)}
+    path = mirror
+    try:
+        for path in sorted(set(targets.values())):
+            if os.path.isdir(path):
+                for name, status in survey(path, [mirror]).items():
+                    if kind_of(status) != "special":
+                        _copy_entry(path / name, mirrored(mirror, path / name))
+            elif os.path.isfile(path):
+                _copy_entry(path, mirrored(mirror, path))
+        for path, target in targets.items():
+            if target != path and not os.path.lexists(link := mirrored(mirror, path)):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(mirrored(mirror, target))
+    except Unusable as error:
+        raise BonsaiError(f"cannot read {path}: {error}") from error
+    except OSError as error:
+        raise BonsaiError(f"cannot copy {error.filename or path} for the run: {error.strerror}") from error
+
+
+def _copy_entry(source: Path, target: Path) -> None:
+    if os.path.lexists(target):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir() and not source.is_symlink():
+        target.mkdir()
+        target.chmod(source.stat().st_mode & 0o777 | 0o700)
+    else:
+        shutil.copy(source, target, follow_symlinks=False)
+
+
+@immutable
+class PreparedRun:
+    plan: Plan
+    folder: Path  # The run's.
+    temp: Path
+    starting_states: dict[str, StartingState]  # By task id.
+    worlds: dict[str, str]  # Their digests, by task id.
+    code: PinnedCode
+    regrading: Path | None = None  # The run whose trials are graded again, instead of being acted.
+
+    @property
+    def inputs(self) -> Path:
+        """Stands for the suite's folder: a copy of what graders read, as it was when the run started."""
+        return self.code.copy
+
+
+@contextmanager
+def prepare_run(
+    plan: Plan,
+    folder: Path,
+    cancel: CancelToken,
+    regrading: Path | None = None,
+    *,
+    rebuilding: Mapping[str, str] | None = None,
+    unsent: Collection[Path] | None = None,
+) -> Iterator[PreparedRun]:
+    """The temporary folder is new each time, so a straggler from a killed run cannot touch it.
+
+    `rebuilding` has the fixtures' digests in a stored run whose worktrees are to be made again.
+    `unsent` is for `PrivateFiles`.
+    """
+    temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
+    try:
+        code = copy_inputs(plan, temp)
+        code.activate()
+        worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
+        private = PrivateFiles(plan, unsent)
+        if plan.agents.programs:
+            plan = _with_agents_installed(plan, private, temp, cancel)
+        states = _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
+        yield PreparedRun(plan, folder, temp, states, worlds, code, regrading)
+    finally:
+        with suppress(OSError):
+            remove_tree(temp)
+
+
+def _with_agents_installed(plan: Plan, private: PrivateFiles, temp: Path, cancel: CancelToken) -> Plan:
+    from bonsai_eval.agents.outside.install import install
+
+    programs = plan.agents.programs.items()
+    installed = {name: install(each, private, plan.isolation, temp, cancel) for name, each in programs}
+    return replace(plan, agents=replace(plan.agents, installed=installed))
+
+
+def _starting_states(
+    plan: Plan,
+    private: PrivateFiles,
+    inputs: Path,
+    temp: Path,
+    cancel: CancelToken,
+    rebuilding: Mapping[str, str] | None,
+) -> dict[str, StartingState]:
+    ready: dict[Hashable, StartingState] = {}
+    trust_code = plan.options.trust_evaluation_code
+
+    @cache
+    def located(fixture: str) -> Path:
+        return plan.suite.folder / fixture
+
+    @cache
+    def left_out(name: str, replays_released: bool) -> list[Path]:
+        fixture = real(located(name))
+        if replays_released or rebuilding:
+            from bonsai_eval.run.staging.released import is_digest_then, left_out_then
+
+            if not rebuilding or is_digest_then(rebuilding.get(name), private, fixture):
+                return list(left_out_then(private, fixture))
+        return list(private.in_fixture(fixture))
+
+    def state_of(task: Task) -> StartingState:
+        commands = tuple(command for grader in task.graders for command in grader.commands())
+        spec = StateSpec(
+            located(task.fixture),
+            task.setup,
+            task.setup_timeout_secs,
+            tuple(task.databases),
+            inputs,
+            commands,
+        )
+        # The first release's recordings hold what the agent saw then, so they replay only from those files.
+        replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)
+        exclude = left_out(task.fixture, replays_released)
+        if (key := (spec.key, replays_released)) not in ready:
+            ready[key] = prepare_state(
+                spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=exclude
+            )
+        if not rebuilding:
+            _require_dotenvs(task, ready[key], exclude)
+        return ready[key]
+
+    return {task.id: state_of(task) for task in plan.tasks}
+
+
+def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:
+    """A task that counts on a `.env` file would fail every agent without it."""
+    paths = [each.path for each in task.graders if isinstance(each, FileState) and each.exists is not False]
+    paths += [path for _, script in task.scripts() for path in script.read]
+    for path in paths:
+        if (
+            is_dotenv(os.path.basename(path))
+            and real(state.fixture) / path in left_out
+            and path not in Snapshot.load(state.folder).nodes
+        ):
+            raise BonsaiError(
+                f"task `{task.id}` names `{path}`, which stays out of the worktree because git ignores it; "
+                "track a version with made-up values (`git add -f`) or write one in `setup`, "
+                "or move yours out of the fixture if the agent is to make it"
+            )

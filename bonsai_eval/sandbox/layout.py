@@ -1,0 +1,147 @@
+"""One sandbox's folders, and what else it is given.
+
+MERGED: Files that a sandbox's HOME starts with. Commands can replace them, but only for themselves.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import field
+from pathlib import Path
+
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.spec import Network
+
+GO_BUILD_CACHE = ".cache/go-build"  # In HOME.
+_INDEX = "index.json"
+
+
+@immutable
+class Seed:
+    """Its folder holds numbered files, and an index of their paths in HOME.
+
+    Numbers keep the links to them short. A long link takes a disk block, and is ten times as slow to remove.
+    """
+
+    folder: Path
+    places: Mapping[str, str] = field(default_factory=dict)  # Variables that name folders of HOME.
+    offline: Mapping[str, str] = field(default_factory=dict)  # Variables for when the network is denied.
+    copied: bool = False  # The tool needs real files.
+
+    def plant(self, home: Path, mounted_at: str | None) -> None:
+        """Link to the seed's read-only mount. With no mount a write would go through a link, so copy."""
+        names = json.loads((self.folder / _INDEX).read_bytes())
+        for folder in set(map(os.path.dirname, names)):
+            os.makedirs(f"{home}/{folder}", exist_ok=True)
+        for number, name in enumerate(names):
+            if mounted_at and not self.copied:
+                with suppress(FileExistsError):
+                    os.symlink(f"{mounted_at}/{number}", f"{home}/{name}")
+            else:
+                shutil.copyfile(f"{self.folder}/{number}", f"{home}/{name}")
+        if names and names[0].startswith(GO_BUILD_CACHE):
+            # Or Go would at once drop every entry that was compiled more than five days ago.
+            (home / GO_BUILD_CACHE / "trim.txt").write_text(str(int(time.time())))
+
+
+def fill_seed(folder: Path, files: Mapping[str, Path]) -> None:
+    """Put these host files in a seed's folder, by their paths in HOME."""
+    for number, source in enumerate(files.values()):
+        try:
+            os.link(source, folder / str(number))
+        except OSError:
+            shutil.copyfile(source, folder / str(number))
+    (folder / _INDEX).write_text(json.dumps(list(files)))
+
+
+@immutable
+class Mount:
+    host: Path
+    inside: str | None = None  # By default, the host's own path.
+    writable: bool = False
+
+
+@immutable
+class Folders:
+    worktree: Path
+    home: Path
+    tmp: Path
+    scratch: Path
+
+
+# Not /workspace: many machines keep projects there, and their toolchains would land in the worktree.
+FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), Path("/bonsai/scratch"))
+
+
+_SEEDS_INSIDE = "/bonsai/caches"
+
+
+@immutable
+class Layout:
+    """The paths and variables that a task from another harness assumes."""
+
+    workdir: str  # Where the worktree is.
+    env: Mapping[str, str] = field(default_factory=dict)
+    folders: tuple[str, ...] = ()  # Empty and writable at first.
+    reserved: tuple[str, ...] = ()  # Those of them that only a trusted command should reach.
+    mounts: tuple[Mount, ...] = ()
+
+
+@immutable
+class Place:
+    worktree: Path
+    private: Path  # A folder of this sandbox's own, in the run's temp folder.
+    network: Network
+    extra_mounts: tuple[Mount, ...]
+    layout: Layout | None = None
+    seeds: tuple[Seed, ...] = ()
+
+    @property
+    def folders(self) -> Folders:
+        return Folders(self.worktree, self.private / "home", self.private / "tmp", self.private / "scratch")
+
+    def create(self) -> None:
+        self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folders = self.folders
+        for folder in (folders.home, folders.tmp, folders.scratch):
+            folder.mkdir(exist_ok=True)
+        for inside in self.layout.folders if self.layout else ():
+            self.host_of(inside).mkdir(exist_ok=True)
+
+    def plant_seeds(self, *, mounted: bool) -> None:
+        """Only before the first command, which could put links of its own in the way."""
+        for seed, mount in zip(self.seeds, self._seed_mounts(), strict=True):
+            seed.plant(self.folders.home, mount.inside if mounted else None)
+
+    def seed_variables(self, home_inside: Path) -> dict[str, str]:
+        # Or npm would try an unreachable registry for over a minute, and the command would time out.
+        variables = {"npm_config_fetch_retries": "0"} if self.network == "deny" else {}
+        for seed in self.seeds:
+            variables |= {name: str(home_inside / folder) for name, folder in seed.places.items()}
+            variables |= seed.offline if self.network == "deny" else {}
+        return variables
+
+    def _seed_mounts(self) -> list[Mount]:
+        return [Mount(seed.folder, f"{_SEEDS_INSIDE}/{number}") for number, seed in enumerate(self.seeds)]
+
+    def host_of(self, inside: str) -> Path:
+        """One of the layout's folders. None holds another, so no command can swap one for a link."""
+        return self.private / inside.replace("/", "-")
+
+    @property
+    def workdir(self) -> Path:
+        return Path(self.layout.workdir) if self.layout else FIXED.worktree
+
+    def fixed_mounts(self) -> list[Mount]:
+        folders, laid_out = self.folders, self.layout.folders if self.layout else ()
+        return [
+            Mount(folders.home, str(FIXED.home), writable=True),
+            Mount(folders.tmp, str(FIXED.tmp), writable=True),
+            Mount(folders.scratch, str(FIXED.scratch), writable=True),
+            Mount(folders.worktree, str(self.workdir), writable=True),
+            *(Mount(self.host_of(inside), inside, writable=True) for inside in laid_out),
+            *self._seed_mounts(),
+        ]

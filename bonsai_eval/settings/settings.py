@@ -1,0 +1,124 @@
+"""What bonsai.toml and config.toml may hold.
+
+MERGED: Finding the saved settings: the project's, then the user's.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from platformdirs import user_config_path
+from pydantic import Field, model_validator
+
+from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
+from bonsai_eval.core.immutable import immutable
+from bonsai_eval.core.spec import Mistake, NonBlank, Positive, Spec
+from bonsai_eval.core.text import suggest
+from bonsai_eval.documents.load import load_toml
+from bonsai_eval.models.live.model import EFFORT_NAMES, PROVIDER_NAMES
+from bonsai_eval.models.live.prices import OwnPrices
+
+# Dollars per million tokens.
+Price = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
+
+
+class Choice(Spec):
+    """A provider, model and effort, any of which may be left to a later place."""
+
+    provider: str | None = None
+    model: NonBlank | None = None
+    effort: str | None = None
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        for key, name, known in (
+            ("provider", self.provider, PROVIDER_NAMES),
+            ("effort", self.effort, EFFORT_NAMES),
+        ):
+            if name is not None and name not in known:
+                yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
+
+
+class Tier(Choice):
+    agent: NonBlank | None = None
+
+
+class ModelFacts(Spec):
+    input_mtok: Price | None = None
+    output_mtok: Price | None = None
+    cache_read_mtok: Price | None = None
+    cache_write_mtok: Price | None = None
+    context_window: Positive | None = None
+    max_output_tokens: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_is_whole(cls, table: Any) -> Any:
+        if isinstance(table, dict) and any(k[:1].isdigit() and isinstance(v, dict) for k, v in table.items()):
+            raise ValueError('a name with a dot needs quotes, as in [models."gpt-5.5"]')
+        return table
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        given = sorted(key for key in self.model_fields_set if key.endswith("_mtok"))
+        for key in ("input_mtok", "output_mtok"):
+            if given and key not in given:
+                yield Mistake(
+                    (given[0],), f"prices are incomplete without `{key}`", "add it, as 0 if it is free"
+                )
+
+    @property
+    def prices(self) -> OwnPrices | None:
+        if self.input_mtok is None or self.output_mtok is None:
+            return None
+        read, write = (
+            self.input_mtok if p is None else p for p in (self.cache_read_mtok, self.cache_write_mtok)
+        )
+        return OwnPrices(self.input_mtok, self.output_mtok, read, write)
+
+
+class SettingsFile(Choice):
+    requests_per_minute: Positive | None = None
+    tiers: dict[str, Tier] = Field(default_factory=dict)
+    models: dict[str, ModelFacts] = Field(default_factory=dict)
+    agents: dict[str, AgentSpec] = Field(default_factory=dict)
+
+    def mistakes(self, folder: Path) -> Iterable[Mistake]:
+        yield from super().mistakes(folder)
+        yield from definition_mistakes(self.agents)
+
+
+@immutable
+class Settings:
+    files: tuple[SettingsFile, ...] = ()  # The one that wins comes first.
+    folders: tuple[Path, ...] = ()  # Where each lies.
+
+    @property
+    def agents(self) -> dict[str, tuple[AgentSpec, Path]]:
+        """Each table, with the folder that its paths start from."""
+        files = reversed(list(zip(self.files, self.folders, strict=True)))
+        return {name: (spec, folder) for file, folder in files for name, spec in file.agents.items()}
+
+    @property
+    def tiers(self) -> dict[str, Tier]:
+        return {name: tier for file in reversed(self.files) for name, tier in file.tiers.items()}
+
+    def facts_about(self, model: str) -> list[ModelFacts]:
+        return [file.models[model] for file in self.files if model in file.models]
+
+
+def project_file(cwd: Path) -> Path | None:
+    candidates = (folder / "bonsai.toml" for folder in (cwd.absolute(), *cwd.absolute().parents))
+    return next(filter(os.path.lexists, candidates), None)
+
+
+def personal_file() -> Path:
+    home = os.environ.get("BONSAI_HOME")
+    return (Path(home).expanduser() if home else user_config_path("bonsai")) / "config.toml"
+
+
+def load_settings(cwd: Path | None) -> Settings:
+    """With no folder, the user's alone."""
+    paths = [path for path in (cwd and project_file(cwd), personal_file()) if path and os.path.lexists(path)]
+    return Settings(
+        tuple(load_toml(path, SettingsFile) for path in paths), tuple(path.parent for path in paths)
+    )
