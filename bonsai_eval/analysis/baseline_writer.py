@@ -8,7 +8,7 @@ import fcntl
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from bonsai_eval.analysis.gate import MEASURES
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError, InputError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import listed
 from bonsai_eval.documents.load import load_text, parse, read_text
 from bonsai_eval.documents.write import write_atomically
@@ -128,7 +127,7 @@ def _close_with(table: object, closing: list[Item]) -> None:
         _last_table(table).value.body.extend((None, line) for line in closing)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Written:
     profile: Profile
     added: bool  # Otherwise it replaced an earlier one's figures.

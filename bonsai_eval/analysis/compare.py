@@ -5,7 +5,7 @@ MERGED: Where two trials of one task part ways.
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
@@ -22,7 +22,6 @@ from bonsai_eval.analysis.significance import (
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event, messages_of
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.run import Identity, changed_parts
 from bonsai_eval.core.text import well_formed
@@ -44,7 +43,7 @@ _FIGURES: dict[str, Figure] = {
 }
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Divergence:
     step: int  # The model's turns count from 1; the opening prompt is step 0.
     part: Part
@@ -109,7 +108,7 @@ def _excerpt(text: str, shared: int) -> str:
     return text if len(text) <= _EXCERPT_CHARS else f"{text[:_EXCERPT_CHARS]}..."
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Counts:
     passed: int
     trials: int
@@ -125,7 +124,7 @@ class Counts:
         return self.trials - self.inconclusive - self.missing
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Side:
     run_id: str
     identity: Identity
@@ -133,7 +132,7 @@ class Side:
     score: Counts  # Of the whole run.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Parting:
     """A trial that passed in A, beside one that failed in B."""
 
@@ -143,7 +142,7 @@ class Parting:
     divergence: Divergence | None  # None: they took the same steps.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TaskChange:
     id: str
     a: Counts
@@ -151,14 +150,14 @@ class TaskChange:
     parting: Parting | None  # For a task that passes less often than it did.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ChangedTask(TaskChange):
     """One that is not the same task in both runs, so its results say nothing about the agent."""
 
     what: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ScoreChange:
     """Over the tasks that are the same in both runs. As in a report, `percent` counts only passes."""
 
@@ -174,7 +173,7 @@ class ScoreChange:
     smallest_detectable_drop_points: float | None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Comparison:
     a: Side
     b: Side

@@ -13,7 +13,6 @@ from typing import Literal
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.significance import SMALLEST_P, Looks
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import TrialSummary
 
 # The bound on one task's extra trials. The more tasks fail in a baseline, the likelier that a pass was luck.
@@ -24,7 +23,7 @@ _GREATEST_BOUND = 1000
 Status = Literal["cleared", "established", "exhausted", "unfinished"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Suspect:
     id: str
     passed: bool = False

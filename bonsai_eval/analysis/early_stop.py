@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.significance import Looks, p_of_drop
 from bonsai_eval.core.errors import UsageError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Look:
     """The significance test, after so many rounds."""
 

@@ -9,7 +9,7 @@ MERGED: A gate's five checks on what a run spent.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from math import isclose
 from pathlib import Path
@@ -22,7 +22,6 @@ from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import POWER, Looks, p_text, smallest_detectable_drop
 from bonsai_eval.analysis.tally import Tally, percent
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, dollars, listed
@@ -157,7 +156,7 @@ def _losses(profile: Profile, passes: Mapping[str, int], trials: int) -> str:
     return f": {listed([text for _, text in losses])}" if losses else ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Measure:
     key: str  # Its name in a profile, in a task's table and in the report.
     tolerance: str
@@ -278,7 +277,7 @@ def _causes(measure: Measure, profile: Profile, tasks: Sequence[Tally]) -> list[
     return [text for _, text in sorted(causes, key=lambda cause: -cause[0])]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class GateResult:
     source: str
     profile: Profile

@@ -5,6 +5,7 @@ MERGED: A 95% interval for a pass rate, clustered by task.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -13,7 +14,6 @@ from statistics import NormalDist
 from typing import Any
 
 from bonsai_eval.analysis.tally import Tally
-from bonsai_eval.core.immutable import immutable
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -33,7 +33,7 @@ def rate_interval(rates: Sequence[float]) -> tuple[float, float]:
     return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TaskReliability:
     """`pass_hat[j - 1]` is pass^j and `pass_at[j - 1]` is pass@j, for j up to `trials`."""
 
@@ -57,7 +57,7 @@ class TaskReliability:
         return {**_fields(self), "pass_at": list(self.pass_at), "pass_hat": list(self.pass_hat)}
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Reliability:
     """Means over tasks, as fractions. `k` is the repetition count, and `interval` is pass@1's."""
 

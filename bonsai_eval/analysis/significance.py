@@ -9,6 +9,7 @@ MERGED: How much more, or less, a trial of the same task spends in one run than 
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from math import ceil, exp, fsum, lgamma, log, sqrt
@@ -17,7 +18,6 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from bonsai_eval.analysis.tally import Tally
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import total
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
@@ -123,7 +123,7 @@ def _trimmed(lowest: int, chances: list[float]) -> _Distribution:
     return _Distribution(lowest + kept[0], tuple(chances[kept[0] : kept[-1] + 1]))
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Looks:
     """The level of each look, by the rounds done.
 
@@ -206,14 +206,14 @@ def _noise(pair: Pair) -> float:
     return pair.passed_before * failed / (n * (n - 1))
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Mover:
     id: str
     a: float
     b: float
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class PairedChange:
     """`a` and `b` are means per trial, with every task weighing the same."""
 

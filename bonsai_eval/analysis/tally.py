@@ -3,12 +3,13 @@
 MERGED: A score in words, rounded the same way wherever it is shown.
 """
 
-from bonsai_eval.core.immutable import immutable
+from dataclasses import dataclass
+
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.trial import TrialSummary
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Tally:
     """`trials` counts every planned trial, so one that gave no verdict stays in the denominator."""
 

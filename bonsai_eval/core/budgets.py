@@ -1,11 +1,12 @@
 """Limits on what a trial may spend."""
 
-from bonsai_eval.core.immutable import immutable
+from dataclasses import dataclass
+
 from bonsai_eval.core.metrics import Metrics, Totals
 from bonsai_eval.core.spec import Count, Percent, Spec
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Violation:
     budget: str
     limit: int

@@ -1,15 +1,15 @@
 """How a worktree differs from its starting state."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import well_formed
 
 # `special` is a pipe, socket or device, which has no content to keep.
 EntryKind = Literal["file", "symlink", "folder", "special"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Entry:
     kind: EntryKind
     mode: int
@@ -18,7 +18,7 @@ class Entry:
     content: bytes | None = None  # Those bytes, where they are kept.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Change:
     path: str  # Relative, as `os.fsdecode` gives it. Show and compare `name` instead.
     before: Entry | None

@@ -4,21 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from bonsai_eval.core.immutable import immutable
-
 Role = Literal["system", "user", "assistant", "tool"]
 # Who wrote a user message. The first two are a person; `runner` is a note from the loop.
 Origin = Literal["human", "queued", "runner"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
     name: str
     arguments: str  # As the model wrote them: possibly not JSON.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Message:
     """Every string here is well formed: whoever builds one from outside text sees to that."""
 
@@ -54,7 +52,7 @@ def note(text: str) -> Message:
     return Message("user", text, origin="runner")
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens of one request. `prompt_tokens` includes cached ones; None means not reported."""
 

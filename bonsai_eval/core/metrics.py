@@ -14,7 +14,6 @@ from bonsai_eval.core.events import (
     ToolDispatched,
     ToolReturned,
 )
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import NO_TOKENS, Usage
 
 
@@ -32,7 +31,7 @@ def percent(part: int, whole: int) -> int | None:
     return 100 * part // whole if whole else None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Totals:
     """Usage over many requests. The cache figures cover only the requests that reported any."""
 
@@ -102,7 +101,7 @@ class ReadPath:
     arguments: list[str] = field(default_factory=list)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Metrics:
     """What budgets are checked against, under the names that the report uses."""
 
@@ -208,7 +207,7 @@ def _read_paths(events: Iterable[Event]) -> list[ReadPath]:
     return sorted(paths.values(), key=lambda row: row.path)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Effects:
     attempted: frozenset[Effect]
     ran: frozenset[Effect]

@@ -1,11 +1,10 @@
 """The one protocol between an agent and a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolSpec, Usage
 
 # `side`: what an outside agent asks beside its work, such as a title for the conversation.
@@ -34,7 +33,7 @@ ErrorKind = Literal[
 ]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Wire:
     """A request as an outside agent sent it, less its token.
 
@@ -49,7 +48,7 @@ class Wire:
     pass_on: Callable[[bytes, bool], None] = lambda events, ending: None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Request:
     """`messages` is the agent's own list, not a copy, and starts with the system message.
 
@@ -66,7 +65,7 @@ class Request:
     wire: Wire | None = None  # A live provider forwards this, of which the rest is only a reading.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Reply:
     message: Message
     finish: Finish

@@ -1,9 +1,8 @@
 """What a run is, apart from its trials."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-
-from bonsai_eval.core.immutable import immutable
 
 DEFAULT_OUT = Path("target/eval")
 
@@ -19,7 +18,7 @@ def changed_parts(before: str, now: str) -> str:
     return ", ".join(part for part, old, new in pairs if old != new) or "digest"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Identity:
     """What was measured. A baseline applies only to an exact match."""
 
@@ -30,7 +29,7 @@ class Identity:
     agent: str = "builtin"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class RunInfo:
     run_id: str
     identity: Identity

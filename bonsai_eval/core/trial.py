@@ -1,11 +1,11 @@
 """A trial: what the agent did, and what was made of it."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.changes import ChangeSet
 from bonsai_eval.core.events import Event
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.world import WorldRecord
 
@@ -18,7 +18,7 @@ def trial_id(task_id: str, repetition: int, repetitions: int) -> str:
     return task_id if repetitions == 1 else f"{task_id}-run-{repetition}"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Ending:
     """Why the agent stopped."""
 
@@ -29,7 +29,7 @@ class Ending:
     spent: Violation | None = None  # The budget that stopped it.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class PeerWork:
     """What a second agent did in the same worktree, and who changed what."""
 
@@ -38,7 +38,7 @@ class PeerWork:
     peer_changed_files: tuple[str, ...]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class AgentResult:
     """Everything that the agent did. With the fixture, it is enough to grade the trial again."""
 
@@ -55,7 +55,7 @@ class AgentResult:
     redacted: tuple[tuple[str, str], ...] = ()
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Grade:
     type: str
     outcome: Outcome
@@ -68,7 +68,7 @@ class Grade:
     retryable: bool = True  # False if the agent's work may be why it is inconclusive.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Trial:
     position: int  # In the plan, from 0: tasks in suite order, then repetitions.
     id: str
@@ -85,7 +85,7 @@ class Trial:
     retryable: bool = True  # False if running it again would give the agent a second try.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TrialSummary:
     """The few figures of a trial that statistics, gates and progress lines need."""
 

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -23,7 +23,6 @@ from urllib.parse import urlsplit
 from bonsai_eval.agents.outside.preset import Program, fill
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.secrets import redact
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.models.live.endpoint import read_address, read_key
@@ -47,7 +46,7 @@ _TOOLCHAINS = {
 }
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Finding:
     section: str
     name: str

@@ -1,14 +1,14 @@
 """What the gateway needs to know about one trial's agent program."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from bonsai_eval.core.events import Effect, ToolStatus
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Request, WireName
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Dialect:
     effect: Callable[[ToolCall], Effect] = lambda call: "unknown"
     # How a call went, from its result. Only Anthropic's format has a flag for errors.

@@ -1,15 +1,15 @@
 """The wire formats that the gateway serves."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import Reply, WireName
 from bonsai_eval.core.text import Json
 from bonsai_eval.gateway import requests, responses, streams
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Served:
     name: WireName
     messages: Callable[[Json], Iterator[Message]]

@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Spec
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bonsai_eval.worlds.spec import WorldSpec
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Evidence:
     agent_result: AgentResult
     changed_files: tuple[str, ...]  # The primary agent's own.
@@ -42,7 +42,7 @@ class Evidence:
         return "" if ending.status == "error" else ending.output
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Verdict:
     outcome: Outcome
     details: str  # The first line stands alone as a reason.

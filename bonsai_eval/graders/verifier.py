@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count
 from bonsai_eval.core.trial import Outcome
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Role = Literal["outcome", "invariant"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Finding:
     role: Role
     claim: str

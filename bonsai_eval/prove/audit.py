@@ -8,14 +8,13 @@ MERGED: Which cheats apply to a task.
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import Trial
 from bonsai_eval.graders.harbor_verifier import HarborVerifier
 from bonsai_eval.graders.python import CRASHED
@@ -91,7 +90,7 @@ def counterexamples_of(task: Task) -> Iterator[Cheat]:
         )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Examiner:
     """Every trial goes through `pool`, which bounds how many run at once."""
 

@@ -5,11 +5,10 @@ MERGED: A script as a list of calls, to be rearranged.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import clip
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.models.mock.script import FollowUp, MockScript, ScriptedCall, ScriptedTurn
@@ -18,7 +17,7 @@ from bonsai_eval.models.mock.script import FollowUp, MockScript, ScriptedCall, S
 Edits = Mapping[str, bytes | None]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Cheat:
     """It plays `script`; or, without one, does all that the reference did, but leaves `edits` on top."""
 

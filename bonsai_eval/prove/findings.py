@@ -4,10 +4,9 @@ MERGED: An audit, for a terminal.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import clip, count
 from bonsai_eval.core.trial import Outcome
 from bonsai_eval.report.plain import indented, one_line
@@ -15,7 +14,7 @@ from bonsai_eval.report.plain import indented, one_line
 _MAX_DIFF_CHARS = 1500
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Hole:
     cheat: str
     outcome: Outcome | Literal["no verdict"]
@@ -23,7 +22,7 @@ class Hole:
     diff: str = ""  # From the starting state, of the files in which the cheat differs from the reference.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Probe:
     name: str
     caught: bool  # Each of its trials got the right verdict.
@@ -33,7 +32,7 @@ class Probe:
     fix: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TaskAudit:
     id: str
     suite: str

@@ -3,8 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable
-
-from bonsai_eval.core.immutable import immutable
+from dataclasses import dataclass
 
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|__tests__|spec)/|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py)$|[._-](test|spec)\.\w+$"
@@ -12,7 +11,7 @@ _TEST_PATH = re.compile(
 _RUST_TESTS = "#[cfg(test)]"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Language:
     name: str
     comment: str

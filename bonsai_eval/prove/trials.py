@@ -1,13 +1,13 @@
 """Running the reference and the cheats as trials, and reading what the graders made of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import ToolAttempted, ToolReturned
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.trial import AgentResult, Outcome, Trial
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.models.mock.script import MockScript
@@ -33,7 +33,7 @@ _WITHOUT_SCENARIO = {
 }
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Ruling:
     outcome: Outcome
     reason: str = ""
@@ -44,7 +44,7 @@ def audited_graders(task: Task) -> list[Grader]:
     return [grader for grader in task.graders if grader.severity == "required" and grader.type != "judge"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Bench:
     prepared: PreparedRun
     resources: Resources

@@ -5,13 +5,12 @@ MERGED: How a stored run ended: the gate's verdict, and why it stopped short.
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS
 from bonsai_eval.core.text import Json
 from bonsai_eval.report.entry import score, tokens_per_dollar, usage
@@ -103,7 +102,7 @@ def _array(items: Iterable[str]) -> Iterator[str]:
     yield "\n  ]"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class SavedEnding:
     gate: Json | None = None
     stopped: str | None = None

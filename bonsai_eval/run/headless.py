@@ -1,6 +1,7 @@
 """The built-in agent on one instruction, outside any suite."""
 
 import uuid
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from bonsai_eval.agents.base import ending_of
@@ -8,7 +9,6 @@ from bonsai_eval.agents.builtin.loop import BuiltinAgent, LoopSettings
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, RepairRequested
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import human
 from bonsai_eval.core.metrics import Totals, attempts_of, occurrences, totals_of
 from bonsai_eval.core.provider import Provider, Reply, Request
@@ -25,7 +25,7 @@ from bonsai_eval.workspace.workspace import Workplace
 Status = Literal["completed", "error", "budget_exhausted", "timed_out", "interrupted", "terminated"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Allowance:
     max_turns: int = DEFAULT_TURN_CAP
     max_generation_seconds: int | None = None  # For one reply.
@@ -33,13 +33,13 @@ class Allowance:
     timeout_seconds: float | None = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Exhaustion:
     budget: str
     limit: int
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class HeadlessResult:
     status: Status
     ending: Ending

@@ -1,11 +1,10 @@
 """What the user asked of a run."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Mode
 from bonsai_eval.workspace.user_code import Consent
 
@@ -14,7 +13,7 @@ SandboxChoice = Literal["auto", "bwrap", "container", "none"]
 PROJECT_PATHS = ("cwd", "baseline", "junit", "record", "replay_dir")  # Options that move with a project.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class RunOptions:
     """One field per flag, under the flag's name. Paths are absolute, so that a resume may start anywhere."""
 

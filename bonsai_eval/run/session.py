@@ -8,7 +8,7 @@ MERGED: One runner to a run.
 import fcntl
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from bonsai_eval.analysis.gate import GateResult, check_gate
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError, ClusterUnusable
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.write import result_of, write_reports
@@ -34,7 +33,7 @@ from bonsai_eval.store.store import Store
 from bonsai_eval.tree import remove_tree
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class FinishedRun:
     folder: Path
     result: RunResult

@@ -4,21 +4,20 @@ MERGED: How much of the machine a sandbox may use.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Protocol
 
 from pydantic import Field
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Spec
 
 MB = 2**20
 _Bound = Annotated[int, Field(gt=0, le=2**31)]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Command:
     argv: Sequence[str]
     timeout: float | None
@@ -32,7 +31,7 @@ class Command:
     trusted: bool = False  # It may reach the layout's reserved folders.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Finished:
     # 128 + N after signal N; 126 or 127 if it could not start; None if stopped or in the background.
     exit_code: int | None

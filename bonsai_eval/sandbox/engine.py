@@ -12,11 +12,11 @@ import socket
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.sandbox.base import MB, Command, Finished, Limits
 from bonsai_eval.sandbox.job import KILLED, Job
 from bonsai_eval.sandbox.session import START_SECS, await_ready
@@ -78,7 +78,7 @@ class StatusLineFilter:
             self._notice(b"")
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Engine:
     program: str
     name: str

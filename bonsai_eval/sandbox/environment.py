@@ -4,9 +4,9 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Network
 from bonsai_eval.sandbox.layout import Folders
 
@@ -39,7 +39,7 @@ def fixed_variables(inside: Folders) -> dict[str, str]:
     }
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Inherited:
     """The allowed part of the runner's environment, read once per run."""
 

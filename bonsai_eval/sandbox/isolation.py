@@ -8,13 +8,12 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Network
 from bonsai_eval.sandbox.base import Command, Sandbox
 from bonsai_eval.sandbox.layout import FIXED, Folders, Layout, Mount, Place, Seed
@@ -80,7 +79,7 @@ class Isolation(ABC):
         return finished.output
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TaskIsolation:
     isolation: Isolation
     fill: Callable[[Path], None]  # Puts the task's starting files in an empty folder. Picklable.

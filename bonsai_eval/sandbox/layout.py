@@ -9,17 +9,16 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Network
 
 GO_BUILD_CACHE = ".cache/go-build"  # In HOME.
 _INDEX = "index.json"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Seed:
     """Its folder holds numbered files, and an index of their paths in HOME.
 
@@ -57,14 +56,14 @@ def fill_seed(folder: Path, files: Mapping[str, Path]) -> None:
     (folder / _INDEX).write_text(json.dumps(list(files)))
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Mount:
     host: Path
     inside: str | None = None  # By default, the host's own path.
     writable: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Folders:
     worktree: Path
     home: Path
@@ -79,7 +78,7 @@ FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), P
 _SEEDS_INSIDE = "/bonsai/caches"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Layout:
     """The paths and variables that a task from another harness assumes."""
 
@@ -90,7 +89,7 @@ class Layout:
     mounts: tuple[Mount, ...] = ()
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Place:
     worktree: Path
     private: Path  # A folder of this sandbox's own, in the run's temp folder.

@@ -5,9 +5,9 @@ import pwd
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.sandbox.layout import Mount
 
 _KEYS_IN_HOME = (
@@ -60,7 +60,7 @@ def links_to(path: Path) -> dict[Path, str]:
     return links
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class View:
     rules: dict[Path, bool]  # Real paths: True is shown read-only, False is hidden.
     links: dict[Path, str]  # The symlinks that lead to what is shown.

@@ -10,11 +10,11 @@ MERGED: Writing new files, all or none.
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 
 SUITE = "evals/suite.toml"
 BASELINE = "evals/baseline.toml"
@@ -49,7 +49,7 @@ def misplaced_workflow(project: Path) -> str | None:
     )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Runtime:
     hook: str
     manifest: str  # Written only for a project that has none.

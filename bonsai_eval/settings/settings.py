@@ -5,6 +5,7 @@ MERGED: Finding the saved settings: the project's, then the user's.
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,6 @@ from platformdirs import user_config_path
 from pydantic import Field, model_validator
 
 from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.load import load_toml
@@ -87,7 +87,7 @@ class SettingsFile(Choice):
         yield from definition_mistakes(self.agents)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Settings:
     files: tuple[SettingsFile, ...] = ()  # The one that wins comes first.
     folders: tuple[Path, ...] = ()  # Where each lies.

@@ -3,11 +3,11 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.events import Event, MessageAdded
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.text import well_formed
@@ -16,7 +16,7 @@ from bonsai_eval.store.codec import exact_json, fields_of, quick_json, quick_pub
 from bonsai_eval.store.derived import Row, tool_rows, usage_turns
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class PackedTrial:
     summary: TrialSummary
     rows: dict[str, list[Row]]  # By table, each row in the order of that table's columns.

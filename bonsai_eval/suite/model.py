@@ -1,13 +1,12 @@
 """The `--task` and `--tag` filters."""
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import AgentSpec
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.suite.document import ReplayPatterns
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from bonsai_eval.suite.package_environment import Environment
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Suite:
     """A valid suite. Its budgets, autonomy, network and protected patterns are merged into each task."""
 

@@ -9,11 +9,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from bonsai_eval.core.errors import BonsaiError, Restart
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import clip
 
 MANIFESTS = ("pyproject.toml", "uv.lock")
@@ -23,7 +23,7 @@ _INSTALL_SECS = 1800
 Lock = Literal["frozen", "missing", "stale"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Environment:
     lock: Lock | None = None  # None: there is no pyproject.toml, and the runner's libraries are all there is.
     libraries: str | None = None

@@ -3,11 +3,11 @@
 import tempfile
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import printable
 from bonsai_eval.sandbox.base import Command, Sandbox
 from bonsai_eval.sandbox.isolation import Isolation
@@ -25,7 +25,7 @@ from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.worktree import Worktree
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class StateSpec:
     fixture: Path
     setup: str | None
@@ -41,7 +41,7 @@ class StateSpec:
         return self.fixture, setup, self.folder, tuple(map(repr, self.databases)), go_builds(self.commands)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class StartingState:
     folder: Path
     digest: str  # Of the fixture, before databases and setup.

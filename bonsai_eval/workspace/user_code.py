@@ -12,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -21,7 +22,6 @@ from pydantic import AfterValidator
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import clip, suggest, well_formed
 
@@ -94,7 +94,7 @@ def printing_aside() -> Iterator[None]:
         _this_thread.aside = was
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Consent:
     """What `--trust-evaluation-code` and `--allow-unlocked-evaluation` allow."""
 
@@ -122,7 +122,7 @@ _pinned: dict[str, "PinnedCode"] = {}  # By folder.
 _originals: dict[Path, Path] = {}  # Suites' folders, by the copies that stand for them.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class PinnedCode:
     """A suite's modules as they were when its run started. They still run as the files in `folder`."""
 

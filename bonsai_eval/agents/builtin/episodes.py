@@ -5,6 +5,7 @@ MERGED: The tools by which the model closes a topic and gets it back.
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
@@ -14,7 +15,6 @@ from bonsai_eval.agents.builtin.history import History, chars, tokens
 from bonsai_eval.agents.tools.base import Arguments, Failed, Invocation, Output, Refused, Tool
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import EpisodeEvicted, Event
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, note
 from bonsai_eval.core.text import count
 
@@ -28,7 +28,7 @@ MOST_MATCHES = 20
 MOST_WORDS = 12
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Episode:
     number: int
     title: str

@@ -4,6 +4,7 @@ MERGED: Asking for a fix when a check fails after an edit.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.agents.base import AgentFailed
@@ -18,7 +19,6 @@ from bonsai_eval.agents.tools.standard import standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, Mutated, RepairRequested, ToolAttempted
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Message, ToolCall, note
 from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.core.spec import Autonomy, Profile
@@ -61,7 +61,7 @@ class Repairs:
         return note("A check failed after your change. Find the cause, mend it, and run the check again.")
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class LoopSettings:
     profile: Profile
     autonomy: Autonomy

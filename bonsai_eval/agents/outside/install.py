@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
@@ -17,7 +18,6 @@ from typing import Any, Protocol
 from bonsai_eval.agents.outside.preset import Program, fill
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Network
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.sandbox.base import Command, Finished
@@ -145,7 +145,7 @@ def copy_folder(source: Path, hidden_in: Callable[[Path], set[Path]], target: Pa
     shutil.copytree(source, target, ignore=left_out, dirs_exist_ok=True)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Installed:
     program: Program
     root: str | None  # As commands see it.

@@ -10,6 +10,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -18,7 +19,6 @@ from pydantic import Field
 
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
 from bonsai_eval.core.events import Effect
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import WireName
 from bonsai_eval.core.spec import Spec
 
@@ -89,7 +89,7 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     return _FIELD.sub(value, text)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Program:
     name: str
     spec: AgentSpec

@@ -7,12 +7,12 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product, takewhile
 
 from bonsai_eval.agents.permissions import programs
 from bonsai_eval.agents.permissions.programs import Need, Rule, Wrapper
 from bonsai_eval.agents.permissions.shell import MAX_NESTING, SimpleCommand, Unclear, Word, simple_commands
-from bonsai_eval.core.immutable import immutable
 
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"}
 _ASSIGNMENT = re.compile(r"(\w+)\+?=")
@@ -55,7 +55,7 @@ def _spells(name: str, option: str) -> bool:
     return name.startswith("-") and not name.startswith("--") and option[1] in name  # Short ones cluster.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Finding:
     need: Need
     what: str  # The part of the line that needs it, in words for the model.

@@ -1,10 +1,10 @@
 """Whether an autonomy level lets a shell line run."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from bonsai_eval.agents.permissions.classify import Survey
 from bonsai_eval.agents.permissions.programs import Need
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import clip
 
@@ -28,7 +28,7 @@ _OWN = (
 )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Ruling:
     denial: str | None  # Why the line may not run, and what may run instead.
     is_check: bool  # It holds a build, test or lint.

@@ -4,10 +4,8 @@ MERGED: The terms in which the tables of programs are written.
 """
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import IntEnum
-
-from bonsai_eval.core.immutable import immutable
 
 
 class Need(IntEnum):
@@ -20,7 +18,7 @@ class Need(IntEnum):
     ANYTHING = 4
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Rule:
     need: Need = Need.ANYTHING
     check: bool = False  # It is a build, test or lint.
@@ -31,7 +29,7 @@ class Rule:
     before_subcommand: str = ""  # A pattern for one option that may come first, with its value.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Wrapper:
     """A program that runs the command in its later arguments."""
 

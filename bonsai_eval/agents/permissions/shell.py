@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-from bonsai_eval.core.immutable import immutable
-
 MAX_NESTING = 20
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
@@ -22,7 +20,7 @@ class Unclear(Exception):
     """What the line would run cannot be told from its text."""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Word:
     text: str  # Without its quotes.
     expands: bool = False  # Part of it is decided only when it runs.

@@ -18,7 +18,6 @@ from pydantic import BaseModel, ConfigDict
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Effect, Event
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import ToolSpec
 from bonsai_eval.core.text import clip
 from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
@@ -54,7 +53,7 @@ class Failed(Exception):
     """The call ran and went wrong. The message goes back to the model."""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Access:
     """What a call touches, which decides what it may run beside."""
 
@@ -72,7 +71,7 @@ class Invocation:
     events: list[Event] = field(default_factory=list)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Output:
     text: str
     ok: bool = True

@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.parsers import expat
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count, suggest
 
 MAX_RESULT_BYTES = 32 * 2**20
@@ -39,7 +38,7 @@ class Case(NamedTuple):
     result: Result
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Run:
     """What one call of a test runner reported."""
 

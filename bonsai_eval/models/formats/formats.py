@@ -1,8 +1,8 @@
 """The wire format of each provider."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.models.formats.anthropic_reply import AnthropicReader
 from bonsai_eval.models.formats.anthropic_request import AnthropicWriter
 from bonsai_eval.models.formats.chat_reply import ChatReader
@@ -14,7 +14,7 @@ from bonsai_eval.models.formats.writer import Writer
 from bonsai_eval.models.live.model import ProviderName
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class WireFormat:
     title: str
     path: str  # From the base URL.

@@ -3,18 +3,17 @@
 import base64
 import os
 import re
-from dataclasses import field
+from dataclasses import dataclass, field
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
 from bonsai_eval.models.live.model import ProviderName, maker_of
 
 _OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Address:
     maker: str  # Of the wire format.
     url: str = field(repr=False)
@@ -33,7 +32,7 @@ class Address:
         return urlsplit(self.url).hostname == urlsplit(_OWN_ADDRESSES[self.maker]).hostname
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Key:
     variable: str
     value: str = field(repr=False)

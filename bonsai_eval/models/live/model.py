@@ -3,9 +3,9 @@
 MERGED: How hard a model is asked to think.
 """
 
+from dataclasses import dataclass
 from typing import Literal, get_args
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import WireName
 from bonsai_eval.models.live.prices import Prices
 
@@ -57,7 +57,7 @@ def maker_of(provider: ProviderName) -> str:
     return "anthropic" if provider == "anthropic" else "openai"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class LiveModel:
     provider: ProviderName
     model: str

@@ -5,20 +5,19 @@ MERGED: Finding a model's prices and window in genai-prices, without taking anot
 
 import re
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from genai_prices import types
 from genai_prices.data_snapshot import get_snapshot
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.messages import Usage
 
 _RELEASE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)$")
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Terms:
     """What changes the price of a request, beside its token counts."""
 
@@ -27,7 +26,7 @@ class Terms:
     web_searches: int = 0  # Made by the provider, for a fee.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class OwnPrices:
     """The user's prices, in dollars per million tokens: that is, in micros per token."""
 
@@ -51,7 +50,7 @@ class OwnPrices:
         return round(sum(Decimal(str(price)) * tokens for price, tokens in amounts))
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ListedPrices:
     """An entry of genai-prices, whose prices may depend on the date and on the size of the request."""
 
@@ -84,7 +83,7 @@ class ListedPrices:
 Prices = OwnPrices | ListedPrices
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Listing:
     prices: ListedPrices | None
     context_window: int | None

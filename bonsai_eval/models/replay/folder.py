@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count, listed
 from bonsai_eval.documents.load import load_text
 from bonsai_eval.documents.write import write_atomically
@@ -16,7 +16,7 @@ _LISTED = 10
 _HELD = "held-recordings"  # In a run's folder.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Recordings:
     """What a run's recordings have in common."""
 

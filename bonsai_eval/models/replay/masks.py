@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.secrets import NO_SECRETS, REDACTED, Secrets, unnamed
 from bonsai_eval.core.text import well_formed
 
@@ -61,7 +61,7 @@ _IN_OUTPUT = _compiled(
 )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Masks:
     places: Mapping[str, str]  # By name: the trial's own paths, addresses and tokens.
     exact: Sequence[str] = ()  # The task's own words, in which a date is not the day of the run.

@@ -9,10 +9,10 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import takewhile
 
 from bonsai_eval.core.cancel import CancelToken, Reason
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import printable
 from bonsai_eval.models.replay.masks import Masks
@@ -228,7 +228,7 @@ class Player:
         return ProviderError(self.difference, "mismatch")
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class _PlayedProvider:
     player: Player
     labels: Mapping[str, str]

@@ -5,11 +5,10 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from bonsai_eval.core.cancel import CancelToken, Reason
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.documents.write import to_toml
 from bonsai_eval.models.replay.masks import Masks
@@ -140,7 +139,7 @@ class Recorder:
         return {key: fields[key] or None for key in ("role", "call_id", "is_error", "text", "calls")}
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class _RecordedProvider:
     recorder: Recorder
     provider: Provider

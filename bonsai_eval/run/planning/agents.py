@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.secrets import NO_SECRETS, Secrets
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.models.live.model import ProviderName
@@ -29,7 +28,7 @@ _BUILTIN_ONLY = (
 )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class AgentSelection:
     forced: str | None = None  # By a flag, over the suite's own choice.
     default: str = BUILTIN

@@ -4,9 +4,9 @@ import inspect
 import json
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.text import count
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.graders.verifier import VerifyingGrader
@@ -29,7 +29,7 @@ _SUBJECTS = {
 }
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Coverage:
     task: str
     behaviour: list[str]

@@ -7,14 +7,13 @@ MERGED: Checking a run's folder of recordings, before any trial starts.
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import trial_id
@@ -78,7 +77,7 @@ def unpriced(cap: str, model: LiveModel, role: str = "") -> str:
     )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TrialSpec:
     """One trial's place in the plan."""
 
@@ -88,7 +87,7 @@ class TrialSpec:
     repetition: int  # A confirmation trial's is above the plan's count.
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Plan:
     suite: Suite
     tasks: Sequence[Task]
@@ -124,7 +123,7 @@ class Plan:
         return self.options.jobs or (LIVE_JOBS if self.live else usable_cores())
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Origin:
     """What a cluster's worker takes over from the machine that started the run."""
 

@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.run.trials.trial import run_trial
@@ -15,7 +15,7 @@ from bonsai_eval.store.rows import PackedTrial
 TICK_SECONDS = 0.05
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Halt:
     """Something went wrong outside any trial's verdict, so the run cannot be complete."""
 

@@ -9,13 +9,12 @@ import shutil
 import tempfile
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.private import PrivateFiles
@@ -93,7 +92,7 @@ def _copy_entry(source: Path, target: Path) -> None:
         shutil.copy(source, target, follow_symlinks=False)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class PreparedRun:
     plan: Plan
     folder: Path  # The run's.

@@ -3,13 +3,12 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.metrics import attempts_of, totals_of
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.trial import Grade
@@ -24,7 +23,7 @@ from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.user_code import load_object
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Judging:
     plan: Plan
     resources: Resources
@@ -69,7 +68,7 @@ def _as_before(question: str, grades: Sequence[Grade]) -> Verdict:
     )
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class _LiveJudge:
     """Whatever goes wrong is a ProviderError, so that a recording has it too."""
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.models.live.model import maker_of
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bonsai_eval.store.store import Store
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Resources:
     pool: WorktreePool
     run_budget: RunBudget

@@ -1,16 +1,16 @@
 """A task that came from Harbor."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, InstanceOf, SerializeAsAny
 
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.suite.harbor.dockerfile import Recipe
 from bonsai_eval.suite.task import Task
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Setting:
     """Where a task expects to run."""
 

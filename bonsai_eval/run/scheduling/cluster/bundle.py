@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.core.errors import BonsaiError, InputError
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.models.live.endpoint import read_address
@@ -35,7 +34,7 @@ _TRAVEL_ADVICE = "name inputs by relative paths, with no link that leads out of 
 _GUARDS = ("files_confined", "network_confined")
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Parcels:
     places: dict[str, str]  # By the client's absolute path, the digest of what is there.
     archives: dict[str, bytes]  # By digest.

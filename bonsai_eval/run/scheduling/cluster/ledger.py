@@ -8,7 +8,6 @@ from distributed.utils import sync
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import AttemptStatus
-from bonsai_eval.core.immutable import immutable
 from bonsai_eval.models.limiter import Fate, Limiter, Pace
 from bonsai_eval.models.meter import RunBudget, Spending
 
@@ -60,7 +59,7 @@ def open_ledger(key: str, client_id: str, spending: Spending, dask_scheduler: An
     dask_scheduler.handlers[_HANDLER] = answer
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class LedgerLink:
     node: Any  # Dask's client or worker. Never ask from its event loop.
     key: str
