@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from bonsai_eval.core.metrics import Metrics, Totals
 from bonsai_eval.core.spec import Count, Percent, Spec
 
@@ -20,19 +22,41 @@ class Violation:
 
 
 class Budgets(Spec):
-    max_logical_turns: Count | None = None
-    max_provider_attempts: Count | None = None
-    max_duration_ms: Count | None = None
-    max_prompt_tokens: Count | None = None
-    max_completion_tokens: Count | None = None
-    max_uncached_prompt_tokens: Count | None = None
-    max_completion_tokens_per_turn: Count | None = None
-    max_cost_micros: Count | None = None
-    max_missing_usage_turns: Count | None = None
-    min_post_warmup_cache_percent: Percent | None = None
-    cache_warmup_turns: Count = 1
-    max_unmeasured_post_warmup_cache_turns: Count | None = None
-    max_reads_per_unchanged_path: Count | None = None
+    """Limits on one trial. A figure equal to its limit passes."""
+
+    max_logical_turns: Count | None = Field(
+        default=None, description="Requests that differ from the one before, so not retries."
+    )
+    max_provider_attempts: Count | None = Field(
+        default=None, description="All requests to the provider, less its 429s."
+    )
+    max_duration_ms: Count | None = Field(
+        default=None, description="The agent's time, without grading or waits for the rate limiter."
+    )
+    max_prompt_tokens: Count | None = Field(default=None, description="Prompt tokens, including cached ones.")
+    max_completion_tokens: Count | None = Field(default=None, description="Completion tokens.")
+    max_uncached_prompt_tokens: Count | None = Field(
+        default=None, description="Prompt tokens that were not read from the cache."
+    )
+    max_completion_tokens_per_turn: Count | None = Field(
+        default=None, description="Completion tokens of the largest reply."
+    )
+    max_cost_micros: Count | None = Field(default=None, description="Cost, in millionths of a dollar.")
+    max_missing_usage_turns: Count | None = Field(
+        default=None, description="Requests that reported no usage and were not interrupted."
+    )
+    min_post_warmup_cache_percent: Percent | None = Field(
+        default=None, description="Cache reads as a share of prompt tokens, after the warm-up."
+    )
+    cache_warmup_turns: Count = Field(
+        default=1, description="Requests of each kind that the cache budgets skip."
+    )
+    max_unmeasured_post_warmup_cache_turns: Count | None = Field(
+        default=None, description="Requests after the warm-up that have no cache data."
+    )
+    max_reads_per_unchanged_path: Count | None = Field(
+        default=None, description="Reads of any one path with no write or command in between."
+    )
 
     def declared(self) -> dict[str, int]:
         return {key: value for key, value in self.__dict__.items() if key in self.model_fields_set}

@@ -21,7 +21,7 @@ class Fault(BonsaiError):
 
 
 class DiskFilled(Fault):
-    """A trial filled a disk that had room. It stops the work as any fault does, but is the agent's doing."""
+    """The agent filled a disk that had room. It stops the work as a Fault does, but fails the trial."""
 
 
 class ClusterUnusable(BonsaiError):
@@ -29,7 +29,7 @@ class ClusterUnusable(BonsaiError):
 
 
 class Restart(BonsaiError):
-    """A package locks other versions of libraries that this process has already imported."""
+    """The process must restart, since a package locks other versions of libraries already imported."""
 
     def __init__(self, message: str, libraries: str) -> None:
         super().__init__(message)

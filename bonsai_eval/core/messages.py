@@ -1,4 +1,4 @@
-"""A conversation, in no provider's format."""
+"""A conversation and its token usage, in no provider's format."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """Every string here is well formed: whoever builds one from outside text sees to that."""
+    """One message. Whoever builds one from outside text passes it through `well_formed` first."""
 
     role: Role
     text: str = ""

@@ -18,7 +18,7 @@ from bonsai_eval.core.messages import NO_TOKENS, Usage
 
 
 def total(figures: Iterable[int | None]) -> int | None:
-    """A sum with one unknown part is unknown."""
+    """The sum, or None if any part is unknown."""
     result = 0
     for figure in figures:
         if figure is None:
@@ -73,7 +73,10 @@ def attempts_of(events: Iterable[Event]) -> list[Attempt]:
 
 
 def totals_of(attempts: Sequence[Attempt], *, scripted: bool = False) -> Totals:
-    """A script has no price, and its replies without usage are empty, so they leave no sum unknown."""
+    """Add up usage and cost.
+
+    A scripted run has no cost, and its replies without usage are empty, so they count as zero tokens.
+    """
     usages = [attempt.usage for attempt in attempts if attempt.usage or not scripted]
     cached = _with_cache_data(attempts)
     return Totals(
@@ -157,7 +160,7 @@ def measure(events: Sequence[Event], duration_ms: int, cache_warmup_turns: int =
 
 
 def _after_warmup(attempts: Iterable[Attempt], warmup_turns: int) -> list[Attempt]:
-    """Requests that generated nothing neither warm a cache nor measure one."""
+    """The attempts after each lane's warm-up. Those that generated nothing are left out."""
     seen: Counter[str] = Counter()
     warm = []
     for attempt in attempts:

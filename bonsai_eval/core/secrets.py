@@ -81,11 +81,11 @@ class Secrets:
 
     @property
     def fingerprint(self) -> str:
-        """Tells whether these are the same values, and is slow and short so as not to give them away."""
+        """A digest that tells whether the secrets have changed. It is slow and short, to resist guessing."""
         return _fingerprint(json.dumps(self._spellings))
 
     def redact(self, text: str, *, clipped: bool = False) -> str:
-        """`clipped`: the text quotes excerpts without showing where they were cut."""
+        """Replace each secret by its mark. With `clipped`, the text may hold unmarked excerpts."""
         parts, done = [], 0
         for start, end, label, offset in self._found(text, clipped):
             whole = end - start == len(self._spellings[label])
@@ -112,7 +112,7 @@ class Secrets:
         return bytes(blanked) + data[len(blanked) :] if done else data
 
     def _found(self, text: str, clipped: bool) -> Iterator[tuple[int, int, str, int]]:
-        """In order and apart: each piece's start, end and label, and where in its value it starts."""
+        """The secrets in a text, in order: each one's start, end and label, and its offset in the value."""
         pieces = [
             (start, end, label, offset)
             for label, value, anchors in self._sought
@@ -204,7 +204,7 @@ def _pieces(
 
 
 def _is_telling(text: str, start: int, end: int, origin: int, whole: int, enough: int, clipped: bool) -> bool:
-    """Whether this match with a value is too good to be chance."""
+    """Whether a partial match is long enough to be a piece of the secret, rather than chance."""
     if whole < SHORTEST_SECRET:  # It counts only as a word of its own, perhaps after an escape such as `\n`.
         starts_word = not text[start - 1 : start].isalnum() or text[max(0, start - 2) : start - 1] == "\\"
         return starts_word and not text[end : end + 1].isalnum()
@@ -224,7 +224,7 @@ def _fingerprint(values: str) -> str:
 
 
 def unnamed(text: str) -> str:
-    """With every mark as plain `[redacted]`."""
+    """The text with every mark reduced to a plain `[redacted]`."""
     return _NAMED_MARK.sub(REDACTED, text)
 
 
@@ -234,7 +234,7 @@ def _own(environment: tuple[tuple[str, str], ...]) -> Secrets:
 
 
 def own_secrets() -> Secrets:
-    """Those of this process's environment."""
+    """The secrets in this process's environment."""
     return _own(tuple(os.environ.items()))
 
 

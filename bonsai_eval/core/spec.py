@@ -1,7 +1,4 @@
-"""The base of everything that users write in TOML.
-
-MERGED: What an agent may be given, and may do without asking.
-"""
+"""The base model and the value types of everything that users write in TOML."""
 
 from collections.abc import Iterable
 from functools import lru_cache

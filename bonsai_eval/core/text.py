@@ -1,9 +1,4 @@
-"""Making text from users, agents and models safe to store and to show.
-
-MERGED: What a regular expression from a user or a model may cost to compile.
-
-MERGED: Values that came from JSON.
-"""
+"""Making text from users, agents and models safe to store, to show and to use as a pattern."""
 
 import difflib
 import math
@@ -43,7 +38,7 @@ def count(number: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], most: int = 10) -> str:
-    """On one line, though a file's name may hold a newline."""
+    """The first items, joined on one line. A newline in a file's name is escaped."""
     more = len(items) - most
     return ", ".join(items[:most]).replace("\n", "\\n") + (f" and {more:,} more" if more > 0 else "")
 
@@ -67,7 +62,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def repeats(pattern: str) -> int:
-    """Compiling unrolls counted repeats, and those of groups multiply when nested."""
+    """How many repeats a regular expression unrolls to when compiled. Nested groups multiply."""
     counts = re.findall(r"(\)?)\{(\d+)", "".join(pattern.split()))
     of_groups = math.prod(max(int(number), 1) for group, number in counts if group)
     return of_groups * max(sum(int(number) for group, number in counts if not group), 1)

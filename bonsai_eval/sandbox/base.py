@@ -1,7 +1,4 @@
-"""What a sandbox is asked to do, and what it answers.
-
-MERGED: How much of the machine a sandbox may use.
-"""
+"""The sandbox interface: commands, their results, and resource limits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +36,7 @@ class Finished:
     stderr: str = ""
     timed_out: bool = False
     cancelled: bool = False
-    truncated: bool = False  # Either stream lacks its middle.
+    truncated: bool = False  # The middle of stdout or stderr was cut.
     output_truncated: bool = False
 
 
@@ -75,10 +72,14 @@ class Sandbox(Protocol):
         """Run a command, from any thread. Raises Fault if the sandbox never started, or the runner fails."""
 
     def close(self) -> None:
-        """On return, every process is dead."""
+        """Kill every process, and return once they are dead."""
 
 
 class Limits(Spec):
-    memory_mb: _Bound = 8192
-    processes: _Bound = 2048
-    file_size_mb: _Bound = 4096
+    """How much of the machine a sandbox may use."""
+
+    memory_mb: _Bound = Field(default=8192, description="The most memory that a command may use, in MiB.")
+    processes: _Bound = Field(default=2048, description="The most processes that may run at once.")
+    file_size_mb: _Bound = Field(
+        default=4096, description="The largest file that a command may write, in MiB."
+    )

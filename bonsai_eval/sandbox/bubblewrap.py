@@ -147,14 +147,20 @@ class _Files:
 
 
 def _guard(layout: Layout) -> list[str]:
-    """From a user namespace of its own, a process cannot reach a trusted one's files through /proc either."""
+    """The prefix that runs an untrusted command without the layout's reserved folders.
+
+    Its own user namespace keeps it from reaching them through a trusted process's /proc entry.
+    """
     masks = [word for folder in layout.reserved for word in ("--tmpfs", folder)]
     nested = [_PROGRAM_INSIDE, "--unshare-user", "--dev-bind", "/", "/", *masks, "--"]
     return [*nested, "/bin/sh", "-c", 'exec "$@"', "sh"]  # The shell exits 127 for a missing program.
 
 
 def _kernel_counts_processes() -> bool:
-    """RLIMIT_NPROC does not bind root, and before Linux 5.14 it counted the user's processes outside too."""
+    """Whether RLIMIT_NPROC can limit a sandbox's processes.
+
+    It does not bind root, and before Linux 5.14 it also counted the user's processes outside.
+    """
     version = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     return os.getuid() != 0 and version >= (5, 14)
 

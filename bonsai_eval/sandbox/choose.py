@@ -28,7 +28,11 @@ def choose_isolation(
     required: bool,
     programs: Sequence[Path] = (),  # To be shown, though they are not on PATH.
 ) -> Isolation:
-    """With `auto`, an image means a container or nothing. Otherwise bubblewrap, or none unless `required`."""
+    """Pick the sandbox for a run.
+
+    With `auto`, a suite with an image gets a container or an error. Any other gets bubblewrap, or else no
+    sandbox unless one is `required`.
+    """
     if requested == "none":
         return Unconfined(Inherited.from_runner(), limits)
     _check_mounts(mounts, hidden)

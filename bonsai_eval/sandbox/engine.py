@@ -1,8 +1,7 @@
 """Driving one container through the command line that Podman and Docker share.
 
-An image need hold only a POSIX shell and `cat`, so the scripts here do the supervisor's work.
-
-MERGED: Taking a container command's status lines out of its output.
+An image need hold only a POSIX shell and `cat`, so the scripts here do the supervisor's work. They report a
+command's start and end in status lines, which are then filtered out of its output.
 """
 
 import errno
@@ -139,7 +138,7 @@ class RunningContainer:
         return not self._broken and self._client.poll() is None
 
     def check(self) -> None:
-        """No command can signal process 1, so a container that we did not remove was lost by the engine."""
+        """Raise Fault if the engine lost the container. No command can stop it, since it is process 1."""
         try:
             if self._broken:
                 self._engine.image_id(self._image)
@@ -234,7 +233,7 @@ class _ContainerJob(Job):
             self._container.abandon()
 
     def _notice(self, word: bytes) -> None:
-        """`-` is the start, a number a stream's last word, and nothing its end."""
+        """Handle a status line: `-` means started, a number ends a stream, and an empty line is EOF."""
         if word == b"-":
             self.started = True
         elif word.isdigit():

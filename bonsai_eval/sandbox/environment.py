@@ -82,14 +82,17 @@ def npm_cache() -> Path:
 
 
 def host_caches() -> list[Path]:
-    """They may hold private code or a later release, and may lie in a folder that is shown, such as /usr."""
+    """The host's package caches, which sandboxes must hide even inside a visible folder such as /usr.
+
+    They may hold private code, or a later release of the project under test.
+    """
     moved = (_go_setting("GOCACHE"), *_present("PIP_CACHE_DIR", "UV_CACHE_DIR").values())
     cargo = (cargo_home() / name for name in ("registry", "git", "credentials", "credentials.toml"))
     return [go_module_cache(), npm_cache(), *cargo, *map(_folder, filter(None, moved))]
 
 
 def _go_setting(name: str) -> str:
-    """From the environment, or as `go env -w` saved it."""
+    """A Go setting, from the environment or as `go env -w` saved it."""
     config = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
     saved = os.environ.get("GOENV") or f"{os.environ.get('XDG_CONFIG_HOME') or config}/go/env"
     settings = {}

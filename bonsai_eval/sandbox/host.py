@@ -41,7 +41,7 @@ def network_wrapper(network: Network) -> list[str]:
 
 
 class Host(Supervised):
-    """Commands keep the machine's environment, in which its toolchain is set up, less the secrets."""
+    """Runs commands directly, with the machine's own environment less its secrets."""
 
     def __init__(self, place: Place, wrapper: Sequence[str]) -> None:
         env = {

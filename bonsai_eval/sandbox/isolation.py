@@ -1,7 +1,4 @@
-"""A way to make sandboxes: what bubblewrap, containers and none have in common.
-
-MERGED: The isolation of a run whose tasks each bring their own layout, and perhaps their own image.
-"""
+"""Sandbox factories: what bubblewrap, containers and no sandbox have in common."""
 
 import os
 import tempfile
@@ -25,11 +22,11 @@ class Isolation(ABC):
 
     kind: Literal["bwrap", "container", "none"]
     layout: Layout | None = None
-    one_at_a_time = False  # Trials that ran together could meet.
+    one_at_a_time = False  # True if concurrent trials could see each other.
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """What was really obtained, for the report."""
+        """The isolation that is really in force, for the report."""
 
     @abstractmethod
     def has_program(self, name: str) -> bool:
@@ -39,7 +36,7 @@ class Isolation(ABC):
     def start(self, place: Place) -> Backend: ...
 
     def for_fixture(self, fixture: Path) -> "Isolation":
-        """The one for tasks with this fixture, where a run's tasks differ in what they need."""
+        """The isolation for tasks with this fixture. It differs only where tasks bring their own."""
         return self
 
     def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
@@ -60,7 +57,7 @@ class Isolation(ABC):
         extra_mounts: Sequence[Mount] = (),
         seeds: Sequence[Seed] = (),
     ) -> Sandbox:
-        """Start and create nothing: the first command does that."""
+        """Return a sandbox. It is created lazily, by its first command."""
         private = temp.absolute() / f"box-{os.urandom(6).hex()}"
         mounts = (*extra_mounts, *(self.layout.mounts if self.layout else ()))
         place = Place(worktree.absolute(), private, network, mounts, self.layout, tuple(seeds))
@@ -86,7 +83,10 @@ class TaskIsolation:
 
 
 class PerTask(Isolation):
-    """Where no task is named, it stands for the first."""
+    """The isolation of a run whose tasks each have their own layout, and perhaps their own image.
+
+    Calls that name no task go to the first task's.
+    """
 
     def __init__(
         self, tasks: Mapping[Path, TaskIsolation], facts: dict[str, Any], one_at_a_time: bool

@@ -1,7 +1,4 @@
-"""One running command: feeding it, reading it, and stopping it in time.
-
-MERGED: Keeping a bounded part of a stream.
-"""
+"""One running command: feeding its input, capturing its output, and stopping it in time."""
 
 import os
 import select
@@ -58,7 +55,7 @@ class Capture:
 
 
 class Job(ABC):
-    """A subclass starts the command on `self.streams`, and says when it has ended."""
+    """A running command. A subclass starts it on `self.streams`, and says when it has ended."""
 
     def __init__(self, command: Command) -> None:
         self.command = command
@@ -105,7 +102,7 @@ class Job(ABC):
             self._let_go()
 
     def pump(self, seconds: float | None, wake: Iterable[int] = ()) -> bool:
-        """Move whatever is ready within `seconds`. False if nothing was."""
+        """Read and write whatever is ready within `seconds`. False if nothing was."""
         poll = select.poll()
         for descriptor in (*self.readers, *wake):
             poll.register(descriptor, select.POLLIN)
@@ -120,7 +117,7 @@ class Job(ABC):
         return bool(ready)
 
     def await_start(self, seconds: float) -> bool:
-        """Until it has started, a command bears no mark by which to kill it."""
+        """Wait for the command to start, since only then can it be found and killed."""
         deadline = time.monotonic() + seconds
         while not self.started and self.exit_code is None:
             if (left := deadline - time.monotonic()) <= 0:
@@ -183,7 +180,7 @@ class Job(ABC):
             os.close(feed)
 
     def _let_go(self) -> None:
-        """Keep reading for what still runs: a server whose stdout had closed would die of SIGPIPE."""
+        """Drain the output of processes that still run, or a server among them would die of SIGPIPE."""
         lingers = self.readers or self._feed is not None
         if not (lingers and self.command.background):
             self.stdout.stop_copying()

@@ -1,7 +1,4 @@
-"""One sandbox's folders, and what else it is given.
-
-MERGED: Files that a sandbox's HOME starts with. Commands can replace them, but only for themselves.
-"""
+"""What a sandbox contains: its folders, its mounts, and the files that its HOME starts with."""
 
 import json
 import os
@@ -20,9 +17,10 @@ _INDEX = "index.json"
 
 @dataclass(frozen=True, slots=True)
 class Seed:
-    """Its folder holds numbered files, and an index of their paths in HOME.
+    """Files that a sandbox's HOME starts with, such as a compiler's cache.
 
-    Numbers keep the links to them short. A long link takes a disk block, and is ten times as slow to remove.
+    Its folder holds numbered files, and an index of their paths in HOME. Numbers keep the links to them
+    short: a long link takes a disk block, and is ten times as slow to remove.
     """
 
     folder: Path
@@ -31,7 +29,7 @@ class Seed:
     copied: bool = False  # The tool needs real files.
 
     def plant(self, home: Path, mounted_at: str | None) -> None:
-        """Link to the seed's read-only mount. With no mount a write would go through a link, so copy."""
+        """Put the files in HOME, as links to the read-only mount, or as copies where there is no mount."""
         names = json.loads((self.folder / _INDEX).read_bytes())
         for folder in set(map(os.path.dirname, names)):
             os.makedirs(f"{home}/{folder}", exist_ok=True)
@@ -111,7 +109,7 @@ class Place:
             self.host_of(inside).mkdir(exist_ok=True)
 
     def plant_seeds(self, *, mounted: bool) -> None:
-        """Only before the first command, which could put links of its own in the way."""
+        """Fill HOME. Call this before the first command, which could put links of its own in the way."""
         for seed, mount in zip(self.seeds, self._seed_mounts(), strict=True):
             seed.plant(self.folders.home, mount.inside if mounted else None)
 

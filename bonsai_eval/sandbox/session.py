@@ -1,4 +1,4 @@
-"""A sandbox's life, the same for every kind: started by its first command, restarted if wrecked."""
+"""A sandbox's life cycle: started by its first command, and restarted if a command kills it."""
 
 import os
 import socket

@@ -86,7 +86,7 @@ class Supervised:
         return not self._broken and self._process.poll() is None
 
     def check(self) -> None:
-        """No engine stands behind it, so there is none to fail."""
+        """Nothing to check, since this backend has no container engine that could fail."""
 
     def job(self, command: Command) -> Job:
         mark = next(self._next_mark)

@@ -186,7 +186,7 @@ class _Supervisor:
 
 
 def _refuse_debuggers() -> None:
-    """Commands run as the same user, so they could otherwise take this process over."""
+    """Make this process untraceable. Commands run as the same user, and could otherwise control it."""
     try:
         import _ctypes
 

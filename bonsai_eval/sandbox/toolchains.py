@@ -114,7 +114,7 @@ class Toolchains:
                 self.caches += _matches(folder, ("pkgs",))
 
     def _is_personal(self, folder: Path) -> bool:
-        """Hidden; or a home, the working directory or /tmp, or a folder above one."""
+        """Whether the folder is hidden, or is or holds a home, the working directory or /tmp."""
         folder = real(folder)
         if folder in self._hidden:
             return True

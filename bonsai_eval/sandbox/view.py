@@ -23,7 +23,7 @@ def real(path: str | Path) -> Path:
 
 
 def real_name(path: str | Path) -> str:
-    """A choice of sandbox resolves hundreds of paths, which Linux does many times faster than Python."""
+    """`os.path.realpath`, done by Linux where possible: choosing a sandbox resolves hundreds of paths."""
     if sys.platform == "linux":
         with suppress(OSError):
             descriptor = os.open(path, os.O_PATH)
@@ -96,7 +96,7 @@ class View:
         )
 
     def steps(self) -> list[tuple[Path, bool]]:
-        """The rules that change something, outermost first."""
+        """The rules that differ from the rule above them, outermost first."""
         steps = []
         above: list[tuple[str, bool]] = []
         for path, shown in sorted(self.rules.items(), key=lambda rule: rule[0].parts):

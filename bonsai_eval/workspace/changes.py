@@ -1,7 +1,4 @@
-"""Turning a scan into a change set, in bounded memory.
-
-MERGED: Writing many paths into a worktree at once: a stored change set, or a host folder.
-"""
+"""Change sets: recording one from a scan, in bounded memory, and applying one to a worktree."""
 
 import errno
 import hashlib
@@ -86,7 +83,7 @@ class _Recorder:
         return not anchored and before.size <= MAX_BEFORE_FILE and self._before_content.take(before.size)
 
     def _describe(self, path: str, status: os.stat_result, before: Entry | None) -> Entry | None:
-        """None if a running command has just taken it away."""
+        """The entry for a path, or None if a running command has just removed it."""
         kind, mode, size = kind_of(status), status.st_mode & 0o777, status.st_size
         try:
             if kind == "symlink":
@@ -121,7 +118,7 @@ class _Recorder:
 
 
 def apply_changes(tree: OwnedTree, changes: ChangeSet) -> tuple[Change, ...]:
-    """Returns the changes whose content was not kept. Their paths are left empty, not stale."""
+    """Apply a change set. Returns the changes whose content was not kept; their paths are removed."""
     return tuple(change for change in changes if not _apply(tree, change))
 
 
@@ -147,7 +144,7 @@ def _apply(tree: OwnedTree, change: Change) -> bool:
 
 
 def lay_over(tree: OwnedTree, folder: Path) -> None:
-    """Folders merge, and all else is replaced. The files are new, so that build tools do not skip them."""
+    """Copy a folder over the tree. Folders merge, and files get new times, so builds notice them."""
     for path, status in survey(folder).items():
         kind, mode = kind_of(status), status.st_mode & 0o777
         if kind == "folder" and path:

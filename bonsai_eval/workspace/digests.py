@@ -10,7 +10,7 @@ from bonsai_eval.tree import kind_of
 
 
 def content_digest(path: Path) -> str:
-    """Of a file's bytes or a symlink's target. Anything else has none."""
+    """The digest of a file's bytes or a symlink's target. Anything else has none."""
     kind = kind_of(path.lstat())
     if kind == "file":
         with path.open("rb") as file:
@@ -24,7 +24,7 @@ def tree_digest(root: Path, paths: Iterable[str]) -> str:
 
 
 def digest_of(entries: Iterable[tuple[str, EntryKind, int, str]]) -> str:
-    """Of a mode only the executable bit counts: the rest varies with the umask of whoever checked it out."""
+    """The digest of a listing. Only a mode's executable bit counts, since the rest varies with umask."""
     whole = hashlib.sha256()
     for path, kind, mode, digest in entries:
         whole.update(os.fsencode(f"{path}\0{kind} {kind == 'file' and bool(mode & 0o100):d} {digest}\0"))

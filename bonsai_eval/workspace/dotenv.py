@@ -14,7 +14,7 @@ _GIT_SECS = 60
 
 
 def is_dotenv(name: str) -> bool:
-    """A template such as `.env.example` is not one."""
+    """Whether this names a `.env` file. A template such as `.env.example` does not count."""
     return bool(_DOTENV.fullmatch(name)) and not _TEMPLATE.search(f".{name}")
 
 

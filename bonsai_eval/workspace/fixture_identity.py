@@ -24,9 +24,9 @@ _TEST = re.compile(r"(?:^|[/_.-])(?:conftest|specs?|tests?)[/_.-](?!.*\b(?:html|
 
 
 def fixture_identities(fixture: Snapshot, source: Path, temp: Path) -> tuple[str, str]:
-    """Of the files that git would keep, and of the tests among them. `source` is the fixture's folder.
+    """Two digests of a fixture: of the files that git would keep, and of the tests among them.
 
-    The second is for a fixture that is the suite's own folder, which holds the baseline and reports too.
+    The second is for a fixture that is the suite's own folder, which holds the baseline too.
     """
     is_local = local_to_checkout(source, temp)
     with fixture.open_pack() as pack:
@@ -41,7 +41,7 @@ def fixture_identities(fixture: Snapshot, source: Path, temp: Path) -> tuple[str
 
 
 def text_digest(content: bytes) -> str:
-    """The same whether git checked the file out with LF or with CRLF."""
+    """A digest of text that is the same with LF or CRLF line endings."""
     return hashlib.sha256(content if b"\0" in content else content.replace(b"\r\n", b"\n")).hexdigest()
 
 

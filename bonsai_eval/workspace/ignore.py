@@ -1,7 +1,4 @@
-"""Which paths do not count: those that a starting state ignores, and those that are never kept.
-
-MERGED: The ignore rules of a folder that has not been scanned.
-"""
+"""Which paths do not count: those that .gitignore files match, and caches that are never kept."""
 
 import os
 import re
@@ -22,7 +19,7 @@ _BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\\[^/]|\[\^/\](?!\*)|\[[\w-]+\]|[^\\/
 
 
 def is_disposable(name: str) -> bool:
-    """A cache or a repository. What has such a name is dropped whole, whatever its kind or content."""
+    """Whether this names a cache or a repository, which is discarded whole before grading."""
     return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES) or name.lower() == ".git"
 
 
@@ -66,7 +63,7 @@ class IgnoreRules:
             below = join(name, below)
 
     def _rules_in(self, folder: str) -> list[Rule]:
-        """The last rule comes first, since it wins."""
+        """A folder's rules in reverse order, since the last one wins."""
         if folder not in self._files:
             return []
         if folder not in self._rules:
@@ -76,7 +73,7 @@ class IgnoreRules:
 
 
 def gitignore_pattern(line: str) -> "GitIgnoreSpecPattern":
-    """Text between two stars is taken where it first occurs, or each star would multiply the time."""
+    """Compile a pattern that cannot backtrack: text between two stars matches where it first can."""
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
     pattern = GitIgnoreSpecPattern(line)
@@ -96,7 +93,7 @@ def _parse(line: str) -> Rule | None:
 
 
 class DiscoveredRules(IgnoreRules):
-    """Each folder's .gitignore is looked for once, when a path in that folder is first asked about."""
+    """The ignore rules of a folder that was not scanned. Each .gitignore is read when first needed."""
 
     def __init__(self, root: Path) -> None:
         super().__init__(lambda path: (root / path).read_bytes(), [".gitignore"])
@@ -104,7 +101,7 @@ class DiscoveredRules(IgnoreRules):
         self._frozen = False
 
     def freeze(self) -> None:
-        """Folders that have not been asked about by now have no rules."""
+        """Stop reading .gitignore files. A folder that was not asked about by now has no rules."""
         self._frozen = True
 
     def _rules_in(self, folder: str) -> list[Rule]:

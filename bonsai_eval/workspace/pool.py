@@ -16,7 +16,7 @@ MAX_IDLE_ENTRIES = 200_000
 
 
 class WorktreePool:
-    """One for each process, shared by its threads."""
+    """Lends worktrees to trials. Each process has one, shared by its threads."""
 
     def __init__(self, temp: Path) -> None:
         self._temp = temp

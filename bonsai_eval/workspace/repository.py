@@ -1,7 +1,4 @@
-"""The .git of a worktree: one commit of the starting state, the same on every machine.
-
-MERGED: Keeping out other threads and other processes alike.
-"""
+"""The .git of a worktree: one commit of the starting state, the same on every machine."""
 
 import fcntl
 import os
@@ -23,7 +20,7 @@ from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
 from bonsai_eval.workspace.replica import Replica
 from bonsai_eval.workspace.snapshot import Snapshot, chunks_of
 
-# WorktreePool differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
+# Worktrees differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -66,7 +63,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def write_empty_repository(git_dir: Path) -> None:
-    """Needs no git, and is enough to end git's search for an enclosing repository."""
+    """Write a minimal .git without running git, so that git does not find an enclosing repository."""
     for folder in ("info", "objects", "refs/heads"):
         (git_dir / folder).mkdir(parents=True)
     for name, text in _SKELETON.items():
@@ -74,7 +71,7 @@ def write_empty_repository(git_dir: Path) -> None:
 
 
 def repository_of(state: Snapshot) -> Snapshot:
-    """Built by whoever asks first, from the snapshot, which no agent has touched."""
+    """The snapshot of a starting state's repository. The first trial that needs it builds it."""
     finished, draft = state.folder / "git", state.folder / "git-draft"
     with locked(state.folder / "git.lock"):
         if not finished.exists():
@@ -96,7 +93,7 @@ def doubt_index(git_dir: Path) -> None:
 
 
 def _git_works() -> bool:
-    """macOS has a `git` that only offers to install the real one."""
+    """Whether git really runs: macOS has a `git` that only offers to install the real one."""
     try:
         return subprocess.run(["git", "--version"], env=_environment(), capture_output=True).returncode == 0
     except OSError:

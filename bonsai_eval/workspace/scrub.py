@@ -12,7 +12,7 @@ _STAR = ord("*")
 
 
 def scrub(root: Path, secrets: Secrets) -> None:
-    """Overwrite them in contents, names and links. Its .git holds only the starting state."""
+    """Overwrite secrets in a tree's contents, names and links. Its .git has none, and is skipped."""
     with OwnedTree(root) as tree:
         folders = [""]
         while folders:

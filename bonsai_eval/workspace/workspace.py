@@ -1,7 +1,4 @@
-"""One trial's hold on a worktree.
-
-MERGED: What the built-in agent's tools need of the place where they work.
-"""
+"""A trial's workspace: its worktree, and the sandbox in which its commands run."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -28,7 +25,7 @@ from bonsai_eval.workspace.worktree import Worktree
 
 @contextmanager
 def as_fault(doing: str) -> Iterator[None]:
-    """Trouble with the host's disk is not the agent's doing."""
+    """Turn a disk error into a Fault, since it is not the agent's doing."""
     try:
         yield
     except (OSError, Unusable) as error:
@@ -64,7 +61,7 @@ class Workspace:
 
     @property
     def sandbox(self) -> Sandbox:
-        """The current one, for its paths. Commands go through `run`, or their changes may be missed."""
+        """The current sandbox, for its paths. Run commands through `run`, or their changes may be missed."""
         with self._guard:
             if self._sandbox is None:
                 self._sandbox = self._open_sandbox()
@@ -92,7 +89,7 @@ class Workspace:
             self._disk.check()
 
     def lend(self) -> Path:
-        """The root, for commands or other code that will change it in ways that we do not see."""
+        """Return the root, to commands or other code that will change it without telling us."""
         with self._guard, as_fault("give the worktree its repository"):
             if self._laid_out:  # Such a task expects its own files, and no others.
                 self._replica.expose()
@@ -101,7 +98,7 @@ class Workspace:
         return self.root
 
     def show(self, mounts: Sequence[Mount]) -> None:
-        """Go on in a fresh sandbox that has these too. The one after it, and so a grader's, has not."""
+        """Restart the sandbox with these mounts added. The next one, such as a grader's, lacks them."""
         with self._guard:
             self.end_commands()
             self._sandbox = self._open_sandbox(mounts)
@@ -152,7 +149,7 @@ class Workspace:
             return apply_changes(tree, changes)
 
     def _clear_filled_disk(self) -> None:
-        """If the trial has left the disk full, take the space back, or no verdict could even be stored."""
+        """Discard the files of a trial that left the disk full, so that its verdict can be stored."""
         with self._guard, as_fault("measure the free disk space"):
             if self._disk is not None and (filled := self._disk.left_full()):
                 self.filled_disk = filled
@@ -175,6 +172,8 @@ class Workspace:
 
 
 class Workplace(Protocol):
+    """What the built-in agent's tools need of the place where they work."""
+
     @property
     def files(self) -> Files: ...
 

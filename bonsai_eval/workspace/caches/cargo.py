@@ -56,7 +56,7 @@ def cargo_seeds(warmer: Warmer, paths: Sequence[str]) -> Iterator[Seed]:
 
 
 def _dependencies(manifest: Table) -> Iterator[str]:
-    """The names of those that come from a registry or from git."""
+    """The names of the dependencies that come from a registry or from git."""
     for section in (manifest, _table(manifest, "workspace"), *_table(manifest, "target").values()):
         for kind in _DEPENDENCIES:
             for name, given in _table(section, kind).items():
@@ -167,7 +167,7 @@ def _clones_and_config(warmer: Warmer, clones: Sequence[tuple[Path, str]], confi
 
 
 def _parsed(text: str) -> Table:
-    """A malformed file names nothing. Mending it may be the task."""
+    """A TOML file's content, or nothing if it is malformed: mending it may be the task."""
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:

@@ -46,7 +46,7 @@ go test $(cat "$OLDPWD/flags") -exec true ./bonsai_warm
 
 
 def go_seeds(warmer: Warmer, paths: Sequence[str], variants: Sequence[str]) -> Iterator[Seed]:
-    """`variants` are flags, such as `-race`, with which everything has to be compiled again."""
+    """Seeds for Go. `variants` are flags, such as `-race`, with which everything is compiled again."""
     if not warmer.isolation.has_program("go") or not (toolchain := warmer.ask(_SURVEY)):
         return
     manifests = {path: warmer.text(path) for path in paths if posixpath.basename(path) in _MANIFESTS}
@@ -97,7 +97,7 @@ def _downloads(warmer: Warmer, manifests: Mapping[str, str]) -> dict[str, Path]:
 
 
 def _named(text: str) -> list[tuple[str, str, str]]:
-    """Module, version, and whether only its go.mod is meant. A comment or `exclude` names nothing."""
+    """The modules that go.mod and go.sum name: path, version, and whether only the go.mod is needed."""
     return _NAMED.findall(re.sub(r"(?m)(?:^|\s)//.*|^\s*exclude\s*(?:\([^)]*\)|.*)", "", text))
 
 

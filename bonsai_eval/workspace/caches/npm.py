@@ -12,7 +12,7 @@ _INTEGRITY = re.compile(r'"integrity"\s*:\s*"(sha512|sha1)-([A-Za-z0-9+/]{86}==|
 
 
 def npm_seeds(warmer: Warmer, locks: Sequence[str]) -> Iterator[Seed]:
-    """npm's cache keeps a package under the digest that the lock file gives."""
+    """Seeds for npm, whose cache keeps each package under the digest that the lock file gives."""
     caches, files = warmer.caches(".npm", npm_cache()), {}
     for lock in locks:
         for algorithm, encoded in _INTEGRITY.findall(warmer.text(lock)):

@@ -32,7 +32,7 @@ def prepare_seeds(
     cancel: CancelToken,
     setup_home: Path | None = None,
 ) -> tuple[Seed, ...]:
-    """`commands` are those that the task is known to run."""
+    """The seeds for one starting state. `commands` are those that the task is known to run."""
     if isolation.layout and isolation.kind == "container":  # Such a task expects its image as it is.
         return ()
     paths = [

@@ -46,7 +46,7 @@ class Warmer:
         return [*([own] if own and own.resolve() == own else []), on_host.resolve()]
 
     def pointing(self, variable: str, in_home: str) -> dict[str, str]:
-        """The variable, where an image may have moved the tool's default away from HOME."""
+        """The variable that points a tool at HOME, for an image that may have moved its default."""
         return {variable: in_home} if self.isolation.kind == "container" else {}
 
     @contextmanager
