@@ -1,11 +1,12 @@
 """A trial's events in Harbor's Agent Trajectory Interchange Format."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from bonsai_eval.core.events import Attempt, Event, MessageAdded
+from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.metrics import Totals, totals_of
+from bonsai_eval.core.steps import Step, steps
 from bonsai_eval.core.text import Json
 from bonsai_eval.core.version import VERSION
 
@@ -14,7 +15,7 @@ def trajectory(
     events: Sequence[Event], totals: Totals, *, session: str, agent: str, model: str, extra: Json
 ) -> Json:
     """`totals` covers every request, so it can exceed the steps' sum: summaries and retries have no step."""
-    steps = _steps(events) or [{"source": "system", "message": "No message was recorded."}]
+    entries = _entries(events) or [{"source": "system", "message": "No message was recorded."}]
     figures = {f"total_{name}": figure for name, figure in figures_of(totals).items()}
     return {
         "schema_version": "ATIF-v1.8",
@@ -24,8 +25,8 @@ def trajectory(
             "version": VERSION if agent == "builtin" else "unknown",
             "model_name": model,
         },
-        "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-        "final_metrics": {**figures, "total_steps": len(steps)},
+        "steps": [{"step_id": number, **step} for number, step in enumerate(entries, 1)],
+        "final_metrics": {**figures, "total_steps": len(entries)},
         "extra": extra,
     }
 
@@ -41,44 +42,34 @@ def figures_of(totals: Totals) -> Json:
     return {name: figure for name, figure in figures.items() if figure is not None}
 
 
-def _steps(events: Sequence[Event]) -> list[Json]:
-    steps: list[Json] = []
-    unanswered: dict[str | None, list[Json]] = {}  # The steps that made a call, by its id.
-    for message, attempt in _messages(events):
+def _entries(events: Sequence[Event]) -> list[Json]:
+    """ATIF's steps: one for each message, except that a tool's result goes inside the reply that called it."""
+    entries = []
+    for step in steps(events):
+        if (message := step.message) is None or step.call:
+            continue
         if message.role == "assistant":
-            steps.append(_agent_step(message, attempt))
-            for call in message.calls:
-                unanswered.setdefault(call.id, []).append(steps[-1])
-        elif message.role == "tool" and unanswered.get(message.call_id):
-            result = {"source_call_id": message.call_id, "content": message.text}
-            observation = unanswered[message.call_id].pop().setdefault("observation", {"results": []})
-            observation["results"].append(
-                result | ({"extra": {"is_error": True}} if message.is_error else {})
-            )
+            entries.append(_reply(message, step))
         else:
             by_user = message.role == "user" and message.origin != "runner"
-            steps.append({"source": "user" if by_user else "system", "message": message.text})
-    return steps
+            entries.append({"source": "user" if by_user else "system", "message": message.text})
+    return entries
 
 
-def _messages(events: Sequence[Event]) -> Iterator[tuple[Message, Attempt | None]]:
-    """Each message, a reply with the request that it answered."""
-    last = None
-    for event in events:
-        if isinstance(event, Attempt) and event.lane == "main" and event.status == "completed":
-            last = event
-        elif isinstance(event, MessageAdded):
-            yield event.message, last
-            last = None if event.message.role == "assistant" else last
-
-
-def _agent_step(message: Message, attempt: Attempt | None) -> Json:
-    step: Json = {"source": "agent", "message": message.text}
+def _reply(message: Message, step: Step) -> Json:
+    entry: Json = {"source": "agent", "message": message.text}
     if message.calls:
-        step["tool_calls"] = list(map(_call, message.calls))
-    if attempt and attempt.usage:
-        step["metrics"] = figures_of(totals_of([attempt]))
-    return step
+        entry["tool_calls"] = list(map(_call, message.calls))
+    if step.attempt and step.attempt.usage:
+        entry["metrics"] = figures_of(totals_of([step.attempt]))
+    if step.results:
+        entry["observation"] = {"results": list(map(_result, step.results.values()))}
+    return entry
+
+
+def _result(message: Message) -> Json:
+    result: Json = {"source_call_id": message.call_id, "content": message.text}
+    return result | ({"extra": {"is_error": True}} if message.is_error else {})
 
 
 def _call(call: ToolCall) -> Json:

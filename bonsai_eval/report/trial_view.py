@@ -8,19 +8,11 @@ MERGED: A trial's world, for `bonsai eval show RUN TRIAL`.
 import json
 from collections.abc import Iterable, Iterator
 
-from bonsai_eval.core.events import (
-    Attempt,
-    Event,
-    Inspected,
-    MessageAdded,
-    Mutated,
-    ToolAttempted,
-    ToolDispatched,
-    ToolReturned,
-)
+from bonsai_eval.core.events import Attempt, Event
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import attempts_of
 from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.steps import steps
 from bonsai_eval.core.text import Json, clip, dollars
 from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.core.world import Attempted, Dispatched, Mutation, StateChange, WorldRecord
@@ -32,8 +24,6 @@ from bonsai_eval.store.codec import fields_of
 
 _MAX_MESSAGE_CHARS = 2000
 _MAX_SYSTEM_CHARS = 300
-# The messages around these already say what they say.
-_IMPLIED = (ToolAttempted, ToolDispatched, ToolReturned, Mutated, Inspected)
 
 
 def world_lines(record: WorldRecord, full: bool) -> Iterator[str]:
@@ -112,12 +102,13 @@ def _exchange(agent_result: AgentResult, prompt: str, full: bool) -> Iterator[st
 
 
 def _transcript(events: Iterable[Event], full: bool) -> Iterator[str]:
-    for event in events:
-        if isinstance(event, MessageAdded):
-            yield from _message(event.message, full)
+    for step in steps(events):
+        event = step.event
+        if step.message:
+            yield from _message(step.message, full)
         elif isinstance(event, Attempt):
             yield _attempt(event)
-        elif not isinstance(event, _IMPLIED):
+        else:
             facts = ", ".join(f"{key} {value}" for key, value in fields_of(event).items() if key != "kind")
             yield f"-- {event.kind.replace('_', ' ')}: {one_line(facts, 1000)}"
 

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from bonsai_eval.core.changes import Change
-from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted, MessageAdded
+from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted
 from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.steps import steps
 from bonsai_eval.core.text import Json, clip, printable
 from bonsai_eval.core.trial import AgentResult, Grade
 from bonsai_eval.report.commands import rerun_command
@@ -46,23 +47,16 @@ def exchange(agent_result: AgentResult, prompt: str) -> list[Json]:
 
 
 def transcript(events: Iterable[Event]) -> list[Json]:
-    """`step` counts the model's turns, as a comparison's divergence does."""
+    """A trial's steps as the page's entries, with each result inside its call."""
     entries: list[Json] = []
-    awaited: dict[str | None, Json] = {}
-    step = 0
-    for event in events:
-        if not isinstance(event, MessageAdded):
-            if remark := _remark(event):
-                entries.append({"step": step, "role": "event", "text": shown(remark)})
-            continue
-        message = event.message
-        if message.role == "tool" and (call := awaited.pop(message.call_id, None)):
-            call.update(result=shown(message.text), failed=message.is_error)
-            continue
-        step += message.role == "assistant"
-        calls = [_call(call) for call in message.calls]
-        awaited.update(zip((call.id for call in message.calls), calls, strict=True))
-        entries.append({"step": step, "role": _role(message), "text": shown(message.text), "calls": calls})
+    for step in steps(events):
+        if (message := step.message) and not step.call:
+            calls = [_call(call, step.results.get(index)) for index, call in enumerate(message.calls)]
+            entries.append(
+                {"step": step.turn, "role": _role(message), "text": shown(message.text), "calls": calls}
+            )
+        elif remark := _remark(step.event):
+            entries.append({"step": step.turn, "role": "event", "text": shown(remark)})
     return entries
 
 
@@ -70,7 +64,7 @@ def _role(message: Message) -> str:
     return "note" if message.origin == "runner" else message.role
 
 
-def _call(call: ToolCall) -> Json:
+def _call(call: ToolCall, result: Message | None) -> Json:
     try:
         pairs = [
             (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
@@ -78,7 +72,8 @@ def _call(call: ToolCall) -> Json:
         ]
     except (ValueError, AttributeError, RecursionError):
         pairs = [("arguments", call.arguments)]
-    return {"name": shown(call.name), "arguments": [list(map(shown, pair)) for pair in pairs]}
+    entry: Json = {"name": shown(call.name), "arguments": [list(map(shown, pair)) for pair in pairs]}
+    return entry | ({"result": shown(result.text), "failed": result.is_error} if result else {})
 
 
 def _remark(event: Event) -> str | None:
