@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.text import printable
-from bonsai_eval.documents.diagnose import diagnose
 from bonsai_eval.documents.positions import Positions, line_nested_past
 from bonsai_eval.documents.rules import broken_rules
 
@@ -42,6 +41,8 @@ def validated(
     try:
         document = model.model_validate(data)
     except ValidationError:
+        from bonsai_eval.documents.diagnose import diagnose  # A valid file never needs it.
+
         return None, diagnose(model, data, folder, refusals)
     mistakes = broken_rules(document, folder)
     return None if mistakes else document, mistakes

@@ -43,7 +43,7 @@ def figures_of(totals: Totals) -> Json:
 
 
 def _entries(events: Sequence[Event]) -> list[Json]:
-    """ATIF's steps: one for each message, except that a tool's result goes inside the reply that called it."""
+    """ATIF's steps: one for each message, but a tool's result goes inside the reply that called it."""
     entries = []
     for step in steps(events):
         if (message := step.message) is None or step.call:
