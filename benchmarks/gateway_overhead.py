@@ -20,8 +20,7 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, ToolSpec, human
 from bonsai_eval.core.metrics import attempts_of, totals_of
-from bonsai_eval.gateway.dialect import Dialect
-from bonsai_eval.gateway.gateway import Gateway
+from bonsai_eval.gateway.gateway import AgentProfile, Gateway
 from bonsai_eval.models.limiter import Limiter
 from bonsai_eval.models.live.connect import connect
 from bonsai_eval.models.meter import Meter, RunBudget
@@ -130,7 +129,7 @@ def measure(wire, path, url, agents):
 
         def open_endpoint():
             meter = Meter(connection.provider(), Budgets(), events.append, run_budget)
-            endpoint = stack.enter_context(gateway.endpoint(meter, Dialect(), model.model))
+            endpoint = stack.enter_context(gateway.endpoint(meter, AgentProfile(), model.model))
             stack.enter_context(endpoint.serving(CancelToken()))
             return endpoint.url, endpoint.token
 

@@ -12,9 +12,14 @@ from bonsai_eval.core.provider import Wire
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.gateway.formats import SERVED, Served
 from bonsai_eval.gateway.handler import Handler
-from bonsai_eval.gateway.intake import check_token, headers_to_forward, parse_body, read_bytes
-from bonsai_eval.gateway.refusal import Refusal
 from bonsai_eval.gateway.stream_sender import EVENT_STREAM, StreamSender
+from bonsai_eval.gateway.validation import (
+    GatewayError,
+    check_token,
+    headers_to_forward,
+    parse_body,
+    read_bytes,
+)
 
 # Bounds the memory that one agent takes, and how far it can overshoot a token budget.
 MOST_REQUESTS_AT_ONCE = 16
@@ -36,7 +41,7 @@ class EndpointApp:
         request = Request(scope, receive)
         try:
             await self._route(request, send)
-        except Refusal as refusal:
+        except GatewayError as refusal:
             if request.method == "POST":  # Programs probe with other methods, and go on regardless.
                 self._note(refusal)
             response = Response(refusal.body, refusal.status, refusal.headers, "application/json")
@@ -44,13 +49,13 @@ class EndpointApp:
         except ClientDisconnect:
             pass
 
-    def _note(self, refusal: Refusal) -> None:
+    def _note(self, refusal: GatewayError) -> None:
         self.handler.last_refusal = clip(printable(str(refusal)), 1000)
 
     async def _route(self, request: Request, send: Send) -> None:
         scope, path = request.scope, request.scope["path"]
         if self.expired:
-            raise Refusal(401, "the trial is over, and its token has expired")
+            raise GatewayError(401, "the trial is over, and its token has expired")
         for prefix, app in self.mounts.items():
             if f"{path}/".startswith(f"{prefix}/"):
                 return await app({**scope, "root_path": prefix}, request.receive, send)
@@ -70,7 +75,7 @@ class EndpointApp:
             model = {"id": self.model, "object": "model", "type": "model", "display_name": self.model}
             return {"object": "list", "data": [model], "has_more": False}
         paths = ", ".join(SERVED)
-        raise Refusal(404, f"{request.method} {path} is not served; a model answers POST at {paths}")
+        raise GatewayError(404, f"{request.method} {path} is not served; a model answers POST at {paths}")
 
     async def _complete(self, served: Served, request: Request, send: Send) -> None:
         """Goes on to the end even if the agent hangs up, since only the end says what was used."""
@@ -90,7 +95,7 @@ class EndpointApp:
         try:
             if response := work.result():
                 return await response(request.scope, request.receive, send)
-        except Refusal as refusal:
+        except GatewayError as refusal:
             if not sender.begun and not sender.ending:
                 raise
             self._note(refusal)

@@ -10,12 +10,12 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire, WireName
-from bonsai_eval.gateway.dialect import Dialect
 from bonsai_eval.gateway.formats import Served
-from bonsai_eval.gateway.refusal import Refusal
+from bonsai_eval.gateway.gateway import AgentProfile
 from bonsai_eval.gateway.requests import tools_in, web_tool_in
 from bonsai_eval.gateway.transcript import Transcript
-from bonsai_eval.models.formats.formats import mismatch
+from bonsai_eval.gateway.validation import GatewayError
+from bonsai_eval.models.formats import mismatch
 from bonsai_eval.models.formats.reader import MISSHAPEN
 from bonsai_eval.models.meter import BudgetSpent, Meter
 from bonsai_eval.models.retry import wait_out_throttling
@@ -25,19 +25,19 @@ MOST_FAILURES_IN_A_ROW = 12
 
 
 class Handler:
-    def __init__(self, meter: Meter, dialect: Dialect) -> None:
+    def __init__(self, meter: Meter, profile: AgentProfile) -> None:
         self._meter = meter
-        self._dialect = dialect
-        self._transcript = Transcript(meter.record, dialect)
+        self._profile = profile
+        self._transcript = Transcript(meter.record, profile)
         self._lock = threading.Condition()
         self._stop: CancelToken | None = None  # Set while the agent runs.
         self._stop_cause: Exception | None = None
         self._outage: ProviderError | None = None  # What the last main request met.
         self._last_outage: ProviderError | None = None  # The same, of any lane.
         self._wrong_format: str | None = None
-        self._spoke_format = not dialect.wire_unchecked
+        self._spoke_format = not profile.wire_unchecked
         self._failures = self._strays = self._in_flight = 0
-        self._has_tools = dialect.works_with_tools
+        self._has_tools = profile.works_with_tools
         self._served = 0
         self.final_text = ""
         self.last_refusal: str | None = None
@@ -77,21 +77,21 @@ class Handler:
             self._transcript.close()
 
     def answer(self, served: Served, wire: Wire) -> bytes | None:
-        """The response's body, unless it was passed on as it came. Blocks, and raises only Refusal."""
+        """The response's body, unless it was passed on as it came. Blocks, and raises only GatewayError."""
         with self._lock:
             if (stop := self._stop) is None or stop.cancelled:
-                raise Refusal(403, str(self._stop_cause or "the agent's time to act is over"))
+                raise GatewayError(403, str(self._stop_cause or "the agent's time to act is over"))
             self._in_flight += 1
         try:
             return self._answer(served, wire, stop)
-        except Refusal:
+        except GatewayError:
             raise
         except ProviderError as error:
             raise self._failed(error, stop) from None
         except (BudgetSpent, Fault) as cause:
             raise self._halt(cause, stop) from None
         except RecursionError:
-            raise Refusal(400, "the body is nested too deeply") from None
+            raise GatewayError(400, "the body is nested too deeply") from None
         except Exception as error:  # Left to the server, our own failure would be blamed on the agent.
             raise self._halt(Fault(f"the gateway failed: {error!r}"), stop) from None
         finally:
@@ -120,15 +120,15 @@ class Handler:
     def _check_format(self, asked: WireName, stop: CancelToken) -> None:
         """The agent is not stopped at once, since some try one format and then another."""
         with self._lock:
-            if self._dialect.wire is None or self._dialect.wire == asked:
+            if self._profile.wire is None or self._profile.wire == asked:
                 self._spoke_format = True
                 return
-            cause = self._wrong_format = mismatch("the agent", [asked], self._dialect.wire)
+            cause = self._wrong_format = mismatch("the agent", [asked], self._profile.wire)
             self._strays += 1
             gives_up = self._strays >= MOST_FAILURES_IN_A_ROW
         if gives_up and (fault := self._misconfiguration()):
             raise self._halt(fault, stop)
-        raise Refusal(400, cause)
+        raise GatewayError(400, cause)
 
     def _misconfiguration(self) -> Fault | None:
         """One request in the provider's format rules it out, so it is no way out of a failing trial."""
@@ -137,11 +137,11 @@ class Handler:
     def _read(self, served: Served, wire: Wire) -> Request:
         try:
             messages, tools = list(served.messages(wire.body)), tools_in(wire.body)
-            web_tool = self._dialect.offline and web_tool_in(wire.body)
+            web_tool = self._profile.offline and web_tool_in(wire.body)
         except MISSHAPEN as error:
-            raise Refusal(400, f"the request is not in this path's format ({error!r})") from None
+            raise GatewayError(400, f"the request is not in this path's format ({error!r})") from None
         if web_tool:
-            raise Refusal(400, f'`{web_tool}` reaches the web; leave it out, or set `network = "allow"`')
+            raise GatewayError(400, f'`{web_tool}` reaches the web; leave it out, or set `network = "allow"`')
         if not messages or messages[0].role != "system":
             messages.insert(0, Message("system"))
         with self._lock:
@@ -162,7 +162,7 @@ class Handler:
                     self._outage = outage
             raise
         if request.lane == "main" and reply.response is None:
-            reply = replace(reply, message=self._dialect.translate(reply.message, request))
+            reply = replace(reply, message=self._profile.translate(reply.message, request))
         with self._lock:
             self._failures, self._last_outage = 0, None
             if request.lane == "main":
@@ -170,7 +170,7 @@ class Handler:
                 self._outage, self.last_refusal, self.final_text = None, None, reply.message.text
         return reply
 
-    def _failed(self, error: ProviderError, stop: CancelToken) -> Refusal:
+    def _failed(self, error: ProviderError, stop: CancelToken) -> GatewayError:
         if error.kind in ("fatal", "mismatch"):
             return self._halt(error, stop)
         with self._lock:
@@ -179,11 +179,13 @@ class Handler:
             return self._halt(
                 ProviderError(f"{error} (gave up after {failures} attempts)", "transient"), stop
             )
-        return Refusal.passing_on(error)
+        return GatewayError.passing_on(error)
 
-    def _halt(self, cause: Exception, stop: CancelToken) -> Refusal:
+    def _halt(self, cause: Exception, stop: CancelToken) -> GatewayError:
         with self._lock:
             self._stop_cause = self._stop_cause or cause
         stop.cancel("budget")
         # A provider's account of a bad key may quote part of it.
-        return Refusal(403, "the model cannot be used" if isinstance(cause, ProviderError) else str(cause))
+        return GatewayError(
+            403, "the model cannot be used" if isinstance(cause, ProviderError) else str(cause)
+        )

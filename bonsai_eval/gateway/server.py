@@ -16,8 +16,7 @@ from anyio.from_thread import start_blocking_portal
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.gateway.app import EndpointApp
-from bonsai_eval.gateway.dialect import Dialect
-from bonsai_eval.gateway.endpoint import Endpoint
+from bonsai_eval.gateway.gateway import AgentProfile, Endpoint
 from bonsai_eval.gateway.handler import Handler
 from bonsai_eval.models.meter import Meter
 
@@ -37,8 +36,8 @@ class Server:
         self._serials = itertools.count()
 
     @contextmanager
-    def endpoint(self, meter: Meter, dialect: Dialect, model: str) -> Iterator[Endpoint]:
-        app = EndpointApp(Handler(meter, dialect), f"bonsai-{secrets.token_hex(20)}", model, self._threads)
+    def endpoint(self, meter: Meter, profile: AgentProfile, model: str) -> Iterator[Endpoint]:
+        app = EndpointApp(Handler(meter, profile), f"bonsai-{secrets.token_hex(20)}", model, self._threads)
         path = self._folder / str(next(self._serials))
         port, local = _listen(path)
         url = f"http://127.0.0.1:{port.getsockname()[1]}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from bonsai_eval.core.events import Effect, Event, MessageAdded, ToolAttempted, ToolDispatched, ToolReturned
 from bonsai_eval.core.messages import Message, Origin, ToolCall
 from bonsai_eval.core.provider import Reply
-from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.gateway import AgentProfile
 from bonsai_eval.models.formats.reader import tool_call
 
 # Tools that the provider runs itself: the agent never answers them.
@@ -24,9 +24,9 @@ _HOSTED_CALLS = (
 class Transcript:
     """Not thread-safe: its owner takes a lock."""
 
-    def __init__(self, record: Callable[[Event], None], dialect: Dialect) -> None:
+    def __init__(self, record: Callable[[Event], None], profile: AgentProfile) -> None:
         self._record = record
-        self._dialect = dialect
+        self._profile = profile
         self._expected: list[Message] = []
         self._origins: dict[str, Origin | None] = {}
         self._seen: Counter[tuple[str, str | None, str]] = Counter()
@@ -94,14 +94,14 @@ class Transcript:
         if not self._unanswered.get(id):
             return  # An old result, which the agent has shortened or reworded.
         number, call = self._unanswered[id].pop(0)
-        status = self._dialect.status(call, result)
+        status = self._profile.status(call, result)
         if status != "refused":
             self._record(ToolDispatched(number))
         self._record(ToolReturned(number, status))
         self._record(MessageAdded(replace(result, is_error=status != "succeeded")))
 
     def _await_result(self, call: ToolCall) -> None:
-        number = self._attempt(call, self._dialect.effect(call))
+        number = self._attempt(call, self._profile.effect(call))
         self._known_ids.add(call.id)
         self._unanswered.setdefault(call.id, []).append((number, call))
 

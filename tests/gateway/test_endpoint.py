@@ -5,7 +5,7 @@ import socket
 import pytest
 from starlette.responses import PlainTextResponse
 
-from bonsai_eval.gateway.intake import MAX_REQUEST_BYTES
+from bonsai_eval.gateway.validation import MAX_REQUEST_BYTES
 from tests.support.model_clients import body, scripted
 
 GOOD = body("anthropic")

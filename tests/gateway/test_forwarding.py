@@ -9,7 +9,7 @@ from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.core.events import ToolAttempted
 from bonsai_eval.core.messages import ToolCall, Usage
 from bonsai_eval.core.metrics import effects_of
-from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.gateway import AgentProfile
 from bonsai_eval.gateway.handler import MOST_FAILURES_IN_A_ROW
 from bonsai_eval.models.live import trouble
 from bonsai_eval.models.meter import RunBudget
@@ -242,8 +242,8 @@ def test_retrying_for_ever_is_stopped(live, status, requests, fault):
 def test_another_format_is_a_fault_only_if_the_agent_has_no_other(
     live, asked, answer, unchecked, statuses, fault
 ):
-    dialect = Dialect(wire="openai", wire_unchecked=unchecked)
-    server, trial = live("openai", Answer("Hi", status=answer), dialect=dialect)
+    profile = AgentProfile(wire="openai", wire_unchecked=unchecked)
+    server, trial = live("openai", Answer("Hi", status=answer), profile=profile)
     seen = []
     ending = trial.run(lambda _: seen.extend(trial.ask(wire)[0] for wire in asked))
     assert (seen, ending.fault, len(server.requests)) == (statuses, fault, asked.count("openai"))
@@ -251,7 +251,7 @@ def test_another_format_is_a_fault_only_if_the_agent_has_no_other(
 
 
 def test_retrying_for_ever_in_another_format_is_stopped(live):
-    _, trial = live("openai", Answer("Hi"), dialect=Dialect(wire="openai", wire_unchecked=True))
+    _, trial = live("openai", Answer("Hi"), profile=AgentProfile(wire="openai", wire_unchecked=True))
     seen = []
     ending = trial.run(
         lambda _: seen.extend(trial.ask("anthropic")[0] for _ in range(MOST_FAILURES_IN_A_ROW))
@@ -310,7 +310,7 @@ def attaching(key, **block):
 )
 @pytest.mark.parametrize("offline", [True, False])
 def test_the_provider_is_no_way_round_a_denied_network(live, wire, extra, web, offline):
-    server, trial = live(wire, Answer("Hi"), dialect=Dialect(offline=offline))
+    server, trial = live(wire, Answer("Hi"), profile=AgentProfile(offline=offline))
     ending = trial.run(lambda _: trial.send(PATH_OF[wire], body(wire) | extra))
     assert not ending.fault
     assert ("reaches the web" in ending.output[1]) == (not server.requests) == (web and offline)

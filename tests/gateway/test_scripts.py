@@ -8,12 +8,12 @@ from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.events import MessageAdded, ToolReturned
 from bonsai_eval.core.messages import Message, ToolCall, human
 from bonsai_eval.core.metrics import effects_of, measure
-from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.gateway import AgentProfile
 from tests.support.model_clients import OPENING, gist, scripted
 
 CALL = ToolCall("mock-read-0", "read", '{"path":"notes é.txt"}')
 ANSWERED = (*OPENING, Message("assistant", calls=(CALL,)), Message("tool", "milk", call_id=CALL.id))
-READING = Dialect(effect=lambda call: "inspection")
+READING = AgentProfile(effect=lambda call: "inspection")
 CODE_MODE = {
     "model": "any",
     "stream": True,
@@ -38,7 +38,7 @@ def said(visit):
 @pytest.mark.parametrize("stream", [True, False])
 def test_the_sdks_play_a_script_and_leave_ordinary_events(visit, wire, stream):
     script = scripted(read=["notes é.txt"], final_response="Milk ☕", expected_user_message_count=1)
-    trial = visit(script, dialect=READING)
+    trial = visit(script, profile=READING)
     trial.endpoint.expect(human("the notes"))
     ending = trial.run(lambda _: [gist(wire, trial.ask_sdk(wire, stream, m)) for m in (OPENING, ANSWERED)])
     assert ending.output == [
@@ -61,15 +61,15 @@ def test_the_sdks_play_a_script_and_leave_ordinary_events(visit, wire, stream):
 
 
 @pytest.mark.parametrize(("status", "ran"), [("failed", {"inspection"}), ("refused", set())])
-def test_the_dialect_says_how_a_call_went(visit, status, ran):
-    trial = visit(scripted(read=["a"]), dialect=replace(READING, status=lambda call, result: status))
+def test_the_profile_says_how_a_call_went(visit, status, ran):
+    trial = visit(scripted(read=["a"]), profile=replace(READING, status=lambda call, result: status))
     trial.run(lambda _: [trial.ask("openai", messages) for messages in (OPENING, ANSWERED)])
     effects = effects_of(trial.events)
     assert (effects.attempted, effects.ran, effects.succeeded) == ({"inspection"}, ran, set())
 
 
 def test_a_call_without_a_result_counts_as_run_but_not_as_successful(visit, stack):
-    trial = visit(scripted(read=["a"]), dialect=READING)
+    trial = visit(scripted(read=["a"]), profile=READING)
     trial.run(lambda _: trial.ask("anthropic"))
     stack.close()
     effects = effects_of(trial.events)
@@ -91,7 +91,7 @@ def test_a_rewritten_history_adds_only_what_is_new(visit):
 
 @pytest.mark.parametrize(("works_with_tools", "lanes"), [(True, "side main side"), (False, "main main side")])
 def test_side_requests_have_their_own_lane_and_do_not_move_the_script(visit, works_with_tools, lanes):
-    trial = visit(scripted(read=["a"]), dialect=Dialect(works_with_tools=works_with_tools))
+    trial = visit(scripted(read=["a"]), profile=AgentProfile(works_with_tools=works_with_tools))
     ask = trial.ask
     answers = trial.run(
         lambda _: [ask("openai-chat", tools=()), ask("openai-chat"), ask("openai-chat", tools=())]

@@ -9,7 +9,7 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolSpec, human
 from bonsai_eval.core.metrics import attempts_of
-from bonsai_eval.gateway.dialect import Dialect
+from bonsai_eval.gateway.gateway import AgentProfile
 from bonsai_eval.models.meter import Meter, RunBudget
 from bonsai_eval.models.mock.provider import MockProvider
 from bonsai_eval.models.mock.script import MockScript
@@ -31,12 +31,12 @@ def body(wire, messages=OPENING, tools=(READ,), **changes):
 class Visit:
     """An endpoint, its events, and a client of it."""
 
-    def __init__(self, gateway, stack, provider, run_budget=None, dialect=None, **budgets):
+    def __init__(self, gateway, stack, provider, run_budget=None, profile=None, **budgets):
         self.events = []
         self.cancel = CancelToken()
         self._stack = stack
         meter = Meter(provider, Budgets(**budgets), self.events.append, run_budget or RunBudget())
-        self.opening = gateway.endpoint(meter, dialect or Dialect(), "listed-model")
+        self.opening = gateway.endpoint(meter, profile or AgentProfile(), "listed-model")
         self.endpoint = stack.enter_context(self.opening)
 
     @property

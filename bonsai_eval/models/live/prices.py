@@ -1,6 +1,6 @@
-"""What a request costs. genai-prices takes a while to import, so only its users here do.
+"""What a request costs, by the user's own prices or those that genai-prices lists.
 
-MERGED: Finding a model's prices and window in genai-prices, without taking another model's.
+genai-prices is slow to import and a mock run never needs it, so it is imported inside functions.
 """
 
 import re
@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-
-from genai_prices import types
-from genai_prices.data_snapshot import get_snapshot
+from typing import TYPE_CHECKING
 
 from bonsai_eval.core.messages import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import MatchLogic, ModelInfo
 
 _RELEASE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)$")
 
@@ -91,6 +92,8 @@ class Listing:
 
 def look_up(model: str, maker: str, address: str) -> Listing:
     """Ask the seller at `address`. An unknown address is taken for a proxy of `maker`'s closed models."""
+    from genai_prices.data_snapshot import get_snapshot
+
     sellers = get_snapshot().providers
     name = model.lower()
     seller = next((each for each in sellers if re.match(each.api_pattern, address)), None)
@@ -105,13 +108,15 @@ def look_up(model: str, maker: str, address: str) -> Listing:
     return Listing(ListedPrices(seller.id, entry.id, name) if priced else None, entry.context_window)
 
 
-def _is_named(entry: types.ModelInfo, name: str) -> bool:
+def _is_named(entry: "ModelInfo", name: str) -> bool:
     """The library matches by prefix and substring too, which also catches a model's dearer relatives."""
     spellings = {name, _RELEASE.sub("", name)}
     return any(each == entry.id.lower() or _matches_whole(entry.match, each) for each in spellings)
 
 
-def _matches_whole(clause: types.MatchLogic, name: str) -> bool:
+def _matches_whole(clause: "MatchLogic", name: str) -> bool:
+    from genai_prices import types
+
     match clause:
         case types.ClauseOr(or_=choices):
             return any(_matches_whole(choice, name) for choice in choices)

@@ -7,7 +7,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, Usage
 from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire
 from bonsai_eval.core.text import clip, printable
-from bonsai_eval.models.formats.formats import FORMATS
+from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.formats.reader import Reader
 from bonsai_eval.models.formats.writer import CallIds, Writer
 from bonsai_eval.models.live.endpoint import Key
