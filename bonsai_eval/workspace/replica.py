@@ -1,7 +1,4 @@
-"""A writable copy of a snapshot, which can be put back at the cost of what changed.
-
-MERGED: Whether a file system stamps a write made through `mmap`. tmpfs does not, if the page was read first.
-"""
+"""A writable copy of a snapshot, which is reset at the cost of what changed."""
 
 import hashlib
 import mmap
@@ -10,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from io import FileIO
 from pathlib import Path
@@ -20,7 +18,10 @@ from bonsai_eval.workspace.snapshot import Node, Scan, Snapshot, Stamps, chunks_
 
 @lru_cache(16)
 def stamps_mapped_writes(folder: Path) -> bool:
-    """Found by trying it in this folder. False if that cannot be done."""
+    """Whether this folder's file system updates a file's time on a write through `mmap`.
+
+    tmpfs does not, if the page was read first. False if the test cannot be done.
+    """
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"\0")
@@ -33,7 +34,10 @@ def stamps_mapped_writes(folder: Path) -> bool:
 
 
 class Replica:
-    """Whoever changes it says so first: `note` for a known path, `expose` before anything else."""
+    """A copy of a snapshot that tracks its changes.
+
+    Before changing it, call `note` for a known path, or `expose` if any path may change.
+    """
 
     def __init__(self, snapshot: Snapshot, root: Path) -> None:
         self.snapshot = snapshot
@@ -110,10 +114,17 @@ class Replica:
         """Make it equal to the snapshot again. After False it is fit only to be thrown away."""
         if not self._used:
             return True
+        nodes = self.snapshot.nodes
         try:
             with OwnedTree(self.root) as tree, self.snapshot.open_pack() as pack:
-                if not (self._rewrite_noted(tree, pack) or self._restore_changed(tree, pack)):
-                    return False
+                if self._ever_exposed or self._may_be_misspelt(self._noted):
+                    suspects = self.scan(tree, settle=True).suspects.items()
+                    folders = (p for p, now in suspects if p in nodes and now and kind_of(now) == "folder")
+                    if any(_traits(tree.enter(folder)) != self._traits for folder in folders):
+                        return False
+                for path in sorted(self._noted - nodes.keys()):
+                    tree.remove(path)
+                self._restore(tree, pack, ["", *sorted(self._noted & nodes.keys())])
         except OSError:
             return False
         self._noted.clear()
@@ -132,34 +143,6 @@ class Replica:
             if not same:
                 scan.suspects[path] = scan.tree.status(path)
 
-    def _rewrite_noted(self, tree: OwnedTree, pack: FileIO) -> bool:
-        """The quick way, if all that happened is that we ourselves wrote to files that were there.
-
-        No mode, link or attribute can have changed then, so the old bytes and times are enough.
-        """
-        nodes = self.snapshot.nodes
-        if self._ever_exposed or not self._noted <= nodes.keys():
-            return False
-        for path in sorted({"", *self._noted}):
-            node = nodes[path]
-            if node.kind == "file" and not node.anchored:
-                self._remember(path, self._fill(pack, path, node, *tree.open_with_size(path, os.O_WRONLY)))
-            elif node.kind != "folder" or (status := os.fstat(tree.enter(path))).st_mtime_ns != node.mtime_ns:
-                return False
-            elif path:
-                self._remember(path, status)
-        return True
-
-    def _restore_changed(self, tree: OwnedTree, pack: FileIO) -> bool:
-        nodes = self.snapshot.nodes
-        for path, status in self.scan(tree, settle=True).suspects.items():
-            if path not in nodes:
-                tree.remove(path)
-            elif status and kind_of(status) == "folder" and _traits(tree.enter(path)) != self._traits:
-                return False
-        self._restore(tree, pack, ["", *sorted(path for path in self._noted if path in nodes)])
-        return True
-
     def _may_be_misspelt(self, noted: set[str]) -> bool:
         """Whether a new path could be another's twin, on a file system that is blind to case or accents."""
         new = [fold(path) for path in noted if path not in self.snapshot.nodes]
@@ -174,8 +157,7 @@ class Replica:
                 tree.make_folder(path)
                 folders.append((path, node))
             elif node.kind == "file":
-                # Always as a new file, so that no hard link or attribute survives.
-                self._remember(path, self._fill(pack, path, node, tree.make_file(path, node.mode), 0))
+                self._remember(path, self._fill(pack, path, node, *self._open_to_fill(tree, path, node)))
             else:
                 self._remember(path, self._restore_link(tree, path, node))
         # Last, since filling a folder changes its time.
@@ -185,6 +167,13 @@ class Replica:
             os.utime(descriptor, ns=(node.mtime_ns, node.mtime_ns))
             if path:
                 self._remember(path, os.fstat(descriptor))
+
+    def _open_to_fill(self, tree: OwnedTree, path: str, node: Node) -> tuple[int, int]:
+        """A descriptor and the file's size. After a command it is a new file, with no old links or mode."""
+        if self._used and not (self._ever_exposed or node.anchored):
+            with suppress(FileNotFoundError):
+                return tree.open_with_size(path, os.O_WRONLY)
+        return tree.make_file(path, node.mode), 0
 
     def _remember(self, path: str, status: os.stat_result) -> None:
         folder, name = split(path)

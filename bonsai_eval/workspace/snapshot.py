@@ -1,7 +1,4 @@
-"""A private copy of a folder that never changes again, with an index of what it holds.
-
-MERGED: Finding what may have changed in a folder, without reading any file.
-"""
+"""An immutable copy of a folder, and the scan that finds where a tree may differ from it."""
 
 import hashlib
 import mmap
