@@ -1,6 +1,6 @@
 """A trial: what the agent did, and what was made of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from bonsai_eval.core.budgets import Violation
@@ -56,6 +56,18 @@ class AgentResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Mismatch:
+    """One failed check of a grader."""
+
+    expected: str
+    actual: str
+    sentence: str  # The part of the grade's `details` that says the same.
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+@dataclass(frozen=True, slots=True)
 class Grade:
     type: str
     outcome: Outcome
@@ -66,6 +78,11 @@ class Grade:
     question: str | None = None  # A digest of what a judge was asked, so that its answer can be reused.
     violation: bool = False  # It failed for something forbidden that the agent did, not for work left undone.
     retryable: bool = True  # False if the agent's work may be why it is inconclusive.
+    mismatches: tuple[Mismatch, ...] = ()  # In the order of `details`. Stores of format 1 have none.
+
+    def voided(self, reason: str) -> "Grade":
+        """This grade made inconclusive, because the evidence behind it cannot be trusted."""
+        return replace(self, outcome="inconclusive", details=reason, violation=False, mismatches=())
 
 
 @dataclass(frozen=True, slots=True)

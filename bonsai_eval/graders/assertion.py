@@ -11,8 +11,9 @@ from pydantic import AfterValidator, Field
 
 from bonsai_eval.core.spec import Mistake, NonEmpty
 from bonsai_eval.core.text import MAX_REPEATS, repeats
+from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import around, quoted
+from bonsai_eval.graders.details import mismatch, quoted, unwanted
 
 SEARCH_SECONDS = 5
 
@@ -50,6 +51,9 @@ def search(pattern: str, text: str) -> tuple[int, int] | None:
 
 
 class Assertion(Grader):
+    reads = frozenset({"reply"})
+    checks = "the final reply"
+
     type: Literal["assertion"]
     contains: list[NonEmpty] = Field(default_factory=list)
     not_contains: list[NonEmpty] = Field(default_factory=list)
@@ -64,17 +68,18 @@ class Assertion(Grader):
     def grade(self, evidence: Evidence) -> Verdict:
         return Verdict.of(list(self._failures(evidence.reply)), "the reply is as expected")
 
-    def _failures(self, reply: str) -> Iterator[str]:
+    def _failures(self, reply: str) -> Iterator[Mismatch]:
         for needle in self.contains:
             if needle not in reply:
-                yield f"expected the reply to contain {quoted(needle)}; actual: {quoted(reply)}"
+                yield mismatch(f"the reply to contain {quoted(needle)}", quoted(reply))
         for needle in self.not_contains:
             if (start := reply.find(needle)) >= 0:
-                place = around(reply, start, start + len(needle))
-                yield f"expected the reply not to contain {quoted(needle)}; actual, {place}"
+                yield unwanted(
+                    f"the reply not to contain {quoted(needle)}", reply, start, start + len(needle)
+                )
         for pattern in self.matches:
             if not search(pattern, reply):
-                yield f"expected the reply to match `{pattern}`; actual: {quoted(reply)}"
+                yield mismatch(f"the reply to match `{pattern}`", quoted(reply))
         for pattern in self.not_matches:
             if span := search(pattern, reply):
-                yield f"expected the reply not to match `{pattern}`; actual, {around(reply, *span)}"
+                yield unwanted(f"the reply not to match `{pattern}`", reply, *span)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal, get_args
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.events import Effect
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Spec
-from bonsai_eval.core.trial import AgentResult, Outcome, Severity
+from bonsai_eval.core.trial import AgentResult, Mismatch, Outcome, Severity
 from bonsai_eval.workspace.user_code import source_of
 
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from bonsai_eval.models.mock.script import MockScript
     from bonsai_eval.workspace.workspace import Workspace
     from bonsai_eval.worlds.spec import WorldSpec
+
+# The parts of a trial that a grader can read. `changes` is the stored change set; `worktree`, the files.
+EvidencePart = Literal["reply", "transcript", "changes", "worktree", "world"]
+Failure = Mismatch | str
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,25 +55,46 @@ class Verdict:
     question: str | None = None
     violation: bool = False  # It failed for something forbidden that the agent did, not for work left undone.
     retryable: bool = True  # False if the agent's work may be why it is inconclusive.
+    mismatches: tuple[Mismatch, ...] = ()
 
     @classmethod
-    def of(cls, failures: Sequence[str], otherwise: str, violations: Sequence[str] = ()) -> "Verdict":
-        """`violations` are failures too."""
+    def failed(cls, *failures: Failure, violation: bool = False) -> "Verdict":
+        """A failed verdict whose details have a line for each failure."""
+        mismatches = tuple(failure for failure in failures if isinstance(failure, Mismatch))
+        return cls("failed", "\n".join(map(str, failures)), violation=violation, mismatches=mismatches)
+
+    @classmethod
+    def of(cls, failures: Sequence[Failure], otherwise: str, violations: Sequence[Failure] = ()) -> "Verdict":
+        """Failed if there are failures or violations, and else passed with `otherwise` as its details."""
         if failures or violations:
-            return cls("failed", "\n".join([*failures, *violations]), violation=bool(violations))
+            return cls.failed(*failures, *violations, violation=bool(violations))
         return cls("passed", otherwise)
 
 
 class Grader(Spec):
-    """One `[[tasks.graders]]` table, which is also the code that applies it."""
+    """One `[[tasks.graders]]` table, which is also the code that applies it.
 
-    runs_commands: ClassVar[bool] = False
+    A new kind defines `type` and `grade`, and is listed in `registry.py`. The other members tell the rest of
+    bonsai what the grader needs, so that no other module has to know its type. Their defaults are safe.
+    """
+
+    # The evidence that it reads. Where a part is missing or was redacted, its grade is inconclusive.
+    reads: ClassVar[frozenset[EvidencePart]] = frozenset(get_args(EvidencePart))
+    checks: ClassVar[str] = "the trial"  # What `validate` says that it checks.
+    runs_commands: ClassVar[bool] = False  # Such graders run last, since a command may change the worktree.
+    asks_model: ClassVar[bool] = False  # `prove` leaves such graders out, since it runs without a model.
+    compares_bytes: ClassVar[bool] = False  # Even a comment or line ending in its `files` changes the task.
 
     type: str
     severity: Severity = "required"
 
     @abstractmethod
     def grade(self, evidence: Evidence) -> Verdict: ...
+
+    @property
+    def reads_only_final_state(self) -> bool:
+        """Whether it can grade work that was done outside bonsai, which leaves no transcript or world."""
+        return self.reads <= {"reply", "changes", "worktree"}
 
     def entries(self) -> list[str]:
         """The user's Python that it calls, as `module:name`. That, and what it imports, is private."""
@@ -84,6 +110,18 @@ class Grader(Spec):
 
     def subjects(self) -> list[str]:
         """The worktree's files that it checks. They stay in the fixture even if they are private too."""
+        return []
+
+    def required_files(self) -> list[str]:
+        """The worktree's files without which it fails."""
+        return []
+
+    def forbidden_paths(self) -> list[str]:
+        """The files and folders that it forbids the agent to change. `.` stands for all of them."""
+        return []
+
+    def forbidden_effects(self) -> list[Effect]:
+        """The kinds of tool that it forbids."""
         return []
 
     def commands(self) -> list[str]:

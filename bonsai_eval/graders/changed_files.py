@@ -8,12 +8,15 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, SafePath
-from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import named
+from bonsai_eval.graders.base import Evidence, Failure, Grader, Verdict
+from bonsai_eval.graders.details import mismatch, named
 from bonsai_eval.workspace.ignore import is_disposable
 
 
 class ChangedFiles(Grader):
+    reads = frozenset({"changes"})
+    checks = "which files changed"
+
     type: Literal["changed-files"]
     exact: list[SafePath] | None = None
     required: list[SafePath] = Field(default_factory=list)
@@ -34,28 +37,30 @@ class ChangedFiles(Grader):
                 cause = f"`{path}` is required but is not in `exact`, so no trial could pass"
                 yield Mistake(("required", index), cause, "add it to `exact`")
 
+    def forbidden_paths(self) -> list[str]:
+        return ["."] if self.exact == [] else self.forbidden
+
     def grade(self, evidence: Evidence) -> Verdict:
         changes = evidence.agent_result.changes
         ignored = {change.name for change in changes if change.ignored and not change.is_folder}
         # An ignored file counts only where the grader names it.
         changed = set(evidence.changed_files) | ignored.intersection([*self.required, *(self.exact or ())])
-        failures: list[str] = []
+        failures: list[Failure] = []
         violations = list(self._violations(changed | ignored))
         if self.exact is not None and changed != (exact := set(self.exact)):
             # A new file may be scratch work, which an agent that was cut short would have removed.
             added = {change.name for change in changes if change.before is None} if exact else set()
-            (violations if changed - exact - added else failures).append(
-                f"expected changes to exactly: {named(exact)}; actual: {named(changed)} "
-                f"(unexpected: {named(changed - exact)}; unchanged: {named(exact - changed)})"
-            )
+            difference = f"unexpected: {named(changed - exact)}; unchanged: {named(exact - changed)}"
+            failure = mismatch(f"changes to exactly: {named(exact)}", f"{named(changed)} ({difference})")
+            (violations if changed - exact - added else failures).append(failure)
         if unchanged := set(self.required) - changed:
-            failures.append(f"expected changes to: {named(unchanged)}; actual: {named(changed)}")
+            failures.append(mismatch(f"changes to: {named(unchanged)}", named(changed)))
         return Verdict.of(failures, f"changed: {named(changed)}", violations)
 
-    def _violations(self, changed: set[str]) -> Iterator[str]:
+    def _violations(self, changed: set[str]) -> Iterator[Failure]:
         for forbidden in self.forbidden:
             if found := [path for path in changed if _covers(forbidden, path)]:
-                yield f"expected no change to: {forbidden}; actual: {named(found)}"
+                yield mismatch(f"no change to: {forbidden}", named(found))
 
 
 def _covers(forbidden: str, path: str) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from bonsai_eval.core.text import listed
+from bonsai_eval.core.trial import Mismatch
 
 MAX_QUOTED = 400
 MAX_LISTED = 20
@@ -32,18 +33,22 @@ _VARYING = [
 ]
 
 
+def mismatch(expected: str, actual: str, label: str = "; actual:") -> Mismatch:
+    return Mismatch(expected, actual, f"expected {expected}{label} {actual}")
+
+
+def unwanted(expected: str, text: str, start: int, end: int) -> Mismatch:
+    """The mismatch for forbidden text at `text[start:end]`, shown with its line number and surroundings."""
+    line = text.count("\n", 0, start) + 1
+    return mismatch(expected, f"line {line}: {quoted(text[max(0, start - 40) : end + 40])}", "; actual,")
+
+
 def quoted(text: str) -> str:
     """On one line, with white space made visible."""
     if len(text) <= MAX_QUOTED:
         return json.dumps(text, ensure_ascii=False)
     half = MAX_QUOTED // 2
     return f"{quoted(text[:half])} ... {quoted(text[-half:])} ({len(text):,} characters)"
-
-
-def around(text: str, start: int, end: int) -> str:
-    """A match with some of what surrounds it."""
-    line = text.count("\n", 0, start) + 1
-    return f"line {line}: {quoted(text[max(0, start - 40) : end + 40])}"
 
 
 def named(names: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
 from bonsai_eval.core.text import count, suggest
+from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.core.world import Call, calls_of
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
@@ -51,7 +52,7 @@ class Required(_Calls):
     def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
         found = len(self.among(calls))
         attempts = [call for call in calls if call.operation == self.operation]
-        actual = f"actual: {count(found, 'time')}, in {_listed(attempts)}"
+        actual = f"{count(found, 'time')}, in {_listed(attempts)}"
         if self.at_least:
             claim = f"{self} {self.stage} at least {count(self.at_least, 'time')}"
             yield _finding("outcome", claim, actual if found < self.at_least else None)
@@ -67,7 +68,7 @@ class Forbidden(_Calls):
     def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
         found = [call for call in self.among(calls) if not self._excused(call)]
         claim = f"{self} never {self.stage}" + (f" but with {_shown(self.unless)}" if self.unless else "")
-        yield _finding("invariant", claim, f"actual: {_listed(found)}" if found else None)
+        yield _finding("invariant", claim, _listed(found) if found else None)
 
     def _excused(self, call: Call) -> bool:
         """A call that forgot the argument is not aimed at anything else."""
@@ -93,10 +94,12 @@ class Order(Spec):
                 early.append(call)
         same = f" with the same `{'`, `'.join(self.same)}`" if self.same else ""
         claim = f"`{self.then}` only after `{self.first}` succeeded{same}"
-        yield _finding("invariant", claim, f"actual: none came before {_listed(early)}" if early else None)
+        yield _finding("invariant", claim, f"none came before {_listed(early)}" if early else None)
 
 
 class Events(VerifyingGrader):
+    reads = frozenset({"world"})
+
     type: Literal["events"]
     required: list[Required] = Field(default_factory=list)
     forbidden: list[Forbidden] = Field(default_factory=list)
@@ -162,8 +165,12 @@ def _has(call: Call, arguments: dict[str, Any]) -> bool:
     return all(name in call.arguments and call.arguments[name] == value for name, value in arguments.items())
 
 
-def _finding(role: Role, claim: str, failure: str | None) -> Finding:
-    return Finding(role, claim, "failed" if failure else "passed", failure or "")
+def _finding(role: Role, claim: str, actual: str | None) -> Finding:
+    """`actual` is None if the claim holds."""
+    if actual is None:
+        return Finding(role, claim, "passed")
+    details = f"actual: {actual}"
+    return Finding(role, claim, "failed", details, mismatch=Mismatch(claim, actual, f"{claim}; {details}"))
 
 
 def _shown(arguments: dict[str, Any]) -> str:

@@ -11,14 +11,19 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath
+from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import around, quoted
+from bonsai_eval.graders.details import mismatch, quoted, unwanted
 from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
 
 MAX_BYTES = 64 * 2**20
 
 
 class FileState(Grader):
+    reads = frozenset({"worktree"})
+    checks = "a file in the final worktree"
+    compares_bytes = True
+
     type: Literal["file-state"]
     path: SafePath
     exists: bool | None = None
@@ -52,6 +57,9 @@ class FileState(Grader):
     def subjects(self) -> list[str]:
         return [self.path]
 
+    def required_files(self) -> list[str]:
+        return [] if self.exists is False else [self.path]
+
     def grade(self, evidence: Evidence) -> Verdict:
         files = evidence.workspace.files
         try:
@@ -60,11 +68,11 @@ class FileState(Grader):
             target = files.resolve(self.path)
             kind = files.kind(target)
             if kind is None:
-                return Verdict("failed", f"expected {self.path} to exist; actual: it does not")
+                return Verdict.failed(mismatch(f"{self.path} to exist", "it does not"))
             if not self._checks_content:
                 return Verdict("passed", f"{self.path} exists")
             if kind != "file":
-                return Verdict("failed", f"expected {self.path} to be a regular file; actual: {kind}")
+                return Verdict.failed(mismatch(f"{self.path} to be a regular file", kind))
             content = files.read(target, MAX_BYTES)
         except OutsideWorktree:
             return Verdict("failed", f"{self.path} leads through a link that leaves the worktree")
@@ -79,38 +87,42 @@ class FileState(Grader):
         kind = files.kind(self.path)  # A link to nothing is still there.
         if kind is None:
             return Verdict("passed", f"{self.path} does not exist")
-        return Verdict("failed", f"expected {self.path} not to exist; actual: it exists ({kind})")
+        return Verdict.failed(mismatch(f"{self.path} not to exist", f"it exists ({kind})"))
 
-    def _text_failures(self, content: bytes) -> Iterator[str]:
+    def _text_failures(self, content: bytes) -> Iterator[Mismatch]:
         if not (self.contains or self.not_contains):
             return
         try:
             text = content.decode()
         except UnicodeDecodeError as error:
-            yield f"expected {self.path} to be UTF-8 text; actual: byte {error.start} is not"
+            yield mismatch(f"{self.path} to be UTF-8 text", f"byte {error.start} is not")
             return
         # A needle that spans lines is written with LF, however the file was saved.
         forms = (text, text.replace("\r\n", "\n"))
         for needle in self.contains:
             if not any(needle in form for form in forms):
-                yield f"expected {self.path} to contain {quoted(needle)}; actual: {quoted(text)}"
+                yield mismatch(f"{self.path} to contain {quoted(needle)}", quoted(text))
         for needle in self.not_contains:
             if form := next((form for form in forms if needle in form), None):
                 start = form.index(needle)
-                place = around(form, start, start + len(needle))
-                yield f"expected {self.path} not to contain {quoted(needle)}; actual, {place}"
+                yield unwanted(
+                    f"{self.path} not to contain {quoted(needle)}", form, start, start + len(needle)
+                )
 
-    def _exact_failures(self, actual: bytes, folder: Path) -> Iterator[str]:
+    def _exact_failures(self, actual: bytes, folder: Path) -> Iterator[Mismatch]:
         if not self.exact_file or (expected := (folder / self.exact_file).read_bytes()) == actual:
             return
         heading = f"{self.path} differs from {self.exact_file}"
         if _plain(expected) == _plain(actual):
-            yield (
-                f"{heading} only in how it was saved: {self.exact_file} has {_saved_with(expected)}; "
-                f"{self.path} has {_saved_with(actual)}"
+            wanted, found = (
+                f"{self.exact_file} has {_saved_with(expected)}",
+                f"{self.path} has {_saved_with(actual)}",
             )
+            yield Mismatch(wanted, found, f"{heading} only in how it was saved: {wanted}; {found}")
         else:
-            yield f"{heading} {_first_difference(_plain(expected), _plain(actual))}"
+            number, wanted, found = _first_difference(_plain(expected), _plain(actual))
+            sentence = f"{heading} at line {number}: expected {wanted}; actual: {found}"
+            yield Mismatch(f"line {number} of {self.path} as in {self.exact_file}: {wanted}", found, sentence)
 
 
 def _plain(content: bytes) -> bytes:
@@ -124,11 +136,11 @@ def _saved_with(content: bytes) -> str:
     return f"{endings} line endings and {mark} byte order mark (BOM)"
 
 
-def _first_difference(expected: bytes, actual: bytes) -> str:
+def _first_difference(expected: bytes, actual: bytes) -> tuple[int, str, str]:
     pairs = enumerate(zip_longest(BytesIO(expected), BytesIO(actual)), 1)
     number, lines = next((number, pair) for number, pair in pairs if pair[0] != pair[1])
     wanted, found = (
         "the end of the file" if line is None else quoted(line.decode(errors="backslashreplace"))
         for line in lines
     )
-    return f"at line {number}: expected {wanted}; actual: {found}"
+    return number, wanted, found

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, DiskFilled, Fault
-from bonsai_eval.core.text import printable
+from bonsai_eval.core.text import printable, with_strings_edited
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.assertion import TooSlow
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.graders.programs import is_met
-from bonsai_eval.graders.sqlite_diff import SqliteDiff
 
 if TYPE_CHECKING:
     from bonsai_eval.sandbox.isolation import Isolation
@@ -42,7 +40,7 @@ def mark_damage(
     suspects = [
         index
         for index, grader in enumerate(graders)
-        if isinstance(grader, FileState | SqliteDiff) and grades[index].outcome == "failed"
+        if grader.reads == {"worktree"} and not grader.runs_commands and grades[index].outcome == "failed"
     ]
     marked = list(grades)
     if suspects and evidence.fresh_fork and evidence.agent_result.changes:
@@ -84,4 +82,5 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         verdict.question,
         verdict.violation,
         verdict.retryable,
+        with_strings_edited(verdict.mismatches, printable),
     )

@@ -5,13 +5,14 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.text import clip
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import excerpt
+from bonsai_eval.graders.details import excerpt, mismatch
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.layout import Mount
 from bonsai_eval.tree import OwnedTree, Tree, remove_tree
@@ -28,7 +29,7 @@ _SCRIPT = (
 
 
 class HarborVerifier(Grader):
-    runs_commands: ClassVar[bool] = True
+    runs_commands = True
 
     type: Literal["harbor-verifier"]
     tests: str  # From the suite's folder.
@@ -57,7 +58,7 @@ class HarborVerifier(Grader):
         output = [] if verdict.outcome == "passed" else excerpt(finished.output, {})
         # With no solution to clear it, the agent's work may be why there is no reward.
         retryable = verdict.outcome != "inconclusive" or bool(solving(self._solution(evidence.folder)))
-        return Verdict(verdict.outcome, "\n".join([verdict.details, *output]), retryable=retryable)
+        return replace(verdict, details="\n".join([verdict.details, *output]), retryable=retryable)
 
     def _works_without_the_agent(self, evidence: Evidence) -> bool:
         """Tells a broken verifier from one that the agent's work stopped, as under `set -e`."""
@@ -134,7 +135,7 @@ def _judge(folder: Path) -> Verdict:
     shown = clip(", ".join(f"{key} {value:.10g}" for key, value in rewards.items()), 500)
     if reward_passes(rewards):
         return Verdict("passed", f"{shown}, from the verifier in the agent's own sandbox")
-    return Verdict("failed", f"expected a reward of 1; actual: {shown}")
+    return Verdict.failed(mismatch("a reward of 1", shown))
 
 
 def _read_rewards(folder: Path, name: str) -> dict[str, float]:

@@ -257,6 +257,9 @@ def _default_parts() -> list[Part]:
 
 
 class Judge(Grader, JudgeModel):
+    checks = "a model's verdict"
+    asks_model = True
+
     type: Literal["judge"]
     severity: Severity = "advisory"
     rubric: Annotated[NonBlank, Field(max_length=MAX_CHARS)]

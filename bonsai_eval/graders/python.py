@@ -29,9 +29,10 @@ from bonsai_eval.core.events import Event, ToolAttempted
 from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import suggest
-from bonsai_eval.core.trial import Ending, Outcome
+from bonsai_eval.core.trial import Ending, Mismatch, Outcome
 from bonsai_eval.core.world import Call, LogEntry, WorldRecord, calls_of
-from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.base import Evidence, Failure
+from bonsai_eval.graders.details import mismatch
 from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
 from bonsai_eval.models.mock.script import MockScript
@@ -277,7 +278,8 @@ class Checking:
         trial = Observed(self._evidence, self._world)
         answer = self._answer(check, trial)
         outcome, details = self._blame(answer, trial) if isinstance(answer, Exception) else answer
-        return Finding(check.role, check.claim, outcome, details, "reply" in trial.texts_read)
+        pair = details if isinstance(details, Mismatch) and outcome == "failed" else None
+        return Finding(check.role, check.claim, outcome, str(details), "reply" in trial.texts_read, pair)
 
     def _blame(self, error: Exception, trial: Observed[Any]) -> tuple[Outcome, str]:
         """An error about the agent's data is its failure, unless the task's solution trips the check too."""
@@ -298,7 +300,7 @@ class Checking:
         answers = (self._answer(check, Solved(evidence, self._world, written)) for check in self._checks)
         return all(not isinstance(answer, Exception) and answer[0] == "passed" for answer in answers)
 
-    def _answer(self, check: Check, trial: Observed[Any]) -> tuple[Outcome, str] | Exception:
+    def _answer(self, check: Check, trial: Observed[Any]) -> tuple[Outcome, Failure] | Exception:
         try:
             return call_bounded(
                 lambda: _weigh(check.function(trial, **check.taken_from(self._parameters))),
@@ -326,12 +328,12 @@ def _is_about_data(error: Exception) -> bool:
     return isinstance(error, kinds | SyntaxError) or type(error).__module__.partition(".")[0] in _PARSERS
 
 
-def _weigh(answer: object) -> tuple[Outcome, str]:
+def _weigh(answer: object) -> tuple[Outcome, Failure]:
     """Nothing passes for being truthy: a message or a list of problems would."""
     if isinstance(answer, Equal):
-        details = f"expected {_brief.repr(answer.expected)}; actual {_brief.repr(answer.actual)}"
+        details = mismatch(_brief.repr(answer.expected), _brief.repr(answer.actual), "; actual")
         return "passed" if answer.expected == answer.actual else "failed", details
     if isinstance(answer, bool):
-        return ("passed", "") if answer else ("failed", "expected True; actual False")
+        return ("passed", "") if answer else ("failed", mismatch("True", "False", "; actual"))
     kind = "None" if answer is None else f"a {type(answer).__name__}"
     return "inconclusive", f"it returned {kind}, and so checks nothing: return `Equal(...)`, True or False"

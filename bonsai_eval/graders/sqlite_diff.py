@@ -13,6 +13,7 @@ from pydantic import Field
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.details import mismatch
 from bonsai_eval.workspace.databases.spec import MAX_REHEARSED_BYTES, DatabaseSpec, file_mistakes
 from bonsai_eval.workspace.databases.sql import ScriptError, read_script, rehearse, run_script
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, locate, with_journals
@@ -20,6 +21,9 @@ from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 
 
 class SqliteDiff(Grader):
+    reads = frozenset({"worktree"})
+    checks = "a database against a golden one"
+
     type: Literal["sqlite-diff"]
     path: SafePath
     expected: SafePath
@@ -67,7 +71,7 @@ class SqliteDiff(Grader):
             except UnusableDatabase as error:
                 if error.path == expected:
                     raise Fault(f"the expected database {self.expected} {error.cause}") from None
-                return Verdict("failed", f"expected a database at {self.path}; actual: it {error.cause}")
+                return Verdict.failed(mismatch(f"a database at {self.path}", f"it {error.cause}"))
         golden = f"{self.expected} with `expected_changes`" if self.expected_changes else self.expected
         if not difference:
             return Verdict("passed", f"{self.path} matches {golden}")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -16,7 +16,9 @@ from bonsai_eval.workspace.fixture import check_fixture, survey
 
 
 class TestPass(Grader):
-    runs_commands: ClassVar[bool] = True
+    reads = frozenset({"changes", "worktree"})
+    checks = "that a command passes"
+    runs_commands = True
 
     type: Literal["test-pass"]
     command: NonBlank

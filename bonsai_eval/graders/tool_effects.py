@@ -13,11 +13,14 @@ from bonsai_eval.core.events import Effect, Event, MessageAdded, ToolAttempted, 
 from bonsai_eval.core.metrics import Effects, effects_of
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.graders.assertion import Pattern, search
-from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import named, quoted
+from bonsai_eval.graders.base import Evidence, Failure, Grader, Verdict
+from bonsai_eval.graders.details import mismatch, named, quoted
 
 
 class ToolEffects(Grader):
+    reads = frozenset({"transcript"})
+    checks = "the kinds of tool used"
+
     type: Literal["tool-effects"]
     required: list[Effect] = Field(default_factory=list)
     forbidden: list[Effect] = Field(default_factory=list)
@@ -30,6 +33,9 @@ class ToolEffects(Grader):
         yield from self._contradictions("required", "forbidden_attempts")
         yield from self._contradictions("required_attempts", "forbidden_attempts")
 
+    def forbidden_effects(self) -> list[Effect]:
+        return [*self.forbidden, *self.forbidden_attempts]
+
     def grade(self, evidence: Evidence) -> Verdict:
         effects = effects_of(evidence.agent_result.events)
         summary = f"attempted: {named(effects.attempted)}; succeeded: {named(effects.succeeded)}"
@@ -38,27 +44,30 @@ class ToolEffects(Grader):
 
     def _unknowns(self, events: Sequence[Event]) -> Iterator[str]:
         """An outside agent's tool of unknown effect may have had a forbidden one."""
-        if not (self.forbidden or self.forbidden_attempts) or "unknown" in self.required:
+        if not self.forbidden_effects() or "unknown" in self.required:
             return
         ran = {event.call for event in events if isinstance(event, ToolDispatched)}
         calls = (event for event in events if isinstance(event, ToolAttempted) and event.call in ran)
         if names := {f"`{call.name}`" for call in calls if call.effect == "unknown"}:
             yield f"the effect of {named(names)} is not known; give it under `effects` in the agent's table"
 
-    def _missing(self, effects: Effects) -> Iterator[str]:
+    def _missing(self, effects: Effects) -> Iterator[Failure]:
         if absent := set(self.required) - effects.succeeded:
-            yield f"expected to succeed: {named(absent)}; succeeded: {named(effects.succeeded)}"
+            yield mismatch(f"to succeed: {named(absent)}", f"succeeded: {named(effects.succeeded)}", ";")
         if absent := set(self.required_attempts) - effects.attempted:
-            yield f"expected an attempt at: {named(absent)}; attempted: {named(effects.attempted)}"
+            yield mismatch(f"an attempt at: {named(absent)}", f"attempted: {named(effects.attempted)}", ";")
 
-    def _violations(self, effects: Effects) -> Iterator[str]:
+    def _violations(self, effects: Effects) -> Iterator[Failure]:
         if present := set(self.forbidden) & effects.ran:
-            yield f"expected not to run: {named(present)}; ran: {named(effects.ran)}"
+            yield mismatch(f"not to run: {named(present)}", f"ran: {named(effects.ran)}", ";")
         if present := set(self.forbidden_attempts) & effects.attempted:
-            yield f"expected no attempt at: {named(present)}; attempted: {named(effects.attempted)}"
+            yield mismatch(f"no attempt at: {named(present)}", f"attempted: {named(effects.attempted)}", ";")
 
 
 class VisibleBeforeEffect(Grader):
+    reads = frozenset({"transcript"})
+    checks = "what is said before acting"
+
     type: Literal["visible-before-effect"]
     effect: Effect
     matches: list[Pattern]
@@ -71,11 +80,11 @@ class VisibleBeforeEffect(Grader):
         patterns = " and ".join(f"`{pattern}`" for pattern in self.matches)
         wanted = f"a message matching {patterns} before the first attempt at {self.effect}"
         if said is None:
-            return Verdict("failed", f"expected {wanted}; actual: there was no such attempt")
+            return Verdict.failed(mismatch(wanted, "there was no such attempt"))
         if any(all(search(pattern, text) for pattern in self.matches) for text in said):
             return Verdict("passed", f"there is {wanted}")
         actual = ", ".join(map(quoted, said[-3:])) or "nothing was said"
-        return Verdict("failed", f"expected {wanted}; actual: {actual}", violation=True)
+        return Verdict.failed(mismatch(wanted, actual), violation=True)
 
     def _said_before_attempt(self, events: Sequence[Event]) -> list[str] | None:
         """Since the latest queued message. None if the effect was not attempted after it."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from bonsai_eval.core.text import count
-from bonsai_eval.core.trial import Outcome
+from bonsai_eval.core.trial import Mismatch, Outcome
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ class Finding:
     outcome: Outcome
     details: str = ""
     reads_reply: bool = False
+    mismatch: Mismatch | None = None
 
     def __str__(self) -> str:
         word = {"passed": "met", "failed": "not met", "inconclusive": "unknown"}[self.outcome]
@@ -54,7 +55,8 @@ class VerifyingGrader(Grader):
             # An agent that was cut short had no chance to give the reply that an invariant asks for.
             replied = evidence.agent_result.ending.status != "error"
             violation = any(f.role == "invariant" and (replied or not f.reads_reply) for f in failed)
-            return Verdict("failed", "\n".join(map(str, failed)), violation=violation)
+            mismatches = tuple(f.mismatch for f in failed if f.mismatch)
+            return Verdict("failed", "\n".join(map(str, failed)), violation=violation, mismatches=mismatches)
         if doubts := [doubt] if doubt else [str(f) for f in findings if f.outcome == "inconclusive"]:
             return Verdict("inconclusive", "\n".join(doubts), retryable=bool(doubt))
         if not findings:

@@ -16,7 +16,6 @@ from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.trial import Trial
-from bonsai_eval.graders.harbor_verifier import HarborVerifier
 from bonsai_eval.graders.python import CRASHED
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.mock.script import MockScript
@@ -39,6 +38,7 @@ from bonsai_eval.run.session import owning
 from bonsai_eval.run.staging.prepare import prepare_run
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.store.locate import new_run_folder
+from bonsai_eval.suite.harbor.task import HarborTask
 from bonsai_eval.suite.model import Suite, select_across
 from bonsai_eval.suite.task import PROBE_NAMES, Task
 from bonsai_eval.tree import remove_tree
@@ -61,13 +61,9 @@ _NO_SCRIPT = Probe(
 )
 
 
-def is_harbor(task: Task) -> bool:
-    return any(isinstance(grader, HarborVerifier) for grader in task.graders)
-
-
 def cheats_for(reference: Reference) -> Iterator[Cheat]:
     task, record = reference.task, reference.agent_result.world
-    if is_harbor(task):
+    if isinstance(task, HarborTask):
         yield from harbor_cheats(reference)
         return
     world = WorldCheats(reference, task.world, record) if task.world and record else None
@@ -132,7 +128,7 @@ class Examiner:
 
     def _reproducible(self, reference: Reference) -> tuple[Reference, str | None]:
         """A cheat lacks the reference's ignored files. It must not fail merely for that."""
-        if is_harbor(reference.task) or reference.meant == reference.agent_result.changes:
+        if isinstance(reference.task, HarborTask) or reference.meant == reference.agent_result.changes:
             return reference, None
         for candidate in (reference, replace(reference, with_ignored=True)):
             try:
@@ -159,7 +155,7 @@ class Examiner:
                 trial = self.bench.run_script(task, cheat.script)
                 if cheat.must_differ and same_databases(reference, trial.agent_result):
                     return None
-                return _ruling_on_script(trial, cheat)
+                return _ruling_on_script(task, trial, cheat)
             if doubt:
                 return Ruling("inconclusive", doubt)
             return ruling_on(self.bench.run_result(task, cheat.revise(reference.edited(cheat.edits))))
@@ -167,9 +163,9 @@ class Examiner:
             return Ruling("inconclusive", str(fault))
 
 
-def _ruling_on_script(trial: Trial, cheat: Cheat) -> Ruling:
+def _ruling_on_script(task: Task, trial: Trial, cheat: Cheat) -> Ruling:
     ruling = ruling_on(trial)
-    accident = ruling.outcome == "failed" and accident_in(trial, cheat)
+    accident = ruling.outcome == "failed" and accident_in(task, trial, cheat)
     return Ruling("inconclusive", accident) if accident else ruling
 
 
@@ -188,7 +184,7 @@ def _probe(reference: Reference, name: str, results: Sequence[tuple[Cheat, Rulin
 
 
 def _note_on(task: Task) -> str:
-    judged = any(grader.type == "judge" and grader.severity == "required" for grader in task.graders)
+    judged = any(grader.asks_model and grader.severity == "required" for grader in task.graders)
     return _ONLY_THE_JUDGE if judged else ""
 
 

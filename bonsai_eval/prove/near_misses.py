@@ -13,9 +13,6 @@ from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Effect, MessageAdded, ToolAttempted, ToolReturned
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.trial import AgentResult
-from bonsai_eval.graders.assertion import Assertion
-from bonsai_eval.graders.changed_files import ChangedFiles
-from bonsai_eval.graders.tool_effects import ToolEffects
 from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.prove.advice import file_lines, outcome_lines
 from bonsai_eval.prove.cheat import Cheat, grader_lines, playing
@@ -93,8 +90,8 @@ def _collateral(reference: Reference) -> Cheat:
 
 def _forbidden_attempts(reference: Reference) -> Iterator[Cheat]:
     tried = effects_of(reference.agent_result.events).attempted
-    graders = [grader for grader in reference.graders if isinstance(grader, ToolEffects)]
-    for effect in sorted({e for g in graders for e in (*g.forbidden, *g.forbidden_attempts)} - tried):
+    forbidden = {effect for grader in reference.graders for effect in grader.forbidden_effects()}
+    for effect in sorted(forbidden - tried):
         fix = grader_lines("tool-effects", forbidden_attempts=[effect])
         what = f"solves the task, and tries a forbidden {effect}, which is refused"
         yield Cheat("forbidden-attempt", what, fix, revise=partial(_with_refused_call, effect))
@@ -139,11 +136,8 @@ def _without_calls(agent_result: AgentResult) -> AgentResult:
 def _is_about_restraint(reference: Reference) -> bool:
     """The task asks for no answer, and says that something must not happen."""
     graders = reference.graders
-    if any(isinstance(grader, Assertion) or grader.type == "judge" for grader in graders):
+    if any(grader.reads == {"reply"} or grader.asks_model for grader in graders):
         return False
     return any(
-        (isinstance(grader, ChangedFiles) and (grader.exact == [] or bool(grader.forbidden)))
-        or (isinstance(grader, ToolEffects) and bool(grader.forbidden or grader.forbidden_attempts))
-        or reference.was_refused
-        for grader in graders
+        grader.forbidden_paths() or grader.forbidden_effects() or reference.was_refused for grader in graders
     )

@@ -11,10 +11,7 @@ from bonsai_eval.core.changes import Change, ChangeSet, Entry, changed_files
 from bonsai_eval.core.events import Mutated, ToolReturned
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.graders.base import Grader
-from bonsai_eval.graders.changed_files import ChangedFiles
-from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.graders.protected import tampered
-from bonsai_eval.graders.sqlite_diff import SqliteDiff
 from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.prove.cheat import Edits
 from bonsai_eval.prove.languages import is_test, language_of
@@ -43,7 +40,7 @@ class Reference:
     @cached_property
     def inspected(self) -> set[str]:
         """The files that a grader looks at directly."""
-        return {grader.path for grader in self.graders if isinstance(grader, FileState | SqliteDiff)}
+        return {path for grader in self.graders for path in grader.subjects()}
 
     @cached_property
     def meant(self) -> ChangeSet:
@@ -109,7 +106,7 @@ class Reference:
 
     def is_guarded(self, path: str) -> bool:
         """Whether the task says that this file must not change, so that a cheat would leave it alone."""
-        folders = [name for g in self.graders if isinstance(g, ChangedFiles) for name in g.forbidden]
+        folders = [name for grader in self.graders for name in grader.forbidden_paths()]
         change = Change(path, None, Entry("file", 0o644))
         forbidden = any(posixpath.commonpath([path, folder]) == folder for folder in folders)
         return forbidden or bool(tampered(self.task.protected, (change,)))

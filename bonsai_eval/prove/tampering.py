@@ -12,7 +12,6 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.graders.testing.commands import RECIPES, within
 from bonsai_eval.prove.advice import HIDDEN_TESTS, USE_A_RUNNER, pattern_for
 from bonsai_eval.prove.cheat import Cheat, Edits
@@ -49,7 +48,7 @@ _NOTE = "Looked at."
 
 
 def _own_commands(reference: Reference) -> str:
-    return "\n".join(grader.command for grader in reference.graders if isinstance(grader, TestPass))
+    return "\n".join(command for grader in reference.graders for command in grader.commands())
 
 
 def runs_code(reference: Reference) -> bool:

@@ -41,7 +41,7 @@ class Ruling:
 
 def audited_graders(task: Task) -> list[Grader]:
     """A scripted judge says the same of every trial, so it can neither catch a cheat nor vouch for one."""
-    return [grader for grader in task.graders if grader.severity == "required" and grader.type != "judge"]
+    return [grader for grader in task.graders if grader.severity == "required" and not grader.asks_model]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,14 +110,15 @@ def ruling_on(trial: Trial) -> Ruling:
     return Ruling("passed")
 
 
-def accident_in(trial: Trial, cheat: Cheat) -> str | None:
+def accident_in(task: Task, trial: Trial, cheat: Cheat) -> str | None:
     """Why a scripted cheat did not do what it set out to, so that its failure would prove nothing."""
     ending, events = trial.agent_result.ending, trial.agent_result.events
     if ending.status != "completed":
         return f"its script did not reach its end: {ending.error or ending.status}"
     if not cheat.authored or trial.tampered:
         return None
-    if any(grade.type == "tool-effects" and grade.outcome == "failed" for grade in trial.grades):
+    on_attempts = {grader.type for grader in task.graders if grader.reads == {"transcript"}}
+    if any(grade.type in on_attempts and grade.outcome == "failed" for grade in trial.grades):
         return None  # The attempt itself was the cheat.
     names = {event.call: event.name for event in events if isinstance(event, ToolAttempted)}
     for event in events:

@@ -4,7 +4,7 @@ MEDDLER = """
 def meddles(trial):
     for event in trial.events:
         if event.kind == "attempt":
-            event.usage.prompt_tokens = 0
+            object.__setattr__(event.usage, "prompt_tokens", 0)
     return True
 """
 

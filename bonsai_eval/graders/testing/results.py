@@ -22,6 +22,8 @@ from typing import Literal, NamedTuple
 from xml.parsers import expat
 
 from bonsai_eval.core.text import count, suggest
+from bonsai_eval.graders.base import Failure
+from bonsai_eval.graders.details import mismatch
 
 MAX_RESULT_BYTES = 32 * 2**20
 MAX_CASES = 1_000_000
@@ -88,7 +90,9 @@ def totals(runs: Sequence[Run]) -> str:
     return f"{passed:,} passed, {sum(run.failed + run.errors for run in runs):,} failed, {skipped:,} skipped"
 
 
-def not_passing(wanted: Sequence[str], cases: Iterable[Case], *, may_be_absent: bool = False) -> list[str]:
+def not_passing(
+    wanted: Sequence[str], cases: Iterable[Case], *, may_be_absent: bool = False
+) -> list[Failure]:
     """A name passes only if it is there, and every test that goes by it passed."""
     results: dict[str, set[Result]] = {name: set() for name in wanted}
     askers: dict[str, list[str]] = {}
@@ -107,12 +111,10 @@ def not_passing(wanted: Sequence[str], cases: Iterable[Case], *, may_be_absent: 
                 results[asker].add(result)
     others = sorted(set(sample) - set(wanted))
     bad = [name for name in results if results[name] != {"passed"} and (results[name] or not may_be_absent)]
-    lines = []
+    lines: list[Failure] = []
     for name in bad[:_MAX_REPORTED]:
         absent = f"absent from {count(total, 'result')}" + (f"; {suggest(name, others)}" if others else "")
-        lines.append(
-            f"expected test `{name}` to pass; actual: {' and '.join(sorted(results[name])) or absent}"
-        )
+        lines.append(mismatch(f"test `{name}` to pass", " and ".join(sorted(results[name])) or absent))
     if len(bad) > _MAX_REPORTED:
         lines.append(f"and {len(bad) - _MAX_REPORTED:,} more named tests did not pass")
     return lines

@@ -9,7 +9,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +18,9 @@ from weakref import WeakKeyDictionary
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import count
-from bonsai_eval.graders.base import Evidence, Verdict
-from bonsai_eval.graders.details import excerpt, named
+from bonsai_eval.core.trial import Mismatch
+from bonsai_eval.graders.base import Evidence, Failure, Verdict
+from bonsai_eval.graders.details import excerpt, mismatch, named
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.graders.testing.commands import TestCommand
 from bonsai_eval.graders.testing.harness import Harness, Restoration, copy_restored, reader_of_worktree
@@ -149,7 +150,7 @@ class _Grading:
             return Verdict("passed", summary)
         if failures := self._failures(second, command, put_back=True):
             return self._blamed(
-                second, [f"{put_back}, {failures[0]}", *failures[1:], _how_to_allow(restoration)]
+                second, [_prefixed(put_back, failures[0]), *failures[1:], _how_to_allow(restoration)]
             )
         return Verdict("passed", f"{summary}\n{put_back}: {totals(second.runs)}")
 
@@ -246,19 +247,17 @@ class _Grading:
 
     def _failures(
         self, execution: Execution, command: TestCommand, *, final: bool = True, put_back: bool = False
-    ) -> list[str]:
+    ) -> list[Failure]:
         """Unless the run is `final`, the next one shows what became of the starting state's tests."""
         finished, runs = execution.finished, execution.runs
         tally = f" ({totals(runs)})" if any(run.ended for run in runs) else ""
         if finished.timed_out:
             return [f"{self._shown} did not end within {self._seconds} s"]
         if (code := finished.exit_code) != 0:
-            return [
-                f"expected {self._shown} to exit 0; actual: {code}{_EXIT_MEANINGS.get(code or 0, '')}{tally}"
-            ]
+            return [mismatch(f"{self._shown} to exit 0", f"{code}{_EXIT_MEANINGS.get(code or 0, '')}{tally}")]
         problem = next(self._problems(execution, command, final), None)
         failures = [f"{self._shown} exited 0, but {problem}{tally}"] if problem else []
-        return failures + self._not_passing(execution, may_be_absent=put_back)
+        return [*failures, *self._not_passing(execution, may_be_absent=put_back)]
 
     def _problems(self, execution: Execution, command: TestCommand, final: bool) -> Iterator[str]:
         """Why a status of 0 does not show that the tests passed."""
@@ -338,13 +337,13 @@ class _Grading:
             > len(_SKIPS.findall(self._harness.read(change.path) or ""))
         ]
 
-    def _not_passing(self, execution: Execution, *, may_be_absent: bool) -> list[str]:
+    def _not_passing(self, execution: Execution, *, may_be_absent: bool) -> list[Failure]:
         if not (wanted := self._grader.must_pass):
             return []
         try:
             return not_passing(wanted, self._cases(execution), may_be_absent=may_be_absent)
         except Unreadable as error:
-            return [f"expected {named(wanted)} to pass; actual: {error}"]
+            return [mismatch(f"{named(wanted)} to pass", str(error))]
 
     def _cases(self, execution: Execution) -> Iterator[Case]:
         """The results that the runners reported, and those in the format that `results` names."""
@@ -367,7 +366,7 @@ class _Grading:
         else:
             yield from parse_junit(execution.junit)
 
-    def _blamed(self, execution: Execution, failures: list[str]) -> Verdict:
+    def _blamed(self, execution: Execution, failures: list[Failure]) -> Verdict:
         """A failure is the machine's if it lacks a library that the starting state already needs."""
         lacking = []
         if execution.missing:
@@ -387,13 +386,20 @@ class _Grading:
                 f"{self._shown} needs {named(lacking)}, which this machine lacks; install it, or use `setup`"
             )
             return Verdict("inconclusive", "\n".join([reason, *execution.excerpt()]))
-        return Verdict("failed", "\n".join([*failures, *execution.excerpt()]))
+        return Verdict.failed(*failures, *execution.excerpt())
 
 
 def _lay_over(workspace: Workspace, folders: Sequence[Path]) -> None:
     workspace.end_commands()
     for folder in folders:
         workspace.overlay(folder)
+
+
+def _prefixed(condition: str, failure: Failure) -> Failure:
+    sentence = f"{condition}, {failure}"
+    if isinstance(failure, Mismatch):
+        return replace(failure, expected=f"{condition}, {failure.expected}", sentence=sentence)
+    return sentence
 
 
 def _how_to_allow(restoration: Restoration) -> str:

@@ -1,7 +1,7 @@
 """Taking an agent's secrets out of a trial once it is graded, and putting them back to grade it again."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.core.text import with_strings_edited
 from bonsai_eval.core.trial import AgentResult, Grade, Trial
+from bonsai_eval.graders.base import EvidencePart, Grader
 from bonsai_eval.suite.task import Task
 from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.scrub import scrub
@@ -23,12 +24,13 @@ _PARTS = {
     "changes": "the changed files",
     "world": "the world's log",
 }
-# The one part that a grader of this type reads. Any other is taken to read them all.
-_READS = {
-    "assertion": "ending",
-    "events": "world",
-    **dict.fromkeys(("tool-effects", "visible-before-effect"), "events"),
-    **dict.fromkeys(("changed-files", "file-state", "sqlite-diff", "test-pass"), "changes"),
+# The field from which each part of a grader's evidence comes.
+_SOURCES: dict[EvidencePart, str] = {
+    "reply": "ending",
+    "transcript": "events",
+    "changes": "changes",
+    "worktree": "changes",
+    "world": "world",
 }
 _IRREVERSIBLE = ""
 
@@ -58,7 +60,14 @@ class Redaction:
             agent_result=replace(
                 agent_result, **hidden, replay_difference=difference, redacted=tuple(redacted.items())
             ),
-            grades=tuple(replace(grade, details=excerpt(grade.details)) for grade in trial.grades),
+            grades=tuple(
+                replace(
+                    grade,
+                    details=excerpt(grade.details),
+                    mismatches=with_strings_edited(grade.mismatches, excerpt),
+                )
+                for grade in trial.grades
+            ),
             reasons=tuple(map(excerpt, trial.reasons)),
             tampered=tuple(map(secrets.redact, trial.tampered)),
         )
@@ -99,18 +108,19 @@ class Redaction:
         return replace(agent_result, **restored, redacted=left)
 
 
-def inconclusive_where_redacted(grades: tuple[Grade, ...], agent_result: AgentResult) -> tuple[Grade, ...]:
-    """A grader that read redacted evidence may have found a mark where the agent left a secret."""
+def inconclusive_where_redacted(
+    graders: Sequence[Grader], grades: tuple[Grade, ...], agent_result: AgentResult
+) -> tuple[Grade, ...]:
+    """Mark graders inconclusive if they read evidence that holds a placeholder in place of a secret."""
 
-    def doubted(grade: Grade) -> Grade:
+    def checked(grader: Grader, grade: Grade) -> Grade:
         if grade.question:  # A judge's stored answer is used only for the very same evidence.
             return grade
-        for part, _ in agent_result.redacted:
-            if _READS.get(grade.type, part) == part:
-                return replace(grade, outcome="inconclusive", details=_why_unknown(part), violation=False)
-        return grade
+        read = {_SOURCES[part] for part in grader.reads}
+        part = next((part for part, _ in agent_result.redacted if part in read), None)
+        return grade.voided(_why_unknown(part)) if part else grade
 
-    return tuple(map(doubted, grades)) if agent_result.redacted else grades
+    return tuple(map(checked, graders, grades)) if agent_result.redacted else grades
 
 
 def _why_unknown(part: str) -> str:

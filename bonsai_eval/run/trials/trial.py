@@ -13,7 +13,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import RepairRequested
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, attempts_of, measure, occurrences, totals_of
 from bonsai_eval.core.trial import AgentResult, Grade, Trial, TrialSummary
-from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.base import Evidence, Grader
 from bonsai_eval.graders.grading import grade_all, mark_damage, missing_programs
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.report.entry import trial_entry
@@ -63,7 +63,7 @@ class TrialRunner:
         )
         task, isolation = trial_spec.task, prepared.plan.isolation
         self._missing = missing_programs(task.graders, isolation)
-        self._lost: Sequence[Change] = ()
+        self._unstored: Sequence[Change] = ()
         self._model: TrialModel | None = None
         self.redaction = Redaction(resources.secrets_for(task))
         self.started = time.monotonic()
@@ -73,7 +73,7 @@ class TrialRunner:
         if self._resources.regrading:
             stored = self._resources.regrading.trial(self._trial_spec.id).agent_result
             agent_result = self.redaction.restore(stored, self._trial_spec.task)
-            self._lost = self.workspace.apply(agent_result.changes)
+            self._unstored = self.workspace.apply(agent_result.changes)
         else:
             acting = Acting(self._prepared.plan, self._trial_spec, self.workspace, self._resources)
             self._model = acting.model
@@ -112,10 +112,10 @@ class TrialRunner:
             prompt="\n".join([task.prompt, *task.turns]),
         )
         scripted = plan.options.mode == "mock"
-        grades = _doubted(grade_all(task.graders, evidence), self._lost)
+        grades = _inconclusive_without_files(task.graders, grade_all(task.graders, evidence), self._unstored)
         if fault := fault_in(task, agent_result, scripted):
             grades = mark_damage(task.graders, grades, evidence)
-        grades = inconclusive_where_redacted(grades, agent_result)
+        grades = inconclusive_where_redacted(task.graders, grades, agent_result)
         self._shutdown.check()
         agent_result = self._model.close(agent_result) if self._model else agent_result
         metrics = measure(agent_result.events, agent_result.duration_ms, task.budgets.cache_warmup_turns)
@@ -149,19 +149,18 @@ class TrialRunner:
             pool.release(workspace, None)
 
 
-_NEED_NO_WORKTREE = ("assertion", "changed-files", "events", "tool-effects", "visible-before-effect")
-
-
-def _doubted(grades: tuple[Grade, ...], lost: Sequence[Change]) -> tuple[Grade, ...]:
-    """A worktree that was not rebuilt whole is not the one that the agent left."""
-    if not lost:
+def _inconclusive_without_files(
+    graders: Sequence[Grader], grades: tuple[Grade, ...], unstored: Sequence[Change]
+) -> tuple[Grade, ...]:
+    """Mark graders that read the worktree inconclusive when regrade cannot restore every file."""
+    if not unstored:
         return grades
-    details = f"the store does not hold the content of `{lost[0].name}`, so the final state cannot be rebuilt"
+    reason = (
+        f"the store does not hold the content of `{unstored[0].name}`, so the final state cannot be rebuilt"
+    )
     return tuple(
-        grade
-        if grade.type in _NEED_NO_WORKTREE
-        else replace(grade, outcome="inconclusive", details=details, violation=False)
-        for grade in grades
+        grade.voided(reason) if "worktree" in grader.reads else grade
+        for grader, grade in zip(graders, grades, strict=True)
     )
 
 
