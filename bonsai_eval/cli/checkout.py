@@ -1,35 +1,33 @@
 """`bonsai eval checkout`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bonsai_eval.cli.options import (
+    CONSENT_FLAGS,
     DEFAULT_OUT,
     MovedSuiteOption,
     OutOption,
     RunArgument,
-    SandboxOption,
     TrialArgument,
-    TrustOption,
-    UnlockedOption,
     given,
+    with_run_flags,
 )
 from bonsai_eval.cli.output import say
 from bonsai_eval.cli.stale import named_run
 from bonsai_eval.core.errors import BonsaiError
 
 
+@with_run_flags("sandbox", *CONSENT_FLAGS)
 def checkout(
     run: RunArgument,
     trial: TrialArgument,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     suite: MovedSuiteOption = None,
     out: OutOption = DEFAULT_OUT,
-    sandbox: SandboxOption = None,
-    trust_evaluation_code: TrustOption = False,
-    allow_unlocked_evaluation: UnlockedOption = False,
+    **flags: Any,
 ) -> None:
     """Rebuild the worktree as a trial's agent left it.
 
@@ -38,12 +36,7 @@ def checkout(
     from bonsai_eval.core.text import listed
     from bonsai_eval.run.checkout import check_out
 
-    flags = given(
-        sandbox=sandbox,
-        trust_evaluation_code=trust_evaluation_code,
-        allow_unlocked_evaluation=allow_unlocked_evaluation,
-    )
-    lost = check_out(named_run(run, out), trial, folder, suite, flags)
+    lost = check_out(named_run(run, out), trial, folder, suite, given(**flags))
     say(f"Checked out {trial} in {folder}")
     if lost:
         names = listed(lost)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
 from bonsai_eval.cli.output import say, say_all, say_json
-from bonsai_eval.doctor.checks import Finding
 from bonsai_eval.report.plain import one_line
+
+if TYPE_CHECKING:
+    from bonsai_eval.doctor.checks import Finding
 
 
 def doctor(out: OutOption = DEFAULT_OUT, as_json: JsonOption = False) -> None:
@@ -31,7 +34,7 @@ def doctor(out: OutOption = DEFAULT_OUT, as_json: JsonOption = False) -> None:
     raise typer.Exit(0 if ok else 1)
 
 
-def _lines(findings: list[Finding]) -> Iterator[str]:
+def _lines(findings: list["Finding"]) -> Iterator[str]:
     for section, group in groupby(findings, lambda finding: finding.section):
         yield section.capitalize()
         for finding in group:

@@ -1,18 +1,21 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the flags that are derived from `RunOptions`."""
 
 import os
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from bonsai_eval.cli.output import say_aside
 from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
 from bonsai_eval.core.spec import Autonomy
-from bonsai_eval.scaffolds import projects as starter
+from bonsai_eval.run.options import FLAGS, RunOptions
+from bonsai_eval.run.options import MAX_JOBS as MAX_JOBS
 
 DEFAULT_SUITE = "m2_10"
-MAX_JOBS = 1000
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 
 def _complete_run(context: typer.Context, incomplete: str) -> list[str]:
@@ -53,61 +56,82 @@ SuiteOption = Annotated[
         help=f"A suite file, a shipped suite's name or a folder. Repeatable.  [default: {DEFAULT_SUITE}]",
     ),
 ]
-TaskOption = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this task. Repeatable.")]
-TagOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Only tasks with this tag. Repeatable.")
-]
-PROVIDER = typer.Option(metavar="NAME", help="The live provider: anthropic, openai or openai-chat.")
-MODEL = typer.Option(metavar="NAME", help="The live model.")
-EFFORT = typer.Option(metavar="LEVEL", help="The model's reasoning effort.")
-AutonomyOption = Annotated[Autonomy, typer.Option(help="What the agent may do.")]
-TrustOption = Annotated[
-    bool, typer.Option("--trust-evaluation-code", help="Allow importing Python that the suite names.")
-]
-UnlockedOption = Annotated[
-    bool,
-    typer.Option("--allow-unlocked-evaluation", help="Accept a package whose uv.lock is stale or missing."),
-]
-JobsOption = Annotated[
-    int | None,
-    typer.Option(
-        min=1, max=MAX_JOBS, metavar="N", help="Trials at once.  [default: the cores, or 8 if live]"
-    ),
-]
-BaselineOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Gate the run on this baseline.")]
-FailOption = Annotated[bool, typer.Option("--fail-on-task-failure", help="Exit 1 if any trial fails.")]
-JunitOption = Annotated[Path | None, file_to_write("Also write JUnit XML here.")]
-KeepOption = Annotated[
-    Literal["failed", "all", "none"] | None, typer.Option(help="Worktrees left on disk.  [default: failed]")
-]
-SandboxOption = Annotated[
-    Literal["auto", "bwrap", "container", "none"] | None,
-    typer.Option(help="Where commands run.  [default: auto]"),
-]
 MovedSuiteOption = Annotated[
     Path | None, typer.Option("--suite", metavar="FILE", help="The suite, if not where the run found it.")
 ]
+AutonomyOption = Annotated[Autonomy, typer.Option(help="What the agent may do.")]
+
+
+def _option(name: str) -> Any:
+    """The Typer option for a field of `RunOptions`."""
+    flag = FLAGS[name]
+    return typer.Option(
+        f"--{name.replace('_', '-')}",
+        help=flag.help,
+        metavar=flag.metavar,
+        min=flag.min,
+        max=flag.max,
+        callback=_not_a_dash if flag.path == "output file" else None,
+    )
+
+
+def _parameter(name: str) -> Parameter:
+    """The parameter for a field of `RunOptions`. Its default is "not given", which `--resume` must see."""
+    kind: Any = Path if FLAGS[name].path else RunOptions.__annotations__[name].__origin__
+    if kind == tuple[str, ...]:
+        kind = list[str]
+    kind, default = (bool, False) if kind is bool else (kind | None, None)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, _option(name)])
+
+
+def with_run_flags(*names: str) -> Callable[[_Command], _Command]:
+    """Give a command these fields of `RunOptions` as flags, which it receives in its `**flags`.
+
+    `names` is the order of `--help`. It may include the command's own parameters; the others come first.
+    """
+
+    def decorate(command: _Command) -> _Command:
+        own = {
+            name: each.replace(kind=Parameter.KEYWORD_ONLY)
+            for name, each in signature(command).parameters.items()
+            if each.kind is not Parameter.VAR_KEYWORD
+        }
+        listed = [own.pop(name) if name in own else _parameter(name) for name in names]
+        command.__signature__ = Signature([*own.values(), *listed])  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+# For commands that share a flag with a run, but do not build a `RunOptions` from their flags.
+PROVIDER, MODEL, EFFORT = map(_option, ("provider", "model", "effort"))
+BaselineOption = Annotated[Path | None, _option("baseline")]
+FailOption = Annotated[bool, _option("fail_on_task_failure")]
+JunitOption = Annotated[Path | None, _option("junit")]
+CONSENT_FLAGS = ("trust_evaluation_code", "allow_unlocked_evaluation")
 
 
 def suites_or_default(suites: list[str] | None) -> list[str]:
-    """In a project with a suite of its own, the shipped one's result must not be taken for that."""
+    """The suites named, or the shipped default, with a note if the project has a suite of its own."""
     if suites:
         return suites
+    from bonsai_eval.scaffolds import projects as starter
+
     if os.path.isfile(starter.SUITE):
         say_aside(f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}")
     return [DEFAULT_SUITE]
 
 
 def given(**flags: object) -> dict[str, Any]:
-    """The flags that the user gave, in the form in which a run keeps them."""
-    return {name: _kept(value) for name, value in flags.items() if not _is_unset(value)}
+    """The flags that the user gave, as `RunOptions` holds them: absolute paths, and tuples for lists."""
+    return {name: _stored_form(value) for name, value in flags.items() if not _is_unset(value)}
 
 
 def _is_unset(value: object) -> bool:
     return value is None or value is False or value == []
 
 
-def _kept(value: object) -> object:
+def _stored_form(value: object) -> object:
     if isinstance(value, Path):
         return os.path.abspath(value)
     return tuple(value) if isinstance(value, list) else value

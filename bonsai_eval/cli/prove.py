@@ -1,37 +1,31 @@
 """`bonsai eval prove`."""
 
 import os
+from typing import Any
 
 import typer
 
 from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
+    CONSENT_FLAGS,
     DEFAULT_OUT,
-    JobsOption,
     JsonOption,
     OutOption,
-    SandboxOption,
     SuiteOption,
-    TagOption,
-    TaskOption,
-    TrustOption,
-    UnlockedOption,
     given,
     suites_or_default,
+    with_run_flags,
 )
 from bonsai_eval.cli.output import say, say_all, say_json
+from bonsai_eval.run.options import RunOptions
 
 
+@with_run_flags("task", "tag", "jobs", "out", "sandbox", "as_json", *CONSENT_FLAGS)
 def prove(
     suite: SuiteOption = None,
-    task: TaskOption = None,
-    tag: TagOption = None,
-    jobs: JobsOption = None,
     out: OutOption = DEFAULT_OUT,
-    sandbox: SandboxOption = None,
     as_json: JsonOption = False,
-    trust_evaluation_code: TrustOption = False,
-    allow_unlocked_evaluation: UnlockedOption = False,
+    **flags: Any,
 ) -> None:
     """Test a suite's graders against cheats.
 
@@ -44,18 +38,9 @@ def prove(
     from bonsai_eval.prove.audit import audit_suites
     from bonsai_eval.prove.findings import closing_line, task_lines
     from bonsai_eval.report.summary import append_failure
-    from bonsai_eval.run.options import RunOptions
     from bonsai_eval.suite.find import find_suites
 
-    flags = given(
-        task=task,
-        tag=tag,
-        jobs=jobs,
-        sandbox=sandbox,
-        trust_evaluation_code=trust_evaluation_code,
-        allow_unlocked_evaluation=allow_unlocked_evaluation,
-    )
-    options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags)
+    options = RunOptions(os.path.abspath(out), cwd=os.getcwd(), **given(**flags))
     names = suites_or_default(suite)
     audits, named = [], " ".join(names)
     with orderly_stop() as shutdown, failure_reported(f"prove {named}"):

@@ -1,40 +1,32 @@
 """`bonsai eval regrade`."""
 
+from typing import Any
+
 import typer
 
 from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
+    CONSENT_FLAGS,
     DEFAULT_OUT,
-    BaselineOption,
-    FailOption,
-    JobsOption,
     JsonOption,
-    JunitOption,
-    KeepOption,
     MovedSuiteOption,
     OutOption,
     RunArgument,
-    SandboxOption,
-    TrustOption,
-    UnlockedOption,
     given,
+    with_run_flags,
 )
 from bonsai_eval.cli.stale import named_run, starting_run
 
 
+@with_run_flags(
+    "jobs", "out", "as_json", "baseline", "fail_on_task_failure", "junit", "keep", "sandbox", *CONSENT_FLAGS
+)
 def regrade(
     run: RunArgument,
     suite: MovedSuiteOption = None,
-    jobs: JobsOption = None,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
-    baseline: BaselineOption = None,
-    fail_on_task_failure: FailOption = False,
-    junit: JunitOption = None,
-    keep: KeepOption = None,
-    sandbox: SandboxOption = None,
-    trust_evaluation_code: TrustOption = False,
-    allow_unlocked_evaluation: UnlockedOption = False,
+    **flags: Any,
 ) -> None:
     """Grade a stored run again, with the suite's edited graders.
 
@@ -47,22 +39,12 @@ def regrade(
     from bonsai_eval.cli.progress import watcher_for_stderr
     from bonsai_eval.run.regrade import regrade_run
 
-    flags = given(
-        jobs=jobs,
-        baseline=baseline,
-        fail_on_task_failure=fail_on_task_failure,
-        junit=junit,
-        keep=keep,
-        sandbox=sandbox,
-        trust_evaluation_code=trust_evaluation_code,
-        allow_unlocked_evaluation=allow_unlocked_evaluation,
-    )
     with orderly_stop() as shutdown:
-        with failure_reported(f"regrade {run}", junit):
+        with failure_reported(f"regrade {run}", flags["junit"]):
             source = named_run(run, out)
             out = source.parent if out == DEFAULT_OUT else out
             with starting_run(out):
-                finished = regrade_run(source, suite, flags | given(out=out), watcher_for_stderr(), shutdown)
+                finished = regrade_run(source, suite, given(out=out, **flags), watcher_for_stderr(), shutdown)
         announce(finished, as_json)
         deliver([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)

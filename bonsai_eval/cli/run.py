@@ -12,69 +12,37 @@ import typer
 from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     DEFAULT_OUT,
-    EFFORT,
-    MODEL,
-    PROVIDER,
-    BaselineOption,
-    FailOption,
-    JobsOption,
     JsonOption,
-    JunitOption,
-    KeepOption,
     OutOption,
-    SandboxOption,
     SuiteOption,
-    TagOption,
-    TaskOption,
-    TrustOption,
-    UnlockedOption,
     given,
     run_option,
     suites_or_default,
+    with_run_flags,
 )
 from bonsai_eval.cli.output import error_text
 from bonsai_eval.cli.stale import named_run, starting_run
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.run import Mode
+from bonsai_eval.run.options import FLAGS, RunOptions
 
 if TYPE_CHECKING:
     from bonsai_eval.run.batch import Batch
 
 
+_HELP_ORDER = list(FLAGS)
+_HELP_ORDER.insert(_HELP_ORDER.index("baseline"), "out")
+_HELP_ORDER.insert(_HELP_ORDER.index("baseline"), "as_json")
+_HELP_ORDER.insert(_HELP_ORDER.index("trust_evaluation_code"), "resume")
+
+
+@with_run_flags(*_HELP_ORDER)
 def run(
     context: typer.Context,
     suite: SuiteOption = None,
-    task: TaskOption = None,
-    tag: TagOption = None,
-    agent: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The agent for every task: builtin, a preset or your own."),
-    ] = None,
-    mode: Annotated[Mode | None, typer.Option(help="What answers the agent.  [default: mock]")] = None,
-    provider: Annotated[str | None, PROVIDER] = None,
-    model: Annotated[str | None, MODEL] = None,
-    effort: Annotated[str | None, EFFORT] = None,
-    tier: Annotated[str | None, typer.Option(metavar="NAME", help="A tier from bonsai.toml.")] = None,
-    repetitions: Annotated[int | None, typer.Option(min=1, metavar="K", help="Trials of each task.")] = None,
-    jobs: JobsOption = None,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
-    baseline: BaselineOption = None,
-    stop_early: Annotated[bool, typer.Option("--stop-early", help="Stop once a regression is sure.")] = False,
-    fail_on_task_failure: FailOption = False,
-    junit: JunitOption = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="A cap on the whole run.")] = None,
-    requests_per_minute: Annotated[
-        int | None, typer.Option(metavar="N", help="A cap on the pace of a live run.")
-    ] = None,
-    keep: KeepOption = None,
-    sandbox: SandboxOption = None,
     resume: Annotated[str | None, run_option("Run what is missing or inconclusive.")] = None,
-    trust_evaluation_code: TrustOption = False,
-    allow_unlocked_evaluation: UnlockedOption = False,
-    record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record a live run here.")] = None,
-    replay_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The recordings to replay.")] = None,
-    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS|local", help="Run trials on Dask.")] = None,
+    **flags: Any,
 ) -> None:
     """Run a suite, and grade it.
 
@@ -87,31 +55,7 @@ def run(
       bonsai eval --suite my.toml --mode live --provider anthropic --max-cost 5
       bonsai eval --resume latest
     """
-    flags = given(
-        task=task,
-        tag=tag,
-        mode=mode,
-        provider=provider,
-        model=model,
-        effort=effort,
-        tier=tier,
-        agent=agent,
-        repetitions=repetitions,
-        jobs=jobs,
-        baseline=baseline,
-        stop_early=stop_early,
-        fail_on_task_failure=fail_on_task_failure,
-        junit=junit,
-        max_cost=max_cost,
-        record=record,
-        replay_dir=replay_dir,
-        requests_per_minute=requests_per_minute,
-        cluster=cluster,
-        keep=keep,
-        sandbox=sandbox,
-        trust_evaluation_code=trust_evaluation_code,
-        allow_unlocked_evaluation=allow_unlocked_evaluation,
-    )
+    junit, flags = flags["junit"], given(**flags)
     if subcommand := context.invoked_subcommand:
         if flags or suite or resume or as_json or out != DEFAULT_OUT:
             context.fail(f"options go after the subcommand: bonsai eval {subcommand} [OPTIONS]")
@@ -127,7 +71,6 @@ def run(
 @contextmanager
 def _planned(names: list[str], out: Path, flags: dict[str, Any]) -> Iterator["Batch"]:
     from bonsai_eval.run.batch import plan_batch
-    from bonsai_eval.run.options import RunOptions
 
     yield plan_batch(names, RunOptions(os.path.abspath(out), cwd=os.getcwd(), **flags))
 

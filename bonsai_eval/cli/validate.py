@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from bonsai_eval.cli.options import JsonOption, SuiteOption, TrustOption, UnlockedOption, suites_or_default
+from bonsai_eval.cli.options import (
+    CONSENT_FLAGS,
+    JsonOption,
+    SuiteOption,
+    suites_or_default,
+    with_run_flags,
+)
 from bonsai_eval.cli.output import say_all, say_json
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, Restart
 from bonsai_eval.core.text import count
 from bonsai_eval.report.plain import one_line
-
-if TYPE_CHECKING:
-    from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.options import RunOptions
 
 _MAX_TASKS_SHOWN = 100
 _HEADINGS = {
@@ -23,11 +27,11 @@ _HEADINGS = {
 }
 
 
+@with_run_flags(*CONSENT_FLAGS)
 def validate(
     suite: SuiteOption = None,
     as_json: JsonOption = False,
-    trust_evaluation_code: TrustOption = False,
-    allow_unlocked_evaluation: UnlockedOption = False,
+    **flags: Any,
 ) -> None:
     """Report every mistake in a suite, or explain what it covers.
 
@@ -35,14 +39,7 @@ def validate(
 
     Example: bonsai eval validate --suite my.toml
     """
-    from bonsai_eval.run.options import RunOptions
-
-    options = RunOptions(
-        "",
-        cwd=os.getcwd(),
-        trust_evaluation_code=trust_evaluation_code,
-        allow_unlocked_evaluation=allow_unlocked_evaluation,
-    )
+    options = RunOptions("", cwd=os.getcwd(), **flags)
     names = suites_or_default(suite)
     try:
         found = list(_explained(names, options))
@@ -62,7 +59,7 @@ def validate(
         say_all(_lines(valid))
 
 
-def _explained(names: list[str], options: "RunOptions") -> Iterator[dict[str, Any]]:
+def _explained(names: list[str], options: RunOptions) -> Iterator[dict[str, Any]]:
     from bonsai_eval.run.batch import load_suites
     from bonsai_eval.run.planning.agents import select_agents
     from bonsai_eval.run.planning.coverage import coverage_of

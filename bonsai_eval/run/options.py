@@ -1,47 +1,98 @@
-"""What the user asked of a run."""
+"""The options of a run. The command's flags, the API's keywords and what `--resume` accepts come from here.
 
+To add a flag, add a field to `RunOptions`. To offer it in the Python API too, add its type to `Options`.
+`--help` imports this module, so it must import nothing slow.
+"""
+
+import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict, get_origin
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Mode
-from bonsai_eval.workspace.user_code import Consent
+
+if TYPE_CHECKING:
+    from bonsai_eval.workspace.user_code import Consent
 
 Keep = Literal["failed", "all", "none"]
 SandboxChoice = Literal["auto", "bwrap", "container", "none"]
-PROJECT_PATHS = ("cwd", "baseline", "junit", "record", "replay_dir")  # Options that move with a project.
+StrPath = str | os.PathLike[str]
+MAX_JOBS = 1000
+
+
+class Flag(NamedTuple):
+    """How a field of `RunOptions` appears on the command line."""
+
+    help: str
+    metavar: str | None = None
+    resume_may_change: bool = False  # For a flag that affects how the run proceeds, but not what it measures.
+    path: Literal["input file", "output file", "folder"] | None = None
+    min: int | None = None
+    max: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    """One field per flag, under the flag's name. Paths are absolute, so that a resume may start anywhere."""
+    """One field per flag, in the order of `--help`. Paths are absolute, so a resume can start anywhere."""
 
-    out: str
-    task: tuple[str, ...] = ()
-    tag: tuple[str, ...] = ()
-    mode: Mode = "mock"
-    provider: str | None = None
-    model: str | None = None
-    effort: str | None = None
-    tier: str | None = None
-    agent: str | None = None
-    repetitions: int | None = None
-    jobs: int | None = None
-    baseline: str | None = None
-    stop_early: bool = False
-    fail_on_task_failure: bool = False
-    junit: str | None = None
-    max_cost: float | None = None
-    requests_per_minute: int | None = None
-    record: str | None = None
-    replay_dir: str | None = None
-    keep: Keep = "failed"
-    sandbox: SandboxChoice = "auto"
-    trust_evaluation_code: bool = False
-    allow_unlocked_evaluation: bool = False
-    cluster: str | None = None
-    cwd: str = "."  # Where saved settings are looked for.
+    out: str  # Every command has `--out`, so `cli.options` declares that flag.
+    task: Annotated[tuple[str, ...], Flag("Only this task. Repeatable.", "ID")] = ()
+    tag: Annotated[tuple[str, ...], Flag("Only tasks with this tag. Repeatable.", "NAME")] = ()
+    agent: Annotated[
+        str | None,
+        Flag("The agent for every task: builtin, a preset or your own.", "NAME"),
+    ] = None
+    mode: Annotated[Mode, Flag("What answers the agent.  [default: mock]")] = "mock"
+    provider: Annotated[
+        str | None,
+        Flag("The live provider: anthropic, openai or openai-chat.", "NAME"),
+    ] = None
+    model: Annotated[str | None, Flag("The live model.", "NAME")] = None
+    effort: Annotated[str | None, Flag("The model's reasoning effort.", "LEVEL")] = None
+    tier: Annotated[str | None, Flag("A tier from bonsai.toml.", "NAME")] = None
+    repetitions: Annotated[int | None, Flag("Trials of each task.", "K", min=1)] = None
+    jobs: Annotated[
+        int | None,
+        Flag(
+            "Trials at once.  [default: the cores, or 8 if live]",
+            "N",
+            min=1,
+            max=MAX_JOBS,
+            resume_may_change=True,
+        ),
+    ] = None
+    baseline: Annotated[
+        str | None, Flag("Gate the run on this baseline.", "FILE", path="input file", resume_may_change=True)
+    ] = None
+    stop_early: Annotated[bool, Flag("Stop once a regression is sure.")] = False
+    fail_on_task_failure: Annotated[bool, Flag("Exit 1 if any trial fails.", resume_may_change=True)] = False
+    junit: Annotated[
+        str | None, Flag("Also write JUnit XML here.", "FILE", path="output file", resume_may_change=True)
+    ] = None
+    max_cost: Annotated[float | None, Flag("A cap on the whole run.", "USD", resume_may_change=True)] = None
+    requests_per_minute: Annotated[
+        int | None, Flag("A cap on the pace of a live run.", "N", resume_may_change=True)
+    ] = None
+    keep: Annotated[
+        Keep,
+        Flag("Worktrees left on disk.  [default: failed]", resume_may_change=True),
+    ] = "failed"
+    sandbox: Annotated[SandboxChoice, Flag("Where commands run.  [default: auto]")] = "auto"
+    trust_evaluation_code: Annotated[
+        bool, Flag("Allow importing Python that the suite names.", resume_may_change=True)
+    ] = False
+    allow_unlocked_evaluation: Annotated[
+        bool, Flag("Accept a package whose uv.lock is stale or missing.", resume_may_change=True)
+    ] = False
+    record: Annotated[str | None, Flag("Record a live run here.", "DIR", path="folder")] = None
+    replay_dir: Annotated[str | None, Flag("The recordings to replay.", "DIR", path="folder")] = None
+    cluster: Annotated[
+        str | None,
+        Flag("Run trials on Dask.", "ADDRESS|local", resume_may_change=True),
+    ] = None
+    cwd: str = "."  # Where to look for saved settings.
 
     def __post_init__(self) -> None:
         for flag in ("provider", "model", "effort", "tier"):
@@ -69,19 +120,56 @@ class RunOptions:
         return None if self.max_cost is None else round(self.max_cost * 1e6)
 
     @property
-    def consent(self) -> Consent:
+    def consent(self) -> "Consent":
+        from bonsai_eval.workspace.user_code import Consent
+
         return Consent(self.trust_evaluation_code, self.allow_unlocked_evaluation)
 
     @property
     def own_folders(self) -> list[Path]:
-        """Those that the run writes or plays, which no agent may see."""
+        """The folders that the run writes or replays. No agent may see them."""
         return [Path(folder) for folder in (self.out, self.record, self.replay_dir) if folder]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "RunOptions":
-        if "imported_by" in fields:
+    def from_json(cls, stored: dict[str, Any]) -> "RunOptions":
+        if "imported_by" in stored:
             raise BonsaiError("this run was imported, and has no suite; run its harness and import it again")
-        return cls(**{**fields, "task": tuple(fields["task"]), "tag": tuple(fields["tag"])})
+        return cls(**{**stored, "task": tuple(stored["task"]), "tag": tuple(stored["tag"])})
+
+
+FLAGS: dict[str, Flag] = {
+    name: kind.__metadata__[0]
+    for name, kind in RunOptions.__annotations__.items()
+    if get_origin(kind) is Annotated
+}
+# The options that hold paths, which must follow a project when it is moved or sent to a cluster.
+PROJECT_PATHS = ("cwd", *(name for name, flag in FLAGS.items() if flag.path))
+
+
+class Options(TypedDict, total=False):
+    """The flags that the Python API accepts. A type checker cannot derive keywords from a dataclass."""
+
+    task: Sequence[str]
+    tag: Sequence[str]
+    mode: Mode
+    provider: str
+    model: str
+    effort: str
+    tier: str
+    agent: str
+    repetitions: int
+    jobs: int
+    out: StrPath
+    baseline: StrPath
+    max_cost: float
+    requests_per_minute: int
+    keep: Keep
+    sandbox: SandboxChoice
+    cluster: str
+    record: StrPath
+    replay_dir: StrPath
+    trust_evaluation_code: bool
+    allow_unlocked_evaluation: bool

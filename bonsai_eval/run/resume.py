@@ -12,7 +12,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.commands import moved_path
-from bonsai_eval.run.options import PROJECT_PATHS, RunOptions
+from bonsai_eval.run.options import FLAGS, PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, owning, run_and_report
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX, prepare_run
@@ -26,20 +26,6 @@ from bonsai_eval.run.staging.provenance import (
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.tree import remove_tree
-
-# These say how to go on, and not what is measured.
-_MAY_CHANGE = {
-    "allow_unlocked_evaluation",
-    "baseline",
-    "cluster",
-    "fail_on_task_failure",
-    "jobs",
-    "junit",
-    "keep",
-    "max_cost",
-    "requests_per_minute",
-    "trust_evaluation_code",
-}
 
 
 def plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], out: Path) -> Plan:
@@ -96,12 +82,13 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
         **info.options,
         **{key: getattr(info.identity, key) for key in ("provider", "model", "effort", "agent")},
     }
+    changes = {name: value for name, value in flags.items() if FLAGS[name].resume_may_change}
     for name, value in flags.items():
-        if name not in _MAY_CHANGE and value not in (getattr(stored, name), in_effect[name]):
+        if name not in changes and value not in (getattr(stored, name), in_effect.get(name)):
             raise _refusal(info, f"--{name.replace('_', '-')} differs from what the run was started with")
     if stored.mode == "live" and not stored.provider and not stored.tier:
         stored = replace(stored, provider=info.identity.provider)  # BONSAI_PROVIDER may no longer be set.
-    return replace(stored, **{name: value for name, value in flags.items() if name in _MAY_CHANGE})
+    return replace(stored, **changes)
 
 
 def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
