@@ -17,7 +17,6 @@ from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, chan
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.packed import compactly
 from bonsai_eval.suite.task import Task
 
 
@@ -53,13 +52,11 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
 
 
 def _tasks_of(info: RunInfo, suite: Suite) -> Sequence[Task]:
-    """In the run's order. A large suite stays packed, unless its tasks have been moved about."""
-    now = {task.id: place for place, task in enumerate(suite.tasks)}
+    """The suite's present version of each of the run's tasks, in the run's order."""
+    now = {task.id: task for task in suite.tasks}
     if gone := next((task_id for task_id in info.task_ids if task_id not in now), None):
         raise BonsaiError(f"{suite.path} no longer has the run's task `{gone}`; {suggest(gone, now)}")
-    places = [now[task_id] for task_id in info.task_ids]
-    tasks = suite.tasks if places == sorted(places) else list(suite.tasks)
-    return compactly(tasks[place] for place in places)
+    return [now[task_id] for task_id in info.task_ids]
 
 
 def regrade_run(

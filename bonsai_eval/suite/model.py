@@ -10,7 +10,6 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.suite.document import ReplayPatterns
-from bonsai_eval.suite.packed import compactly
 from bonsai_eval.suite.task import Task
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def select_across(
     def is_wanted(task: Task) -> bool:
         return (not ids or task.id in wanted_ids) and not (tags and wanted_tags.isdisjoint(task.tags))
 
-    selected = [(suite, tasks) for suite in suites if (tasks := compactly(filter(is_wanted, suite.tasks)))]
+    selected = [(suite, tasks) for suite in suites if (tasks := list(filter(is_wanted, suite.tasks)))]
     if not selected:
         raise BonsaiError("no task named by --task has a tag named by --tag; drop one of the filters")
     return selected

@@ -1,12 +1,10 @@
-"""A suite of many tasks is read in parts and held packed, which must change nothing that a user sees."""
+"""Suites of many tasks."""
 
 import pickle
 
 import pytest
 
 from bonsai_eval.core.errors import InputError
-from bonsai_eval.suite import load as parts
-from bonsai_eval.suite import packed
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import select_tasks
 
@@ -22,16 +20,6 @@ def tasks(numbers, prompt='"Go."'):
     )
 
 
-def as_if_large(monkeypatch):
-    for module, name, value in [
-        (packed, "MOST_UNPACKED", 4),
-        (packed, "_TASKS_PER_BLOCK", 2),
-        (parts, "MOST_UNPACKED", 4),
-        (parts, "_TASKS_PER_PART", 3),
-    ]:
-        monkeypatch.setattr(module, name, value)
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -43,34 +31,35 @@ def as_if_large(monkeypatch):
     ],
     ids=["plain", "headers in prompts", "headers in a setting", "a setting at the end", "an odd header"],
 )
-def test_the_parts_add_up_to_the_whole(project, monkeypatch, text):
-    path = project.write("many.toml", text)
-    whole = load_suite(path)
-    as_if_large(monkeypatch)
-    suite = load_suite(path)
-    assert list(suite.tasks) == list(pickle.loads(pickle.dumps(suite.tasks))) == whole.tasks
-    assert [suite.tasks[n] for n in (10, 0, 5, -1)] == [whole.tasks[n] for n in (10, 0, 5, -1)]
-    assert (suite.digest, suite.image, len(suite.tasks)) == (whole.digest, whole.image, 11)
+def test_every_task_is_read_however_the_file_is_laid_out(project, text):
+    suite = load_suite(project.write("many.toml", text))
+    assert [task.id for task in suite.tasks] == [f"t{n}" for n in range(11)]
+    assert pickle.loads(pickle.dumps(suite.tasks)) == suite.tasks
     assert suite.tasks[7].budgets.declared() == {"max_logical_turns": 4}
-    assert list(select_tasks(suite, [], ["mod0"])) == whole.tasks[::2]
+    assert select_tasks(suite, [], ["mod0"]) == suite.tasks[::2]
 
 
 @pytest.mark.parametrize(
-    "ending", [tasks([0]), tasks([0]).replace("t0", "T0"), tasks([11], "7"), "[budgets]\n", "[[tasks]\n"]
+    ("ending", "key"),
+    [
+        (tasks([0]), "tasks[11].id"),
+        (tasks([0]).replace("t0", "T0"), "tasks[11].id"),
+        (tasks([11], "7"), "tasks[11].prompt"),
+        ("[budgets]\n", ""),
+        ("[[tasks]\n", ""),
+    ],
 )
-def test_a_mistake_in_a_later_part_is_told_as_in_a_small_suite(project, monkeypatch, ending):
-    path = project.write("many.toml", HEAD + tasks(range(11)) + ending)
-    with pytest.raises(InputError) as whole:
-        load_suite(path)
-    as_if_large(monkeypatch)
-    with pytest.raises(InputError) as in_parts:
-        load_suite(path)
-    assert in_parts.value.problems == whole.value.problems
+def test_a_mistake_after_the_last_task_is_found(project, ending, key):
+    valid = HEAD + tasks(range(11))
+    with pytest.raises(InputError) as raised:
+        load_suite(project.write("many.toml", valid + ending))
+    (problem,) = raised.value.problems
+    assert problem.key == key and problem.line > valid.count("\n")
 
 
 @pytest.mark.full
-def test_a_packed_suite_runs_every_task_once(project):
-    numbers = range(packed.MOST_UNPACKED + 1)
+def test_a_large_suite_runs_every_task_once(project):
+    numbers = range(4001)
     project.write("many.toml", HEAD + tasks(numbers))
     result = project.bonsai("eval", "--suite", "many.toml", "--json", "--jobs", "4")
     assert result.outcomes == {f"t{n}": "passed" for n in numbers}
