@@ -64,7 +64,7 @@ def describe(plan: Plan, run_id: str = "", provenance: dict[str, Any] | None = N
         filtered=len(plan.tasks) < len(plan.suite.tasks),
         isolation=plan.isolation.describe(),
         provenance=provenance or {},
-        options=plan.options.to_json(),
+        options=plan.stored_options(),
     )
 
 
@@ -94,7 +94,7 @@ def run_and_report(
     info = replace(
         store.info,
         # A lowered --max-cost, or a move, must hold for later sittings.
-        options=options.to_json(),
+        options=prepared.plan.stored_options(),
         suite_path=str(prepared.plan.suite.path),
         provenance={**store.info.provenance, "tasks": store.info.task_digests or task_digests(prepared)},
     )

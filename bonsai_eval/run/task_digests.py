@@ -62,6 +62,8 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
 
     Defaults are left out, so neither spelling one out nor a key added by a later release is a change.
     """
+    if prepared.plan.in_place:
+        return {}  # It has no starting states.
     suite = prepared.plan.suite
     folder, is_harbor = prepared.inputs, suite.path.is_dir()
     file_digest = cache(_file_digest)

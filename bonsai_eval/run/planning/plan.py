@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Identity
@@ -31,7 +31,9 @@ from bonsai_eval.suite.model import Suite, select_tasks
 from bonsai_eval.suite.task import Task
 
 if TYPE_CHECKING:
+    from bonsai_eval.core.cancel import CancelToken
     from bonsai_eval.models.replay.folder import Recordings
+    from bonsai_eval.store.rows import PackedTrial
 
 LIVE_JOBS = 8
 
@@ -87,6 +89,14 @@ class TrialSpec:
     repetition: int  # A confirmation trial's is above the plan's count.
 
 
+class InPlaceRunner(Protocol):
+    """Runs trials in the user's own folders, with no fork, sandbox or meter, as `adapter run` must."""
+
+    command: list[str]  # The words after `bonsai eval` that continue the run, in place of --resume.
+
+    def run_trial(self, trial_spec: TrialSpec, shutdown: "CancelToken") -> "PackedTrial": ...
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     suite: Suite
@@ -98,6 +108,7 @@ class Plan:
     live: LiveModel | None
     recordings: "Recordings | None" = field(default=None, kw_only=True)
     agents: AgentSelection = field(default_factory=AgentSelection, kw_only=True)
+    in_place: InPlaceRunner | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.tasks) * self.repetitions
@@ -115,6 +126,9 @@ class Plan:
 
     def confirmation_position(self, task_index: int, repetition: int) -> int:
         return (repetition - 1) * len(self.tasks) + task_index
+
+    def stored_options(self) -> dict[str, Any]:
+        return self.options.to_json() | ({"imported_by": self.in_place.command} if self.in_place else {})
 
     @property
     def jobs(self) -> int:

@@ -149,7 +149,7 @@ class Scheduler:
             client = self._stack.enter_context(connected(prepared))
             self._dispatcher = Dispatcher(client, prepared, self._run_budget)
             return self._stack.enter_context(closing(self._dispatcher)).run
-        if not (plan.live or plan.recordings) and min(plan.jobs, len(plan)) > 1:
+        if not (plan.live or plan.recordings or plan.in_place) and min(plan.jobs, len(plan)) > 1:
             return partial(run_in_processes, prepared)
         return partial(
             run_in_threads, prepared, self._stack.enter_context(resources_for(prepared, self._run_budget))

@@ -38,7 +38,10 @@ def work(
         if (position := next_position()) is None:
             return
         try:
-            tell(run_trial(prepared, position, resources, shutdown))
+            if in_place := prepared.plan.in_place:
+                tell(in_place.run_trial(prepared.plan.trial_spec(position), shutdown))
+            else:
+                tell(run_trial(prepared, position, resources, shutdown))
         except Cancelled:
             return
         except Exception as error:
