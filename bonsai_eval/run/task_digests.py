@@ -87,7 +87,7 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
     def grader_text(grader: Grader, keys: dict[str, Any]) -> str:
         if not (files := [*grader.files(folder), *modules(*grader.entries())]):
             return _canonical([keys, []])
-        if "exact_file" in keys:  # It is compared byte for byte, so its comments and line endings count.
+        if grader.compares_bytes:
             return _canonical([keys, [(os.path.relpath(f, folder), bytes_digest(f)) for f in files]])
         return _canonical([keys, contents(reduce(in_every_checkout, grader.private_paths(folder), files))])
 

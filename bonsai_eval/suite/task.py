@@ -255,11 +255,10 @@ class Task(Spec):
 
     def _events_without_world(self) -> Iterator[Mistake]:
         for index, grader in enumerate(self.graders):
-            if grader.type == "events" and not self.world:
+            if grader.reads == {"world"} and not self.world:
                 fix = "add [tasks.world], or use `tool-effects`"
-                yield Mistake(
-                    ("graders", index, "type"), "`events` reads a world's log, and there is no world", fix
-                )
+                cause = f"`{grader.type}` reads a world's log, and there is no world"
+                yield Mistake(("graders", index, "type"), cause, fix)
 
     def _databases_on_one_path(self) -> Iterator[Mistake]:
         seen = set()

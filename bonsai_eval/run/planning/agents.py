@@ -146,7 +146,7 @@ def check_programs(
     for name, program in agents.programs.items():
         preset = program.preset
         if provider and preset.wire and provider not in preset.wire:
-            from bonsai_eval.models.formats.formats import mismatch
+            from bonsai_eval.models.formats import mismatch
 
             raise BonsaiError(mismatch(f"agent `{name}`", preset.wire, provider))
         if preset.layers and effort not in ("default", *preset.efforts):

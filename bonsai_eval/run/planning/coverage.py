@@ -17,16 +17,6 @@ from bonsai_eval.worlds.definition import World
 
 _UNREAD = "not imported; --trust-evaluation-code shows it"
 _MAX_FACTS = 30
-_SUBJECTS = {
-    "assertion": "the final reply",
-    "changed-files": "which files changed",
-    "file-state": "a file in the final worktree",
-    "judge": "a model's verdict",
-    "sqlite-diff": "a database against a golden one",
-    "test-pass": "that a command passes",
-    "tool-effects": "the kinds of tool used",
-    "visible-before-effect": "what is said before acting",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +86,8 @@ def _checks(suite: Suite, task: Task, world: World[Any] | None, trust_code: bool
     for grader in task.graders:
         name = grader.type + (" (advisory)" if grader.severity == "advisory" else "")
         if not isinstance(grader, VerifyingGrader):
-            yield f"{name} checks {_SUBJECTS.get(grader.type, 'the trial')}: {_settings(grader)}"
-        elif grader.type == "python" and not trust_code:
+            yield f"{name} checks {grader.checks}: {_settings(grader)}"
+        elif grader.entries() and not trust_code:
             yield f"{name} {_settings(grader)}: {_UNREAD}"
         else:
             claims = grader.claims(suite.folder, world, trust_code=trust_code)

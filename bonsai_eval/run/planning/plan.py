@@ -21,7 +21,6 @@ from bonsai_eval.graders.judge import JudgeModel
 from bonsai_eval.models.live.endpoint import read_address, read_key
 from bonsai_eval.models.live.model import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.mock import provider as mock
-from bonsai_eval.models.replay.folder import Recordings, recording_name, survey
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import AgentSelection, check_programs, select_agents
 from bonsai_eval.sandbox.choose import choose_isolation
@@ -243,12 +242,14 @@ def _named(tasks: Sequence[Task]) -> str:
 
 def recordings_for(
     suite_id: str, tasks: Sequence[Task], repetitions: int, agents: AgentSelection, options: RunOptions
-) -> Recordings | None:
+) -> "Recordings | None":
     """Those that a replay plays. A run that is to make them has none."""
     if options.record:
         _check_writable(Path(options.record))
     if not options.replay_dir:
         return None
+    from bonsai_eval.models.replay.folder import recording_name, survey
+
     rounds = range(1, repetitions + 1)
     by_task = {recording_name(suite_id, task.id, n): agents.name_for(task) for task in tasks for n in rounds}
     recordings = survey(Path(options.replay_dir), by_task)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.permits import Permits
 from bonsai_eval.agents.outside.tools import ProgramTools
-from bonsai_eval.gateway.dialect import Dialect
-from bonsai_eval.gateway.gateway import Gateway
+from bonsai_eval.gateway.gateway import AgentProfile, Gateway
 from bonsai_eval.models.meter import Meter
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.model import TrialModel
@@ -40,7 +39,7 @@ def outside_agent(
     script = task.script(trial_spec.repetition) if plan.options.mode == "mock" else None
     tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
     model = plan.recordings.model if plan.recordings else plan.live
-    dialect = Dialect(
+    profile = AgentProfile(
         tools.effect,
         tools.status,
         tools.translate,
@@ -59,7 +58,7 @@ def outside_agent(
         "world": "yes" if world else "no",
     }
     permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell, trial_model.own_programs)
-    with gateway.endpoint(meter, dialect, who.model) as endpoint:
+    with gateway.endpoint(meter, profile, who.model) as endpoint:
         endpoint.mount("/permit", permits)
         if world:
             endpoint.mount("/world", world.asgi_app(endpoint.token))
