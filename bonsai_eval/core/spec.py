@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-Autonomy = Literal["ask", "conservative", "balanced", "auto-accept", "yolo"]
-Network = Literal["deny", "allow"]
-Profile = Literal["full", "smol"]
-
-MAX_INSTRUCTION_BYTES = 1_000_000  # For the headless agent, and so for a benchmark request.
+from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES as MAX_INSTRUCTION_BYTES
+from bonsai_eval.core.policy import Autonomy as Autonomy
+from bonsai_eval.core.policy import Network as Network
+from bonsai_eval.core.policy import Profile as Profile
 
 
 class Mistake(NamedTuple):
