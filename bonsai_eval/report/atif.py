@@ -14,7 +14,7 @@ from bonsai_eval.core.version import VERSION
 def trajectory(
     events: Sequence[Event], totals: Totals, *, session: str, agent: str, model: str, extra: Json
 ) -> Json:
-    """`totals` covers every request, so it can exceed the steps' sum: summaries and retries have no step."""
+    """The ATIF document. `totals` can exceed the steps' sum, since summaries and retries have no step."""
     entries = _entries(events) or [{"source": "system", "message": "No message was recorded."}]
     figures = {f"total_{name}": figure for name, figure in figures_of(totals).items()}
     return {
@@ -32,7 +32,7 @@ def trajectory(
 
 
 def figures_of(totals: Totals) -> Json:
-    """What is unknown is left out."""
+    """Tokens and cost under ATIF's names. Unknown figures are left out."""
     figures = {
         "prompt_tokens": totals.prompt_tokens,
         "completion_tokens": totals.completion_tokens,

@@ -1,7 +1,4 @@
-"""Commands that a reader can paste into a shell.
-
-MERGED: A run's paths, as they are to be typed where its reports are read.
-"""
+"""Commands that a reader can paste into a shell, with paths that work where the report is read."""
 
 import os
 import shlex
@@ -22,45 +19,6 @@ _REPEATED = (
     "trust_evaluation_code",
     "allow_unlocked_evaluation",
 )
-
-
-def short_path(path: str | Path) -> str:
-    """A path from the current folder also works in a colleague's checkout."""
-    try:
-        return _below(Path.cwd(), path) or str(path)
-    except OSError:
-        return str(path)
-
-
-def stored_path(info: RunInfo, path: str) -> str:
-    """One of the paths that a run was given."""
-    return moved_path(info, path) or short_path(path)
-
-
-def moved_path(info: RunInfo, path: str) -> str | None:
-    """For a run from a checkout that is not here, such as a CI job's: the path within that checkout."""
-    started = info.options.get("cwd")
-    if not started or (os.path.isdir(started) and os.path.exists(info.suite_path)):
-        return None
-    return _below(Path(started), path)
-
-
-@cache
-def shipped_name(suite_path: str) -> str | None:
-    """A shipped suite has another path in every installation."""
-    path = Path(suite_path)
-    suite = path.parent if path.name == PLAN_FILE else path.with_suffix("") if path.name else path
-    if suite.parent == shipped_folder() or suite.parent.parts[-2:] == ("bonsai_eval", "shipped"):
-        return suite.name
-    return None
-
-
-def _below(folder: Path, path: str | Path) -> str | None:
-    try:
-        relative = str(Path(path).relative_to(folder))
-    except ValueError:
-        return None
-    return f"./{relative}" if relative.startswith("-") else relative
 
 
 def rerun_command(info: RunInfo, task_id: str) -> str:
@@ -122,3 +80,42 @@ def _reference(result: RunResult) -> str:
 
 def _command(*words: str) -> str:
     return shlex.join(["bonsai", "eval", *words])
+
+
+def short_path(path: str | Path) -> str:
+    """The path relative to the current folder if it lies below it, so that it works in any checkout."""
+    try:
+        return _below(Path.cwd(), path) or str(path)
+    except OSError:
+        return str(path)
+
+
+def stored_path(info: RunInfo, path: str) -> str:
+    """A path that a run was given, as it should be typed here."""
+    return moved_path(info, path) or short_path(path)
+
+
+def moved_path(info: RunInfo, path: str) -> str | None:
+    """The path relative to the run's checkout, if the run was made elsewhere, such as in CI."""
+    started = info.options.get("cwd")
+    if not started or (os.path.isdir(started) and os.path.exists(info.suite_path)):
+        return None
+    return _below(Path(started), path)
+
+
+@cache
+def shipped_name(suite_path: str) -> str | None:
+    """The suite's name if it is a shipped one, whose path differs in every installation."""
+    path = Path(suite_path)
+    suite = path.parent if path.name == PLAN_FILE else path.with_suffix("") if path.name else path
+    if suite.parent == shipped_folder() or suite.parent.parts[-2:] == ("bonsai_eval", "shipped"):
+        return suite.name
+    return None
+
+
+def _below(folder: Path, path: str | Path) -> str | None:
+    try:
+        relative = str(Path(path).relative_to(folder))
+    except ValueError:
+        return None
+    return f"./{relative}" if relative.startswith("-") else relative

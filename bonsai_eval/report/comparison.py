@@ -135,7 +135,7 @@ def _score(comparison: Comparison) -> Iterator[str]:
 
 
 def p_suffix(score: ScoreChange) -> str:
-    """A p-value that rests on trials without a verdict would read as evidence of no change."""
+    """The p-value in brackets. An inconclusive change has none, as it would suggest no change."""
     return "" if score.verdict == "inconclusive" else f" ({p_text(score.p_value)})"
 
 

@@ -1,4 +1,4 @@
-"""A trial's change set, for reading. `checkout` rebuilds the exact bytes."""
+"""A trial's changes as diffs for people to read. `bonsai eval checkout` rebuilds the exact bytes."""
 
 from bonsai_eval.agents.tools.diff import describe_change
 from bonsai_eval.core.changes import Change, Entry
@@ -9,7 +9,7 @@ _MAX_DIFFED_BYTES = 4 * 1024 * 1024
 
 
 def changes_to_show(trial: Trial) -> list[Change]:
-    """Files, less those that the fixture's .gitignore ignores, unless they are protected."""
+    """The changed files. Those that the fixture's .gitignore ignores are shown only if protected."""
     tampered = set(trial.tampered)
     files = (change for change in trial.agent_result.changes if not change.is_folder)
     return [change for change in files if not change.ignored or change.name in tampered]

@@ -27,7 +27,7 @@ _Runs = Sequence[tuple[RunResult, GateResult | None]]
 
 
 def check_junit(path: Path) -> None:
-    """Now, and not once the trials have been paid for."""
+    """Refuse a path that cannot be written, before any trial has been paid for."""
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -45,7 +45,7 @@ def check_junit(path: Path) -> None:
 
 
 def write_junit(runs: _Runs, path: Path, unstarted: Sequence[str] = (), cause: str | None = None) -> None:
-    """One test suite for each run, and one for each suite that the command never reached, through `cause`."""
+    """Write a test suite for each run, and an error for each `unstarted` suite, giving `cause`."""
     write_atomically(
         path, _document(runs, unstarted, cause or "the command ended before it reached this suite")
     )
@@ -96,7 +96,7 @@ def _finished(result: RunResult) -> Iterator[str]:
 
 
 def _grading_ms(run_folder: Path) -> dict[str, int]:
-    """By trial id. A trial's own duration is the agent's alone."""
+    """Time spent in graders, by trial id. A trial's own duration counts only the agent."""
     query = "SELECT trial_id, sum(duration_ms) AS ms FROM grader_results GROUP BY trial_id HAVING ms > 0"
     with run_query(run_folder, query) as (_, rows):
         return dict(rows)

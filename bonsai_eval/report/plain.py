@@ -1,4 +1,4 @@
-"""Keeping outside text inert in a terminal, a CI log and Markdown."""
+"""Escaping untrusted text, so that a terminal, a CI runner or Markdown shows it and does not act on it."""
 
 import re
 
@@ -25,7 +25,7 @@ def indented(text: str, by: int) -> list[str]:
 
 
 def code_span(text: str, limit: int = 200) -> str:
-    """Only inside code does GitHub leave @mentions, links and issue numbers alone."""
+    """The text as Markdown code, the only place where GitHub ignores @mentions, links and issue numbers."""
     shown = one_line(text, limit)
     ticks = _longer_than_any_ticks(shown, 1)
     return f"{ticks} {shown} {ticks}" if "`" in shown or not shown else f"`{shown}`"

@@ -1,7 +1,4 @@
-"""summary.md: failures first, and small enough for a pull request's comment.
-
-MERGED: Showing a run's summary on its GitHub Actions page.
-"""
+"""summary.md, and its copy on a GitHub Actions page: failures first, and small enough for a comment."""
 
 import os
 import sys
@@ -162,7 +159,7 @@ def append_unstarted(suites: Sequence[tuple[str, str]], cause: str | None) -> No
 
 
 def append_failure(subject: str, verdict: str, cause: str) -> None:
-    """For a command that has no run's summary to show."""
+    """Add a failure to the step summary, for a command that has no summary.md."""
     _append(lambda: f"# {code_span(subject)}: {verdict}\n\n{_quoted(cause)}".encode())
 
 
@@ -171,7 +168,7 @@ def _quoted(cause: str) -> str:
 
 
 def _append(markdown: Callable[[], bytes]) -> None:
-    """Does nothing outside GitHub Actions. A failure is only a warning, since the verdict stands."""
+    """Add to the GitHub Actions step summary, if any. A failure only warns, since the verdict stands."""
     target = os.environ.get("GITHUB_STEP_SUMMARY")
     if not target:
         return

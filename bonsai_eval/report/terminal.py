@@ -1,7 +1,4 @@
-"""The end of a run on a terminal. The verdict comes last, where the eye lands.
-
-MERGED: One stored run, for `bonsai eval show RUN`.
-"""
+"""A run on a terminal, at its end and for `bonsai eval show RUN`. The verdict is always the last line."""
 
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
@@ -34,14 +31,13 @@ from bonsai_eval.report.wording import (
 
 _MAX_FAILURES = 50
 _MAX_TASKS = 50
-
 _MAX_TRIALS = 50
 
 
 def closing_lines(
     result: RunResult, gate: Json | None, stopped: str | None, *, gate_lost: bool = False
 ) -> list[str]:
-    """`gate` is the verdict as report.json holds it."""
+    """A run's failures, gate and score. `gate` is the verdict as report.json holds it."""
     lines = list(_failures(result))
     if result.info.repetitions > 1:
         rows, left_out = reliability_table(result, _MAX_TASKS)
@@ -70,13 +66,13 @@ def closing_lines(
 def batch_lines(
     runs: Sequence[tuple[RunResult, GateResult | None]], left: Sequence[tuple[str, str]]
 ) -> list[str]:
-    """The end of several suites, of which the last to run must not speak for all."""
+    """The verdict on several suites, so that the last one's score is not taken for the whole."""
     verdicts = [
         (result.info.identity.suite, verdict(result, gate.passed if gate else None)) for result, gate in runs
     ]
     verdicts += left
-    troubled = [f"{one_line(suite)}: {words}" for suite, words in verdicts if words != "passed"]
-    return [*troubled, f"{len(verdicts) - len(troubled):,} of {count(len(verdicts), 'suite')} passed"]
+    not_passed = [f"{one_line(suite)}: {words}" for suite, words in verdicts if words != "passed"]
+    return [*not_passed, f"{len(verdicts) - len(not_passed):,} of {count(len(verdicts), 'suite')} passed"]
 
 
 def _gate(result: RunResult, gate: Json) -> list[str]:

@@ -1,14 +1,12 @@
 """One stored trial, for `bonsai eval show RUN TRIAL`.
 
-Outside text is always indented below a heading, so it cannot pass for one.
-
-MERGED: A trial's world, for `bonsai eval show RUN TRIAL`.
+Text from users, agents and models is always indented below a heading, so it cannot pass for one.
 """
 
 import json
 from collections.abc import Iterable, Iterator
 
-from bonsai_eval.core.events import Attempt, Event
+from bonsai_eval.core.events import Attempt, Event, messages_of
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import attempts_of
 from bonsai_eval.core.run import RunInfo
@@ -18,7 +16,6 @@ from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.core.world import Attempted, Dispatched, Mutation, StateChange, WorldRecord
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
-from bonsai_eval.report.exchange import unseen_prompt, unseen_reply
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.store.codec import fields_of
 
@@ -26,54 +23,11 @@ _MAX_MESSAGE_CHARS = 2000
 _MAX_SYSTEM_CHARS = 300
 
 
-def world_lines(record: WorldRecord, full: bool) -> Iterator[str]:
-    limit = 10**9 if full else 500
-    for entry in record.log or ():
-        head = f"{entry.call} {entry.kind:<8}"
-        if isinstance(entry, Attempted):
-            yield f"{head} {one_line(entry.operation)} {one_line(_json(entry.arguments), limit)}"
-        elif isinstance(entry, Dispatched):
-            yield head.rstrip()
-        elif isinstance(entry, Mutation):
-            yield from (f"{head} {one_line(_change(change), limit)}" for change in entry.changes)
-        else:
-            yield f"{head} {entry.status}: {one_line(entry.text, limit)}"
-    if record.doubt:
-        yield one_line(record.doubt, 2000)
-
-
-def _change(change: StateChange) -> str:
-    sides = {"added": [change.after], "deleted": [change.before]}.get(
-        change.action, [change.before, change.after]
-    )
-    return f"{change.action} {'.'.join(map(str, change.path))}: {' -> '.join(map(_json, sides))}"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def trial_json(trial: Trial, entry: Json) -> Json:
-    agent_result = trial.agent_result
-    changes = [
-        {"path": change.name, "action": change.action, "ignored": change.ignored, "diff": change_diff(change)}
-        for change in agent_result.changes
-    ]
-    peer_events = agent_result.peer.events if agent_result.peer else None
-    return {
-        **entry,
-        "events": agent_result.events,
-        "peer_events": peer_events,
-        "changes": changes,
-        "world": agent_result.world,
-    }
-
-
 def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterator[str]:
-    """The verdict comes last, where a long transcript leaves the reader."""
+    """The trial as lines for a terminal. The verdict is last, so it stays on screen."""
     peer = trial.agent_result.peer
     sections = {
-        "Transcript": _exchange(trial.agent_result, entry["prompt"], full),
+        "Transcript": _conversation(trial.agent_result, entry["prompt"], full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
         **({"World": world_lines(trial.agent_result.world, full)} if trial.agent_result.world else {}),
         "Changes": _changes(trial),
@@ -93,12 +47,47 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     yield inert(f"  rerun: {rerun_command(info, trial.task_id)}")
 
 
-def _exchange(agent_result: AgentResult, prompt: str, full: bool) -> Iterator[str]:
-    if unseen := unseen_prompt(agent_result, prompt):
+def trial_json(trial: Trial, entry: Json) -> Json:
+    agent_result = trial.agent_result
+    changes = [
+        {"path": change.name, "action": change.action, "ignored": change.ignored, "diff": change_diff(change)}
+        for change in agent_result.changes
+    ]
+    peer_events = agent_result.peer.events if agent_result.peer else None
+    return {
+        **entry,
+        "events": agent_result.events,
+        "peer_events": peer_events,
+        "changes": changes,
+        "world": agent_result.world,
+    }
+
+
+def _conversation(agent_result: AgentResult, prompt: str, full: bool) -> Iterator[str]:
+    if unseen := prompt_not_in_transcript(agent_result, prompt):
         yield from ("prompt, as given to the agent", *_body(unseen, full))
     yield from _transcript(agent_result.events, full)
-    if (reply := unseen_reply(agent_result)) is not None:
+    if (reply := reply_not_in_transcript(agent_result)) is not None:
         yield from ("reply, as graded" if reply else "reply, as graded: empty", *_body(reply, full))
+
+
+def prompt_not_in_transcript(agent_result: AgentResult, prompt: str) -> str | None:
+    """The task's prompt, if an outside agent never passed it on to the model."""
+    wanted = prompt.strip()
+    return prompt if wanted and not any(wanted in text for text in _texts_of(agent_result, "user")) else None
+
+
+def reply_not_in_transcript(agent_result: AgentResult) -> str | None:
+    """The reply that graders read, if it differs from the model's last message. It may be empty."""
+    ending = agent_result.ending
+    if ending.status != "completed" and not ending.output:
+        return None
+    last = next(reversed(_texts_of(agent_result, "assistant")), "")
+    return None if ending.output.strip() == last.strip() else ending.output
+
+
+def _texts_of(agent_result: AgentResult, role: str) -> list[str]:
+    return [message.text for message in messages_of(agent_result.events) if message.role == role]
 
 
 def _transcript(events: Iterable[Event], full: bool) -> Iterator[str]:
@@ -146,6 +135,33 @@ def _attempt(attempt: Attempt) -> str:
     return f"-- turn {attempt.turn}{lane}: {', '.join(facts)}"
 
 
+def world_lines(record: WorldRecord, full: bool) -> Iterator[str]:
+    limit = 10**9 if full else 500
+    for entry in record.log or ():
+        head = f"{entry.call} {entry.kind:<8}"
+        if isinstance(entry, Attempted):
+            yield f"{head} {one_line(entry.operation)} {one_line(_json(entry.arguments), limit)}"
+        elif isinstance(entry, Dispatched):
+            yield head.rstrip()
+        elif isinstance(entry, Mutation):
+            yield from (f"{head} {one_line(_change(change), limit)}" for change in entry.changes)
+        else:
+            yield f"{head} {entry.status}: {one_line(entry.text, limit)}"
+    if record.doubt:
+        yield one_line(record.doubt, 2000)
+
+
+def _change(change: StateChange) -> str:
+    sides = {"added": [change.after], "deleted": [change.before]}.get(
+        change.action, [change.before, change.after]
+    )
+    return f"{change.action} {'.'.join(map(str, change.path))}: {' -> '.join(map(_json, sides))}"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def _changes(trial: Trial) -> Iterator[str]:
     shown, tampered = changes_to_show(trial), set(trial.tampered)
     for change in shown:
@@ -163,7 +179,7 @@ def budget_use(trial: Trial, entry: Json) -> Iterator[tuple[str, int | None, int
     measured = {**entry["usage"], **entry["budget"]["metrics"]}
     if throttled := sum(attempt.throttled for attempt in attempts_of(trial.agent_result.events)):
         measured["provider_attempts"] -= throttled
-    # What broke a budget can be a request that was refused, which no metric counts.
+    # Prefer a violation's own figure: it can include a refused request, which no metric counts.
     measured |= {violation.budget: violation.actual for violation in trial.violations}
     always = ("max_logical_turns", "max_prompt_tokens", "max_completion_tokens", "max_duration_ms")
     for name in dict.fromkeys((*declared, *always)):

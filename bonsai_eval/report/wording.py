@@ -1,4 +1,4 @@
-"""A run's result in words, shared by the terminal and the summary."""
+"""A run's result in words, shared by the terminal, the summary and the viewer."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from bonsai_eval.core.text import Json, clip, count, dollars
 from bonsai_eval.core.trial import TrialSummary
 
 _MAX_CAUSE_CHARS = 2000
-_MAX_GIST_CHARS = 300
+_MAX_SHORT_REASON_CHARS = 300
 _NODE_ERROR = re.compile(r"\w*Error\b")
 
 
@@ -37,9 +37,9 @@ class Failure:
 
 def failures_of(result: RunResult) -> Iterator[Failure]:
     """Failed trials, then inconclusive ones, each in plan order."""
-    troubled = [task for task in result.tasks.values() if task.passed < task.trials]
+    not_passed = [task for task in result.tasks.values() if task.passed < task.trials]
     for outcome in ("failed", "inconclusive"):
-        for task in troubled:
+        for task in not_passed:
             by_reasons: dict[tuple[str, ...], Failure] = {}
             for trial in (trial for trial in task.finished if trial.outcome == outcome):
                 failure = by_reasons.setdefault(trial.reasons, Failure(trial))
@@ -47,8 +47,8 @@ def failures_of(result: RunResult) -> Iterator[Failure]:
             yield from by_reasons.values()
 
 
-def gist(reason: str) -> str:
-    """A reason on one line. A grader's leads with its finding, but a crash ends with its cause."""
+def short_reason(reason: str) -> str:
+    """A reason on one line: its first, and for a crash also its last, which holds the cause."""
     first, *rest = [line for line in reason.split("\n") if line.strip()] or [""]
     if not rest or not (first.startswith("status: ") or first.endswith("(most recent call last):")):
         return _shortened(first)
@@ -58,7 +58,7 @@ def gist(reason: str) -> str:
 
 
 def _shortened(line: str) -> str:
-    return clip(line, _MAX_GIST_CHARS).replace("\n", " ")
+    return clip(line, _MAX_SHORT_REASON_CHARS).replace("\n", " ")
 
 
 def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
@@ -67,7 +67,7 @@ def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
 
 
 def can_resume(result: RunResult, gate: Json | None, gate_lost: bool = False) -> bool:
-    """`gate` is the verdict as report.json holds it."""
+    """Whether --resume has anything to do. `gate` is the verdict as report.json holds it."""
     unconfirmed = ((gate or {}).get("confirmation") or {}).get("status") == "unfinished"
     unfinished = bool(result.missing or result.inconclusive or unconfirmed or gate_lost)
     return unfinished and not result.info.provenance.get("regraded_from")
@@ -97,14 +97,14 @@ def confirmation_lines(result: RunResult, limit: int) -> list[str]:
         outcomes = Counter(trial.outcome for trial in by_task[id])
         line = f"{id}: {', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())}"
         unscored = (t.reasons[0] for t in by_task[id] if t.outcome == "inconclusive" and t.reasons)
-        lines.append(f"{line} ({gist(cause)})" if (cause := next(unscored, None)) else line)
+        lines.append(f"{line} ({short_reason(cause)})" if (cause := next(unscored, None)) else line)
     if len(by_task) > limit:
         lines.append(f"... and {count(len(by_task) - limit, 'more task')}, in report.json")
     return lines
 
 
 def verdict(result: RunResult, gate_passed: bool | None) -> str:
-    """A trial without a verdict never hides one that failed."""
+    """The run's verdict in a few words. An incomplete or inconclusive run still names its failures."""
     failed = [f"{count(result.failed, 'trial')} failed"] if result.failed else []
     if result.missing:
         return ", ".join(["incomplete", *failed])
@@ -186,5 +186,5 @@ def _task_row(task: TaskReliability) -> list[str]:
 
 
 def _fraction(value: float) -> str:
-    """Only a perfect rate may read as one."""
+    """A rate to two places, never rounded up to 1.00."""
     return f"{value if value == 1 else min(value, 0.99):.2f}"

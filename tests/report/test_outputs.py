@@ -21,7 +21,7 @@ from bonsai_eval.report.junit import write_junit
 from bonsai_eval.report.run_json import SavedEnding, saved_ending
 from bonsai_eval.report.summary import append_step_summary
 from bonsai_eval.report.terminal import closing_lines, run_lines
-from bonsai_eval.report.viewer.run import run_data
+from bonsai_eval.report.viewer.views import run_data
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.store.store import Store
 from tests.report.hostile import HOSTILE, assert_inert

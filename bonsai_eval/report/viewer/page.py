@@ -1,6 +1,6 @@
-"""The page itself: one file that loads nothing, and runs no script but its own.
+"""The viewer's page: one file that loads nothing and runs no script but its own.
 
-MERGED: The views that a page carries within it, when no server stands behind it.
+Without a server, the page carries its views inside it, compressed.
 """
 
 import base64
@@ -14,27 +14,44 @@ from importlib.resources import files
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import Json
-from bonsai_eval.report.viewer.compare import comparison_data, parting_data
 from bonsai_eval.report.viewer.trial import trial_data
-from bonsai_eval.report.viewer.views import Views
+from bonsai_eval.report.viewer.views import Views, comparison_data, divergence_data
 from bonsai_eval.store.codec import public_json
 from bonsai_eval.store.store import Store
 
 MAX_TRIALS = 10_000
 MAX_PASSED_TRIALS = 2000
-MAX_PARTINGS = 200
+MAX_DIVERGENCES = 200
 MAX_BYTES = 40_000_000
-# Trials resemble each other, so they compress far better together; a pack is still opened in an instant.
+# Views are compressed in packs of this size: similar trials compress well together, and a pack opens fast.
 _PACK_CHARS = 250_000
 
-_Addressed = Iterator[tuple[str, Json]]
+_ViewsByAddress = Iterator[tuple[str, Json]]
 
-# They are joined into one module, so each may use what any other declares.
+# The scripts are joined into one module, so each may use what any other declares.
 _SCRIPTS = ("dom", "data", "charts", "transcript", "grid", "run", "trial", "compare", "history", "app")
 
 
-def built_in(views: Views) -> list[Json]:
-    """Packs of compressed views, each with their addresses, for as long as there is room."""
+def page(views: Views, *, served: bool) -> str:
+    """The page's HTML. Untrusted text enters it only as JSON, which the script shows only as text."""
+    data = {
+        "run": views.run.name,
+        "against": views.against and views.against.name,
+        "packs": None if served else _embedded_views(views),
+    }
+    style = _asset("base.css") + _asset("views.css")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    allowed = f"connect-src 'self'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
+    return _asset("page.html").format(
+        policy=f"default-src 'none'; {allowed}",
+        style=style,
+        data=json.dumps(data).replace("<", "\\u003c"),
+        script=script,
+    )
+
+
+def _embedded_views(views: Views) -> list[Json]:
+    """Packs of compressed views, each with its list of addresses, up to about MAX_BYTES in all."""
     packs, room = [], MAX_BYTES
     for batch in _batches(_most_useful_first(views)):
         compressed = base64.b64encode(zlib.compress(f"[{','.join(batch.values())}]".encode())).decode()
@@ -44,7 +61,7 @@ def built_in(views: Views) -> list[Json]:
     return packs
 
 
-def _batches(addressed: _Addressed) -> Iterator[dict[str, str]]:
+def _batches(addressed: _ViewsByAddress) -> Iterator[dict[str, str]]:
     batch: dict[str, str] = {}
     size = 0
     for address, view in addressed:
@@ -57,7 +74,7 @@ def _batches(addressed: _Addressed) -> Iterator[dict[str, str]]:
         yield batch
 
 
-def _most_useful_first(views: Views) -> _Addressed:
+def _most_useful_first(views: Views) -> _ViewsByAddress:
     run = views.run.name
     for address in (f"run/{run}", "history"):
         yield address, views.at(address)
@@ -72,35 +89,17 @@ def _most_useful_first(views: Views) -> _Addressed:
         yield from _trials(store, [id for _, _, id in trials[: not_passed + MAX_PASSED_TRIALS]])
 
 
-def _trials(store: Store, ids: list[str]) -> _Addressed:
+def _trials(store: Store, ids: list[str]) -> _ViewsByAddress:
     return ((f"trial/{store.folder.name}/{id}", trial_data(store, id)) for id in ids)
 
 
-def _comparison(before: Store, after: Store) -> _Addressed:
+def _comparison(before: Store, after: Store) -> _ViewsByAddress:
     runs, comparison = f"{before.folder.name}/{after.folder.name}", comparison_data(before, after)
     yield f"compare/{runs}", comparison
     pairs = [task["pair"] for task in comparison["tasks"] if task["pair"]]
-    for a, b in pairs[:MAX_PARTINGS]:
-        yield f"parting/{runs}/{a}/{b}", parting_data(before, after, a, b)
+    for a, b in pairs[:MAX_DIVERGENCES]:
+        yield f"divergence/{runs}/{a}/{b}", divergence_data(before, after, a, b)
         yield from _trials(before, [a])
-
-
-def page(views: Views, *, served: bool) -> str:
-    """Outside text reaches the page only as JSON, and the script only ever makes text of it."""
-    data = {
-        "run": views.run.name,
-        "against": views.against and views.against.name,
-        "packs": None if served else built_in(views),
-    }
-    style = _asset("base.css") + _asset("views.css")
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    allowed = f"connect-src 'self'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
-    return _asset("page.html").format(
-        policy=f"default-src 'none'; {allowed}",
-        style=style,
-        data=json.dumps(data).replace("<", "\\u003c"),
-        script=script,
-    )
 
 
 def _asset(name: str) -> str:

@@ -14,7 +14,7 @@ from bonsai_eval.store.codec import public_json
 
 
 class ViewServer(ThreadingHTTPServer):
-    """Its address holds a secret, since other users of the machine can reach loopback too."""
+    """The viewer's server. Its URL holds a secret, since the machine's other users can reach loopback."""
 
     def __init__(self, views: Views, port: int) -> None:
         self.views, self.secret = views, secrets.token_urlsafe(16)
@@ -36,7 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         secret, _, address = unquote(self.path).removeprefix("/").partition("/")
-        # A page elsewhere can point a name of its own at this address, but cannot choose this header.
+        # Check Host against DNS rebinding: another site can point its name here, but not set this header.
         if self.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
             self._reply(HTTPStatus.FORBIDDEN, "text/plain", "wrong Host header")
         elif not secrets.compare_digest(well_formed(secret).encode(), self.server.secret.encode()):

@@ -1,9 +1,4 @@
-"""The data of a trial's view.
-
-MERGED: A trial's events as the entries of a transcript, each call beside its result.
-
-MERGED: Outside text, as the page shows it.
-"""
+"""The viewer's data for one trial: its verdict, grades, changes, budgets and transcript."""
 
 import json
 import re
@@ -18,35 +13,61 @@ from bonsai_eval.core.text import Json, clip, printable
 from bonsai_eval.core.trial import AgentResult, Grade
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
-from bonsai_eval.report.exchange import unseen_prompt, unseen_reply
-from bonsai_eval.report.trial_view import budget_use, world_lines
-from bonsai_eval.report.wording import gist
+from bonsai_eval.report.trial_view import (
+    budget_use,
+    prompt_not_in_transcript,
+    reply_not_in_transcript,
+    world_lines,
+)
+from bonsai_eval.report.wording import short_reason
 from bonsai_eval.store.store import Store
 
 MAX_TEXT_CHARS = 20_000
-
 MAX_CHANGES = 200
 # How graders word a mismatch. A command's output is indented, and so never taken for one.
 _QUOTED = r'"(?:[^"\\]|\\.)*+"|`[^`]*+`'  # A value may itself hold "; actual".
 _MISMATCH = re.compile(rf'expected (?P<expected>(?:{_QUOTED}|[^"`])+?); actual[:,]? (?P<actual>.+)')
 
 
+def trial_data(store: Store, trial_id: str) -> Json:
+    trial, entry = store.trial(trial_id), store.entry(trial_id)
+    agent_result, changes = trial.agent_result, changes_to_show(trial)
+    return {
+        "task": trial.task_id,
+        "outcome": trial.outcome,
+        "status": agent_result.ending.status,
+        "reasons": [shown(reason) for reason in trial.reasons],
+        "gists": [shown(short_reason(reason)) for reason in trial.reasons],
+        "rerun": shown(rerun_command(store.info, trial.task_id)),
+        "graders": [_grader(grade) for grade in trial.grades],
+        "budgets": [
+            {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
+        ],
+        "turns": list(_turns(entry)),
+        "transcript": _conversation(agent_result, entry["prompt"]),
+        "peer_transcript": agent_result.peer and _transcript(agent_result.peer.events),
+        "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=False))),
+        "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],
+        "more_changes": len(changes[MAX_CHANGES:]),
+    }
+
+
 def shown(text: str, limit: int = MAX_TEXT_CHARS) -> str:
-    """Cut to size, with nothing that could hide or reorder what is around it."""
+    """Untrusted text for the page: clipped, and with control and text-direction characters spelled out."""
     return printable(clip(text, limit).replace("\r\n", "\n"))
 
 
-def exchange(agent_result: AgentResult, prompt: str) -> list[Json]:
-    """The transcript, between the prompt and the graded reply where it lacks them."""
-    entries = transcript(agent_result.events)
-    if unseen := unseen_prompt(agent_result, prompt):
+def _conversation(agent_result: AgentResult, prompt: str) -> list[Json]:
+    """The transcript, with the task's prompt and the graded reply added if it lacks them."""
+    entries = _transcript(agent_result.events)
+    if unseen := prompt_not_in_transcript(agent_result, prompt):
         entries.insert(0, {"step": 0, "role": "prompt", "text": shown(unseen)})
-    if (reply := unseen_reply(agent_result)) is not None:
+    if (reply := reply_not_in_transcript(agent_result)) is not None:
         entries.append({"step": entries[-1]["step"] if entries else 0, "role": "reply", "text": shown(reply)})
     return entries
 
 
-def transcript(events: Iterable[Event]) -> list[Json]:
+def _transcript(events: Iterable[Event]) -> list[Json]:
     """A trial's steps as the page's entries, with each result inside its call."""
     entries: list[Json] = []
     for step in steps(events):
@@ -55,8 +76,8 @@ def transcript(events: Iterable[Event]) -> list[Json]:
             entries.append(
                 {"step": step.turn, "role": _role(message), "text": shown(message.text), "calls": calls}
             )
-        elif remark := _remark(step.event):
-            entries.append({"step": step.turn, "role": "event", "text": shown(remark)})
+        elif text := _event_text(step.event):
+            entries.append({"step": step.turn, "role": "event", "text": shown(text)})
     return entries
 
 
@@ -76,7 +97,7 @@ def _call(call: ToolCall, result: Message | None) -> Json:
     return entry | ({"result": shown(result.text), "failed": result.is_error} if result else {})
 
 
-def _remark(event: Event) -> str | None:
+def _event_text(event: Event) -> str | None:
     match event:
         case Attempt(status=status, error=error) if status != "completed":
             return f"Request {status}" + (f": {error}" if error else "")
@@ -87,29 +108,6 @@ def _remark(event: Event) -> str | None:
         case Interrupted(resumed=resumed):
             return "Interrupted, and resumed" if resumed else "Interrupted"
     return None
-
-
-def trial_data(store: Store, trial_id: str) -> Json:
-    trial, entry = store.trial(trial_id), store.entry(trial_id)
-    agent_result, changes = trial.agent_result, changes_to_show(trial)
-    return {
-        "task": trial.task_id,
-        "outcome": trial.outcome,
-        "status": agent_result.ending.status,
-        "reasons": [shown(reason) for reason in trial.reasons],
-        "gists": [shown(gist(reason)) for reason in trial.reasons],
-        "rerun": shown(rerun_command(store.info, trial.task_id)),
-        "graders": [_grader(grade) for grade in trial.grades],
-        "budgets": [
-            {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
-        ],
-        "turns": list(_turns(entry)),
-        "transcript": exchange(agent_result, entry["prompt"]),
-        "peer_transcript": agent_result.peer and transcript(agent_result.peer.events),
-        "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=False))),
-        "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],
-        "more_changes": len(changes[MAX_CHANGES:]),
-    }
 
 
 def _grader(grade: Grade) -> Json:

@@ -1,14 +1,32 @@
-"""The data behind each view, by its address."""
+"""The viewer's data by address: a run, a comparison of two, and the history. A trial's is in trial.py."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
+from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs, first_divergence
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.significance import p_text
+from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json
-from bonsai_eval.report.viewer.compare import comparison_data, parting_data
-from bonsai_eval.report.viewer.history import history_data
-from bonsai_eval.report.viewer.run import run_data
-from bonsai_eval.report.viewer.trial import trial_data
+from bonsai_eval.report.commands import resume_command, stored_path
+from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
+from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
+from bonsai_eval.report.viewer.trial import shown, trial_data
+from bonsai_eval.report.wording import (
+    can_resume,
+    confirmation_heading,
+    confirmations_by_task,
+    reliability_line,
+    score_line,
+    short_reason,
+    usage_line,
+    verdict,
+)
+from bonsai_eval.report.write import result_of
 from bonsai_eval.store.locate import list_runs
 from bonsai_eval.store.store import Store
 
@@ -16,11 +34,11 @@ MAX_HISTORY = 50
 
 
 class Views:
-    """Of one run, and of the runs beside it. `against` is the one that it is compared with."""
+    """The views of one run and of the others in its folder. `against` is the run to compare it with."""
 
     def __init__(self, run: Path, against: Path | None = None) -> None:
         self.run = run
-        self.against = against or _run_before(run)
+        self.against = against or _previous_run(run)
         if against and against != run and against.name == run.name:  # Addresses hold only the name.
             raise BonsaiError(f"the page cannot tell {against} from {run} by name; rename one of the folders")
 
@@ -37,13 +55,13 @@ class Views:
             case ["compare", a, b]:
                 with self._open(a) as before, self._open(b) as after:
                     return comparison_data(before, after)
-            case ["parting", a, b, trial_a, trial_b]:
+            case ["divergence", a, b, trial_a, trial_b]:
                 with self._open(a) as before, self._open(b) as after:
-                    return parting_data(before, after, trial_a, trial_b)
+                    return divergence_data(before, after, trial_a, trial_b)
         raise BonsaiError("there is no such view")
 
     def _folders(self) -> dict[str, Path]:
-        """Oldest first."""
+        """The runs that may be opened, by name, oldest first."""
         recent = {folder.name: folder for folder in list_runs(self.run.parent)[-MAX_HISTORY:]}
         named = {run.name: run for run in (self.against, self.run) if run and run.name not in recent}
         return named | recent
@@ -54,8 +72,8 @@ class Views:
         raise BonsaiError(f"there is no run `{name}` here")
 
 
-def _run_before(run: Path) -> Path | None:
-    """The last of the same suite. One that reran a few tasks is taken only for want of a whole one."""
+def _previous_run(run: Path) -> Path | None:
+    """The latest earlier run of the same suite. A filtered run is used only if there is no whole one."""
     with Store.open(run) as store:
         suite = store.info.identity.suite
     runs = list_runs(run.parent)
@@ -67,3 +85,141 @@ def _run_before(run: Path) -> Path | None:
                     return folder
                 filtered = filtered or folder
     return filtered
+
+
+def run_data(store: Store) -> Json:
+    """A run's verdict, and its grid of tasks by repetitions."""
+    result = result_of(store)
+    info, ending = result.info, saved_ending(store, result)
+    return {
+        **asdict(info.identity),
+        "mode": info.mode,
+        "sandbox": info.isolation.get("kind"),
+        "filtered": info.filtered,
+        "verdict": _verdict(result, ending),
+        "score": score_line(result),
+        "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
+        "figures": [*([reliability_line(result)] if info.repetitions > 1 else []), usage_line(result)],
+        "stopped": ending.stopped and shown(ending.stopped),
+        "resume": shown(resume_command(result))
+        if can_resume(result, ending.gate, ending.gate_lost)
+        else None,
+        "gate": ending.gate and _gate(info, ending.gate),
+        "tasks": [_task_row(task) for task in result.tasks.values()],
+        "confirmation": _confirmation(result) if result.confirmations else None,
+    }
+
+
+def _confirmation(result: RunResult) -> Json:
+    tasks = [
+        {"id": id, "trials": [{"id": trial.id, "outcome": trial.outcome} for trial in trials]}
+        for id, trials in confirmations_by_task(result).items()
+    ]
+    return {"heading": confirmation_heading(result), "tasks": tasks}
+
+
+def _verdict(result: RunResult, ending: SavedEnding) -> str:
+    words = verdict(result, ending.gate["passed"] if ending.gate else None)
+    return "gate not recorded" if ending.gate_lost and words == "passed" else words
+
+
+def _gate(info: RunInfo, gate: Json) -> Json:
+    findings = [shown(finding) for finding in (*gate["violations"], *gate["notes"])]
+    return {
+        "passed": gate["passed"],
+        "source": shown(stored_path(info, gate["source"])),
+        "findings": findings,
+    }
+
+
+def _task_row(task: Tally) -> Json:
+    trials: list[Json] = [{"outcome": "missing"}] * task.trials
+    for trial in task.finished:
+        trials[trial.repetition - 1] = {"id": trial.id, "outcome": trial.outcome}
+    failed_first = sorted(task.finished, key=lambda trial: trial.outcome != "failed")
+    unfinished = "the run ended before this task did" if len(task.finished) < task.trials else ""
+    cause = next((trial.reasons[0] for trial in failed_first if trial.reasons), unfinished)
+    return {"id": task.id, "trials": trials, "cause": shown(short_reason(cause))}
+
+
+def comparison_data(a: Store, b: Store) -> Json:
+    """Two runs compared. It reads no transcript: a divergence is found only when its pair is opened."""
+    comparison = compare_runs(result_of(a), result_of(b), lambda _: (), lambda _: ())
+    kinds = ("broken", "flaky", "fixed", "unscored", "changed")
+    return {
+        "a": asdict(comparison.a.identity),
+        "b": asdict(comparison.b.identity),
+        "verdict": comparison.score.verdict,
+        "figures": list(_figure_rows(comparison)),
+        "movers": list(_movers(comparison)),
+        "power": power_line(comparison.score),
+        "tasks": [_changed_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],
+        "only_in_a": comparison.only_in_a,
+        "only_in_b": comparison.only_in_b,
+    }
+
+
+def divergence_data(a: Store, b: Store, trial_a: str, trial_b: str) -> Json:
+    found = first_divergence(a.trial(trial_a).agent_result.events, b.trial(trial_b).agent_result.events)
+    return {"step": found.step, "part": PARTS[found.part]} if found else {}
+
+
+def _changed_task(task: TaskChange, kind: str) -> Json:
+    return {
+        "id": task.id,
+        "kind": "edited" if kind == "changed" else kind,
+        "a": counts_text(task.a, " of "),
+        "b": counts_text(task.b, " of "),
+        "pair": task.parting and [task.parting.trial_a, task.parting.trial_b],
+    }
+
+
+def _figure_rows(comparison: Comparison) -> Iterator[list[str]]:
+    """Each figure's name, its value in A and in B, and the change."""
+    score = comparison.score
+    a, b, points = score_texts(score)
+    yield ["Score", a, b, points + p_suffix(score)]
+    for key, change in comparison.changes.items():
+        name, show = FIGURES[key]
+        if change is None:
+            yield [f"{name} a trial", "", "", "unknown"]
+            continue
+        growth = "" if change.change_percent is None else f"{change.change_percent:+.1f}% "
+        moved = f"{growth}({p_text(change.p_value)})" if change.largest else "none"
+        yield [f"{name} a trial", show(change.a), show(change.b), moved]
+
+
+def _movers(comparison: Comparison) -> Iterator[list[str]]:
+    """For each figure, the tasks in which it moved most: their values in A and in B, and the change."""
+    for key, change in comparison.changes.items():
+        name, show = FIGURES[key]
+        for task in change.largest if change else ():
+            growth = f"{100 * (task.b - task.a) / task.a:+.1f}%" if task.a else "up"
+            yield [task.id, name, show(task.a), show(task.b), growth]
+
+
+def history_data(folders: Iterable[Path]) -> Json:
+    """A row for each run, leaving out any whose store cannot be read."""
+    runs = []
+    for folder in folders:
+        with suppress(BonsaiError), Store.open(folder) as store:
+            who = {"id": folder.name, **asdict(store.info.identity), "filtered": store.info.filtered}
+            runs.append(who | _report_figures(folder) | _gate_verdict(store))
+    return {"runs": runs}
+
+
+def _gate_verdict(store: Store) -> Json:
+    gate, _ = store.ending() or (None, None)
+    return {"gate_passed": gate["passed"]} if gate else {}
+
+
+def _report_figures(folder: Path) -> Json:
+    """A run's figures, read from the head of report.json so that a large run takes no longer."""
+    if not (report := report_head(folder)):
+        return {}
+    return {
+        "score": report["score"],
+        "gate_passed": report.get("baseline", {}).get("passed"),
+        "tokens": report["usage"]["total_tokens"],
+        "cost_micros": report["cost_micros"],
+    }

@@ -13,24 +13,24 @@ const MOST_NAMED = 50;
 // A figure stays on one line, unless trials without a verdict have made a phrase of it.
 const rangeCell = (text) => h("td", { class: /^between|\(/.test(text) ? "phrase" : "figure" }, text);
 
-// It starts a step before the parting, for context.
+// It starts a step before the divergence, for context.
 function sideView(name, place, trial, other, step) {
-  const parted = step != null;
-  const entries = trial.transcript.filter((entry) => !parted || entry.step >= step - 1);
-  const otherLines = parted && linesOfStep(other.transcript, step);
+  const diverged = step != null;
+  const entries = trial.transcript.filter((entry) => !diverged || entry.step >= step - 1);
+  const otherLines = diverged && linesOfStep(other.transcript, step);
   return card(
     [`${name}: `, link(place.at(-1), ...place), " ", badge(trial.outcome)],
     transcriptView(entries, { place, markedStep: step, otherLines }),
   );
 }
 
-async function partingView(a, b, task, scroll) {
+async function divergenceView(a, b, task, scroll) {
   const [placeA, placeB] = [
     ["trial", a, task.pair[0]],
     ["trial", b, task.pair[1]],
   ];
   const [{ step, part }, before, after] = await Promise.all([
-    load("parting", a, b, ...task.pair),
+    load("divergence", a, b, ...task.pair),
     load(...placeA),
     load(...placeB),
   ]);
@@ -67,7 +67,7 @@ function onlyIn(name, ids) {
 function changedTasksView(a, b, comparison, opened) {
   const { tasks } = comparison;
   function row(task) {
-    const opens = task.pair && has("parting", a, b, ...task.pair);
+    const opens = task.pair && has("divergence", a, b, ...task.pair);
     return h(
       "tr",
       { "aria-current": task === opened && "true" },
@@ -104,7 +104,7 @@ async function compareView([a, b, chosen]) {
     runLine("B, after", b, comparison.b),
     columns(figuresView(comparison), changedTasksView(a, b, comparison, opened)),
     moversView(comparison),
-    opened && (await partingView(a, b, opened, Boolean(chosen)).catch(problemView)),
+    opened && (await divergenceView(a, b, opened, Boolean(chosen)).catch(problemView)),
     !opened && chosen && faint(`${chosen} has no trial that passed in A to set beside a new failure in B.`),
   ];
 }
