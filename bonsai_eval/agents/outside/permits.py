@@ -18,8 +18,7 @@ from bonsai_eval.agents.tools.base import Refused, exists, is_inside, locate
 from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
 from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import well_formed
-from bonsai_eval.gateway.intake import read_bytes
-from bonsai_eval.gateway.refusal import Refusal
+from bonsai_eval.gateway.validation import GatewayError, read_bytes
 from bonsai_eval.workspace.files import Files
 
 
@@ -46,7 +45,7 @@ class Permits:
         self.asked = True
         try:
             reason = await run_in_threadpool(self._answer, await read_bytes(Request(scope, receive)))
-        except Refusal:
+        except GatewayError:
             reason = denial(self.autonomy, "a call that is too large to be checked")
         if reason:
             self.tools.denied_a_call = True

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bonsai_eval.core.events import Effect
-from bonsai_eval.core.provider import WireName
 from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.rules import independently
+from bonsai_eval.models.live.model import ProviderName
 
 BUILTIN = "builtin"
 PRESETS = ("claude-code", "codex", "mini-swe-agent", "opencode", "openhands")
@@ -61,7 +61,7 @@ class AgentSpec(Spec):
         None
     )
     setup_timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 600
-    wire: list[WireName] = Field(default_factory=list)
+    wire: list[ProviderName] = Field(default_factory=list)
     effects: dict[Effect, list[NonBlank]] = Field(default_factory=dict)  # The tools that have each.
 
     def given_secrets(self) -> Secrets:
