@@ -32,7 +32,7 @@ from bonsai_eval.core.version import VERSION
 from bonsai_eval.report.plain import one_line
 
 if TYPE_CHECKING:
-    from bonsai_eval.adapters.requests.task_run import TaskResult
+    from bonsai_eval.adapters.requests.run import Row
 
 adapter = typer.Typer(
     cls=Group,
@@ -59,7 +59,7 @@ def run(
 
     Example: bonsai eval adapter run --request requests.json --out results --jobs 4
     """
-    from bonsai_eval.adapters.requests.batch import run_requests
+    from bonsai_eval.adapters.requests.run import run_requests
     from bonsai_eval.cli.interrupts import orderly_stop
 
     with orderly_stop() as shutdown:
@@ -72,10 +72,10 @@ def run(
     raise typer.Exit(1 if summary["failed"] else 0)
 
 
-def _announce(result: "TaskResult") -> None:
-    reason = one_line(result.terminal_reason or "", 1000)
-    note = "; ".join(filter(None, ["reused" if result.reused else "", reason]))
-    say_aside(f"{result.terminal_state} {result.task_id}{': ' if note else ''}{note}")
+def _announce(row: "Row") -> None:
+    reason = one_line(row.get("terminal_reason", ""), 1000)
+    note = "; ".join(filter(None, ["reused" if row["reused"] else "", reason]))
+    say_aside(f"{row['terminal_state']} {row['task_id']}{': ' if note else ''}{note}")
 
 
 @adapter.command("import-harbor", cls=Command)
@@ -171,7 +171,7 @@ def import_swe_bench(
 
     Example: bonsai eval adapter import-swe-bench --result result.json --adapter-out results
     """
-    from bonsai_eval.adapters.swebench.imported_run import Source, import_run
+    from bonsai_eval.adapters.swebench.results import Source, import_run
     from bonsai_eval.cli.closing import announce, deliver
     from bonsai_eval.run.options import RunOptions
 

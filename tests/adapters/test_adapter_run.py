@@ -64,8 +64,8 @@ def test_the_binary_is_called_as_agreed(batch):
         "--timeout 120"
     )
     env = dict(line.partition("=")[::2] for line in (root / "tells/env").read_text().splitlines())
-    names = ("BONSAI_PROVIDER", "BONSAI_SANDBOX_NETWORK", "BONSAI_DOTENV")
-    assert [env[name] for name in names] == ["openai-chat", "allow", "off"]
+    names = ("BONSAI_PROVIDER", "BONSAI_SANDBOX_NETWORK")
+    assert [env[name] for name in names] == ["openai-chat", "allow"]
     assert "bonsai-home-" in env["BONSAI_HOME"] and not Path(env["BONSAI_HOME"]).exists()
 
 

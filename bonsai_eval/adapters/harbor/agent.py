@@ -13,7 +13,7 @@ from harbor.models.agent.context import AgentContext
 from pydantic import Field
 
 from bonsai_eval.adapters.harbor.environment import HarborWorkplace, Shell
-from bonsai_eval.adapters.requests.states import state_of
+from bonsai_eval.adapters.requests.sidecar import state_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.version import VERSION

@@ -7,8 +7,7 @@ from typing import Any, get_args
 
 from bonsai_eval.adapters.json_files import Foreign, load, mistakes_in
 from bonsai_eval.adapters.requests.request import PINS, SWE_BENCH, Version
-from bonsai_eval.adapters.requests.sidecar import excerpt
-from bonsai_eval.adapters.requests.states import TerminalState
+from bonsai_eval.adapters.requests.sidecar import TerminalState, excerpt
 from bonsai_eval.core.spec import Mistake, NonBlank, Spec
 from bonsai_eval.graders.harbor_verifier import reward_passes
 

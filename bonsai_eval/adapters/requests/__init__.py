@@ -1,1 +1,1 @@
-"""A benchmark's versioned requests, and what is kept of each."""
+"""`adapter run`: a file of benchmark requests becomes a suite and a run."""

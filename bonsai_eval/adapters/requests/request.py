@@ -1,4 +1,4 @@
-"""What `adapter run` is asked to do."""
+"""A request file: the benchmark tasks that `adapter run` is asked to run."""
 
 import json
 import re
@@ -141,9 +141,13 @@ class Request(Spec):
     def is_swe(self) -> bool:
         return self.benchmark.kind == SWE_BENCH
 
+    def workspace_in(self, folder: Path) -> Path:
+        """The workspace's real path. `folder` holds the request file."""
+        return (folder / self.task.workspace).resolve()
+
     @cached_property
     def key(self) -> str:
-        """The two paths are left out, so that moving a workspace or the binary repeats no work."""
+        """The digest that names its result. It omits both paths, so that moving a file repeats no work."""
         content = self.model_dump(
             exclude={"task": {"workspace"}, "runner": {"bonsai_binary"}}, exclude_none=True
         )
@@ -168,7 +172,7 @@ def load_requests(path: Path) -> list[Request]:
 
 
 def _repeats(requests: list[Request]) -> Iterator[Mistake]:
-    """The SWE-bench harness would silently keep the last prediction for an id."""
+    """Repeated requests, and repeated SWE-bench ids, of which the harness would keep only the last."""
     first: dict[tuple[bool, str], int] = {}
     for index, request in enumerate(requests):
         earlier = first.setdefault(

@@ -1,20 +1,38 @@
-"""The verdicts in the harness's result file, read together with our sidecars."""
+"""`adapter import-swe-bench`: the harness's verdicts, with our sidecars, stored as a run."""
 
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from bonsai_eval.adapters.json_files import Foreign, load
-from bonsai_eval.adapters.requests.batch import SUMMARY
 from bonsai_eval.adapters.requests.request import TaskId
-from bonsai_eval.adapters.requests.sidecar import SIDECAR, Sidecar, folder_name
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.adapters.requests.run import SUMMARY
+from bonsai_eval.adapters.requests.sidecar import SIDECAR, Sidecar, result_folder
+from bonsai_eval.adapters.requests.trial import packed_trial
+from bonsai_eval.analysis.baseline import Profile, load_baseline
+from bonsai_eval.analysis.gate import check_gate
+from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.text import listed
-from bonsai_eval.core.trial import Outcome
+from bonsai_eval.core.trial import Grade, Outcome
+from bonsai_eval.core.version import VERSION
+from bonsai_eval.models.live.model import EFFORT_NAMES
+from bonsai_eval.report.write import result_of, write_reports
+from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.planning.plan import TrialSpec
+from bonsai_eval.run.session import FinishedRun
+from bonsai_eval.store.locate import new_run_folder
+from bonsai_eval.store.store import Store
+from bonsai_eval.suite.task import Task
 
 
 class HarnessResult(Foreign):
+    """The report that the harness writes."""
+
     total_instances: int
     resolved_ids: list[TaskId]
     unresolved_ids: list[TaskId]
@@ -48,7 +66,7 @@ class HarnessResult(Foreign):
         ]
         found = {id: (outcome, details) for ids, outcome, details in groups for id in ids}
         for id in self.error_ids:
-            if self.failure_reasons.get(id) == "tests_timed_out":  # As with any grader.
+            if self.failure_reasons.get(id) == "tests_timed_out":  # A timeout fails, as with any grader.
                 found[id] = "failed", "the tests timed out"
         for id in set(self.infra_failure_ids).intersection([*self.unresolved_ids, *self.error_ids]):
             found[id] = "inconclusive", f"the harness's environment failed: {self.failure_reasons.get(id)}"
@@ -65,11 +83,100 @@ class _Summary(Foreign):
     tasks: list[_Listed]
 
 
-def sidecars_in(folder: Path, result: HarnessResult) -> dict[str, Sidecar]:
-    """Those of the last `adapter run` into this folder, which must be the run that the harness judged."""
+@dataclass(frozen=True, slots=True)
+class Source:
+    """What to import."""
+
+    result: Path
+    adapter_out: Path | None
+    identity: dict[str, str]  # From the flags, which override the sidecars.
+
+    def words(self) -> list[str]:
+        """The command that imports it again."""
+        paths = {"result": self.result, "adapter-out": self.adapter_out}
+        flags = {name: str(path.absolute()) for name, path in paths.items() if path} | self.identity
+        return ["adapter", "import-swe-bench", *(f"--{name}={value}" for name, value in flags.items())]
+
+
+def import_run(source: Source, options: RunOptions) -> FinishedRun:
+    harness = load(source.result, HarnessResult)
+    sidecars = _sidecars_in(source.adapter_out, harness) if source.adapter_out else {}
+    verdicts = harness.verdicts()
+    digest = hashlib.sha256(source.result.read_bytes()).hexdigest()
+    info = RunInfo(
+        run_id="",
+        identity=_identity(source.identity, sidecars),
+        mode="live",
+        suite_path=str(source.result.absolute()),
+        seed=0,
+        repetitions=1,
+        task_ids=tuple(verdicts),
+        filtered=False,
+        isolation={"kind": "harness"},
+        provenance={"suite": digest, "versions": {"bonsai-eval": VERSION}},
+        options={**options.to_json(), "imported_by": source.words()},
+    )
+    baseline = load_baseline(Path(options.baseline)) if options.baseline else None
+    if baseline:
+        _check_measured(baseline.profile_for(info), [sidecars.get(id) for id in verdicts])
+    trials = [
+        packed_trial(
+            TrialSpec(position, id, Task.model_construct(id=id, prompt=""), 1),
+            sidecars.get(id),
+            Grade("swe-bench", *_reconciled(verdict, sidecars.get(id))),
+        )
+        for position, (id, verdict) in enumerate(verdicts.items())
+    ]
+    folder = new_run_folder(Path(options.out), info.mode, info.seed)
+    with Store.create(folder, replace(info, run_id=folder.name)) as store:
+        store.add(trials, sum(trial.summary.duration_ms for trial in trials))
+        costs = [trial.summary.totals.cost_micros for trial in trials]
+        store.add_spend(sum(filter(None, costs)))
+        if None in costs:
+            store.add_spend(None)
+        result = result_of(store)
+        gate = check_gate(Path(options.baseline), baseline, result) if baseline and options.baseline else None
+        write_reports(store, folder, gate, None, result)
+        return FinishedRun(folder, result, gate, None, options)
+
+
+def _identity(given: dict[str, str], sidecars: Mapping[str, Sidecar]) -> Identity:
+    recorded = {
+        "suite": {each.benchmark.get("dataset", "swe-bench") for each in sidecars.values()} or {"swe-bench"},
+        "provider": {each.bonsai.provider for each in sidecars.values()},
+        "model": {each.bonsai.model for each in sidecars.values()},
+        "effort": {each.bonsai.reasoning_effort for each in sidecars.values()} or {"default"},
+        "agent": {"builtin" if sidecars else "unknown"},
+    }
+    chosen = {}
+    for name, values in recorded.items():
+        if name not in given and len(values) != 1:
+            cause = (
+                "the sidecars differ in it" if values else "there are no sidecars (--adapter-out) to tell it"
+            )
+            raise UsageError(f"--{name} is needed, since {cause}")
+        chosen[name] = given.get(name) or values.pop()
+    return Identity(**{**chosen, "effort": EFFORT_NAMES.get(chosen["effort"], chosen["effort"])})
+
+
+def _check_measured(profile: Profile, sidecars: list[Sidecar | None]) -> None:
+    """Refuse to gate on a duration or repair count that is unknown, since a run would store it as zero."""
+    for tolerance, known in (
+        ("allowed_duration_growth_percent", all(sidecars)),
+        ("allowed_repair_turn_increase", all(each and each.repair_turns is not None for each in sidecars)),
+    ):
+        if getattr(profile, tolerance) is not None and not known:
+            raise BonsaiError(
+                f"the baseline's `{tolerance}` could not be measured, since not every instance has a sidecar "
+                "that records it; give --adapter-out, or remove that tolerance"
+            )
+
+
+def _sidecars_in(folder: Path, result: HarnessResult) -> dict[str, Sidecar]:
+    """The sidecars of the last `adapter run` into this folder. Raises if the harness judged another run."""
     ids = set(result.ids)
     sidecars = {
-        task.task_id: load(folder / folder_name(task.task_id, task.request_key) / SIDECAR, Sidecar)
+        task.task_id: load(result_folder(folder, task.task_id, task.request_key) / SIDECAR, Sidecar)
         for task in load(folder / SUMMARY, _Summary).tasks
         if task.sidecar and task.task_id in ids
     }
@@ -83,8 +190,8 @@ def sidecars_in(folder: Path, result: HarnessResult) -> dict[str, Sidecar]:
     return sidecars
 
 
-def reconciled(verdict: tuple[Outcome, str], sidecar: Sidecar | None) -> tuple[Outcome, str]:
-    """The harness cannot tell an agent that failed from one that never had its chance."""
+def _reconciled(verdict: tuple[Outcome, str], sidecar: Sidecar | None) -> tuple[Outcome, str]:
+    """Correct a verdict by the sidecar, since the harness cannot tell a failed agent from an outage."""
     if sidecar is None or verdict[0] == "passed":
         return verdict
     cause = f"{sidecar.terminal_state}: {sidecar.process.terminal_reason}"

@@ -131,7 +131,7 @@ def prepare_run(
         private = PrivateFiles(plan, unsent)
         if plan.agents.programs:
             plan = _with_agents_installed(plan, private, temp, cancel)
-        states = _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
+        states = {} if plan.in_place else _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
         yield PreparedRun(plan, folder, temp, states, worlds, code, regrading)
     finally:
         with suppress(OSError):

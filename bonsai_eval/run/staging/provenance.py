@@ -40,7 +40,8 @@ def provenance_of(prepared: PreparedRun) -> dict[str, Any]:
     for task in plan.tasks:
         sources.update(file for spec in task.databases for file in spec.source_files(folder))
         grading.update(file for grader in task.graders for file in grader.files(folder))
-        fixtures[task.fixture] = prepared.starting_states[task.id].digest
+        if state := prepared.starting_states.get(task.id):
+            fixtures[task.fixture] = state.digest
     return {
         "suite": plan.suite.digest,
         "agent_inputs": agent_inputs_digest(plan.tasks, plan.suite.seed),

@@ -1,0 +1,106 @@
+"""A request as a trial: check the workspace, run the binary there, and take the patch.
+
+A request promises what an ordinary trial rules out: the binary works in the user's own folder, calls the
+provider itself and reports its own usage, and leaves a record even when it is interrupted.
+"""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+
+from bonsai_eval.adapters.requests.binary import find_binary, run_binary, version_of
+from bonsai_eval.adapters.requests.request import Request
+from bonsai_eval.adapters.requests.sidecar import Exit, Sidecar, TerminalState, prediction_of, sidecar_of
+from bonsai_eval.adapters.swebench.checkout import Checkout, NotAtBase
+from bonsai_eval.adapters.swebench.objects import NoPatch
+from bonsai_eval.adapters.swebench.patch import Patch, patch_of
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.metrics import UNKNOWN_TOTALS, measure
+from bonsai_eval.core.trial import AgentResult, Ending, Grade, Status, Trial, TrialSummary
+from bonsai_eval.report.entry import trial_entry
+from bonsai_eval.run.planning.plan import TrialSpec
+from bonsai_eval.store.codec import fields_of
+from bonsai_eval.store.rows import PackedTrial, pack
+
+_UNGRADED = Grade("harness", "inconclusive", "not graded here; the benchmark's harness gives the verdict")
+
+
+class RequestRunner:
+    """The `InPlaceRunner` of a plan whose tasks are these requests, in this order."""
+
+    def __init__(self, requests: Sequence[Request], folder: Path, command: list[str]) -> None:
+        self.command = command
+        self._requests, self._folder = requests, folder
+        self._version = cache(version_of)
+        self._ended = [threading.Event() for _ in requests]
+        self._previous: list[int | None] = []  # By position, the trial before it in the same workspace.
+        last: dict[Path, int] = {}
+        for position, request in enumerate(requests):
+            self._previous.append(last.get(workspace := request.workspace_in(folder)))
+            last[workspace] = position
+
+    def run_trial(self, trial_spec: TrialSpec, shutdown: CancelToken) -> PackedTrial:
+        position = trial_spec.position
+        request = self._requests[position]
+        try:
+            if (previous := self._previous[position]) is not None:
+                self._ended[previous].wait()
+            ended, version, patch = self._act(request, Path(trial_spec.task.fixture), shutdown)
+        finally:
+            self._ended[position].set()
+        sidecar, prediction = (
+            sidecar_of(request, ended, version, patch),
+            patch and prediction_of(request, patch),
+        )
+        files = {"sidecar": sidecar, "prediction": prediction, "launched": ended.launched}
+        return packed_trial(trial_spec, Sidecar.model_validate(sidecar), _UNGRADED, **files)
+
+    def _act(
+        self, request: Request, root: Path, cancel: CancelToken
+    ) -> tuple[Exit, str | None, Patch | None]:
+        cancel.check()
+        if not root.is_dir():
+            return _refused("internal_error", f"the workspace {root} is not a folder")
+        binary, base = find_binary(request.runner.bonsai_binary, self._folder), request.task.base_commit
+        with ExitStack() as stack:
+            try:
+                checkout = stack.enter_context(closing(Checkout(root, base))) if base else None
+            except NotAtBase as error:
+                return _refused("internal_error", str(error))
+            except NoPatch as error:
+                return _refused("patch_rejected", str(error))
+            version = self._version(binary, cancel)
+            cancel.check()
+            try:
+                ended = run_binary(request, binary, root, cancel)
+            except OSError as error:
+                return _refused("internal_error", f"cannot launch {binary}: {error.strerror}")
+            try:
+                return ended, version, checkout and patch_of(checkout, request.runner.budgets.max_patch_bytes)
+            except NoPatch as error:
+                reason = f"{error} (run: {ended.state})"
+                return ended._replace(state="patch_rejected", reason=reason), version, None
+
+
+def _refused(state: TerminalState, reason: str) -> tuple[Exit, None, None]:
+    return Exit(state, reason, {"fault": True}), None, None
+
+
+def packed_trial(trial_spec: TrialSpec, record: Sidecar | None, grade: Grade, **more: object) -> PackedTrial:
+    """A trial that is known only by its sidecar, if by that. `more` is added to its entry in the report."""
+    ending, totals, duration_ms, repairs = Ending("completed"), UNKNOWN_TOTALS, 0, 0
+    if record:
+        status: Status = "completed" if record.terminal_state == "completed" else "error"
+        ending = Ending(status, record.final_output, record.process.terminal_reason, record.process.fault)
+        totals, duration_ms, repairs = record.totals, record.process.elapsed_ms, record.repair_turns or 0
+    place, outcome = (trial_spec.position, trial_spec.id, trial_spec.task.id, 1), grade.outcome
+    reasons = () if outcome == "passed" else (f"{grade.type}: {grade.details}",)
+    trial = Trial(*place, AgentResult(ending, (), (), duration_ms), (grade,), (), totals, outcome, reasons)
+    metrics = measure((), duration_ms)
+    entry = trial_entry(trial_spec.task, trial, metrics)
+    # There is no transcript, so the metrics that come from one are unknown.
+    entry["budget"]["metrics"] = {**dict.fromkeys(fields_of(metrics)), "read_paths": []}
+    entry |= {"repair_turns": record and record.repair_turns, "duration_ms": record and duration_ms, **more}
+    return pack(trial, TrialSummary(*place, outcome, reasons, totals, 0, repairs, duration_ms), entry)
