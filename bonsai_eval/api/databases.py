@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from bonsai_eval.api.runs import StrPath
+from bonsai_eval.run.options import StrPath
 from bonsai_eval.workspace.databases import diff
 
 

@@ -10,22 +10,21 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Unpack, get_args, get_origin, get_type_hints
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import UsageError
-from bonsai_eval.core.run import DEFAULT_OUT, Mode
+from bonsai_eval.core.run import DEFAULT_OUT
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Outcome, trial_id
 from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.run.batch import load_suites, plan_suites
-from bonsai_eval.run.options import Keep, RunOptions, SandboxChoice
+from bonsai_eval.run.options import Options, RunOptions, StrPath
 from bonsai_eval.run.session import Watcher, start_run
 from bonsai_eval.store.locate import find_run
 from bonsai_eval.suite.find import find_suites
 from bonsai_eval.suite.model import select_tasks
 
-StrPath = str | os.PathLike[str]
 _WANTED: dict[object, str] = {
     StrPath: "a path",
     Sequence[str]: "a name, or a list of names",
@@ -34,30 +33,6 @@ _WANTED: dict[object, str] = {
     int: "a whole number above 0",
     float: "a number above 0",
 }
-
-
-class Options(TypedDict, total=False):
-    task: Sequence[str]
-    tag: Sequence[str]
-    mode: Mode
-    provider: str
-    model: str
-    effort: str
-    tier: str
-    agent: str
-    repetitions: int
-    jobs: int
-    out: StrPath
-    baseline: StrPath
-    max_cost: float
-    requests_per_minute: int
-    keep: Keep
-    sandbox: SandboxChoice
-    cluster: str
-    record: StrPath
-    replay_dir: StrPath
-    trust_evaluation_code: bool
-    allow_unlocked_evaluation: bool
 
 
 def run_options(options: Options) -> RunOptions:

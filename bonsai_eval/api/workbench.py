@@ -8,20 +8,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self, Unpack
 
-from bonsai_eval.api.runs import Options, StrPath, TrialResult, one_suite, run_options
+from bonsai_eval.api.runs import TrialResult, one_suite, run_options
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.trial import AgentResult, Ending
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.batch import plan_suites
+from bonsai_eval.run.options import Options, StrPath
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.run.staging.prepare import prepare_run
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.run.trials.trial import TrialRunner
 
-# The graders that need nothing but the worktree and the reply.
-_OF_FINAL_STATE = {"assertion", "changed-files", "file-state", "sqlite-diff", "test-pass"}
 _OF_WHOLE_RUNS = {"baseline", "cluster", "keep"}
 _NOT_METERED = {"cache_warmup_turns", "max_duration_ms"}
 
@@ -79,7 +78,7 @@ class Fork:
     def _unseen(self, ignore_budgets: bool) -> Iterator[str]:
         task = self._trial_spec.task
         for grader in task.graders:
-            if grader.severity == "required" and grader.type not in _OF_FINAL_STATE:
+            if grader.severity == "required" and not grader.reads_only_final_state:
                 yield f"{grader.type}: needs the record of an agent that bonsai ran"
         if not ignore_budgets and (budgets := sorted(task.budgets.declared().keys() - _NOT_METERED)):
             yield f"{', '.join(budgets)}: not measured in work done elsewhere; see `ignore_budgets`"

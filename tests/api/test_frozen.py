@@ -9,7 +9,7 @@ import pytest
 
 import bonsai_eval
 from bonsai_eval import authoring
-from bonsai_eval.api.runs import Options
+from bonsai_eval.run.options import Options
 from tests.support.project import REPOSITORY
 
 CALLS = {

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.graders.file_state import FileState
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.private import PrivateFiles
 from bonsai_eval.sandbox.view import real
@@ -197,7 +196,7 @@ def _starting_states(
 
 def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:
     """A task that counts on a `.env` file would fail every agent without it."""
-    paths = [each.path for each in task.graders if isinstance(each, FileState) and each.exists is not False]
+    paths = [path for grader in task.graders for path in grader.required_files()]
     paths += [path for _, script in task.scripts() for path in script.read]
     for path in paths:
         if (
