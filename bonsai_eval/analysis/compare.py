@@ -21,9 +21,10 @@ from bonsai_eval.analysis.significance import (
 )
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.events import Event, messages_of
+from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.run import Identity, changed_parts
+from bonsai_eval.core.steps import steps
 from bonsai_eval.core.text import well_formed
 
 Part = Literal["prompt", "action", "result"]
@@ -74,20 +75,18 @@ def first_divergence(a: Sequence[Event], b: Sequence[Event]) -> Divergence | Non
 
 
 def _moments(events: Sequence[Event]) -> Iterator[_Moment]:
-    step = 0
-    names: dict[str | None, str] = {}
-    for message in messages_of(events):
+    for step in steps(events):
+        if (message := step.message) is None:
+            continue
         if message.from_human:
-            yield _Moment(step, "prompt", message.text, message.text)
+            yield _Moment(step.turn, "prompt", message.text, message.text)
         elif message.role == "assistant":
-            step += 1
-            names = {call.id: call.name for call in message.calls}
             action = _action(message)
-            yield _Moment(step, "action", action, action)
+            yield _Moment(step.turn, "action", action, action)
         elif message.role == "tool":
-            name = names.get(message.call_id, "tool")
+            name = step.call.name if step.call else "tool"
             text = f"{name}: {message.text}"
-            yield _Moment(step, "result", text, f"bash {message.is_error}" if name == "bash" else text)
+            yield _Moment(step.turn, "result", text, f"bash {message.is_error}" if name == "bash" else text)
 
 
 def _action(message: Message) -> str:

@@ -7,7 +7,7 @@ import typer
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
 from bonsai_eval.cli.output import say_aside
 from bonsai_eval.cli.stale import named_run
-from bonsai_eval.store.query import NAMED_QUERIES
+from bonsai_eval.store.named_queries import NAMED_QUERIES
 
 
 def sql(

@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import Any
 
-import orjson
+from pydantic_core import PydanticSerializationError, to_json
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -21,20 +21,20 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in _field_names(record.__class__)}
 
 
-# Decodes to every value as it was: ASCII escapes carry lone surrogates.
+# JSON that decodes to exactly the value given, even a lone surrogate, which it writes as an escape.
 exact_json = json.JSONEncoder(separators=(",", ":"), default=fields_of, check_circular=False).encode
 
 
 def quick_json(value: object) -> str:
-    """As `exact_json`, at a tenth of the cost, for a value that holds no infinity or NaN."""
+    """A faster `exact_json`, for a value with no infinity or NaN. It is used for every trial."""
     try:
-        return orjson.dumps(value).decode()
-    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
+        return to_json(value, inf_nan_mode="null").decode()
+    except PydanticSerializationError:  # A lone surrogate, or very deep nesting.
         return exact_json(value)
 
 
 def public_json(value: object, indent: int | None = None) -> str:
-    """ASCII JSON that strict parsers accept, and in which a CI runner finds no command to obey."""
+    """ASCII JSON that strict parsers accept, with CI runners' `##[` log commands escaped."""
     text = json.dumps(value, indent=indent, default=fields_of)
     if "\\ud" in text:
         raw = json.dumps(value, default=fields_of, ensure_ascii=False)
@@ -44,6 +44,7 @@ def public_json(value: object, indent: int | None = None) -> str:
 
 
 def quick_public_json(value: object) -> str:
+    """A faster `public_json`, for a value with no infinity or NaN."""
     text = quick_json(value)
     needs_no_escapes = text.isascii() and "\\ud" not in text and "##" not in text and "\x7f" not in text
     return text if needs_no_escapes else public_json(value)

@@ -1,9 +1,14 @@
-"""Opening a store's SQLite file, and saying what is wrong when that fails."""
+"""A store's SQLite file: opening it, creating its tables, checking its version, and explaining errors."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.store.compiled import CREATE
+
+SCHEMA_VERSION = 2
+_APPLICATION_ID = int.from_bytes(b"bnsi")
 
 _BUSY_SECONDS = 30
 _FIXES = {
@@ -23,13 +28,15 @@ def connect_to_write(path: Path) -> sqlite3.Connection:
 
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
+    """A connection that cannot change the store, and that works in a read-only folder."""
     try:
         # Unlike `mode=ro`, this removes the log and index files that it creates.
         return _connect(path, "mode=rw", "query_only = ON")
     except sqlite3.OperationalError as error:
         if _code(error) == sqlite3.SQLITE_BUSY:
             raise
-    # The shared index cannot be created, as in a read-only folder. A writer would have made one.
+    # SQLite cannot create its WAL index, as in a read-only folder. A live writer would have made one,
+    # so there is none, and it is safe to read without locks.
     if Path(f"{path}-wal").exists():
         return _connect(path, "mode=ro&vfs=unix-none", "locking_mode = EXCLUSIVE")
     return _connect(path, "immutable=1")
@@ -47,6 +54,70 @@ def _connect(path: Path, options: str, *pragmas: str) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def create_tables(connection: sqlite3.Connection) -> None:
+    """Begins a transaction, which the caller commits together with the run's first rows."""
+    connection.execute("PRAGMA journal_mode = WAL").fetchall()
+    connection.execute("BEGIN IMMEDIATE")
+    for statement in CREATE.values():
+        connection.execute(statement)
+    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+
+def has_tables(path: Path) -> bool:
+    """A kill can leave a store missing or empty. A damaged one counts, so that opening it says so."""
+    if not path.is_file():
+        return False
+    try:
+        with closing(connect_to_read(path)) as connection:
+            return bool(_pragma(connection, "schema_version"))
+    except sqlite3.Error:
+        return True
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    return _pragma(connection, "user_version")
+
+
+def check_readable(connection: sqlite3.Connection, path: Path) -> None:
+    """Refuse a file that this release cannot read, and make an older store look like a current one."""
+    if not _pragma(connection, "schema_version"):
+        raise BonsaiError(f"{path} is empty: its run stopped before it began; run the suite again")
+    if _pragma(connection, "application_id") != _APPLICATION_ID:
+        raise BonsaiError(f"{path} is not a bonsai-eval store; run the suite again to get one")
+    version = version_of(connection)
+    if not 1 <= version <= SCHEMA_VERSION:
+        raise BonsaiError(
+            f"{path} has schema version {version}, and this bonsai-eval reads up to {SCHEMA_VERSION}; "
+            "upgrade bonsai-eval"
+        )
+    if version < SCHEMA_VERSION:
+        _add_temporary_tables(connection)
+
+
+def _add_temporary_tables(connection: sqlite3.Connection) -> None:
+    """Give this connection an empty table for each that an older store lacks. The file does not change.
+
+    That is enough while migrations only add tables. tests/store/test_released.py fails once one does more.
+    """
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    query_only = _pragma(connection, "query_only")
+    connection.execute("PRAGMA query_only = OFF")
+    for name in CREATE.keys() - present:
+        connection.execute(CREATE[name].replace("CREATE", "CREATE TEMP", 1))
+    connection.execute(f"PRAGMA query_only = {query_only}")
+
+
+def drop_temporary_tables(connection: sqlite3.Connection) -> None:
+    """For an upgrade: they would hide the real tables that it creates."""
+    for kind, name in connection.execute("SELECT type, name FROM sqlite_temp_master").fetchall():
+        connection.execute(f"DROP {kind} temp.{name}")
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def _code(error: BaseException) -> int:

@@ -39,7 +39,7 @@ def list_runs(out: Path) -> list[Path]:
 
 
 def run_folders(out: Path) -> list[Path]:
-    """With those of runs that have no store yet."""
+    """Like `list_runs`, but including runs that have no store yet."""
     try:
         names = os.listdir(out)
     except FileNotFoundError:

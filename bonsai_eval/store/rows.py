@@ -1,25 +1,40 @@
-"""Turning a trial into table rows. This runs in the worker, so that the one writer only inserts."""
+"""A trial as table rows, each a tuple in the order of its columns in tables.py.
+
+Workers call `pack`, so that the one process that writes the store only inserts.
+"""
 
 import hashlib
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from bonsai_eval.core.changes import Change, Entry
-from bonsai_eval.core.events import Event, MessageAdded
+from bonsai_eval.core.events import (
+    Attempt,
+    Compacted,
+    EpisodeEvicted,
+    Event,
+    Inspected,
+    MessageAdded,
+    ToolAttempted,
+    ToolDispatched,
+    ToolReturned,
+)
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.core.trial import Grade, Trial, TrialSummary
 from bonsai_eval.store.codec import exact_json, fields_of, quick_json, quick_public_json
-from bonsai_eval.store.derived import Row, tool_rows, usage_turns
+
+Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class PackedTrial:
     summary: TrialSummary
-    rows: dict[str, list[Row]]  # By table, each row in the order of that table's columns.
+    rows: dict[str, list[Row]]  # By table.
 
 
 def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTrial:
@@ -36,19 +51,19 @@ def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTr
         ],
         "contents": contents,
         "grader_results": [
-            (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms, *_spent(g))
+            (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms, *_usage(g))
             for seq, g in enumerate(trial.grades, 1)
         ],
     }
-    rows["tool_calls"], rows["read_evidence"] = tool_rows(trial.id, "primary", agent_result.events)
+    rows["tool_calls"], rows["read_evidence"] = _tool_rows(trial.id, "primary", agent_result.events)
     if agent_result.peer:
-        calls, reads = tool_rows(trial.id, "peer", agent_result.peer.events)
+        calls, reads = _tool_rows(trial.id, "peer", agent_result.peer.events)
         rows["tool_calls"] += calls
         rows["read_evidence"] += reads
     return PackedTrial(summary, rows)
 
 
-def _spent(grade: Grade) -> Row:
+def _usage(grade: Grade) -> Row:
     usage = grade.usage or Totals()
     return usage.prompt_tokens, usage.completion_tokens, usage.cost_micros
 
@@ -76,14 +91,23 @@ def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
     )
 
 
+def unpack_summary(row: Row) -> TrialSummary:
+    """The reverse of `_trial_row`."""
+    position, trial_id, task_id, repetition, outcome, reasons, _, turns, repairs, duration, *totals, _ = row
+    reasons = () if reasons == "[]" else tuple(json.loads(reasons))
+    return TrialSummary(
+        position, trial_id, task_id, repetition, outcome, reasons, Totals(*totals), turns, repairs, duration
+    )
+
+
 def _evidence(trial: Trial, messages: list[Row]) -> str:
-    """The whole trial but for its messages and changes, which have tables of their own."""
+    """The trial as JSON, without its messages and changes, which have tables of their own."""
     agent_result = fields_of(trial.agent_result)
     del agent_result["changes"]
     agent_result["events"] = _without_messages(trial.agent_result.events, messages)
     if peer := trial.agent_result.peer:
         agent_result["peer"] = {**fields_of(peer), "events": _without_messages(peer.events, messages)}
-    encode = exact_json if trial.agent_result.world else quick_json  # Only a world's values can be any float.
+    encode = exact_json if trial.agent_result.world else quick_json  # A world's values may hold NaN.
     fields = fields_of(trial)
     del fields["agent_result"]
     return encode({**fields, "conduct": agent_result})  # The stored name, which the SQL views use.
@@ -123,3 +147,91 @@ def _side(entry: Entry | None, contents: list[Row]) -> Row:
     if entry.content is not None:
         contents.append((entry.digest, entry.content))
     return entry.kind, entry.mode, entry.size, entry.digest, entry.content is not None
+
+
+class UsageTurn(NamedTuple):
+    """One provider attempt, as both report.json and the `usage_turns` table hold it."""
+
+    seq: int
+    turn: int
+    lane_kind: str
+    lane_id: str
+    lane_seq: int
+    status: str
+    finish_reason: str | None
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    reasoning_tokens: int | None
+    cache_read_input_tokens: int | None
+    cache_creation_input_tokens: int | None
+    cache_measured_input_tokens: int | None
+    turn_cost_micros: int | None
+    waited_ms: int
+    duration_ms: int
+    error: str | None
+    history_rewrite: str | None  # What rewrote the history just before this request, voiding the cache.
+
+
+def usage_turns(events: Iterable[Event]) -> list[UsageTurn]:
+    turns: list[UsageTurn] = []
+    in_lane: dict[str, int] = {}
+    rewrite: str | None = None
+    for event in events:
+        if isinstance(event, Attempt):
+            in_lane[event.lane] = lane_seq = in_lane.get(event.lane, 0) + 1
+            is_main = event.lane == "main"
+            turns.append(_usage_turn(event, len(turns) + 1, lane_seq, rewrite if is_main else None))
+            if is_main and event.status == "completed":
+                rewrite = None
+        elif isinstance(event, (Compacted, EpisodeEvicted)):
+            rewrite = event.kind
+    return turns
+
+
+def _usage_turn(attempt: Attempt, seq: int, lane_seq: int, rewrite: str | None) -> UsageTurn:
+    usage = attempt.usage
+    return UsageTurn(
+        seq=seq,
+        turn=attempt.turn,
+        lane_kind=attempt.lane,
+        lane_id=attempt.lane,
+        lane_seq=lane_seq,
+        status=attempt.status,
+        finish_reason=attempt.finish_reason and well_formed(attempt.finish_reason),
+        prompt_tokens=usage.prompt_tokens if usage else None,
+        completion_tokens=usage.completion_tokens if usage else None,
+        reasoning_tokens=usage.reasoning_tokens if usage else None,
+        cache_read_input_tokens=usage.cache_read_tokens if usage else None,
+        cache_creation_input_tokens=usage.cache_write_tokens if usage else None,
+        cache_measured_input_tokens=(
+            usage.prompt_tokens if usage and usage.cache_read_tokens is not None else None
+        ),
+        turn_cost_micros=attempt.cost_micros,
+        waited_ms=attempt.waited_ms,
+        duration_ms=attempt.duration_ms,
+        error=attempt.error and well_formed(attempt.error),
+        history_rewrite=rewrite,
+    )
+
+
+def _tool_rows(trial_id: str, agent: str, events: Sequence[Event]) -> tuple[list[Row], list[Row]]:
+    """Rows for `tool_calls` and for `read_evidence`."""
+    dispatched = {event.call for event in events if isinstance(event, ToolDispatched)}
+    returned = {event.call: event for event in events if isinstance(event, ToolReturned)}
+    calls: list[Row] = []
+    reads: list[Row] = []
+    turn = 0
+    for seq, event in enumerate(events, 1):
+        if isinstance(event, Attempt):
+            turn = event.turn
+        elif isinstance(event, ToolAttempted):
+            asked = map(well_formed, (event.call_id, event.name, event.arguments))
+            end = returned.get(event.call)
+            result = (end.status, end.duration_ms) if end else (None, None)
+            ran = event.call in dispatched
+            calls.append((trial_id, agent, seq, turn, event.call, *asked, event.effect, ran, *result))
+        elif isinstance(event, Inspected):
+            path = event.path and well_formed(event.path)
+            shown = (event.returned_chars, event.avoided_chars, event.new_page)
+            reads.append((trial_id, agent, seq, turn, event.call, path, event.outcome, *shown))
+    return calls, reads

@@ -1,29 +1,42 @@
-"""One run's SQLite store. One process writes it; any number may read it meanwhile."""
+"""One run's SQLite store. One process writes it; any number may read it meanwhile.
+
+What a run needs, for its reports too, is in statements.py and is executed in compiled form, so that a run
+does not import SQLAlchemy. Other reads go through reader.py, which does.
+"""
 
 import json
 import sqlite3
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.trial import Trial, TrialSummary
+from bonsai_eval.store import compiled
 from bonsai_eval.store.codec import exact_json, public_json
-from bonsai_eval.store.connection import connect_to_read, connect_to_write, store_error
-from bonsai_eval.store.derived import Row
+from bonsai_eval.store.connection import (
+    SCHEMA_VERSION,
+    check_readable,
+    connect_to_read,
+    connect_to_write,
+    create_tables,
+    drop_temporary_tables,
+    store_error,
+    version_of,
+)
 from bonsai_eval.store.locate import store_path
-from bonsai_eval.store.rows import PackedTrial
-from bonsai_eval.store.schema import begin_layout, check_version, insert, is_current, remove_trial, upgrade
-from bonsai_eval.store.unpack import unpack_summary, unpack_trial
+from bonsai_eval.store.rows import PackedTrial, Row, unpack_summary
 
-_ROWS_PER_PAGE = 100
-_IDS_TO_SUGGEST_FROM = 5000
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
+    from bonsai_eval.store.reader import Reader
 
 
 class Store:
@@ -35,6 +48,7 @@ class Store:
         self.folder = run_folder
         self.path = store_path(run_folder)
         self._lock = threading.RLock()
+        self._engine: Engine | None = None
         with self._explained():
             self._connection = connect_to_write(self.path) if writable else connect_to_read(self.path)
 
@@ -50,9 +64,9 @@ class Store:
         store.info, who = info, info.identity
         names = (info.run_id, who.suite, info.mode, who.provider, who.model, who.effort, who.agent)
         with store._closed_on_error(), store._explained():
-            begin_layout(store._connection)
-            insert(store._connection, "runs", [(*map(well_formed, names), info.planned, 0)])
-            insert(store._connection, "run_records", [(exact_json(info),)])
+            create_tables(store._connection)
+            store._insert("runs", [(*map(well_formed, names), info.planned, 0)])
+            store._insert("run_records", [(exact_json(info),)])
             store._connection.commit()
         return store
 
@@ -61,9 +75,10 @@ class Store:
         if not store_path(run_folder).is_file():
             raise BonsaiError(f"{run_folder} is not a run: {store_path(run_folder)} is missing")
         store = cls(run_folder, writable)
-        with store._closed_on_error(), store._transaction() as connection:
-            check_version(connection, store.path)
-            fields = json.loads(connection.execute("SELECT info FROM run_records").fetchone()[0])
+        with store._closed_on_error(), store._transaction():
+            check_readable(store._connection, store.path)
+            ((info,),) = store._execute(compiled.INFO)
+            fields = json.loads(info)
             fields.update(identity=Identity(**fields["identity"]), task_ids=tuple(fields["task_ids"]))
             store.info = RunInfo(**fields)
         return store
@@ -82,128 +97,150 @@ class Store:
         """Commit all of these trials or none, each replacing any earlier one at its position."""
         latest = {trial.summary.position: trial for trial in trials}
         tables: dict[str, list[Row]] = defaultdict(list)
-        with self._transaction("IMMEDIATE") as connection:
+        with self._writing() as connection:
             for position, trial in latest.items():
-                remove_trial(connection, position)
+                if earlier := connection.execute(compiled.TRIAL_AT, {"position": position}).fetchone():
+                    for statement in compiled.DELETE_TRIAL:
+                        self._execute(statement, position=position, trial_id=earlier[0])
                 for table, rows in trial.rows.items():
                     tables[table] += rows
+            for table in tables.keys() & {"messages", "contents"}:  # Cheaper to drop repeats here.
+                tables[table] = list({row[0]: row for row in tables[table]}.values())
             for table, rows in tables.items():
-                insert(connection, table, rows)
-            connection.execute("UPDATE runs SET duration_ms = ?", (duration_ms,))
+                self._insert(table, rows)
+            self._execute(compiled.SET_DURATION, duration_ms=duration_ms)
 
-    def begin_sitting(self, info: RunInfo) -> None:
-        """Store the run as it now goes on, and forget how it last ended, which must not outlive a kill."""
-        with self._transaction("IMMEDIATE") as connection:
-            connection.execute("UPDATE run_records SET info = ?", (exact_json(info),))
-            if is_current(connection):
-                connection.execute("DELETE FROM endings")
+    def update_info(self, info: RunInfo) -> None:
+        """Start or resume the run. Any earlier ending is deleted, so a kill leaves no stale verdict."""
+        with self._writing():
+            self._execute(compiled.SET_INFO, info=exact_json(info))
+            self._execute(compiled.DELETE_ENDING)
         self.info = info
+
+    begin_sitting = update_info
 
     def set_ending(self, gate: dict[str, Any] | None, stopped: str | None) -> None:
         """`gate` is the verdict as report.json holds it, and `stopped` why the run ended early."""
         row = (gate and gate["passed"], gate and public_json(gate), stopped and well_formed(stopped))
-        with self._transaction("IMMEDIATE") as connection:
-            upgrade(connection)
-            connection.execute("DELETE FROM endings")
-            insert(connection, "endings", [row])
-
-    def ending(self) -> tuple[dict[str, Any] | None, str | None] | None:
-        """What `set_ending` was given. A run that goes on, or was killed, has none."""
-        with self._transaction() as connection:
-            row = (
-                is_current(connection) and connection.execute("SELECT gate, stopped FROM endings").fetchone()
-            )
-            return (row[0] and json.loads(row[0]), row[1]) if row else None
+        with self._writing():
+            self._execute(compiled.DELETE_ENDING)
+            self._insert("endings", [row])
 
     def add_spend(self, micros: int | None) -> None:
-        """Note money spent, or with None an unknown amount, whatever becomes of its trial."""
-        with self._transaction("IMMEDIATE") as connection:
-            insert(connection, "spend", [(None, micros)])
+        """Record money spent, which counts even if its trial is lost. None is an unknown amount."""
+        with self._writing():
+            self._execute(compiled.ADD_SPEND, micros=micros)
 
     def open_spend(self) -> int:
-        """Note an unknown amount until `close_spend`, so that a kill leaves the total unknown."""
-        with self._transaction("IMMEDIATE") as connection:
-            return connection.execute("INSERT INTO spend VALUES (NULL, NULL)").lastrowid or 0
+        """Record an unknown amount until `close_spend`, so that a kill leaves the total unknown."""
+        with self._writing() as connection:
+            return connection.execute(compiled.ADD_SPEND, {"micros": None}).lastrowid or 0
 
     def close_spend(self, seq: int) -> None:
-        with self._transaction("IMMEDIATE") as connection:
-            connection.execute("DELETE FROM spend WHERE seq = ?", (seq,))
+        with self._writing():
+            self._execute(compiled.DELETE_SPEND, seq=seq)
 
     @property
     def spent_micros(self) -> int | None:
-        unknown = self._fetch("SELECT 1 FROM spend WHERE micros IS NULL LIMIT 1")
-        return None if unknown else self.known_spent_micros
+        ((known, unknown_amounts),) = self._execute(compiled.SPEND)
+        return None if unknown_amounts else int(known)
 
     @property
     def known_spent_micros(self) -> int:
         """The least that the run has spent."""
-        return int(self._fetch("SELECT sum(micros) FROM spend")[0][0] or 0)
+        return int(self._execute(compiled.SPEND)[0][0])
 
     @property
     def duration_ms(self) -> int:
-        return int(self._fetch("SELECT duration_ms FROM runs")[0][0])
+        return int(self._execute(compiled.DURATION)[0][0])
 
     @property
     def trial_count(self) -> int:
-        """Of those that were planned. The gate's confirmation trials have the positions after them."""
-        return int(self._fetch("SELECT count(*) FROM trials WHERE position < ?", self.info.planned)[0][0])
+        """The number of planned trials that have finished, which leaves out confirmation trials."""
+        return int(self._execute(compiled.TRIAL_COUNT, planned=self.info.planned)[0][0])
 
     def summaries(self) -> Iterator[TrialSummary]:
-        return map(unpack_summary, self._pages("SELECT * FROM trials"))
+        return map(unpack_summary, self._pages(compiled.SUMMARIES))
 
     def confirmations(self) -> Iterator[TrialSummary]:
-        return map(unpack_summary, self._pages("SELECT * FROM trials", self.info.planned))
+        return map(unpack_summary, self._pages(compiled.SUMMARIES, self.info.planned))
 
     def entries(self, *, confirmations: bool = False) -> Iterator[str]:
         """The entry in report.json of each planned trial, or of each confirmation trial, as JSON text."""
-        query, planned = "SELECT position, entry FROM trial_records", self.info.planned
+        query, planned = compiled.ENTRIES, self.info.planned
         rows = self._pages(query, planned) if confirmations else self._pages(query, 0, planned)
         return (entry for _, entry in rows)
 
-    def entry(self, trial_id: str) -> dict[str, Any]:
-        with self._transaction():
-            return dict(json.loads(self._record(trial_id, "entry")))
-
-    def trial(self, trial_id: str) -> Trial:
-        with self._transaction() as connection:
-            return unpack_trial(connection, self._record(trial_id, "evidence"))
-
     def judge_totals(self) -> Totals | None:
-        """None if no planned trial has a judge."""
-        rows = self._fetch(
-            "SELECT prompt_tokens, completion_tokens, cost_micros FROM grader_results WHERE type = 'judge' "
-            "AND trial_id NOT IN (SELECT trial_id FROM trials WHERE position >= ?)",
-            self.info.planned,
-        )
+        """What the judges of the planned trials used, or None if there were no judges."""
+        rows = self._execute(compiled.JUDGE_USAGE, planned=self.info.planned)
         return Totals.of([Totals(*row) for row in rows]) if rows else None
+
+    def grading_ms(self) -> dict[str, int]:
+        """The time that graders took, by trial id. A trial's own duration is the agent's alone."""
+        return dict(self._execute(compiled.GRADING_MS))
 
     def tampered(self) -> dict[str, list[str]]:
         """The protected files that changed, by trial id."""
-        rows = self._fetch("SELECT trial_id, tampered FROM trials WHERE tampered IS NOT NULL")
-        return {trial_id: json.loads(files) for trial_id, files in rows}
+        return {trial_id: json.loads(files) for trial_id, files in self._execute(compiled.TAMPERED)}
 
-    def _record(self, trial_id: str, column: str) -> str:
+    def ending(self) -> tuple[dict[str, Any] | None, str | None] | None:
+        """What `set_ending` was given, or None if the run is still going or was killed."""
+        with self._reading() as reader:
+            return reader.ending()
+
+    def entry(self, trial_id: str) -> dict[str, Any]:
+        """The trial's entry in report.json."""
         trial_id = well_formed(trial_id)
-        query = f"SELECT {column} FROM trials JOIN trial_records USING (position) WHERE trial_id = ?"
-        if found := self._connection.execute(query, (trial_id,)).fetchone():
-            return str(found[0])
-        likeliest_first = "SELECT trial_id FROM trials ORDER BY instr(trial_id, ?) = 0, position LIMIT ?"
-        known = self._connection.execute(likeliest_first, (trial_id, _IDS_TO_SUGGEST_FROM))
-        fix = suggest(trial_id, (name for (name,) in known))
+        with self._reading() as reader:
+            return reader.entry(trial_id) or self._no_such_trial(trial_id, reader)
+
+    def trial(self, trial_id: str) -> Trial:
+        trial_id = well_formed(trial_id)
+        with self._reading() as reader:
+            return reader.trial(trial_id) or self._no_such_trial(trial_id, reader)
+
+    def _no_such_trial(self, trial_id: str, reader: "Reader") -> NoReturn:
+        fix = suggest(trial_id, reader.ids_like(trial_id))
         raise BonsaiError(f"run {self.info.run_id} has no trial `{trial_id}`; {fix}")
 
     def _pages(self, query: str, start: int = 0, end: int = 2**63 - 1) -> Iterator[Row]:
         """Rows by position, their first column. No cursor stays open, so the caller may write meanwhile."""
-        last = start - 1
-        while rows := self._fetch(
-            f"{query} WHERE position > ? AND position < ? ORDER BY position LIMIT {_ROWS_PER_PAGE}", last, end
-        ):
+        while rows := self._execute(query, start=start, end=end):
             yield from rows
-            last = rows[-1][0]
+            start = rows[-1][0] + 1
 
-    def _fetch(self, query: str, *values: object) -> list[Row]:
+    def _execute(self, statement: str, **parameters: object) -> list[Row]:
         with self._lock, self._explained():
-            return self._connection.execute(query, values).fetchall()
+            return self._connection.execute(statement, parameters).fetchall()
+
+    def _insert(self, table: str, rows: Sequence[Row]) -> None:
+        self._connection.executemany(compiled.INSERT[table], rows)
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """A write transaction. An older store is upgraded inside it, so it is never left half migrated."""
+        with self._transaction("IMMEDIATE") as connection:
+            if (version := version_of(connection)) < SCHEMA_VERSION:
+                from bonsai_eval.store.migrations import upgrade
+
+                drop_temporary_tables(connection)
+                with self._core() as core:
+                    upgrade(core, version)
+            yield connection
+
+    @contextmanager
+    def _reading(self) -> Iterator["Reader"]:
+        from bonsai_eval.store.reader import Reader
+
+        with self._transaction(), self._core() as core:
+            yield Reader(core)
+
+    def _core(self) -> AbstractContextManager["Connection"]:
+        from bonsai_eval.store.reader import connected, engine_on
+
+        self._engine = self._engine or engine_on(self._connection)
+        return connected(self._engine)
 
     @contextmanager
     def _transaction(self, kind: str = "DEFERRED") -> Iterator[sqlite3.Connection]:

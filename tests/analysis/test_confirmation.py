@@ -12,7 +12,7 @@ from bonsai_eval.analysis.confirmation import Confirmation
 from bonsai_eval.analysis.significance import Looks
 from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.trial import TrialSummary
-from bonsai_eval.report.viewer.run import run_data
+from bonsai_eval.report.viewer.views import run_data
 from bonsai_eval.store.store import Store
 from tests.analysis.runs import judge, many, profile, recorded, run, save, spent
 from tests.support.model_server import Answer, ModelServer, live_flags

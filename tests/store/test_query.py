@@ -8,7 +8,8 @@ from bonsai_eval.core.events import Attempt, Compacted, ToolAttempted, ToolDispa
 from bonsai_eval.core.messages import NO_TOKENS
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.store.locate import store_path
-from bonsai_eval.store.query import NAMED_QUERIES, run_query
+from bonsai_eval.store.named_queries import NAMED_QUERIES
+from bonsai_eval.store.query import run_query
 from tests.store.samples import reading, stored, trial
 from tests.support.project import REPOSITORY
 

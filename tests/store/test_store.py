@@ -18,9 +18,9 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event, MessageAdded, ToolAttempted
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.trial import Grade, PeerWork
-from bonsai_eval.store.derived import UsageTurn
 from bonsai_eval.store.locate import store_path
 from bonsai_eval.store.query import run_query
+from bonsai_eval.store.rows import UsageTurn
 from bonsai_eval.store.store import Store
 from tests.store.samples import SYSTEM, file, packed, reading, run_info, stored, summary_of, trial
 from tests.support.project import REPOSITORY
