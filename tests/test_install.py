@@ -1,6 +1,7 @@
 """The product as users get it."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -34,3 +35,13 @@ def test_the_default_suite_passes_in_an_empty_folder(tmp_path, source):
     )
     assert (report["score"]["passed"], report["score"]["total"]) == (20, 20)
     assert report["suite"]["path"].startswith(str(tmp_path / "env"))
+
+    # The migrations are installed too: resuming a released run upgrades its store.
+    old = shutil.copytree(REPOSITORY / "tests/released/gate", tmp_path / "old")
+    (folder,) = old.glob("runs/*")
+    bonsai = (tmp_path / "env/bin/bonsai", "eval")
+    subprocess.run(
+        [*bonsai, "--resume", folder, "--suite", "suite.toml", "--baseline", "baseline.toml"], cwd=old
+    )
+    endings = run(*bonsai, "sql", folder, "SELECT gate_passed FROM endings", "--json")
+    assert json.loads(endings) == [{"gate_passed": 0}]

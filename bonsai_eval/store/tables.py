@@ -197,6 +197,5 @@ WHERE kind = 'message'""",
 }
 
 for _name, _query in VIEWS.items():
-    event.listen(
-        metadata, "after_create", DDL(f"CREATE VIEW {_name} AS{_query}").execute_if(dialect="sqlite")
-    )
+    _create = DDL(f"CREATE VIEW {_name} AS{_query}")  # type: ignore[no-untyped-call]
+    event.listen(metadata, "after_create", _create.execute_if(dialect="sqlite"))
