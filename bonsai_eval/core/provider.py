@@ -41,11 +41,12 @@ class Wire:
     end. If it passes nothing on, the gateway renders the reply.
     """
 
-    format: WireName
+    format: str  # The name of the provider that speaks it.
     body: dict[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
     query: str = ""
     pass_on: Callable[[bytes, bool], None] = lambda events, ending: None
+    path: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ class Request:
     revision: int = 0
     lower_effort: bool = False
     schema: dict[str, Any] | None = None  # A JSON Schema that the reply's text must follow.
-    wire: Wire | None = None  # A live provider forwards this, of which the rest is only a reading.
+    wire: Wire | None = None  # A live provider forwards this. The other fields are parsed from it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,11 @@
-"""The HTTP side of an endpoint: its few paths, and answers passed on as they come."""
+"""The ASGI app of one endpoint: its routes, and streaming an answer to the agent as it arrives."""
 
 import asyncio
+import json
+from collections import deque
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -10,9 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bonsai_eval.core.provider import Wire
 from bonsai_eval.core.text import clip, printable
-from bonsai_eval.gateway.formats import SERVED, Served
 from bonsai_eval.gateway.handler import Handler
-from bonsai_eval.gateway.stream_sender import EVENT_STREAM, StreamSender
 from bonsai_eval.gateway.validation import (
     GatewayError,
     check_token,
@@ -20,11 +21,14 @@ from bonsai_eval.gateway.validation import (
     parse_body,
     read_bytes,
 )
+from bonsai_eval.models.formats import FORMATS
+from bonsai_eval.models.formats.base import error_body
 
 # Bounds the memory that one agent takes, and how far it can overshoot a token budget.
 MOST_REQUESTS_AT_ONCE = 16
-_COUNTING_PATHS = ("/v1/messages/count_tokens", "/v1/responses/input_tokens")
+_COUNTING_PATHS = {format.counting_route for format in FORMATS.values()}
 _BYTES_PER_TOKEN = 4
+_EVENT_STREAM = "text/event-stream"
 
 
 @dataclass
@@ -41,16 +45,15 @@ class EndpointApp:
         request = Request(scope, receive)
         try:
             await self._route(request, send)
-        except GatewayError as refusal:
+        except GatewayError as error:
             if request.method == "POST":  # Programs probe with other methods, and go on regardless.
-                self._note(refusal)
-            response = Response(refusal.body, refusal.status, refusal.headers, "application/json")
-            await response(scope, receive, send)
+                self._note(error)
+            await _error_response(error, scope["path"])(scope, receive, send)
         except ClientDisconnect:
             pass
 
-    def _note(self, refusal: GatewayError) -> None:
-        self.handler.last_refusal = clip(printable(str(refusal)), 1000)
+    def _note(self, error: GatewayError) -> None:
+        self.handler.last_refusal = clip(printable(str(error)), 1000)
 
     async def _route(self, request: Request, send: Send) -> None:
         scope, path = request.scope, request.scope["path"]
@@ -61,33 +64,33 @@ class EndpointApp:
                 return await app({**scope, "root_path": prefix}, request.receive, send)
         check_token(request, self.token)
         async with self._slots:
-            if request.method == "POST" and path in SERVED:
-                return await self._complete(SERVED[path], request, send)
+            if request.method == "POST" and (name := _format_at(path)):
+                return await self._complete(name, request, send)
             response = JSONResponse(await self._answer_locally(request, path))
         return await response(scope, request.receive, send)
 
     async def _answer_locally(self, request: Request, path: str) -> dict[str, object]:
-        """These are the same in every mode, so that a replayed agent behaves as the recorded one did."""
+        """Answer without the provider, in every mode, so that a replay sees what the recording saw."""
         if request.method == "POST" and path in _COUNTING_PATHS:
             body = parse_body(await read_bytes(request), request.headers.get("content-encoding", ""))
             return {"object": "response.input_tokens", "input_tokens": len(str(body)) // _BYTES_PER_TOKEN}
         if request.method == "GET" and path == "/v1/models":
             model = {"id": self.model, "object": "model", "type": "model", "display_name": self.model}
             return {"object": "list", "data": [model], "has_more": False}
-        paths = ", ".join(SERVED)
+        paths = ", ".join(format.route for format in FORMATS.values())
         raise GatewayError(404, f"{request.method} {path} is not served; a model answers POST at {paths}")
 
-    async def _complete(self, served: Served, request: Request, send: Send) -> None:
-        """Goes on to the end even if the agent hangs up, since only the end says what was used."""
+    async def _complete(self, name: str, request: Request, send: Send) -> None:
+        """Read the answer to its end even if the agent disconnects, since the usage comes last."""
         data = await read_bytes(request)
-        sender = StreamSender(send)
+        format, sender = FORMATS[name], _StreamSender(send)
 
         def answer() -> Response | None:
             body = parse_body(data, request.headers.get("content-encoding", ""))
             query = request.scope["query_string"].decode("latin-1")
-            wire = Wire(served.name, body, headers_to_forward(request), query, sender.add)
-            content = self.handler.answer(served, wire)
-            media_type = EVENT_STREAM if body.get("stream") else "application/json"
+            wire = Wire(name, body, headers_to_forward(request), query, sender.add, request.scope["path"])
+            content = self.handler.answer(wire)
+            media_type = _EVENT_STREAM if format.wants_stream(wire) else "application/json"
             return None if content is None else Response(content, media_type=media_type)
 
         work = asyncio.get_running_loop().run_in_executor(self.threads, answer)
@@ -95,10 +98,65 @@ class EndpointApp:
         try:
             if response := work.result():
                 return await response(request.scope, request.receive, send)
-        except GatewayError as refusal:
+        except GatewayError as error:
             if not sender.begun and not sender.ending:
                 raise
-            self._note(refusal)
+            self._note(error)
             if not sender.ending:
-                sender.add(refusal.as_event(served.name), ending=True)
+                sender.add(format.render_error_event(error.status, error.message), ending=True)
         return await sender.finish()
+
+
+def _format_at(path: str) -> str | None:
+    return next((name for name, format in FORMATS.items() if format.serves(path)), None)
+
+
+def _error_response(error: GatewayError, path: str) -> Response:
+    render = FORMATS[name].render_error if (name := _format_at(path)) else error_body
+    body = error.body or json.dumps(render(error.status, error.message))
+    return Response(body, error.status, error.headers, "application/json")
+
+
+class _StreamSender:
+    """Carries a stream's events from the provider's thread to the agent.
+
+    It holds back the last events until the reply is recorded, or the agent's next request could come first.
+    """
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[bytes] = deque()
+        self._woken = asyncio.Event()
+        self.begun = False
+        self.ending = bytearray()
+
+    def add(self, events: bytes, ending: bool) -> None:
+        """Called from the provider's thread. Events that arrive together leave in one write."""
+        if ending:
+            self.ending += events
+            return
+        self._waiting.append(events)
+        if len(self._waiting) == 1:
+            self._loop.call_soon_threadsafe(self._woken.set)
+
+    async def send_until(self, work: asyncio.Future[Any]) -> None:
+        work.add_done_callback(lambda _: self._woken.set())
+        while self._waiting or not work.done():
+            if self._waiting:
+                await self._write(
+                    b"".join(self._waiting.popleft() for _ in range(len(self._waiting))), more=True
+                )
+            else:
+                await self._woken.wait()
+                self._woken.clear()
+
+    async def finish(self) -> None:
+        await self._write(bytes(self.ending), more=False)
+
+    async def _write(self, events: bytes, *, more: bool) -> None:
+        if not self.begun:
+            self.begun = True
+            headers = [(b"content-type", _EVENT_STREAM.encode()), (b"cache-control", b"no-cache")]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": events, "more_body": more})

@@ -1,4 +1,4 @@
-"""One trial's model requests: through the meter, into the transcript, and when to stop the agent."""
+"""Answering one trial's model requests: metering them, recording them, and stopping the agent."""
 
 import json
 import threading
@@ -9,14 +9,13 @@ from dataclasses import replace
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
-from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire, WireName
-from bonsai_eval.gateway.formats import Served
+from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire
 from bonsai_eval.gateway.gateway import AgentProfile
-from bonsai_eval.gateway.requests import tools_in, web_tool_in
 from bonsai_eval.gateway.transcript import Transcript
 from bonsai_eval.gateway.validation import GatewayError
-from bonsai_eval.models.formats import mismatch
-from bonsai_eval.models.formats.reader import MISSHAPEN
+from bonsai_eval.models.formats import FORMATS, mismatch
+from bonsai_eval.models.formats.base import WireFormat
+from bonsai_eval.models.formats.reader import SHAPE_ERRORS
 from bonsai_eval.models.meter import BudgetSpent, Meter
 from bonsai_eval.models.retry import wait_out_throttling
 
@@ -76,14 +75,14 @@ class Handler:
         with self._lock:
             self._transcript.close()
 
-    def answer(self, served: Served, wire: Wire) -> bytes | None:
+    def answer(self, wire: Wire) -> bytes | None:
         """The response's body, unless it was passed on as it came. Blocks, and raises only GatewayError."""
         with self._lock:
             if (stop := self._stop) is None or stop.cancelled:
                 raise GatewayError(403, str(self._stop_cause or "the agent's time to act is over"))
             self._in_flight += 1
         try:
-            return self._answer(served, wire, stop)
+            return self._answer(FORMATS[wire.format], wire, stop)
         except GatewayError:
             raise
         except ProviderError as error:
@@ -99,7 +98,7 @@ class Handler:
                 self._in_flight -= 1
                 self._lock.notify_all()
 
-    def _answer(self, served: Served, wire: Wire, stop: CancelToken) -> bytes | None:
+    def _answer(self, format: WireFormat, wire: Wire, stop: CancelToken) -> bytes | None:
         passed_on = False
 
         def pass_on(events: bytes, ending: bool) -> None:
@@ -108,16 +107,16 @@ class Handler:
             wire.pass_on(events, ending)
 
         self._check_format(wire.format, stop)
-        request = self._read(served, replace(wire, pass_on=pass_on))
-        reply = self._ask(request, stop)
+        request = self._read(format, replace(wire, pass_on=pass_on))
+        reply = self._ask(format, request, stop)
         if passed_on:
             return None
-        response = reply.response or served.response(reply, wire.body, request.revision)
-        if wire.body.get("stream"):
-            return b"".join(served.stream(response, wire.body))
+        response = reply.response or format.render_response(reply, wire.body, request.revision)
+        if format.wants_stream(wire):
+            return b"".join(format.render_stream(response, wire.body))
         return json.dumps(response).encode()
 
-    def _check_format(self, asked: WireName, stop: CancelToken) -> None:
+    def _check_format(self, asked: str, stop: CancelToken) -> None:
         """The agent is not stopped at once, since some try one format and then another."""
         with self._lock:
             if self._profile.wire is None or self._profile.wire == asked:
@@ -134,11 +133,11 @@ class Handler:
         """One request in the provider's format rules it out, so it is no way out of a failing trial."""
         return Fault(self._wrong_format) if self._wrong_format and not self._spoke_format else None
 
-    def _read(self, served: Served, wire: Wire) -> Request:
+    def _read(self, format: WireFormat, wire: Wire) -> Request:
         try:
-            messages, tools = list(served.messages(wire.body)), tools_in(wire.body)
-            web_tool = self._profile.offline and web_tool_in(wire.body)
-        except MISSHAPEN as error:
+            messages, tools = list(format.messages(wire.body)), format.tools(wire.body)
+            web_tool = self._profile.offline and format.web_tool(wire.body)
+        except SHAPE_ERRORS as error:
             raise GatewayError(400, f"the request is not in this path's format ({error!r})") from None
         if web_tool:
             raise GatewayError(400, f'`{web_tool}` reaches the web; leave it out, or set `network = "allow"`')
@@ -152,7 +151,7 @@ class Handler:
                 messages = self._transcript.read(messages)
             return Request(messages, tools, lane, revision=self._served, wire=wire)
 
-    def _ask(self, request: Request, stop: CancelToken) -> Reply:
+    def _ask(self, format: WireFormat, request: Request, stop: CancelToken) -> Reply:
         try:
             reply = wait_out_throttling(self._meter, request, stop)
         except ProviderError as error:
@@ -166,7 +165,7 @@ class Handler:
         with self._lock:
             self._failures, self._last_outage = 0, None
             if request.lane == "main":
-                self._transcript.add(reply)
+                self._transcript.add(reply, format.hosted_calls(reply.response or {}))
                 self._outage, self.last_refusal, self.final_text = None, None, reply.message.text
         return reply
 
@@ -179,7 +178,7 @@ class Handler:
             return self._halt(
                 ProviderError(f"{error} (gave up after {failures} attempts)", "transient"), stop
             )
-        return GatewayError.passing_on(error)
+        return GatewayError.from_provider(error)
 
     def _halt(self, cause: Exception, stop: CancelToken) -> GatewayError:
         with self._lock:

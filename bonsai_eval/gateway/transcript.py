@@ -1,24 +1,13 @@
-"""Ordinary events from what is seen on the wire, where every request repeats the whole conversation."""
+"""Turning an outside agent's requests, each of which repeats the conversation, into a trial's events."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from bonsai_eval.core.events import Effect, Event, MessageAdded, ToolAttempted, ToolDispatched, ToolReturned
 from bonsai_eval.core.messages import Message, Origin, ToolCall
 from bonsai_eval.core.provider import Reply
 from bonsai_eval.gateway.gateway import AgentProfile
-from bonsai_eval.models.formats.reader import tool_call
-
-# Tools that the provider runs itself: the agent never answers them.
-_HOSTED_CALLS = (
-    "server_tool_use",
-    "mcp_tool_use",
-    "web_search_call",
-    "file_search_call",
-    "code_interpreter_call",
-    "mcp_call",
-)
 
 
 class Transcript:
@@ -64,8 +53,9 @@ class Transcript:
                 self._record(MessageAdded(message))
         return labelled
 
-    def add(self, reply: Reply) -> None:
-        for call in _hosted_calls(reply):
+    def add(self, reply: Reply, hosted_calls: Iterable[ToolCall]) -> None:
+        """Record a reply. The provider ran `hosted_calls` itself, so the agent never answers them."""
+        for call in hosted_calls:
             number = self._attempt(call, "external-access")
             self._record(ToolDispatched(number))
             self._record(ToolReturned(number, "succeeded"))
@@ -109,13 +99,3 @@ class Transcript:
         self._calls += 1
         self._record(ToolAttempted(self._calls, call.id, call.name, call.arguments, effect))
         return self._calls
-
-
-def _hosted_calls(reply: Reply) -> Iterator[ToolCall]:
-    response = reply.response or {}
-    for item in response.get("content") or response.get("output") or ():
-        if item["type"] in _HOSTED_CALLS:
-            name = item.get("name") or item["type"].removesuffix("_call")
-            yield tool_call(
-                item.get("id"), name, item.get("input") or item.get("action") or item.get("arguments")
-            )

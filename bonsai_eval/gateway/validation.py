@@ -8,57 +8,46 @@ import zlib
 
 from starlette.requests import Request
 
-from bonsai_eval.core.provider import ProviderError, WireName
+from bonsai_eval.core.provider import ProviderError
 from bonsai_eval.core.text import Json
-from bonsai_eval.gateway.streams import frame
+from bonsai_eval.models.formats import FORMATS
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_HEAD_BYTES = 16 * 2**10
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-# What concerns one connection, or says who is asking, stays on this side.
+_KEY_HEADERS = [format.key_header for format in FORMATS.values() if format.key_header]
+# Not forwarded: headers about this one connection, and credentials.
 _OWN_HEADERS = re.compile(
     "accept-encoding|connection|content-.*|expect|host|keep-alive|proxy-.*|te|trailer|transfer-encoding"
-    "|upgrade|authorization|(x-)?api-key|cookie|openai-(organization|project)|anthropic-workspace-id"
+    "|upgrade|authorization|api-key|cookie|openai-(organization|project)|anthropic-workspace-id"
 )
-_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-}
 
 
 class GatewayError(Exception):
+    """An HTTP error for the agent. `body` is the provider's own, if its error is being passed on."""
+
     def __init__(
         self, status: int, cause: str, *, body: str | None = None, retry_after: float | None = None
     ) -> None:
         super().__init__(cause)
-        self.status = status
-        kind = _TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
-        self._error = {"type": kind, "code": kind, "message": f"bonsai gateway: {cause}"}
-        self.body = body or json.dumps({"type": "error", "error": self._error})
+        self.status, self.body = status, body
+        self.message = f"bonsai gateway: {cause}"
         self.headers: dict[str, str] = {}
         if retry_after is not None:
-            # SDKs take a wait of zero for no advice, and choose a longer one.
+            # SDKs ignore a wait of zero, and choose a longer one.
             self.headers["retry-after-ms"] = str(max(round(1000 * retry_after), 1))
             self.headers["retry-after"] = str(math.ceil(retry_after))
 
     @classmethod
-    def passing_on(cls, error: ProviderError) -> "GatewayError":
-        """The provider's own status and words, by which programs know to retry or to compact."""
+    def from_provider(cls, error: ProviderError) -> "GatewayError":
+        """Keep the provider's status and body, from which programs decide to retry or to compact."""
         status = error.status or (503 if error.kind == "transient" else 400)
         return cls(status, str(error), body=error.body, retry_after=error.retry_after)
 
-    def as_event(self, format: WireName) -> bytes:
-        """For a stream that has begun."""
-        if format == "openai":
-            return frame(self._error | {"type": "error"})
-        return frame({"error": self._error} | ({"type": "error"} if format == "anthropic" else {}))
-
 
 def check_token(request: Request, token: str) -> None:
-    offered = request.headers.get("x-api-key", ""), request.headers.get("authorization", "").partition(" ")[2]
+    bearer = request.headers.get("authorization", "").partition(" ")[2]
+    offered = bearer, *(request.headers.get(name, "") for name in _KEY_HEADERS)
     if not any(hmac.compare_digest(each.encode(), token.encode()) for each in offered):
         raise GatewayError(
             401, "this is not the trial's token; send the key that is in the agent's environment"
@@ -66,14 +55,14 @@ def check_token(request: Request, token: str) -> None:
 
 
 def headers_to_forward(request: Request) -> dict[str, str]:
-    """What could not be sent on is refused here, since a failure to send would pass for an outage."""
+    """Headers too large to forward are rejected here, or the failure would look like an outage."""
     head = (request.scope["query_string"], *(part for header in request.headers.raw for part in header))
     if sum(map(len, head)) > MAX_HEAD_BYTES:
         raise GatewayError(431, f"the query and headers are larger than {MAX_HEAD_BYTES // 2**10} KiB")
     return {
         name: ",".join(request.headers.getlist(name)).strip()
         for name in request.headers
-        if not _OWN_HEADERS.fullmatch(name)
+        if not _OWN_HEADERS.fullmatch(name) and name not in _KEY_HEADERS
     }
 
 

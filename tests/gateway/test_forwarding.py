@@ -11,7 +11,7 @@ from bonsai_eval.core.messages import ToolCall, Usage
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.gateway.gateway import AgentProfile
 from bonsai_eval.gateway.handler import MOST_FAILURES_IN_A_ROW
-from bonsai_eval.models.live import trouble
+from bonsai_eval.models.live import http
 from bonsai_eval.models.meter import RunBudget
 from tests.support.model_clients import PATH_OF, body, gist
 from tests.support.model_server import KEY, MODELS, Answer
@@ -266,7 +266,7 @@ def test_the_runs_cost_cap_stops_the_agent_as_a_fault(live):
 
 
 def test_an_answer_past_the_size_limit_is_cut_off(live, monkeypatch):
-    monkeypatch.setattr(trouble, "MAX_ANSWER_BYTES", 2**20)
+    monkeypatch.setattr(http, "MAX_ANSWER_BYTES", 2**20)
     _, trial = live("anthropic", Answer("x" * 2**21))
     assert "larger than 1 MiB" in trial.run(lambda _: trial.ask("anthropic")).error
 

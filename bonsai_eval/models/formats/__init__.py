@@ -1,35 +1,22 @@
-"""The wire format of each provider."""
+"""The wire formats, one module each. They are registered in `live/model.py`; `base.py` has the interface.
+
+A mock run of the built-in agent does not import this package, and no module here imports an SDK until
+it connects.
+"""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from importlib import import_module
 
-from bonsai_eval.models.formats.anthropic_reply import AnthropicReader
-from bonsai_eval.models.formats.anthropic_request import AnthropicWriter
-from bonsai_eval.models.formats.chat_reply import ChatReader
-from bonsai_eval.models.formats.chat_request import ChatWriter
-from bonsai_eval.models.formats.reader import Reader
-from bonsai_eval.models.formats.responses_reply import ResponsesReader
-from bonsai_eval.models.formats.responses_request import ResponsesWriter
-from bonsai_eval.models.formats.writer import Writer
-from bonsai_eval.models.live.model import ProviderName
+from bonsai_eval.models.formats.base import WireFormat
+from bonsai_eval.models.live.model import FORMAT_MODULES
 
-
-@dataclass(frozen=True, slots=True)
-class WireFormat:
-    title: str
-    path: str  # From the base URL.
-    writer: type[Writer]
-    reader: type[Reader]
-
-
-FORMATS: dict[ProviderName, WireFormat] = {
-    "anthropic": WireFormat("Anthropic Messages", "/v1/messages", AnthropicWriter, AnthropicReader),
-    "openai": WireFormat("OpenAI Responses", "/responses", ResponsesWriter, ResponsesReader),
-    "openai-chat": WireFormat("Chat Completions", "/chat/completions", ChatWriter, ChatReader),
+FORMATS: dict[str, WireFormat] = {
+    provider: import_module(f"{__name__}.{module}").FORMAT for provider, module in FORMAT_MODULES.items()
 }
 
 
-def mismatch(agent: str, speaks: Collection[ProviderName], provider: ProviderName) -> str:
+def mismatch(agent: str, speaks: Collection[str], provider: str) -> str:
+    """The error message for an agent that does not speak the provider's format."""
     titles = " or ".join(FORMATS[name].title for name in speaks)
     return (
         f"{agent} speaks {titles}, but provider `{provider}` speaks {FORMATS[provider].title}, "

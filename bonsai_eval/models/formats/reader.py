@@ -1,4 +1,4 @@
-"""What reading an answer means in every format."""
+"""The base class that reads a provider's answer into a Reply, and the helpers that formats share."""
 
 import json
 from abc import ABC, abstractmethod
@@ -8,12 +8,12 @@ from typing import Any
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolCall, Usage
 from bonsai_eval.core.provider import Finish, ProviderError, Reply
 from bonsai_eval.core.text import Json, well_formed, with_strings_edited
-from bonsai_eval.models.formats.failures import failure_in_answer
+from bonsai_eval.models.formats.errors import error_in_answer
 from bonsai_eval.models.formats.writer import parse_arguments
 from bonsai_eval.models.live.prices import Terms
 
-# What JSON of another shape than the format's leads to.
-MISSHAPEN = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+# The exceptions that reading JSON of an unexpected shape can raise.
+SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _MOST_TOKENS = 2**32
 
 
@@ -23,7 +23,7 @@ class Reader(ABC):
     def __init__(self, output_cap: int | None = None) -> None:
         self._output_cap = output_cap
         self._begun = False
-        self._misshapen = False
+        self._wrong_shape = False
         self._errors: list[Any] = []
 
     def read_event(self, event: Any) -> None:
@@ -33,8 +33,8 @@ class Reader(ABC):
             else:
                 self._begun = True
                 self._event(event)
-        except MISSHAPEN:
-            self._misshapen = True
+        except SHAPE_ERRORS:
+            self._wrong_shape = True
 
     def read_body(self, body: Any) -> None:
         try:
@@ -43,8 +43,8 @@ class Reader(ABC):
             else:
                 self._begun = True
                 self._body(body)
-        except MISSHAPEN:
-            self._misshapen = True
+        except SHAPE_ERRORS:
+            self._wrong_shape = True
 
     def read_error(self, body: Any) -> None:
         self._errors.append(body)
@@ -56,15 +56,15 @@ class Reader(ABC):
     def reply(self, *, forwarded: bool = False) -> Reply:
         if self._errors:
             usage = self.usage() if self._begun else NO_TOKENS
-            raise failure_in_answer(self._errors[0], usage, forwarded=forwarded)
+            raise error_in_answer(self._errors[0], usage, forwarded=forwarded)
         cause = "the answer was not in the provider's format"
-        if not self._misshapen:
+        if not self._wrong_shape:
             if not self.finished:
                 cause = "the answer ended before it was finished"
             else:
                 try:
                     return self._reply()
-                except MISSHAPEN:
+                except SHAPE_ERRORS:
                     pass
         raise ProviderError(cause, "transient", usage=self.usage())
 
@@ -72,10 +72,10 @@ class Reader(ABC):
         """The request's final counts. None if they are missing, partial or impossible."""
         try:
             usage = self._usage()
-        except MISSHAPEN:
+        except SHAPE_ERRORS:
             return None
         cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0) if usage else 0
-        # No prompt is empty: a server that says so does not count.
+        # No prompt is empty, so a server that reports zero is not counting tokens.
         return usage if usage and usage.prompt_tokens >= max(cached, 1) else None
 
     @property
@@ -105,7 +105,7 @@ class Reader(ABC):
     def _assemble(
         self, finish: Finish, text: str, calls: Sequence[ToolCall], native: object, *, ends_in_call: bool
     ) -> Reply:
-        """Keep the calls that may run. They are told by their presence, as servers mislabel the finish."""
+        """Build the reply, keeping only the calls that may run. Servers mislabel `finish`, so correct it."""
         usage = self.usage()
         if finish in ("stop", "tool_calls") and usage and usage.completion_tokens == self._output_cap:
             finish = "length"  # llama.cpp and vLLM can call a cut answer complete.
@@ -119,8 +119,10 @@ class Reader(ABC):
             finish = "tool_calls"
         elif finish == "tool_calls":
             finish = "invalid"
-        echo = json.dumps(with_strings_edited(native, _mend), ensure_ascii=False) if native else None
-        return Reply(Message("assistant", _mend(text), tuple(calls), native=echo), finish, usage)
+        echo = (
+            json.dumps(with_strings_edited(native, _fix_surrogates), ensure_ascii=False) if native else None
+        )
+        return Reply(Message("assistant", _fix_surrogates(text), tuple(calls), native=echo), finish, usage)
 
 
 def tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:
@@ -128,12 +130,14 @@ def tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:
     if arguments is not None and not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
     text = arguments if arguments and arguments.strip() else "{}"
-    return ToolCall(_mend(str(id or "")), _mend(str(name or "")), _mend(text))
+    return ToolCall(_fix_surrogates(str(id or "")), _fix_surrogates(str(name or "")), _fix_surrogates(text))
 
 
 def custom_call(id: Any, name: Any, text: Any) -> ToolCall:
     """A call to one of OpenAI's custom tools, whose input is plain text."""
-    return ToolCall(_mend(str(id or "")), _mend(str(name or "")), _mend(str(text or "")))
+    return ToolCall(
+        _fix_surrogates(str(id or "")), _fix_surrogates(str(name or "")), _fix_surrogates(str(text or ""))
+    )
 
 
 def tokens(value: Any) -> int:
@@ -147,25 +151,12 @@ def tokens_in(table: Json | None, name: str) -> int | None:
     return None if value is None else tokens(value)
 
 
-def openai_usage(usage: Json, prompt: str, completion: str) -> Usage:
-    """OpenAI's two formats differ only in what they call the two sides."""
-    details = usage.get(f"{prompt}_details")
-    read = tokens_in(details, "cached_tokens")
-    return Usage(
-        tokens(usage[prompt]),
-        tokens(usage[completion]),
-        tokens_in(usage, "prompt_cache_hit_tokens") if read is None else read,  # DeepSeek's name.
-        tokens_in(details, "cache_write_tokens"),
-        tokens_in(usage.get(f"{completion}_details"), "reasoning_tokens"),
-    )
-
-
 def price_context(table: Json) -> dict[str, str]:
     return {name: table[name] for name in ("service_tier", "speed") if isinstance(table.get(name), str)}
 
 
-def _mend(text: str) -> str:
-    """Join surrogate pairs that arrived in two deltas, and spell out the halves left over."""
+def _fix_surrogates(text: str) -> str:
+    """Join surrogate pairs that arrived in two deltas, and escape any lone halves."""
     if text.isascii():
         return text
     return well_formed(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))

@@ -1,6 +1,5 @@
-"""What writing a request means in every format."""
+"""The base class that writes a conversation as a request, and the helpers that formats share."""
 
-import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
@@ -43,7 +42,7 @@ class Writer(ABC):
     def __init__(self, model: LiveModel, has_echoed: bool = False) -> None:
         self._model = model
         self._has_echoed = has_echoed  # Whether earlier replies had reasoning, which a rewrite has dropped.
-        self._written = 1  # The system message has a place of its own.
+        self._written = 1  # Skips the system message, which `_body` places.
         self._ids = CallIds(self.call_id_pattern)
         self._unanswered: defaultdict[str | None, deque[str]] = defaultdict(deque)
 
@@ -107,16 +106,6 @@ def encode(value: object) -> bytes:
 def with_list(table: Json, name: str, encoded: Iterable[bytes]) -> bytes:
     """Encode `table` with one more entry: a list of items that are encoded already."""
     return b'%b,"%b":[%b]}' % (encode(table)[:-1], name.encode(), b",".join(encoded))
-
-
-def strict_format(schema: Json) -> Json:
-    """A reply's schema as both of OpenAI's formats take it."""
-    return {"name": "reply", "schema": schema, "strict": True}
-
-
-def cache_key(request: Request) -> str:
-    """The same for all turns and repetitions of a task, which sends them to one of OpenAI's caches."""
-    return hashlib.sha256(encode([message.text for message in request.messages[:2]])).hexdigest()[:32]
 
 
 def _or_else(text: str, instead_of_blank: str) -> str:

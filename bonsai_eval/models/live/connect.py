@@ -1,10 +1,20 @@
-"""One process's link to a live model."""
+"""A process's connection to a live model, and the provider that each trial gets from it."""
 
-from bonsai_eval.core.provider import Provider
+import json
+from dataclasses import replace
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.messages import Message, ToolCall, Usage
+from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request, Wire
+from bonsai_eval.core.text import clip, printable
+from bonsai_eval.models.formats import FORMATS
+from bonsai_eval.models.formats.reader import Reader
+from bonsai_eval.models.formats.writer import CallIds, Writer
 from bonsai_eval.models.live.endpoint import Address, Key, read_address, read_key
-from bonsai_eval.models.live.model import LiveModel
-from bonsai_eval.models.live.provider import LiveProvider
+from bonsai_eval.models.live.model import LiveModel, step_down
 from bonsai_eval.models.live.transport import Transport
+
+_LONGEST_ERROR = 1000
 
 
 class Connection:
@@ -12,7 +22,7 @@ class Connection:
 
     def __init__(self, model: LiveModel, address: Address, key: Key) -> None:
         self._model = model
-        self._transport = Transport(address, key)
+        self._transport = Transport(FORMATS[model.provider], model.model, address, key)
         self._key = key
 
     def provider(self) -> Provider:
@@ -31,3 +41,80 @@ def connect(model: LiveModel) -> Connection:
     address = read_address(model.provider)
     key = read_key(model.provider, address)
     return Connection(model, address, key)
+
+
+class LiveProvider:
+    """One trial's live model. It sends the conversation, and returns a priced and redacted reply."""
+
+    def __init__(self, model: LiveModel, transport: Transport, key: Key) -> None:
+        self._model = model
+        self._transport = transport
+        self._key = key
+        self._format = FORMATS[model.provider]
+        self._main: tuple[int, Writer] | None = None
+        self._call_ids = CallIds(".+")
+        self._has_reasoned = False
+        self._has_echoed = False
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        if request.wire:
+            return self._forward(request.wire, cancel)
+        effort = self._model.effort
+        if request.lower_effort:
+            effort = step_down(effort, model_reasons=self._has_reasoned)
+        body = self._writer(request.lane, request.revision).body(request, effort)
+        reader = self._format.reader(self._model.max_output_tokens)
+        reply = self._exchange(body, reader, cancel)
+        self._has_echoed |= reply.message.native is not None
+        self._has_reasoned |= self._has_echoed or bool(reply.usage and reply.usage.reasoning_tokens)
+        return replace(reply, message=self._tidy(reply.message))
+
+    def _forward(self, wire: Wire, cancel: CancelToken) -> Reply:
+        """Keeps no state, since an outside agent's requests come from several threads."""
+        reader = self._format.reader(None)
+        reply = self._exchange(wire, reader, cancel)
+        redact = self._key.redact
+        calls = tuple(
+            ToolCall(redact(c.id), redact(c.name), redact(c.arguments)) for c in reply.message.calls
+        )
+        message = Message("assistant", redact(reply.message.text), calls)
+        return replace(reply, message=message, response=json.loads(redact(json.dumps(reader.whole()))))
+
+    def _exchange(self, request: bytes | Wire, reader: Reader, cancel: CancelToken) -> Reply:
+        try:
+            self._transport.exchange(request, reader, cancel)
+            reply = reader.reply(forwarded=isinstance(request, Wire))
+        except ProviderError as error:
+            raise ProviderError(
+                clip(printable(self._key.redact_error(str(error))), _LONGEST_ERROR),
+                error.kind,
+                usage=error.usage,
+                cost_micros=self._cost(error.usage, reader),
+                retry_after=error.retry_after,
+                status=error.status,
+                body=error.body,
+            ) from None
+        return replace(reply, cost_micros=self._cost(reply.usage, reader))
+
+    def _writer(self, lane: Lane, revision: int) -> Writer:
+        """Only the main conversation is sent more than once, so only its writer is kept."""
+        if lane != "main":
+            return self._format.writer(self._model, self._has_echoed)
+        if self._main is None or self._main[0] != revision:
+            self._main = revision, self._format.writer(self._model, self._has_echoed)
+        return self._main[1]
+
+    def _cost(self, usage: Usage | None, reader: Reader) -> int | None:
+        prices = self._model.prices
+        return prices.cost_micros(usage, reader.terms()) if prices and usage else None
+
+    def _tidy(self, message: Message) -> Message:
+        """Remove the key, and give every call an id of its own."""
+        redact = self._key.redact
+        calls = tuple(
+            ToolCall(self._call_ids.claim(redact(call.id)), redact(call.name), redact(call.arguments))
+            for call in message.calls
+        )
+        # Signed reasoning cannot be edited, only left out.
+        native = message.native if message.native and redact(message.native) == message.native else None
+        return Message("assistant", redact(message.text), calls, native=native)

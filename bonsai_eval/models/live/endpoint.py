@@ -1,22 +1,26 @@
-"""Where a provider is, the way there and the key to it, from the SDKs' usual variables."""
+"""A provider's address, key and proxy, read from the environment variables that the SDKs use."""
 
-import base64
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, unquote, urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
-from bonsai_eval.models.live.model import ProviderName, maker_of
+from bonsai_eval.models.live.model import ProviderName
 
-_OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+if TYPE_CHECKING:
+    from bonsai_eval.models.formats.base import WireFormat
+
+_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 
 
 @dataclass(frozen=True, slots=True)
 class Address:
     maker: str  # Of the wire format.
     url: str = field(repr=False)
+    default_url: str
 
     @property
     def variable(self) -> str:
@@ -24,12 +28,13 @@ class Address:
 
     @property
     def host(self) -> str:
-        """Fit to show: without the password that a URL may hold."""
+        """The host and port without any login, so it is safe to show."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
     def is_own(self) -> bool:
-        return urlsplit(self.url).hostname == urlsplit(_OWN_ADDRESSES[self.maker]).hostname
+        """Whether the format's maker serves it, and not a proxy or a compatible server."""
+        return urlsplit(self.url).hostname == urlsplit(self.default_url).hostname
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,40 +46,39 @@ class Key:
         return text.replace(self.value, REDACTED) if len(self.value) >= SHORTEST_SECRET else text
 
     def redact_error(self, text: str) -> str:
-        """No work depends on the words of an error, so there even a short key goes."""
+        """Redact even a short key. That could damage a reply, but does an error message no harm."""
         if not self.value:
             return text
         return re.sub(rf"(?<!\w){re.escape(self.value)}(?!\w)", REDACTED, self.redact(text))
 
 
 def read_address(provider: ProviderName) -> Address:
-    maker = maker_of(provider)
-    url = os.environ.get(f"{maker.upper()}_BASE_URL", "").strip()
-    address = Address(maker, url or _OWN_ADDRESSES[maker])
-    if not _is_web_address(address.url):
+    api = _format_of(provider)
+    url = os.environ.get(f"{api.maker.upper()}_BASE_URL", "").strip()
+    address = Address(api.maker, url or api.default_url, api.default_url)
+    if not _is_address(address.url, ("http", "https")):
         raise BonsaiError(
-            f"{address.variable} is not an http or https address; write it like {_OWN_ADDRESSES[maker]}"
+            f"{address.variable} is not an http or https address; write it like {api.default_url}"
         )
     return address
 
 
 def read_key(provider: ProviderName, address: Address) -> Key:
-    variables = (
-        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"] if provider == "anthropic" else ["OPENAI_API_KEY"]
-    )
-    for variable in variables:
+    api = _format_of(provider)
+    for variable in api.key_variables:
         if value := os.environ.get(variable, "").strip():
             if not re.fullmatch("[!-~]+", value):
                 raise BonsaiError(
                     f"{variable} holds a space or a character that no key has; copy the key again"
                 )
             return Key(variable, value)
-    if provider == "openai-chat" and not address.is_own:
-        return Key(variables[0], "")
-    raise BonsaiError(f"provider `{provider}` needs a key; set {variables[0]}")
+    if api.key_optional and not address.is_own:
+        return Key(api.key_variables[0], "")
+    raise BonsaiError(f"provider `{provider}` needs a key; set {api.key_variables[0]}")
 
 
-def read_proxy(address: Address) -> SplitResult | None:
+def read_proxy(address: Address) -> str | None:
+    """The proxy for this one address. httpx would set up every proxy, and fail on one that is not used."""
     from urllib.request import getproxies, proxy_bypass
 
     proxies, scheme = getproxies(), urlsplit(address.url).scheme
@@ -82,25 +86,24 @@ def read_proxy(address: Address) -> SplitResult | None:
     if kind not in proxies or proxy_bypass(address.host):
         return None
     url = proxies[kind] if "://" in proxies[kind] else f"http://{proxies[kind]}"
-    if not (url.startswith("http://") and _is_web_address(url)):
+    if not _is_address(url, _PROXY_SCHEMES):
         raise BonsaiError(
-            f"{kind}_proxy is not a plain HTTP proxy, the one kind supported; "
+            f"{kind}_proxy is not the address of an http, https, socks5 or socks5h proxy; "
             f"write it like http://host:3128, or add {urlsplit(address.url).hostname} to no_proxy"
         )
-    return urlsplit(url)
+    return url
 
 
-def login(header: str, url: SplitResult) -> dict[str, str]:
-    if not url.username:
-        return {}
-    pair = unquote(f"{url.username}:{url.password or ''}")
-    return {header: f"Basic {base64.b64encode(pair.encode()).decode()}"}
+def _format_of(provider: ProviderName) -> "WireFormat":
+    from bonsai_eval.models.formats import FORMATS  # A mock run imports this module, but no format.
+
+    return FORMATS[provider]
 
 
-def _is_web_address(url: str) -> bool:
+def _is_address(url: str, schemes: tuple[str, ...]) -> bool:
     try:
         parts = urlsplit(url)
         has_place = bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-    return has_place and parts.scheme in ("http", "https") and url.isprintable() and " " not in url
+    return has_place and parts.scheme in schemes and url.isprintable() and " " not in url

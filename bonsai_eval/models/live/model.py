@@ -1,12 +1,8 @@
-"""Which live model a run uses, as plain data.
-
-MERGED: How hard a model is asked to think.
-"""
+"""Which live model a run uses, as plain data: its provider, its name and its reasoning effort."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from bonsai_eval.core.provider import WireName
 from bonsai_eval.models.live.prices import Prices
 
 Effort = Literal["default", "none", "on", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
@@ -29,14 +25,16 @@ _ONE_LOWER: dict[Effort, Effort] = {
     "on": "low",
 }
 
-ProviderName = WireName
-
-PROVIDER_NAMES: dict[str, ProviderName] = {
+# A provider is named after the wire format that it speaks. To register a format, add its name here
+# and its module, in `models/formats/`, below.
+ProviderName = Literal["anthropic", "openai", "openai-chat"]
+FORMAT_MODULES: dict[ProviderName, str] = {
     "anthropic": "anthropic",
-    "openai": "openai",
-    "codex": "openai",
-    "openai-chat": "openai-chat",
+    "openai": "responses",
+    "openai-chat": "chat",
 }
+
+PROVIDER_NAMES: dict[str, ProviderName] = {**{name: name for name in FORMAT_MODULES}, "codex": "openai"}
 DEFAULT_MODELS: dict[ProviderName, str] = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.2-sol"}
 DEFAULT_CONTEXT_WINDOW = 120_000
 
@@ -48,13 +46,11 @@ def step_down(effort: Effort, *, model_reasons: bool) -> Effort:
     return _ONE_LOWER.get(effort, effort)
 
 
-def openai_effort(effort: Effort) -> str:
-    return {"on": "medium", "ultra": "max"}.get(effort, effort)
-
-
 def maker_of(provider: ProviderName) -> str:
     """Whose wire format it speaks. Providers of one maker share an address, a key and a rate limiter."""
-    return "anthropic" if provider == "anthropic" else "openai"
+    from bonsai_eval.models.formats import FORMATS
+
+    return FORMATS[provider].maker
 
 
 @dataclass(frozen=True, slots=True)

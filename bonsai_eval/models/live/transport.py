@@ -1,38 +1,131 @@
-"""One HTTP exchange, which any thread can make and a token can end."""
+"""One exchange with a provider: bonsai's own requests through the SDK, an outside agent's forwarded.
+
+Both use the same HTTP client. A forwarded request skips the SDK, which would only add to its cost.
+"""
+
+import json
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.provider import ProviderError, Wire
+from bonsai_eval.models.formats.base import WireFormat
+from bonsai_eval.models.formats.errors import WebPageError, is_json_answer
 from bonsai_eval.models.formats.reader import Reader
 from bonsai_eval.models.live.endpoint import Address, Key
-from bonsai_eval.models.live.forwarder import Forwarder
-from bonsai_eval.models.live.lines import Lines
-from bonsai_eval.models.live.sdk import Sdk
-from bonsai_eval.models.live.trouble import cut_short, with_fix
+from bonsai_eval.models.live.errors import cut_short, not_an_api, with_fix
+from bonsai_eval.models.live.http import cancellable, open_client
+
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
 class Transport:
-    def __init__(self, address: Address, key: Key) -> None:
-        self._address, self._key = address, key
-        self._lines = Lines(address)
-        self._sdk = Sdk(address, key)
-        self._forwarder = Forwarder(address, key)
+    """Shared by every thread of a process."""
 
-    def exchange(
-        self, path: str, body: bytes, reader: Reader, cancel: CancelToken, wire: Wire | None
-    ) -> None:
+    def __init__(self, format: WireFormat, model: str, address: Address, key: Key) -> None:
+        self._format, self._model, self._address, self._key = format, model, address, key
+        self._http = open_client(address)
+        self._send = format.sdk_sender(address.url, key.variable, key.value, self._http)
+        self._headers = {**format.auth_headers(key.variable, key.value), "content-type": "application/json"}
+
+    def exchange(self, request: bytes | Wire, reader: Reader, cancel: CancelToken) -> None:
         """Feed the answer to `reader`. Whatever keeps an answer from reaching it is a ProviderError."""
-        with self._lines.call(cancel) as call:
+        # Encoded first, so that a body which cannot be sent does not pass for a network failure.
+        prepared = (request, self._forwarded_request(request)) if isinstance(request, Wire) else request
+        with cancellable(cancel) as in_flight:
             try:
-                if wire:
-                    self._forwarder.exchange(call, path, body, reader, wire)
+                if isinstance(prepared, bytes):
+                    self._send(prepared, reader)
                 else:
-                    self._sdk.exchange(call, path, body, reader)
+                    self._forward(*prepared, reader)
             except ProviderError as error:
                 raise with_fix(error, self._address, self._key) from None
+            except WebPageError:
+                raise not_an_api(self._address) from None
             except Exception as error:  # The SDKs let errors of decoding and of the network through.
                 cause = None if cancel.cancelled else error
-                if failure := cut_short(cause, reader, self._address, sent=call.sent):
+                if failure := cut_short(cause, reader, self._address, sent=in_flight.sent):
                     raise failure from None
 
     def close(self) -> None:
-        self._lines.close()
+        self._http.close()
+
+    def _forward(self, wire: Wire, request: httpx2.Request, reader: Reader) -> None:
+        response = self._http.send(request, stream=True)
+        try:
+            if not response.is_success:
+                raise self._rejection(response)
+            if is_json_answer(response.headers):
+                reader.read_body(json.loads(response.read()))
+                return
+            relay = _Relay(self._format, wire, reader, self._key)
+            for chunk in response.iter_raw():
+                relay.feed(chunk)
+            relay.end()
+        finally:
+            response.close()
+
+    def _forwarded_request(self, wire: Wire) -> httpx2.Request:
+        path, body = self._format.forwarded(wire, self._model)
+        base = urlsplit(self._address.url)
+        query = "&".join(filter(None, (base.query, wire.query)))
+        url = base._replace(path=base.path.rstrip("/") + path, query=query).geturl()
+        headers = httpx2.Headers({**wire.headers, **self._headers}, encoding="latin-1")
+        content = json.dumps(body, separators=(",", ":")).encode()
+        return httpx2.Request("POST", url, headers=headers, content=content)
+
+    def _rejection(self, response: httpx2.Response) -> ProviderError:
+        """The error for a status, with the provider's body for the agent to read unless it is fatal."""
+        body: Any = response.read().decode(errors="replace")
+        try:
+            body = json.loads(body)
+            text = json.dumps(body)  # Undoes any escaping that would hide the key from redaction.
+        except (ValueError, RecursionError):
+            text = body
+        error = self._format.http_error(response.status_code, response.headers, body)
+        if error.kind != "fatal":
+            error.body = self._key.redact_error(text)
+        return error
+
+
+class _Relay:
+    """Reads a forwarded stream, and passes each whole event on to the agent with the key redacted."""
+
+    def __init__(self, format: WireFormat, wire: Wire, reader: Reader, key: Key) -> None:
+        self._format, self._wire, self._reader, self._key = format, wire, reader, key
+        self._rest = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        resume, start = max(len(self._rest) - 3, 0), 0
+        self._rest += chunk
+        body: list[str] = []
+        ending: list[str] = []
+        for found in _EVENT_END.finditer(self._rest, resume):
+            event = self._key.redact(self._rest[start : found.end()].decode(errors="replace"))
+            start = found.end()
+            if self._read(event):
+                (ending if self._reader.finished or self._reader.failed else body).append(event)
+        del self._rest[:start]
+        for events, is_ending in ((body, False), (ending, True)):
+            if events and self._format.wants_stream(self._wire):
+                self._wire.pass_on("".join(events).encode(), is_ending)
+
+    def end(self) -> None:
+        """Some servers leave out the blank line after their last event."""
+        if self._rest.strip() and self._reader.finished:
+            self.feed(b"\n\n")
+
+    def _read(self, event: str) -> bool:
+        """Give the event to the reader, and return whether the agent should see it."""
+        data = "\n".join(line[5:] for line in event.split("\n") if line.startswith("data:")).strip()
+        if data in ("", "[DONE]"):
+            return True
+        try:
+            parsed = json.loads(data)
+        except (ValueError, RecursionError):
+            parsed = None
+        self._reader.read_event(parsed)
+        return not self._format.is_unrequested(self._wire, parsed)

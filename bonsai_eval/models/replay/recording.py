@@ -15,11 +15,12 @@ from pydantic import AfterValidator, Field
 from bonsai_eval.core.cancel import Reason
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.messages import Message, ToolCall, Usage
-from bonsai_eval.core.provider import ErrorKind, Finish, Lane, ProviderError, Reply, WireName
+from bonsai_eval.core.provider import ErrorKind, Finish, Lane, ProviderError, Reply
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Positive, Spec
 from bonsai_eval.core.text import Json, with_strings_edited
 from bonsai_eval.documents.load import load_text, read_text
 from bonsai_eval.models.limiter import LONGEST_WAIT_SECONDS
+from bonsai_eval.models.live.model import ProviderName
 
 VERSION = 1
 HEADING = "# A recording for `bonsai eval --mode replay`.\n"
@@ -111,7 +112,7 @@ class Exchange(Spec):
 
 
 class Model(Spec):
-    provider: WireName
+    provider: ProviderName
     model: NonBlank
     effort: NonBlank
     context_window: Positive

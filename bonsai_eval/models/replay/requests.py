@@ -11,15 +11,10 @@ from typing import Any, NamedTuple
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Lane, Request
 from bonsai_eval.core.secrets import REDACTED
-from bonsai_eval.gateway.requests import declared_tools
+from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.recording import Call, Speaker
 
-# Keys of an outside agent's request that are compared apart, or do not bear on the answer. All others count.
-_NOT_SETTINGS = frozenset(
-    """input instructions messages system tools client_metadata metadata model prompt_cache_key
-    safety_identifier store stream stream_options user""".split()  # noqa: SIM905
-)
 _NOT_PARAMETERS = ("name", "description", "cache_control")
 # For a server that the provider is to call, such as a remote MCP server.
 _CREDENTIAL = re.compile(r'("(?:authorization(?:_token)?|(?:x-)?api[_-]key)": )"(?:[^"\\]|\\.)*"', re.I)
@@ -71,7 +66,8 @@ class Wording:
             numbers = []
         numbers = numbers + [self.fresh(_said(message, request)) for message in messages[len(numbers) :]]
         self._latest[request.lane] = messages, numbers
-        declared = list(declared_tools(request.wire.body).values()) if request.wire else []
+        wire = request.wire
+        declared = list(FORMATS[wire.format].declared_tools(wire.body).values()) if wire else []
         if request.tools and (request.tools, declared) != self._tools[0]:
             tools = _tools(request, declared)
             self._tools = (request.tools, declared), tuple(Tool(*map(self._levelled, tool)) for tool in tools)
@@ -121,9 +117,12 @@ def _tools(request: Request, declared: Sequence[Mapping[str, Any]]) -> Iterator[
 
 
 def _settings(request: Request, labels: Mapping[str, str]) -> str:
-    body = request.wire.body if request.wire else {}
+    wire = request.wire
+    sent = (
+        {key: wire.body[key] for key in wire.body.keys() - FORMATS[wire.format].not_settings} if wire else {}
+    )
     own = {"lower_effort": request.lower_effort, "schema": request.schema, **labels}
-    settings = {key: body[key] for key in body.keys() - _NOT_SETTINGS} | {k: v for k, v in own.items() if v}
+    settings = sent | {k: v for k, v in own.items() if v}
     return _json(dict(sorted(settings.items())))
 
 

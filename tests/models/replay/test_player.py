@@ -8,7 +8,7 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, Usage, human
 from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
-from bonsai_eval.gateway.requests import tools_in
+from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.meter import Meter, RunBudget
 from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.player import Player
@@ -33,7 +33,7 @@ class Counting:
 
 
 def ask(provider, *messages, lane="main", **body):
-    request = Request([SYSTEM, *messages], tools_in(body), lane, wire=Wire("openai", body))
+    request = Request([SYSTEM, *messages], FORMATS["openai"].tools(body), lane, wire=Wire("openai", body))
     return provider.complete(request, CancelToken())
 
 

@@ -1,4 +1,7 @@
-"""Telling from a provider's error whether another attempt can help."""
+"""Classifying a provider's errors, above all by whether a retry can help.
+
+One list serves every format, because proxies and compatible servers mix the makers' codes.
+"""
 
 import math
 import re
@@ -10,7 +13,7 @@ from typing import Any
 from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.provider import ErrorKind, ProviderError
 
-# These come as a 429 or a 400, but no wait mends them.
+# Billing errors. They come as a 429 or a 400, but waiting does not help.
 _NO_FUNDS = {
     "insufficient_quota",
     "billing_error",
@@ -18,7 +21,7 @@ _NO_FUNDS = {
     "enforced_spend_limit_reached",
     "contract_spend_limit_reached",
 }
-# Inside a stream there is no status to go by.
+# Errors inside a stream have no HTTP status, so these codes decide.
 _MALFORMED = {"invalid_prompt", "invalid_request_error"}
 _REFUSED = {
     *_MALFORMED,
@@ -28,7 +31,7 @@ _REFUSED = {
     "permission_error",
 }
 # Matched from the start, since an error may go on to quote the request.
-_BEYOND_THE_ACCOUNT = re.compile(
+_OVER_ACCOUNT_LIMIT = re.compile(
     r"your credit balance is too low|you have reached your specified .{0,20}usage limits"
     r"|request too large for ",
     re.I,
@@ -43,16 +46,20 @@ _TOO_LONG_WORDS = re.compile(
 )
 
 
-def rejection(
+class WebPageError(Exception):
+    """The server answered with HTML, so the base URL is not an API's."""
+
+
+def http_error(
     status: int, headers: Mapping[str, str], body: Any, *, forwarded: bool = False
 ) -> ProviderError:
-    """A request answered with an error status, so before anything was generated.
+    """Classify an HTTP error status. Nothing was generated, so the usage is zero.
 
-    If it was `forwarded`, then an agent wrote it, and answers for its mistakes.
+    A `forwarded` request was written by an agent, so a mistake in it is the agent's.
     """
-    codes, text = _account(body)
+    codes, text = _codes_and_text(body)
     kind: ErrorKind
-    if status in (401, 402, 403) or codes & _NO_FUNDS or _BEYOND_THE_ACCOUNT.match(text):
+    if status in (401, 402, 403) or codes & _NO_FUNDS or _OVER_ACCOUNT_LIMIT.match(text):
         kind = "fatal"
     elif status == 413 or (status != 429 and _too_long(codes, text)):
         kind = "context_full"
@@ -65,9 +72,9 @@ def rejection(
     return ProviderError(f"HTTP {status}: {text}", kind, retry_after=_retry_after(headers), status=status)
 
 
-def failure_in_answer(body: Any, usage: Usage | None, *, forwarded: bool) -> ProviderError:
-    """An error that came after a status of 200."""
-    codes, text = _account(body)
+def error_in_answer(body: Any, usage: Usage | None, *, forwarded: bool) -> ProviderError:
+    """Classify an error that came after a status of 200."""
+    codes, text = _codes_and_text(body)
     kind: ErrorKind = "fatal" if codes & (_NO_FUNDS | _REFUSED) else "transient"
     if forwarded and codes & _MALFORMED and not codes & (_NO_FUNDS | _REFUSED - _MALFORMED):
         kind = "malformed"
@@ -76,8 +83,16 @@ def failure_in_answer(body: Any, usage: Usage | None, *, forwarded: bool) -> Pro
     return ProviderError(f"the provider gave up on its answer: {text}", kind, usage=usage)
 
 
+def is_json_answer(headers: Mapping[str, str]) -> bool:
+    """Whether the answer is one JSON body and not a stream. Some servers and proxies never stream."""
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type == "text/html":
+        raise WebPageError
+    return media_type == "application/json"
+
+
 def _is_about_the_request(status: int, codes: set[str], text: str) -> bool:
-    """The model and the address are the run's choice, so a 404 is the request's only if it names an id."""
+    """A 404 counts only if it names an id, since the run chooses the model and the address."""
     if status == 404:
         return _NO_SUCH_OBJECT.match(text) is not None
     return status in (400, 415, 422, 431) and not codes & {"model_not_found", "invalid_api_key"}
@@ -87,8 +102,8 @@ def _too_long(codes: set[str], text: str) -> bool:
     return bool(codes & _TOO_LONG_CODES or _TOO_LONG_WORDS.search(text))
 
 
-def _account(body: Any) -> tuple[set[str], str]:
-    """An error's codes, and its words followed by those codes."""
+def _codes_and_text(body: Any) -> tuple[set[str], str]:
+    """An error's codes, and its message followed by those codes."""
     error = body.get("error") or body if isinstance(body, dict) else body
     if not isinstance(error, dict):
         return set(), str(error or "no reason given")

@@ -1,44 +1,31 @@
-"""Saying what went wrong with an exchange, however it was made."""
+"""Turning a failed exchange into a ProviderError that says what happened and what was used."""
 
 from bonsai_eval.core.messages import NO_TOKENS
 from bonsai_eval.core.provider import ProviderError
 from bonsai_eval.models.formats.reader import Reader
 from bonsai_eval.models.live.endpoint import Address, Key
 
-# Far above the longest answer that a model can write, even at one token an event.
-MAX_ANSWER_BYTES = 128 * 2**20
-
-
-class AnswerTooLarge(Exception):
-    pass
-
-
-def check_size(size: int) -> None:
-    if size > MAX_ANSWER_BYTES:
-        raise AnswerTooLarge(f"it is larger than {MAX_ANSWER_BYTES // 2**20} MiB")
-
-
-def is_whole_answer(content_type: str, address: Address) -> bool:
-    """False if it is a stream. Some servers and proxies never send one."""
-    media_type = content_type.partition(";")[0].strip().lower()
-    if media_type == "text/html":
-        raise ProviderError(
-            f"{address.host} answered with a web page; check {address.variable}", "fatal", usage=None
-        )
-    return media_type == "application/json"
-
 
 def with_fix(failure: ProviderError, address: Address, key: Key) -> ProviderError:
+    """Add the setting to check, if the status points to one."""
     fixes = {401: f"check {key.variable}", 404: f"check the model's name and {address.variable}"}
     if failure.kind == "fatal" and (fix := fixes.get(failure.status or 0)):
         return ProviderError(f"{failure}; {fix}", failure.kind, status=failure.status)
     return failure
 
 
+def not_an_api(address: Address) -> ProviderError:
+    message = f"{address.host} answered with a web page; check {address.variable}"
+    return ProviderError(message, "fatal", usage=None)
+
+
 def cut_short(
     error: BaseException | None, reader: Reader, address: Address, *, sent: bool
 ) -> ProviderError | None:
-    """The exchange ended in `error`, or else was cancelled. That is no failure if the answer was whole."""
+    """The error for an exchange that ended in `error`, or was cancelled if that is None.
+
+    There is none if the whole answer had arrived. The usage is zero only if nothing was sent.
+    """
     if reader.finished:
         return None
     usage = reader.usage() if sent else NO_TOKENS

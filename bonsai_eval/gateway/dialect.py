@@ -1,3 +1,0 @@
-from bonsai_eval.gateway.gateway import AgentProfile
-
-Dialect = AgentProfile

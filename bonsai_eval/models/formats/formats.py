@@ -1,1 +1,0 @@
-from bonsai_eval.models.formats import mismatch as mismatch

@@ -1,0 +1,91 @@
+"""What OpenAI's two formats, Responses and Chat Completions, have in common."""
+
+import hashlib
+import os
+from typing import TYPE_CHECKING
+
+from bonsai_eval.core.messages import Usage
+from bonsai_eval.core.provider import Request
+from bonsai_eval.core.text import Json
+from bonsai_eval.models.formats.base import Send, WireFormat, sender_for
+from bonsai_eval.models.formats.reader import tokens, tokens_in
+from bonsai_eval.models.formats.writer import encode
+from bonsai_eval.models.live.model import Effort
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class OpenAIFormat(WireFormat):
+    maker = "openai"
+    default_url = "https://api.openai.com/v1"
+    key_variables = ("OPENAI_API_KEY",)
+
+    def sdk_sender(self, url: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
+        import openai
+
+        client = openai.OpenAI(api_key=key or "no-key", base_url=url, max_retries=0, http_client=http)
+        # `security` keeps the client from using an admin key that it finds in the environment.
+        return sender_for(openai, client, self.path, {"security": {"bearer_auth": True}})
+
+    def auth_headers(self, key_variable: str, key: str) -> dict[str, str]:
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        for name, variable in (("organization", "OPENAI_ORG_ID"), ("project", "OPENAI_PROJECT_ID")):
+            if value := os.environ.get(variable):
+                headers[f"openai-{name}"] = value
+        return headers
+
+    def declared_tools(self, body: Json) -> dict[str, Json]:
+        """A tool inside a namespace is named `namespace.tool`, and gains the key `namespace`."""
+        found: dict[str, Json] = {}
+        for entry in self.tool_entries(body):
+            if entry.get("type") == "namespace":
+                for tool in entry["tools"]:
+                    found[qualified(entry["name"], tool["name"])] = tool | {"namespace": entry["name"]}
+            else:
+                tool = entry.get("function") or entry.get("custom") or entry
+                found[tool.get("name") or tool["type"]] = tool
+        return found
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return name if namespace in (None, "", "functions") else f"{namespace}.{name}"
+
+
+def openai_effort(effort: Effort) -> str:
+    return {"on": "medium", "ultra": "max"}.get(effort, effort)
+
+
+def strict_format(schema: Json) -> Json:
+    """A reply's schema as both of OpenAI's formats take it."""
+    return {"name": "reply", "schema": schema, "strict": True}
+
+
+def cache_key(request: Request) -> str:
+    """The same for all turns and repetitions of a task, which sends them to one of OpenAI's caches."""
+    return hashlib.sha256(encode([message.text for message in request.messages[:2]])).hexdigest()[:32]
+
+
+def read_usage(usage: Json, prompt: str, completion: str) -> Usage:
+    """`prompt` and `completion` are the format's names for the two counts."""
+    details = usage.get(f"{prompt}_details")
+    read = tokens_in(details, "cached_tokens")
+    return Usage(
+        tokens(usage[prompt]),
+        tokens(usage[completion]),
+        tokens_in(usage, "prompt_cache_hit_tokens") if read is None else read,  # DeepSeek's name.
+        tokens_in(details, "cache_write_tokens"),
+        tokens_in(usage.get(f"{completion}_details"), "reasoning_tokens"),
+    )
+
+
+def render_usage(usage: Usage | None, prompt: str, completion: str) -> Json | None:
+    if usage is None:
+        return None
+    return {
+        prompt: usage.prompt_tokens,
+        completion: usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        f"{prompt}_details": {"cached_tokens": usage.cache_read_tokens or 0},
+        f"{completion}_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+    }
