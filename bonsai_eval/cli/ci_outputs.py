@@ -1,4 +1,4 @@
-"""The JUnit file and the step summary of a command that may fail before it has any results."""
+"""Writing the JUnit file and the CI step summary when a command fails before it has results."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +10,7 @@ from bonsai_eval.core.errors import BonsaiError, Restart
 
 @contextmanager
 def failure_reported(subject: str, junit: Path | None = None) -> Iterator[None]:
-    """Clear away an earlier JUnit file. If the block fails, leave the cause where CI looks for results."""
+    """Remove any earlier JUnit file. If the block fails, write the error there and to the step summary."""
     try:
         if junit:
             from bonsai_eval.report.junit import check_junit
@@ -27,13 +27,16 @@ def failure_reported(subject: str, junit: Path | None = None) -> Iterator[None]:
 
         append_failure(subject, "no results", error_text(error))
         if junit:
-            with suppress(BonsaiError):  # The first error is the one to tell.
+            with suppress(BonsaiError):  # Report the original error, not this one.
                 write_junit([], junit, [subject], error_text(error))
         raise
 
 
 def report_usage_error(junit: Path, cause: str) -> None:
-    """Only an earlier report is replaced: in a mistaken command line, the name may be any file's."""
+    """Replace an earlier JUnit report with the error.
+
+    No other file is written, since in a mistaken command line the name may be that of any file.
+    """
     from bonsai_eval.report.junit import write_junit
 
     with suppress(BonsaiError, OSError):

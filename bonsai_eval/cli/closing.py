@@ -13,6 +13,7 @@ from bonsai_eval.run.session import FinishedRun
 
 
 def announce(run: FinishedRun, as_json: bool) -> None:
+    """Print a run's result, and add it to the CI step summary."""
     if run.recording_note:
         say_aside(run.recording_note)
     lines = closing_lines(run.result, run.gate.to_json() if run.gate else None, run.stopped)
@@ -23,7 +24,7 @@ def announce(run: FinishedRun, as_json: bool) -> None:
 def announce_batch(
     runs: Sequence[FinishedRun], left: Sequence[tuple[str, str]], as_json: bool, cause: str | None = None
 ) -> None:
-    """`left` has each suite that the command did not reach, with the words for its state."""
+    """Print a line for each suite. `left` has the id and state of each one that was not reached."""
     (say_aside if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], left))
     if left:
         append_unstarted(left, cause)
@@ -37,6 +38,7 @@ def deliver(
     unstarted: Sequence[str] = (),
     cause: str | None = None,
 ) -> None:
+    """Write the outputs of `--junit` and `--json`, which cover all of the command's runs."""
     if junit := runs and runs[0].options.junit:
         from bonsai_eval.report.junit import write_junit
 

@@ -20,7 +20,7 @@ def orderly_stop() -> Iterator[CancelToken]:
     def stop(number: int, frame: FrameType | None) -> None:
         received.append(number)
         signal.signal(number, signal.SIG_DFL)
-        # A handler can interrupt code that holds a lock, so it must take none itself.
+        # A handler can interrupt code that holds a lock, so cancel from another thread.
         _thread.start_new_thread(shutdown.cancel, ("shutdown",))
 
     previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}

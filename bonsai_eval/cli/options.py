@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from bonsai_eval.cli.output import say_aside
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
-from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.run.options import FLAGS, RunOptions
 from bonsai_eval.run.options import MAX_JOBS as MAX_JOBS
 

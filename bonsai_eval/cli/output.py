@@ -1,4 +1,4 @@
-"""What commands print. All text passes through here, so none of it can steer a terminal or a CI runner."""
+"""Printing. Text is escaped here, so that an agent's output cannot control a terminal or CI runner."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ def say_json(value: object) -> None:
 
 
 def say_aside(*lines: str) -> None:
-    """On stderr, which leaves stdout to the data."""
+    """Print on stderr, which leaves stdout for data."""
     print(*map(inert, lines), sep="\n", file=sys.stderr)
 
 

@@ -1,4 +1,4 @@
-"""How every command reads its command line."""
+"""Changes to how Typer parses every command: repeated options, usage lines and `--junit` on errors."""
 
 import copy
 from itertools import pairwise
@@ -17,7 +17,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        """Typer puts a required argument in braces, which by custom mean a choice."""
+        """Drop Typer's braces around required arguments, since braces usually mean a choice."""
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
 
@@ -28,6 +28,8 @@ class Group(TyperGroup):
 
 
 class Root(Group):
+    """The top command. It writes usage errors to `--junit`, so that CI does not show an old report."""
+
     def invoke(self, ctx: Any) -> Any:
         junit = _junit_in(ctx.args)
         try:
@@ -39,7 +41,7 @@ class Root(Group):
 
 
 def _refuse_conflicts(command: TyperCommand | TyperGroup, ctx: Any, args: list[str]) -> None:
-    """Typer would keep only the last value of an option that takes one."""
+    """Refuse two different values for an option that takes one. Typer would silently keep the last."""
     if ctx.resilient_parsing:
         return
     options = (param for param in command.get_params(ctx) if isinstance(param, TyperOption))
@@ -57,7 +59,7 @@ def _refuse_conflicts(command: TyperCommand | TyperGroup, ctx: Any, args: list[s
 
 
 def _junit_in(args: list[str]) -> Path | None:
-    """Found without the parser, which stops at the first mistake."""
+    """The value of `--junit`, found without the parser, which stops at the first mistake."""
     words = [part for word in args for part in (word.split("=", 1) if word.startswith("--") else [word])]
     named = (value for flag, value in pairwise(words) if flag == "--junit" and not value.startswith("-"))
     return next(map(Path, named), None)

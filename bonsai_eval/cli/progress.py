@@ -5,13 +5,17 @@ import os
 import sys
 import time
 from collections import Counter
+from typing import TYPE_CHECKING
 
-from bonsai_eval.analysis.confirmation import Confirmation
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, listed
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.plain import one_line
 from bonsai_eval.run.session import Watcher
+
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.confirmation import Confirmation
+
 
 _REDRAW_SECONDS = 0.1
 _MOST_PASSES_LISTED = 500
@@ -23,7 +27,7 @@ def watcher_for_stderr() -> Watcher:
 
 
 class Lines(Watcher, logging.Handler):
-    """It also shows what the library logs meanwhile, such as the waits between retries."""
+    """Prints a line for each trial, and what the library logs meanwhile, such as waits between retries."""
 
     def begin(self, info: RunInfo, to_run: int) -> None:
         self._to_run, self._confirming = to_run, False
@@ -37,7 +41,7 @@ class Lines(Watcher, logging.Handler):
             self._say(f"warning: commands run without a sandbox, because {cause}")
         logging.getLogger("bonsai_eval").addHandler(self)
 
-    def confirming(self, confirmation: Confirmation, to_run: int) -> None:
+    def confirming(self, confirmation: "Confirmation", to_run: int) -> None:
         if not self._confirming:
             self._say(
                 f"the gate runs each suspect until it passes or its drop is established, at most "
@@ -56,7 +60,7 @@ class Lines(Watcher, logging.Handler):
         self._say(record.getMessage())
 
     def _show(self, trial: TrialSummary) -> None:
-        """A long run lists only every so many of its passes, so that a CI log stays readable."""
+        """Print every failure, but in a long run only a sample of passes, to keep a CI log readable."""
         done, stride = self._outcomes.total(), 1 + (self._to_run - 1) // _MOST_PASSES_LISTED
         if trial.outcome != "passed" or done % stride == 0 or done == self._to_run:
             self._say(f"[{done}/{self._to_run}] {trial.outcome} {trial.id}")
@@ -66,6 +70,8 @@ class Lines(Watcher, logging.Handler):
 
 
 class Bar(Lines):
+    """A progress bar, with a line above it for each trial that did not pass."""
+
     def __init__(self) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn

@@ -108,7 +108,7 @@ def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | N
         except (BonsaiError, OSError) as error:
             cause = error_text(error)
             raise
-        finally:  # However it ends, the suites that did run must not pass for the whole.
+        finally:  # Even after an error, report the suites that did not run, so that none looks passed.
             if len(batch.plans) > 1:
                 left = [
                     (suite, "not resumed" if index in begun else "never started")

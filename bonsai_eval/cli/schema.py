@@ -10,6 +10,6 @@ def schema(as_json: JsonOption = False) -> None:
 
     Example: bonsai eval schema > evals/suite.schema.json
     """
-    from bonsai_eval.suite.document import schema_text
+    from bonsai_eval.suite.schema import schema_text
 
     print(schema_text(), end="")

@@ -1,4 +1,4 @@
-"""A command that fails leaves no results, and an earlier run's must not pass for its own."""
+"""Warning that `latest` is stale: a later run failed to start, so these results are not its own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +11,7 @@ from bonsai_eval.store.locate import find_run, list_runs, store_path
 
 @contextmanager
 def starting_run(out: Path) -> Iterator[None]:
-    """If the block fails without making a run, mark the one that stays the latest."""
+    """If the block fails without making a run, mark the latest run as stale."""
     before = _newest(out)
     try:
         yield

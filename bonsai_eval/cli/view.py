@@ -52,6 +52,6 @@ def view(
     with ViewServer(views, port) as server, suppress(KeyboardInterrupt):
         say(f"Serving {server.url} until Ctrl-C")
         if browser:
-            # A browser that runs in the terminal would otherwise wait for a server that waits for it.
+            # In a thread, because opening a terminal browser blocks, and the server has yet to start.
             Thread(target=webbrowser.open, args=(server.url,), daemon=True).start()
         server.serve_forever()

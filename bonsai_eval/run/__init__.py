@@ -1,1 +1,1 @@
-"""Planning a run, running its trials and finishing it."""
+"""Runs: `options`, then `planning`, `staging`, `scheduling` and `trials`, driven by `session`."""

@@ -1,7 +1,7 @@
-"""The suites of one command. They are checked first, share filters, cost cap and pace, and resume together.
+"""A batch: the suites of one command, which share filters, a cost cap and rate limits, and resume together.
 
-Each becomes a run of its own. The first run's `storage/batch.json` lists them all, and every run's
-`storage/batch-member.json` names that first run.
+All are checked before any starts, and each becomes a run of its own. The first run's `storage/batch.json`
+lists them all, and every run's `storage/batch-member.json` names that first run.
 """
 
 import json
@@ -10,21 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.commands import moved_path
-from bonsai_eval.run.gated_folder import refuse_missing_suites
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.resume import plan_again, resume_run
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, describe, owning, start_run
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX
 from bonsai_eval.run.staging.provenance import file_digests
@@ -38,6 +35,10 @@ from bonsai_eval.suite.model import Suite, select_across
 from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.baseline import Baseline
+
+
 _MANIFEST, _MEMBER = "storage/batch.json", "storage/batch-member.json"
 _FILTERS = ("task", "tag")
 _Record = TypeVar("_Record")
@@ -48,7 +49,7 @@ class _Manifest:
     suites: list[RunInfo]  # As planned, with no tasks or run id.
     filters: dict[str, tuple[str, ...]]
     folders: list[str]  # Those that `--suite` named.
-    ids: dict[str, str]  # Of every suite by its path, even one that the filters passed over.
+    ids: dict[str, str]  # Each suite's id by its path, including suites that the filters left out.
 
 
 @dataclass
@@ -59,7 +60,7 @@ class _Member:
 
 @dataclass
 class Batch:
-    plans: list[tuple[Plan, Baseline | None]]
+    plans: "list[tuple[Plan, Baseline | None]]"
     manifest: _Manifest | None = None  # None where the command names just one suite.
     runs: dict[int, Path] = field(default_factory=dict)  # The folders that exist so far, by plan.
     spent_micros: int = 0
@@ -69,6 +70,7 @@ class Batch:
 
 
 def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Suite]:
+    """Load every suite, and report all their mistakes together."""
     suites: list[Suite] = []
     problems: list[Problem] = []
     for path in paths:
@@ -81,12 +83,12 @@ def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Su
     return suites
 
 
-def plan_suites(paths: Sequence[Path], options: RunOptions) -> list[tuple[Plan, Baseline | None]]:
+def plan_suites(paths: Sequence[Path], options: RunOptions) -> "list[tuple[Plan, Baseline | None]]":
     return _plans(load_suites(paths, options.consent), options)
 
 
 def plan_batch(names: Sequence[str], options: RunOptions) -> Batch:
-    """`names` are the values of `--suite`."""
+    """Load and plan the suites. `names` are the values of `--suite`."""
     suites = load_suites(find_suites(*names), options.consent)
     plans, folders = _plans(suites, options), _folders(names)
     if len(names) == 1 and not folders:
@@ -95,7 +97,7 @@ def plan_batch(names: Sequence[str], options: RunOptions) -> Batch:
     return _checked(plans, _Manifest([], filters, folders, {str(suite.path): suite.id for suite in suites}))
 
 
-def _plans(suites: Sequence[Suite], options: RunOptions) -> list[tuple[Plan, Baseline | None]]:
+def _plans(suites: Sequence[Suite], options: RunOptions) -> "list[tuple[Plan, Baseline | None]]":
     if len(suites) == 1:
         plans = [make_plan(suites[0], options)]
     else:
@@ -104,7 +106,7 @@ def _plans(suites: Sequence[Suite], options: RunOptions) -> list[tuple[Plan, Bas
 
 
 def _with_own_filters(suites: Sequence[Suite], options: RunOptions) -> Iterator[tuple[Suite, RunOptions]]:
-    """A filter must match somewhere in the folder. A suite in which it matches nothing is passed over."""
+    """Each suite that the filters match, with only the `--task` and `--tag` values that match in it."""
     for suite, tasks in select_across(suites, options.task, options.tag):
         ids = tuple(name for name in options.task if any(task.id == name for task in tasks))
         tags = tuple(name for name in options.tag if any(name in task.tags for task in tasks))
@@ -117,9 +119,12 @@ def _folders(names: Sequence[str]) -> list[str]:
     ]
 
 
-def _checked(plans: list[tuple[Plan, Baseline | None]], manifest: _Manifest) -> Batch:
+def _checked(plans: "list[tuple[Plan, Baseline | None]]", manifest: _Manifest) -> Batch:
+    """The batch, unless a suite that the baseline gates has gone from one of the folders."""
     first, baseline = plans[0]
     if baseline:
+        from bonsai_eval.run.gated_folder import refuse_missing_suites
+
         ids = {Path(path): id for path, id in manifest.ids.items()}
         for folder in manifest.folders:
             refuse_missing_suites(Path(folder), ids, baseline, first.options)
@@ -148,20 +153,22 @@ def run_batch(
                 batch.runs[index] = folder
                 (folder / _MEMBER).parent.mkdir()
                 if index == 0:
-                    (folder / LOCK_FILE).touch()  # From now on, `latest` is not an earlier run.
+                    (folder / LOCK_FILE).touch()  # Makes this run `latest`, even if its set-up is killed.
                     stack.enter_context(_owning_batch(folder))
             if batch.manifest and folder:
                 if index == 0:
                     _write(folder / _MANIFEST, batch.manifest)
                 _write(folder / _MEMBER, _Member(batch.runs[0].name, index))
             if folder and begun:
+                from bonsai_eval.run.resume import resume_run
+
                 yield resume_run(folder, plan, baseline, new_watcher(), shutdown, run_budget)
             else:
                 yield start_run(plan, baseline, new_watcher(), shutdown, run_budget, folder)
 
 
 def runs_with(folder: Path) -> list[Path]:
-    """The runs of the command that made this one. Raises unless each of its suites has one."""
+    """The runs of this run's batch, in order. Raises if one of its suites has no run."""
     if not (folder / _MEMBER).exists():
         return [folder]
     runs = _members(folder.parent, _read(folder / _MEMBER, _Member).first)
@@ -183,7 +190,9 @@ def stopped_in_setup(out: Path) -> Path | None:
 
 @contextmanager
 def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Iterator[Batch]:
-    """What `--resume` goes on with: the run's whole batch, or that run alone if `names` is one suite."""
+    """The batch that `--resume` continues: the run's whole batch, or that run if `names` is one suite."""
+    from bonsai_eval.run.resume import plan_again
+
     folder = folder.resolve()
     paths, folders = find_suites(*names), _folders(names)
     member = _read(folder / _MEMBER, _Member) if (folder / _MEMBER).exists() else None
@@ -210,6 +219,8 @@ def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Itera
 def _whole_batch(
     folder: Path, runs: dict[int, Path], paths: Sequence[Path], folders: list[str], flags: dict[str, Any]
 ) -> Batch:
+    from bonsai_eval.run.resume import plan_again
+
     refusal = f"cannot resume run {folder.name}"
     if runs.keys() != set(range(len(runs))) or not runs:
         raise BonsaiError(
@@ -243,7 +254,7 @@ def _whole_batch(
 
 
 def _new_places(before: Sequence[Path], now: Sequence[Path], refusal: str) -> dict[Path, Path]:
-    """`--suite` lists the batch's suites in their order, so they pair up by position."""
+    """Each suite's new path by its old one. `--suite` must name the same suites in the same order."""
 
     def names(paths: Sequence[Path]) -> list[str]:
         return [path.resolve().parent.name if path.name == PLAN_FILE else path.name for path in paths]
@@ -273,7 +284,7 @@ def _clear_if_unbegun(run: Path) -> None:
 
 
 def _has_begun(run: Path) -> bool:
-    """A kill can leave a store with no tables. A damaged one counts, so that opening it says so."""
+    """Whether the run has a store with tables. A damaged store counts, so that opening it reports that."""
     if not store_path(run).is_file():
         return False
     try:
@@ -284,7 +295,7 @@ def _has_begun(run: Path) -> bool:
 
 
 def _owning_batch(first: Path) -> AbstractContextManager[None]:
-    """Held between suites too, when no run is locked."""
+    """Lock the batch. Unlike a run's lock, this is also held between one suite and the next."""
     return owning(first, "storage/batch.lock")
 
 

@@ -18,7 +18,7 @@ from bonsai_eval.workspace.pool import WorktreePool
 def check_out(
     run: Path, trial_id: str, target: Path, suite_path: Path | None, flags: dict[str, Any]
 ) -> list[str]:
-    """Returns the paths whose content the store does not hold."""
+    """Rebuild the trial's worktree in `target`. Returns the paths that the store lacks."""
     if target.is_symlink() or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise BonsaiError(f"{target} is in the way; name a folder that is new or empty")
     with Store.open(run) as store:

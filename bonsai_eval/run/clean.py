@@ -1,4 +1,4 @@
-"""Removing what runs made, and nothing else."""
+"""Removing runs, or only their worktrees, from the output folder."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Cleaning:
 
 
 def clean_runs(out: Path, *, keep_latest: int = 0, worktrees_only: bool = False) -> Cleaning:
-    """A file that the user put into a run's folder stays, and the folder with it."""
+    """Remove only what bonsai made. A run's folder stays if the user has put a file in it."""
     runs = [run for run in list_runs(out) if not run.is_symlink()] if out.is_dir() else []
     cleaning = Cleaning()
     for run in runs[: max(0, len(runs) - keep_latest)]:

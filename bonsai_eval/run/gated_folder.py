@@ -1,4 +1,4 @@
-"""Noticing that a suite has gone from a folder that a baseline gates."""
+"""Detecting a suite that was deleted from a gated folder, which would otherwise just stop being checked."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _SHIPPED, _IMPORTED = PurePath("(shipped)"), "(imported)/results"
 
 
 def recorded_path(info: RunInfo, baseline: Path) -> str:
-    """The `path` of a run's profile. It is the same in every checkout and installation."""
+    """The suite's `path` for a baseline profile, which is the same in every checkout and installation."""
     if "imported_by" in info.options:
         return _IMPORTED
     return str(_as_recorded(_suite_here(info), baseline))
@@ -29,11 +29,14 @@ def recorded_path(info: RunInfo, baseline: Path) -> str:
 def refuse_missing_suites(
     folder: Path, suites: Mapping[Path, str], baseline: Baseline, options: RunOptions
 ) -> None:
-    """`suites` has the id of every suite of the command by its path, whether or not a filter chose it."""
+    """Raise if the baseline has a profile for a suite that `folder` no longer holds.
+
+    `suites` has the id of each of the command's suites by its path, including those filtered out.
+    """
     file = Path(options.baseline or "")
     here, present = _as_recorded(folder.resolve(), file), set(suites.values())
     depths = {id: path.parents.index(folder) for path, id in suites.items() if folder in path.parents[:2]}
-    # The folder or the baseline may have moved, so it is also wherever its other suites were recorded.
+    # The folder or the baseline may have moved, so also look where the suites that remain were recorded.
     places = {here} | {
         place
         for profile in baseline.profiles
@@ -59,7 +62,7 @@ def refuse_missing_suites(
 
 
 def suites_gone_beside(info: RunInfo, baseline: Path, profiles: Sequence[Mapping[str, Any]]) -> set[str]:
-    """The ids of the profiles that recording this run drops: suites that have left its suite's folder."""
+    """The ids of suites that have left this run's suite's folder. Recording drops their profiles."""
     suite = _suite_here(info)
     if "imported_by" in info.options or not suite.is_file():
         return set()
@@ -91,7 +94,7 @@ def _as_recorded(path: Path, baseline: Path) -> PurePath:
 
 
 def _folders_of(path: str) -> Sequence[PurePath]:
-    """Those that `--suite FOLDER` finds it in. A package is also found from the folder above its own."""
+    """The folders from which `--suite FOLDER` finds this suite: its own, and for a package the parent."""
     suite = PurePath(path)
     return suite.parents[: {PLAN_FILE: 2}.get(suite.name, int(suite.suffix.lower() == ".toml"))]
 
@@ -109,7 +112,7 @@ def _ids_in(folder: Path) -> Iterator[object]:
 
 
 def _may_be_at(path: Path) -> bool:
-    """A package's id is unknown without running it, and so is that of a file that cannot be read."""
+    """Whether `path` holds a suite whose id is unknown: a package, or a file that cannot be read."""
     return path.exists() and (path.name == PLAN_FILE or _id_of(path) is None)
 
 

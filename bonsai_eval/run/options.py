@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Mode
@@ -143,7 +143,7 @@ class RunOptions:
 FLAGS: dict[str, Flag] = {
     name: kind.__metadata__[0]
     for name, kind in RunOptions.__annotations__.items()
-    if get_origin(kind) is Annotated
+    if hasattr(kind, "__metadata__")
 }
 # The options that hold paths, which must follow a project when it is moved or sent to a cluster.
 PROJECT_PATHS = ("cwd", *(name for name, flag in FLAGS.items() if flag.path))

@@ -1,4 +1,4 @@
-"""Applying today's graders to a stored run, as a new run."""
+"""`regrade`: applying the suite's present graders to a stored run, as a new run."""
 
 import os
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ from bonsai_eval.suite.task import Task
 
 
 def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -> Plan:
-    """A stored run's tasks as the suite has them now. Only `flags` can gate it, or trust its code."""
+    """A plan of a stored run's tasks, as the suite now defines them.
+
+    The run's baseline and its consent to import code are not inherited; they come only from `flags`.
+    """
     stored = RunOptions.from_json(info.options)
     options = RunOptions(
         stored.out,

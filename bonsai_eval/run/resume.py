@@ -1,12 +1,11 @@
-"""Running what a stored run is missing, into the same run."""
+"""`--resume`: running a stored run's missing and inconclusive trials, into the same run."""
 
 import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
@@ -27,6 +26,9 @@ from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.tree import remove_tree
 
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.baseline import Baseline
+
 
 def plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], out: Path) -> Plan:
     """The plan that a run was started with. `flags` are the options given beside `--resume`."""
@@ -39,11 +41,12 @@ def plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], ou
 def resume_run(
     folder: Path,
     plan: Plan,
-    baseline: Baseline | None,
+    baseline: "Baseline | None",
     watcher: Watcher,
     shutdown: CancelToken,
     run_budget: RunBudget,
 ) -> FinishedRun:
+    """Run the trials that have no final verdict, unless the run's inputs have changed."""
     with owning(folder), Store.open(folder, writable=True) as store:
         info = store.info
         settled = {
@@ -65,7 +68,7 @@ def resume_run(
 
 
 def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:
-    """A run whose project has moved, or was another machine's, goes on with the same paths from here."""
+    """The run's info with its paths adjusted, if the project has moved or came from another machine."""
     suite = moved_path(info, info.suite_path) or str(suite_path or info.suite_path)
     if os.path.exists(suite):
         paths = {name: moved_path(info, path) for name in PROJECT_PATHS if (path := info.options.get(name))}
@@ -77,6 +80,7 @@ def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:
 
 
 def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
+    """The stored options, with the flags that a resume may change. Any other must match."""
     stored = RunOptions.from_json(info.options)
     in_effect = {
         **info.options,
@@ -92,7 +96,8 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
 
 
 def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
-    # The run's consent covers the code that it ran, so nothing else is imported.
+    """Plan the run again, and raise if it would measure anything different."""
+    # The stored --trust-evaluation-code covers only the code as it was, so check before importing it.
     if edited := edited_code(info.provenance, suite_path.parent):
         raise _refusal(info, changed_text(edited))
     suite = load_suite(suite_path, options.consent)
@@ -119,7 +124,7 @@ def _refusal(info: RunInfo, cause: str) -> BonsaiError:
 
 
 def _remove_leftovers(folder: Path, temp: Path, rerun: set[str]) -> None:
-    """What earlier sittings left that is about to be out of date."""
+    """Remove earlier temporary folders, and the kept worktrees of trials that will run again."""
     temporary = (path for path in folder.glob(f"{TEMP_PREFIX}*") if path != temp)
     kept = (path for path in folder.glob("worktrees/*") if path.name in rerun)
     for leftover in (*temporary, *kept):

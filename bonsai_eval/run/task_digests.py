@@ -26,7 +26,8 @@ from bonsai_eval.workspace.imports import modules_of
 if TYPE_CHECKING:
     from bonsai_eval.suite.harbor.task import HarborTask
 
-# These describe the agent, its script or the bookkeeping. The fixture counts by its content.
+# Keys that do not define the task: they describe the agent, its script or bookkeeping. The fixture's
+# content is digested instead of its path.
 _LEFT_OUT = {
     "agent",
     "disable_episodes",
@@ -58,9 +59,9 @@ _canonical = json.JSONEncoder(sort_keys=True, default=str, check_circular=False)
 
 
 def task_digests(prepared: PreparedRun) -> dict[str, str]:
-    """By task id, each with the parts that `core.run.TASK_PARTS` names.
+    """Each task's digest by its id, made of the parts that `core.run.TASK_PARTS` names.
 
-    Defaults are left out, so neither spelling one out nor a key added by a later release is a change.
+    Defaults are left out, so that neither writing one out nor a key added by a later release is a change.
     """
     if prepared.plan.in_place:
         return {}  # It has no starting states.
@@ -92,7 +93,7 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
         return _canonical([keys, contents(reduce(in_every_checkout, grader.private_paths(folder), files))])
 
     def environment(task: "HarborTask", root: Path) -> str:
-        """Not its worktree, which may come out of an image that differs from one build to the next."""
+        """A Harbor task's build inputs. Its worktree comes from an image, which can differ by build."""
         is_local, setting = local_to_checkout(root, prepared.temp), task.setting
         listing = survey(root) if root.is_dir() else {}
         files = [root / p for p, status in listing.items() if kind_of(status) != "folder" and not is_local(p)]
@@ -125,7 +126,7 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
 
 
 def _take(keys: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """A table that holds only defaults is as good as none."""
+    """Remove these keys and return them, except for tables that hold only defaults."""
     return {name: value for name in names if name in keys and (value := keys.pop(name)) != {}}
 
 

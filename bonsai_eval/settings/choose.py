@@ -76,7 +76,10 @@ def _provider(asked: str | None, settings: Settings) -> ProviderName:
 
 
 def _saved_for(provider: ProviderName, files: Sequence[Choice]) -> list[Choice]:
-    """A saved model and effort belong to the provider saved with them, or else to the one saved elsewhere."""
+    """The files whose model and effort apply to `provider`.
+
+    A file that names no provider counts as naming the one that the other file does.
+    """
     saved = _first(file.provider for file in files) or provider
     return [file for file in files if PROVIDER_NAMES[file.provider or saved] == provider]
 

@@ -1,7 +1,4 @@
-"""What bonsai.toml and config.toml may hold.
-
-MERGED: Finding the saved settings: the project's, then the user's.
-"""
+"""Saved settings: the project's bonsai.toml, then the user's config.toml."""
 
 import os
 from collections.abc import Iterable
@@ -24,11 +21,15 @@ Price = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
 
 
 class Choice(Spec):
-    """A provider, model and effort, any of which may be left to a later place."""
+    """A provider, model and effort. One that is unset comes from the next source of settings."""
 
-    provider: str | None = None
-    model: NonBlank | None = None
-    effort: str | None = None
+    provider: str | None = Field(
+        default=None, description="The live provider: `anthropic`, `openai` or `openai-chat`."
+    )
+    model: NonBlank | None = Field(
+        default=None, description="The live model. It applies only to the provider saved with it."
+    )
+    effort: str | None = Field(default=None, description="The model's reasoning effort.")
 
     def mistakes(self, folder: Path) -> Iterable[Mistake]:
         for key, name, known in (
@@ -40,16 +41,36 @@ class Choice(Spec):
 
 
 class Tier(Choice):
-    agent: NonBlank | None = None
+    """A named set of choices, picked by `--tier` or a suite's `tier`."""
+
+    agent: NonBlank | None = Field(
+        default=None, description="The agent to run: `builtin`, a preset or your own."
+    )
 
 
 class ModelFacts(Spec):
-    input_mtok: Price | None = None
-    output_mtok: Price | None = None
-    cache_read_mtok: Price | None = None
-    cache_write_mtok: Price | None = None
-    context_window: Positive | None = None
-    max_output_tokens: Positive | None = None
+    """A model's prices and sizes, which override the listed ones."""
+
+    input_mtok: Price | None = Field(
+        default=None, description="Dollars per million input tokens. 0 means free."
+    )
+    output_mtok: Price | None = Field(
+        default=None, description="Dollars per million output tokens. 0 means free."
+    )
+    cache_read_mtok: Price | None = Field(
+        default=None,
+        description="Dollars per million tokens read from the cache. The default is `input_mtok`.",
+    )
+    cache_write_mtok: Price | None = Field(
+        default=None,
+        description="Dollars per million tokens written to the cache. The default is `input_mtok`.",
+    )
+    context_window: Positive | None = Field(
+        default=None, description="The context window in tokens, which decides when to compact."
+    )
+    max_output_tokens: Positive | None = Field(
+        default=None, description="The cap on one reply, including reasoning."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -77,10 +98,14 @@ class ModelFacts(Spec):
 
 
 class SettingsFile(Choice):
-    requests_per_minute: Positive | None = None
-    tiers: dict[str, Tier] = Field(default_factory=dict)
-    models: dict[str, ModelFacts] = Field(default_factory=dict)
-    agents: dict[str, AgentSpec] = Field(default_factory=dict)
+    """The contents of bonsai.toml or config.toml."""
+
+    requests_per_minute: Positive | None = Field(default=None, description="A cap on the pace of a live run.")
+    tiers: dict[str, Tier] = Field(default_factory=dict, description="Named sets of choices, for `--tier`.")
+    models: dict[str, ModelFacts] = Field(
+        default_factory=dict, description="Prices and sizes, by the model's name."
+    )
+    agents: dict[str, AgentSpec] = Field(default_factory=dict, description="Outside agents, by name.")
 
     def mistakes(self, folder: Path) -> Iterable[Mistake]:
         yield from super().mistakes(folder)
@@ -89,12 +114,14 @@ class SettingsFile(Choice):
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The settings files that were found, combined."""
+
     files: tuple[SettingsFile, ...] = ()  # The one that wins comes first.
-    folders: tuple[Path, ...] = ()  # Where each lies.
+    folders: tuple[Path, ...] = ()  # The folder of each file.
 
     @property
     def agents(self) -> dict[str, tuple[AgentSpec, Path]]:
-        """Each table, with the folder that its paths start from."""
+        """Each agent's table by name, with the folder that its paths are relative to."""
         files = reversed(list(zip(self.files, self.folders, strict=True)))
         return {name: (spec, folder) for file, folder in files for name, spec in file.agents.items()}
 
@@ -107,6 +134,7 @@ class Settings:
 
 
 def project_file(cwd: Path) -> Path | None:
+    """The nearest bonsai.toml, looking from `cwd` upwards."""
     candidates = (folder / "bonsai.toml" for folder in (cwd.absolute(), *cwd.absolute().parents))
     return next(filter(os.path.lexists, candidates), None)
 
@@ -117,7 +145,7 @@ def personal_file() -> Path:
 
 
 def load_settings(cwd: Path | None) -> Settings:
-    """With no folder, the user's alone."""
+    """The project's settings and the user's. Without `cwd`, only the user's."""
     paths = [path for path in (cwd and project_file(cwd), personal_file()) if path and os.path.lexists(path)]
     return Settings(
         tuple(load_toml(path, SettingsFile) for path in paths), tuple(path.parent for path in paths)

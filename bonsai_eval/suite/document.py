@@ -1,24 +1,12 @@
-"""A suite file as it is written, and the rules that span its tasks.
+"""A suite file as it is written, and the checks that need the whole suite or its fixtures."""
 
-MERGED: Scripts that would wait for a cancellation that never comes.
-
-MERGED: A suite's `[replay]` table.
-
-MERGED: A JSON Schema for suite files. It has their keys and types; the other rules are the loader's alone.
-
-MERGED: Checking tasks against the folders that they start from.
-"""
-
-import json
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
 
 from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
 from bonsai_eval.core.budgets import Budgets
@@ -38,12 +26,103 @@ MAX_TASKS = 200_000
 MAX_REPETITIONS = 10_000
 MAX_TRIALS = 2_000_000
 
-# A run needs a task's own schema too. Built first, it is reused by the suite's.
+# A run needs Task's own validator too. Building it first lets the suite's reuse it, which saves time.
 Task.model_rebuild()
 
 
-def endless_pauses(task: Task, task_key: Key) -> Iterator[Mistake]:
-    """For a task with no duration budget to end the wait."""
+class ReplayPatterns(Spec):
+    """A suite's `[replay]` table."""
+
+    ignore: list[Pattern] = Field(
+        default_factory=list, description="Regular expressions for request text that may differ between runs."
+    )
+    redact: list[Pattern] = Field(
+        default_factory=list,
+        description="Regular expressions for text that must never be written to a recording.",
+    )
+
+
+class SuiteDocument(Spec):
+    """A suite: its tasks, and the defaults that they share."""
+
+    id: NonBlank = Field(description="The suite's name in reports and baselines.")
+    seed: Count = Field(description="The seed of the first repetition. Repetition N uses `seed` + N - 1.")
+    repetitions: Annotated[int, Field(gt=0, le=MAX_REPETITIONS)] = Field(
+        default=1, description="The number of trials of each task."
+    )
+    tier: NonBlank | None = Field(
+        default=None,
+        description="A tier of the saved settings. Outside a live run it chooses only the agent.",
+    )
+    agent: NonBlank | None = Field(
+        default=None, description="The agent for every task that names none. The default is `builtin`."
+    )
+    agents: dict[NonBlank, AgentSpec] = Field(default_factory=dict, description="Outside agents, by name.")
+    autonomy: Autonomy = Field(
+        default="balanced", description="What the agent may do, unless a task says otherwise."
+    )
+    network: Network = Field(
+        default="deny", description="Whether commands can reach the network, unless a task says otherwise."
+    )
+    protected: list[PathPattern] = Field(
+        default_factory=list,
+        description="Gitignore patterns for files that no task's agent may add, change or delete.",
+    )
+    budgets: Budgets = Field(
+        default_factory=Budgets, description="Limits for every task. A task can override them key by key."
+    )
+    image: NonBlank | None = Field(default=None, description="The image for the container sandbox.")
+    mounts: list[NonBlank] = Field(
+        default_factory=list, description="Extra folders that the sandbox shows, read-only."
+    )
+    replay: ReplayPatterns = Field(
+        default_factory=ReplayPatterns, description="What to ignore and redact when recording and replaying."
+    )
+    limits: Limits = Field(
+        default_factory=Limits, description="Limits on the memory, processes and file sizes of commands."
+    )
+    tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)] = Field(
+        description="The tasks, in the order in which they start."
+    )
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        return independently(
+            self._too_many_trials(),
+            self._clashing_ids(),
+            self._agent_mistakes(),
+            self._endless_pauses(),
+            _fixture_mistakes(self.tasks, folder),
+        )
+
+    def _too_many_trials(self) -> Iterator[Mistake]:
+        if (trials := len(self.tasks) * self.repetitions) > MAX_TRIALS:
+            cause = f"makes {trials:,} trials, over the limit of {MAX_TRIALS:,}"
+            yield Mistake(("repetitions",), cause, "lower it, or split the suite")
+
+    def _agent_mistakes(self) -> Iterator[Mistake]:
+        yield from definition_mistakes(self.agents)
+
+    def _clashing_ids(self) -> Iterator[Mistake]:
+        """Unique task ids give unique trial ids, since all trials get the suffix `-run-N` or none do."""
+        first: dict[str, tuple[int, str]] = {}
+        for index, task in enumerate(self.tasks):
+            with if_readable:
+                earlier, spelling = first.setdefault(task.id.lower(), (index, task.id))
+                if earlier != index:
+                    cause = f"`{task.id}` is already the id of tasks[{earlier}]"
+                    if spelling != task.id:
+                        cause += f" (`{spelling}`) on a disk that ignores case"
+                    yield Mistake(("tasks", index, "id"), cause, "ids must be unique")
+
+    def _endless_pauses(self) -> Iterator[Mistake]:
+        for index, task in enumerate(self.tasks):
+            with if_readable:
+                if task.budgets.max_duration_ms is None and self.budgets.max_duration_ms is None:
+                    yield from _endless_pauses_in(task, ("tasks", index))
+
+
+def _endless_pauses_in(task: Task, task_key: Key) -> Iterator[Mistake]:
+    """Find scripts that wait for a cancellation that never comes, in a task with no time limit."""
     for key, script in task.scripts():
         if script.pause_step is None or task.cancel_after_ms:
             continue
@@ -67,7 +146,7 @@ def endless_pauses(task: Task, task_key: Key) -> Iterator[Mistake]:
 
 
 def _may_summarise(task: Task) -> bool:
-    """Compactions and evictions are attempts too, so they put off the pause by an unknown number."""
+    """Whether the task may compact or evict. Those are attempts too, so the pause's attempt is unknown."""
     context_keys = {
         "mock_context_window_tokens",
         "min_compactions",
@@ -77,13 +156,8 @@ def _may_summarise(task: Task) -> bool:
     return bool(context_keys & task.model_fields_set)
 
 
-class ReplayPatterns(Spec):
-    ignore: list[Pattern] = Field(default_factory=list)  # In requests, may differ from run to run.
-    redact: list[Pattern] = Field(default_factory=list)  # Anywhere, must not be written down.
-
-
-def fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
-    """Thousands of tasks may share a fixture, so each path is looked at once."""
+def _fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
+    """Check each task's fixture and scripted reads. Tasks often share a fixture, so lookups are cached."""
     checked: set[str] = set()
 
     @cache
@@ -109,15 +183,15 @@ def fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
                 continue
             if task.fixture not in checked:
                 checked.add(task.fixture)
-                yield from (Mistake(key, cause) for cause in _flaws(folder / task.fixture))
+                yield from (Mistake(key, cause) for cause in _fixture_problems(folder / task.fixture))
             for place, path in _scripted_reads(task):
                 if not exists(task.fixture, path) and not _made_later(task, path):
                     cause = f"`{path}` is not in the fixture"
                     yield Mistake(("tasks", index, *place), cause, nearest(task.fixture, path))
 
 
-def _flaws(fixture: Path) -> list[str]:
-    """Earlier runs and ignored `.env` files are not copied, so they may be or hold any kind of link."""
+def _fixture_problems(fixture: Path) -> list[str]:
+    """Why the fixture cannot be copied. Earlier runs and ignored `.env` files are never copied."""
     if not check_fixture(fixture):
         return []
     left_out = []
@@ -163,77 +237,3 @@ def _nearest_path(root: Path, path: str) -> str:
             return f"in `{parent}`, {fix}" if parent.parts else fix
         parent /= name
     return "correct the path"
-
-
-class SuiteDocument(Spec):
-    id: NonBlank
-    seed: Count
-    repetitions: Annotated[int, Field(gt=0, le=MAX_REPETITIONS)] = 1
-    tier: NonBlank | None = None
-    agent: NonBlank | None = None
-    agents: dict[NonBlank, AgentSpec] = Field(default_factory=dict)
-    autonomy: Autonomy = "balanced"
-    network: Network = "deny"
-    protected: list[PathPattern] = Field(default_factory=list)
-    budgets: Budgets = Field(default_factory=Budgets)
-    image: NonBlank | None = None
-    mounts: list[NonBlank] = Field(default_factory=list)
-    replay: ReplayPatterns = Field(default_factory=ReplayPatterns)
-    limits: Limits = Field(default_factory=Limits)
-    tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)]
-
-    def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        return independently(
-            self._too_many_trials(),
-            self._clashing_ids(),
-            self._undefined_agents(),
-            self._endless_pauses(),
-            fixture_mistakes(self.tasks, folder),
-        )
-
-    def _too_many_trials(self) -> Iterator[Mistake]:
-        if (trials := len(self.tasks) * self.repetitions) > MAX_TRIALS:
-            cause = f"makes {trials:,} trials, over the limit of {MAX_TRIALS:,}"
-            yield Mistake(("repetitions",), cause, "lower it, or split the suite")
-
-    def _undefined_agents(self) -> Iterator[Mistake]:
-        yield from definition_mistakes(self.agents)
-
-    def _clashing_ids(self) -> Iterator[Mistake]:
-        """All trials of a run get the suffix `-run-N` or none do, so only task ids can clash."""
-        first: dict[str, tuple[int, str]] = {}
-        for index, task in enumerate(self.tasks):
-            with if_readable:
-                earlier, spelling = first.setdefault(task.id.lower(), (index, task.id))
-                if earlier != index:
-                    cause = f"`{task.id}` is already the id of tasks[{earlier}]"
-                    if spelling != task.id:
-                        cause += f" (`{spelling}`) on a disk that ignores case"
-                    yield Mistake(("tasks", index, "id"), cause, "ids must be unique")
-
-    def _endless_pauses(self) -> Iterator[Mistake]:
-        for index, task in enumerate(self.tasks):
-            with if_readable:
-                if task.budgets.max_duration_ms is None and self.budgets.max_duration_ms is None:
-                    yield from endless_pauses(task, ("tasks", index))
-
-
-class _ForToml(GenerateJsonSchema):
-    """TOML has no null, so an editor must not offer one."""
-
-    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        if not isinstance(schema.get("default"), str | int | float):  # A default table may hold nulls.
-            return self.generate_inner(schema["schema"])
-        return super().default_schema(schema)
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-def schema_text() -> str:
-    schema = SuiteDocument.model_json_schema(schema_generator=_ForToml)
-    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A suite for bonsai eval"}
-    return json.dumps(heading | schema | heading, indent=2) + "\n"

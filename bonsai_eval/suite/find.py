@@ -1,4 +1,4 @@
-"""What `--suite` names."""
+"""Finding the suites that `--suite` names: a file, a folder, a package or a shipped suite."""
 
 import os
 import re
@@ -13,7 +13,7 @@ PLAN_FILE = "evaluations.py"
 
 
 def shipped_folder() -> Path:
-    """Inside the package once installed from a wheel, and beside it in a checkout."""
+    """The shipped suites: inside the package when installed from a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "shipped" if (package / "shipped").is_dir() else package.parent / "eval" / "suites"
 
@@ -28,7 +28,7 @@ def find_suites(*names: str) -> list[Path]:
 
 
 def _find(name_or_path: str) -> list[Path]:
-    """A shipped suite's bare name means that suite in every folder; `./name` is the way to a namesake."""
+    """A shipped suite's name wins over a local file's. Write `./name` to mean the local one."""
     shipped = {path.stem: path for path in _toml_files(shipped_folder())}
     shipped |= {path.parent.name: path for path in _packages_below(shipped_folder())}
     if name_or_path in shipped:
@@ -70,7 +70,7 @@ def _toml_files(folder: Path) -> list[Path]:
 
 
 def _is_suite(path: Path) -> bool:
-    """Baselines, settings and manifests are passed over. A broken file is not: it may be a suite."""
+    """False for baselines, settings and manifests. A broken file counts, so that its error is shown."""
     try:
         text = read_text(path)
         return bool(

@@ -1,4 +1,4 @@
-"""The `--task` and `--tag` filters."""
+"""A loaded suite, and selecting its tasks by `--task` and `--tag`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Suite:
     tier: str | None = None
     replay: ReplayPatterns = field(default_factory=ReplayPatterns)
     agents: dict[str, AgentSpec] = field(default_factory=dict)
-    environment: "Environment | None" = None  # An evaluation package's. Its digest is that of its plan.
+    environment: "Environment | None" = None  # Only for a package, whose `digest` is that of its `PLAN`.
 
     @property
     def folder(self) -> Path:
@@ -46,7 +46,7 @@ def select_tasks(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> Seque
 
 def select_across(
     suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[str]
-) -> list[tuple[Suite, Sequence[Task]]]:
+) -> Sequence[tuple[Suite, Sequence[Task]]]:
     """Each suite's tasks that have one of the ids and one of the tags. An empty filter lets all through.
 
     A suite with no such task is left out.
@@ -66,7 +66,7 @@ def select_across(
 
 
 def _refuse_unknown(suites: Sequence[Suite], ids: Sequence[str], tags: Sequence[str]) -> None:
-    """A name that matches nothing is an error even beside one that does: it would quietly shrink the run."""
+    """Raise for any id or tag that matches nothing, since a typo would silently shrink the run."""
     known_ids: dict[str, None] = {}
     known_tags: dict[str, None] = {}
     for suite in suites:

@@ -1,7 +1,6 @@
-"""An evaluation package: a folder whose `evaluations.py` exports `PLAN`.
+"""Evaluation packages: folders whose `evaluations.py` builds a suite in Python and exports it as `PLAN`.
 
-MERGED: What `evaluations.py` builds its `PLAN` from. The keys are those of a suite file, and are checked
-alike.
+The keys are those of a suite file, and get the same checks.
 """
 
 import json
@@ -22,12 +21,12 @@ from bonsai_eval.suite.package_environment import Environment, prepare_environme
 from bonsai_eval.workspace.user_code import Consent, import_afresh, load_object, modules_in, require_trust
 from bonsai_eval.worlds.definition import World
 
-# These hold the user's own data. Elsewhere, None stands for a key that is left out.
+# Keys that hold the user's own data, in which None is a value. Elsewhere it means that a key is absent.
 _FREE_FORM = {"arguments", "parameters", "unless"}
 
 
 class Table(dict[str, Any]):
-    """A table that knows where it was written, so that a mistake in it has a line."""
+    """A dict that remembers the file and line where it was made, for error messages."""
 
     def __init__(self, **keys: Any) -> None:
         super().__init__(keys)
@@ -65,6 +64,7 @@ def script(*turns: Table | Sequence[Table], **keys: Any) -> Table:
 def load_package(
     path: Path, consent: Consent, refusals: Mapping[str, str]
 ) -> tuple[SuiteDocument, Environment]:
+    """Install the package's libraries, import its `PLAN`, and validate that as a suite."""
     require_trust(str(path), consent.code)
     folder = path.parent.resolve()
     environment = prepare_environment(folder, consent.unlocked)
@@ -73,20 +73,18 @@ def load_package(
     if not isinstance(plan, dict):
         fix = "make it with `bonsai_eval.authoring.Plan`"
         raise InputError([Problem(printable(str(path)), None, "PLAN", f"is a {type(plan).__name__}", fix)])
-    flattening = _Flattening(folder)
-    data = flattening.plain(plan, ())
+    converter = _PlanConverter(folder)
+    data = converter.plain(plan, ())
     document, mistakes = (
-        (None, flattening.mistakes)
-        if flattening.mistakes
-        else validated(data, folder, SuiteDocument, refusals)
+        (None, converter.mistakes) if converter.mistakes else validated(data, folder, SuiteDocument, refusals)
     )
     if document is None:
-        raise InputError(problem_at(*flattening.place(m.key, path), m) for m in dict.fromkeys(mistakes))
+        raise InputError(problem_at(*converter.place(m.key, path), m) for m in dict.fromkeys(mistakes))
     return document, environment
 
 
-class _Flattening:
-    """Turns a plan into what a suite file could hold. Code becomes its name, so a task is only data."""
+class _PlanConverter:
+    """Turns a `PLAN` into the plain data of a suite file, with `module:name` in place of any code."""
 
     def __init__(self, folder: Path) -> None:
         self.mistakes: list[Mistake] = []

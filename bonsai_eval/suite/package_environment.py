@@ -25,7 +25,7 @@ Lock = Literal["frozen", "missing", "stale"]
 
 @dataclass(frozen=True, slots=True)
 class Environment:
-    lock: Lock | None = None  # None: there is no pyproject.toml, and the runner's libraries are all there is.
+    lock: Lock | None = None  # None if there is no pyproject.toml, so that nothing is installed.
     libraries: str | None = None
 
 
@@ -60,7 +60,7 @@ def _state_of_lock(folder: Path, allow_unlocked: bool) -> Lock:
 
 
 def _home(folder: Path, lock: Lock) -> Path:
-    """An edited lock gets a new home, so a run that is under way keeps its libraries."""
+    """The folder of the virtual environment. It changes with the lock, so a run in progress is safe."""
     digest = hashlib.sha256(os.fsencode(f"{folder}\0{sys.executable}\0{sys.version}\0{lock}"))
     for name in MANIFESTS:
         digest.update((folder / name).read_bytes() if (folder / name).is_file() else b"")
@@ -108,7 +108,10 @@ def _uv(
 
 
 def _check_shared_libraries(folder: Path, libraries: str) -> None:
-    """The package and the runner are one process, so a library that both use has the package's version."""
+    """Check the libraries that both the package and bonsai use, since they run in one process.
+
+    Raises `Restart` if another version of one has already been imported.
+    """
     from importlib import metadata
 
     from packaging.requirements import Requirement

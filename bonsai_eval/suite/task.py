@@ -1,7 +1,4 @@
-"""One `[[tasks]]` table, and the rules among its keys.
-
-MERGED: A task's `[tasks.prove]` table.
-"""
+"""A task: one `[[tasks]]` table, its sub-tables, and the checks among its keys."""
 
 import re
 from collections.abc import Iterator
@@ -58,8 +55,8 @@ _ID = re.compile(r"[A-Za-z0-9._-]+")
 class Counterexample(Spec):
     """A wrong solution, which the graders must fail."""
 
-    name: NonBlank
-    mock: MockScript
+    name: NonBlank = Field(description="Its name in the results of `prove`.")
+    mock: MockScript = Field(description="A script of the wrong solution.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.name in ("reference", *PROBE_NAMES):
@@ -70,8 +67,14 @@ class Counterexample(Spec):
 
 
 class Prove(Spec):
-    waive: dict[str, NonBlank] = Field(default_factory=dict)  # The reason, by probe.
-    counterexamples: list[Counterexample] = Field(default_factory=list)
+    """How `bonsai eval prove` tests this task's graders."""
+
+    waive: dict[str, NonBlank] = Field(
+        default_factory=dict, description="Probes to waive, each with the reason."
+    )
+    counterexamples: list[Counterexample] = Field(
+        default_factory=list, description="Wrong solutions of your own, which the graders must fail."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         for name in self.waive:
@@ -109,10 +112,14 @@ def _repetition(text: str) -> str:
 class Peer(Spec):
     """A second agent that works in the same worktree while the first is interrupted."""
 
-    prompt: NonBlank
-    mock: MockScript
-    expected_primary_changed_files: list[SafePath] | None = None
-    expected_peer_changed_files: list[SafePath] | None = None
+    prompt: NonBlank = Field(description="The peer's user message.")
+    mock: MockScript = Field(description="The peer's script. Its usage is not counted.")
+    expected_primary_changed_files: list[SafePath] | None = Field(
+        default=None, description="The exact set of paths that the task's own agent must change."
+    )
+    expected_peer_changed_files: list[SafePath] | None = Field(
+        default=None, description="The exact set of paths that the peer must change."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.mock.pause_step is not None:
@@ -122,45 +129,107 @@ class Peer(Spec):
 
 
 class Task(Spec):
-    id: Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_task_id)]
-    fixture: Annotated[str, AfterValidator(_fixture)]
-    prompt: NonBlank
-    tags: list[NonBlank] = Field(default_factory=list)
-    agent: NonBlank | None = None
-    turns: list[NonBlank] = Field(default_factory=list)
-    auto_reply: NonBlank | None = None
-    max_auto_replies: Count = 3
-    profile: Profile = "full"
-    autonomy: Autonomy = "balanced"
-    network: Network = "deny"
-    protected: list[PathPattern] = Field(default_factory=list)
-    setup: NonBlank | None = None
-    setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = 600
-    databases: list[DatabaseSpec] = Field(default_factory=list)
-    world: WorldSpec | None = None
+    """A starting state, a prompt for the agent, and the graders that judge the result."""
 
-    expected_status: Status = "completed"
-    expected_error_contains: list[NonEmpty] = Field(default_factory=list)
-    cancel_after_provider_attempts: Positive | None = None
-    cancel_after_ms: Positive | None = None
-    resume_after_interruption: bool = False
-    resume_prompt: NonBlank | None = None
-    queued_messages: list[NonBlank] = Field(default_factory=list)
-
-    mock_context_window_tokens: Positive = 120_000
-    min_compactions: Positive | None = None
-    max_compactions: Count | None = None
-    min_episode_evictions: Positive | None = None
-    disable_episodes: bool = False
-
-    mock: MockScript | None = None
-    mock_by_repetition: dict[Annotated[str, AfterValidator(_repetition)], MockScript] = Field(
-        default_factory=dict
+    id: Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_task_id)] = Field(
+        description="The task's name, made of letters, digits, `.`, `_` and `-`. Unique regardless of case."
     )
-    shared_workspace_peer: Peer | None = None
-    prove: Prove | None = None
-    budgets: Budgets = Budgets()
-    graders: list[AnyGrader] = Field(default_factory=list)
+    fixture: Annotated[str, AfterValidator(_fixture)] = Field(
+        description="The folder that the agent starts from, relative to the suite file."
+    )
+    prompt: NonBlank = Field(description="The first user message.")
+    tags: list[NonBlank] = Field(default_factory=list, description="Names for `--tag`.")
+    agent: NonBlank | None = Field(
+        default=None,
+        description="`builtin`, a preset or an `[agents.NAME]` table. The default is the suite's.",
+    )
+    turns: list[NonBlank] = Field(
+        default_factory=list, description="Later user messages, one after each of the agent's final replies."
+    )
+    auto_reply: NonBlank | None = Field(
+        default=None, description="A message to send whenever the agent's final reply asks a question."
+    )
+    max_auto_replies: Count = Field(default=3, description="The most times that `auto_reply` is sent.")
+    profile: Profile = Field(
+        default="full", description="`smol` gives the built-in agent a shorter system prompt and fewer tools."
+    )
+    autonomy: Autonomy = Field(
+        default="balanced", description="What the agent may do. Overrides the suite's."
+    )
+    network: Network = Field(
+        default="deny", description="Whether commands can reach the network. Overrides the suite's."
+    )
+    protected: list[PathPattern] = Field(
+        default_factory=list,
+        description="Gitignore patterns, beside the suite's, for files that the agent must not touch.",
+    )
+    setup: NonBlank | None = Field(
+        default=None, description="A shell command that prepares the starting state."
+    )
+    setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = Field(
+        default=600, description="The time limit of `setup`."
+    )
+    databases: list[DatabaseSpec] = Field(
+        default_factory=list, description="SQLite databases to build in the starting state."
+    )
+    world: WorldSpec | None = Field(
+        default=None, description="Simulated state, with operations that the agent can call."
+    )
+
+    expected_status: Status = Field(
+        default="completed", description="How the agent must end. `completed` needs a required grader."
+    )
+    expected_error_contains: list[NonEmpty] = Field(
+        default_factory=list,
+        description="Texts that must all be in the error, if `expected_status` is `error`.",
+    )
+    cancel_after_provider_attempts: Positive | None = Field(
+        default=None, description="Cancel the agent as this attempt begins."
+    )
+    cancel_after_ms: Positive | None = Field(default=None, description="Cancel the agent after this long.")
+    resume_after_interruption: bool = Field(
+        default=False, description="After the cancellation, continue the same conversation, once."
+    )
+    resume_prompt: NonBlank | None = Field(default=None, description="A user message to resume with.")
+    queued_messages: list[NonBlank] = Field(
+        default_factory=list,
+        description="User messages that wait from the start, and are delivered between turns.",
+    )
+
+    mock_context_window_tokens: Positive = Field(
+        default=120_000, description="The mock model's context window."
+    )
+    min_compactions: Positive | None = Field(
+        default=None, description="Fail a trial with fewer compactions than this."
+    )
+    max_compactions: Count | None = Field(
+        default=None, description="Fail a trial with more compactions than this."
+    )
+    min_episode_evictions: Positive | None = Field(
+        default=None, description="Fail a trial in which fewer episodes than this were evicted."
+    )
+    disable_episodes: bool = Field(
+        default=False, description="Never evict episodes from the built-in agent's context."
+    )
+
+    mock: MockScript | None = Field(
+        default=None, description="The script that answers the agent in mock mode."
+    )
+    mock_by_repetition: dict[Annotated[str, AfterValidator(_repetition)], MockScript] = Field(
+        default_factory=dict, description="Scripts that replace `mock` on a repetition, counted from 1."
+    )
+    shared_workspace_peer: Peer | None = Field(
+        default=None, description="A second agent that works in the worktree while the first is interrupted."
+    )
+    prove: Prove | None = Field(
+        default=None, description="Waivers and counterexamples for `bonsai eval prove`."
+    )
+    budgets: Budgets = Field(
+        default=Budgets(), description="Limits on the trial. They override the suite's key by key."
+    )
+    graders: list[AnyGrader] = Field(
+        default_factory=list, description="The checks that decide whether a trial passes."
+    )
 
     def script(self, repetition: int) -> MockScript | None:
         return self.mock_by_repetition.get(str(repetition), self.mock)

@@ -57,7 +57,7 @@ def test_a_folder_stopped_in_a_suites_setup_is_finished(project, stuck, number):
     assert len(runs(project)) == 3
 
 
-def test_the_cost_cap_covers_every_suite_and_sitting(project):
+def test_the_cost_cap_covers_every_suite_and_invocation(project):
     project.write("bonsai.toml", "[models.mine]\ninput_mtok = 500\noutput_mtok = 500\n")
     suites(project, a={}, b={}, c={})
     named = [word for name in "cab" for word in ("--suite", f"evals/{name}.toml")]

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from jsonschema import Draft7Validator
 
-from bonsai_eval.suite.document import schema_text
+from bonsai_eval.suite.schema import schema_text
 from tests.support.project import REPOSITORY, task
 
 SUITES = [

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from bonsai_eval.scaffolds.projects import BASELINE, SUITE, WORKFLOW, starter_files
-from bonsai_eval.suite.document import schema_text
+from bonsai_eval.suite.schema import schema_text
 from tests.support.programs import require
 
 STEPS = {

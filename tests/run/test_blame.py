@@ -109,7 +109,7 @@ EXPECTED = {name: case[2] for name, case in (BEFORE_AN_OUTAGE | MALFORMED).items
 
 
 @pytest.fixture(scope="module")
-def sittings(tmp_path_factory):
+def invocations(tmp_path_factory):
     """The first run, its resume on a healthy provider, and the tasks that the resume ran."""
     project = Project(tmp_path_factory.mktemp("blame"))
     project.write("checks.py", CHECKS)
@@ -127,16 +127,16 @@ def sittings(tmp_path_factory):
     return first, second, {name for name, trial in second.trials.items() if trial["output"] == "Again"}
 
 
-def test_a_forbidden_act_and_malformed_work_are_failures(sittings):
-    first, *_ = sittings
+def test_a_forbidden_act_and_malformed_work_are_failures(invocations):
+    first, *_ = invocations
     assert first.outcomes == EXPECTED
     assert "expected no change to: etc" in first.trials["forbidden_file"]["reasons"][0]
     assert "could not read the agent's work" in first.trials["no_json"]["reasons"][0]
     assert "`regrade`" in first.trials["misspelt"]["reasons"][0]
 
 
-def test_a_resume_runs_only_what_the_outage_cut_short(sittings):
-    _, second, rerun = sittings
+def test_a_resume_runs_only_what_the_outage_cut_short(invocations):
+    _, second, rerun = invocations
     assert rerun == {name for name in BEFORE_AN_OUTAGE if EXPECTED[name] == "inconclusive"}
     assert (second.outcomes["misspelt"], second.code) == ("inconclusive", 1)
 

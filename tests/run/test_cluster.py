@@ -84,7 +84,7 @@ class Cluster:
     def run(self, project, *flags, **keys):
         return project.finish(self.start(project, *flags, **keys))
 
-    def stations(self):
+    def worker_folders(self):
         return list(self.folder.glob("workers/*/worker-*/bonsai-*"))
 
 
@@ -101,7 +101,7 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def manned(tmp_path_factory, model):
+def cluster_with_workers(tmp_path_factory, model):
     """Two workers of two threads, which alone have the model's address and key."""
     with ExitStack() as stack:
         cluster = Cluster(tmp_path_factory.mktemp("cluster"), stack)
@@ -111,10 +111,10 @@ def manned(tmp_path_factory, model):
 
 
 @pytest.fixture
-def remote(manned, model, request):
+def remote(cluster_with_workers, model, request):
     """A project that the workers cannot see."""
     model.requests.clear()
-    project = manned.project(request.node.name[:30])
+    project = cluster_with_workers.project(request.node.name[:30])
     project.write("bonsai.toml", PRICES)
     return project
 
@@ -182,11 +182,11 @@ def test_trials_that_kill_every_worker_stop_the_run_with_a_cause(project):
     assert result.report["stopped"].startswith("2 workers in turn died")
 
 
-def test_a_client_with_another_certificate_is_refused(manned, remote, tmp_path):
+def test_a_client_with_another_certificate_is_refused(cluster_with_workers, remote, tmp_path):
     env = tls_settings(tmp_path / "tls") | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
-    result = remote.run(task(), flags=["--cluster", manned.address], env=env)
+    result = remote.run(task(), flags=["--cluster", cluster_with_workers.address], env=env)
     assert result.code == 1
-    assert f"cannot use the cluster at {manned.address}" in result.stderr
+    assert f"cannot use the cluster at {cluster_with_workers.address}" in result.stderr
     assert "certificate" in result.stderr.lower()
 
 
@@ -224,31 +224,35 @@ def test_a_signal_to_the_whole_group_stops_a_local_cluster_in_order(project, num
     assert result.query("SELECT 1 FROM spend WHERE micros IS NULL")
 
 
-def test_a_capped_run_says_all_that_it_spent(manned, remote, model):
+def test_a_capped_run_says_all_that_it_spent(cluster_with_workers, remote, model):
     def respond(request):
         delay = 3 if request is model.requests[0] else 0
         return Answer("Done", usage=Usage(999_999, 1), delay=delay)
 
     model.respond = respond
     remote.suite(task(), repetitions=12)
-    result = manned.run(remote, *LIVE, "--max-cost", "2")
+    result = cluster_with_workers.run(remote, *LIVE, "--max-cost", "2")
     assert result.report["stopped"] == f"--max-cost $2.00 was reached: ${len(model.requests)}.00 spent"
 
 
-def test_the_cap_holds_across_workers_with_their_own_keys_and_the_run_resumes(manned, remote, model):
+def test_the_cap_holds_across_workers_with_their_own_keys_and_the_run_resumes(
+    cluster_with_workers, remote, model
+):
     model.respond = lambda request: Answer("Done", usage=Usage(999_999, 1), delay=0.3)
     remote.suite(task(), repetitions=12)
-    capped = manned.run(remote, *LIVE, "--max-cost", "2.5")
+    capped = cluster_with_workers.run(remote, *LIVE, "--max-cost", "2.5")
     spent = len(model.requests)
     assert (capped.code, capped.report["spent_micros"]) == (1, spent * 10**6)
     assert 3 <= spent <= 2 + 4  # Two are under the cap, and each of four threads may have one in flight.
     assert "--max-cost" in capped.report["stopped"]
-    resumed = remote.bonsai("eval", "--resume", "latest", "--json", "--max-cost", "100", env=manned.tls)
+    resumed = remote.bonsai(
+        "eval", "--resume", "latest", "--json", "--max-cost", "100", env=cluster_with_workers.tls
+    )
     assert (resumed.code, resumed.report["spent_micros"], len(model.requests)) == (0, 12 * 10**6, 12)
-    assert manned.stations() == []
+    assert cluster_with_workers.worker_folders() == []
 
 
-def test_workers_keep_one_pace_and_back_off_together(manned, remote, model):
+def test_workers_keep_one_pace_and_back_off_together(cluster_with_workers, remote, model):
     arrivals = []
 
     def respond(request):
@@ -257,41 +261,43 @@ def test_workers_keep_one_pace_and_back_off_together(manned, remote, model):
 
     model.respond = respond
     remote.suite(task(), repetitions=8)
-    assert manned.run(remote, *LIVE, "--requests-per-minute", "120").report["score"]["passed"] == 8
+    assert (
+        cluster_with_workers.run(remote, *LIVE, "--requests-per-minute", "120").report["score"]["passed"] == 8
+    )
     assert arrivals[8] - arrivals[4] > 3 * 0.5
     assert not any(arrivals[3] + 1 < arrival < arrivals[3] + 3 for arrival in arrivals)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_workers_stop_and_tidy_up_when_the_client_does(manned, remote, model, how):
+def test_workers_stop_and_tidy_up_when_the_client_does(cluster_with_workers, remote, model, how):
     model.respond = lambda request: Answer(delay=600)
     remote.suite(task(), repetitions=20)
-    run = manned.start(remote, *LIVE, "--jobs", "3")
+    run = cluster_with_workers.start(remote, *LIVE, "--jobs", "3")
     until(lambda: len(model.requests) == 3)
-    assert manned.stations()
+    assert cluster_with_workers.worker_folders()
     run.send_signal(how)
     assert remote.finish(run).code == (130 if how == signal.SIGINT else -how)
     assert all(request.hung_up.wait(60) for request in model.requests)
-    until(lambda: not manned.stations())
+    until(lambda: not cluster_with_workers.worker_folders())
     assert len(model.requests) == 3
 
 
-def test_what_workers_record_replays_on_them_and_here(manned, remote, model):
+def test_what_workers_record_replays_on_them_and_here(cluster_with_workers, remote, model):
     edit = Answer(calls=[call("write", path="new.txt", content="é")])
     model.respond = lambda request: Answer("Done") if request.turn else edit
     remote.suite(task(), repetitions=3)
-    assert manned.run(remote, *LIVE, "--record", "tapes").report["score"]["passed"] == 3
+    assert cluster_with_workers.run(remote, *LIVE, "--record", "tapes").report["score"]["passed"] == 3
     assert len(list(remote.root.glob("tapes/s/*.toml"))) == 3
     replay = ["--mode", "replay", "--replay-dir", "tapes"]
     there, here = (
-        manned.run(remote, *replay),
+        cluster_with_workers.run(remote, *replay),
         remote.bonsai("eval", "--suite", "suite.toml", "--json", *replay),
     )
     assert (there.report["score"]["passed"], len(model.requests)) == (3, 6)
     assert comparable(there.report) == comparable(here.report)
 
 
-def test_an_outside_agent_sees_no_more_of_its_root_there_than_here(manned, remote):
+def test_an_outside_agent_sees_no_more_of_its_root_there_than_here(cluster_with_workers, remote):
     remote.write("main.py", PUPPET)
     remote.write(".env", f"KEY={KEY}\n")
     remote.write("fixture/.env", "of the task\n")
@@ -299,51 +305,53 @@ def test_an_outside_agent_sees_no_more_of_its_root_there_than_here(manned, remot
     look = running("look", "cat .env $BONSAI_TARGET_ROOT/.env $BONSAI_TARGET_ROOT/results.xml 2>/dev/null")
     flags = ["--junit", "results.xml"]
     here = remote.run(look, agent="mine", agents={"mine": puppet(".")}, flags=flags)
-    there = manned.run(remote, *flags)
+    there = cluster_with_workers.run(remote, *flags)
     assert there.trial["output"].startswith("of the task\n")
     assert "<?xml" not in there.stdout
     assert comparable(there.report) == comparable(here.report)
 
 
-def test_a_package_with_a_world_runs_there_as_here(manned, remote):
+def test_a_package_with_a_world_runs_there_as_here(cluster_with_workers, remote):
     shutil.copytree(REPOSITORY / "eval/suites/support_desk", remote.root / "desk")
     here = remote.bonsai("eval", "--suite", "desk", "--json", "--trust-evaluation-code")
-    there = manned.run(remote, "--trust-evaluation-code", suite="desk")
+    there = cluster_with_workers.run(remote, "--trust-evaluation-code", suite="desk")
     assert there.report["score"]["passed"] == there.report["score"]["total"]
     assert comparable(there.report) == comparable(here.report)
 
 
-def test_a_packages_libraries_and_the_files_beside_its_code_reach_the_workers(manned, remote):
+def test_a_packages_libraries_and_the_files_beside_its_code_reach_the_workers(cluster_with_workers, remote):
     package = Locked(remote)
     package.depend("tinylib", "1.0")
     package.lock()
     remote.write("words/done.txt", "Done")
     plan = PLAN.replace('"Done"', '(Path(__file__).parent / "words/done.txt").read_text()')
     remote.write("evaluations.py", f"import tinylib\nfrom pathlib import Path\n{HEAD}{plan}")
-    package.env |= manned.tls
-    assert package.bonsai("--cluster", manned.address).outcomes == {"t": "passed"}
+    package.env |= cluster_with_workers.tls
+    assert package.bonsai("--cluster", cluster_with_workers.address).outcomes == {"t": "passed"}
 
 
-def test_a_worker_is_staged_once_for_all_the_rounds_of_a_run(manned, remote):
-    log = manned.folder / "staged"
+def test_a_worker_is_staged_once_for_all_the_rounds_of_a_run(cluster_with_workers, remote):
+    log = cluster_with_workers.folder / "staged"
     work = task(setup=f"echo >> {log}")
     remote.run(work, repetitions=40, flags=UNCONFINED)
     remote.bonsai("eval", "baseline", "latest", "--write", "base.toml")
     baseline = remote.root / "base.toml"
     baseline.write_text(baseline.read_text().replace("[[profiles]]\n", "[[profiles]]\nsignificance = 0.05\n"))
     log.unlink()
-    result = manned.run(remote, *UNCONFINED, "--baseline", "base.toml", "--stop-early")
+    result = cluster_with_workers.run(remote, *UNCONFINED, "--baseline", "base.toml", "--stop-early")
     assert (result.code, result.report["score"]["passed"]) == (0, 40)
     assert 2 <= log.read_text().count("\n") <= 3  # The client, and each worker that was used.
 
 
-def test_an_input_that_cannot_travel_stops_the_run(manned, remote):
+def test_an_input_that_cannot_travel_stops_the_run(cluster_with_workers, remote):
     outside = remote.root.with_name("elsewhere")
     (remote.root / "fixture").rename(outside)
     (remote.root / "fixture").symlink_to(outside)
     remote.suite(task())
-    assert manned.run(remote).outcomes == {"t": "passed"}
-    result = manned.run(remote, "--trust-evaluation-code")  # Then the folder goes whole, links as links.
+    assert cluster_with_workers.run(remote).outcomes == {"t": "passed"}
+    result = cluster_with_workers.run(
+        remote, "--trust-evaluation-code"
+    )  # Then the folder goes whole, links as links.
     assert (result.code, result.report["complete"]) == (1, False)
     assert "no link that leads out" in result.report["stopped"]
     assert f" {remote.root}/suite.toml:" in result.report["stopped"].replace("\n", " ")
@@ -389,19 +397,23 @@ def test_a_clusters_run_is_resumed_and_regraded_where_there_is_no_dask(project):
 
 
 def test_workers_leave_out_the_dotenv_files_that_git_ignores_here_and_are_not_sent_them(
-    manned, remote, model
+    cluster_with_workers, remote, model
 ):
     sent = []
 
     def respond(request):
-        sent.extend(path.name for station in manned.stations() for path in station.glob("root/**/a/*"))
+        sent.extend(
+            path.name
+            for folder in cluster_with_workers.worker_folders()
+            for path in folder.glob("root/**/a/*")
+        )
         return Answer("Done")
 
     model.respond = respond
     present = [{"type": "file-state", "path": name[2:], "exists": stays} for name, stays in DOTENVS.items()]
     remote.run(task(), flags=["--out", "a/runs/earlier"])
     remote.suite({**with_dotenvs(remote), "graders": present})
-    assert manned.run(remote, *LIVE, "--out", "a/out/now").outcomes == {"t": "passed"}
+    assert cluster_with_workers.run(remote, *LIVE, "--out", "a/out/now").outcomes == {"t": "passed"}
     assert (".env.test" in sent, {".env", ".envrc", "prod.env"} & set(sent)) == (True, set())
 
 

@@ -196,7 +196,7 @@ def with_dotenvs(project):
 KEPT = {".gitignore", *(name[2:] for name, stays in DOTENVS.items() if stays)}
 
 
-def test_ignored_dotenv_files_stay_out_and_may_change_between_sittings(project):
+def test_ignored_dotenv_files_stay_out_and_may_change_between_invocations(project):
     require("bwrap")
     result = project.run(with_dotenvs(project), flags=["--keep", "all"])
     assert set(seen(result, "t")) == KEPT

@@ -1,4 +1,4 @@
-"""What a later sitting keeps of an earlier one, and what it must not be mistaken for."""
+"""What a later invocation keeps of an earlier one, and what it must not be mistaken for."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ def test_a_run_stopped_in_setup_is_not_taken_for_the_green_one_before(project, n
     assert project.bonsai("eval", "--resume", green.report["run_id"]).code == 0
 
 
-def test_a_killed_sitting_leaves_no_report_of_the_one_before(project):
+def test_a_killed_invocation_leaves_no_report_of_the_one_before(project):
     run = Stuck(project)
     run.process.terminate()
     folder = project.finish(run.process).folder
@@ -67,7 +67,7 @@ def test_a_live_run_resumes_with_its_spend_its_model_and_a_key(project):
     assert (final.code, final.report["cost_micros"], len(server.requests)) == (0, 4_000_000, 4)
 
 
-def test_a_flag_given_beside_resume_holds_for_later_sittings(project):
+def test_a_flag_given_beside_resume_holds_for_later_invocations(project):
     assert project.run(task(mock={"final_response": "No."})).code == 0
     assert project.bonsai(*RESUME, "--fail-on-task-failure").code == 1
     assert project.bonsai(*RESUME).code == 1

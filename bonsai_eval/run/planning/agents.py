@@ -1,4 +1,4 @@
-"""Which agent acts on each task of a run, and whether it can."""
+"""Choosing the agent for each task of a run, and checking that it can run that task."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -30,10 +30,12 @@ _BUILTIN_ONLY = (
 
 @dataclass(frozen=True, slots=True)
 class AgentSelection:
-    forced: str | None = None  # By a flag, over the suite's own choice.
+    """Which agent runs each task, and the outside programs among them, by name."""
+
+    forced: str | None = None  # By `--agent` or `--tier`, which override the suite.
     default: str = BUILTIN
     programs: "dict[str, Program]" = field(default_factory=dict)
-    installed: "dict[str, Installed]" = field(default_factory=dict)  # Once the run is staged.
+    installed: "dict[str, Installed]" = field(default_factory=dict)  # Filled in by `prepare_run`.
 
     def name_for(self, task: Task) -> str:
         return self.forced or task.agent or self.default
@@ -43,7 +45,7 @@ class AgentSelection:
         return program.spec.given_secrets() if program else NO_SECRETS
 
     def label(self, tasks: Sequence[Task]) -> str:
-        """The run's agent, for its identity."""
+        """The agent's name in the run's identity. Several are joined by `+`."""
         return "+".join(sorted(set(map(self.name_for, tasks)))) if self.programs else BUILTIN
 
     @property
@@ -53,7 +55,10 @@ class AgentSelection:
 
 
 def select_agents(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> AgentSelection:
-    """--agent, then that of --tier, the task's, the suite's, that of the suite's tier, the recorded one."""
+    """A task's agent is the first of these that is set.
+
+    `--agent`, the agent of `--tier`, the task's, the suite's, that of the suite's tier, the recording's.
+    """
     if options.agent == BUILTIN:
         return AgentSelection(BUILTIN)
     recorded = _recorded_agent(suite, tasks, options)
@@ -87,7 +92,7 @@ def select_agents(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> A
 
 
 def _recorded_agent(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> str:
-    """A flag may have chosen it for the recording, where the suite names none."""
+    """The agent in a replay's recordings. `--agent` may have chosen it, so the suite need not name it."""
     if not options.replay_dir or not (task := next((task for task in tasks if not task.agent), None)):
         return BUILTIN
     from bonsai_eval.models.replay.folder import recorded_agent
@@ -115,6 +120,7 @@ def _unknown(name: str, known: list[str]) -> str:
 
 
 def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
+    """Why the task's outside agent cannot run it."""
     if (program := agents.programs.get(agents.name_for(task))) is None:
         return
     keys = [
@@ -142,7 +148,10 @@ def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
 def check_programs(
     agents: AgentSelection, isolation: Isolation, provider: ProviderName | None, effort: str
 ) -> None:
-    """`provider` is None if a script answers, which it does in any format."""
+    """Raise if an outside agent is not installed, or cannot use the provider or effort.
+
+    `provider` is None when a script answers, since a script works in any wire format.
+    """
     for name, program in agents.programs.items():
         preset = program.preset
         if provider and preset.wire and provider not in preset.wire:

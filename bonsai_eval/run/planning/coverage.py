@@ -1,4 +1,4 @@
-"""What a suite's tasks cover, worked out with no agent, grader or command run."""
+"""What `validate` says about each task, worked out without running an agent, grader or command."""
 
 import inspect
 import json

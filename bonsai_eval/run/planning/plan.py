@@ -1,9 +1,4 @@
-"""Everything that a run's trials need, resolved once, and checked before any of them starts.
-
-MERGED: Which live model a judge uses, and what would keep it from judging.
-
-MERGED: Checking a run's folder of recordings, before any trial starts.
-"""
+"""The plan of a run: its tasks, agents, model and sandbox, resolved and checked before any trial starts."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -37,55 +32,14 @@ if TYPE_CHECKING:
 LIVE_JOBS = 8
 
 
-def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
-    """What the judge leaves open is as for the agent, as far as they share a provider and a model."""
-    from bonsai_eval.settings.choose import choose_model
-    from bonsai_eval.settings.settings import load_settings
-
-    provider = PROVIDER_NAMES[judge.provider or agent.provider]
-    model = judge.model or (agent.model if provider == agent.provider else None)
-    effort = judge.effort or (agent.effort if model == agent.model else "default")
-    return choose_model(load_settings(Path(options.cwd)), provider=provider, model=model, effort=effort)
-
-
-def judge_obstacles(tasks: Sequence[Task], agent: LiveModel, options: RunOptions) -> Iterator[str]:
-    """Found before the run, so that no trial is paid for in vain."""
-    judges = {
-        repr(judge.choice): (task.id, judge)
-        for task in reversed(tasks)
-        for judge in task.graders
-        if isinstance(judge, JudgeModel) and judge.choice
-    }
-    for task_id, judge in judges.values():
-        whose = f"the judge of task `{task_id}`"
-        if judge.entry:
-            if not options.trust_evaluation_code:
-                yield f"{whose} is the Python `{judge.entry}`; read it, then pass --trust-evaluation-code"
-            continue
-        try:
-            model = live_judge(judge, agent, options)
-        except BonsaiError as error:
-            yield f"{whose}: {str(error).replace('pass --model', 'give it a `model`')}"
-            continue
-        if options.max_cost is not None and not model.priced:
-            yield unpriced("--max-cost", model, f", {whose},")
-
-
-def unpriced(cap: str, model: LiveModel, role: str = "") -> str:
-    return (
-        f"{cap} cannot be enforced, because `{model.model}`{role} has no known price; "
-        f'give `input_mtok` and `output_mtok` under [models."{model.model}"] in bonsai.toml'
-    )
-
-
 @dataclass(frozen=True, slots=True)
 class TrialSpec:
-    """One trial's place in the plan."""
+    """One planned trial: a task, a repetition, and their position in the run."""
 
     position: int
     id: str
     task: Task
-    repetition: int  # A confirmation trial's is above the plan's count.
+    repetition: int  # From 1. A confirmation trial's is above `Plan.repetitions`.
 
 
 class InPlaceRunner(Protocol):
@@ -98,6 +52,8 @@ class InPlaceRunner(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What a run will do. Its trials are numbered by position: by task, then by repetition."""
+
     suite: Suite
     tasks: Sequence[Task]
     repetitions: int
@@ -113,7 +69,7 @@ class Plan:
         return len(self.tasks) * self.repetitions
 
     def trial_spec(self, position: int) -> TrialSpec:
-        """Positions past the plan's own are the gate's confirmation trials, by repetition and then task."""
+        """The trial at a position. Those past the end are confirmation trials, by repetition then task."""
         if position >= len(self):
             earlier, index = divmod(position, len(self.tasks))
             task, number = self.tasks[index], earlier + 1 - self.repetitions
@@ -138,18 +94,15 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """What a cluster's worker takes over from the machine that started the run."""
+    """The parts of the client's plan that a cluster's worker must reuse instead of working out."""
 
     live: LiveModel | None
-    folder: Path  # The suite's there. Mounts keep their paths, so they are relative to this one.
-    hidden: Sequence[Path]  # A worker may share that machine's files, and a mount could show them.
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    folder: Path  # The suite's folder on the client. Mounts are not sent, so they stay relative to it.
+    hidden: Sequence[Path]  # The client's hidden folders, which a mount could expose on a shared file system.
 
 
 def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -> Plan:
+    """Resolve the options against the suite. Raises if the run could not work."""
     if options.on_cluster and not find_spec("distributed"):
         fix = "install bonsai-eval with its extra, as `.[cluster]`, or pass --cluster none"
         raise BonsaiError(f"--cluster needs Dask; {fix}")
@@ -163,11 +116,9 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
         live = _live_model(options, options.tier or suite.tier)
     recordings = None
     if options.record or options.replay_dir:
-        recordings = recordings_for(suite.id, tasks, repetitions, agents, options)
-    obstacles = (
-        _live_obstacles(tasks, options, live) if live else _mock_obstacles(tasks, repetitions, options)
-    )
-    if not recordings and (message := "\n".join(obstacles)):
+        recordings = _recordings_for(suite.id, tasks, repetitions, agents, options)
+    problems = _live_problems(tasks, options, live) if live else _mock_problems(tasks, repetitions, options)
+    if not recordings and (message := "\n".join(problems)):
         raise BonsaiError(message)
     if live and (options.cluster == "local" or not options.on_cluster):
         read_key(live.provider, read_address(live.provider))
@@ -184,6 +135,7 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
 def isolation_for(
     suite: Suite, options: RunOptions, agents: AgentSelection | None = None, origin: Origin | None = None
 ) -> Isolation:
+    """Choose the sandbox. One is required unless scripts alone drive the built-in agent."""
     choose: Callable[..., Isolation] = choose_isolation
     if suite.path.is_dir():
         from bonsai_eval.run.planning.harbor import harbor_isolation
@@ -202,6 +154,7 @@ def isolation_for(
 
 
 def hidden_folders(suite: Suite, options: RunOptions) -> list[Path]:
+    """The folders that no sandbox may show."""
     return [suite.folder, *options.own_folders]
 
 
@@ -219,7 +172,7 @@ def _live_model(options: RunOptions, tier: str | None) -> LiveModel:
     )
 
 
-def _mock_obstacles(tasks: Sequence[Task], repetitions: int, options: RunOptions) -> Iterator[str]:
+def _mock_problems(tasks: Sequence[Task], repetitions: int, options: RunOptions) -> Iterator[str]:
     rounds = range(1, repetitions + 1)
     if unscripted := [task for task in tasks if not task.mock and not all(map(task.script, rounds))]:
         yield f"{_named(unscripted)}: no [tasks.mock] script; write one, or use --mode live"
@@ -227,23 +180,64 @@ def _mock_obstacles(tasks: Sequence[Task], repetitions: int, options: RunOptions
         yield "--max-cost cannot be enforced, because the mock model has no price; leave it out of mock runs"
 
 
-def _live_obstacles(tasks: Sequence[Task], options: RunOptions, live: LiveModel) -> Iterator[str]:
+def _live_problems(tasks: Sequence[Task], options: RunOptions, live: LiveModel) -> Iterator[str]:
     if shared := [task for task in tasks if task.shared_workspace_peer]:
         yield f"{_named(shared)}: `shared_workspace_peer` needs mock mode; leave it out with --task or --tag"
-    yield from judge_obstacles(tasks, live, options)
+    yield from _judge_problems(tasks, live, options)
     capped = options.max_cost is not None or any(task.budgets.max_cost_micros is not None for task in tasks)
     if capped and not live.priced:
-        yield unpriced("max_cost_micros" if options.max_cost is None else "--max-cost", live)
+        yield _unpriced("max_cost_micros" if options.max_cost is None else "--max-cost", live)
+
+
+def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions) -> Iterator[str]:
+    """What would stop a judge from working, found before any trial is paid for."""
+    judges = {
+        repr(judge.choice): (task.id, judge)
+        for task in reversed(tasks)
+        for judge in task.graders
+        if isinstance(judge, JudgeModel) and judge.choice
+    }
+    for task_id, judge in judges.values():
+        whose = f"the judge of task `{task_id}`"
+        if judge.entry:
+            if not options.trust_evaluation_code:
+                yield f"{whose} is the Python `{judge.entry}`; read it, then pass --trust-evaluation-code"
+            continue
+        try:
+            model = live_judge(judge, agent, options)
+        except BonsaiError as error:
+            yield f"{whose}: {str(error).replace('pass --model', 'give it a `model`')}"
+            continue
+        if options.max_cost is not None and not model.priced:
+            yield _unpriced("--max-cost", model, f", {whose},")
+
+
+def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
+    """A judge's model. What it leaves unset comes from the agent's, where provider and model match."""
+    from bonsai_eval.settings.choose import choose_model
+    from bonsai_eval.settings.settings import load_settings
+
+    provider = PROVIDER_NAMES[judge.provider or agent.provider]
+    model = judge.model or (agent.model if provider == agent.provider else None)
+    effort = judge.effort or (agent.effort if model == agent.model else "default")
+    return choose_model(load_settings(Path(options.cwd)), provider=provider, model=model, effort=effort)
+
+
+def _unpriced(cap: str, model: LiveModel, role: str = "") -> str:
+    return (
+        f"{cap} cannot be enforced, because `{model.model}`{role} has no known price; "
+        f'give `input_mtok` and `output_mtok` under [models."{model.model}"] in bonsai.toml'
+    )
 
 
 def _named(tasks: Sequence[Task]) -> str:
     return f"task {listed([f'`{task.id}`' for task in tasks])}"
 
 
-def recordings_for(
+def _recordings_for(
     suite_id: str, tasks: Sequence[Task], repetitions: int, agents: AgentSelection, options: RunOptions
 ) -> "Recordings | None":
-    """Those that a replay plays. A run that is to make them has none."""
+    """The recordings to replay. With `--record` there are none, and the folder is checked instead."""
     if options.record:
         _check_writable(Path(options.record))
     if not options.replay_dir:
@@ -259,7 +253,11 @@ def recordings_for(
 
 
 def _check_writable(folder: Path) -> None:
-    """Before a live run spends anything."""
+    """Check `--record` now, before a live run spends anything."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise BonsaiError(f"--record: {nearest} is not a folder that can be written to; name another")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

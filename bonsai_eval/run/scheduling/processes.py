@@ -1,4 +1,4 @@
-"""Running trials in worker processes, one to a core: for trials that mostly compute."""
+"""Running trials in one worker process per core, which suits trials that mostly compute."""
 
 import fcntl
 import gc
@@ -18,7 +18,7 @@ from multiprocessing.process import BaseProcess
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.planning.plan import usable_cores
-from bonsai_eval.run.scheduling.threads import TICK_SECONDS, Halt, News, start_threads, work
+from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, Update, run_trials, start_threads
 from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import resources_for
 
@@ -26,12 +26,12 @@ from bonsai_eval.run.trials.resources import resources_for
 _POSITION = struct.Struct("I")
 _POSITIONS_PER_WRITE = 512 // _POSITION.size
 _PIPE_BYTES = 2**20
-_NAP_SECONDS = 0.01
+_GATHER_SECONDS = 0.01
 
 
 def run_in_processes(
     prepared: PreparedRun, positions: Sequence[int], shutdown: CancelToken
-) -> Iterator[News]:
+) -> Iterator[Update]:
     # Forking shares the loaded suite and the imports, but is not safe on macOS.
     forking = sys.platform == "linux"
     context = multiprocessing.get_context("fork") if forking else multiprocessing.get_context("spawn")
@@ -40,14 +40,14 @@ def run_in_processes(
     jobs = min(prepared.plan.jobs, len(positions))
     count = min(jobs, usable_cores())
     workers: dict[Connection, BaseProcess] = {}
-    roomy = True
+    enlarged = True
     for number in range(count):
         receiver, sender = context.Pipe(duplex=False)
-        roomy &= _enlarge(sender)
+        enlarged &= _enlarge(sender)
         threads = len(range(number, jobs, count))
-        not_theirs = [feeder, holder, receiver, *workers]
+        to_close = [feeder, holder, receiver, *workers]
         workers[receiver] = context.Process(
-            target=_serve, args=(prepared, threads, queue, lifeline, sender, not_theirs)
+            target=_worker_main, args=(prepared, threads, queue, lifeline, sender, to_close)
         )
         workers[receiver].start()
         sender.close()
@@ -55,7 +55,7 @@ def run_in_processes(
     lifeline.close()
     (feeding,) = start_threads(1, lambda: _feed(feeder, positions))
     with holder, shutdown.on_cancel(holder.close):
-        yield from _listen(workers, _NAP_SECONDS if roomy else 0)
+        yield from _listen(workers, _GATHER_SECONDS if enlarged else 0)
     feeding.join()
 
 
@@ -67,21 +67,21 @@ def _feed(feeder: Connection, positions: Sequence[int]) -> None:
 
 
 def _enlarge(pipe: Connection) -> bool:
-    """So that a worker goes on with its next trials while the store waits for the disk."""
+    """Try to enlarge a pipe's buffer, so that its worker is not blocked while the store writes."""
     if sys.platform == "linux":
         with suppress(OSError):
             return bool(fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES))
     return False
 
 
-def _listen(workers: dict[Connection, BaseProcess], nap: float) -> Iterator[News]:
-    """Waking for each trial would take a core from a worker each time, so results gather during a nap."""
+def _listen(workers: dict[Connection, BaseProcess], gather_seconds: float) -> Iterator[Update]:
+    """Yield the workers' updates. It sleeps while they gather, since waking for each slows the workers."""
     with selectors.PollSelector() as selector:
         for receiver, worker in workers.items():
             selector.register(receiver, selectors.EVENT_READ, (receiver, worker))
         while selector.get_map():
             if not (ready := selector.select(0)):
-                time.sleep(nap)
+                time.sleep(gather_seconds)
                 if not (ready := selector.select(TICK_SECONDS)):
                     yield None
             for receiver, worker in (key.data for key, _ in ready):
@@ -90,33 +90,33 @@ def _listen(workers: dict[Connection, BaseProcess], nap: float) -> Iterator[News
                 except (EOFError, OSError):
                     selector.unregister(receiver)
                     receiver.close()
-                    yield _ending_of(worker)
+                    yield _join(worker)
 
 
-def _ending_of(worker: BaseProcess) -> Halt | None:
+def _join(worker: BaseProcess) -> RunError | None:
     worker.join()
     if code := worker.exitcode:
-        return Halt(f"a worker process died ({f'signal {-code}' if code < 0 else f'exit code {code}'})")
+        return RunError(f"a worker process died ({f'signal {-code}' if code < 0 else f'exit code {code}'})")
     return None
 
 
-def _serve(
+def _worker_main(
     prepared: PreparedRun,
     threads: int,
     queue: Connection,
     lifeline: Connection,
     sender: Connection,
-    not_ours: list[Connection],
+    to_close: list[Connection],
 ) -> None:
-    """A worker stops when its lifeline closes, which happens however the runner ends."""
-    gc.freeze()  # Or the collector would make a copy of every page that is shared with the runner.
-    for connection in not_ours:
+    """Run trials until the queue is empty or `lifeline` closes, as it does however the parent ends."""
+    gc.freeze()  # Otherwise a collection would copy every page shared with the parent.
+    for connection in to_close:
         connection.close()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, commands do not inherit this.
     shutdown, sending = CancelToken(), threading.Lock()
 
-    def await_the_end() -> None:
+    def watch_lifeline() -> None:
         wait([lifeline])
         shutdown.cancel("shutdown")
 
@@ -124,13 +124,13 @@ def _serve(
         data = os.read(queue.fileno(), _POSITION.size)
         return _POSITION.unpack(data)[0] if data else None
 
-    def tell(news: News) -> None:
+    def send(update: Update) -> None:
         with sending, suppress(BrokenPipeError):
-            sender.send(news)
+            sender.send(update)
 
-    start_threads(1, await_the_end)
+    start_threads(1, watch_lifeline)
     with resources_for(prepared, RunBudget()) as resources:
         for thread in start_threads(
-            threads, lambda: work(prepared, resources, next_position, tell, shutdown)
+            threads, lambda: run_trials(prepared, resources, next_position, send, shutdown)
         ):
             thread.join()

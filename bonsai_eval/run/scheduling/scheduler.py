@@ -1,4 +1,4 @@
-"""Running a staged plan's trials, and committing them to the store as they finish."""
+"""Running a prepared run's trials, and committing them to the store as they finish."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -6,10 +6,6 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bonsai_eval.analysis.baseline import Profile
-from bonsai_eval.analysis.confirmation import Confirmation
-from bonsai_eval.analysis.early_stop import EarlyStop
-from bonsai_eval.analysis.gate import confirmation_of
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
@@ -17,26 +13,28 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.scheduling.processes import run_in_processes
-from bonsai_eval.run.scheduling.threads import TICK_SECONDS, Halt, News, run_in_threads
+from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, Update, run_in_threads
 from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.store.rows import PackedTrial
 from bonsai_eval.store.store import Store
 
 if TYPE_CHECKING:
+    from bonsai_eval.analysis.baseline import Profile
+    from bonsai_eval.analysis.confirmation import Confirmation
     from bonsai_eval.run.scheduling.cluster.client import Dispatcher
 
-_WayToRun = Callable[[Sequence[int], CancelToken], Iterator[News]]
+_Executor = Callable[[Sequence[int], CancelToken], Iterator[Update]]
 
 
 class Watcher:
-    """Told of a run's progress. This one shows nothing."""
+    """Receives a run's progress. This base class shows nothing."""
 
     def begin(self, info: RunInfo, to_run: int) -> None:
         pass
 
-    def confirming(self, confirmation: Confirmation, to_run: int) -> None:
-        """So many more trials are about to start."""
+    def confirming(self, confirmation: "Confirmation", to_run: int) -> None:
+        """The gate is about to run `to_run` more trials, to confirm a regression."""
 
     def trial_finished(self, trial: TrialSummary) -> None:
         pass
@@ -46,6 +44,8 @@ class Watcher:
 
 
 class Scheduler:
+    """Runs trials in threads, in processes or on a cluster. It alone writes them to the store."""
+
     def __init__(
         self,
         prepared: PreparedRun,
@@ -56,47 +56,51 @@ class Scheduler:
     ) -> None:
         self._prepared, self._store, self._watcher, self._shutdown = prepared, store, watcher, shutdown
         self._run_budget = run_budget
-        self._zero = time.monotonic() - store.duration_ms / 1000
+        self._started = time.monotonic() - store.duration_ms / 1000
         self._stack = ExitStack()
-        self._news: _WayToRun  # Made ready only if a trial is due.
+        self._execute: _Executor  # Set only if there is a trial to run.
         self._dispatcher: Dispatcher | None = None
         self._store_failed = self._confirming = False
-        self._halt: str | None = None
-        self._capped: str | None = None  # As a cluster's worker saw it.
+        self._stop_cause: str | None = None
+        self._capped: str | None = None  # The cost cap's message, from a cluster's worker.
 
     def run(
-        self, positions: Sequence[int], profile: Profile | None, on_ready: Callable[[], None]
+        self, positions: Sequence[int], profile: "Profile | None", on_ready: Callable[[], None]
     ) -> str | None:
         """Run these trials, then any that the gate needs. Returns why the run stopped short, if it did."""
         with self._stack:
             if any_due := bool(positions or self._unfinished_confirmation(profile)):
-                self._news = self._way_to_run()
+                self._execute = self._executor()
             on_ready()
-            unsettled = self._store.open_spend() if any_due and self._prepared.plan.live else None
+            open_spend = self._store.open_spend() if any_due and self._prepared.plan.live else None
             if profile and self._prepared.plan.options.stop_early:
-                self._run_in_rounds(positions, EarlyStop(profile, self._store.info))
+                self._run_in_rounds(positions, profile)
             else:
                 self._run_all(positions)
             if any_due and (confirmation := self._unfinished_confirmation(profile)):
                 self._confirm(confirmation)
         lost = self._store_failed or (self._dispatcher and not self._dispatcher.all_spend_known)
-        if unsettled and not lost:
+        if open_spend and not lost:
             with suppress(BonsaiError):  # The spend then stays unknown, and the reports are still written.
-                self._store.close_spend(unsettled)
-        return self._halt or self._run_budget.closed_because or self._capped
+                self._store.close_spend(open_spend)
+        return self._stop_cause or self._run_budget.closed_because or self._capped
 
     @property
     def _must_stop(self) -> bool:
-        return bool(self._halt or self._shutdown.cancelled or self._run_budget.closed_because or self._capped)
+        return bool(
+            self._stop_cause or self._shutdown.cancelled or self._run_budget.closed_because or self._capped
+        )
 
-    def _unfinished_confirmation(self, profile: Profile | None) -> Confirmation | None:
+    def _unfinished_confirmation(self, profile: "Profile | None") -> "Confirmation | None":
         if not (profile and self._prepared.plan.live) or self._store_failed:
             return None
+        from bonsai_eval.analysis.gate import confirmation_of
+
         confirmation = confirmation_of(profile, RunResult.of(self._store.info, self._store.summaries(), 0))
         return confirmation if confirmation and confirmation.status == "unfinished" else None
 
-    def _confirm(self, confirmation: Confirmation) -> None:
-        """A trial that gave no verdict is left for --resume, as a planned one is."""
+    def _confirm(self, confirmation: "Confirmation") -> None:
+        """Run the gate's confirmation trials. One that is inconclusive is left for `--resume`."""
         plan, self._confirming = self._prepared.plan, True
         index = {id: number for number, id in enumerate(self._store.info.task_ids)}
         tried: set[tuple[str, int]] = set()
@@ -107,8 +111,11 @@ class Scheduler:
             if not self._store_failed:
                 confirmation = confirmation.after(self._store.confirmations())
 
-    def _run_in_rounds(self, positions: Sequence[int], early_stop: EarlyStop) -> None:
-        repetitions = self._prepared.plan.repetitions
+    def _run_in_rounds(self, positions: Sequence[int], profile: "Profile") -> None:
+        """For `--stop-early`: run one repetition of every task at a time, and test after each."""
+        from bonsai_eval.analysis.early_stop import EarlyStop
+
+        early_stop, repetitions = EarlyStop(profile, self._store.info), self._prepared.plan.repetitions
         rounds: list[list[int]] = [[] for _ in range(repetitions)]
         for position in positions:
             rounds[position % repetitions].append(position)
@@ -117,11 +124,11 @@ class Scheduler:
             if self._must_stop:
                 return
             if done < repetitions and early_stop.regression_established(self._store.summaries(), done):
-                self._halt = f"a regression was established after {done} of {repetitions} repetitions"
+                self._stop_cause = f"a regression was established after {done} of {repetitions} repetitions"
                 return
 
     def _run_all(self, positions: Sequence[int]) -> None:
-        """Trials that finish within one tick share a commit. None is announced before it is durable."""
+        """Run these trials. Those that finish together share a commit, and are announced after it."""
         if not positions:
             return
         batch: list[PackedTrial] = []
@@ -129,19 +136,19 @@ class Scheduler:
         with self._shutdown.child() as stop, ExitStack() as ending:
             # An exception here, such as a caller's KeyboardInterrupt, must not leave trials spending.
             ending.callback(stop.cancel, "shutdown")
-            for news in self._news(positions, stop):
-                if isinstance(news, Halt) and news.at_cost_cap:
-                    self._capped = news.cause
-                elif isinstance(news, Halt):
-                    self._halt = self._halt or news.cause
-                elif news:
-                    batch.append(news)
+            for update in self._execute(positions, stop):
+                if isinstance(update, RunError) and update.at_cost_cap:
+                    self._capped = update.cause
+                elif isinstance(update, RunError):
+                    self._stop_cause = self._stop_cause or update.cause
+                elif update:
+                    batch.append(update)
                 if time.monotonic() - committed >= TICK_SECONDS:
                     self._commit(batch, stop)
                     batch, committed = [], time.monotonic()
             self._commit(batch, stop)
 
-    def _way_to_run(self) -> _WayToRun:
+    def _executor(self) -> _Executor:
         prepared, plan = self._prepared, self._prepared.plan
         if plan.options.on_cluster:
             from bonsai_eval.run.scheduling.cluster.client import Dispatcher, connected
@@ -159,11 +166,11 @@ class Scheduler:
         try:
             self._save_spend()
             if batch:
-                elapsed_ms = round(1000 * (time.monotonic() - self._zero))
+                elapsed_ms = round(1000 * (time.monotonic() - self._started))
                 # The run's duration is one of its totals, which leave out confirmation trials.
                 self._store.add(batch, self._store.duration_ms if self._confirming else elapsed_ms)
         except BonsaiError as error:
-            self._halt, self._store_failed = str(error), True
+            self._stop_cause, self._store_failed = str(error), True
             stop.cancel("shutdown")
             return
         for trial in batch:

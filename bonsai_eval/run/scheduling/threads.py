@@ -1,4 +1,4 @@
-"""Running trials in threads of this process: for trials that mostly wait, and inside each worker."""
+"""Running trials in threads, which suits trials that mostly wait. Worker processes use the same loop."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,36 +16,39 @@ TICK_SECONDS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Halt:
-    """Something went wrong outside any trial's verdict, so the run cannot be complete."""
+class RunError:
+    """A problem outside any trial's verdict, which leaves the run incomplete."""
 
     cause: str
-    at_cost_cap: bool = False  # Then `cause` leaves out the requests that were still in flight.
+    at_cost_cap: bool = False  # If so, the sum in `cause` omits requests that were still in flight.
 
 
-# None is a tick: nothing has finished lately.
-News = PackedTrial | Halt | None
+# What workers send to the scheduler. None means that nothing finished within `TICK_SECONDS`.
+Update = PackedTrial | RunError | None
 
 
-def work(
+def run_trials(
     prepared: PreparedRun,
     resources: Resources,
     next_position: Callable[[], int | None],
-    tell: Callable[[News], None],
+    send: Callable[[Update], None],
     shutdown: CancelToken,
 ) -> None:
+    """One thread's loop: run trials until none is left, the run stops or the cost cap is reached."""
     while not shutdown.cancelled and not resources.run_budget.closed_because:
         if (position := next_position()) is None:
             return
         try:
             if in_place := prepared.plan.in_place:
-                tell(in_place.run_trial(prepared.plan.trial_spec(position), shutdown))
+                send(in_place.run_trial(prepared.plan.trial_spec(position), shutdown))
             else:
-                tell(run_trial(prepared, position, resources, shutdown))
+                send(run_trial(prepared, position, resources, shutdown))
         except Cancelled:
             return
         except Exception as error:
-            tell(Halt(f"trial `{prepared.plan.trial_spec(position).id}` could not be run: {_cause(error)}"))
+            send(
+                RunError(f"trial `{prepared.plan.trial_spec(position).id}` could not be run: {_cause(error)}")
+            )
             return
 
 
@@ -67,20 +70,20 @@ def start_threads(count: int, target: Callable[[], None]) -> list[threading.Thre
 
 def run_in_threads(
     prepared: PreparedRun, resources: Resources, positions: Sequence[int], shutdown: CancelToken
-) -> Iterator[News]:
+) -> Iterator[Update]:
     pending = iter(positions)
-    news: SimpleQueue[News | threading.Thread] = SimpleQueue()
+    updates: SimpleQueue[Update | threading.Thread] = SimpleQueue()
 
     def take_trials() -> None:
         try:
-            work(prepared, resources, lambda: next(pending, None), news.put, shutdown)
+            run_trials(prepared, resources, lambda: next(pending, None), updates.put, shutdown)
         finally:
-            news.put(threading.current_thread())
+            updates.put(threading.current_thread())
 
     working = set(start_threads(min(prepared.plan.jobs, len(positions)), take_trials))
     while working:
         try:
-            item = news.get(timeout=TICK_SECONDS)
+            item = updates.get(timeout=TICK_SECONDS)
         except Empty:
             item = None
         if isinstance(item, threading.Thread):

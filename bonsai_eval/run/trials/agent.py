@@ -1,12 +1,8 @@
-"""The acting phase of a trial: the task's messages, interruptions and time limit, put to its agent.
-
-MERGED: What the user says after each of the agent's final replies.
-
-MERGED: Giving a trial its world.
-"""
+"""The acting phase of a trial: starting the task's agent and sending it the user's messages."""
 
 import re
 from collections import deque
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -24,12 +20,12 @@ from bonsai_eval.models.meter import Meter
 from bonsai_eval.models.mock.provider import MockProvider
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.model import TrialModel
-from bonsai_eval.run.trials.peer import SharedWorkspace
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
+    from bonsai_eval.run.trials.peer import SharedWorkspace
     from bonsai_eval.worlds.live import LiveWorld
 
 # A question mark that ends a sentence, perhaps inside quotes, brackets or emphasis.
@@ -39,14 +35,156 @@ _CHOICE = re.compile(r"\s*(?:[-*]|\w[.)])\s")
 _TAIL_CHARS = 4000
 
 
+def run_agent(
+    plan: Plan,
+    trial_spec: TrialSpec,
+    workspace: Workspace,
+    resources: Resources,
+    model: TrialModel,
+    started: float,
+    shutdown: CancelToken,
+) -> AgentResult:
+    """Let the task's agent work, stop all its processes, and return what it did.
+
+    `started` is the trial's start by `time.monotonic`, from which `max_duration_ms` counts.
+    """
+    task = trial_spec.task
+    events: list[Event] = []
+    world = fresh_world(plan, trial_spec)
+    meter = Meter(model.provider, task.budgets, events.append, resources.run_budget, clock=model.clock)
+    settings = LoopSettings(
+        task.profile, task.autonomy, model.window, not task.disable_episodes, model.own_programs
+    )
+    starting: AbstractContextManager[Agent]
+    if builtin := plan.agents.name_for(task) == BUILTIN:
+        starting = nullcontext(BuiltinAgent(settings, workspace, meter, events, world))
+    else:
+        from bonsai_eval.run.trials.outside import outside_agent
+
+        starting = outside_agent(plan, trial_spec, workspace, resources.gateway, meter, world, model)
+    shared = None
+    if peer := task.shared_workspace_peer:
+        from bonsai_eval.run.trials.peer import SharedWorkspace
+
+        shared = SharedWorkspace(peer, plan.suite.seed + trial_spec.repetition, settings, workspace)
+
+    def converse(cancel: CancelToken) -> str:
+        with starting as agent:
+            return _Conversation(task, model, meter, events, shared).run(agent, cancel)
+
+    ending, duration_ms = _within_time_limit(converse, task.budgets.max_duration_ms, model, started, shutdown)
+    # An outside agent may have gone on working while the rate limiter held one of its requests.
+    held_ms = 0 if builtin else int(1000 * model.clock.lost_seconds)
+    try:
+        changes = workspace.freeze()
+    except Fault as fault:
+        machine = not isinstance(fault, DiskFilled)
+        changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=machine)
+    peer_work = shared.work(changes) if shared else None
+    final_world = world.freeze() if world else None
+    return AgentResult(
+        ending, tuple(events), changes, duration_ms, peer_work, world=final_world, held_ms=held_ms
+    )
+
+
+def _within_time_limit(
+    work: Callable[[CancelToken], str],
+    limit_ms: int | None,
+    model: TrialModel,
+    started: float,
+    shutdown: CancelToken,
+) -> tuple[Ending, int]:
+    """Run `work` until it ends or `max_duration_ms` passes. Returns its ending and the trial's duration."""
+
+    def elapsed_ms() -> int:
+        # The clock subtracts each wait for a rate limit, so waits that overlap can make this negative.
+        return max(0, int(1000 * (model.clock.now() - started)))
+
+    remaining = None if limit_ms is None else limit_ms + 1 - elapsed_ms()
+    with shutdown.child() as cancel, model.timer(remaining, cancel, "budget"):
+        ending = ending_of(work, cancel)
+    duration_ms = elapsed_ms()
+    if limit_ms is not None and cancel.reason == "budget" and ending.status == "interrupted":
+        duration_ms = max(duration_ms, limit_ms + 1)
+        spent = Violation("max_duration_ms", limit_ms, duration_ms)
+        ending = Ending("error", error=str(spent), spent=spent)
+    return ending, duration_ms
+
+
+class _Conversation:
+    """Plays the user's side of a trial: the prompt, later messages, and any scripted interruption."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: TrialModel,
+        meter: Meter,
+        events: list[Event],
+        shared: "SharedWorkspace | None",
+    ) -> None:
+        self._task, self._model, self._meter, self._events = task, model, meter, events
+        self._shared = shared
+        self._follow_ups = FollowUps(task)
+
+    def run(self, agent: Agent, cancel: CancelToken) -> str:
+        """Returns the agent's last reply."""
+        task = self._task
+        agent.tell(human(task.prompt))
+        for text in task.queued_messages:
+            agent.tell(Message("user", text, origin="queued"))
+        if not task.has_cancel_key:
+            return self._work(agent, cancel)
+        reply, pause = self._work_until_interrupted(agent, cancel), self._model.pause
+        if self._shared and (reply is not None or not (pause and pause.cancelled)):
+            raise Fault("the script was not at its pause when it was cancelled, so the peer could not run")
+        if reply is not None:
+            return reply
+        self._events.append(Interrupted(resumed=task.resume_after_interruption))
+        if not task.resume_after_interruption:
+            raise Cancelled
+        if self._shared:
+            self._shared.let_peer_work(agent, cancel)
+        if task.resume_prompt:
+            agent.tell(human(task.resume_prompt))
+        return self._work(agent, cancel)
+
+    def _work(self, agent: Agent, cancel: CancelToken) -> str:
+        """Let the agent work, sending each follow-up message in turn. Returns its last reply."""
+        reply = agent.work(cancel)
+        while (message := self._follow_ups.after(reply)) is not None:
+            if isinstance(self._model.provider, MockProvider):
+                self._model.provider.follow_up()
+            agent.tell(human(message))
+            reply = agent.work(cancel)
+        return reply
+
+    def _work_until_interrupted(self, agent: Agent, cancel: CancelToken) -> str | None:
+        """The final reply, or None if the task's own cancel key fired first."""
+        task = self._task
+        with cancel.child() as token, self._model.timer(task.cancel_after_ms, token, "scripted"):
+
+            def on_attempt(number: int) -> None:
+                if number == task.cancel_after_provider_attempts:
+                    token.cancel("scripted")
+
+            self._meter.on_attempt = on_attempt
+            try:
+                return self._work(agent, token)
+            except Cancelled:
+                cancel.check()
+                return None
+
+
 class FollowUps:
+    """The user's messages after the prompt: the task's `turns`, and its `auto_reply` to questions."""
+
     def __init__(self, task: Task) -> None:
         self._turns = deque(task.turns)
         self._auto_reply = task.auto_reply
         self._auto_replies_left = task.max_auto_replies
 
     def after(self, reply: str) -> str | None:
-        """A question is answered before the next turn is sent. None ends the conversation."""
+        """The next message, or None if there is none. A question is answered before the next turn."""
         if self._auto_reply and self._auto_replies_left and asks(reply):
             self._auto_replies_left -= 1
             return self._auto_reply
@@ -62,123 +200,21 @@ def asks(reply: str) -> bool:
 
 
 def fresh_world(plan: Plan, trial_spec: TrialSpec) -> "LiveWorld | None":
+    """A new instance of the task's world, if it has one."""
     task, suite = trial_spec.task, plan.suite
     if task.world is None:
         return None
     from bonsai_eval.worlds.live import LiveWorld
 
-    # A confirmation trial gets one of the worlds that the baseline saw.
+    # A confirmation trial reuses a planned trial's seed, so that its world is one that the baseline measured.
     seed = suite.seed + (trial_spec.repetition - 1) % plan.repetitions
     return LiveWorld(task.world, suite.folder, seed, read_only=task.autonomy == "ask")
 
 
 class Acting:
     def __init__(self, plan: Plan, trial_spec: TrialSpec, workspace: Workspace, resources: Resources) -> None:
-        task = self._task = trial_spec.task
-        self._workspace = workspace
-        self._events: list[Event] = []
-        self._follow_ups = FollowUps(task)
-        self._world = fresh_world(plan, trial_spec)
         self.model = TrialModel(plan, trial_spec, workspace, resources)
-        self._meter = Meter(
-            self.model.provider,
-            task.budgets,
-            self._events.append,
-            resources.run_budget,
-            clock=self.model.clock,
-        )
-        settings = LoopSettings(
-            task.profile, task.autonomy, self.model.window, not task.disable_episodes, self.model.own_programs
-        )
-        self._agent: AbstractContextManager[Agent]
-        self._builtin = plan.agents.name_for(task) == BUILTIN
-        if self._builtin:
-            self._agent = nullcontext(
-                BuiltinAgent(settings, workspace, self._meter, self._events, self._world)
-            )
-        else:
-            from bonsai_eval.run.trials.outside import outside_agent
-
-            self._agent = outside_agent(
-                plan, trial_spec, workspace, resources.gateway, self._meter, self._world, self.model
-            )
-        peer, seed = task.shared_workspace_peer, plan.suite.seed + trial_spec.repetition
-        self._shared = SharedWorkspace(peer, seed, settings, workspace) if peer else None
+        self._arguments = plan, trial_spec, workspace, resources, self.model
 
     def run(self, started: float, shutdown: CancelToken) -> AgentResult:
-        """Let the agent work, stop every process of its, and record what it did."""
-        limit = self._task.budgets.max_duration_ms
-        remaining = None if limit is None else limit + 1 - self._milliseconds_since(started)
-        with shutdown.child() as cancel, self.model.timer(remaining, cancel, "budget"):
-            ending = ending_of(self._act, cancel)
-        duration_ms = self._milliseconds_since(started)
-        # Only the built-in agent is known to do nothing else while a request of its is held.
-        held_ms = 0 if self._builtin else int(1000 * self.model.clock.lost_seconds)
-        if limit is not None and cancel.reason == "budget" and ending.status == "interrupted":
-            duration_ms = max(duration_ms, limit + 1)
-            spent = Violation("max_duration_ms", limit, duration_ms)
-            ending = Ending("error", error=str(spent), spent=spent)
-        try:
-            changes = self._workspace.freeze()
-        except Fault as fault:
-            machine = not isinstance(fault, DiskFilled)
-            changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=machine)
-        peer = self._shared.work(changes) if self._shared else None
-        world = self._world.freeze() if self._world else None
-        return AgentResult(
-            ending, tuple(self._events), changes, duration_ms, peer, world=world, held_ms=held_ms
-        )
-
-    def _act(self, cancel: CancelToken) -> str:
-        with self._agent as agent:
-            return self._converse(agent, cancel)
-
-    def _converse(self, agent: Agent, cancel: CancelToken) -> str:
-        task = self._task
-        agent.tell(human(task.prompt))
-        for text in task.queued_messages:
-            agent.tell(Message("user", text, origin="queued"))
-        if not task.has_cancel_key:
-            return self._work(agent, cancel)
-        reply, pause = self._work_until_interrupted(agent, cancel), self.model.pause
-        if self._shared and (reply is not None or not (pause and pause.cancelled)):
-            raise Fault("the script was not at its pause when it was cancelled, so the peer could not run")
-        if reply is not None:
-            return reply
-        self._events.append(Interrupted(resumed=task.resume_after_interruption))
-        if not task.resume_after_interruption:
-            raise Cancelled
-        if self._shared:
-            self._shared.let_peer_work(agent, cancel)
-        if task.resume_prompt:
-            agent.tell(human(task.resume_prompt))
-        return self._work(agent, cancel)
-
-    def _work(self, agent: Agent, cancel: CancelToken) -> str:
-        """The reply to the last of the user's messages."""
-        reply = agent.work(cancel)
-        while (message := self._follow_ups.after(reply)) is not None:
-            if isinstance(self.model.provider, MockProvider):
-                self.model.provider.follow_up()
-            agent.tell(human(message))
-            reply = agent.work(cancel)
-        return reply
-
-    def _work_until_interrupted(self, agent: Agent, cancel: CancelToken) -> str | None:
-        """The final reply, or None if the task's own cancel key fired first."""
-        task = self._task
-        with cancel.child() as token, self.model.timer(task.cancel_after_ms, token, "scripted"):
-
-            def on_attempt(number: int) -> None:
-                if number == task.cancel_after_provider_attempts:
-                    token.cancel("scripted")
-
-            self._meter.on_attempt = on_attempt
-            try:
-                return self._work(agent, token)
-            except Cancelled:
-                cancel.check()
-                return None
-
-    def _milliseconds_since(self, started: float) -> int:
-        return max(0, int(1000 * (self.model.clock.now() - started)))  # 429s that overlap are all discounted.
+        return run_agent(*self._arguments, started, shutdown)

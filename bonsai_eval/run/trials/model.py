@@ -1,7 +1,4 @@
-"""What answers one trial's agent: a script, a live model or a recording.
-
-MERGED: Cancelling a trial's work after a time.
-"""
+"""The model for one trial: a script, a live model or a recording."""
 
 import threading
 import time
@@ -21,51 +18,22 @@ from bonsai_eval.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from bonsai_eval.run.trials.recordings import TrialRecording
 
-_SHORTEST_WAIT_SECONDS = 0.01  # For a clock that has stopped just short of the end.
-
-
-@contextmanager
-def cancel_after(
-    milliseconds: int | None,
-    token: CancelToken,
-    reason: Reason,
-    not_before: CancelToken | None = None,
-    now: Callable[[], float] = time.monotonic,
-) -> Iterator[None]:
-    """`not_before` holds the cancellation back until it fires, so that a busy machine changes nothing."""
-    if milliseconds is None:
-        yield
-        return
-    over, end = CancelToken(), now() + milliseconds / 1000
-
-    def watch() -> None:
-        wait = max(milliseconds, 0) / 1000
-        while not over.wait(min(wait, threading.TIMEOUT_MAX)) and (left := end - now()) > 0:
-            wait = max(left, _SHORTEST_WAIT_SECONDS)
-        if over.cancelled:
-            return
-        if not_before is None:
-            token.cancel(reason)
-            return
-        with not_before.on_cancel(lambda: token.cancel(reason)):
-            over.wait()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        over.cancel("shutdown")
+_SHORTEST_WAIT_SECONDS = 0.01  # Avoids a busy loop while the clock is paused just before the deadline.
 
 
 class TrialModel:
+    """Holds a trial's provider, clock and timers, so that the rest of the trial is alike in every mode."""
+
     def __init__(self, plan: Plan, trial_spec: TrialSpec, workspace: Workspace, resources: Resources) -> None:
         self._task, self._replaying = trial_spec.task, plan.options.mode == "replay"
-        self.places: dict[str, str] = {}  # By name: this trial's own paths, addresses and tokens.
+        self.places: dict[str, str] = {}  # This trial's paths, addresses and tokens, which recordings mask.
         self.clock = TrialClock()
         self.pause: CancelToken | None = None  # Fires when a script reaches its pause point.
         self.window = plan.live.context_window if plan.live else trial_spec.task.mock_context_window_tokens
         self.own_programs = plan.isolation.kind != "none"  # Whether `balanced` runs the project's programs.
-        self.stand_ins: Mapping[str, str] = {}  # For secrets that the recorded agent had, and this one lacks.
+        self.stand_ins: Mapping[
+            str, str
+        ] = {}  # Made-up values for the recorded agent's secrets that are unset.
         self._recording: TrialRecording | None = None
         if plan.options.record or self._replaying:
             from bonsai_eval.run.trials.recordings import recording_for
@@ -84,7 +52,7 @@ class TrialModel:
 
     @property
     def wire_proven(self) -> bool:
-        """Whether a recording shows that the agent needs no other format than its provider's."""
+        """Whether a recording shows that the agent speaks its provider's wire format."""
         return bool(self._recording and self._recording.wire_proven)
 
     def _scripted(self, plan: Plan, trial_spec: TrialSpec) -> Provider:
@@ -112,10 +80,46 @@ class TrialModel:
             yield
 
     def close(self, agent_result: AgentResult) -> AgentResult:
-        """Once the judges are done: hold a replayed trial against its recording."""
+        """Check a replayed trial against its recording. Call it once the judges are done."""
         return self._recording.close(agent_result) if self._recording else agent_result
 
     def save(self, trial: Trial, fault: str | None) -> None:
         """Write the recording, if one is being made. `fault` is what kept the agent from finishing."""
         if self._recording:
             self._recording.save(trial, fault)
+
+
+@contextmanager
+def cancel_after(
+    milliseconds: int | None,
+    token: CancelToken,
+    reason: Reason,
+    not_before: CancelToken | None = None,
+    now: Callable[[], float] = time.monotonic,
+) -> Iterator[None]:
+    """Cancel `token` if the block lasts longer than `milliseconds`.
+
+    The cancellation also waits for `not_before`, so a script reaches its pause even on a busy machine.
+    """
+    if milliseconds is None:
+        yield
+        return
+    over, end = CancelToken(), now() + milliseconds / 1000
+
+    def watch() -> None:
+        wait = max(milliseconds, 0) / 1000
+        while not over.wait(min(wait, threading.TIMEOUT_MAX)) and (left := end - now()) > 0:
+            wait = max(left, _SHORTEST_WAIT_SECONDS)
+        if over.cancelled:
+            return
+        if not_before is None:
+            token.cancel(reason)
+            return
+        with not_before.on_cancel(lambda: token.cancel(reason)):
+            over.wait()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.cancel("shutdown")

@@ -1,4 +1,4 @@
-"""Giving a trial to an outside agent."""
+"""Connecting an outside agent to one trial's workspace, gateway endpoint and world."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ def outside_agent(
     world: "LiveWorld | None",
     trial_model: TrialModel,
 ) -> Iterator[OutsideAgent]:
-    """`trial_model.places` gains the strings that are this trial's own, which a recording must not keep."""
+    """The agent, ready to start. Its addresses and tokens join `trial_model.places`, to be masked."""
     task, who = trial_spec.task, plan.identity
     installed = plan.agents.installed[plan.agents.name_for(task)]
     if trial_model.stand_ins:

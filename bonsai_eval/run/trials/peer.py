@@ -54,10 +54,10 @@ class SharedWorkspace:
 
 
 def _state(changes: ChangeSet) -> _State:
-    return {c.name: _facts(c.after) for c in changes if not c.ignored and not c.is_folder}
+    return {c.name: _fingerprint(c.after) for c in changes if not c.ignored and not c.is_folder}
 
 
-def _facts(entry: Entry | None) -> tuple[str, int, int, str] | None:
+def _fingerprint(entry: Entry | None) -> tuple[str, int, int, str] | None:
     return (entry.kind, entry.mode, entry.size, entry.digest) if entry else None
 
 

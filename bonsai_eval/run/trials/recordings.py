@@ -1,4 +1,4 @@
-"""One trial's recording, as it is made or played."""
+"""Recording one trial, or replaying it."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.workspace import Workspace
 
 
-class _Making:
+class _Recording:
     def __init__(
         self, plan: Plan, trial_spec: TrialSpec, resources: Resources, masks: Masks, own_programs: bool
     ) -> None:
@@ -39,7 +39,7 @@ class _Making:
         model = Model(
             provider=plan.live.provider, model=who.model, effort=who.effort, context_window=self.window
         )
-        # A stand-in for an address must be the same address. Of any other value nothing is kept.
+        # A secret URL is kept with its credentials masked, since a replay needs the same address.
         shapes = {
             name: unnamed(masks.hide(value)) if re.fullmatch(r"[\w+.-]+://\S+", value) else REDACTED
             for name, value in secrets.variables.items()
@@ -58,7 +58,7 @@ class _Making:
         return agent_result
 
     def save(self, trial: Trial, fault: str | None) -> None:
-        """A wrong answer is a good recording. A trial that was cut short or not judged is a failed one."""
+        """Write the recording. It is marked unfinished if the trial was cut short or not judged."""
         unjudged = (
             grade.details for grade in trial.grades if grade.question and grade.outcome == "inconclusive"
         )
@@ -70,16 +70,16 @@ class _Making:
         self._save("".join(self._recorder.chunks(unfinished and unfinished.partition("\n")[0])))
 
 
-class _Playing:
+class _Replaying:
     def __init__(
         self, folder: Path, name: str, masks: Masks, run_budget: RunBudget, env: Mapping[str, str]
     ) -> None:
         recording = load_recording(folder / name)
         self.window, self.own_programs = recording.recorded.context_window, recording.own_programs
-        # A trial that was cut off before its first request may have been cut off for its format.
+        # A trial that ended before its first request may have ended because its wire format was wrong.
         asked = any(exchange.lane != "judge" for exchange in recording.requests)
         self.wire_proven = asked or not recording.end.unfinished
-        # Only what the recording masked is masked now. A variable without its secret gets a made-up one.
+        # Mask the same variables as the recording did. One that is now unset gets a made-up value.
         present = Secrets({key: env.get(key, "") for key in recording.secrets}, recording.secrets).variables
         self.stand_ins = {
             key: shape.replace(REDACTED, hashlib.sha256(key.encode()).hexdigest()[:32])
@@ -96,7 +96,7 @@ class _Playing:
         return self._player.timing(reason, limit_ms, token)
 
     def close(self, agent_result: AgentResult) -> AgentResult:
-        """Requests that a fault or the run's cost cap kept back are not the agent's to answer for."""
+        """Check that every recorded request was made, unless a fault or the cost cap prevented it."""
         if self._run_budget.closed_because and not agent_result.ending.fault:
             self._player.check_all_asked(agent_result.ending.error, "judge")
         elif not agent_result.ending.fault:
@@ -107,7 +107,7 @@ class _Playing:
         pass
 
 
-TrialRecording = _Making | _Playing
+TrialRecording = _Recording | _Replaying
 
 
 def _name(plan: Plan, trial_spec: TrialSpec) -> str:
@@ -133,7 +133,9 @@ def recording_for(
     without_key = resources.connection.redact if resources.connection else str
     masks = Masks(places, words, patterns.redact, patterns.ignore, without_key)
     if not plan.options.replay_dir:
-        return _Making(plan, trial_spec, resources, masks, own_programs)
+        return _Recording(plan, trial_spec, resources, masks, own_programs)
     program = plan.agents.programs.get(plan.agents.name_for(task))
     env = program.spec.env if program else {}
-    return _Playing(Path(plan.options.replay_dir), _name(plan, trial_spec), masks, resources.run_budget, env)
+    return _Replaying(
+        Path(plan.options.replay_dir), _name(plan, trial_spec), masks, resources.run_budget, env
+    )

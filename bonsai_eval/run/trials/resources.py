@@ -1,4 +1,4 @@
-"""What the trials of one process share."""
+"""What the trials in one process share: worktrees, the cost cap, the gateway and the model's connection."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -27,7 +27,7 @@ class Resources:
     pool: WorktreePool
     run_budget: RunBudget
     gateway: Gateway
-    folder: Path  # The run's.
+    folder: Path  # The run's folder.
     agents: AgentSelection
     connection: "Connection | None" = None
     regrading: "Store | None" = None
@@ -38,11 +38,11 @@ class Resources:
 
 @contextmanager
 def resources_for(prepared: PreparedRun, run_budget: RunBudget) -> Iterator[Resources]:
-    prepared.code.activate()  # A worker that was spawned, not forked, has yet to.
+    prepared.code.activate()  # A spawned worker, unlike a forked one, has not done this yet.
     with ExitStack() as stack:
         pool = stack.enter_context(closing(WorktreePool(prepared.temp)))
         gateway = stack.enter_context(closing(Gateway()))
-        shared = pool, run_budget, gateway, prepared.folder, _cast_of(prepared)
+        shared = pool, run_budget, gateway, prepared.folder, _agents_of(prepared)
         if prepared.regrading:
             from bonsai_eval.store.store import Store
 
@@ -56,8 +56,8 @@ def resources_for(prepared: PreparedRun, run_budget: RunBudget) -> Iterator[Reso
             yield Resources(*shared)
 
 
-def _cast_of(prepared: PreparedRun) -> AgentSelection:
-    """A regrade runs no agent, but needs their secrets if the agents are still defined."""
+def _agents_of(prepared: PreparedRun) -> AgentSelection:
+    """The run's agents. A regrade runs none, but still redacts their secrets if they are defined."""
     plan = prepared.plan
     if prepared.regrading and plan.identity.agent != BUILTIN:
         with suppress(BonsaiError):

@@ -1,7 +1,4 @@
-"""All that a worker needs for one sitting of a run, and how it makes the client's plan its own.
-
-MERGED: A run's input files, packed to travel, and laid out again under a worker's own folder.
-"""
+"""What the client sends to a cluster's workers: the run's options, identity and input files."""
 
 import hashlib
 import io
@@ -27,47 +24,111 @@ from bonsai_eval.workspace.ignore import is_installed
 from bonsai_eval.workspace.user_code import stop_importing_from
 
 MAX_BYTES = 2**30
-_TOP = "bonsai-parcel"
+_TOP = "bonsai-input"
 
-_SAME_FILES = ("fixtures", "database_sources", "grader_files", "worlds")
-_TRAVEL_ADVICE = "name inputs by relative paths, with no link that leads out of the folder sent"
-_GUARDS = ("files_confined", "network_confined")
+_FILE_SECTIONS = ("fixtures", "database_sources", "grader_files", "worlds")
+_PATH_ADVICE = "name inputs by relative paths, with no link that leads out of the folder sent"
+_CONFINEMENT_KEYS = ("files_confined", "network_confined")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Everything that a worker needs to make the same plan as the client."""
+
+    suite_path: Path
+    options: RunOptions
+    identity: Identity
+    isolation: dict[str, Any]
+    origin: Origin
+    provenance: dict[str, Any]
+    files: "InputFiles"
+
+    @classmethod
+    def of(cls, prepared: PreparedRun) -> "Bundle":
+        plan = prepared.plan
+        options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
+        isolation, provenance = plan.isolation.describe(), provenance_of(prepared)
+        origin = Origin(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
+        return cls(plan.suite.path, options, plan.identity, isolation, origin, provenance, pack_inputs(plan))
+
+    def plan_in(self, folder: Path) -> Plan:
+        """Unpack the inputs into `folder` and plan the run there, hiding from agents what the client hid."""
+        if (theirs := self.provenance["versions"]["bonsai-eval"]) != VERSION:
+            raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
+        self.files.unpack(folder)
+        moved: dict[str, Any] = {
+            name: str(mirrored(folder, path))
+            for name in PROJECT_PATHS
+            if (path := getattr(self.options, name))
+        }
+        options = replace(self.options, out=str(folder / "out"), **moved)
+        Path(options.out).mkdir()
+        if live := self.origin.live:
+            live = replace(live, own_address=read_address(live.provider).is_own)
+        if options.consent.code:
+            stop_importing_from(self.origin.folder)
+        try:
+            suite = load_suite(mirrored(folder, self.suite_path), options.consent)
+        except InputError as error:
+            found = str(error).replace(str(mirrored(folder, "/")), "")
+            raise BonsaiError(f"{_PATH_ADVICE}, since there:\n{found}") from None
+        return make_plan(suite, options, replace(self.origin, live=live))
+
+    def check(self, prepared: PreparedRun) -> None:
+        """Raise unless the worker's inputs, agent and sandbox match the client's, which the report names."""
+        ours, plan = provenance_of(prepared), prepared.plan
+        if changed := changed_paths(self.provenance, ours, *_FILE_SECTIONS):
+            raise BonsaiError(f"`{changed[0]}` is not the same there; {_PATH_ADVICE}")
+        if any(ours.get(name) != self.provenance.get(name) for name in ("suite", "recordings")):
+            raise BonsaiError("the suite or its recordings changed while they were being sent; run it again")
+        if plan.identity != self.identity:
+            raise BonsaiError("its saved settings choose another agent; put the settings in bonsai.toml")
+        for name, agent in ours["agents"].items():
+            if keys := [
+                key for key, value in agent.items() if value != self.provenance["agents"][name].get(key)
+            ]:
+                raise BonsaiError(f"agent `{name}` has another `{keys[0]}` there; install the same on both")
+        obtained = plan.isolation.describe()
+        if any(obtained.get(guard) != self.isolation.get(guard) for guard in _CONFINEMENT_KEYS):
+            raise BonsaiError("it cannot confine trials as the client does; run `bonsai eval doctor` there")
 
 
 @dataclass(frozen=True, slots=True)
-class Parcels:
-    places: dict[str, str]  # By the client's absolute path, the digest of what is there.
+class InputFiles:
+    """A run's input files and folders, as tar archives."""
+
+    places: dict[str, str]  # The digest of each archive, by its absolute path on the client.
     archives: dict[str, bytes]  # By digest.
-    unsent: set[Path]  # The private files among them that stayed behind, by the client's paths.
+    unsent: set[Path]  # The private files that were left out of the archives, by their paths on the client.
 
     def unpack(self, mirror: Path) -> None:
         for place, digest in self.places.items():
             target = mirrored(mirror, place)
             target.parent.mkdir(parents=True, exist_ok=True)
             with tarfile.open(fileobj=io.BytesIO(self.archives[digest])) as archive:
-                # The archive comes from whoever also chooses the code that this worker runs.
+                # The sender can already run any code on this worker, so a filter would protect nothing.
                 archive.extractall(target.parent, filter="fully_trusted")
             (target.parent / _TOP).rename(target)
 
 
-def pack_inputs(plan: Plan) -> Parcels:
-    selection, parcels, room = _Selection(plan), Parcels({}, {}, set()), MAX_BYTES
+def pack_inputs(plan: Plan) -> InputFiles:
+    selection, files, room = _Selection(plan), InputFiles({}, {}, set()), MAX_BYTES
     for path in selection.inputs:
-        if parcels.places.keys().isdisjoint(map(str, path.parents)):
-            archive = _archive(path, selection, room, parcels.unsent)
-            digest = parcels.places[str(path)] = hashlib.sha256(archive).hexdigest()
-            room -= 0 if digest in parcels.archives else len(archive)
-            parcels.archives[digest] = archive
-    return parcels
+        if files.places.keys().isdisjoint(map(str, path.parents)):
+            archive = _archive(path, selection, room, files.unsent)
+            digest = files.places[str(path)] = hashlib.sha256(archive).hexdigest()
+            room -= 0 if digest in files.archives else len(archive)
+            files.archives[digest] = archive
+    return files
 
 
 class _Selection:
-    """What the suite names goes whole. An agent's root and a folder of code hold more than that."""
+    """Which files are sent. Whatever the suite names goes whole; agents' roots and code are filtered."""
 
     def __init__(self, plan: Plan) -> None:
         named = set(_named_inputs(plan))
         roots = {program.root for program in plan.agents.programs.values() if program.root}
-        # Code may import or open its neighbours at any moment.
+        # The user's code may import or open any file beside it, so its whole folder is sent.
         code = [plan.suite.folder] if plan.options.consent.code else []
         self.inputs = sorted({Path(os.path.abspath(path)) for path in (*named, *roots, *code)})
         self._named, self._roots = _real(named), _real(roots)
@@ -82,7 +143,7 @@ class _Selection:
         self._dotenvs = {path for top in _real(searched) for path in private.ignored_dotenvs(top)}
 
     def is_private(self, path: Path) -> bool:
-        """What no fixture holds, so that a worker does not need it."""
+        """Whether this is a run's output or an ignored `.env` file. Worktrees never hold those."""
         if path in self._needed:
             return False
         if path in self._written or path in self._dotenvs:
@@ -90,6 +151,7 @@ class _Selection:
         return _is_run_folder(path) and self._answers.isdisjoint(path.parents)
 
     def leaves_out(self, path: Path) -> bool:
+        """Whether this is history, bytecode, a credential or an installed library that nothing names."""
         if path in self._needed:
             return False
         if path.name in (".git", "__pycache__"):
@@ -110,7 +172,7 @@ def _real(paths: Iterable[Path]) -> set[Path]:
 
 
 def _named_inputs(plan: Plan) -> Iterator[Path]:
-    """A worker loads the whole suite, so it gets the files of tasks that are filtered out too."""
+    """The paths that the suite and options name. A worker loads every task, even those filtered out."""
     suite, options, folder = plan.suite, plan.options, plan.suite.folder
     yield suite.path
     for task in suite.tasks:
@@ -150,63 +212,3 @@ def _archive(place: Path, selection: _Selection, room: int, unsent: set[Path]) -
     except OSError as error:
         raise BonsaiError(f"cannot send {error.filename or path} to the cluster: {error.strerror}") from error
     return packed.getvalue()
-
-
-@dataclass(frozen=True)
-class Order:
-    suite_path: Path
-    options: RunOptions
-    identity: Identity
-    isolation: dict[str, Any]
-    origin: Origin
-    provenance: dict[str, Any]
-    parcels: Parcels
-
-    @classmethod
-    def of(cls, prepared: PreparedRun) -> "Order":
-        plan = prepared.plan
-        options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
-        isolation, provenance = plan.isolation.describe(), provenance_of(prepared)
-        origin = Origin(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
-        return cls(plan.suite.path, options, plan.identity, isolation, origin, provenance, pack_inputs(plan))
-
-    def plan_in(self, folder: Path) -> Plan:
-        """Lay the inputs out in `folder`. Paths that agents must not see move too, and stay masked."""
-        if (theirs := self.provenance["versions"]["bonsai-eval"]) != VERSION:
-            raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
-        self.parcels.unpack(folder)
-        moved: dict[str, Any] = {
-            name: str(mirrored(folder, path))
-            for name in PROJECT_PATHS
-            if (path := getattr(self.options, name))
-        }
-        options = replace(self.options, out=str(folder / "out"), **moved)
-        Path(options.out).mkdir()
-        if live := self.origin.live:
-            live = replace(live, own_address=read_address(live.provider).is_own)
-        if options.consent.code:
-            stop_importing_from(self.origin.folder)
-        try:
-            suite = load_suite(mirrored(folder, self.suite_path), options.consent)
-        except InputError as error:
-            found = str(error).replace(str(mirrored(folder, "/")), "")
-            raise BonsaiError(f"{_TRAVEL_ADVICE}, since there:\n{found}") from None
-        return make_plan(suite, options, replace(self.origin, live=live))
-
-    def check(self, prepared: PreparedRun) -> None:
-        """The report names the client's inputs, so a worker may run no others."""
-        ours, plan = provenance_of(prepared), prepared.plan
-        if changed := changed_paths(self.provenance, ours, *_SAME_FILES):
-            raise BonsaiError(f"`{changed[0]}` is not the same there; {_TRAVEL_ADVICE}")
-        if any(ours.get(name) != self.provenance.get(name) for name in ("suite", "recordings")):
-            raise BonsaiError("the suite or its recordings changed while they were being sent; run it again")
-        if plan.identity != self.identity:
-            raise BonsaiError("its saved settings choose another agent; put the settings in bonsai.toml")
-        for name, agent in ours["agents"].items():
-            if keys := [
-                key for key, value in agent.items() if value != self.provenance["agents"][name].get(key)
-            ]:
-                raise BonsaiError(f"agent `{name}` has another `{keys[0]}` there; install the same on both")
-        obtained = plan.isolation.describe()
-        if any(obtained.get(guard) != self.isolation.get(guard) for guard in _GUARDS):
-            raise BonsaiError("it cannot confine trials as the client does; run `bonsai eval doctor` there")

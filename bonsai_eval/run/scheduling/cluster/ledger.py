@@ -1,4 +1,4 @@
-"""What all of a run's workers share, kept on Dask's scheduler: one purse, and one pace to a provider."""
+"""The cost cap and rate limits that a run's workers share. They are kept on Dask's scheduler."""
 
 import random
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from bonsai_eval.models.limiter import Fate, Limiter, Pace
 from bonsai_eval.models.meter import RunBudget, Spending
 
 _HANDLER = "bonsai_ledger"
-_LONGEST_NAP_SECONDS = 1  # Another worker's answers may narrow the gap meanwhile.
-_JITTER_SECONDS = 0.01  # Or the nearest worker would win every turn.
+_MAX_WAIT_SECONDS = 1  # Ask again soon, since other workers' replies may shorten the wait.
+_JITTER_SECONDS = 0.01  # Without jitter, the nearest worker would get every request slot.
 
 
 @dataclass
@@ -44,7 +44,7 @@ class _Ledger:
         raise ValueError(f"the scheduler's bonsai-eval does not know `{question}`")
 
 
-_ledgers: dict[str, _Ledger] = {}  # By run's key, in the scheduler's process.
+_ledgers: dict[str, _Ledger] = {}  # By the run's key. This lives in the scheduler's process.
 
 
 def open_ledger(key: str, client_id: str, spending: Spending, dask_scheduler: Any) -> None:
@@ -61,6 +61,8 @@ def open_ledger(key: str, client_id: str, spending: Spending, dask_scheduler: An
 
 @dataclass(frozen=True, slots=True)
 class LedgerLink:
+    """Calls a run's ledger from the client or a worker."""
+
     node: Any  # Dask's client or worker. Never ask from its event loop.
     key: str
 
@@ -76,6 +78,8 @@ class LedgerLink:
 
 
 class WorkerBudget(RunBudget):
+    """A `RunBudget` that keeps its spending and rate limits in the ledger."""
+
     def __init__(self, ledger: LedgerLink, cap_micros: int | None) -> None:
         super().__init__(cap_micros)
         self._ledger = ledger
@@ -97,7 +101,7 @@ class _SharedPace(Pace):
 
     def claim(self) -> tuple[float | None, float]:
         sent_at, wait = self._ledger.ask("claim", self._provider, self._cap)
-        return sent_at, min(wait, _LONGEST_NAP_SECONDS) + random.uniform(0, _JITTER_SECONDS)
+        return sent_at, min(wait, _MAX_WAIT_SECONDS) + random.uniform(0, _JITTER_SECONDS)
 
     def settle(self, sent_at: float, fate: Fate, retry_after: float) -> None:
         self._ledger.ask("settle", self._provider, sent_at, fate, retry_after)

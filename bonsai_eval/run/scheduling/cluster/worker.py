@@ -1,4 +1,4 @@
-"""A worker's side: it stages the run for itself once, and then runs trials as any process does."""
+"""A cluster's worker: it prepares the run once, then runs batches of trials as a local process does."""
 
 import asyncio
 import tempfile
@@ -16,89 +16,90 @@ from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.replay.folder import recording_name
-from bonsai_eval.run.scheduling.cluster.bundle import Order
+from bonsai_eval.run.scheduling.cluster.bundle import Bundle
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, WorkerBudget
-from bonsai_eval.run.scheduling.threads import Halt, News, work
+from bonsai_eval.run.scheduling.threads import RunError, Update, run_trials
 from bonsai_eval.run.staging.prepare import PreparedRun, mirrored, prepare_run
 from bonsai_eval.run.trials.resources import Resources, resources_for
 from bonsai_eval.store.rows import PackedTrial
 from bonsai_eval.tree import remove_tree
 
 _WATCH_SECONDS = 2
-_TURN_SECONDS = 15  # Long enough for the station of a client that was killed to go.
+_IMPORT_WAIT_SECONDS = 15  # Long enough for a killed client's run to notice that, and end.
 _importing = threading.Lock()
 
 
 @dataclass
-class Delivery:
-    """What came of a batch. Trials that it lacks were not run."""
+class BatchResult:
+    """What a worker returns for a batch. A trial that is missing from it was not run."""
 
     worker: str
-    has_station: bool
-    news: list[News] = field(default_factory=list)
+    has_bundle: bool
+    updates: list[Update] = field(default_factory=list)
     recordings: dict[str, str] = field(default_factory=dict)  # By name in the folder of --record.
 
 
-class _Station:
-    """Its own thread prepares it, and clears it away when the run is over or its client has gone."""
+class _WorkerRun:
+    """One run on this worker. Its thread prepares the run, and removes it when the run or client ends."""
 
-    def __init__(self, ledger: LedgerLink, order: Order) -> None:
+    def __init__(self, ledger: LedgerLink, bundle: Bundle) -> None:
         self.shutdown = CancelToken()
         self._ledger = ledger
         self._prepared: Future[tuple[PreparedRun, Resources]] = Future()
-        self._visitors, self._left = 0, threading.Condition()
-        self.keeper = threading.Thread(target=self._keep, args=(order,), daemon=True)
+        self._batches_running, self._batch_ended = 0, threading.Condition()
+        self.thread = threading.Thread(target=self._main, args=(bundle,), daemon=True)
 
-    def run(self, positions: Sequence[int], delivery: Delivery) -> None:
-        with self._visit():
+    def run(self, positions: Sequence[int], result: BatchResult) -> None:
+        with self._counted():
             self.shutdown.check()
             prepared, resources = self._prepared.result()
             pending = iter(positions)
-            work(prepared, resources, lambda: next(pending, None), delivery.news.append, self.shutdown)
+            run_trials(prepared, resources, lambda: next(pending, None), result.updates.append, self.shutdown)
             if folder := prepared.plan.options.record:
-                for trial in (each.summary for each in delivery.news if isinstance(each, PackedTrial)):
+                for trial in (each.summary for each in result.updates if isinstance(each, PackedTrial)):
                     name = recording_name(prepared.plan.suite.id, trial.task_id, trial.repetition)
-                    delivery.recordings[name] = Path(folder, name).read_bytes().decode()
+                    result.recordings[name] = Path(folder, name).read_bytes().decode()
                     Path(folder, name).unlink()
             if reason := resources.run_budget.closed_because:
-                delivery.news.append(Halt(reason, at_cost_cap=True))
+                result.updates.append(RunError(reason, at_cost_cap=True))
 
     @contextmanager
-    def _visit(self) -> Iterator[None]:
-        with self._left:
-            self._visitors += 1
+    def _counted(self) -> Iterator[None]:
+        """Count a running batch, so that the run's files are not removed under it."""
+        with self._batch_ended:
+            self._batches_running += 1
         try:
             yield
         finally:
-            with self._left:
-                self._visitors -= 1
-                self._left.notify()
+            with self._batch_ended:
+                self._batches_running -= 1
+                self._batch_ended.notify()
 
-    def _keep(self, order: Order) -> None:
+    def _main(self, bundle: Bundle) -> None:
         try:
-            with _sole_importer(order), self._set_up(order) as ready:
+            with _sole_importer(bundle), self._set_up(bundle) as ready:
                 self._prepared.set_result(ready)
                 with suppress(Exception):
                     while not self.shutdown.wait(_WATCH_SECONDS):
                         self._ledger.ask("closed_because")
                 self.shutdown.cancel("shutdown")
-                with self._left:
-                    self._left.wait_for(lambda: not self._visitors)
+                with self._batch_ended:
+                    self._batch_ended.wait_for(lambda: not self._batches_running)
         except Exception as error:
             if not self._prepared.done():
                 self._prepared.set_exception(error)
         finally:
-            del _stations[self._ledger.key]
+            del _runs[self._ledger.key]
 
     @contextmanager
-    def _set_up(self, order: Order) -> Iterator[tuple[PreparedRun, Resources]]:
+    def _set_up(self, bundle: Bundle) -> Iterator[tuple[PreparedRun, Resources]]:
         self._ledger.ask("closed_because")  # Raises if this batch has outlived its run.
         folder = Path(tempfile.mkdtemp(prefix="bonsai-", dir=self._ledger.node.local_directory)).resolve()
         try:
-            plan = order.plan_in(folder)
-            unsent = {mirrored(folder, path) for path in order.parcels.unsent}
+            plan = bundle.plan_in(folder)
+            unsent = {mirrored(folder, path) for path in bundle.files.unsent}
             with prepare_run(plan, Path(plan.options.out), self.shutdown, unsent=unsent) as prepared:
-                order.check(prepared)
+                bundle.check(prepared)
                 paying = plan.live or plan.recordings
                 run_budget = (
                     WorkerBudget(self._ledger, plan.options.max_cost_micros) if paying else RunBudget()
@@ -110,12 +111,12 @@ class _Station:
 
 
 @contextmanager
-def _sole_importer(order: Order) -> Iterator[None]:
-    """A process has one import path, so one run's checks could otherwise import another's modules."""
-    if not order.options.consent.code:
+def _sole_importer(bundle: Bundle) -> Iterator[None]:
+    """Let one run at a time import users' code here, since runs would share `sys.path` and its modules."""
+    if not bundle.options.consent.code:
         yield
         return
-    if not _importing.acquire(timeout=_TURN_SECONDS):
+    if not _importing.acquire(timeout=_IMPORT_WAIT_SECONDS):
         raise BonsaiError("another run's Python is loaded there; wait for that run, or use other workers")
     try:
         yield
@@ -123,35 +124,37 @@ def _sole_importer(order: Order) -> Iterator[None]:
         _importing.release()
 
 
-_stations: dict[str, _Station] = {}  # By run's key, in a worker's process.
+_runs: dict[str, _WorkerRun] = {}  # By the run's key. This lives in each worker's process.
 _stopped: set[str] = set()
-_guard = threading.Lock()
+_runs_lock = threading.Lock()
 
 
-def run_batch(key: str, positions: Sequence[int], order: Order | None) -> Delivery:
-    """The order comes only with batches for a worker that is not known to have a station."""
+def run_batch(key: str, positions: Sequence[int], bundle: Bundle | None) -> BatchResult:
+    """The Dask task for one batch. `bundle` is sent only until this worker is known to have it."""
     worker: Any = get_worker()
-    with _guard:
-        station = _stations.get(key)
-        if station is None and order and key not in _stopped:
-            station = _stations[key] = _Station(LedgerLink(worker, key), order)
-            station.keeper.start()
-    delivery = Delivery(worker.address, station is not None)
+    with _runs_lock:
+        run = _runs.get(key)
+        if run is None and bundle and key not in _stopped:
+            run = _runs[key] = _WorkerRun(LedgerLink(worker, key), bundle)
+            run.thread.start()
+    result = BatchResult(worker.address, run is not None)
     try:
-        if station:
-            station.run(positions, delivery)
+        if run:
+            run.run(positions, result)
     except Cancelled:
         pass
     except (BonsaiError, OSError) as error:
-        delivery.news.append(Halt(f"the cluster's worker {worker.address} cannot run the suite: {error}"))
-    return delivery
+        result.updates.append(
+            RunError(f"the cluster's worker {worker.address} cannot run the suite: {error}")
+        )
+    return result
 
 
-async def close_station(key: str) -> None:
+async def close_run(key: str) -> None:
     """Stop the run's trials on this worker, and wait until nothing of it is left."""
-    with _guard:
+    with _runs_lock:
         _stopped.add(key)
-        station = _stations.get(key)
-    if station:  # Neither may block the worker's event loop, through which trials reach the ledger.
-        await asyncio.to_thread(station.shutdown.cancel, "shutdown")
-        await asyncio.to_thread(station.keeper.join)
+        run = _runs.get(key)
+    if run:  # In threads, because trials need the worker's event loop to reach the ledger.
+        await asyncio.to_thread(run.shutdown.cancel, "shutdown")
+        await asyncio.to_thread(run.thread.join)

@@ -1,4 +1,7 @@
-"""Keeping Ctrl-C from a local cluster's workers. It is for the runner, which then stops them in order."""
+"""Shielding a local cluster's workers from Ctrl-C, so that the runner can stop them cleanly.
+
+Dask preloads this module in each worker.
+"""
 
 import os
 import signal
@@ -9,7 +12,7 @@ from multiprocessing import resource_tracker
 
 @contextmanager
 def interrupts_held() -> Iterator[None]:
-    """Workers that start meanwhile inherit this, which covers them until `dask_setup`."""
+    """Block SIGINT. Workers started meanwhile inherit the block, until `dask_setup` runs."""
     resource_tracker.ensure_running()  # Started later, it would unblock the signal.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -19,7 +22,7 @@ def interrupts_held() -> Iterator[None]:
 
 
 def dask_setup(worker: object) -> None:
-    """Dask calls this in each worker. The signal is put back as it was, since commands inherit it."""
+    """Dask calls this in each worker: leave the terminal's session, then unblock SIGINT for commands."""
     os.setsid()
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Drops one that is waiting.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
