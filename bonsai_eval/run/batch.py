@@ -5,9 +5,8 @@ lists them all, and every run's `storage/batch-member.json` names that first run
 """
 
 import json
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -25,7 +24,7 @@ from bonsai_eval.run.planning.plan import Plan, make_plan
 from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, describe, owning, start_run
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX
 from bonsai_eval.run.staging.provenance import file_digests
-from bonsai_eval.store.connection import connect_to_read
+from bonsai_eval.store.connection import has_tables
 from bonsai_eval.store.locate import LOCK_FILE, new_run_folder, run_folders, store_path
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.code import code_files
@@ -284,14 +283,8 @@ def _clear_if_unbegun(run: Path) -> None:
 
 
 def _has_begun(run: Path) -> bool:
-    """Whether the run has a store with tables. A damaged store counts, so that opening it reports that."""
-    if not store_path(run).is_file():
-        return False
-    try:
-        with closing(connect_to_read(store_path(run))) as connection:
-            return bool(connection.execute("PRAGMA schema_version").fetchone()[0])
-    except sqlite3.Error:
-        return True
+    """A kill during set-up can leave a store with no tables."""
+    return has_tables(store_path(run))
 
 
 def _owning_batch(first: Path) -> AbstractContextManager[None]:

@@ -128,7 +128,7 @@ def run_and_report(
         """Called once any cluster is connected, so that a wrong address leaves a resumed run untouched."""
         for name in ("report.json", "summary.md"):
             (prepared.folder / name).unlink(missing_ok=True)  # If we are killed, no old report may remain.
-        store.begin_sitting(info)
+        store.update_info(info)
 
     watcher.begin(store.info, len(positions))
     try:
