@@ -1,9 +1,10 @@
-"""Looking over a user's folder: what it holds, whether it can be a fixture, and its digest."""
+"""A fixture: where its files come from, how they are listed and checked, and their digest."""
 
 import os
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Protocol
 
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.core.errors import BonsaiError
@@ -22,12 +23,30 @@ _MAX_CAUSES = 20
 Listing = dict[str, os.stat_result]
 
 
+class BuiltFixture(Protocol):
+    """A fixture whose files must first be produced, such as a Harbor task's, from its image.
+
+    Tasks with equal ones share a starting state, so it must be hashable.
+    """
+
+    @property
+    def path(self) -> Path:
+        """What the task's `fixture` names, by which messages and the run's isolation know it."""
+
+    def fill(self, folder: Path) -> None:
+        """Write the files into an empty folder. Raises Unusable or OSError."""
+
+
+# What a starting state is made from. A path is a folder that is used as it is.
+FixtureSource = Path | BuiltFixture
+
+
 class Unusable(BonsaiError):
-    """A folder that cannot be listed. The message is a cause, and does not name the folder."""
+    """A folder cannot be listed or copied. The message gives the cause, and the caller names the folder."""
 
 
 def survey(folder: Path, exclude: Collection[Path] = ()) -> Listing:
-    """List a folder, less its caches, its repositories and whatever is at `exclude`, be it a link."""
+    """List a folder, without caches, repositories or the paths in `exclude`, which may be symlinks."""
     root = folder.resolve()
     places = (path.parent.resolve() / path.name for path in exclude)
     left_out = {str(place.relative_to(root)) for place in places if place.is_relative_to(root)}
@@ -64,7 +83,7 @@ def _check_limits(path: str, entries: int, size: int) -> None:
 
 
 def _drop_empty_parents(found: Listing, left_out: Collection[str]) -> None:
-    """Folders made only to hold the output must not change a fixture's digest."""
+    """Drop folders that held only excluded paths, so that a run's output does not change the digest."""
     children = Counter(split(path)[0] for path in found)
     for path in left_out:
         while (path := split(path)[0]) and not children[path]:
@@ -73,7 +92,7 @@ def _drop_empty_parents(found: Listing, left_out: Collection[str]) -> None:
 
 
 def check_fixture(fixture: Path, exclude: Collection[Path] = (), *, called: str = "fixture") -> list[str]:
-    """Why this folder cannot be a fixture."""
+    """The reasons why this folder cannot be a fixture, if any."""
     try:
         return flaws(fixture, survey(fixture, exclude), called)
     except Unusable as error:
@@ -102,7 +121,7 @@ def _flaw(fixture: Path, path: str, kind: EntryKind, called: str) -> str | None:
         except OutsideWorktree:
             return f"is a symlink that is absolute or leads out of the {called}"
         except OSError:
-            pass  # A loop leads nowhere.
+            pass  # A symlink loop cannot lead outside.
     return None
 
 

@@ -18,7 +18,7 @@ from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
-from bonsai_eval.workspace.fixture import Unusable, flaws, survey
+from bonsai_eval.workspace.fixture import FixtureSource, Unusable, flaws, survey
 from bonsai_eval.workspace.fixture_identity import fixture_identities
 from bonsai_eval.workspace.repository import write_empty_repository
 from bonsai_eval.workspace.snapshot import Snapshot
@@ -27,18 +27,24 @@ from bonsai_eval.workspace.worktree import Worktree
 
 @dataclass(frozen=True, slots=True)
 class StateSpec:
-    fixture: Path
+    """What a starting state is made from."""
+
+    source: FixtureSource
     setup: str | None
     setup_timeout_secs: float
     databases: tuple[DatabaseSpec, ...]
     folder: Path  # The suite's, which databases' sources are relative to.
-    commands: tuple[str, ...] = ()  # The graders', which show what toolchains must be warm.
+    commands: tuple[str, ...] = ()  # The graders', which show the build caches to prepare.
+
+    @property
+    def fixture(self) -> Path:
+        return self.source if isinstance(self.source, Path) else self.source.path
 
     @property
     def key(self) -> Hashable:
         """Tasks with equal keys share a starting state."""
         setup = self.setup and (self.setup, self.setup_timeout_secs)
-        return self.fixture, setup, self.folder, tuple(map(repr, self.databases)), go_builds(self.commands)
+        return self.source, setup, self.folder, tuple(map(repr, self.databases)), go_builds(self.commands)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +53,7 @@ class StartingState:
     digest: str  # Of the fixture, before databases and setup.
     databases: tuple[str, ...]
     fixture: Path
-    identity: str = ""  # What a baseline knows the fixture by.
+    identity: str = ""  # The fixture's digest for baselines, which is the same in every checkout.
     tests_identity: str = ""  # The same, of its tests alone.
     seeds: tuple[Seed, ...] = ()
 
@@ -63,7 +69,7 @@ def prepare_state(
 ) -> StartingState:
     cancel.check()
     try:
-        source = isolation.starting_folder(spec.fixture, lambda: _new_folder(temp))
+        source = _folder_of(spec.source, temp)
         listing = survey(source, (*exclude, temp))
         if causes := flaws(source, listing):
             raise Unusable("; ".join(causes))
@@ -73,11 +79,20 @@ def prepare_state(
         isolation = isolation.for_fixture(spec.fixture)
         seeds = prepare_seeds(state, (*spec.commands, spec.setup or ""), isolation, temp, cancel)
         if spec.databases or spec.setup:
-            state, seeds = _furnish(state, seeds, spec, temp, isolation, cancel, trust_code)
+            state, seeds = _with_databases_and_setup(state, seeds, spec, temp, isolation, cancel, trust_code)
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
     databases = tuple(database.path for database in spec.databases)
     return StartingState(state.folder, digest, databases, spec.fixture, identity, tests_identity, seeds)
+
+
+def _folder_of(source: FixtureSource, temp: Path) -> Path:
+    if isinstance(source, Path):
+        return source
+    folder = _new_folder(temp)
+    folder.chmod(0o755)
+    source.fill(folder)
+    return folder
 
 
 def _new_folder(temp: Path) -> Path:
@@ -86,7 +101,7 @@ def _new_folder(temp: Path) -> Path:
     return Path(tempfile.mkdtemp(dir=states))
 
 
-def _furnish(
+def _with_databases_and_setup(
     bare: Snapshot,
     seeds: tuple[Seed, ...],
     spec: StateSpec,
@@ -105,7 +120,7 @@ def _furnish(
         if spec.setup:
             write_empty_repository(root / ".git")
             _run_setup(spec.setup, spec, isolation.open(root, temp, "allow", seeds=seeds), setup_home, cancel)
-        # Where commands see the host's path, an editable install would otherwise import the wrong tree.
+        # Setup may write this worktree's path into files, as an editable install does. Forks rewrite it.
         anchor = bytes(root) if spec.setup and isolation.root_for(root) == str(root) else b""
         state = Snapshot.take(root, survey(root), _new_folder(temp), anchor)
         if spec.setup:
@@ -117,7 +132,7 @@ def _furnish(
 
 
 def _make_room(root: Path, path: str) -> Path:
-    """A declared database replaces one that the fixture has at its path, journal and all."""
+    """Remove any database, with its journal, that the fixture has where a declared one goes."""
     path = resolve_within(root, path)
     with OwnedTree(root) as tree:
         tree.locate(path, create=True)

@@ -1,7 +1,4 @@
-"""Choosing a sandbox for each Harbor task, or saying what the task needs and we lack.
-
-MERGED: The files that a Harbor task starts with in its working folder.
-"""
+"""Planning Harbor tasks: each one's sandbox and starting files, or the reason why it cannot run here."""
 
 import hashlib
 import os
@@ -12,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -27,8 +24,9 @@ from bonsai_eval.sandbox.base import Command
 from bonsai_eval.sandbox.bubblewrap import Bubblewrap
 from bonsai_eval.sandbox.choose import Requested, choose_isolation
 from bonsai_eval.sandbox.container import Container
-from bonsai_eval.sandbox.isolation import Isolation, PerTask, TaskIsolation
-from bonsai_eval.sandbox.layout import Layout, Mount
+from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.sandbox.layout import Layout, Mount, Place
+from bonsai_eval.sandbox.session import Backend
 from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all
 from bonsai_eval.suite.harbor.task import HarborTask, Setting
 from bonsai_eval.suite.model import Suite, select_tasks
@@ -41,72 +39,55 @@ from bonsai_eval.workspace.ignore import CACHE_NAMES, is_disposable
 _COPY_SECS = 1800
 _COPY = 'test ! -e "$1" || cp -a "$1/." .'
 _LIST_TESTS = f"test ! -d {TESTS} || find {TESTS}/ ! -type d"
-
 DEFAULT_WORKDIR = "/app"
 _OURS = ("/bonsai", "/dev", "/logs", "/proc", "/sys", SOLUTION, TESTS)
 _INSTALLERS = ("apk", "apt", "apt-get", "dnf", "yum")  # Under bubblewrap the system is read-only.
 _MAX_LISTED = 30
 
-
-def from_copies(recipe: Recipe, workdir: str, target: Path) -> None:
-    for folder in recipe.folders:
-        if PurePosixPath(folder).is_relative_to(workdir):
-            (target / os.path.relpath(folder, workdir)).mkdir(parents=True, exist_ok=True)
-    for inside, source in recipe.copies.items():
-        if not source.is_dir():
-            shutil.copy(source, target / os.path.relpath(inside, workdir))
+_Choice = tuple[Isolation, Callable[[Path], None]]  # A task's sandbox, and what writes its starting files.
 
 
-def from_image(container: Isolation, workdir: str, uploads: Path | None, tests: Path, target: Path) -> None:
-    """`container` has no layout, so nothing of ours covers the image's folders."""
-    with (
-        tempfile.TemporaryDirectory(dir=target.parent) as temp,
-        closing(container.open(target, Path(temp), "deny")) as sandbox,
-    ):
-        finished = sandbox.run(Command(["/bin/sh", "-c", _COPY, "sh", workdir], _COPY_SECS), CancelToken())
-        listed = sandbox.run(Command(["/bin/sh", "-c", _LIST_TESTS], _COPY_SECS), CancelToken())
-    if finished.exit_code != 0:
-        raise Unusable(f"{workdir} cannot be copied from the image: {finished.output.strip()}")
-    for path in listed.output.splitlines():
-        if path.startswith(f"{TESTS}/") and not os.path.lexists(tests / os.path.relpath(path, TESTS)):
-            raise Unusable(f"its image has {path}, which the verifier's tests would hide; use `harbor run`")
-    if uploads:
-        with OwnedTree(target) as tree:
-            lay_over(tree, uploads)
-    if lost := next(dropped_inputs(contents(target, workdir)), None):
-        raise Unusable(f"its image has {lost}, which a worktree cannot start with; use `harbor run`")
+@dataclass(frozen=True, slots=True)
+class HarborFixture:
+    """A task's `BuiltFixture`, with the isolation that was chosen for it. Picklable."""
+
+    path: Path
+    isolation: Isolation = field(compare=False)
+    fill: Callable[[Path], None]
 
 
-def contents(folder: Path, inside: str) -> dict[str, Path]:
-    """What a folder holds, by the paths that it would have at `inside`."""
-    return {f"{inside}/{path.relative_to(folder)}": path for path in folder.rglob("*")}
+class HarborIsolation(Isolation):
+    """The isolation of a run whose tasks each have their own layout, and perhaps their own image.
 
+    Calls that name no task go to the first task's.
+    """
 
-def dropped_inputs(files: Mapping[str, Path]) -> Iterator[str]:
-    """Those that a worktree leaves out and no program would make again: repositories and lone bytecode."""
-    for inside in sorted(files):
-        path = PurePosixPath(inside)
-        if path.parent.name == "__pycache__" and path.suffix == ".pyc":
-            if str(path.parent.with_name(f"{path.name.partition('.')[0]}.py")) not in files:
-                yield inside
-        elif is_disposable(path.name) and path.name not in CACHE_NAMES:
-            yield inside
+    def __init__(self, fixtures: Mapping[str, HarborFixture], one_at_a_time: bool) -> None:
+        """`fixtures` is by task id."""
+        self.fixtures = {fixture.path: fixture for fixture in fixtures.values()}
+        self._facts = {task_id: _facts(fixture.isolation) for task_id, fixture in fixtures.items()}
+        self._first = next(iter(fixtures.values())).isolation
+        self.kind, self.layout = self._first.kind, self._first.layout
+        self.one_at_a_time = one_at_a_time
 
+    def describe(self) -> dict[str, Any]:
+        verifier = "runs in the agent's own sandbox, before its processes are stopped"
+        return self._first.describe() | {"verifier": verifier, "tasks": self._facts}
 
-def image_tag(context: Path) -> str:
-    """Made from all that the build reads, so that an image of earlier inputs is never used."""
-    digest, files = fixture_digest(context), contents(context, "")
-    for inside in dropped_inputs(files):
-        for file in filter(Path.is_file, (files[inside], *sorted(files[inside].rglob("*")))):
-            facts = f"{digest} {file.relative_to(context)} {content_digest(file.resolve())}"
-            digest = hashlib.sha256(os.fsencode(facts)).hexdigest()
-    return f"localhost/bonsai-harbor:{digest[:16]}"
+    def has_program(self, name: str) -> bool:
+        return all(fixture.isolation.has_program(name) for fixture in self.fixtures.values())
+
+    def start(self, place: Place) -> Backend:
+        return self._first.start(place)
+
+    def for_fixture(self, fixture: Path) -> Isolation:
+        return self.fixtures[fixture].isolation
 
 
 def harbor_isolation(
     suite: Suite, options: RunOptions, requested: Requested, *, hidden: Sequence[Path], **others: Any
 ) -> Isolation:
-    """Takes what `choose_isolation` takes."""
+    """Like `choose_isolation`, but chooses for each task. Raises with every task that cannot run."""
     if requested == "none":
         raise BonsaiError(
             "Harbor tasks need a sandbox, to have paths such as /app and /tests; drop `--sandbox none`"
@@ -121,20 +102,27 @@ def harbor_isolation(
     chosen, obstacles = {}, []
     for task in tasks:
         try:
-            chosen[task.id] = chooser.choose(task.setting)
+            chosen[task.id] = HarborFixture(suite.folder / task.fixture, *chooser.choose(task.setting))
         except BonsaiError as error:
             obstacles.append(f"task `{task.id}` {error}")
     if obstacles:
         if len(obstacles) > _MAX_LISTED:
             obstacles[_MAX_LISTED:] = [f"... {count(len(obstacles), 'task')} in all"]
         raise BonsaiError(printable("\n".join([*obstacles, "Choose the other tasks with --task or --tag."])))
-    facts = {
-        "verifier": "runs in the agent's own sandbox, before its processes are stopped",
-        "tasks": {task_id: _facts(each.isolation) for task_id, each in chosen.items()},
-    }
     # On the host's network, one trial's verifier could be answered by another trial's server.
     shared = any(task.network == "allow" and chosen[task.id].isolation.kind == "bwrap" for task in tasks)
-    return PerTask({suite.folder / task.fixture: chosen[task.id] for task in tasks}, facts, shared)
+    return HarborIsolation(chosen, shared)
+
+
+def unrunnable(suite: Suite) -> Iterator[Problem]:
+    """The tasks that every run would refuse."""
+    for task in suite.tasks:
+        try:
+            if isinstance(task, HarborTask):
+                _check_runnable(task.setting)
+        except BonsaiError as error:
+            place = suite.folder / Path(task.fixture).parent
+            yield Problem(printable(str(place)), None, "", printable(f"task `{task.id}` {error}"))
 
 
 def _facts(isolation: Isolation) -> dict[str, Any]:
@@ -147,11 +135,13 @@ def _facts(isolation: Isolation) -> dict[str, Any]:
 
 
 class _Chooser:
+    """Chooses bubblewrap or a container for each task, and looks up each image only once."""
+
     def __init__(self, requested: Requested, scripted: bool, arguments: dict[str, Any]) -> None:
         self._requested, self._scripted, self._arguments = requested, scripted, arguments
         self._found: dict[str | None, Isolation | str] = {}
 
-    def choose(self, setting: Setting) -> TaskIsolation:
+    def choose(self, setting: Setting) -> _Choice:
         _check_runnable(setting)
         if self._requested == "container":
             return self._in_container(setting, "`--sandbox container` was asked for")
@@ -167,17 +157,17 @@ class _Chooser:
         elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
             _check_inputs(recipe.copies)
             layout = self._layout(setting, workdir, recipe.env)
-            return TaskIsolation(replace(host, layout=layout), partial(from_copies, recipe, workdir))
+            return replace(host, layout=layout), partial(_fill_from_copies, recipe, workdir)
         else:
             reason = f"the host's toolchains are in the way of {workdir}"
         return self._in_container(setting, reason)
 
-    def _in_container(self, setting: Setting, reason: str) -> TaskIsolation:
+    def _in_container(self, setting: Setting, reason: str) -> _Choice:
         context = setting.folder / "environment"
         if self._requested == "bwrap" or not (setting.image or setting.recipe):
             fix = "drop `--sandbox bwrap`" if setting.image or setting.recipe else "it has no Dockerfile"
             raise BonsaiError(f"needs an image ({reason}); {fix}")
-        image = setting.image or image_tag(context)
+        image = setting.image or _image_tag(context)
         container = self._isolation(image)
         if not isinstance(container, Container):
             how = ["pull", "--", image] if setting.image else ["build", "-t", image, str(context)]
@@ -187,9 +177,9 @@ class _Chooser:
         workdir = _workdir(setting.workdir or container.engine.working_folder(container.image_id))
         uploads = context if not setting.recipe and context.is_dir() else None
         layout = self._layout(setting, workdir, {})
-        return TaskIsolation(
+        return (
             replace(container, layout=layout),
-            partial(from_image, container, workdir, uploads, setting.folder / "tests"),
+            partial(_fill_from_image, container, workdir, uploads, setting.folder / "tests"),
         )
 
     def _isolation(self, image: str | None) -> Isolation | str:
@@ -217,22 +207,11 @@ class _Chooser:
         )
 
 
-def unrunnable(suite: Suite) -> Iterator[Problem]:
-    """The tasks that every run would refuse."""
-    for task in suite.tasks:
-        try:
-            if isinstance(task, HarborTask):
-                _check_runnable(task.setting)
-        except BonsaiError as error:
-            place = suite.folder / Path(task.fixture).parent
-            yield Problem(printable(str(place)), None, "", printable(f"task `{task.id}` {error}"))
-
-
 def _check_runnable(setting: Setting) -> None:
     """Raises if every run would refuse the task, whatever the machine and the flags."""
     if setting.unsupported:
         raise BonsaiError(f"needs {' and '.join(setting.unsupported)}; run it with `harbor run`")
-    _check_inputs(contents(setting.folder / "tests", TESTS))
+    _check_inputs(_contents(setting.folder / "tests", TESTS))
     if setting.image and setting.recipe:  # The image decides the rest.
         _workdir(setting.workdir)
         return
@@ -240,7 +219,7 @@ def _check_runnable(setting: Setting) -> None:
     if recipe.missing:
         raise BonsaiError(f"copies {listed(recipe.missing)} in its Dockerfile; add that to environment/")
     if setting.image:
-        _check_inputs(contents(setting.folder / "environment", workdir))
+        _check_inputs(_contents(setting.folder / "environment", workdir))
         if causes := _flaws(setting.folder / "environment"):
             raise BonsaiError(f"has an environment/ in which {causes[0]}; run it with `harbor run`")
     elif not recipe.needs_image:
@@ -254,7 +233,7 @@ def _flaws(uploads: Path) -> list[str]:
 
 
 def _check_inputs(files: Mapping[str, Path]) -> None:
-    if lost := next(dropped_inputs(files), None):
+    if lost := next(_dropped_inputs(files), None):
         raise BonsaiError(f"needs {lost}, which a trial cannot start with; run it with `harbor run`")
 
 
@@ -278,7 +257,10 @@ def _needs_image(setting: Setting, recipe: Recipe, workdir: str) -> str | None:
 
 
 def _verifier_lacks(setting: Setting, has_program: Callable[[str], bool]) -> str | None:
-    """Without a program it would write a reward of 0 for any agent. A path may be the agent's to provide."""
+    """Name a missing program, for which the verifier would fail every agent.
+
+    A program named by its path is not checked, since the agent may have to make it.
+    """
     script = (setting.folder / "tests/test.sh").read_text(errors="replace")
     lacks = lacking(script, lambda name: "/" in name or (name not in _INSTALLERS and has_program(name)))
     return f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it" if lacks else None
@@ -289,3 +271,60 @@ def _workdir(given: str | None) -> str:
     if "\0" in workdir or any(Path(workdir).is_relative_to(folder) for folder in _OURS):
         raise BonsaiError(f"works in {workdir}, where the worktree cannot go; run it with `harbor run`")
     return DEFAULT_WORKDIR if workdir == "/" else workdir
+
+
+def _fill_from_copies(recipe: Recipe, workdir: str, target: Path) -> None:
+    for folder in recipe.folders:
+        if PurePosixPath(folder).is_relative_to(workdir):
+            (target / os.path.relpath(folder, workdir)).mkdir(parents=True, exist_ok=True)
+    for inside, source in recipe.copies.items():
+        if not source.is_dir():
+            shutil.copy(source, target / os.path.relpath(inside, workdir))
+
+
+def _fill_from_image(
+    container: Isolation, workdir: str, uploads: Path | None, tests: Path, target: Path
+) -> None:
+    """Copy the working folder out of the image. `container` has no layout, so no mount hides it."""
+    with (
+        tempfile.TemporaryDirectory(dir=target.parent) as temp,
+        closing(container.open(target, Path(temp), "deny")) as sandbox,
+    ):
+        finished = sandbox.run(Command(["/bin/sh", "-c", _COPY, "sh", workdir], _COPY_SECS), CancelToken())
+        listed = sandbox.run(Command(["/bin/sh", "-c", _LIST_TESTS], _COPY_SECS), CancelToken())
+    if finished.exit_code != 0:
+        raise Unusable(f"{workdir} cannot be copied from the image: {finished.output.strip()}")
+    for path in listed.output.splitlines():
+        if path.startswith(f"{TESTS}/") and not os.path.lexists(tests / os.path.relpath(path, TESTS)):
+            raise Unusable(f"its image has {path}, which the verifier's tests would hide; use `harbor run`")
+    if uploads:
+        with OwnedTree(target) as tree:
+            lay_over(tree, uploads)
+    if lost := next(_dropped_inputs(_contents(target, workdir)), None):
+        raise Unusable(f"its image has {lost}, which a worktree cannot start with; use `harbor run`")
+
+
+def _contents(folder: Path, inside: str) -> dict[str, Path]:
+    """What a folder holds, by the paths that it would have at `inside`."""
+    return {f"{inside}/{path.relative_to(folder)}": path for path in folder.rglob("*")}
+
+
+def _dropped_inputs(files: Mapping[str, Path]) -> Iterator[str]:
+    """The files that a worktree would drop and nothing would remake: repositories and lone bytecode."""
+    for inside in sorted(files):
+        path = PurePosixPath(inside)
+        if path.parent.name == "__pycache__" and path.suffix == ".pyc":
+            if str(path.parent.with_name(f"{path.name.partition('.')[0]}.py")) not in files:
+                yield inside
+        elif is_disposable(path.name) and path.name not in CACHE_NAMES:
+            yield inside
+
+
+def _image_tag(context: Path) -> str:
+    """A tag made from everything that the build reads, so that a stale image is never used."""
+    digest, files = fixture_digest(context), _contents(context, "")
+    for inside in _dropped_inputs(files):
+        for file in filter(Path.is_file, (files[inside], *sorted(files[inside].rglob("*")))):
+            facts = f"{digest} {file.relative_to(context)} {content_digest(file.resolve())}"
+            digest = hashlib.sha256(os.fsencode(facts)).hexdigest()
+    return f"localhost/bonsai-harbor:{digest[:16]}"

@@ -1,6 +1,6 @@
-"""A plan with its starting states prepared: all that a worker is handed.
+"""Preparing a run: copying what its graders read, installing its agents and making its starting states.
 
-MERGED: A run's own copy of its hidden tests, expected files and Python, so that later edits change no
+Graders read the run's own copy of hidden tests, expected files and Python, so that a later edit changes no
 verdict.
 """
 
@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
@@ -22,21 +23,151 @@ from bonsai_eval.suite.code import check_code, entries_of
 from bonsai_eval.suite.task import Task
 from bonsai_eval.tree import kind_of, remove_tree
 from bonsai_eval.workspace.dotenv import is_dotenv
-from bonsai_eval.workspace.fixture import Unusable, survey
+from bonsai_eval.workspace.fixture import FixtureSource, Unusable, survey
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.starting_state import StartingState, StateSpec, prepare_state
 from bonsai_eval.workspace.user_code import PinnedCode
 
+if TYPE_CHECKING:
+    from bonsai_eval.run.planning.harbor import HarborIsolation
+
 TEMP_PREFIX = "tmp-"
 
 
+@dataclass(frozen=True, slots=True)
+class PreparedRun:
+    """A plan with its starting states and inputs ready. It is all that a worker is given."""
+
+    plan: Plan
+    folder: Path  # The run's.
+    temp: Path
+    starting_states: dict[str, StartingState]  # By task id.
+    worlds: dict[str, str]  # Their digests, by task id.
+    code: PinnedCode
+    regrading: Path | None = None  # In a regrade, the folder of the run whose trials are graded again.
+
+    @property
+    def inputs(self) -> Path:
+        """The copy of the suite's folder that graders read, made when the run started."""
+        return self.code.copy
+
+
+@contextmanager
+def prepare_run(
+    plan: Plan,
+    folder: Path,
+    cancel: CancelToken,
+    regrading: Path | None = None,
+    *,
+    rebuilding: Mapping[str, str] | None = None,
+    unsent: Collection[Path] | None = None,
+) -> Iterator[PreparedRun]:
+    """Prepare a run in a new temporary folder, which no process left by a killed run can be using.
+
+    `rebuilding` has the fixtures' digests in a stored run whose worktrees are to be made again.
+    `unsent` has the private files that a cluster's worker was not sent.
+    """
+    temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
+    try:
+        code = copy_inputs(plan, temp)
+        code.activate()
+        worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
+        private = PrivateFiles(plan, unsent)
+        if plan.agents.programs:
+            plan = _with_agents_installed(plan, private, temp, cancel)
+        states = {} if plan.in_place else _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
+        yield PreparedRun(plan, folder, temp, states, worlds, code, regrading)
+    finally:
+        with suppress(OSError):
+            remove_tree(temp)
+
+
+def _with_agents_installed(plan: Plan, private: PrivateFiles, temp: Path, cancel: CancelToken) -> Plan:
+    from bonsai_eval.agents.outside.install import install
+
+    programs = plan.agents.programs.items()
+    installed = {name: install(each, private, plan.isolation, temp, cancel) for name, each in programs}
+    return replace(plan, agents=replace(plan.agents, installed=installed))
+
+
+def _starting_states(
+    plan: Plan,
+    private: PrivateFiles,
+    inputs: Path,
+    temp: Path,
+    cancel: CancelToken,
+    rebuilding: Mapping[str, str] | None,
+) -> dict[str, StartingState]:
+    ready: dict[Hashable, StartingState] = {}
+    trust_code, is_harbor = plan.options.trust_evaluation_code, plan.suite.path.is_dir()
+
+    @cache
+    def located(fixture: str) -> Path:
+        return plan.suite.folder / fixture
+
+    def source_of(task: Task) -> FixtureSource:
+        if not is_harbor:
+            return located(task.fixture)
+        return cast("HarborIsolation", plan.isolation).fixtures[located(task.fixture)]
+
+    @cache
+    def left_out(name: str, replays_released: bool) -> list[Path]:
+        fixture = real(located(name))
+        if replays_released or rebuilding:
+            from bonsai_eval.run.staging.released import is_digest_then, left_out_then
+
+            if not rebuilding or is_digest_then(rebuilding.get(name), private, fixture):
+                return list(left_out_then(private, fixture))
+        return list(private.in_fixture(fixture))
+
+    def state_of(task: Task) -> StartingState:
+        commands = tuple(command for grader in task.graders for command in grader.commands())
+        spec = StateSpec(
+            source_of(task),
+            task.setup,
+            task.setup_timeout_secs,
+            tuple(task.databases),
+            inputs,
+            commands,
+        )
+        # The first release's recordings hold what the agent saw then, so they replay only from those files.
+        replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)
+        exclude = left_out(task.fixture, replays_released)
+        if (key := (spec.key, replays_released)) not in ready:
+            ready[key] = prepare_state(
+                spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=exclude
+            )
+        if not rebuilding:
+            _require_dotenvs(task, ready[key], exclude)
+        return ready[key]
+
+    return {task.id: state_of(task) for task in plan.tasks}
+
+
+def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:
+    """Refuse a task that needs a `.env` file which was left out, since every agent would fail it."""
+    paths = [path for grader in task.graders for path in grader.required_files()]
+    paths += [path for _, script in task.scripts() for path in script.read]
+    for path in paths:
+        if (
+            is_dotenv(os.path.basename(path))
+            and real(state.fixture) / path in left_out
+            and path not in Snapshot.load(state.folder).nodes
+        ):
+            raise BonsaiError(
+                f"task `{task.id}` names `{path}`, which stays out of the worktree because git ignores it; "
+                "track a version with made-up values (`git add -f`) or write one in `setup`, "
+                "or move yours out of the fixture if the agent is to make it"
+            )
+
+
 def mirrored(mirror: Path, path: str | Path) -> Path:
-    """Every input keeps its place relative to the others."""
+    """Where a path is copied to. The whole path is kept, so that inputs stay relative to each other."""
     return mirror / "root" / os.path.abspath(path).lstrip("/")
 
 
 def copy_inputs(plan: Plan, temp: Path) -> PinnedCode:
-    """The result's `copy` stands for the suite's folder."""
+    """Copy the files and Python that graders, worlds and databases read."""
     folder, mirror = plan.suite.folder, temp.resolve() / "inputs"
     entries = {plan.suite.path.stem} if plan.suite.environment else set()
     declared: set[Path] = set()
@@ -89,123 +220,3 @@ def _copy_entry(source: Path, target: Path) -> None:
         target.chmod(source.stat().st_mode & 0o777 | 0o700)
     else:
         shutil.copy(source, target, follow_symlinks=False)
-
-
-@dataclass(frozen=True, slots=True)
-class PreparedRun:
-    plan: Plan
-    folder: Path  # The run's.
-    temp: Path
-    starting_states: dict[str, StartingState]  # By task id.
-    worlds: dict[str, str]  # Their digests, by task id.
-    code: PinnedCode
-    regrading: Path | None = None  # The run whose trials are graded again, instead of being acted.
-
-    @property
-    def inputs(self) -> Path:
-        """Stands for the suite's folder: a copy of what graders read, as it was when the run started."""
-        return self.code.copy
-
-
-@contextmanager
-def prepare_run(
-    plan: Plan,
-    folder: Path,
-    cancel: CancelToken,
-    regrading: Path | None = None,
-    *,
-    rebuilding: Mapping[str, str] | None = None,
-    unsent: Collection[Path] | None = None,
-) -> Iterator[PreparedRun]:
-    """The temporary folder is new each time, so a straggler from a killed run cannot touch it.
-
-    `rebuilding` has the fixtures' digests in a stored run whose worktrees are to be made again.
-    `unsent` is for `PrivateFiles`.
-    """
-    temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX, dir=folder))
-    try:
-        code = copy_inputs(plan, temp)
-        code.activate()
-        worlds = check_code(plan.suite, plan.tasks, trust_code=plan.options.trust_evaluation_code)
-        private = PrivateFiles(plan, unsent)
-        if plan.agents.programs:
-            plan = _with_agents_installed(plan, private, temp, cancel)
-        states = {} if plan.in_place else _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
-        yield PreparedRun(plan, folder, temp, states, worlds, code, regrading)
-    finally:
-        with suppress(OSError):
-            remove_tree(temp)
-
-
-def _with_agents_installed(plan: Plan, private: PrivateFiles, temp: Path, cancel: CancelToken) -> Plan:
-    from bonsai_eval.agents.outside.install import install
-
-    programs = plan.agents.programs.items()
-    installed = {name: install(each, private, plan.isolation, temp, cancel) for name, each in programs}
-    return replace(plan, agents=replace(plan.agents, installed=installed))
-
-
-def _starting_states(
-    plan: Plan,
-    private: PrivateFiles,
-    inputs: Path,
-    temp: Path,
-    cancel: CancelToken,
-    rebuilding: Mapping[str, str] | None,
-) -> dict[str, StartingState]:
-    ready: dict[Hashable, StartingState] = {}
-    trust_code = plan.options.trust_evaluation_code
-
-    @cache
-    def located(fixture: str) -> Path:
-        return plan.suite.folder / fixture
-
-    @cache
-    def left_out(name: str, replays_released: bool) -> list[Path]:
-        fixture = real(located(name))
-        if replays_released or rebuilding:
-            from bonsai_eval.run.staging.released import is_digest_then, left_out_then
-
-            if not rebuilding or is_digest_then(rebuilding.get(name), private, fixture):
-                return list(left_out_then(private, fixture))
-        return list(private.in_fixture(fixture))
-
-    def state_of(task: Task) -> StartingState:
-        commands = tuple(command for grader in task.graders for command in grader.commands())
-        spec = StateSpec(
-            located(task.fixture),
-            task.setup,
-            task.setup_timeout_secs,
-            tuple(task.databases),
-            inputs,
-            commands,
-        )
-        # The first release's recordings hold what the agent saw then, so they replay only from those files.
-        replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)
-        exclude = left_out(task.fixture, replays_released)
-        if (key := (spec.key, replays_released)) not in ready:
-            ready[key] = prepare_state(
-                spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=exclude
-            )
-        if not rebuilding:
-            _require_dotenvs(task, ready[key], exclude)
-        return ready[key]
-
-    return {task.id: state_of(task) for task in plan.tasks}
-
-
-def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:
-    """A task that counts on a `.env` file would fail every agent without it."""
-    paths = [path for grader in task.graders for path in grader.required_files()]
-    paths += [path for _, script in task.scripts() for path in script.read]
-    for path in paths:
-        if (
-            is_dotenv(os.path.basename(path))
-            and real(state.fixture) / path in left_out
-            and path not in Snapshot.load(state.folder).nodes
-        ):
-            raise BonsaiError(
-                f"task `{task.id}` names `{path}`, which stays out of the worktree because git ignores it; "
-                "track a version with made-up values (`git add -f`) or write one in `setup`, "
-                "or move yours out of the fixture if the agent is to make it"
-            )
