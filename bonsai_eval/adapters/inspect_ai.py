@@ -16,8 +16,7 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.scorer import CORRECT, INCORRECT, Score, Scorer, Target, accuracy, scorer, stderr
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from bonsai_eval.adapters.explanation import explanation
-from bonsai_eval.api.runs import load_suite, one_suite
+from bonsai_eval.api.runs import explanation, load_suite, one_suite
 from bonsai_eval.api.workbench import Fork, Workbench
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import Fault
@@ -53,7 +52,7 @@ def bonsai_solver(
     options |= {name: os.path.abspath(options[name]) for name in ("record", "replay_dir") if name in options}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        workbench = await anyio.to_thread.run_sync(_lasting_workbench, suite, options)
+        workbench = await anyio.to_thread.run_sync(_shared_workbench, suite, options)
         with ExitStack() as stack:
             fork = stack.enter_context(workbench.fork(str(state.sample_id), state.epoch))
             if work:
@@ -70,8 +69,8 @@ def bonsai_solver(
     return solve
 
 
-def _lasting_workbench(suite: str, options: dict[str, Any]) -> Workbench:
-    """Inspect tells a solver of no beginning or end, so it is prepared at first use and closed at exit."""
+def _shared_workbench(suite: str, options: dict[str, Any]) -> Workbench:
+    """A workbench that is made at first use and closed at exit, since a solver has no start or end hook."""
     key = json.dumps([suite, options], sort_keys=True, default=str)
     with _preparing:
         if key not in _workbenches:

@@ -1,4 +1,4 @@
-"""Reading the JSON files of benchmarks, or saying everything that is wrong with them."""
+"""Reading and writing the JSON files of benchmarks. A bad file is refused with all of its mistakes."""
 
 import codecs
 import json
@@ -25,7 +25,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Foreign(BaseModel):
-    """The part that we read of another program's record, which may hold more."""
+    """A model of another program's record. Unlike a `Spec`, it ignores keys that it does not know."""
 
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
@@ -45,7 +45,7 @@ def read_text(path: Path) -> str:
 
 
 def loads(text: str) -> Any:
-    """Raises ValueError, also for what only a lax parser accepts."""
+    """Parse strict JSON. Raises ValueError, also for a repeated key, NaN or infinity."""
     try:
         return json.loads(text, object_pairs_hook=_object, parse_constant=_finite, parse_float=_finite)
     except RecursionError:
@@ -100,7 +100,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def _reworded(mistake: Mistake) -> Mistake:
-    """The shared wording is in TOML's terms."""
+    """Put a mistake, which `diagnose` words for TOML, in JSON's terms."""
     key = tuple(part if isinstance(part, int) else clip(part, 100) for part in mistake.key)
     cause = mistake.cause.replace("a table", "an object")
     if cause.endswith(", not None"):

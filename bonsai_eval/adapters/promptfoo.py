@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bonsai_eval.adapters.explanation import explanation
-from bonsai_eval.api.runs import load_suite
+from bonsai_eval.api.runs import explanation, load_suite
 from bonsai_eval.api.workbench import Fork, Workbench
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import Json
@@ -93,7 +92,7 @@ def get_assert(output: str, context: Json) -> Json:
 
 @contextmanager
 def _forked(test: Json) -> Iterator[Fork]:
-    """promptfoo may kill its workers rather than let them exit, so nothing is kept between tests."""
+    """A fork in a workbench of its own. promptfoo may kill its workers, so nothing outlives a test."""
     trial = test["metadata"]["bonsai"]
     with (
         Workbench(trial["suite"], **trial["options"]) as workbench,

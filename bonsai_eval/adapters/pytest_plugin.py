@@ -35,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, None]:
-    """In place of other collectors: pytest's own would import a package that is not trusted."""
+    """Collect a suite file, and stop pytest's own collector from importing an untrusted package."""
     outcome = yield
     may_be_suite = file_path.suffix == ".toml" or file_path.name == "evaluations.py"
     if may_be_suite and any(map(file_path.match, parent.config.getini("bonsai_suites"))):
@@ -55,7 +55,7 @@ def _options(config: pytest.Config) -> Any:
 
 
 def _message(error: Exception) -> str:
-    """The product asks for consent by the command's flags, which pytest would not take."""
+    """The error's text, with the command's trust flags rewritten as pytest's `--bonsai` options."""
     flags = "--(trust-evaluation-code|allow-unlocked-evaluation)"
     return re.sub(flags, lambda flag: f"--bonsai {flag[1].replace('-', '_')}=true", str(error))
 
@@ -85,7 +85,7 @@ class TrialItem(pytest.Item):
         self.extra_keyword_matches.update(trial.tags)
 
     def runtest(self) -> None:
-        from bonsai_eval.adapters.explanation import explanation
+        from bonsai_eval.api.runs import explanation
 
         try:
             with _workbench(self.config, self.path).fork(self._trial.task_id, self._trial.repetition) as fork:

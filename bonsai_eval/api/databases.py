@@ -32,5 +32,5 @@ def diff_databases(
 
 
 def _names(given: Collection[str]) -> Collection[str]:
-    """A lone name is a collection too, of its letters."""
+    """Take a single string as one name, not as a collection of letters."""
     return (given,) if isinstance(given, str) else given

@@ -1,9 +1,4 @@
-"""Running a suite, and comparing runs.
-
-MERGED: Loading a suite, to see what it would run.
-
-MERGED: The command's flags, as keyword arguments.
-"""
+"""Loading a suite, running it, and comparing runs."""
 
 import json
 import os
@@ -18,6 +13,7 @@ from bonsai_eval.core.run import DEFAULT_OUT
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Outcome, trial_id
 from bonsai_eval.report.comparison import compare_stored
+from bonsai_eval.report.plain import inert
 from bonsai_eval.run.batch import load_suites, plan_suites
 from bonsai_eval.run.options import Options, RunOptions, StrPath
 from bonsai_eval.run.session import Watcher, start_run
@@ -33,31 +29,6 @@ _WANTED: dict[object, str] = {
     int: "a whole number above 0",
     float: "a number above 0",
 }
-
-
-def run_options(options: Options) -> RunOptions:
-    """They may come from another tool's configuration file, so they are checked as flags would be."""
-    kinds = get_type_hints(Options)
-    fields = {}
-    for name, value in {"out": DEFAULT_OUT, **options}.items():
-        if name not in kinds:
-            raise UsageError(f"unknown option `{name}`; {suggest(name, kinds)}")
-        fields[name] = _checked(name, kinds[name], value)
-    return RunOptions.from_json({"task": (), "tag": (), "cwd": os.getcwd(), **fields})
-
-
-def _checked(name: str, kind: object, value: object) -> object:
-    if kind == StrPath and isinstance(value, str | os.PathLike):
-        return os.path.abspath(value)
-    if kind == Sequence[str] and isinstance(value, Sequence) and all(isinstance(each, str) for each in value):
-        return (value,) if isinstance(value, str) else value
-    if get_origin(kind) is Literal and value not in get_args(kind):
-        raise UsageError(f"`{name}` cannot be {value!r}; {suggest(str(value), get_args(kind))}")
-    if get_origin(kind) is Literal or (kind in (str, bool) and type(value) is kind):
-        return value
-    if kind in (int, float) and type(value) in (int, kind) and isinstance(value, int | float) and value > 0:
-        return value
-    raise UsageError(f"`{name}` cannot be {value!r}; give {_WANTED[kind]}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,13 +59,6 @@ def load_suite(suite: StrPath, **options: Unpack[Options]) -> LoadedSuite:
         for number in range(1, repetitions + 1)
     )
     return LoadedSuite(loaded.id, loaded.path, repetitions, trials)
-
-
-def one_suite(suite: StrPath) -> Path:
-    first, *others = find_suites(os.fspath(suite))
-    if others:
-        raise UsageError(f"{suite} holds several suites; name one, such as {first}")
-    return first
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,3 +101,40 @@ def compare_runs(
         run.folder if isinstance(run, Run) else find_run(os.fspath(run), Path(out)) for run in (before, after)
     )
     return compare_stored(a, b).to_json()
+
+
+def explanation(result: TrialResult) -> str:
+    """A trial's outcome and reasons, as text for another harness to show."""
+    return inert("\n".join([f"{result.id}: {result.outcome}", *result.reasons]))
+
+
+def one_suite(suite: StrPath) -> Path:
+    first, *others = find_suites(os.fspath(suite))
+    if others:
+        raise UsageError(f"{suite} holds several suites; name one, such as {first}")
+    return first
+
+
+def run_options(options: Options) -> RunOptions:
+    """Check keyword options as flags are checked, since they may come from another tool's configuration."""
+    kinds = get_type_hints(Options)
+    fields = {}
+    for name, value in {"out": DEFAULT_OUT, **options}.items():
+        if name not in kinds:
+            raise UsageError(f"unknown option `{name}`; {suggest(name, kinds)}")
+        fields[name] = _checked(name, kinds[name], value)
+    return RunOptions.from_json({"task": (), "tag": (), "cwd": os.getcwd(), **fields})
+
+
+def _checked(name: str, kind: object, value: object) -> object:
+    if kind == StrPath and isinstance(value, str | os.PathLike):
+        return os.path.abspath(value)
+    if kind == Sequence[str] and isinstance(value, Sequence) and all(isinstance(each, str) for each in value):
+        return (value,) if isinstance(value, str) else value
+    if get_origin(kind) is Literal and value not in get_args(kind):
+        raise UsageError(f"`{name}` cannot be {value!r}; {suggest(str(value), get_args(kind))}")
+    if get_origin(kind) is Literal or (kind in (str, bool) and type(value) is kind):
+        return value
+    if kind in (int, float) and type(value) in (int, kind) and isinstance(value, int | float) and value > 0:
+        return value
+    raise UsageError(f"`{name}` cannot be {value!r}; give {_WANTED[kind]}")

@@ -21,8 +21,8 @@ from bonsai_eval.run.staging.prepare import prepare_run
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.run.trials.trial import TrialRunner
 
-_OF_WHOLE_RUNS = {"baseline", "cluster", "keep"}
-_NOT_METERED = {"cache_warmup_turns", "max_duration_ms"}
+_RUN_ONLY_OPTIONS = {"baseline", "cluster", "keep"}
+_UNMETERED_BUDGETS = {"cache_warmup_turns", "max_duration_ms"}
 
 
 class Fork:
@@ -30,16 +30,16 @@ class Fork:
 
     def __init__(self, trial_spec: TrialSpec, runner: TrialRunner, cancel: CancelToken) -> None:
         self._trial_spec, self._cancel = trial_spec, cancel
-        self._held: TrialRunner | None = runner
+        self._open_runner: TrialRunner | None = runner
         self._agent_result: AgentResult | None = None
         self._graded = False
         self.prompt = trial_spec.task.prompt
 
     @property
     def _runner(self) -> TrialRunner:
-        if self._held is None:  # Its folder may be another trial's by now.
+        if self._open_runner is None:  # Its folder may be another trial's by now.
             raise UsageError("this fork has ended; use it only inside its `with` block")
-        return self._held
+        return self._open_runner
 
     @property
     def path(self) -> Path:
@@ -57,33 +57,30 @@ class Fork:
         self._cancel.cancel("shutdown")
 
     def grade(self, reply: str = "", *, ignore_budgets: bool = False) -> TrialResult:
-        """Judge the work, once. Unless it was `run_agent`'s, what only a record shows is inconclusive."""
+        """Grade the work, once. Without `run_agent`, a task that needs a transcript is inconclusive."""
         runner = self._runner
         if self._graded:  # Hidden tests, and what they wrote, would count as the agent's work.
             raise UsageError("this fork has been graded already; take another")
-        trial_spec, doubts = (
-            self._trial_spec,
-            () if self._agent_result else tuple(self._unseen(ignore_budgets)),
-        )
-        if doubts:
+        trial_spec = self._trial_spec
+        if not self._agent_result and (reasons := tuple(self._unmeasurable(ignore_budgets))):
             return TrialResult(
-                trial_spec.id, trial_spec.task.id, trial_spec.repetition, "inconclusive", doubts
+                trial_spec.id, trial_spec.task.id, trial_spec.repetition, "inconclusive", reasons
             )
         self._graded = True
-        trial, _ = runner.grade(self._agent_result or self._work_of_another(reply, ignore_budgets))
+        trial, _ = runner.grade(self._agent_result or self._callers_work(reply, ignore_budgets))
         return TrialResult(
             trial_spec.id, trial_spec.task.id, trial_spec.repetition, trial.outcome, trial.reasons
         )
 
-    def _unseen(self, ignore_budgets: bool) -> Iterator[str]:
+    def _unmeasurable(self, ignore_budgets: bool) -> Iterator[str]:
         task = self._trial_spec.task
         for grader in task.graders:
             if grader.severity == "required" and not grader.reads_only_final_state:
                 yield f"{grader.type}: needs the record of an agent that bonsai ran"
-        if not ignore_budgets and (budgets := sorted(task.budgets.declared().keys() - _NOT_METERED)):
+        if not ignore_budgets and (budgets := sorted(task.budgets.declared().keys() - _UNMETERED_BUDGETS)):
             yield f"{', '.join(budgets)}: not measured in work done elsewhere; see `ignore_budgets`"
 
-    def _work_of_another(self, reply: str, ignore_budgets: bool) -> AgentResult:
+    def _callers_work(self, reply: str, ignore_budgets: bool) -> AgentResult:
         duration_ms = 0 if ignore_budgets else int(1000 * (time.monotonic() - self._runner.started))
         return AgentResult(
             Ending("completed", well_formed(reply)), (), self._runner.workspace.freeze(), duration_ms
@@ -94,7 +91,7 @@ class Workbench:
     """A suite with its starting states prepared, in a temporary folder. Threads may share it."""
 
     def __init__(self, suite: StrPath, **options: Unpack[Options]) -> None:
-        for name in sorted(options.keys() & _OF_WHOLE_RUNS):
+        for name in sorted(options.keys() & _RUN_ONLY_OPTIONS):
             raise UsageError(f"`{name}` has no effect on single trials; use `bonsai eval` or `run_suite`")
         ((plan, _),) = plan_suites([one_suite(suite)], run_options(options))
         self._cancel = CancelToken()
@@ -129,7 +126,7 @@ class Workbench:
             try:
                 yield fork
             finally:
-                fork._held = None
+                fork._open_runner = None
                 self._all_graded &= fork._graded
                 runner.end()
 

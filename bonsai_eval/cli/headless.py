@@ -80,7 +80,7 @@ def bonsai(
 
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.models.live.connect import connect
-    from bonsai_eval.run.headless import Allowance, run_headless
+    from bonsai_eval.run.headless import HeadlessLimits, run_headless
     from bonsai_eval.settings.choose import choose_model
     from bonsai_eval.settings.settings import load_settings
     from bonsai_eval.workspace.in_place import InPlace
@@ -93,10 +93,8 @@ def bonsai(
             connection = stack.enter_context(closing(connect(live)))
             here = stack.enter_context(closing(InPlace(Path.cwd(), network, max_tool_seconds, keep_services)))
             left = timeout and timeout - (time.monotonic() - started)
-            allowance = Allowance(max_turns, max_generation_seconds, max_output_chars, left)
-            result = run_headless(
-                instruction, here, live, connection.provider(), autonomy, allowance, shutdown
-            )
+            limits = HeadlessLimits(max_turns, max_generation_seconds, max_output_chars, left)
+            result = run_headless(instruction, here, live, connection.provider(), autonomy, limits, shutdown)
     except typer.Exit as signalled:
         if result is None:
             raise
@@ -110,7 +108,7 @@ def bonsai(
 
 
 def _refuse_own_flags(context: typer.Context) -> None:
-    """A subcommand would run as if they had not been given."""
+    """Refuse the headless agent's flags before a subcommand, which would silently ignore them."""
     for parameter in context.command.params:
         source = context.get_parameter_source(parameter.name or "")
         if source and source.name == "COMMANDLINE":
@@ -138,7 +136,7 @@ def _instruction(prompt: str) -> str:
 def _deliver(result: "HeadlessResult", *, as_json: bool) -> None:
     from bonsai_eval.store.codec import public_json
 
-    if result.never_served:
+    if result.was_rejected:
         raise SetupError(result.reason)
     if as_json:
         print(public_json(result.to_json()))

@@ -26,7 +26,7 @@ Status = Literal["completed", "error", "budget_exhausted", "timed_out", "interru
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
+class HeadlessLimits:
     max_turns: int = DEFAULT_TURN_CAP
     max_generation_seconds: int | None = None  # For one reply.
     max_output_chars: int | None = None  # Of one reply, its calls included.
@@ -53,7 +53,7 @@ class HeadlessResult:
         return totals_of(attempts_of(self.events))
 
     @property
-    def never_served(self) -> bool:
+    def was_rejected(self) -> bool:
         """The provider turned down the one request outright, as for a bad key or an unknown model."""
         attempts = attempts_of(self.events)
         return self.ending.fault and len(attempts) == 1 and attempts[0].status == "rejected"
@@ -81,12 +81,12 @@ class HeadlessResult:
 class _Bounded:
     """A provider that stops the run when one reply takes too long or says too much."""
 
-    def __init__(self, provider: Provider, allowance: Allowance, run: CancelToken) -> None:
-        self._provider, self._allowance, self._run = provider, allowance, run
+    def __init__(self, provider: Provider, limits: HeadlessLimits, run: CancelToken) -> None:
+        self._provider, self._limits, self._run = provider, limits, run
         self.exhaustion: Exhaustion | None = None
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
-        seconds, chars = self._allowance.max_generation_seconds, self._allowance.max_output_chars
+        seconds, chars = self._limits.max_generation_seconds, self._limits.max_output_chars
         slow = CancelToken()
         with (
             slow.on_cancel(lambda: self._stop("max_generation_seconds", seconds or 0)),
@@ -110,19 +110,19 @@ def run_headless(
     model: LiveModel,
     provider: Provider,
     autonomy: Autonomy,
-    allowance: Allowance,
+    limits: HeadlessLimits,
     shutdown: CancelToken,
 ) -> HeadlessResult:
-    """However it ends, the result holds what was spent. The caller closes the workplace."""
+    """Run the agent. The result holds its usage however it ended. The caller closes the workplace."""
     events: list[Event] = []
-    cancel, seconds = CancelToken(), allowance.timeout_seconds
-    bounded = _Bounded(provider, allowance, cancel)
-    meter = Meter(bounded, Budgets(max_logical_turns=allowance.max_turns), events.append, RunBudget())
+    cancel, seconds = CancelToken(), limits.timeout_seconds
+    bounded = _Bounded(provider, limits, cancel)
+    meter = Meter(bounded, Budgets(max_logical_turns=limits.max_turns), events.append, RunBudget())
     settings = LoopSettings("full", autonomy, model.context_window, episodes=True)
     agent = BuiltinAgent(settings, workplace, meter, events)
     agent.tell(human(instruction))
     with (
-        shutdown.on_cancel(lambda: cancel.cancel("scripted")),  # A `shutdown` would leave no ending.
+        shutdown.on_cancel(lambda: cancel.cancel("scripted")),  # `ending_of` would raise on `shutdown`.
         cancel_after(None if seconds is None else round(1000 * seconds), cancel, "budget"),
     ):
         ending = ending_of(agent.work, cancel)

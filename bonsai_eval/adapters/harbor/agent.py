@@ -23,7 +23,7 @@ from bonsai_eval.models.live.endpoint import read_address, read_key
 from bonsai_eval.models.live.model import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.meter import DEFAULT_TURN_CAP
 from bonsai_eval.report.atif import figures_of, trajectory
-from bonsai_eval.run.headless import Allowance, HeadlessResult, run_headless
+from bonsai_eval.run.headless import HeadlessLimits, HeadlessResult, run_headless
 from bonsai_eval.settings.choose import choose_model
 from bonsai_eval.settings.settings import load_settings
 from bonsai_eval.store.codec import public_json
@@ -53,12 +53,12 @@ class BonsaiAgent(BaseAgent):  # type: ignore[misc]
         """Nothing is installed in the environment."""
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
-        """What is not the agent's doing is raised, so that Harbor records an error and not a reward of 0."""
+        """Raises on a fault that is not the agent's, so that Harbor records an error, not a reward of 0."""
         context.metadata = {STATE_KEY: "auth_config_failure"}
         model = self._model()
         context.metadata = {STATE_KEY: "internal_error"}
         stop, shell = CancelToken(), Shell(environment)
-        # The loop's own pool has a few threads for all of a job's trials.
+        # Use a thread of our own: the event loop's pool is too small for all of a job's trials.
         thread = ThreadPoolExecutor(1)
         work = asyncio.wrap_future(thread.submit(self._work, instruction, shell, model, stop))
         thread.shutdown(wait=False)
@@ -90,15 +90,15 @@ class BonsaiAgent(BaseAgent):  # type: ignore[misc]
 
     def _work(self, instruction: str, shell: Shell, model: LiveModel, stop: CancelToken) -> HeadlessResult:
         options = self.options
-        allowance = Allowance(options.max_turns, options.max_generation_seconds, options.max_output_chars)
+        limits = HeadlessLimits(options.max_turns, options.max_generation_seconds, options.max_output_chars)
         with closing(connect(model)) as connection:
             workplace = HarborWorkplace(shell)
-            return run_headless(instruction, workplace, model, connection.provider(), "yolo", allowance, stop)
+            return run_headless(instruction, workplace, model, connection.provider(), "yolo", limits, stop)
 
     def _report(self, result: HeadlessResult, context: AgentContext) -> None:
         state = state_of(result.status)
         if result.ending.fault:
-            state = "auth_config_failure" if result.never_served else "internal_error"
+            state = "auth_config_failure" if result.was_rejected else "internal_error"
         figures = figures_of(result.totals)
         context.n_input_tokens = figures.get("prompt_tokens")
         context.n_cache_tokens = figures.get("cached_tokens")

@@ -1,8 +1,7 @@
 """A Harbor environment as the place where the built-in agent works.
 
-MERGED: Running scripts in a Harbor environment, from the threads of the agent's loop.
-
-MERGED: The file tools' view of a Harbor environment. The whole of it is the agent's, not just one folder.
+Everything goes through `Shell`, which runs bash scripts inside it: the file tools use `RemoteFiles`, and
+commands use `HarborWorkplace`.
 """
 
 import asyncio
@@ -33,8 +32,8 @@ from bonsai_eval.workspace.files import Files, TooLarge
 if TYPE_CHECKING:
     from harbor.environments.base import BaseEnvironment
 
-MAX_LINE_BYTES = 125_000  # Linux passes no argument of more than 128 KiB.
-PATIENCE_SECS = 120
+_MAX_LINE_BYTES = 125_000  # Linux passes no argument of more than 128 KiB.
+_QUICK_SCRIPT_SECS = 120
 # Environments return text, some with their own warnings in it, so bytes travel as framed base64.
 _FRAME = 'set -- {arguments}; printf "<<"; ({script}) 2>/dev/null | base64; echo ">>${{PIPESTATUS[*]}}"'
 _ANSWER = re.compile(r"<<([A-Za-z0-9+/=\s]*)>>(\d+) 0")
@@ -52,7 +51,7 @@ _KINDS: dict[str, EntryKind] = {"d": "folder", "f": "file", "s": "file", "l": "s
 _LONGEST_SECS = 86_400
 # Harbor's own time limit stops only its client, so a watcher inside kills the command's process group.
 # Output goes to a file, which a server that outlives the command can keep without holding up the answer.
-# The command may itself kill every `sleep`, or empty /tmp.
+# The script must survive a command that kills every `sleep`, or empties /tmp.
 _RUN = r"""
 out=${TMPDIR:-/tmp}/bonsai-$1 seconds=$2 half=$3 folder=$4; shift 4
 set -m
@@ -83,7 +82,7 @@ class NoAnswer(Fault):
 
 
 class Shell:
-    """Made in the event loop's thread, and used from any other."""
+    """Runs scripts in the environment. Create it in the event loop's thread, and call it from any other."""
 
     def __init__(self, environment: "BaseEnvironment") -> None:
         self._environment = environment
@@ -96,9 +95,9 @@ class Shell:
 
     def send(self, script: str, *arguments: str, seconds: float = 0) -> Future[tuple[int, bytes]]:
         line = _FRAME.format(script=script, arguments=shlex.join(arguments))
-        if len(line.encode()) > MAX_LINE_BYTES:
+        if len(line.encode()) > _MAX_LINE_BYTES:
             raise ValueError("the command is too long; write it to a file and run that")
-        work = self._exchange(line, int(seconds) + PATIENCE_SECS)
+        work = self._exchange(line, int(seconds) + _QUICK_SCRIPT_SECS)
         return self._context.copy().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 
     async def _exchange(self, line: str, seconds: int) -> tuple[int, bytes]:
@@ -115,7 +114,7 @@ class Shell:
 
 
 class _Walk(threading.local):
-    """What a thread's walk has listed. A search reads it all, and a round trip a file would take minutes."""
+    """A thread's cache of its current walk. A search reads every file, which is too slow one at a time."""
 
     def __init__(self) -> None:
         self.letters: dict[str, str] = {}
@@ -125,12 +124,14 @@ class _Walk(threading.local):
 
 
 class RemoteFiles(Files):
+    """The files of the whole environment, not only of the working folder."""
+
     def __init__(self, shell: Shell, workdir: str) -> None:
         self._shell, self._workdir = shell, workdir
         self._walk = _Walk()
 
     def resolve(self, path: str) -> str:
-        """Relative in the working folder, and else absolute. Symlinks are left to the environment."""
+        """A relative path inside the working folder, or else an absolute one. Symlinks are not followed."""
         whole = self._absolute(path)
         relative = posixpath.relpath(whole, self._workdir)
         return relative if relative.partition("/")[0] != ".." else "/." if whole == "/" else whole
@@ -153,7 +154,7 @@ class RemoteFiles(Files):
         return content
 
     def write(self, path: str, data: bytes) -> None:
-        """Not an upload, which would change the file's owner and mode."""
+        """Write through the shell, since an upload would change the file's owner and mode."""
         whole = self._absolute(path)
         for start in range(0, len(data) or 1, _WRITE_CHUNK_BYTES):
             chunk = base64.b64encode(data[start : start + _WRITE_CHUNK_BYTES]).decode()
@@ -181,7 +182,7 @@ class RemoteFiles(Files):
             walk.letters, walk.places, walk.fetched = {}, {}, {}
 
     def _fetch(self, paths: list[str]) -> dict[str, bytes]:
-        """Those of the files that `tar`, if the image has it, can read."""
+        """Fetch many files with one `tar`. Those that it cannot read are left out."""
         fitting = _BATCH_NAME_CHARS // max(len(self._absolute(path)) for path in paths)
         names = {f".{self._absolute(path)}": path for path in islice(paths, fitting or 1)}
         archive = self._shell.ask('cd / && tar -cf - "$@"', *names)[1]
@@ -197,7 +198,7 @@ class RemoteFiles(Files):
 
 
 class HarborWorkplace:
-    """Nothing is ever closed: what the agent starts is still running when the verifier comes."""
+    """The agent's commands and files. It is never closed, so that servers stay up for the verifier."""
 
     databases: tuple[str, ...] = ()
 

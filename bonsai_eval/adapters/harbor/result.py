@@ -13,7 +13,7 @@ from bonsai_eval.graders.harbor_verifier import reward_passes
 
 _COMMITS = sorted({harness for kind, (harness, _) in PINS.items() if kind != SWE_BENCH})
 _STATES: dict[str, TerminalState] = {state: state for state in get_args(TerminalState)}
-# The first that occurs in an exception's type, or else in its message, classes it.
+# An exception gets the first state with a keyword in its type, or else in its message.
 _KEYWORDS: dict[TerminalState, tuple[str, ...]] = {
     "timed_out": ("timeout", "timed out"),
     "cancelled": ("cancel", "interrupt"),

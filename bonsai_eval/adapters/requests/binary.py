@@ -29,7 +29,7 @@ _BY_EXIT_CODE: dict[int, TerminalState] = {3: "auth_config_failure", 130: "cance
 
 
 def find_binary(name: str, folder: Path) -> str:
-    """A bare name is looked for on PATH, and then beside the request file; never in the workspace."""
+    """Look for a bare name on PATH, then beside the request file, and never in the workspace."""
     found = None if "/" in name else shutil.which(name)
     return os.path.abspath(found or folder / name)
 

@@ -1,4 +1,4 @@
-"""A workspace, checked to be at its base commit or a set-up commit on that, and remembered as it was."""
+"""A SWE-bench workspace: checking that it starts at its base commit, and finding what then changed."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def folders_above(path: str) -> Iterator[str]:
 
 
 class Checkout:
-    """Raises NotAtBase, or NoPatch if the commit cannot be read."""
+    """A record of a workspace's starting files. Raises NotAtBase, or NoPatch if they cannot be read."""
 
     def __init__(self, root: Path, commit: str) -> None:
         self.root = root
@@ -64,22 +64,24 @@ class Checkout:
         changed: dict[str, str | None] = {path: mode for path, mode in now.items() if path not in self._first}
         for path, before in self._start.items():
             if (mode := now.get(path)) is None or self._entry(path, mode) != before:
-                # A mode that was not the base's to begin with is no change of the agent's.
+                # If the agent left the mode alone, use the base's, even where the checkout's differs.
                 changed[path] = self.base[path].mode if mode == before.mode else mode
         return dict(sorted(changed.items()))
 
     def _start_commit(self, base: str) -> str:
-        """The published images add one commit to the base, and the harness applies a patch on top of that."""
+        """The commit that the patch starts from: the base, or the set-up commit that images add to it."""
         with suppress(FileNotFoundError):
-            if found := re.fullmatch(rf"{base} ([0-9a-f]+)", self.objects.their(_NOTE).read_text("latin-1")):
+            if found := re.fullmatch(
+                rf"{base} ([0-9a-f]+)", self.objects.git_path(_NOTE).read_text("latin-1")
+            ):
                 return found[1]
         head, *parents = self.objects.head()
         return head if len(parents) == 1 and parents[0].startswith(base.lower()) else base
 
     def _note_start(self, base: str, start: str) -> None:
-        """The note stays if the agent commits, so that a later attempt cannot take its work for set-up."""
-        note = self.objects.their(_NOTE)
-        with suppress(OSError):  # Then the agent cannot commit either.
+        """Record the start in .git, so that a later attempt cannot take this agent's commit for set-up."""
+        note = self.objects.git_path(_NOTE)
+        with suppress(OSError):  # If .git is read-only, the agent cannot commit either.
             note.write_text(f"{base} {start}")
             self._note = note, start
 
@@ -102,7 +104,7 @@ class Checkout:
             )
 
     def _modified(self) -> Iterator[str]:
-        modes_count = self.objects.their_flag("core.fileMode", "true")
+        modes_count = self.objects.workspace_flag("core.fileMode", "true")
         converted = []
         for path, base in self.base.items():
             if (found := self._start.get(path)) == base:

@@ -50,7 +50,7 @@ def git(folder: Path, *words: str, stdin: bytes = b"", **variables: str) -> byte
         )
     except OSError as error:
         raise NoPatch(f"cannot run git: {error.strerror}") from error
-    # Git skips, with this remark alone, a name that it would refuse to check out.
+    # Git skips a name that it would refuse to check out, and still exits 0.
     if done.returncode or b"Ignoring path" in done.stderr:
         raise NoPatch(f"git: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout
@@ -60,17 +60,17 @@ class Objects:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
         self._hash = git(workspace, "rev-parse", "--show-object-format").decode().strip()
-        theirs = self.their("objects")
+        borrowed = self.git_path("objects")
         self._folder = Path(tempfile.mkdtemp(prefix="bonsai-patch-"))
         git(self._folder, "init", "--quiet", "--bare", "--template=", f"--object-format={self._hash}")
         (self._folder / "info").mkdir()
-        (self._folder / "borrowed").symlink_to(theirs)
+        (self._folder / "borrowed").symlink_to(borrowed)
         (self._folder / "objects/info/alternates").write_text("../borrowed\n")
 
     def close(self) -> None:
         remove_tree(self._folder)
 
-    def their_flag(self, name: str, default: str) -> bool:
+    def workspace_flag(self, name: str, default: str) -> bool:
         value = git(self._workspace, "config", "--default", default, "--get", name).decode(errors="replace")
         return value.strip().lower() not in ("false", "no", "off", "0")
 
@@ -94,14 +94,14 @@ class Objects:
     def untracked(self, commit: str) -> list[str]:
         """What `git status` would list as untracked, were the workspace at this commit."""
         self._git("read-tree", commit)
-        exclude = self.their("info/exclude")
+        exclude = self.git_path("info/exclude")
         own = [f"--exclude-from={exclude}"] if exclude.is_file() else []
         listing = self._in_workspace("ls-files", "-z", "--others", "--exclude-standard", *own)
         return [os.fsdecode(path) for path in listing.split(b"\0") if path]
 
     def ids_as_committed(self, paths: list[str]) -> list[str]:
         """The files' ids once git has undone what a checkout does to line endings and `$Id$`."""
-        crlf = "input" if self.their_flag("core.autocrlf", "false") else "false"
+        crlf = "input" if self.workspace_flag("core.autocrlf", "false") else "false"
         quoted = (b'"%s"\n' % b"".join(b"\\%03o" % byte for byte in os.fsencode(path)) for path in paths)
         words = ("-c", f"core.autocrlf={crlf}", "hash-object", "--stdin-paths")
         return self._in_workspace(*words, stdin=b"".join(quoted)).decode().split()
@@ -123,7 +123,7 @@ class Objects:
         return id
 
     def diff(self, old: Mapping[str, Entry], new: Mapping[str, Entry], *, encoded: bool) -> bytes:
-        """`encoded` gives git's ASCII form, in place of the lines themselves."""
+        """The patch between two sets of files. With `encoded`, it is in git's binary patch form."""
         if not old and not new:
             return b""
         trees = self._tree(old), self._tree(new)
@@ -136,7 +136,8 @@ class Objects:
         self._git("update-index", "-z", "--index-info", stdin=b"".join(rows))
         return self._git("write-tree").decode().strip()
 
-    def their(self, name: str) -> Path:
+    def git_path(self, name: str) -> Path:
+        """A path in the workspace's own .git folder."""
         return self._workspace / os.fsdecode(git(self._workspace, "rev-parse", "--git-path", name)[:-1])
 
     def _git(self, *words: str, stdin: bytes = b"") -> bytes:

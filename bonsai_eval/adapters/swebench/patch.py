@@ -41,7 +41,7 @@ def patch_of(checkout: Checkout, max_bytes: int) -> Patch:
 
 
 def _sort_changes(checkout: Checkout, max_bytes: int) -> tuple[_Sides, _Sides, list[str]]:
-    """A prediction is JSON, which holds only UTF-8, so text in another encoding goes in git's ASCII form."""
+    """Sort changes into UTF-8 text, other text (which JSON can hold only encoded), and omitted paths."""
     plain, encoded, omitted, added = _Sides(), _Sides(), [], 0
     objects, changes = checkout.objects, checkout.changes()
     for path, mode in changes.items():
@@ -59,7 +59,7 @@ def _sort_changes(checkout: Checkout, max_bytes: int) -> tuple[_Sides, _Sides, l
             sides.old[path] = base
         if mode:
             sides.new[path] = Entry(mode, objects.write(new))
-    # A deleted binary goes in after all if the patch puts something where it was.
+    # Include a deleted binary if the patch puts something in its place, or it would not apply.
     written = {*plain.new, *encoded.new}
     folders = {folder for path in written for folder in folders_above(path)}
     for path in omitted:

@@ -114,10 +114,10 @@ def _starting_states(
     def left_out(name: str, replays_released: bool) -> list[Path]:
         fixture = real(located(name))
         if replays_released or rebuilding:
-            from bonsai_eval.run.staging.released import is_digest_then, left_out_then
+            from bonsai_eval.run.staging.released import is_released_digest, released_exclusions
 
-            if not rebuilding or is_digest_then(rebuilding.get(name), private, fixture):
-                return list(left_out_then(private, fixture))
+            if not rebuilding or is_released_digest(rebuilding.get(name), private, fixture):
+                return list(released_exclusions(private, fixture))
         return list(private.in_fixture(fixture))
 
     def state_of(task: Task) -> StartingState:

@@ -38,7 +38,7 @@ _COPIES = ("{}~", "{}.bak", "{}.orig", ".{}.swp", "#{}#", "{}c")
 
 
 class Declared:
-    """What the tasks of one suite name, as real paths."""
+    """The answers, code and fixtures that one suite's tasks name, as real paths."""
 
     def __init__(self, tasks: Sequence[Task], folder: Path, more_entries: Iterable[str] = ()) -> None:
         self._tasks, self._folder = tasks, folder
@@ -59,7 +59,7 @@ class Declared:
         return {real(file) for file in modules_of(entries, self._folder).values() if file.stat().st_size}
 
     def everything(self) -> set[Path]:
-        """With the starting states, which an agent gets through its worktree alone."""
+        """Answers and code, and also fixtures and databases, which an agent gets only in its worktree."""
         paths = {self._folder / fixture for fixture in {task.fixture for task in self._tasks}}
         for task in self._tasks:
             paths.update(file for spec in task.databases for file in spec.source_files(self._folder))
@@ -70,7 +70,7 @@ class Declared:
         return below - self._subjects if below else set()
 
     def code_in(self, fixture: Path) -> set[Path]:
-        """Checks that import from a fixture which does not hold them are using the project's own code."""
+        """The checks kept in a fixture, with their imports. What a check outside it imports is public."""
         code = self.code(self._entries_below.get(fixture, ()))
         return {file for file in code if fixture in file.parents and file not in self._subjects}
 
@@ -93,7 +93,7 @@ class Declared:
 
     @cached_property
     def _subjects(self) -> set[Path]:
-        """The files that tasks are about. "This file is unchanged" compares one with itself, so it stays."""
+        """The files that tasks work on. These stay visible even if a grader names one as expected."""
         paths: set[str] = set()
         for task in self._tasks:
             paths.update(f"{task.fixture}/{path}" for grader in task.graders for path in grader.subjects())
@@ -105,7 +105,7 @@ class PrivateFiles:
     """Every method takes and returns real paths, except that a `.env` file may itself be a link."""
 
     def __init__(self, plan: Plan, unsent: Collection[Path] | None = None) -> None:
-        """A cluster's worker has no repository to ask. It is told which private files were `unsent`."""
+        """`unsent` tells a cluster's worker, which cannot ask git, the `.env` files that were left out."""
         self._plan, self._suite = plan, plan.suite
         self._unsent = None if unsent is None else _by_folder(unsent)
         package = [self._suite.path.stem] if self._suite.environment else []
@@ -129,7 +129,7 @@ class PrivateFiles:
         return self.always | _with_copies(found | {self._suite.path} if holds_the_suite else found)
 
     def in_root(self, root: Path, needed: Collection[Path] = ()) -> set[Path]:
-        """Another suite has no claim on what the agent's table names, `needed`, or on what that imports."""
+        """What to hide in an agent's `root`. Other suites cannot hide `needed` files or their imports."""
         from bonsai_eval.workspace.imports import modules_of
 
         scripts = [path for path in needed if path.suffix == ".py"]
@@ -141,7 +141,7 @@ class PrivateFiles:
         return self._below(root, found)
 
     def in_files(self, source: Path) -> set[Path]:
-        """For a folder that is copied to the agent's HOME, where a `.env` file may be its settings."""
+        """What to hide in a folder that is copied to HOME. A tracked `.env` may be settings, and stays."""
         found: set[Path] = set()
         for folder, _, files in self._search(source, (), found):
             found.update(self._dotenvs_in(folder, files))
@@ -161,7 +161,7 @@ class PrivateFiles:
 
     @cached_property
     def _known(self) -> set[Path]:
-        """What needs no search. A folder above the suite's loses that whole."""
+        """The private paths that are known without a search, the suite's whole folder among them."""
         folder, options = self._suite.folder, self._plan.options
         paths = [folder, *modules_in(folder).values(), *private_paths(), *self.usual_places()]
         paths += [Path(path) for path in (options.baseline, options.junit) if path]
@@ -203,7 +203,7 @@ class PrivateFiles:
 
 
 def is_run(folder: Path, names: Collection[str]) -> bool:
-    """`names` are the folder's entries. A run that is still being prepared has no store yet."""
+    """Whether a folder with these entries is a run's, even one that has no store yet."""
     if "storage" in names and os.path.isfile(store_path(folder)):
         return True
     return LOCK_FILE in names and bool(re.fullmatch(_RUN_ID, folder.name))
@@ -287,7 +287,7 @@ def _toml_document(path: Path) -> Iterator[tuple[Path, Declared | None]]:
 
 
 def other_suite(text: str, path: Path) -> Declared | None:
-    """Read without validation: a suite with a mistake in it still holds answers."""
+    """What another suite file declares. It is not validated, since a broken suite still has answers."""
     with suppress(InputError, LookupError, TypeError, AttributeError, ValueError, OSError):
         tasks = [_unchecked_task(table) for table in parse(text, path)["tasks"] if "fixture" in table]
         if any(task.graders for task in tasks):

@@ -82,7 +82,7 @@ def comparable(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[
 
 
 def agent_inputs_digest(tasks: Iterable[Task], seed: int) -> str:
-    """Defaults are left out, so that a key added by a later release does not change it."""
+    """A digest of what agents are given. It omits defaults, so a later release's new key is no change."""
     digest = hashlib.sha256(b"%d" % seed)
     for task in tasks:
         digest.update(task.model_dump_json(exclude=GRADING_KEYS, exclude_defaults=True).encode())

@@ -23,34 +23,35 @@ from bonsai_eval.workspace.digests import tree_digest
 from bonsai_eval.workspace.fixture import fixture_digest
 
 
-def left_out_then(private: PrivateFiles, fixture: Path) -> set[Path]:
+def released_exclusions(private: PrivateFiles, fixture: Path) -> set[Path]:
+    """The paths that the first release left out of a fixture."""
     return private.always | private.declared.answers_in(fixture)
 
 
-def is_digest_then(digest: str | None, private: PrivateFiles, fixture: Path) -> bool:
+def is_released_digest(digest: str | None, private: PrivateFiles, fixture: Path) -> bool:
     """Whether the first release would give this fixture that digest."""
     with suppress(BonsaiError):
-        return fixture_digest(fixture, left_out_then(private, fixture)) == digest
+        return fixture_digest(fixture, released_exclusions(private, fixture)) == digest
     return False
 
 
 def upgraded(stored: dict[str, Any], now: dict[str, Any], plan: Plan) -> dict[str, Any]:
-    """The stored provenance, with today's digest for each fixture and agent that is as it was then."""
+    """The stored provenance, with today's digest for each fixture and agent that has not changed."""
     private, fixtures, agents = PrivateFiles(plan), dict(stored["fixtures"]), dict(stored["agents"])
     for name, digest in now["fixtures"].items():
         was = fixtures.get(name)
-        if was != digest and is_digest_then(was, private, real(plan.suite.folder / name)):
+        if was != digest and is_released_digest(was, private, real(plan.suite.folder / name)):
             fixtures[name] = digest
     for name, facts in now["agents"].items():
         if agents.get(name) != facts:
             program = plan.agents.programs[name]
             with suppress(OSError):
-                if agents.get(name) == facts | _agent_then(program, private, plan, stored):
+                if agents.get(name) == facts | _released_agent_digests(program, private, plan, stored):
                     agents[name] = facts
     return stored | {"fixtures": fixtures, "agents": agents}
 
 
-def _agent_then(
+def _released_agent_digests(
     program: Program, private: PrivateFiles, plan: Plan, stored: dict[str, Any]
 ) -> dict[str, Any]:
     facts: dict[str, Any] = {}
@@ -64,8 +65,8 @@ def _agent_then(
                     shutil.copy(source, target)
             facts["files"] = tree_digest(Path(temp), sources(Path(temp), ()))
     if root := program.root:
-        masked = set(map(real, _named_then(private, plan, stored))) | private.always
-        masked |= {path for name in sources(root, masked) for path in _found_then(root, name)}
+        masked = set(map(real, _released_named_paths(private, plan, stored))) | private.always
+        masked |= {path for name in sources(root, masked) for path in _released_found_paths(root, name)}
         paths = sources(root, {path for path in masked if not os.path.islink(path)})
         facts["root"] = tree_digest(root, paths)
         if program.spec.setup:
@@ -73,7 +74,7 @@ def _agent_then(
     return facts
 
 
-def _named_then(private: PrivateFiles, plan: Plan, stored: dict[str, Any]) -> Iterator[Path]:
+def _released_named_paths(private: PrivateFiles, plan: Plan, stored: dict[str, Any]) -> Iterator[Path]:
     folder, options = plan.suite.folder, plan.options
     yield from (folder, *private_paths(), *private.usual_places(), *private.declared.answers)
     yield from (Path(path) for path in (options.baseline, options.junit) if path)
@@ -85,7 +86,7 @@ def _named_then(private: PrivateFiles, plan: Plan, stored: dict[str, Any]) -> It
         yield from (file for database in task.databases for file in database.source_files(folder))
 
 
-def _found_then(root: Path, name: str) -> Iterator[Path]:
+def _released_found_paths(root: Path, name: str) -> Iterator[Path]:
     path = root / name
     yield from (root / each for each in (Path(name), *Path(name).parents) if each.name.startswith(".env"))
     if name.endswith(".toml"):

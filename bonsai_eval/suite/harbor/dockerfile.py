@@ -14,12 +14,12 @@ from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.text import printable
 from bonsai_eval.documents.load import read_text
 
-# The host's own toolchains stand in for these.
+# Base images for which the host's own toolchains can stand in.
 _STOCK = re.compile(
     r"(docker\.io/)?(library/)?(alpine|bash|buildpack-deps|busybox|debian|golang|node|python|rust|ubuntu)"
     r"([:@]\S+)?"
 )
-_IDLE = ("ARG", "CMD", "EXPOSE", "LABEL", "MAINTAINER")  # Harbor replaces an image's command.
+_NO_EFFECT = ("ARG", "CMD", "EXPOSE", "LABEL", "MAINTAINER")  # Harbor replaces an image's command.
 _BACKTICK_ESCAPES = re.compile(r"(?i)(#[ \t]*(syntax|check)[ \t]*=.*\n)*#[ \t]*escape[ \t]*=[ \t]*`")
 # As BuildKit splits a line: at spaces, but not those in quotes or after `<<`.
 _WORD = re.compile(r"""(?:<<-?[ \t]*|\\.|"(?:[^"\\]|\\.)*+"|'[^']*'|\S)+""")
@@ -31,11 +31,13 @@ _Step = tuple[str, str]  # An instruction, and its arguments.
 
 @dataclass
 class Recipe:
+    """What a Dockerfile sets up, as far as that can be done without building it."""
+
     workdir: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     copies: dict[str, Path] = field(default_factory=dict)  # Files and folders, by their absolute path inside.
     folders: set[str] = field(default_factory=set)  # All that WORKDIR and COPY make.
-    needs_image: str | None = None  # Why; the fields above are then incomplete.
+    needs_image: str | None = None  # Why a real build is needed. The fields above are then incomplete.
     unsupported: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # What COPY names, and the build context lacks.
 
@@ -65,7 +67,7 @@ def read_dockerfile(file: Path) -> Recipe:
 
 
 def copying_all(context: Path, workdir: str) -> Recipe:
-    """For a task with files and no Dockerfile. Harbor puts such files in the working folder."""
+    """The recipe for a task with no Dockerfile, whose files Harbor puts in the working folder."""
     recipe = Recipe(workdir)
     if context.is_dir() and not _copy(recipe, context, ".", "."):
         recipe.needs_image = "environment/ holds a symlink or a file that cannot be read"
@@ -96,7 +98,7 @@ def _steps(text: str) -> Iterator[_Step]:
 
 
 def _heredocs(verb: str, rest: str) -> Iterator[tuple[str, bool]]:
-    """The line that ends each, and whether tabs may come before it."""
+    """Each heredoc's closing line, and whether tabs may come before it."""
     if verb in ("ADD", "COPY", "ONBUILD", "RUN") and "<<" in rest:
         for found in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
             yield re.sub(r"""["'\\]""", "", found[2]), bool(found[1])
@@ -144,7 +146,8 @@ def _in_context(source: str) -> str:
 
 
 def _follow(recipe: Recipe, verb: str, rest: str, context: Path) -> bool:
-    if verb in _IDLE or verb in ("ENTRYPOINT", "USER"):  # Only the last of those two counts.
+    """Apply one instruction to the recipe. False if it needs a real build."""
+    if verb in _NO_EFFECT or verb in ("ENTRYPOINT", "USER"):  # Only the last of those two counts.
         return True
     if verb == "FROM":
         return bool(_STOCK.fullmatch(rest))
@@ -184,7 +187,7 @@ def _is_folder(recipe: Recipe, destination: str) -> bool:
 
 
 def _copy(recipe: Recipe, context: Path, pattern: str, destination: str) -> bool:
-    """Symlinks are left to a real build, so that none can lead a copy out of the task."""
+    """Follow one COPY. False if it needs a real build, as a symlink does, which could leave the task."""
     pattern = _in_context(pattern)
     if "**" in pattern or "[" in pattern:  # Docker and Python read these differently.
         return False

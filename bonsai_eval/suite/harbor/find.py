@@ -1,11 +1,11 @@
-"""Telling a folder of Harbor tasks when we see one."""
+"""Finding Harbor tasks. It is apart from the loader because every run imports it."""
 
 import os
 from pathlib import Path
 
 
 def is_harbor_task(folder: Path) -> bool:
-    """One of its two files may be missing: that is an error to report, not a task to pass over."""
+    """Whether a folder is a task. One that lacks a file still counts, so that the gap is reported."""
     has = {
         name for name in ("task.toml", "instruction.md", "tests/test.sh") if os.path.lexists(folder / name)
     }

@@ -24,5 +24,7 @@ class Setting:
 
 
 class HarborTask(Task):
-    graders: list[SerializeAsAny[Grader]] = Field(default_factory=list)  # type: ignore[assignment]
-    setting: InstanceOf[Setting] = Field(exclude=True)
+    graders: list[SerializeAsAny[Grader]] = Field(  # type: ignore[assignment]
+        default_factory=list, description="The task's verifier."
+    )
+    setting: InstanceOf[Setting] = Field(exclude=True, description="Where the task expects to run.")
