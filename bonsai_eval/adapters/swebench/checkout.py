@@ -96,29 +96,17 @@ class Checkout:
         self._start = {
             path: self._entry(path, mode) for path, mode in self._first.items() if path in self.base
         }
-        strays = [path for path in self.objects.untracked(commit) if not is_cache(path)]
-        if differing := sorted([*self._modified(), *strays]):
+        if differing := sorted(filter(self._differs, self.objects.dirty(commit))):
             raise NotAtBase(
                 f"the workspace {self.root} differs from its base commit: {listed(differing)}; "
                 f"restore it with `git reset --hard {commit} && git clean -fd`"
             )
 
-    def _modified(self) -> Iterator[str]:
-        modes_count = self.objects.workspace_flag("core.fileMode", "true")
-        converted = []
-        for path, base in self.base.items():
-            if (found := self._start.get(path)) == base:
-                continue
-            if (
-                found is None
-                or SYMLINK in (found.mode, base.mode)
-                or (modes_count and found.mode != base.mode)
-            ):
-                yield path
-            elif found.id != base.id:
-                converted.append(path)
-        ids = self.objects.ids_as_committed(converted) if converted else []
-        yield from (path for path, id in zip(converted, ids, strict=True) if id != self.base[path].id)
+    def _differs(self, path: str) -> bool:
+        """Whether a path that git calls dirty counts. A file with the base's exact bytes and mode does not."""
+        if path in self.base:
+            return self._start.get(path) != self.base[path]
+        return path not in self._submodules and not is_cache(path)
 
     def _entry(self, path: str, mode: str) -> Entry:
         if mode == SYMLINK:

@@ -70,10 +70,6 @@ class Objects:
     def close(self) -> None:
         remove_tree(self._folder)
 
-    def workspace_flag(self, name: str, default: str) -> bool:
-        value = git(self._workspace, "config", "--default", default, "--get", name).decode(errors="replace")
-        return value.strip().lower() not in ("false", "no", "off", "0")
-
     def head(self) -> list[str]:
         """The commit that is checked out, then its parents, even in a shallow clone."""
         try:
@@ -91,20 +87,21 @@ class Objects:
         rows = (os.fsdecode(row).split("\t", 1) for row in listing.split(b"\0") if row)
         return {path: Entry(*facts.split()[::2]) for facts, path in rows}
 
-    def untracked(self, commit: str) -> list[str]:
-        """What `git status` would list as untracked, were the workspace at this commit."""
+    def dirty(self, commit: str) -> list[str]:
+        """What `git status` would list as modified or untracked, were the workspace at this commit."""
         self._git("read-tree", commit)
         exclude = self.git_path("info/exclude")
-        own = [f"--exclude-from={exclude}"] if exclude.is_file() else []
-        listing = self._in_workspace("ls-files", "-z", "--others", "--exclude-standard", *own)
+        words = [
+            *(
+                "-c",
+                f"core.autocrlf={'input' if self._workspace_flag('core.autocrlf', 'false') else 'false'}",
+            ),
+            *("-c", f"core.fileMode={self._workspace_flag('core.fileMode', 'true')}"),
+            *("ls-files", "-z", "--modified", "--others", "--exclude-standard"),
+            *([f"--exclude-from={exclude}"] if exclude.is_file() else []),
+        ]
+        listing = git(self._workspace, *words, GIT_DIR=str(self._folder), GIT_WORK_TREE=".")
         return [os.fsdecode(path) for path in listing.split(b"\0") if path]
-
-    def ids_as_committed(self, paths: list[str]) -> list[str]:
-        """The files' ids once git has undone what a checkout does to line endings and `$Id$`."""
-        crlf = "input" if self.workspace_flag("core.autocrlf", "false") else "false"
-        quoted = (b'"%s"\n' % b"".join(b"\\%03o" % byte for byte in os.fsencode(path)) for path in paths)
-        words = ("-c", f"core.autocrlf={crlf}", "hash-object", "--stdin-paths")
-        return self._in_workspace(*words, stdin=b"".join(quoted)).decode().split()
 
     def id_of(self, size: int, chunks: Iterator[bytes]) -> str:
         digest = hashlib.new(self._hash, b"blob %d\0" % size)
@@ -143,5 +140,6 @@ class Objects:
     def _git(self, *words: str, stdin: bytes = b"") -> bytes:
         return git(self._folder, *words, stdin=stdin, GIT_DIR=str(self._folder))
 
-    def _in_workspace(self, *words: str, stdin: bytes = b"") -> bytes:
-        return git(self._workspace, *words, stdin=stdin, GIT_DIR=str(self._folder), GIT_WORK_TREE=".")
+    def _workspace_flag(self, name: str, default: str) -> bool:
+        value = git(self._workspace, "config", "--default", default, "--get", name).decode(errors="replace")
+        return value.strip().lower() not in ("false", "no", "off", "0")

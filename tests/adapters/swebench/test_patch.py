@@ -113,6 +113,20 @@ def test_files_that_a_checkout_converts_are_no_change(tmp_path):
     assert "b.bat" not in case.assert_faithful({"a.bat": b"a\r\nmore\r\n"}).text
 
 
+def test_modes_do_not_count_where_the_repository_says_so(tmp_path):
+    case = Case(tmp_path, {"a": b"1\n", "b": b"1\n"})
+    git(case.root, "config", "core.fileMode", "false")
+    (case.root / "a").chmod(0o755)
+    assert case.applied(case.patch({"a": b"2\n"})) == {"a": (b"2\n", False), "b": (b"1\n", False)}
+
+
+def test_a_checkout_with_autocrlf_is_at_its_base(tmp_path):
+    case = Case(tmp_path, {"a": b"1\n"})
+    git(case.root, "config", "core.autocrlf", "true")
+    write(case.root, {"a": b"1\r\n"})
+    assert case.patch({}).text == ""
+
+
 def test_what_was_ignored_at_the_start_stays_out_unless_tracked(tmp_path):
     case = Case(tmp_path, {".gitignore": b"build/\n", "build/kept": b"1\n"})
     write(

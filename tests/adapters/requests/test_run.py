@@ -84,6 +84,23 @@ def test_sidecars_are_redacted_and_bounded(batch):
     assert not is_alive(int((root / "leaves/pid").read_text()))
 
 
+def test_the_requests_are_stored_as_a_run_that_claims_no_verdict(batch):
+    root, result = batch
+    (folder,) = (root / "out").glob("*-live-0")
+    report = json.loads((folder / "report.json").read_text())
+    assert {task["id"]: task["outcome"] for task in report["tasks"]} == dict.fromkeys(ENDINGS, "inconclusive")
+    for task in report["tasks"]:
+        assert task["sidecar"].items() <= sidecars(result)[task["id"]].items()
+    assert not any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def test_requests_that_share_a_workspace_run_in_order(project):
+    shell_agent(project)
+    scripts = [f"echo {n} >>log; sleep 0.1; echo {n} >>log; say completed" for n in range(3)]
+    result = run_adapter(project, [request("same", "fixture", text) for text in scripts], "--jobs", "3")
+    assert result.code == 0 and (project.root / "fixture/log").read_text().split() == list("001122")
+
+
 def test_only_what_was_not_the_agents_doing_runs_again(project):
     shell_agent(project)
     scripts = {
