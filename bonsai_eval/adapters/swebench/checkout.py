@@ -103,7 +103,7 @@ class Checkout:
             )
 
     def _differs(self, path: str) -> bool:
-        """Whether a path that git calls dirty counts. A file with the base's exact bytes and mode does not."""
+        """Whether a dirty path counts. A file with the base's exact bytes and mode does not."""
         if path in self.base:
             return self._start.get(path) != self.base[path]
         return path not in self._submodules and not is_cache(path)
