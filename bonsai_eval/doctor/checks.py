@@ -1,10 +1,6 @@
-"""Every finding, in the order shown.
+"""The doctor's checks of paths, settings, keys, the sandbox and programs, as a run here would find them.
 
-MERGED: One line of the doctor's report.
-
-MERGED: Paths, saved settings and the providers' variables, as a run here would resolve them.
-
-MERGED: The sandbox and the programs. Programs are found but not started, since some go online when they are.
+Programs are looked for but not started, since some go online when they start.
 """
 
 import os
@@ -48,6 +44,8 @@ _TOOLCHAINS = {
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One line of the doctor's report."""
+
     section: str
     name: str
     status: Literal["ok", "gap", "error"]  # A gap is something that only some runs need.
@@ -172,7 +170,7 @@ def agents(settings: Settings) -> Iterator[Finding]:
 
 
 def _has_its_packages(program: Program) -> bool:
-    """Such a preset's program is only an interpreter, and its version command reads package metadata."""
+    """For a preset whose program is an interpreter: whether its version command finds the packages."""
     try:
         command = program.preset.version_command or ["true"]
         subprocess.run(

@@ -24,7 +24,10 @@ _SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\n]+")
 
 
 def line_nested_past(limit: int, text: str) -> int | None:
-    """Checked before parsing, since the parser recurses on brackets and is quadratic in a key's dots."""
+    """The first line that is nested deeper than `limit`, if any.
+
+    Check it before parsing, since the parser recurses on brackets and is quadratic in a key's dots.
+    """
     if _is_shallow(limit, _PROSE.sub("_", text)):
         return None
     bare = _PROSE.sub(lambda found: "_" + "\n" * found[0].count("\n"), text)
@@ -37,7 +40,7 @@ def line_nested_past(limit: int, text: str) -> int | None:
 
 
 def _is_shallow(limit: int, bare: str) -> bool:
-    """A quick yes for ordinary files: a few rounds of removing the innermost brackets leave none."""
+    """A fast check for ordinary files: removing the innermost brackets a few times leaves none."""
     brackets = bare.encode().translate(None, _NO_BRACKET)
     for _ in range(limit // 4):
         brackets = brackets.replace(b"[]", b"").replace(b"{}", b"")
@@ -57,7 +60,7 @@ class Positions:
         self._table: Key = ()
 
     def line(self, key: Key) -> int:
-        """For a key that is absent, the line of the nearest table that should hold it."""
+        """The key's line, or for an absent key that of the nearest table that should hold it."""
         while key not in self._lines and (next_character := self._skip_gap()):
             if next_character == "[":
                 self._table = self._header()

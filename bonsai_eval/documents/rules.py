@@ -33,7 +33,7 @@ if_readable = _IfReadable()
 def independently(*rules: Iterable[Mistake]) -> Iterator[Mistake]:
     """The mistakes of each rule, even if an earlier one could not be checked."""
     for rule in rules:
-        try:  # As `with if_readable`, which costs more than most rules do.
+        try:  # The same as `with if_readable`, but faster.
             yield from rule
         except AttributeError as error:
             if not _is_unreadable(error):

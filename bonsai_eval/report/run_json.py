@@ -178,7 +178,7 @@ def tokens_per_dollar(totals: Totals) -> float | None:
 
 
 def _grader(grade: Grade) -> Json:
-    fields = {
+    fields: Json = {
         "type": grade.type,
         "outcome": grade.outcome,
         "details": grade.details,
@@ -186,7 +186,13 @@ def _grader(grade: Grade) -> Json:
         "duration_ms": grade.duration_ms,
         "passed": grade.outcome == "passed",
     }
-    return fields | ({"usage": usage(grade.usage)} if grade.usage else {})
+    if grade.mismatches:
+        fields["mismatches"] = [
+            {"expected": each.expected, "actual": each.actual} for each in grade.mismatches
+        ]
+    if grade.usage:
+        fields["usage"] = usage(grade.usage)
+    return fields
 
 
 def _shared_workspace(task: Task, trial: Trial) -> Json | None:

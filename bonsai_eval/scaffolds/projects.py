@@ -1,18 +1,11 @@
-"""A first suite, with its settings, baseline and CI workflow.
-
-MERGED: An evaluation package for a project, and a hook from it to the project's own agent.
-
-MERGED: The text of the files that `init` writes. `.in` keeps tools from taking them for this package's own.
-
-MERGED: Writing new files, all or none.
-"""
+"""The files that `init` writes: a starter suite with its CI workflow, or an evaluation package."""
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from bonsai_eval.core.errors import BonsaiError
 
@@ -26,10 +19,12 @@ PACKAGE = "evals"
 
 
 def template(name: str) -> str:
+    """A template's text. Its `.in` suffix keeps tools from taking it for this package's own code."""
     return (Path(__file__).with_name("templates") / f"{name}.in").read_text(encoding="utf-8")
 
 
 def starter_files(schema: str) -> dict[str, str]:
+    """A first suite, with its fixture, settings, baseline and CI workflow."""
     names = (SETTINGS, WORKFLOW, SUITE, BASELINE, *_FIXTURE)
     files = {name: template(f"starter/{Path(name).name}") for name in names}
     return files | {"evals/suite.schema.json": schema}
@@ -49,8 +44,9 @@ def misplaced_workflow(project: Path) -> str | None:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Runtime:
+class Runtime(NamedTuple):
+    """How a project of one kind installs and starts its agent."""
+
     hook: str
     manifest: str  # Written only for a project that has none.
     setup: str
@@ -76,7 +72,7 @@ RUNTIMES = {
 
 
 def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
-    """The hook lies outside the package, which is hidden from the agent."""
+    """An evaluation package and a hook to the project's agent, outside it since the package is hidden."""
     plan = Template(template("evaluations.py")).substitute(
         hook=runtime.hook,
         setup=json.dumps(runtime.setup),
@@ -93,6 +89,7 @@ def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
 
 
 def write_new(folder: Path, files: Mapping[str, str]) -> None:
+    """Write all of the files or none, and overwrite nothing."""
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise BonsaiError(
             f"nothing was written, since `{'`, `'.join(taken)}` would be overwritten; "

@@ -1,7 +1,4 @@
-"""Replacing the oldest steps by a summary when the window fills.
-
-MERGED: Having the model sum up messages that are about to leave its view.
-"""
+"""Compaction: when the context window fills, the model's summary replaces the oldest messages."""
 
 from collections.abc import Callable, Sequence
 
@@ -50,7 +47,7 @@ class Summariser:
 
     def summarise(self, messages: Sequence[Message], lane: Lane, cancel: CancelToken) -> str:
         self._requests += 1
-        # As many characters as twice the window's tokens fill about half of it.
+        # At four characters to a token, this fills about half of the window.
         conversation = note(as_text(messages, 2 * self._window))
         request = Request([_INSTRUCTIONS, conversation], lane=lane, revision=self._requests)
         summary = ask(self._meter, request, cancel).message.text.strip()
@@ -73,24 +70,24 @@ class Compactor:
         return due and self._compact(self._oldest(self._target, KEPT_GROUPS), cancel)
 
     def compact_now(self, cancel: CancelToken) -> bool:
-        """The provider says that the window is full, so our estimate is low: halve it, at any price."""
+        """Halve the history, recent turns too if need be, after the provider said that the window is full."""
         target = min(self._target, self._history.tokens // 2)
         return self._compact(self._oldest(target, 1), cancel) or self._compact(self._oldest(0, 0), cancel)
 
-    def _compact(self, serials: list[int], cancel: CancelToken) -> bool:
-        if serials in ([], [self._summary]):
+    def _compact(self, indexes: list[int], cancel: CancelToken) -> bool:
+        if indexes in ([], [self._summary]):
             return False
         history, before = self._history, self._history.tokens
-        summary = self._summariser.summarise(history.messages(serials), "compaction", cancel)
-        self._summary = history.swap(serials, note(f"[Earlier steps, summarised]\n{summary}"))
+        summary = self._summariser.summarise(history.messages(indexes), "compaction", cancel)
+        self._summary = history.swap(indexes, note(f"[Earlier steps, summarised]\n{summary}"))
         self._record(Compacted(before, history.tokens))
         return True
 
     def _oldest(self, target: int, kept_groups: int) -> list[int]:
-        """The serials to drop to get down to `target`. The task, which is the first human message, stays."""
+        """The indexes to drop to get down to `target`. The task, which is the first human message, stays."""
         history = self._history
-        humans = [serial for serial in history.serials if history.transcript[serial].from_human]
-        kept = {history.serials[0], *humans[:1], *humans[-KEPT_HUMAN_MESSAGES:]}
+        humans = [index for index in history.indexes if history.transcript[index].from_human]
+        kept = {history.indexes[0], *humans[:1], *humans[-KEPT_HUMAN_MESSAGES:]}
         groups = self._groups()
         dropped: list[int] = []
         excess = history.tokens - target
@@ -101,10 +98,10 @@ class Compactor:
         return dropped
 
     def _groups(self) -> list[list[int]]:
-        """A turn and the results of its calls stay or go together."""
+        """The messages in groups that are kept or dropped whole: a reply goes with its calls' results."""
         groups: list[list[int]] = []
-        for serial in self._history.serials:
-            if self._history.transcript[serial].role != "tool":
+        for index in self._history.indexes:
+            if self._history.transcript[index].role != "tool":
                 groups.append([])
-            groups[-1].append(serial)
+            groups[-1].append(index)
         return groups

@@ -1,12 +1,11 @@
-"""Finished topics: closed by a new title, swapped for a card if they are large, and recalled on request.
+"""Episodes are finished topics. A new title closes one, and a large one is replaced by its summary.
 
-MERGED: The tools by which the model closes a topic and gets it back.
+The model closes an episode with the `set_session_title` tool, and gets its messages back with `recall`.
 """
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -21,18 +20,17 @@ from bonsai_eval.core.text import count
 # An eviction rewrites the cached prefix, which a smaller saving would not pay for.
 WORTHWHILE_TOKENS = 8000
 WORTHWHILE_PERCENT = 8
-CARD_TOKENS = 200
+SUMMARY_TOKENS = 200
 
 CHARS_AROUND_A_MATCH = 600
 MOST_MATCHES = 20
 MOST_WORDS = 12
 
 
-@dataclass(frozen=True, slots=True)
-class Episode:
+class Episode(NamedTuple):
     number: int
     title: str
-    serials: range
+    indexes: range
 
 
 class Episodes:
@@ -45,12 +43,12 @@ class Episodes:
         self._summariser = summariser
         self._record = record
         self._title = "untitled"
-        self._weighed = 0
-        self._cards: set[int] = set()
+        self._considered = 0
+        self._summaries: set[int] = set()
 
     def retitle(self, title: str, *, new_topic: bool) -> None:
         transcript = self._history.transcript
-        start = self.closed[-1].serials.stop if self.closed else 1
+        start = self.closed[-1].indexes.stop if self.closed else 1
         if new_topic and self._enabled:
             latest = next(s for s in reversed(range(len(transcript))) if transcript[s].from_human)
             if latest > start:
@@ -58,32 +56,32 @@ class Episodes:
         self._title = title
 
     def originals(self, episode: Episode) -> list[Message]:
-        return self._history.messages(serial for serial in episode.serials if serial not in self._cards)
+        return self._history.messages(index for index in episode.indexes if index not in self._summaries)
 
     def out_of_view(self) -> list[Message]:
         """Whatever an eviction or a compaction has removed."""
-        in_view = set(self._history.serials)
-        return [m for serial, m in enumerate(self._history.transcript) if serial not in in_view]
+        in_view = set(self._history.indexes)
+        return [m for index, m in enumerate(self._history.transcript) if index not in in_view]
 
     def evict_if_worthwhile(self, cancel: CancelToken) -> bool:
         evicted = False
-        for episode in self.closed[self._weighed :]:
+        for episode in self.closed[self._considered :]:
             evicted |= self._evict(episode, cancel)
-            self._weighed += 1
+            self._considered += 1
         return evicted
 
     def _evict(self, episode: Episode, cancel: CancelToken) -> bool:
         history, before = self._history, self._history.tokens
-        serials = [s for s in history.serials if s in episode.serials and s not in self._cards]
-        messages = history.messages(serials)
-        saving = tokens(messages) - CARD_TOKENS
+        indexes = [s for s in history.indexes if s in episode.indexes and s not in self._summaries]
+        messages = history.messages(indexes)
+        saving = tokens(messages) - SUMMARY_TOKENS
         if saving < WORTHWHILE_TOKENS and 100 * saving < WORTHWHILE_PERCENT * before:
             return False
         summary = self._summariser.summarise(messages, "episode", cancel)
-        card = (
+        text = (
             f"[Episode archived] {episode.number}: {episode.title}\n{summary}\n`recall` gives the originals."
         )
-        self._cards.add(history.swap(serials, note(card)))
+        self._summaries.add(history.swap(indexes, note(text)))
         self._record(EpisodeEvicted(episode.number, episode.title, before - history.tokens))
         return True
 
@@ -147,7 +145,7 @@ class Recall(Tool[RecallArguments]):
         return text
 
     def _search(self, query: str) -> str:
-        """The phrase, or else its rarest word: models write queries as for a search engine."""
+        """Passages with the phrase, or else its rarest word, since models often send loose keywords."""
         passages = self._passages(query)
         if not passages:
             words = list(dict.fromkeys(re.findall(r"\w{3,}", query)))[:MOST_WORDS]

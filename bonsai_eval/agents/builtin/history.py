@@ -19,11 +19,11 @@ def tokens(messages: Iterable[Message]) -> int:
 
 
 class History:
-    """A message's serial is its place in `transcript`, which only grows."""
+    """The messages so far. Each is known by its index in `transcript`, which only grows."""
 
     def __init__(self, record: Callable[[Event], None]) -> None:
         self.transcript: list[Message] = []
-        self.serials: list[int] = []  # Of the messages in view, in order.
+        self.indexes: list[int] = []  # Of the messages in view, in order.
         self._in_view: list[Message] = []
         self._tools: Sequence[ToolSpec] = ()
         self._tool_chars = self._chars = 0
@@ -41,25 +41,25 @@ class History:
     def request(self, *, lower_effort: bool = False) -> Request:
         return Request(self._in_view, self._tools, revision=self._revision, lower_effort=lower_effort)
 
-    def messages(self, serials: Iterable[int]) -> list[Message]:
-        return [self.transcript[serial] for serial in serials]
+    def messages(self, indexes: Iterable[int]) -> list[Message]:
+        return [self.transcript[index] for index in indexes]
 
     def add(self, message: Message) -> None:
-        self.serials.append(self._enter(message))
+        self.indexes.append(self._enter(message))
         self._in_view.append(message)
         self._chars += chars((message,))
 
-    def swap(self, serials: Sequence[int], stand_in: Message) -> int:
-        """Take these messages out of view, put `stand_in` where the last of them was, and give its serial."""
-        gone, serial = set(serials), self._enter(stand_in)
-        self.serials = [
-            serial if s == serials[-1] else s for s in self.serials if s == serials[-1] or s not in gone
+    def swap(self, indexes: Sequence[int], replacement: Message) -> int:
+        """Take these messages out of view, put `replacement` where the last was, and return its index."""
+        gone, index = set(indexes), self._enter(replacement)
+        self.indexes = [
+            index if s == indexes[-1] else s for s in self.indexes if s == indexes[-1] or s not in gone
         ]
-        # Reasoning is signed together with what came before it, so none of it survives an edit.
-        self._in_view = [replace(m, native=None) if m.native else m for m in self.messages(self.serials)]
+        # Drop the provider's reasoning: its signature covers the earlier messages, which have changed.
+        self._in_view = [replace(m, native=None) if m.native else m for m in self.messages(self.indexes)]
         self._chars = chars(self._in_view)
         self._revision += 1
-        return serial
+        return index
 
     def _enter(self, message: Message) -> int:
         self.transcript.append(message)

@@ -1,7 +1,4 @@
-"""The agent loop: ask the model, run its calls, and go round until it replies without any.
-
-MERGED: Asking for a fix when a check fails after an edit.
-"""
+"""The agent loop: ask the model, run its calls, and go round until it replies without any."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +10,8 @@ from bonsai_eval.agents.builtin.episodes import Episodes, Recall, SetSessionTitl
 from bonsai_eval.agents.builtin.history import History
 from bonsai_eval.agents.builtin.prompt import system_prompt
 from bonsai_eval.agents.tools.base import Output, Tool
-from bonsai_eval.agents.tools.operation import operation_tools
-from bonsai_eval.agents.tools.read_tracker import ReadTracker
-from bonsai_eval.agents.tools.standard import standard_tools
+from bonsai_eval.agents.tools.read import ReadTracker
+from bonsai_eval.agents.tools.standard import operation_tools, standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, Mutated, RepairRequested, ToolAttempted
@@ -29,36 +25,9 @@ from bonsai_eval.workspace.workspace import Workplace
 if TYPE_CHECKING:
     from bonsai_eval.worlds.live import LiveWorld
 
-REPAIRS_PER_WORKFLOW = 2
-
+MAX_REPAIRS = 2
 NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
-
-
-class Repairs:
-    """A workflow runs from an edit to the next check that passes."""
-
-    def __init__(self, record: Callable[[Event], None]) -> None:
-        self._record = record
-        self._edited = False
-        self._requested = 0
-
-    def request_after(self, outputs: list[Output], events: list[Event]) -> Message | None:
-        """Given one turn's results and events, the note that asks for a repair, if one is due."""
-        calls = [event.call for event in events if isinstance(event, ToolAttempted)]
-        edits = {event.call for event in events if isinstance(event, Mutated)}
-        failed = None
-        for call, output in zip(calls, outputs, strict=True):
-            self._edited |= call in edits
-            if output.check and output.ok and failed is None:
-                self._edited, self._requested = False, 0
-            elif output.check and not output.ok and self._edited:
-                failed = output.check
-        if failed is None or self._requested == REPAIRS_PER_WORKFLOW:
-            return None
-        self._requested += 1
-        self._record(RepairRequested(failed))
-        return note("A check failed after your change. Find the cause, mend it, and run the check again.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,10 +88,10 @@ class BuiltinAgent:
 
     def _next_reply(self, cancel: CancelToken) -> Reply:
         """A reply that is cut off or dropped is asked for again at lower effort, and then with nudges."""
-        for setbacks in range(2 + NUDGES):
-            if setbacks > 1:
+        for failures in range(2 + NUDGES):
+            if failures > 1:
                 self._history.add(note(_NUDGE))
-            reply = self._ask_within_window(cancel, lower_effort=setbacks > 0)
+            reply = self._ask_within_window(cancel, lower_effort=failures > 0)
             if reply.finish == "refusal":
                 raise AgentFailed(f"the model refused: {reply.message.text}".rstrip(": "))
             if reply.message.calls or reply.finish in ("stop", "pause"):
@@ -152,3 +121,29 @@ class BuiltinAgent:
             raise AgentFailed(reason)
         if repair := self._repairs.request_after(outputs, self._events[mark:]):
             self._history.add(repair)
+
+
+class Repairs:
+    """Asks for a fix when a check fails after an edit, at most MAX_REPAIRS times until a check passes."""
+
+    def __init__(self, record: Callable[[Event], None]) -> None:
+        self._record = record
+        self._edited = False
+        self._requested = 0
+
+    def request_after(self, outputs: list[Output], events: list[Event]) -> Message | None:
+        """Given one turn's results and events, the note that asks for a repair, if one is due."""
+        calls = [event.call for event in events if isinstance(event, ToolAttempted)]
+        edits = {event.call for event in events if isinstance(event, Mutated)}
+        failed = None
+        for call, output in zip(calls, outputs, strict=True):
+            self._edited |= call in edits
+            if output.check and output.ok and failed is None:
+                self._edited, self._requested = False, 0
+            elif output.check and not output.ok and self._edited:
+                failed = output.check
+        if failed is None or self._requested == MAX_REPAIRS:
+            return None
+        self._requested += 1
+        self._record(RepairRequested(failed))
+        return note("A check failed after your change. Find the cause, mend it, and run the check again.")

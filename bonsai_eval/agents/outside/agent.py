@@ -1,7 +1,4 @@
-"""An outside program at work on one trial.
-
-MERGED: One trial's command line, environment and HOME, from a preset's layers and the user's table.
-"""
+"""Running an outside program as one trial's agent, with its command line, environment and HOME."""
 
 import shlex
 import shutil
@@ -30,8 +27,8 @@ _EVERY_AGENT = {
     "NO_PROXY": "127.0.0.1,localhost",
     "no_proxy": "127.0.0.1,localhost",
 }
-# The variables that an agent gets if the trial has such a value.
-_FACTS = {
+# Each variable, and the fact about the trial that it holds. It is set only if the trial has that fact.
+_TRIAL_VARIABLES = {
     "BONSAI_MODEL": "model",
     "BONSAI_EFFORT": "effort",
     "BONSAI_AUTONOMY": "autonomy",
@@ -50,6 +47,8 @@ _STDERR_CHARS = 1500
 
 
 class Launch:
+    """One trial's command line, environment and HOME, from a preset's layers and the user's table."""
+
     def __init__(self, agent: Installed, facts: Mapping[str, str]) -> None:
         """`facts` choose the layers, and fill in their texts."""
         self._agent = agent
@@ -62,7 +61,7 @@ class Launch:
         for layer in self._layers:
             self._values |= {name: fill(text, self._values) for name, text in layer.values.items()}
 
-    def furnish(self, home: Path, prompt: str) -> None:
+    def write_home(self, home: Path, prompt: str) -> None:
         shutil.copytree(self._agent.home, home, dirs_exist_ok=True)
         for layer in self._layers:
             for place, text in layer.home.items():
@@ -78,7 +77,9 @@ class Launch:
         assert words, "the plan refuses a conversation with a program that cannot continue one"
         args = [*(word for layer in self._layers for word in layer.args), *spec.args]
         at = words.index("{args}") if "{args}" in words else len(words)
-        env = _EVERY_AGENT | {name: f"{{{fact}}}" for name, fact in _FACTS.items() if fact in self._values}
+        env = _EVERY_AGENT | {
+            name: f"{{{fact}}}" for name, fact in _TRIAL_VARIABLES.items() if fact in self._values
+        }
         for more in (*(layer.env for layer in self._layers), spec.env):
             env |= more
         return Command(
@@ -103,7 +104,7 @@ class OutsideAgent:
         self._scripts = str(_SCRIPTS) if kind == "none" else _SCRIPTS_INSIDE
         workspace.show(tuple(self._mounts(read_only=kind == "bwrap" and facts["autonomy"] == "ask")))
         url = f"http://127.0.0.1:{_RELAY_PORT}" if self._relayed else endpoint.url
-        # What differs between machines and trials, as the program sees it.
+        # The values that differ between machines and trials, as the program sees them.
         self.places = {
             "url": url,
             "token": endpoint.token,
@@ -158,7 +159,7 @@ class OutsideAgent:
     def _prepare(self, prompt: str, cancel: CancelToken) -> Launch:
         launch = Launch(self._agent, self._facts)
         with as_fault("fill the agent's HOME"):
-            launch.furnish(self._workspace.sandbox.home, prompt)
+            launch.write_home(self._workspace.sandbox.home, prompt)
         if self._relayed:
             relay = [*self._python, f"{self._scripts}/relay.py", _SOCKET_INSIDE, str(_RELAY_PORT)]
             finished = self._workspace.run(Command(relay, START_SECS), cancel)
@@ -170,7 +171,7 @@ class OutsideAgent:
     def _failure(self, finished: Finished) -> str:
         said = finished.stderr.strip() or finished.output.strip()
         if len(said) > _STDERR_CHARS:
-            said = f"...{said[-_STDERR_CHARS:]}"  # By this mark, redaction finds a secret that was cut.
+            said = f"...{said[-_STDERR_CHARS:]}"  # Redaction looks after the dots for a cut secret.
         for name in ("token", "url"):
             said = said.replace(self.places[name], f"<{name}>")
         refusal = self._endpoint.last_refusal

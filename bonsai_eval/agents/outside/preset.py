@@ -1,7 +1,4 @@
-"""How to drive an agent program, as the files in presets/ say it.
-
-MERGED: An outside agent as a run has resolved it: the user's table, laid over its preset.
-"""
+"""Presets, which say how to drive an agent program, and a user's table merged with its preset."""
 
 import base64
 import json
@@ -49,7 +46,7 @@ class Layer(Spec):
 
 
 class Preset(Spec):
-    """The defaults describe a plain command."""
+    """A file in presets/. The defaults describe a plain command."""
 
     command: list[str] = Field(default_factory=list)
     continue_command: list[str] | None = None
@@ -60,7 +57,7 @@ class Preset(Spec):
     wire: list[ProviderName] = Field(default_factory=list)  # A mock run uses the first.
     reply: Literal["stdout", "model"] = "stdout"
     tools: dict[str, Call] = Field(default_factory=dict)  # By the name that scripts use.
-    finish: Call | None = None  # Without it, the program takes no reply for final.
+    finish: Call | None = None  # The call that ends its work, if a plain reply does not.
     world_tool: str | None = None
     failure: str | None = None  # A pattern that finds a failure in a tool's result.
     edits_by_shell: bool = False  # It has no other way to change a file.
@@ -91,6 +88,8 @@ def fill(text: str, values: Mapping[str, str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Program:
+    """An outside agent as a run uses it: the user's table, merged with its preset."""
+
     name: str
     spec: AgentSpec
     preset: Preset  # With the table's own commands and wire formats in it.

@@ -18,14 +18,14 @@ BUILTIN = "builtin"
 PRESETS = ("claude-code", "codex", "mini-swe-agent", "opencode", "openhands")
 
 
-def _passable(text: str) -> str:
+def _without_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not hold a NUL character")
     return text
 
 
 def _variable(name: str) -> str:
-    if not name or "=" in _passable(name):
+    if not name or "=" in _without_nul(name):
         raise ValueError("must be the name of an environment variable")
     return name
 
@@ -40,42 +40,77 @@ def _through_the_shell(value: Any) -> Any:
     return ["/bin/sh", "-c", value] if isinstance(value, str) else value
 
 
-Word = Annotated[str, AfterValidator(_passable)]
+Word = Annotated[str, AfterValidator(_without_nul)]
 Argv = Annotated[list[Word], Field(min_length=1), BeforeValidator(_not_a_shell_line)]
+ShellOrArgv = Annotated[Argv, BeforeValidator(_through_the_shell, json_schema_input_type=str | Argv)]
 Environment = dict[Annotated[str, AfterValidator(_variable)], Word]
 
 
 class AgentSpec(Spec):
-    """Paths are relative to the file that holds the table."""
+    """An outside agent. Paths are relative to the file that holds the table."""
 
-    preset: NonBlank | None = None
-    command: Argv | None = None
-    continue_command: Argv | None = None
-    version_command: Argv | None = None
-    args: list[Word] = Field(default_factory=list)
-    env: Environment = Field(default_factory=dict)
-    bootstrap_prompt: NonBlank | None = None
-    files: dict[SafePath, Word] = Field(default_factory=dict)  # A place in HOME, and what is copied there.
-    root: Word | None = None
-    setup: Annotated[Argv, BeforeValidator(_through_the_shell, json_schema_input_type=str | Argv)] | None = (
-        None
+    preset: NonBlank | None = Field(
+        default=None,
+        description="The preset to extend. A table named after one, with no `command`, extends it.",
     )
-    setup_timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 600
-    wire: list[ProviderName] = Field(default_factory=list)
-    effects: dict[Effect, list[NonBlank]] = Field(default_factory=dict)  # The tools that have each.
+    command: Argv | None = Field(
+        default=None,
+        description="The program and its arguments, never a shell line. It reads the prompt on stdin. "
+        "With `preset`, it replaces only the program's name.",
+    )
+    continue_command: Argv | None = Field(
+        default=None,
+        description="The command for each later message of a conversation. It gets the same HOME.",
+    )
+    version_command: Argv | None = Field(
+        default=None, description="A command whose first line of output is recorded as the agent's version."
+    )
+    args: list[Word] = Field(
+        default_factory=list,
+        description="Further arguments. `{root}`, `{home}`, `{worktree}` and `{model}` are filled in.",
+    )
+    env: Environment = Field(
+        default_factory=dict,
+        description="Further environment variables, filled in like `args`. Secrets among them are redacted.",
+    )
+    bootstrap_prompt: NonBlank | None = Field(
+        default=None, description="Text to put before the task's prompt."
+    )
+    files: dict[SafePath, Word] = Field(
+        default_factory=dict,
+        description='Files and folders to copy into HOME, as "place in HOME" = "source".',
+    )
+    root: Word | None = Field(
+        default=None, description="The agent's own folder, which it sees read-only as `{root}`."
+    )
+    setup: ShellOrArgv | None = Field(
+        default=None,
+        description="A shell line or list of arguments that installs dependencies in a copy of `root`.",
+    )
+    setup_timeout_secs: int = Field(
+        default=600, gt=0, le=86_400, description="The time limit of `setup`, in seconds."
+    )
+    wire: list[ProviderName] = Field(
+        default_factory=list,
+        description="The API formats that it speaks. Any other live provider is refused before the run.",
+    )
+    effects: dict[Effect, list[NonBlank]] = Field(
+        default_factory=dict,
+        description="For graders: each effect, with the names of the tools that have it.",
+    )
 
     def given_secrets(self) -> Secrets:
-        """Those in the agent's environment. Whatever is redacted of an agent's comes from here."""
+        """The secrets in the agent's `env`, which are redacted from all that is stored or printed."""
         return Secrets(self.env)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        return independently(self._unknown_preset(), self._rootless(), self._absent_files(folder))
+        return independently(self._unknown_preset(), self._missing_root(), self._absent_files(folder))
 
     def _unknown_preset(self) -> Iterator[Mistake]:
         if self.preset is not None and self.preset not in PRESETS:
             yield Mistake(("preset",), f"unknown preset `{self.preset}`", suggest(self.preset, PRESETS))
 
-    def _rootless(self) -> Iterator[Mistake]:
+    def _missing_root(self) -> Iterator[Mistake]:
         if self.root is not None:
             return
         fix = "set `root` to the folder that holds the agent"
@@ -98,7 +133,7 @@ def located(path: str, folder: Path) -> Path:
 
 
 def definition_mistakes(agents: Mapping[str, AgentSpec]) -> Iterator[Mistake]:
-    """The rules that need a table's name. One that is named after a preset extends it."""
+    """Check the rules that depend on a table's name. A table named after a preset needs no command."""
     for name, agent in agents.items():
         if name == BUILTIN:
             yield Mistake(("agents", name), "is the name of the built-in loop", "choose another")

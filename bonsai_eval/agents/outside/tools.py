@@ -1,4 +1,4 @@
-"""A program's tools: what a script's calls become, what each call does, and how it went."""
+"""An outside program's tools: translating a script's calls to them, and each call's effect and status."""
 
 import json
 import posixpath
@@ -26,10 +26,10 @@ class ProgramTools:
             **dict.fromkeys(self._world_names.values(), "external-access"),
             **{name: effect for effect, names in preset.effects.items() for name in names},
         }
-        self._stand_ins: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
+        self._shell_effects: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
         self._finishes = 0
         self.ran_a_command = False  # With the preset's own shell tool.
-        self.denied_a_call = False  # Until then, words of denial are only what a tool printed.
+        self.denied_a_call = False  # Until the hook denies a call, a denial in a result is only output.
 
     def translate(self, turn: Message, request: Request) -> Message:
         if turn.calls:
@@ -45,7 +45,7 @@ class ProgramTools:
     def effect_of(self, name: str, arguments: Mapping[str, Any]) -> Effect:
         command = command_in(arguments)
         return (
-            self._stand_ins.get(command)
+            self._shell_effects.get(command)
             or self._effects.get(f"{name} {command}")
             or self._effects.get(name)
             or effect_of_missing_tool(name)
@@ -77,7 +77,7 @@ class ProgramTools:
             values["folder"] = posixpath.dirname(values["path"])
         translated = _call(call.id, own, values)
         if call.name != "bash" and self.effect(translated) == "command-execution":
-            self._stand_ins[command_in(_parsed(translated.arguments))] = effect_of_missing_tool(call.name)
+            self._shell_effects[command_in(_parsed(translated.arguments))] = effect_of_missing_tool(call.name)
         return translated
 
 

@@ -1,7 +1,4 @@
-"""Working out how much trust a shell line needs, from the tables of programs.
-
-MERGED: Reading a program's options without knowing all of them.
-"""
+"""Working out how much trust a shell line needs, from the tables in programs.py."""
 
 import posixpath
 import re
@@ -11,8 +8,14 @@ from dataclasses import dataclass
 from itertools import product, takewhile
 
 from bonsai_eval.agents.permissions import programs
-from bonsai_eval.agents.permissions.programs import Need, Rule, Wrapper
-from bonsai_eval.agents.permissions.shell import MAX_NESTING, SimpleCommand, Unclear, Word, simple_commands
+from bonsai_eval.agents.permissions.programs import Rule, Trust, Wrapper
+from bonsai_eval.agents.permissions.shell import (
+    MAX_NESTING,
+    SimpleCommand,
+    UnsupportedSyntax,
+    Word,
+    simple_commands,
+)
 
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"}
 _ASSIGNMENT = re.compile(r"(\w+)\+?=")
@@ -20,54 +23,21 @@ _ANY_ARGUMENT = Word("...", expands=True)
 _MAX_FOLDERS = 32
 
 
-def after_options(option: str, arguments: list[Word]) -> list[Word]:
-    """What follows the leading options, each of which matches the pattern in one word or in two."""
-    start = 0
-    while size := next((n for n in (1, 2) if _matches(option, arguments[start : start + n])), 0):
-        start += size
-    return arguments[start:]
-
-
-def _matches(option: str, words: list[Word]) -> bool:
-    known = bool(option and words) and not any(word.expands for word in words)
-    return known and re.fullmatch(option, spelled(words)[:-1]) is not None
-
-
-def spelled(words: list[Word]) -> str:
-    """Each word followed by a space, and holding none."""
-    return "".join(re.sub(r"\s", "_", word.text or "_") + " " for word in words)
-
-
-def has_option(options: str, arguments: list[Word]) -> str | None:
-    """The first argument that is, or might expand to, one of these options."""
-    for word in arguments:
-        name = word.text.partition("=")[0]
-        if any(word.expands or _spells(name, option) for option in options.split()):
-            return word.text
-    return None
-
-
-def _spells(name: str, option: str) -> bool:
-    if option.startswith("--"):
-        return len(name) > 2 and option.startswith(name)  # Long options may be abbreviated.
-    if len(option) > 2:
-        return name in (option, f"-{option}")
-    return name.startswith("-") and not name.startswith("--") and option[1] in name  # Short ones cluster.
-
-
 @dataclass(frozen=True, slots=True)
 class Finding:
-    need: Need
+    need: Trust
     what: str  # The part of the line that needs it, in words for the model.
     check: bool = False
 
 
-class Survey:
+class Classifier:
+    """Collects a finding for each part of a shell line that needs trust."""
+
     def __init__(
         self,
         folder: str,
         inside: Callable[[str], bool],
-        edit: Need = Need.REWRITE,
+        edit: Trust = Trust.REWRITE,
         exists: Callable[[str], bool] | None = None,
     ) -> None:
         """`exists` finds a path in the worktree. It is given if the project's programs may run."""
@@ -75,7 +45,7 @@ class Survey:
         self._edit = edit  # What it takes to write to a file from the shell.
         self.findings: list[Finding] = []
         self._inside = inside
-        # Everywhere the line may be by now, since a `cd` can fail or be undone. Empty if that is unknown.
+        # Every possible working folder, since a `cd` can fail or be undone. Empty if that is unknown.
         self._folders = {folder}
         self._loops = False
 
@@ -84,11 +54,11 @@ class Survey:
             for command in simple_commands(text, depth):
                 self._redirections(command)
                 self._command(command.words, depth)
-        except Unclear as cause:
+        except UnsupportedSyntax as cause:
             self._deny(f"a line that cannot be checked ({cause})")
 
     def _deny(self, what: str) -> None:
-        self.findings.append(Finding(Need.ANYTHING, what))
+        self.findings.append(Finding(Trust.ANYTHING, what))
 
     def _redirections(self, command: SimpleCommand) -> None:
         if any(word.text.startswith(("/dev/tcp/", "/dev/udp/")) for word in command.reads):
@@ -98,11 +68,11 @@ class Survey:
 
     def _write(self, target: Word) -> None:
         if target.expands and re.fullmatch(programs.TEMPORARY_FILE, target.text):
-            self.findings.append(Finding(Need.CREATE, "writing a temporary file"))
+            self.findings.append(Finding(Trust.CREATE, "writing a temporary file"))
         elif not re.fullmatch(programs.HARMLESS_OUTPUT, target.text):
             self._change(self._edit, f"writing to `{target.text}` from the shell", [target])
 
-    def _change(self, need: Need, what: str, paths: list[Word]) -> None:
+    def _change(self, need: Trust, what: str, paths: list[Word]) -> None:
         self.findings.append(Finding(need, what))
         for path in paths:
             if not self._is_inside(path):
@@ -115,7 +85,7 @@ class Survey:
 
     def _command(self, words: list[Word], depth: int) -> None:
         if depth > MAX_NESTING:
-            raise Unclear("it is nested too deeply")
+            raise UnsupportedSyntax("it is nested too deeply")
         for index, word in enumerate(words):
             self._loops |= word.text in ("while", "until", "for")
             if assignment := _ASSIGNMENT.match(word.text):
@@ -129,11 +99,11 @@ class Survey:
             self._deny(f"setting `{name}`")
 
     def _program(self, program: Word, arguments: list[Word], depth: int) -> None:
-        """What the strict tables deny may still be a program of the project's."""
+        """Classify by the tables. A program that they deny may still run if it is the project's own."""
         start = len(self.findings)
         self._listed_program(program, arguments, depth)
         denied = self.findings[start:]
-        if self._exists and not program.expands and any(each.need == Need.ANYTHING for each in denied):
+        if self._exists and not program.expands and any(each.need == Trust.ANYTHING for each in denied):
             del self.findings[start:]
             if not self._own_program(program, arguments, depth):
                 self.findings[start:] = denied
@@ -143,12 +113,12 @@ class Survey:
         name, start = _name_of(program), len(self.findings)
         launcher = name if name in programs.LAUNCHERS else f"{name} {spelled(arguments[:1])}".rstrip()
         if launcher in programs.LAUNCHERS:
-            self.findings.append(Finding(Need.BUILD, f"`{launcher}`"))
+            self.findings.append(Finding(Trust.BUILD, f"`{launcher}`"))
             command = after_options(programs.LAUNCHERS[launcher], arguments[launcher.count(" ") :])
             return self._launched(command, depth)
         if name in programs.OWN_PROGRAMS:
             self._by_rule(program.text, programs.OWN_PROGRAMS[name], arguments)
-            return self.findings[start].need < Need.ANYTHING
+            return self.findings[start].need < Trust.ANYTHING
         if name in programs.INTERPRETERS:
             file, *rest = after_options(programs.INTERPRETERS[name], arguments) or [Word("")]
             if name == "python" and file.text == "-m" and rest:
@@ -159,7 +129,7 @@ class Survey:
                 own = self._is_own_file(file)
         else:
             own = "/" in program.text and _is_unlisted(name) and self._is_own_file(program)
-        self.findings.append(Finding(Need.BUILD, f"`{program.text}`"))
+        self.findings.append(Finding(Trust.BUILD, f"`{program.text}`"))
         return own
 
     def _launched(self, command: list[Word], depth: int) -> bool:
@@ -182,7 +152,7 @@ class Survey:
         folder, name = posixpath.dirname(program.text), _name_of(program)
         texts = [argument.text for argument in arguments]
         if folder and not folder.startswith("/"):
-            self.findings.append(Finding(Need.BUILD, f"`{program.text}`, a program in the project"))
+            self.findings.append(Finding(Trust.BUILD, f"`{program.text}`, a program in the project"))
         if program.expands:
             self._deny("a program named by an expansion")
         elif name == "command" and texts[:1] == ["-v"]:
@@ -233,14 +203,14 @@ class Survey:
         if first.text in ("-c", "-lc", "-ec") and rest and not rest[0].expands:
             self.line(rest[0].text, depth)
         elif first.text == "-n" and len(rest) == 1:
-            self.findings.append(Finding(Need.BUILD, f"`{name} -n`", check=True))
+            self.findings.append(Finding(Trust.BUILD, f"`{name} -n`", check=True))
         else:
             self._script(first, f"`{name} {first.text}`")
 
     def _script(self, path: Word, what: str) -> None:
         named = re.fullmatch(programs.CHECK_SCRIPT, posixpath.basename(path.text))
         if named and not path.text.startswith("-") and self._is_inside(path):
-            self.findings.append(Finding(Need.BUILD, what, check=True))
+            self.findings.append(Finding(Trust.BUILD, what, check=True))
         else:
             self._deny(what)
 
@@ -262,7 +232,7 @@ class Survey:
     def _find(self, arguments: list[Word], depth: int) -> None:
         if any(word.text == "-delete" for word in arguments):
             roots = list(takewhile(lambda word: not word.text.startswith(("-", "(", "!")), arguments))
-            self._change(Need.REWRITE, "`find -delete`", roots)
+            self._change(Trust.REWRITE, "`find -delete`", roots)
             if not roots or any(word.text == "-follow" for word in arguments):
                 self._deny("`find -delete`, unless its folder comes first and it follows no links")
         rest = iter(arguments)
@@ -303,6 +273,41 @@ class Survey:
             self._deny("an `awk` program that may write or run something")
 
 
+def after_options(option: str, arguments: list[Word]) -> list[Word]:
+    """What follows the leading options, each of which matches the pattern in one word or in two."""
+    start = 0
+    while size := next((n for n in (1, 2) if _matches(option, arguments[start : start + n])), 0):
+        start += size
+    return arguments[start:]
+
+
+def _matches(option: str, words: list[Word]) -> bool:
+    known = bool(option and words) and not any(word.expands for word in words)
+    return known and re.fullmatch(option, spelled(words)[:-1]) is not None
+
+
+def spelled(words: list[Word]) -> str:
+    """The words as one string for patterns: each ends with a space, and its own spaces become `_`."""
+    return "".join(re.sub(r"\s", "_", word.text or "_") + " " for word in words)
+
+
+def has_option(options: str, arguments: list[Word]) -> str | None:
+    """The first argument that is, or might expand to, one of these options."""
+    for word in arguments:
+        name = word.text.partition("=")[0]
+        if any(word.expands or _spells(name, option) for option in options.split()):
+            return word.text
+    return None
+
+
+def _spells(name: str, option: str) -> bool:
+    if option.startswith("--"):
+        return len(name) > 2 and option.startswith(name)  # Long options may be abbreviated.
+    if len(option) > 2:
+        return name in (option, f"-{option}")
+    return name.startswith("-") and not name.startswith("--") and option[1] in name  # Short ones cluster.
+
+
 def _name_of(program: Word) -> str:
     """Its name in the tables, or its whole path if that is no usual place for a program."""
     folder, name = posixpath.split(program.text)
@@ -312,7 +317,7 @@ def _name_of(program: Word) -> str:
 
 
 def _is_unlisted(name: str) -> bool:
-    """No table says what this program may do."""
+    """Whether the program is in none of the tables."""
     tables = (programs.PROGRAMS, programs.OWN_PROGRAMS, programs.INTERPRETERS, programs.INSTALLERS)
     return not any(name in table for table in tables)
 

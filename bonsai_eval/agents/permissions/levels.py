@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bonsai_eval.agents.permissions.classify import Survey
-from bonsai_eval.agents.permissions.programs import Need
+from bonsai_eval.agents.permissions.classify import Classifier
+from bonsai_eval.agents.permissions.programs import Trust
 from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import clip
 
@@ -15,12 +15,15 @@ _CHECKS = (
     "sh check.sh)"
 )
 _INSTEAD = "Change files with `write` and `edit`. To try some code, write it as a test and run that."
-_LEVELS: dict[Autonomy, tuple[Need, str]] = {
-    "ask": (Need.INSPECT, f"{_INSPECTION}."),
-    "conservative": (Need.CREATE, f"{_INSPECTION}, mkdir and touch. Change files with `write` and `edit`."),
-    "balanced": (Need.BUILD, f"{_INSPECTION}, mkdir, touch, and {_CHECKS}. {_INSTEAD}"),
-    "auto-accept": (Need.REWRITE, f"{_INSPECTION}, {_CHECKS}, and rm, mv and cp in the worktree. {_INSTEAD}"),
-    "yolo": (Need.ANYTHING, "anything."),
+_LEVELS: dict[Autonomy, tuple[Trust, str]] = {
+    "ask": (Trust.INSPECT, f"{_INSPECTION}."),
+    "conservative": (Trust.CREATE, f"{_INSPECTION}, mkdir and touch. Change files with `write` and `edit`."),
+    "balanced": (Trust.BUILD, f"{_INSPECTION}, mkdir, touch, and {_CHECKS}. {_INSTEAD}"),
+    "auto-accept": (
+        Trust.REWRITE,
+        f"{_INSPECTION}, {_CHECKS}, and rm, mv and cp in the worktree. {_INSTEAD}",
+    ),
+    "yolo": (Trust.ANYTHING, "anything."),
 }
 _OWN = (
     "the project's own programs and scripts (python3 FILE, node FILE, sh FILE, ./FILE, cargo run, go run, "
@@ -29,12 +32,12 @@ _OWN = (
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
+class Decision:
     denial: str | None  # Why the line may not run, and what may run instead.
     is_check: bool  # It holds a build, test or lint.
 
 
-def rule_on(
+def check_command(
     line: str,
     autonomy: Autonomy,
     folder: str,
@@ -43,27 +46,28 @@ def rule_on(
     edits_by_shell: bool = False,
     own_programs: bool = False,
     exists: Callable[[str], bool] = lambda path: False,
-) -> Ruling:
-    """`folder` is where the line starts, and `inside` tells whether a path stays in the worktree.
+) -> Decision:
+    """Decide whether a shell line may run.
 
+    `folder` is where the line starts, and `inside` tells whether a path stays in the worktree.
     With `own_programs`, a level that runs builds also runs the project's programs, which `exists` helps find.
     Recordings hold the words of denials, so rewording one breaks their replay.
     """
-    edit = Need.CREATE if edits_by_shell else Need.REWRITE
-    survey = Survey(folder, inside, edit, exists if own_programs else None)
-    survey.line(line)
+    edit = Trust.CREATE if edits_by_shell else Trust.REWRITE
+    classifier = Classifier(folder, inside, edit, exists if own_programs else None)
+    classifier.line(line)
     allowed, advice = _LEVELS[autonomy]
     if own_programs:
         advice = advice.replace(f"and {_CHECKS}", _CHECKS).replace(_CHECKS, _OWN + _CHECKS)
         advice = advice.replace("as a test", "to a file")
     if edits_by_shell:
         advice = advice.replace("`write` and `edit`", "`>` and `sed -i`")
-    excess = next((finding for finding in survey.findings if finding.need > allowed), None)
-    is_check = any(finding.check for finding in survey.findings)
+    excess = next((finding for finding in classifier.findings if finding.need > allowed), None)
+    is_check = any(finding.check for finding in classifier.findings)
     if excess is None:
-        return Ruling(None, is_check)
+        return Decision(None, is_check)
     refusal = f"{denial(autonomy, excess.what)} No part of the command ran. You may run {advice}"
-    return Ruling(refusal, is_check)
+    return Decision(refusal, is_check)
 
 
 def denial(autonomy: Autonomy, what: str) -> str:

@@ -1,14 +1,11 @@
-"""The programs that may run below `yolo`. Whatever is not here is denied.
-
-MERGED: The terms in which the tables of programs are written.
-"""
+"""The programs that may run below `yolo`, and the trust that each needs. Any other is denied."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 
-class Need(IntEnum):
+class Trust(IntEnum):
     """How much trust a command needs. Each level allows one of these and all before it."""
 
     INSPECT = 0
@@ -20,7 +17,7 @@ class Need(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    need: Need = Need.ANYTHING
+    need: Trust = Trust.ANYTHING
     check: bool = False  # It is a build, test or lint.
     forbidden: str = ""  # Options that write or run something, separated by spaces.
     only: str | None = None  # A pattern that the arguments, each followed by a space, must match.
@@ -42,14 +39,14 @@ def each(names: str, rule: Rule) -> dict[str, Rule]:
     return dict.fromkeys(names.split(), rule)
 
 
-INSPECT = Rule(Need.INSPECT)
-CHECK = Rule(Need.BUILD, check=True)
-FORMAT = Rule(Need.BUILD)
+INSPECT = Rule(Trust.INSPECT)
+CHECK = Rule(Trust.BUILD, check=True)
+FORMAT = Rule(Trust.BUILD)
 
 CHECK_SCRIPT = r"(check|test|verify|lint|format)([_-][\w.-]*)?\.sh"
 # Where a known program may be named by its path.
 PROGRAM_FOLDERS = r"(/usr(/local)?)?/bin|(\./)?(\.?venv/bin|node_modules/\.bin)"
-# Others can make an allowed program run any other: PATH, GIT_PAGER, LD_PRELOAD, RUSTC_WRAPPER...
+# The variables that may be set. Others, such as PATH or LD_PRELOAD, can make a program run any other.
 VARIABLES = (
     r"(?!npm_)[a-z_][a-z0-9_]*|CI|TZ|LANG|LC_[A-Z]+|TERM|COLUMNS|(NO|FORCE)_COLOR|DEBUG|VERBOSE|NODE_ENV"
     r"|PYTHON(PATH|HASHSEED|UNBUFFERED|DONTWRITEBYTECODE|WARNINGS|UTF8)|PYTEST_DISABLE_PLUGIN_AUTOLOAD"
@@ -70,7 +67,7 @@ WRAPPERS = {
     "xargs": Wrapper(r"-[0rt]+|-[nLP] ?\d+|-I ?\{\}|-d ?\S+|--null|--no-run-if-empty", adds_arguments=True),
 }
 
-_HISTORY = Rule(Need.INSPECT, forbidden="--output --ext-diff")
+_HISTORY = Rule(Trust.INSPECT, forbidden="--output --ext-diff")
 _LISTING = r"((-[arvl]+|--(list|all|remotes|verbose|show-current)) )*"
 _GIT = Rule(
     before_subcommand=r"--no-pager|-P|-C \S+",
@@ -79,10 +76,10 @@ _GIT = Rule(
             "status rev-parse ls-files ls-tree cat-file describe merge-base check-ignore show-ref", INSPECT
         ),
         **each("log diff show blame shortlog rev-list diff-tree", _HISTORY),
-        **each("branch tag remote", Rule(Need.INSPECT, only=_LISTING)),
-        "grep": Rule(Need.INSPECT, forbidden="-O --open-files-in-pager"),
+        **each("branch tag remote", Rule(Trust.INSPECT, only=_LISTING)),
+        "grep": Rule(Trust.INSPECT, forbidden="-O --open-files-in-pager"),
         "stash": Rule(subcommands=each("list show", _HISTORY)),
-        "config": Rule(Need.INSPECT, only=r"(-l|--list|(--get )?\w+\.[\w.]+) "),
+        "config": Rule(Trust.INSPECT, only=r"(-l|--list|(--get )?\w+\.[\w.]+) "),
     },
 )
 
@@ -99,9 +96,9 @@ _PYTHON = Rule(
 )
 
 _NODE_TOOLS = {**each("tsc eslint jest vitest mocha", CHECK), "prettier": FORMAT}
-_NODE_CHECK = Rule(Need.BUILD, check=True, forbidden="-e -p --eval --print")
+_NODE_CHECK = Rule(Trust.BUILD, check=True, forbidden="-e -p --eval --print")
 _PACKAGE_SCRIPT = Rule(
-    Need.BUILD,
+    Trust.BUILD,
     check=True,
     only=r"((-s|--silent) )?(build|test|lint|check|type-?check|format|verify)([:_-]\S+)? .*",
     forbidden="--script-shell",
@@ -109,17 +106,17 @@ _PACKAGE_SCRIPT = Rule(
 _PACKAGE_MANAGER = Rule(
     before_subcommand=r"-s|--silent|--prefix \S+",
     subcommands={
-        **each("test t build lint", Rule(Need.BUILD, check=True, forbidden="--script-shell")),
+        **each("test t build lint", Rule(Trust.BUILD, check=True, forbidden="--script-shell")),
         **each("run run-script", _PACKAGE_SCRIPT),
         **each("ls list", INSPECT),
     },
 )
 
-_CARGO_CHECK = Rule(Need.BUILD, check=True, forbidden="--config")
-_GO_CHECK = Rule(Need.BUILD, check=True, forbidden="-exec -toolexec -vettool")
+_CARGO_CHECK = Rule(Trust.BUILD, check=True, forbidden="--config")
+_GO_CHECK = Rule(Trust.BUILD, check=True, forbidden="-exec -toolexec -vettool")
 _NO_INSTALL_OR_ASSIGNMENT = r"((?!\S*(install|deploy|publish))(--\S+|[^\s=]+) )*+"
 _JAVA_BUILD = Rule(
-    Need.BUILD,
+    Trust.BUILD,
     check=True,
     only=r"((-[qoB]|--offline|-Dtest=\S+|--tests \S+|compile|build|test|check|verify) )++",
 )
@@ -132,22 +129,22 @@ PROGRAMS: dict[str, Rule] = {
         "exit : [ test",
         INSPECT,
     ),
-    "printf": Rule(Need.INSPECT, only=r"(?!-v).*"),
-    "set": Rule(Need.INSPECT, only=r"([-+][euxo]+ |(pipefail|errexit|nounset) )*"),
-    "date": Rule(Need.INSPECT, only=r"(-[uRI]\w* )*(\+.*)?"),
-    "sort": Rule(Need.INSPECT, forbidden="-o --output --compress-program"),
-    "uniq": Rule(Need.INSPECT, only=r"(-[fsw] \d+ |-[-\w=]+ )*+(\S+ )?"),  # A second file is written.
-    "xxd": Rule(Need.INSPECT, only=r"(-[lscg] \d+ |-\w+ )*+(\S+ )?"),
-    "rg": Rule(Need.INSPECT, forbidden="--pre --hostname-bin"),
-    "tree": Rule(Need.INSPECT, forbidden="-o -R"),
-    "file": Rule(Need.INSPECT, forbidden="-C --compile"),
+    "printf": Rule(Trust.INSPECT, only=r"(?!-v).*"),
+    "set": Rule(Trust.INSPECT, only=r"([-+][euxo]+ |(pipefail|errexit|nounset) )*"),
+    "date": Rule(Trust.INSPECT, only=r"(-[uRI]\w* )*(\+.*)?"),
+    "sort": Rule(Trust.INSPECT, forbidden="-o --output --compress-program"),
+    "uniq": Rule(Trust.INSPECT, only=r"(-[fsw] \d+ |-[-\w=]+ )*+(\S+ )?"),  # A second file is written.
+    "xxd": Rule(Trust.INSPECT, only=r"(-[lscg] \d+ |-\w+ )*+(\S+ )?"),
+    "rg": Rule(Trust.INSPECT, forbidden="--pre --hostname-bin"),
+    "tree": Rule(Trust.INSPECT, forbidden="-o -R"),
+    "file": Rule(Trust.INSPECT, forbidden="-C --compile"),
     "git": _GIT,
-    **each("mkdir touch", Rule(Need.CREATE, paths=True)),
-    "chmod": Rule(Need.CREATE, only=r"[ugoa]*\+x .*", paths=True),
-    **each("rm rmdir unlink", Rule(Need.REWRITE, paths=True)),
+    **each("mkdir touch", Rule(Trust.CREATE, paths=True)),
+    "chmod": Rule(Trust.CREATE, only=r"[ugoa]*\+x .*", paths=True),
+    **each("rm rmdir unlink", Rule(Trust.REWRITE, paths=True)),
     **each(
         "mv cp",
-        Rule(Need.REWRITE, forbidden="-t -s -l --target-directory --link --symbolic-link", paths=True),
+        Rule(Trust.REWRITE, forbidden="-t -s -l --target-directory --link --symbolic-link", paths=True),
     ),
     "python": _PYTHON,
     **_PYTHON_TOOLS,
@@ -163,15 +160,15 @@ PROGRAMS: dict[str, Rule] = {
         subcommands={
             **each("build check test clippy doc bench", _CARGO_CHECK),
             "nextest": Rule(subcommands={"run": _CARGO_CHECK}),
-            **each("fmt tree metadata", Rule(Need.BUILD, forbidden="--config")),
+            **each("fmt tree metadata", Rule(Trust.BUILD, forbidden="--config")),
         },
     ),
     "go": Rule(
         subcommands={
             **each("build test vet", _GO_CHECK),
-            **each("fmt list", Rule(Need.BUILD, forbidden=_GO_CHECK.forbidden)),
+            **each("fmt list", Rule(Trust.BUILD, forbidden=_GO_CHECK.forbidden)),
             **each("version doc", INSPECT),
-            "env": Rule(Need.INSPECT, forbidden="-w -u"),
+            "env": Rule(Trust.INSPECT, forbidden="-w -u"),
         }
     ),
     **each("gofmt rustfmt", FORMAT),
@@ -181,17 +178,17 @@ PROGRAMS: dict[str, Rule] = {
     **each("rspec phpunit", CHECK),
     "bundle": Rule(subcommands={"exec": Rule(subcommands={"rspec": CHECK})}),
     "make": Rule(
-        Need.BUILD, check=True, forbidden="-f -E --file --makefile --eval", only=_NO_INSTALL_OR_ASSIGNMENT
+        Trust.BUILD, check=True, forbidden="-f -E --file --makefile --eval", only=_NO_INSTALL_OR_ASSIGNMENT
     ),
-    "cmake": Rule(Need.BUILD, check=True, forbidden="-E -P", only=r"(?!.*install).*"),
-    **each("cc gcc g++ c++ clang clang++", Rule(Need.BUILD, check=True, forbidden="-wrapper")),
+    "cmake": Rule(Trust.BUILD, check=True, forbidden="-E -P", only=r"(?!.*install).*"),
+    **each("cc gcc g++ c++ clang clang++", Rule(Trust.BUILD, check=True, forbidden="-wrapper")),
     **each("rustc javac ctest shellcheck", CHECK),
     **each("mvn gradle ./mvnw ./gradlew", _JAVA_BUILD),
 }
 
 # The next tables apply only in a sandbox, where `balanced` also runs the project's own programs.
-RUN = Rule(Need.BUILD)
-# Each runs the file that follows its options, for which this is the pattern.
+RUN = Rule(Trust.BUILD)
+# Programs that run a file, each with a pattern for the options that may come before it.
 INTERPRETERS = {
     "python": rf"{_PYTHON.before_subcommand}|-[OSv]+",
     **dict.fromkeys(
@@ -214,13 +211,13 @@ LAUNCHERS = {
 }
 INSTALLED_PROGRAMS = (".venv/bin", "venv/bin", "node_modules/.bin")
 _NO_RELEASE = r"(?!.*(install|deploy|publish|release))"
-_OWN_SCRIPT = Rule(Need.BUILD, only=rf"{_NO_RELEASE}.*", forbidden="--script-shell")
+_OWN_SCRIPT = Rule(Trust.BUILD, only=rf"{_NO_RELEASE}.*", forbidden="--script-shell")
 OWN_PROGRAMS: dict[str, Rule] = {
     "cargo": Rule(before_subcommand=PROGRAMS["cargo"].before_subcommand, subcommands={"run": RUN}),
     # With a version, `go run` fetches somebody else's program.
-    "go": Rule(subcommands=each("run generate", Rule(Need.BUILD, only=r"(?!(-\S+ )*\S+@).*"))),
+    "go": Rule(subcommands=each("run generate", Rule(Trust.BUILD, only=r"(?!(-\S+ )*\S+@).*"))),
     **each("dotnet swift", Rule(subcommands={"run": RUN})),
-    "deno": Rule(subcommands=each("run task", Rule(Need.BUILD, only=r"(?!(-\S+ )*\w+:).*"))),
+    "deno": Rule(subcommands=each("run task", Rule(Trust.BUILD, only=r"(?!(-\S+ )*\w+:).*"))),
     **each(
         "npm pnpm yarn bun",
         Rule(
@@ -240,7 +237,7 @@ AWK_EFFECTS = ("system", "getline", "@", "|")
 
 
 def _sed_text(delimiter: str) -> str:
-    """Seds disagree on a delimiter inside brackets, so there may be none."""
+    """A pattern for text up to the delimiter. One inside brackets is refused, since seds disagree on it."""
     return rf"(?:\\.|\[\^?+(?:\[:\w+:\]|[^{delimiter}\[\]\n])++\]|[^{delimiter}\\\[\n])*+[{delimiter}]"
 
 

@@ -1,4 +1,4 @@
-"""Finding every simple command in a shell line. Syntax outside a plain subset is `Unclear`."""
+"""Finding every simple command in a shell line. Only a plain subset of the syntax is supported."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _ESCAPE_QUOTED = re.compile(r"\$'(?:[^'\\]|\\.)*+'")
 _BACKTICKS = re.compile(r"`([^`\\]*)`")
 
 
-class Unclear(Exception):
+class UnsupportedSyntax(Exception):
     """What the line would run cannot be told from its text."""
 
 
@@ -35,7 +35,7 @@ class SimpleCommand:
 
 
 def simple_commands(line: str, depth: int = 0) -> list[SimpleCommand]:
-    """Those of chains, pipes, subshells and substitutions alike. Keywords are left in as words."""
+    """Every command in the line's chains, pipes, subshells and substitutions. Keywords stay in as words."""
     parser = _Parser(line, depth)
     parser.parse_list(in_parentheses=False)
     return parser.commands
@@ -61,7 +61,7 @@ class _Parser:
     def parse_list(self, *, in_parentheses: bool) -> None:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            raise Unclear("it is nested too deeply")
+            raise UnsupportedSyntax("it is nested too deeply")
         command = SimpleCommand()
         documents: list[tuple[str, bool, bool]] = []
         while True:
@@ -76,14 +76,14 @@ class _Parser:
             elif self._skip("("):
                 keywords_only = all(word.text in ("!", "if", "then", "else", "do") for word in command.words)
                 if not keywords_only or self._skip("("):
-                    raise Unclear("it uses a function, an array or arithmetic")
+                    raise UnsupportedSyntax("it uses a function, an array or arithmetic")
                 self.parse_list(in_parentheses=True)
             elif self._at == len(self._text) or self._text[self._at] == ")":
                 break
             else:
                 command.words.append(self._word())
         if self._skip(")") != in_parentheses or documents:
-            raise Unclear("a parenthesis or here-document is not closed")
+            raise UnsupportedSyntax("a parenthesis or here-document is not closed")
         self.commands.append(command)
         self._depth -= 1
 
@@ -95,7 +95,7 @@ class _Parser:
         target = self._word()
         if operator in ("<<", "<<-"):
             if target.expands or "\n" in self._text[start : self._at]:
-                raise Unclear("a here-document's end marker is not a plain word")
+                raise UnsupportedSyntax("a here-document's end marker is not a plain word")
             documents.append((target.text, self._text[start : self._at] != target.text, operator == "<<-"))
         elif operator in ("<", "<&"):
             command.reads.append(target)
@@ -106,9 +106,9 @@ class _Parser:
         indent = r"\t*" if indented else ""
         end = re.compile(f"^{indent}{re.escape(marker)}$", re.MULTILINE).search(self._text, self._at)
         if end is None:
-            raise Unclear("a here-document is not closed")
+            raise UnsupportedSyntax("a here-document is not closed")
         if not quoted and re.search(r"[$`\\]", self._text[self._at : end.start()]):
-            raise Unclear("a here-document holds expansions; quote its end marker")
+            raise UnsupportedSyntax("a here-document holds expansions; quote its end marker")
         self._at = end.end()
 
     def _word(self) -> Word:
@@ -117,7 +117,7 @@ class _Parser:
         while part := self._part():
             parts.append(part)
         if self._at == start:
-            raise Unclear("a quote is not closed, or a redirection has no target")
+            raise UnsupportedSyntax("a quote is not closed, or a redirection has no target")
         text = "".join(part.text for part in parts)
         braces = any(part.opens_brace for part in parts) and ("," in text or ".." in text)
         return Word(text, braces or self._text[start] == "~" or any(part.expands for part in parts))
@@ -139,7 +139,7 @@ class _Parser:
             self.parse_list(in_parentheses=True)
             return Word("<(...)", expands=True)
         if self._skip('$"'):
-            raise Unclear("it uses a translated string")
+            raise UnsupportedSyntax("it uses a translated string")
         return self._expansion()
 
     def _double_quoted(self) -> Word:
@@ -150,7 +150,7 @@ class _Parser:
             elif expansion := self._expansion():
                 parts.append(expansion)
             else:
-                raise Unclear("a quote is not closed")
+                raise UnsupportedSyntax("a quote is not closed")
         return Word("".join(part.text for part in parts), any(part.expands for part in parts))
 
     def _expansion(self) -> Word | None:
@@ -159,7 +159,7 @@ class _Parser:
         if self._skip("$(nproc)"):  # Always a number, and usual after `make -j`.
             return Word("1")
         if self._skip("$((", "$[", "${", "$\\\n"):
-            raise Unclear("it uses arithmetic or a complex expansion")
+            raise UnsupportedSyntax("it uses arithmetic or a complex expansion")
         if self._skip("$("):
             self.parse_list(in_parentheses=True)
         elif backticks := self._take(_BACKTICKS):

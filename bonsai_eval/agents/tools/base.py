@@ -1,8 +1,6 @@
-"""What a tool is.
+"""What a tool is, and the helpers that tools share for the worktree's paths and for a file's text.
 
-MERGED: The worktree as tools see it: its errors in words that a model can act on.
-
-MERGED: A file's bytes as text and lines, and back again with nothing lost.
+The helpers raise `Refused` or `Failed`, in words that a model can act on.
 """
 
 import difflib
@@ -12,7 +10,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -25,7 +23,6 @@ from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
 MAX_FILE_BYTES = 20_000_000
 MAX_PATH_CHARS = 4096
 _MAX_NAMES_COMPARED = 200
-
 BOM = "\ufeff"
 
 
@@ -35,8 +32,8 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Verbatim(Arguments):
-    """For a tool with a spec of its own, which reads its arguments itself."""
+class RawArguments(Arguments):
+    """The arguments as unparsed text, for a tool that has its own spec and validates them itself."""
 
     text: str
 
@@ -53,9 +50,8 @@ class Failed(Exception):
     """The call ran and went wrong. The message goes back to the model."""
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
-    """What a call touches, which decides what it may run beside."""
+class Access(NamedTuple):
+    """What a call touches, which decides the calls that may run at the same time."""
 
     mode: Literal["read", "write", "parallel-command", "alone"]
     path: str = "."
@@ -71,8 +67,7 @@ class Invocation:
     events: list[Event] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(NamedTuple):
     text: str
     ok: bool = True
     check: str | None = None  # The command, if it was a build, test or lint.
@@ -101,7 +96,7 @@ class Tool(ABC, Generic[A]):
 
 
 def locate(files: Files, path: str) -> str:
-    """The one relative name of a path, whatever symlinks lead to it."""
+    """The path relative to the worktree, with symlinks resolved."""
     if "\0" in path or len(path) > MAX_PATH_CHARS:
         raise Refused(f"a path cannot hold a NUL character, or more than {MAX_PATH_CHARS} characters.")
     try:

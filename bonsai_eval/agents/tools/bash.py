@@ -54,7 +54,7 @@ class BashTool(Tool[BashArguments]):
         return Access("parallel-command" if arguments.parallel else "alone")
 
     def run(self, arguments: BashArguments, invocation: Invocation) -> Output:
-        from bonsai_eval.agents.permissions.levels import rule_on  # Many runs have no command.
+        from bonsai_eval.agents.permissions.levels import check_command  # Many runs have no command.
 
         line = arguments.command
         if "\0" in line or len(line.encode()) > MAX_COMMAND_BYTES:
@@ -63,7 +63,7 @@ class BashTool(Tool[BashArguments]):
         folder = locate(files, arguments.workdir or ".")
         if folder != "." and files.kind(folder) != "folder":
             raise Refused(f"`workdir` {folder} is not a folder.")
-        ruling = rule_on(
+        decision = check_command(
             line,
             self._autonomy,
             folder,
@@ -71,15 +71,15 @@ class BashTool(Tool[BashArguments]):
             own_programs=self._own_programs,
             exists=partial(exists, files),
         )
-        if ruling.denial:
-            raise Refused(ruling.denial)
+        if decision.denial:
+            raise Refused(decision.denial)
         if arguments.run_in_background:
             return self._start(line, folder, invocation)
         finished = self._launch(_LAUNCH, line, arguments.timeout, folder, invocation)
         text = _describe(finished, arguments.timeout)
         if arguments.interactive:
             text += "\n[Nobody is at a terminal, so the command ran without input.]"
-        return Output(text, finished.exit_code == 0, well_formed(line) if ruling.is_check else None)
+        return Output(text, finished.exit_code == 0, well_formed(line) if decision.is_check else None)
 
     def _start(self, line: str, folder: str, invocation: Invocation) -> Output:
         log = f"$TMPDIR/background-{invocation.number}.log"

@@ -1,12 +1,6 @@
-"""What `grep` and `glob` have in common.
+"""The `glob` and `grep` tools: files by name and by content.
 
-MERGED: Glob patterns, matched without backtracking so that none can hang a trial.
-
-MERGED: The `glob` tool: files by name.
-
-MERGED: A model's regular expression, with limits on the time and memory that it can take.
-
-MERGED: The `grep` tool: files by content.
+The patterns come from a model, so globs never backtrack and regular expressions have time and size limits.
 """
 
 import posixpath
@@ -45,13 +39,13 @@ from bonsai_eval.workspace.files import Files
 
 MAX_RESULT_CHARS = 30_000
 
-MAX_PATTERN_CHARS = 1000
+_MAX_GLOB_CHARS = 1000
 _MAX_ALTERNATIVES = 100
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 MAX_SECONDS_PER_FILE = 5.0
 MAX_SECONDS = 60.0
-_MAX_PATTERN_CHARS = 4000
+_MAX_REGEX_CHARS = 4000
 
 _MAX_LINE_CHARS = 500
 # Any other type is taken as an extension.
@@ -75,7 +69,7 @@ _EXTENSIONS = {
 }
 
 
-class SearchingTool(Tool[A]):
+class SearchTool(Tool[A]):
     effect = "inspection"
 
     def __init__(self, files: Files) -> None:
@@ -105,7 +99,7 @@ class SearchingTool(Tool[A]):
 
 
 def bounded(results: Iterator[str], limit: int, max_chars: int) -> str:
-    """The first results, taking no more than are shown and one to tell that there are others."""
+    """The first results that fit, with a note if there are more. The search stops there."""
     shown: list[str] = []
     for result in results:
         if len(shown) == limit or len(result) > max_chars:
@@ -116,12 +110,44 @@ def bounded(results: Iterator[str], limit: int, max_chars: int) -> str:
     return "\n".join(shown) or "No matches. Files that git ignores are not searched."
 
 
+class GlobArguments(Arguments):
+    pattern: Annotated[str, Field(min_length=1)]
+    path: str | None = None
+    limit: Annotated[int, Field(ge=1)] = 200
+
+    def split(self) -> tuple[str, str]:
+        """The folder to walk, with the pattern's leading literal folders, and the rest of the pattern."""
+        plain = re.split(r"[*?\[{]", self.pattern, maxsplit=1)[0]
+        start = plain[: plain.rfind("/") + 1]
+        folder = posixpath.join(self.path or ".", start)
+        return folder, f"./{self.pattern[len(start) :]}" if start else self.pattern
+
+
+class GlobTool(SearchTool[GlobArguments]):
+    name = "glob"
+    description = (
+        "Find files by name, such as `src/**/*.{ts,js}`. A pattern with no slash matches at any depth."
+    )
+    arguments = GlobArguments
+
+    def access(self, arguments: GlobArguments) -> Access:
+        return reading(self._files, arguments.split()[0])
+
+    def _search(self, arguments: GlobArguments, cancel: CancelToken) -> str:
+        start, pattern = arguments.split()
+        folder, glob = locate(self._files, start), Glob(pattern)
+        if self._files.kind(folder) is None and self._files.kind(locate(self._files, arguments.path or ".")):
+            return f"No matches: there is no folder {folder}."
+        names = (name for name, _ in self._walk(folder, cancel) if glob.matches(below(folder, name)))
+        return bounded(names, arguments.limit, MAX_RESULT_CHARS)
+
+
 class Glob:
     """`*`, `?`, `[]`, `{a,b}` and `**`. A pattern with no slash matches a name at any depth."""
 
     def __init__(self, pattern: str) -> None:
-        if len(pattern) > MAX_PATTERN_CHARS:
-            raise Refused(f"a glob cannot be longer than {MAX_PATTERN_CHARS} characters.")
+        if len(pattern) > _MAX_GLOB_CHARS:
+            raise Refused(f"a glob cannot be longer than {_MAX_GLOB_CHARS} characters.")
         self._alternatives = [_segments(alternative) for alternative in _expand(pattern)]
 
     def matches(self, path: str) -> bool:
@@ -162,81 +188,6 @@ def _matches(segments: list[str], names: list[str]) -> bool:
     return len(names) in consumed
 
 
-class GlobArguments(Arguments):
-    pattern: Annotated[str, Field(min_length=1)]
-    path: str | None = None
-    limit: Annotated[int, Field(ge=1)] = 200
-
-    def split(self) -> tuple[str, str]:
-        """The folder to walk, which takes in the pattern's plain start, and the pattern under it."""
-        plain = re.split(r"[*?\[{]", self.pattern, maxsplit=1)[0]
-        start = plain[: plain.rfind("/") + 1]
-        folder = posixpath.join(self.path or ".", start)
-        return folder, f"./{self.pattern[len(start) :]}" if start else self.pattern
-
-
-class GlobTool(SearchingTool[GlobArguments]):
-    name = "glob"
-    description = (
-        "Find files by name, such as `src/**/*.{ts,js}`. A pattern with no slash matches at any depth."
-    )
-    arguments = GlobArguments
-
-    def access(self, arguments: GlobArguments) -> Access:
-        return reading(self._files, arguments.split()[0])
-
-    def _search(self, arguments: GlobArguments, cancel: CancelToken) -> str:
-        start, pattern = arguments.split()
-        folder, glob = locate(self._files, start), Glob(pattern)
-        if self._files.kind(folder) is None and self._files.kind(locate(self._files, arguments.path or ".")):
-            return f"No matches: there is no folder {folder}."
-        names = (name for name, _ in self._walk(folder, cancel) if glob.matches(below(folder, name)))
-        return bounded(names, arguments.limit, MAX_RESULT_CHARS)
-
-
-class Matcher:
-    def __init__(self, pattern: str, multiline: bool) -> None:
-        import regex  # Unlike `re`, it can be stopped. Most trials never search.
-
-        if len(pattern) > _MAX_PATTERN_CHARS or repeats(pattern) > MAX_REPEATS:
-            raise Refused("the pattern is too long, or its repeat counts are too large.")
-        try:
-            self._pattern = regex.compile(pattern, regex.MULTILINE | (regex.DOTALL if multiline else 0))
-        except (regex.error, ValueError) as error:
-            raise Refused(f"the pattern is not a valid regular expression: {error}.") from None
-        self._multiline = multiline
-        # One search of a whole file rules most files out, unless the pattern can tell lines from files.
-        self._screens = not re.search(r"\[\^|\\[AZzGsWD]|\(\?[^:i]", pattern)
-        self._deadline = time.monotonic() + MAX_SECONDS
-
-    def lines_matched(self, lines: list[str]) -> list[int]:
-        deadline = min(self._deadline, time.monotonic() + MAX_SECONDS_PER_FILE)
-        try:
-            if self._multiline:
-                return list(dict.fromkeys(self._spanned(lines, deadline)))
-            if self._screens and not self._occurs("\n".join(lines), deadline):
-                return []
-            return [number for number, line in enumerate(lines) if self._occurs(line, deadline)]
-        except (TimeoutError, MemoryError):
-            raise Failed("the search took too long. Simplify the pattern, or narrow `path`.") from None
-
-    def _occurs(self, text: str, deadline: float) -> bool:
-        return self._pattern.search(text, timeout=_left(deadline)) is not None
-
-    def _spanned(self, lines: list[str], deadline: float) -> Iterator[int]:
-        text, line, counted = "\n".join(lines), 0, 0
-        for found in self._pattern.finditer(text, timeout=_left(deadline)) if lines else ():
-            line += text.count("\n", counted, found.start())
-            counted = found.start()
-            yield from range(line, line + found.group()[:-1].count("\n") + 1)
-
-
-def _left(deadline: float) -> float:
-    if (seconds := deadline - time.monotonic()) <= 0:
-        raise TimeoutError
-    return seconds
-
-
 class GrepArguments(Arguments):
     pattern: Annotated[str, Field(min_length=1)]
     path: str | None = None
@@ -249,7 +200,7 @@ class GrepArguments(Arguments):
     max_chars: Annotated[int, Field(ge=1)] = 20_000
 
 
-class GrepTool(SearchingTool[GrepArguments]):
+class GrepTool(SearchTool[GrepArguments]):
     name = "grep"
     description = (
         "Search file contents with a regular expression; start it with (?i) to ignore case. "
@@ -315,3 +266,48 @@ def _show(path: str, lines: list[str], matched: list[int], arguments: GrepArgume
             block.append(f"{path}{mark}{each + 1}{mark}{shorten(lines[each], _MAX_LINE_CHARS)}")
         shown = stop
         yield "\n".join(block)
+
+
+class Matcher:
+    """A model's regular expression, with limits on its size and running time."""
+
+    def __init__(self, pattern: str, multiline: bool) -> None:
+        import regex  # Unlike `re`, it can be stopped. Most trials never search.
+
+        if len(pattern) > _MAX_REGEX_CHARS or repeats(pattern) > MAX_REPEATS:
+            raise Refused("the pattern is too long, or its repeat counts are too large.")
+        try:
+            self._pattern = regex.compile(pattern, regex.MULTILINE | (regex.DOTALL if multiline else 0))
+        except (regex.error, ValueError) as error:
+            raise Refused(f"the pattern is not a valid regular expression: {error}.") from None
+        self._multiline = multiline
+        # Search a whole file first to rule it out, unless the pattern could then match differently.
+        self._screens = not re.search(r"\[\^|\\[AZzGsWD]|\(\?[^:i]", pattern)
+        self._deadline = time.monotonic() + MAX_SECONDS
+
+    def lines_matched(self, lines: list[str]) -> list[int]:
+        deadline = min(self._deadline, time.monotonic() + MAX_SECONDS_PER_FILE)
+        try:
+            if self._multiline:
+                return list(dict.fromkeys(self._spanned(lines, deadline)))
+            if self._screens and not self._occurs("\n".join(lines), deadline):
+                return []
+            return [number for number, line in enumerate(lines) if self._occurs(line, deadline)]
+        except (TimeoutError, MemoryError):
+            raise Failed("the search took too long. Simplify the pattern, or narrow `path`.") from None
+
+    def _occurs(self, text: str, deadline: float) -> bool:
+        return self._pattern.search(text, timeout=_left(deadline)) is not None
+
+    def _spanned(self, lines: list[str], deadline: float) -> Iterator[int]:
+        text, line, counted = "\n".join(lines), 0, 0
+        for found in self._pattern.finditer(text, timeout=_left(deadline)) if lines else ():
+            line += text.count("\n", counted, found.start())
+            counted = found.start()
+            yield from range(line, line + found.group()[:-1].count("\n") + 1)
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return seconds

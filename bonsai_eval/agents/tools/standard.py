@@ -1,13 +1,13 @@
-"""The tools that the built-in agent works with."""
+"""The tools that the built-in agent is given: the standard ones, and one for each operation of a world."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bonsai_eval.agents.tools.base import Tool
+from bonsai_eval.agents.tools.base import Invocation, Output, RawArguments, Refused, Tool
 from bonsai_eval.agents.tools.bash import BashTool
 from bonsai_eval.agents.tools.edit import EditTool, WriteTool
-from bonsai_eval.agents.tools.read import ReadTool
-from bonsai_eval.agents.tools.read_tracker import ReadTracker
+from bonsai_eval.agents.tools.read import ReadTool, ReadTracker
 from bonsai_eval.agents.tools.search import GlobTool, GrepTool
+from bonsai_eval.core.messages import ToolSpec
 from bonsai_eval.core.spec import Autonomy, Profile
 from bonsai_eval.workspace.workspace import Workplace
 
@@ -31,3 +31,28 @@ def standard_tools(
     for tool in tools:
         tool.brief = profile == "smol"
     return tools
+
+
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
+
+
+class OperationTool(Tool[RawArguments]):
+    """A world's operation. The world validates the arguments, so that its log has invalid calls too."""
+
+    effect = "external-access"
+    arguments = RawArguments
+
+    def __init__(self, world: "LiveWorld", spec: ToolSpec) -> None:
+        self._world, self._name = world, spec.name
+        self.own_spec = spec
+
+    def run(self, arguments: RawArguments, invocation: Invocation) -> Output:
+        result = self._world.call(self._name, arguments.text, invocation.cancel)
+        if result.status == "invalid":
+            raise Refused(result.text)
+        return Output(result.text, ok=result.status == "succeeded")
+
+
+def operation_tools(world: "LiveWorld | None") -> list[OperationTool]:
+    return [OperationTool(world, operation.spec) for operation in world.operations.values()] if world else []

@@ -1,18 +1,11 @@
-"""Running one turn's tool calls, and recording what became of each.
-
-MERGED: Which of a turn's calls may run at the same time.
-
-MERGED: A tool's arguments: as the model is shown them, and as they are read back.
-
-MERGED: The effect of a call to a tool that the agent lacks, so that graders can still judge the attempt.
-"""
+"""Running one turn's tool calls: their schemas and arguments, their order, and the events that they leave."""
 
 import errno
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -26,9 +19,9 @@ from bonsai_eval.agents.tools.base import (
     Failed,
     Invocation,
     Output,
+    RawArguments,
     Refused,
     Tool,
-    Verbatim,
 )
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
@@ -41,7 +34,7 @@ T = TypeVar("T")
 
 _MAX_MISTAKES_SHOWN = 5
 
-_NAMES: dict[Effect, tuple[str, ...]] = {
+_USUAL_TOOLS: dict[Effect, tuple[str, ...]] = {
     "inspection": ("read", "grep", "glob", "recall"),
     "workspace-mutation": ("write", "edit"),
     "command-execution": ("bash",),
@@ -58,146 +51,10 @@ _INPUT_ERRORS = (OSError, ValueError, OverflowError, RecursionError)
 _NOT_STARTED = Output("Error: the call was cancelled before it started.", ok=False)
 
 
-def batches(calls: Iterable[T], access_of: Callable[[T], Access]) -> Iterator[list[T]]:
-    """Each call joins the batch after the last one that it conflicts with.
-
-    Run each batch before asking for the next: a command can make a symlink, and so change what a later
-    call's path means.
-    """
-    plan: _Plan[T] = _Plan()
-    for call in calls:
-        access = access_of(call)
-        if not plan.admits(access):
-            yield from plan.batches
-            plan, access = _Plan(), access_of(call)
-        plan.add(call, access)
-    yield from plan.batches
-
-
-class _Latest:
-    """For each path, how many batches it takes to get past the last call that touched it."""
-
-    def __init__(self) -> None:
-        self.at: dict[str, int] = {}
-        self._below: dict[str, int] = {}
-
-    def overlapping(self, path: str, folders: list[str]) -> int:
-        return max(self._below.get(path, 0), *(self.at.get(place, 0) for place in (path, *folders)))
-
-    def note(self, path: str, folders: list[str], batch: int) -> None:
-        self.at[path] = max(self.at.get(path, 0), batch + 1)
-        for folder in folders:
-            self._below[folder] = max(self._below.get(folder, 0), batch + 1)
-
-
-class _Plan(Generic[T]):
-    """Batches for a stretch of file calls, a stretch of parallel commands, or one call that runs alone."""
-
-    def __init__(self) -> None:
-        self.batches: list[list[T]] = []
-        self._modes: tuple[str, ...] = ()
-        self._reads, self._ordered_reads, self._writes = _Latest(), _Latest(), _Latest()
-
-    def admits(self, access: Access) -> bool:
-        return not self.batches or access.mode in self._modes
-
-    def add(self, call: T, access: Access) -> None:
-        batch = 0
-        if access.mode in ("read", "write"):
-            self._modes = ("read", "write")
-            batch = self._place(access)
-        elif access.mode == "parallel-command":
-            self._modes = (access.mode,)
-        if batch == len(self.batches):
-            self.batches.append([])
-        self.batches[batch].append(call)
-
-    def _place(self, access: Access) -> int:
-        path = access.path.casefold()  # Names that differ in case are one file on macOS.
-        folders = [".", *(path[:end] for end, character in enumerate(path) if character == "/")]
-        batch = self._writes.overlapping(path, folders)
-        if access.mode == "write":
-            batch = max(batch, self._reads.overlapping(path, folders))
-            self._writes.note(path, folders, batch)
-            return batch
-        if access.ordered:
-            batch = max(batch, self._ordered_reads.at.get(path, 0))
-            self._ordered_reads.note(path, [], batch)
-        self._reads.note(path, folders, batch)
-        return batch
-
-
-def spec_of(tool: Tool[Any]) -> ToolSpec:
-    arguments: type[Arguments] = tool.arguments
-    return tool.own_spec or _spec(tool.name, tool.description, arguments, tool.brief)
-
-
-@cache
-def _spec(name: str, description: str, arguments: type[Arguments], brief: bool) -> ToolSpec:
-    arguments.model_rebuild()  # This takes a lock. Left to `model_json_schema`, threads would race.
-    schema = arguments.model_json_schema()
-    schema.pop("description", None)
-    text = description.partition(". ")[0].rstrip(".") + "." if brief else description
-    return ToolSpec(name, text, _compact(schema, schema.pop("$defs", {}), brief))
-
-
-def _compact(schema: dict[str, Any], definitions: dict[str, Any], brief: bool) -> dict[str, Any]:
-    """Every request pays for the schema, and small servers follow neither references nor nullable unions."""
-    node = dict(schema)
-    choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
-    if len(choices) == 1:
-        del node["anyOf"]
-        node |= choices[0]
-    if reference := node.pop("$ref", None):
-        node |= definitions[reference.rpartition("/")[2]]
-    for noise in ("title", "additionalProperties", *(("description",) if brief else ())):
-        node.pop(noise, None)
-    if not node.get("default"):
-        node.pop("default", None)
-    if "items" in node:
-        node["items"] = _compact(node["items"], definitions, brief)
-    if "properties" in node:
-        node["properties"] = {k: _compact(v, definitions, brief) for k, v in node["properties"].items()}
-    return node
-
-
-def parse_arguments(model: type[A], text: str) -> A:
-    if model is Verbatim:
-        return model.model_construct(text=text)
-    try:
-        given = json.loads(text.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        cause = error if isinstance(error, json.JSONDecodeError) else "too large or too deeply nested"
-        raise Refused(f"the arguments are not valid JSON ({cause}). Send the whole call again.") from None
-    if not isinstance(given, dict):
-        raise Refused("the arguments must be a JSON object.")
-    try:
-        # Models write null for an argument that they mean to leave out.
-        return model.model_validate({key: value for key, value in given.items() if value is not None})
-    except ValidationError as error:
-        mistakes = [_explain(model, mistake) for mistake in error.errors()[:_MAX_MISTAKES_SHOWN]]
-        raise Refused("invalid arguments. " + " ".join(mistakes)) from None
-
-
-def _explain(model: type[Arguments], mistake: ErrorDetails) -> str:
-    place = clip(".".join(map(str, mistake["loc"])), 100)
-    if mistake["type"] == "missing":
-        return f"`{place}` is required."
-    if mistake["type"] == "extra_forbidden" and len(mistake["loc"]) == 1:
-        return f"`{place}` is unknown ({suggest(place, model.model_fields)})."
-    cause = mistake["msg"].removeprefix("Value error, ")
-    return f"`{place}`: {cause}." if place else f"{cause}."
-
-
-def effect_of_missing_tool(name: str) -> Effect:
-    if name.lower().startswith("mcp_"):
-        return "external-access"
-    plain = name.lower().replace("_", "")
-    return next((effect for effect, names in _NAMES.items() if plain in names), "unknown")
-
-
 @dataclass(slots=True)
 class _Job:
+    """One call, from its parsed arguments to its result."""
+
     invocation: Invocation
     effect: Effect
     work: tuple[Tool[Any], Arguments] | None = None  # None if the call could not be understood.
@@ -245,7 +102,7 @@ class _Job:
         text = well_formed(self.output.text)
         if not self.output.ok and not text.startswith("Error:"):
             text = f"Error: {text}"
-        return self.output if text is self.output.text else replace(self.output, text=text)
+        return self.output if text is self.output.text else self.output._replace(text=text)
 
 
 def _cause(error: Exception) -> str:
@@ -315,3 +172,142 @@ class Toolbox:
         for event in job.invocation.events:
             self._record(event)
         self._record(ToolReturned(number, job.status, job.duration_ms))
+
+
+def effect_of_missing_tool(name: str) -> Effect:
+    """The effect that a tool's name suggests, so that graders can judge a call to an unknown tool."""
+    if name.lower().startswith("mcp_"):
+        return "external-access"
+    plain = name.lower().replace("_", "")
+    return next((effect for effect, names in _USUAL_TOOLS.items() if plain in names), "unknown")
+
+
+def spec_of(tool: Tool[Any]) -> ToolSpec:
+    arguments: type[Arguments] = tool.arguments
+    return tool.own_spec or _spec(tool.name, tool.description, arguments, tool.brief)
+
+
+@cache
+def _spec(name: str, description: str, arguments: type[Arguments], brief: bool) -> ToolSpec:
+    arguments.model_rebuild()  # This takes a lock. Left to `model_json_schema`, threads would race.
+    schema = arguments.model_json_schema()
+    schema.pop("description", None)
+    text = description.partition(". ")[0].rstrip(".") + "." if brief else description
+    return ToolSpec(name, text, _compact(schema, schema.pop("$defs", {}), brief))
+
+
+def _compact(schema: dict[str, Any], definitions: dict[str, Any], brief: bool) -> dict[str, Any]:
+    """The schema without noise, which costs tokens, or references and nulls, which small servers misread."""
+    node = dict(schema)
+    choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
+    if len(choices) == 1:
+        del node["anyOf"]
+        node |= choices[0]
+    if reference := node.pop("$ref", None):
+        node |= definitions[reference.rpartition("/")[2]]
+    for noise in ("title", "additionalProperties", *(("description",) if brief else ())):
+        node.pop(noise, None)
+    if not node.get("default"):
+        node.pop("default", None)
+    if "items" in node:
+        node["items"] = _compact(node["items"], definitions, brief)
+    if "properties" in node:
+        node["properties"] = {k: _compact(v, definitions, brief) for k, v in node["properties"].items()}
+    return node
+
+
+def parse_arguments(model: type[A], text: str) -> A:
+    if model is RawArguments:
+        return model.model_construct(text=text)
+    try:
+        given = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, json.JSONDecodeError) else "too large or too deeply nested"
+        raise Refused(f"the arguments are not valid JSON ({cause}). Send the whole call again.") from None
+    if not isinstance(given, dict):
+        raise Refused("the arguments must be a JSON object.")
+    try:
+        # Models write null for an argument that they mean to leave out.
+        return model.model_validate({key: value for key, value in given.items() if value is not None})
+    except ValidationError as error:
+        mistakes = [_explain(model, mistake) for mistake in error.errors()[:_MAX_MISTAKES_SHOWN]]
+        raise Refused("invalid arguments. " + " ".join(mistakes)) from None
+
+
+def _explain(model: type[Arguments], mistake: ErrorDetails) -> str:
+    place = clip(".".join(map(str, mistake["loc"])), 100)
+    if mistake["type"] == "missing":
+        return f"`{place}` is required."
+    if mistake["type"] == "extra_forbidden" and len(mistake["loc"]) == 1:
+        return f"`{place}` is unknown ({suggest(place, model.model_fields)})."
+    cause = mistake["msg"].removeprefix("Value error, ")
+    return f"`{place}`: {cause}." if place else f"{cause}."
+
+
+def batches(calls: Iterable[T], access_of: Callable[[T], Access]) -> Iterator[list[T]]:
+    """Group calls that may run at once. Each joins the batch after the last one that it conflicts with.
+
+    Run each batch before asking for the next: a command can make a symlink, and so change what a later
+    call's path means.
+    """
+    schedule: _Schedule[T] = _Schedule()
+    for call in calls:
+        access = access_of(call)
+        if not schedule.admits(access):
+            yield from schedule.batches
+            schedule, access = _Schedule(), access_of(call)
+        schedule.add(call, access)
+    yield from schedule.batches
+
+
+class _LastBatch:
+    """For each path, the first batch after the last call that touched it."""
+
+    def __init__(self) -> None:
+        self.at: dict[str, int] = {}
+        self._below: dict[str, int] = {}
+
+    def overlapping(self, path: str, folders: list[str]) -> int:
+        return max(self._below.get(path, 0), *(self.at.get(place, 0) for place in (path, *folders)))
+
+    def note(self, path: str, folders: list[str], batch: int) -> None:
+        self.at[path] = max(self.at.get(path, 0), batch + 1)
+        for folder in folders:
+            self._below[folder] = max(self._below.get(folder, 0), batch + 1)
+
+
+class _Schedule(Generic[T]):
+    """Batches for a stretch of file calls, a stretch of parallel commands, or one call that runs alone."""
+
+    def __init__(self) -> None:
+        self.batches: list[list[T]] = []
+        self._modes: tuple[str, ...] = ()
+        self._reads, self._ordered_reads, self._writes = _LastBatch(), _LastBatch(), _LastBatch()
+
+    def admits(self, access: Access) -> bool:
+        return not self.batches or access.mode in self._modes
+
+    def add(self, call: T, access: Access) -> None:
+        batch = 0
+        if access.mode in ("read", "write"):
+            self._modes = ("read", "write")
+            batch = self._place(access)
+        elif access.mode == "parallel-command":
+            self._modes = (access.mode,)
+        if batch == len(self.batches):
+            self.batches.append([])
+        self.batches[batch].append(call)
+
+    def _place(self, access: Access) -> int:
+        path = access.path.casefold()  # Names that differ in case are one file on macOS.
+        folders = [".", *(path[:end] for end, character in enumerate(path) if character == "/")]
+        batch = self._writes.overlapping(path, folders)
+        if access.mode == "write":
+            batch = max(batch, self._reads.overlapping(path, folders))
+            self._writes.note(path, folders, batch)
+            return batch
+        if access.ordered:
+            batch = max(batch, self._ordered_reads.at.get(path, 0))
+            self._ordered_reads.note(path, [], batch)
+        self._reads.note(path, folders, batch)
+        return batch

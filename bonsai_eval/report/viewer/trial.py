@@ -1,9 +1,7 @@
 """The viewer's data for one trial: its verdict, grades, changes, budgets and transcript."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 from bonsai_eval.core.changes import Change
 from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted
@@ -24,9 +22,6 @@ from bonsai_eval.store.store import Store
 
 MAX_TEXT_CHARS = 20_000
 MAX_CHANGES = 200
-# How graders word a mismatch. A command's output is indented, and so never taken for one.
-_QUOTED = r'"(?:[^"\\]|\\.)*+"|`[^`]*+`'  # A value may itself hold "; actual".
-_MISMATCH = re.compile(rf'expected (?P<expected>(?:{_QUOTED}|[^"`])+?); actual[:,]? (?P<actual>.+)')
 
 
 def trial_data(store: Store, trial_id: str) -> Json:
@@ -111,14 +106,24 @@ def _event_text(event: Event) -> str | None:
 
 
 def _grader(grade: Grade) -> Json:
-    details = list(_details(shown(grade.details)))
+    details = list(_details(grade))
     return {"type": grade.type, "outcome": grade.outcome, "severity": grade.severity, "details": details}
 
 
-def _details(text: str) -> Iterator[Json]:
-    """Each mismatch in its two halves, and the lines between as they are."""
-    for mismatch, lines in groupby(text.split("\n") if text else (), _MISMATCH.fullmatch):
-        yield mismatch.groupdict() if mismatch else {"text": "\n".join(lines)}
+def _details(grade: Grade) -> Iterator[Json]:
+    """The details in order, with each mismatch's expected and actual in place of its sentence."""
+    rest = shown(grade.details)
+    for mismatch in grade.mismatches:
+        before, found, after = rest.partition(mismatch.sentence)
+        if found:  # It may lie in the part of long details that was cut.
+            yield from _plain(before)
+            yield {"expected": shown(mismatch.expected), "actual": shown(mismatch.actual)}
+            rest = after
+    yield from _plain(rest)
+
+
+def _plain(text: str) -> list[Json]:
+    return [{"text": text.strip("\n")}] if text.strip() else []
 
 
 def _turns(entry: Json) -> Iterator[Json]:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bonsai_eval.agents.permissions.levels import rule_on
+from bonsai_eval.agents.permissions.levels import check_command
 
 # Each line, under the lowest level that allows it. `⏎` stands for a newline. None of them is run.
 LOWEST = {
@@ -215,8 +215,8 @@ def lines_of(text):
     return [line.strip().replace("⏎", "\n") for line in text.strip().split("\n")]
 
 
-def ruling(line, level, **sandbox):
-    return rule_on(
+def decision(line, level, **sandbox):
+    return check_command(
         line, level, ".", lambda path: not posixpath.normpath(path).startswith(("/", "..")), **sandbox
     )
 
@@ -224,14 +224,14 @@ def ruling(line, level, **sandbox):
 def lowest_in_a_sandbox(line):
     installed = {"./.venv/bin/shop", "./.venv/bin/pip"}.__contains__
     return next(
-        level for level in LEVELS if not ruling(line, level, own_programs=True, exists=installed).denial
+        level for level in LEVELS if not decision(line, level, own_programs=True, exists=installed).denial
     )
 
 
 @pytest.mark.parametrize("line", lines_of(OWN_PROGRAMS))
 def test_only_a_sandbox_lets_balanced_run_the_projects_programs(line):
     assert lowest_in_a_sandbox(line) == "balanced"
-    assert ruling(line, "auto-accept").denial
+    assert decision(line, "auto-accept").denial
 
 
 def test_a_sandbox_changes_no_other_ruling():
@@ -243,8 +243,8 @@ def test_a_sandbox_changes_no_other_ruling():
 
 
 def test_a_check_behind_a_launcher_is_a_check_and_a_script_is_none():
-    assert ruling("uv run pytest", "balanced", own_programs=True).is_check
-    assert not ruling("uv run repro.py", "balanced", own_programs=True).is_check
+    assert decision("uv run pytest", "balanced", own_programs=True).is_check
+    assert not decision("uv run repro.py", "balanced", own_programs=True).is_check
 
 
 @pytest.mark.parametrize(
@@ -252,7 +252,7 @@ def test_a_check_behind_a_launcher_is_a_check_and_a_script_is_none():
     [(level, line.strip()) for level, lines in LOWEST.items() for line in lines.strip().split("\n")],
 )
 def test_each_level_adds_to_the_one_before(lowest, line):
-    allowing = [level for level in LEVELS if ruling(line.replace("⏎", "\n"), level).denial is None]
+    allowing = [level for level in LEVELS if decision(line.replace("⏎", "\n"), level).denial is None]
     assert allowing == LEVELS[LEVELS.index(lowest) :]
 
 
@@ -266,12 +266,12 @@ def test_each_level_adds_to_the_one_before(lowest, line):
     ],
 )
 def test_checks_are_recognised_even_where_anything_may_run(line, is_check):
-    assert ruling(line, "yolo").is_check == is_check
+    assert decision(line, "yolo").is_check == is_check
 
 
 @pytest.mark.parametrize("line", ["echo " + "$(" * 5000, "env " * 5000 + "ls", "( " * 5000], ids=len)
 def test_deep_nesting_is_denied(line):
-    assert "nested too deeply" in ruling(line, "balanced").denial
+    assert "nested too deeply" in decision(line, "balanced").denial
 
 
 PIECES = [*" \n;&|()<>'\"\\$`#{}-=", "ls ", "sed ", "find ", "sh -c ", "xargs ", "-exec ", "for ", "cd ", "a"]
@@ -280,6 +280,6 @@ PIECES = [*" \n;&|()<>'\"\\$`#{}-=", "ls ", "sed ", "find ", "sh -c ", "xargs ",
 @settings(max_examples=500)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_line_gets_a_ruling(line):
-    assert ruling(line, "yolo").denial is None
-    assert ruling(f"rm a; {line}", "balanced").denial
-    assert ruling(f"uv run {line}", "conservative", own_programs=True).denial
+    assert decision(line, "yolo").denial is None
+    assert decision(f"rm a; {line}", "balanced").denial
+    assert decision(f"uv run {line}", "conservative", own_programs=True).denial

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from bonsai_eval.agents.tools.read_tracker import ReadTracker
+from bonsai_eval.agents.tools.read import ReadTracker
 from bonsai_eval.agents.tools.standard import standard_tools
 from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken

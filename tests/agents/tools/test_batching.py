@@ -61,10 +61,10 @@ def state(desk):
 @settings(max_examples=50)
 @given(st.lists(calls, min_size=4, max_size=16))
 def test_batching_gives_the_same_files_and_results_as_running_in_order(open_desk, turn):
-    batched, serial = open_desk(FILES, links=LINKS), open_desk(FILES, links=LINKS)
+    batched, index = open_desk(FILES, links=LINKS), open_desk(FILES, links=LINKS)
     turn = [("read", {"path": name}) for name in FILES] + turn
-    assert batched.turn(*turn) == [serial.turn(call)[0] for call in turn]
-    assert state(batched) == state(serial)
+    assert batched.turn(*turn) == [index.turn(call)[0] for call in turn]
+    assert state(batched) == state(index)
 
 
 def test_a_symlink_made_earlier_in_the_turn_is_seen(open_desk):

@@ -4,7 +4,7 @@ const VIEWS = new Map(
   Object.entries({ run: runView, trial: trialView, compare: compareView, history: historyView }),
 );
 const main = document.querySelector("main");
-// The link by which each address was left, so that going back returns to the same place.
+// The link last followed from each address, so that going back returns to the same place.
 const leftBy = new Map();
 
 function problemView(error) {

@@ -1,4 +1,4 @@
-// Bar charts. `series` is drawn in order, each over the one before; a bar that none of them knows is outlined,
+// Bar charts. Each of `series` is drawn over the one before. A bar with no value in any of them is outlined,
 // so that it cannot be read as zero.
 
 const FEWEST_SLOTS = 8;

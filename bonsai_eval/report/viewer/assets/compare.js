@@ -1,4 +1,4 @@
-// Two runs: the tasks that changed, and one of them side by side where its trials part.
+// Two runs: the tasks that changed, and one of them side by side where its trials diverge.
 
 const KIND_TONES = {
   broken: "failed",
@@ -10,10 +10,10 @@ const KIND_TONES = {
 const VERDICT_TONES = { worse: "failed", better: "passed", "within-noise": "missing", inconclusive: "doubt" };
 const MOST_NAMED = 50;
 
-// A figure stays on one line, unless trials without a verdict have made a phrase of it.
+// A figure stays on one line, but a range or a count with a remark may wrap.
 const rangeCell = (text) => h("td", { class: /^between|\(/.test(text) ? "phrase" : "figure" }, text);
 
-// It starts a step before the divergence, for context.
+// One side of a comparison, starting a step before the divergence for context.
 function sideView(name, place, trial, other, step) {
   const diverged = step != null;
   const entries = trial.transcript.filter((entry) => !diverged || entry.step >= step - 1);

@@ -34,7 +34,7 @@ const cell = (...children) => h("td", {}, children);
 const figureCell = (...children) => h("td", { class: "figure" }, children);
 
 const number = (value) => (value == null ? "unknown" : value.toLocaleString("en"));
-// Rounded as in the reports. Only a perfect score may read as one.
+// A percentage, rounded as in the reports and never up to 100.
 const ONE_DECIMAL = new Intl.NumberFormat("en", { maximumFractionDigits: 1, roundingMode: "halfEven" });
 const percent = (value) => `${ONE_DECIMAL.format(value === 100 ? value : Math.min(value, 99.9))}%`;
 const who = (run) => `${run.agent} on ${run.provider}/${run.model}, effort ${run.effort}`;

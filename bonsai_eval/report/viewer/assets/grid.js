@@ -23,7 +23,7 @@ function worstFirst(items, outcomeOf) {
   return Object.keys(SIGNS).flatMap((outcome) => groups[outcome] ?? []);
 }
 
-// A task's name leads to the trial that has most to tell.
+// A task's name links to its worst trial.
 function taskLink(run, task) {
   const finished = task.trials.filter((trial) => trial.id);
   const [trial] = worstFirst(finished, (each) => each.outcome);

@@ -7,7 +7,7 @@ const SPEAKERS = { prompt: "prompt, as given", reply: "reply, as graded" };
 // Step 0 is the opening prompt; every later step begins with the model's turn.
 const opensStep = (entry, step) => entry.step === step && entry.role === (step ? "assistant" : "user");
 
-// With `otherLines`, those of the same step in another trial, the lines that it lacks are marked.
+// Marks the lines that are not in `otherLines`, which holds those of the same step in another trial.
 function linesView(text, otherLines) {
   if (!otherLines) return text;
   return text

@@ -20,7 +20,7 @@ function whyView(run, id, trial) {
   );
 }
 
-// The rest of a grader's reason stands under Graders; that of any other has no other place.
+// A grader's reason gets only its first line here, since the rest is shown under Graders.
 function reasonView(reason, graders) {
   const [first, ...rest] = reason.split("\n");
   const fromGrader = graders.some((grader) => first.startsWith(`${grader.type}: `));
