@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.documents.positions import Key
@@ -46,7 +47,7 @@ def own_mistakes(table: Spec, folder: Path, key: Key) -> Iterator[Mistake]:
             yield mistake._replace(key=(*key, *mistake.key))
 
 
-def broken_rules(value: object, folder: Path, key: Key = ()) -> list[Mistake]:
+def broken_rules(value: Any, folder: Path, key: Key = ()) -> list[Mistake]:
     """The mistakes of every table in or under `value`."""
     found: list[Mistake] = []
     children: Iterable[tuple[str | int, object]] = ()
@@ -54,7 +55,7 @@ def broken_rules(value: object, folder: Path, key: Key = ()) -> list[Mistake]:
         children = enumerate(value)
     elif isinstance(value, dict):
         children = value.items()
-    elif isinstance(value, Spec):
+    elif Spec in type(value).__mro__:  # isinstance() is slow on a pydantic model, and suites are large.
         if type(value).mistakes is not Spec.mistakes:
             found += own_mistakes(value, folder, key)
         children = vars(value).items()

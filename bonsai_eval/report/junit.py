@@ -19,7 +19,7 @@ from bonsai_eval.core.trial import trial_id
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.report.commands import rerun_command, resume_command
 from bonsai_eval.report.plain import inert, one_line
-from bonsai_eval.store.query import run_query
+from bonsai_eval.store.store import Store
 
 _MAX_DETAIL_CHARS = 20_000
 
@@ -84,7 +84,10 @@ def _counts(result: RunResult, gate: GateResult | None) -> dict[str, int]:
 
 
 def _finished(result: RunResult) -> Iterator[str]:
-    grading_ms = _grading_ms(result.folder) if result.folder else {}
+    grading_ms: dict[str, int] = {}  # A trial's own duration counts only the agent.
+    if result.folder:
+        with Store.open(result.folder) as store:
+            grading_ms = store.grading_ms()
     for trial in result.trials:
         problem = ""
         if trial.outcome != "passed":
@@ -93,13 +96,6 @@ def _finished(result: RunResult) -> Iterator[str]:
         yield _case(
             result.info.identity.suite, trial.id, trial.duration_ms + grading_ms.get(trial.id, 0), problem
         )
-
-
-def _grading_ms(run_folder: Path) -> dict[str, int]:
-    """Time spent in graders, by trial id. A trial's own duration counts only the agent."""
-    query = "SELECT trial_id, sum(duration_ms) AS ms FROM grader_results GROUP BY trial_id HAVING ms > 0"
-    with run_query(run_folder, query) as (_, rows):
-        return dict(rows)
 
 
 def _missing(result: RunResult) -> Iterator[str]:

@@ -14,7 +14,7 @@ from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, Totals, effects_of
 from bonsai_eval.core.text import Json
 from bonsai_eval.core.trial import Grade, Trial
 from bonsai_eval.store.codec import fields_of, public_json, quick_public_json
-from bonsai_eval.store.derived import usage_turns
+from bonsai_eval.store.rows import usage_turns
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.task import Task
 

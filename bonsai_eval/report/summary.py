@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import nsmallest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip, count, dollars
 from bonsai_eval.report.commands import failures_command, rerun_command, resume_command
@@ -25,6 +25,9 @@ from bonsai_eval.report.wording import (
     verdict,
 )
 
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.gate import GateResult  # A run without a baseline need not import the gate.
+
 # GitHub refuses a comment of over 65,536 characters. These shares and the fixed text stay under it.
 _GATE_CHARS = 12_000
 _CONFIRMATION_CHARS = 3_000
@@ -39,7 +42,7 @@ _MAX_CAUSE_CHARS = 20_000
 
 def summary_markdown(
     result: RunResult,
-    gate: GateResult | None,
+    gate: "GateResult | None",
     stopped: str | None,
     tampered: Mapping[str, Sequence[str]],
     spent_micros: int | None,
@@ -58,7 +61,7 @@ def summary_markdown(
 
 
 def _warnings(
-    result: RunResult, gate: GateResult | None, stopped: str | None, tamperers: int
+    result: RunResult, gate: "GateResult | None", stopped: str | None, tamperers: int
 ) -> Iterator[str]:
     if tamperers:
         yield f"**Tampering:** {count(tamperers, 'trial')} changed protected files."
@@ -71,7 +74,7 @@ def _warnings(
         yield code_block(resume_command(result), "sh")
 
 
-def _gate(gate: GateResult) -> Iterator[str]:
+def _gate(gate: "GateResult") -> Iterator[str]:
     yield f"## Gate {'passed' if gate.passed else 'failed'}"
     yield f"Baseline: {code_span(gate.source)}"
     findings = [*gate.violations, *gate.notes]

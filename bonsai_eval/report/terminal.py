@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import Json, clip, count, dollars
 from bonsai_eval.report.commands import (
@@ -28,6 +28,9 @@ from bonsai_eval.report.wording import (
     usage_line,
     verdict,
 )
+
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.gate import GateResult  # A run without a baseline need not import the gate.
 
 _MAX_FAILURES = 50
 _MAX_TASKS = 50
@@ -64,7 +67,7 @@ def closing_lines(
 
 
 def batch_lines(
-    runs: Sequence[tuple[RunResult, GateResult | None]], left: Sequence[tuple[str, str]]
+    runs: Sequence[tuple[RunResult, "GateResult | None"]], left: Sequence[tuple[str, str]]
 ) -> list[str]:
     """The verdict on several suites, so that the last one's score is not taken for the whole."""
     verdicts = [

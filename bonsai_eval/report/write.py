@@ -3,14 +3,17 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.report.run_json import report_chunks, spent_micros
 from bonsai_eval.report.summary import summary_markdown
 from bonsai_eval.store.store import Store
+
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.gate import GateResult  # A run without a baseline need not import the gate.
 
 
 def result_of(store: Store) -> RunResult:
@@ -21,7 +24,7 @@ def result_of(store: Store) -> RunResult:
 def write_reports(
     store: Store,
     run_folder: Path,
-    gate: GateResult | None,
+    gate: "GateResult | None",
     stopped: str | None,
     result: RunResult | None = None,
 ) -> RunResult:

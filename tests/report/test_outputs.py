@@ -239,7 +239,7 @@ def test_the_store_keeps_the_verdict_until_the_next_sitting_begins(tmp_path):
     (tmp_path / "report.json").unlink()
     with Store.open(tmp_path, writable=True) as store:
         assert saved_ending(store, run.result) == SavedEnding(run.report["baseline"], "Ctrl-C")
-        store.begin_sitting(store.info)
+        store.update_info(store.info)
         assert saved_ending(store, run.result) == SavedEnding()
 
 
