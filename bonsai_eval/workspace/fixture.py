@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import Protocol
 
@@ -23,10 +23,10 @@ _MAX_CAUSES = 20
 Listing = dict[str, os.stat_result]
 
 
-class BuiltFixture(Protocol):
+class BuiltFixture(Hashable, Protocol):
     """A fixture whose files must first be produced, such as a Harbor task's, from its image.
 
-    Tasks with equal ones share a starting state, so it must be hashable.
+    Tasks with equal ones share a starting state.
     """
 
     @property

@@ -78,10 +78,11 @@ class RequestRunner:
             except OSError as error:
                 return _refused("internal_error", f"cannot launch {binary}: {error.strerror}")
             try:
-                return ended, version, checkout and patch_of(checkout, request.runner.budgets.max_patch_bytes)
+                patch = patch_of(checkout, request.runner.budgets.max_patch_bytes) if checkout else None
             except NoPatch as error:
                 reason = f"{error} (run: {ended.state})"
                 return ended._replace(state="patch_rejected", reason=reason), version, None
+        return ended, version, patch
 
 
 def _refused(state: TerminalState, reason: str) -> tuple[Exit, None, None]:
