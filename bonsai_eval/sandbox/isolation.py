@@ -3,9 +3,9 @@
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,10 +39,6 @@ class Isolation(ABC):
         """The isolation for tasks with this fixture. It differs only where tasks bring their own."""
         return self
 
-    def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
-        """The folder whose content a task's worktree starts with. `empty` makes a temporary one."""
-        return fixture
-
     def root_for(self, worktree: Path) -> str:
         return self.layout.workdir if self.layout else str(FIXED.worktree)
 
@@ -74,42 +70,3 @@ class Isolation(ABC):
         if finished.exit_code != 0:
             raise Fault(f"the sandbox cannot run /bin/sh: {finished.output.strip() or 'no answer'}")
         return finished.output
-
-
-@dataclass(frozen=True, slots=True)
-class TaskIsolation:
-    isolation: Isolation
-    fill: Callable[[Path], None]  # Puts the task's starting files in an empty folder. Picklable.
-
-
-class PerTask(Isolation):
-    """The isolation of a run whose tasks each have their own layout, and perhaps their own image.
-
-    Calls that name no task go to the first task's.
-    """
-
-    def __init__(
-        self, tasks: Mapping[Path, TaskIsolation], facts: dict[str, Any], one_at_a_time: bool
-    ) -> None:
-        self._tasks, self._facts = tasks, facts
-        self._first = next(iter(tasks.values())).isolation
-        self.kind, self.layout = self._first.kind, self._first.layout
-        self.one_at_a_time = one_at_a_time
-
-    def describe(self) -> dict[str, Any]:
-        return self._first.describe() | self._facts
-
-    def has_program(self, name: str) -> bool:
-        return all(task.isolation.has_program(name) for task in self._tasks.values())
-
-    def start(self, place: Place) -> Backend:
-        return self._first.start(place)
-
-    def for_fixture(self, fixture: Path) -> Isolation:
-        return self._tasks[fixture].isolation
-
-    def starting_folder(self, fixture: Path, empty: Callable[[], Path]) -> Path:
-        folder = empty()
-        folder.chmod(0o755)
-        self._tasks[fixture].fill(folder)
-        return folder
