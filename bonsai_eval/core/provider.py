@@ -10,9 +10,6 @@ from bonsai_eval.core.messages import NO_TOKENS, Message, ToolSpec, Usage
 # `side`: what an outside agent asks beside its work, such as a title for the conversation.
 Lane = Literal["main", "compaction", "episode", "side", "judge"]
 
-# A wire format has the name of the provider that speaks it: Messages, Responses and Chat Completions.
-WireName = Literal["anthropic", "openai", "openai-chat"]
-
 Finish = Literal[
     "stop",
     "tool_calls",
@@ -99,7 +96,7 @@ class ProviderError(Exception):
         self.retry_after = retry_after
         self.status = status
         self.body = body
-        self.waited_out = False  # A 429 after which the request only went back in line.
+        self.waited_out = False  # A 429 after which the request was queued again, at no cost of a retry.
 
 
 class Provider(Protocol):

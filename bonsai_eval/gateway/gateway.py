@@ -33,20 +33,20 @@ class AgentProfile:
     status: Callable[[ToolCall, Message], ToolStatus] = lambda call, result: (
         "failed" if result.is_error else "succeeded"
     )
-    # A script's turn in the program's own tools. A ProviderError or Fault from it stops the agent.
+    # Rewrites a script's turn to use the program's own tools. A ProviderError or Fault stops the agent.
     translate: Callable[[Message, Request], Message] = lambda turn, request: turn
-    # Whether even a first request without tools is a side request, as those after one with tools are.
+    # The program's main requests always offer tools, so even a first one without is a side request.
     works_with_tools: bool = False
     # The trial has no network, so the provider must not reach the web for it either.
     offline: bool = False
     # The one format that is served. A script answers in any.
     wire: ProviderName | None = None
-    # Nothing could tell before the run whether the program speaks `wire`.
+    # It was not known before the run whether the program speaks `wire`.
     wire_unchecked: bool = False
 
 
 class Endpoint:
-    """Its port and its socket lead to the same place, and belong to this trial alone."""
+    """One trial's own address at the gateway, served on both a loopback port and a Unix socket."""
 
     def __init__(self, app: "EndpointApp", url: str, socket: Path) -> None:
         self._app, self._handler = app, app.handler
@@ -72,12 +72,14 @@ class Endpoint:
 
 
 class Gateway:
+    """One to a process. It serves the endpoints of all its trials."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._server: Server | None = None
 
     def endpoint(self, meter: Meter, profile: AgentProfile, model: str) -> AbstractContextManager[Endpoint]:
-        """`model` is the name to list. The last events are recorded as the endpoint closes."""
+        """Open an endpoint whose `/v1/models` lists `model`. Closing it records the last events."""
         with self._lock:
             if self._server is None:
                 from bonsai_eval.gateway.server import Server

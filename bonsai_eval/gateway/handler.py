@@ -31,18 +31,18 @@ class Handler:
         self._lock = threading.Condition()
         self._stop: CancelToken | None = None  # Set while the agent runs.
         self._stop_cause: Exception | None = None
-        self._outage: ProviderError | None = None  # What the last main request met.
+        self._outage: ProviderError | None = None  # The last main request's transient error.
         self._last_outage: ProviderError | None = None  # The same, of any lane.
         self._wrong_format: str | None = None
         self._spoke_format = not profile.wire_unchecked
-        self._failures = self._strays = self._in_flight = 0
+        self._failures = self._wrong_format_requests = self._in_flight = 0
         self._has_tools = profile.works_with_tools
         self._served = 0
         self.final_text = ""
         self.last_refusal: str | None = None
 
     def expect(self, message: Message) -> None:
-        """Give this message's origin to the user message that will bring its text over the wire."""
+        """Announce a prompt, so that the user message which carries it is given its origin."""
         with self._lock:
             self._transcript.expect(message)
 
@@ -64,7 +64,7 @@ class Handler:
             finally:
                 with self._lock:
                     self._stop = None
-                    # An answer that the agent has walked away from is still paid for.
+                    # Wait for answers that the agent abandoned, since they are still paid for.
                     self._lock.wait_for(lambda: not self._in_flight)
                 outage = self._outage or (self._last_outage if failed else None)
                 cause = self._stop_cause or outage or self._misconfiguration()
@@ -91,7 +91,7 @@ class Handler:
             raise self._halt(cause, stop) from None
         except RecursionError:
             raise GatewayError(400, "the body is nested too deeply") from None
-        except Exception as error:  # Left to the server, our own failure would be blamed on the agent.
+        except Exception as error:  # Our own bug must be a Fault, or it would be blamed on the agent.
             raise self._halt(Fault(f"the gateway failed: {error!r}"), stop) from None
         finally:
             with self._lock:
@@ -117,20 +117,20 @@ class Handler:
         return json.dumps(response).encode()
 
     def _check_format(self, asked: str, stop: CancelToken) -> None:
-        """The agent is not stopped at once, since some try one format and then another."""
+        """Reject a request in the wrong format. The agent goes on, since some then try another."""
         with self._lock:
             if self._profile.wire is None or self._profile.wire == asked:
                 self._spoke_format = True
                 return
             cause = self._wrong_format = mismatch("the agent", [asked], self._profile.wire)
-            self._strays += 1
-            gives_up = self._strays >= MOST_FAILURES_IN_A_ROW
+            self._wrong_format_requests += 1
+            gives_up = self._wrong_format_requests >= MOST_FAILURES_IN_A_ROW
         if gives_up and (fault := self._misconfiguration()):
             raise self._halt(fault, stop)
         raise GatewayError(400, cause)
 
     def _misconfiguration(self) -> Fault | None:
-        """One request in the provider's format rules it out, so it is no way out of a failing trial."""
+        """A Fault if the agent used only wrong formats. One stray request must not excuse a failure."""
         return Fault(self._wrong_format) if self._wrong_format and not self._spoke_format else None
 
     def _read(self, format: WireFormat, wire: Wire) -> Request:

@@ -26,7 +26,7 @@ _IDLE_SECONDS = 3600  # Closing a connection just as an agent reuses it would fa
 
 class Server:
     def __init__(self) -> None:
-        # An agent's bad HTTP is answered, and is no news for the terminal.
+        # An agent's malformed HTTP gets an error response, and need not be logged too.
         logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
         self._open = ExitStack()
         # Not in the run's folder: a socket's path may be only about 100 bytes long.

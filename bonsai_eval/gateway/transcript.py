@@ -11,7 +11,7 @@ from bonsai_eval.gateway.gateway import AgentProfile
 
 
 class Transcript:
-    """Not thread-safe: its owner takes a lock."""
+    """Records each message and tool call once. Not thread-safe: its owner takes a lock."""
 
     def __init__(self, record: Callable[[Event], None], profile: AgentProfile) -> None:
         self._record = record
@@ -70,7 +70,7 @@ class Transcript:
         self._unanswered.clear()
 
     def _match_expected(self, new: Iterable[Message]) -> None:
-        """Programs wrap a prompt in words of their own. The shortest new text that holds it is the prompt."""
+        """Find each expected prompt: the shortest new text that holds it, since programs add to it."""
         texts = [message.text for message in new if message.role == "user"]
         for told in list(self._expected):
             if holders := [text for text in texts if told.text.strip() in text]:

@@ -1,4 +1,4 @@
-"""The pace at which a run's trials, all together, send requests to their provider."""
+"""The rate limiter that all trials of a run share, which also backs off when the provider sends 429s."""
 
 import math
 import threading
@@ -16,11 +16,12 @@ _PATIENCE_SECONDS = 300
 _FIRST_GAP, _WIDEST_GAP = 0.02, 10.0
 _RECOVERY = 0.9
 
-Fate = Literal["answered", "throttled", "failed", "unsent"]
+RequestOutcome = Literal["answered", "throttled", "failed", "unsent"]
+Fate = RequestOutcome
 
 
 class Pace:
-    """A 429 pauses everybody and doubles the gap between requests. Each answer narrows it again.
+    """Decides when the next request may go. A 429 pauses all and doubles the gap; an answer narrows it.
 
     It never waits, and takes and gives plain data, so a cluster can keep one for all of its workers.
     """
@@ -42,20 +43,21 @@ class Pace:
         self._in_flight.append(now)
         return now, 0
 
-    def settle(self, sent_at: float, fate: Fate, retry_after: float) -> None:
+    def settle(self, sent_at: float, outcome: RequestOutcome, retry_after: float) -> None:
         now = time.monotonic()
         self._in_flight.remove(sent_at)
-        if fate == "answered":
+        if outcome == "answered":
             self._answered_at = now
             self._gap *= _RECOVERY
-        elif fate == "throttled":
+        elif outcome == "throttled":
             self._paused_until = max(self._paused_until, now + retry_after)
-            # The requests of one burst are turned away together, which is one piece of news.
+            # Requests sent in one burst are throttled together, so slow down once for all of them.
             if sent_at > self._slowed_at:
                 self._gap = min(max(2 * self._gap, _FIRST_GAP), _WIDEST_GAP)
                 self._slowed_at = now
-        elif fate == "unsent" and sent_at == self._sent_at:
-            self._sent_at = self._sent_before  # Or a line held at the cost cap would drain a gap at a time.
+        elif outcome == "unsent" and sent_at == self._sent_at:
+            # Give the slot back, or a queue stopped by the cost cap would empty one gap at a time.
+            self._sent_at = self._sent_before
 
     @property
     def has_unsettled(self) -> bool:
@@ -68,41 +70,41 @@ class Pace:
 
 
 class Limiter:
-    """The line in which one process's requests wait for their pace. Only the first in it is ever woken."""
+    """The queue in which one process's requests wait for their turn. Only the first is ever woken."""
 
     def __init__(
         self, requests_per_minute: int | None = None, new_pace: Callable[[int | None], Pace] = Pace
     ) -> None:
         self._pace = new_pace(requests_per_minute)
         self._lock = threading.Lock()
-        self._line: deque[threading.Event] = deque()
+        self._queue: deque[threading.Event] = deque()
 
     def enter(self, cancel: CancelToken) -> float | None:
-        """Wait in line. Gives the time of sending, for `leave`, or None if cancelled while held back."""
+        """Wait for a turn. Returns the time of sending, for `leave`, or None if cancelled first."""
         woken = threading.Event()
         with self._lock:
-            if not self._line and (sent_at := self._pace.claim()[0]) is not None:
+            if not self._queue and (sent_at := self._pace.claim()[0]) is not None:
                 return sent_at
-            self._line.append(woken)
+            self._queue.append(woken)
         try:
             with cancel.on_cancel(woken.set):
                 while True:
                     with self._lock:
                         woken.clear()
-                        sent_at, wait = self._pace.claim() if self._line[0] is woken else (None, None)
+                        sent_at, wait = self._pace.claim() if self._queue[0] is woken else (None, None)
                     if sent_at is not None or cancel.cancelled:
                         return sent_at
                     woken.wait(wait)
         finally:
             with self._lock:
-                self._line.remove(woken)
+                self._queue.remove(woken)
                 self._wake_the_first()
 
     def leave(self, sent_at: float, outcome: Reply | ProviderError | None) -> None:
         """`outcome` is None if a budget kept the request back after all."""
         retry_after = outcome.retry_after if isinstance(outcome, ProviderError) else None
         with self._lock:
-            self._pace.settle(sent_at, _fate(outcome), retry_after or 0)
+            self._pace.settle(sent_at, _classify(outcome), retry_after or 0)
             self._wake_the_first()
 
     def is_serving(self, since: float) -> bool:
@@ -111,16 +113,17 @@ class Limiter:
             return self._pace.is_serving(time.monotonic() - since)
 
     def _wake_the_first(self) -> None:
-        if self._line:
-            self._line[0].set()
+        if self._queue:
+            self._queue[0].set()
 
 
 def is_throttling(error: ProviderError) -> bool:
-    passing = error.kind == "transient" and (error.retry_after or 0) <= LONGEST_WAIT_SECONDS
-    return passing and error.status == TOO_MANY_REQUESTS
+    """Whether this is a 429 that is worth waiting out."""
+    temporary = error.kind == "transient" and (error.retry_after or 0) <= LONGEST_WAIT_SECONDS
+    return temporary and error.status == TOO_MANY_REQUESTS
 
 
-def _fate(outcome: Reply | ProviderError | None) -> Fate:
+def _classify(outcome: Reply | ProviderError | None) -> RequestOutcome:
     if isinstance(outcome, ProviderError):
         return "throttled" if is_throttling(outcome) else "failed"
     return "answered" if outcome else "unsent"

@@ -1,10 +1,7 @@
-"""Counting a trial's requests and tokens at the provider's boundary, and stopping it at its budgets.
+"""Metering model requests and enforcing budgets.
 
-MERGED: A trial's own time, which stands still while the run's rate limiter holds one of its requests.
-
-MERGED: What a whole command has spent, its cap, and its pace.
-
-MERGED: What has been spent against `--max-cost`, and whether more may be.
+`Meter` counts one trial's requests and tokens at the provider's boundary, and stops it at its budgets.
+`RunBudget` does the same for the cost of a whole run. `TrialClock` times a trial.
 """
 
 import threading
@@ -23,14 +20,16 @@ from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import dollars, well_formed
 from bonsai_eval.models.limiter import Limiter, is_throttling
 
-_MOST_BROKEN = 10  # Enough that a few streams which break at a run's start do not end it.
-
 DEFAULT_TURN_CAP = 375
+_MOST_BROKEN = 10  # Enough that a few streams which break at a run's start do not end it.
 _MOST_THROTTLED_IN_A_ROW = 100  # No budget would stop an agent that retries them for ever.
 
 
 class TrialClock:
-    """The wait depends on the other trials, so counting it would let `--jobs` decide a verdict."""
+    """A trial's elapsed time, without its waits for the rate limiter and for retries.
+
+    Those waits depend on the other trials, so counting them would let `--jobs` decide a verdict.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -68,14 +67,17 @@ class TrialClock:
 
 @dataclass
 class Spending:
-    """Plain data with no lock, so that a cluster can keep one for all of its workers."""
+    """What a run has spent against `--max-cost`.
+
+    It is plain data with no lock, so that a cluster can keep one for all of its workers.
+    """
 
     cap_micros: int | None = None
     known_micros: int = 0
-    unknown: int = 0  # Requests without a cost. Each is taken to cost as much as the dearest.
+    unknown: int = 0  # Requests of unknown cost. Each is assumed to cost as much as the dearest.
     broken: int = 0  # Those of them that bonsai did not cancel itself.
     dearest: int | None = None
-    blind_because: str | None = None
+    blind_because: str | None = None  # Why the cap cannot be enforced.
 
     def add(self, micros: int | None, status: AttemptStatus) -> None:
         if micros is not None:
@@ -91,6 +93,7 @@ class Spending:
 
     @property
     def closed_because(self) -> str | None:
+        """Why no more requests may be sent, or None if they may."""
         if self.cap_micros is None:
             return None
         if self.blind_because:
@@ -105,7 +108,7 @@ class Spending:
 
 
 class RunBudget:
-    """Shared by every trial of a live run. A resumed run starts from what it had spent."""
+    """Enforces `--max-cost` across all trials of a run, including what it spent before a resume."""
 
     def __init__(
         self, cap_micros: int | None = None, spent_micros: int = 0, limiter: Limiter | None = None
@@ -118,7 +121,7 @@ class RunBudget:
         self._rates: dict[str, int | None] = {}
 
     def pace(self, provider: str, requests_per_minute: int | None) -> None:
-        """Set the agent's limiter. That of an earlier suite carries on, unless its rate was another."""
+        """Set the agent's rate limiter. An earlier suite's is reused if it has the same rate."""
         if self._rates.get(provider) != requests_per_minute:
             self._limiters.pop(provider, None)
         self._rates[provider] = requests_per_minute
@@ -133,9 +136,11 @@ class RunBudget:
     def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
         return Limiter(requests_per_minute)
 
-    def towards(self, provider: str) -> "RunBudget":
-        """The same money at this provider's pace, for a judge that need not share the agent's."""
-        return _SameMoney(self, self._limiter_for(provider))
+    def for_provider(self, provider: str) -> "RunBudget":
+        """This budget with another provider's rate limiter, for a judge on a different provider."""
+        return _SharedBudget(self, self._limiter_for(provider))
+
+    towards = for_provider
 
     def charge(self, micros: int | None, status: AttemptStatus) -> None:
         with self._lock:
@@ -156,7 +161,9 @@ class RunBudget:
             raise Fault(reason)
 
 
-class _SameMoney(RunBudget):
+class _SharedBudget(RunBudget):
+    """Charges another budget, but has a rate limiter of its own."""
+
     def __init__(self, whole: RunBudget, limiter: Limiter) -> None:
         super().__init__(limiter=limiter)
         self._whole = whole
@@ -177,7 +184,7 @@ class BudgetSpent(Exception):
 
 @dataclass
 class Meter:
-    """Safe to call from several threads, as an outside agent's requests do."""
+    """Records each of a trial's model requests, and enforces its budgets. Safe for several threads."""
 
     provider: Provider
     budgets: Budgets
@@ -189,7 +196,7 @@ class Meter:
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
         self._turns = self._attempts = self._throttled_in_a_row = 0
-        self._open_turns: dict[object, int] = {}  # Of the requests that would be retries if they came again.
+        self._open_turns: dict[object, int] = {}  # The turn of each request that may yet be retried.
         self._used: Counter[str] = Counter()
         self._spent: Violation | None = None
 
@@ -255,7 +262,7 @@ class Meter:
             if request.wire is None:
                 self._open_turns = {identity: turn}
             elif attempt.status in ("rejected", "failed", "interrupted"):
-                # Only then: an agent that repeats an answered request takes another turn.
+                # Only a failed request can be retried. Repeating an answered one is another turn.
                 self._open_turns[identity] = turn
         return outcome
 
@@ -302,7 +309,7 @@ class Meter:
 
 
 def _identity(request: Request) -> object:
-    """What stays the same when a request is retried."""
+    """A key that is equal for a request and its retries."""
     if request.wire:
         return request.lane, hash(tuple(request.messages))
     return request.lane, request.revision, len(request.messages)

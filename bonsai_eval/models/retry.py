@@ -1,4 +1,4 @@
-"""Asking again after a passing failure, with every attempt and wait on record."""
+"""Retrying a request after a transient failure. The meter records every attempt and wait."""
 
 import logging
 import random
@@ -37,14 +37,14 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
 
 
 def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
-    """A 429 from a provider that is serving the run only means going back in line, and costs no retry."""
+    """Queue again after a 429, without using up a retry, as long as the provider answers others."""
     limiter = meter.run_budget.limiter
     for _ in range(THROTTLED_RETRIES):
         asked_at = time.monotonic()
         try:
             return meter.attempt(request, cancel, waited_ms)
         except ProviderError as error:
-            if limiter:  # A replay has none, and its errors say what became of them.
+            if limiter:  # A replay has no limiter, and `waited_out` comes from the recording.
                 error.waited_out = is_throttling(error) and limiter.is_serving(asked_at)
             if not error.waited_out:
                 raise

@@ -124,7 +124,9 @@ def test_a_line_does_not_wait_its_turn_to_hear_of_the_cost_cap():
 def test_a_judge_at_another_provider_has_its_own_pace_and_the_same_money():
     model, run_budget = Model(), RunBudget(200)
     run_budget.pace("anthropic", 1)
-    assert run_budget.towards("anthropic").limiter is run_budget.limiter
-    statuses = [trial(model, each)[0].status for each in (run_budget, *[run_budget.towards("openai")] * 2)]
+    assert run_budget.for_provider("anthropic").limiter is run_budget.limiter
+    statuses = [
+        trial(model, each)[0].status for each in (run_budget, *[run_budget.for_provider("openai")] * 2)
+    ]
     assert statuses == ["completed", "completed", "error"]
     assert run_budget.take_unsaved() == [100, 100]

@@ -84,7 +84,7 @@ class AnthropicWriter(Writer):
             elif block["type"] != "text" or block["text"].strip():
                 blocks.append(block)
         blocks.extend(uses)
-        while blocks and blocks[-1]["type"].endswith("thinking"):  # What it led to was cut off.
+        while blocks and blocks[-1]["type"].endswith("thinking"):  # The API refuses a turn that ends so.
             blocks.pop()
         self._extend("assistant", blocks or [{"type": "text", "text": text}])
 
@@ -109,7 +109,7 @@ class AnthropicWriter(Writer):
             ]
         if (system := request.messages[0].text).strip():
             head["system"] = [{"type": "text", "text": system, **_CACHED}]  # Shared between trials.
-        if request.lane == "main":  # Writing to the cache costs extra, and nothing reads the other lanes'.
+        if request.lane == "main":  # Cache writes cost extra, and only this lane is sent again.
             head |= _CACHED
         return with_list(head, "messages", [*self._settled, *self._recent_encoded()])
 
@@ -120,7 +120,7 @@ class AnthropicWriter(Writer):
             if text := turns[-1].blocks[-1].get("text"):  # A turn to be continued may not end in a space.
                 encoded[-1] = turns[-1].encoded(text=text.rstrip())
         elif len(turns) == 3 and sum(len(turn.blocks) for turn in turns[1:]) >= _CACHE_LOOKBACK_BLOCKS:
-            # After a large batch, the end of the last request is too far back to be found unmarked.
+            # The cache looks back only 20 blocks, so after a large batch mark the last request's end.
             encoded[0] = turns[0].encoded(**_CACHED)
         return encoded
 
@@ -238,7 +238,7 @@ class AnthropicReader(Reader):
 
 
 def _to_echo(blocks: list[Json]) -> list[Json] | None:
-    """The signed thinking in its order among texts and calls. The calls themselves are in the message."""
+    """The blocks to send back next turn, if any is signed thinking. A call is only a placeholder."""
     kept: list[Json] = []
     for block in blocks:
         if block["type"] == "text":

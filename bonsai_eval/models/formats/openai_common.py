@@ -62,7 +62,7 @@ def strict_format(schema: Json) -> Json:
 
 
 def cache_key(request: Request) -> str:
-    """The same for all turns and repetitions of a task, which sends them to one of OpenAI's caches."""
+    """A key that is the same for all turns and repetitions of a task, so they share a prompt cache."""
     return hashlib.sha256(encode([message.text for message in request.messages[:2]])).hexdigest()[:32]
 
 

@@ -62,7 +62,7 @@ class ResponsesWriter(Writer):
             elif use := next(uses, None):
                 items.append(item | use)
         items.extend(uses)
-        while items and items[-1]["type"] == "reasoning":  # What it led to was cut off.
+        while items and items[-1]["type"] == "reasoning":  # The API refuses reasoning with no item after.
             items.pop()
         self._items.extend(map(encode, items or plain))
 
@@ -157,7 +157,7 @@ class ResponsesReader(Reader):
 
 
 def _call_in(item: Json) -> ToolCall:
-    """Tools of the API's own kinds, which the client runs, are named after the kind."""
+    """A call item as a ToolCall. A built-in tool such as `shell` is named after the item's type."""
     id, kind = item.get("call_id"), item["type"]
     name = qualified(item.get("namespace"), item.get("name") or "")
     if kind == "function_call":
@@ -168,10 +168,10 @@ def _call_in(item: Json) -> ToolCall:
 
 
 def _to_echo(items: list[Json]) -> list[Json] | None:
-    """Every item, if some hold more than the message does. The arguments are in the message."""
+    """The items to send back next turn, if any has reasoning or a phase. Arguments are left out."""
     reasoning = [item for item in items if item["type"] == "reasoning"]
     if not all(item.get("encrypted_content") or item.get("content") for item in reasoning):
-        return None  # A bare id points at what the provider was asked not to keep.
+        return None  # An id alone refers to stored reasoning, and we ask for none to be stored.
     if not reasoning and not any(item.get("phase") for item in items):
         return None
     return [{key: value for key, value in item.items() if key != "arguments"} for item in items]

@@ -18,7 +18,7 @@ _LONGEST_ERROR = 1000
 
 
 class Connection:
-    """Shared by every thread of a process."""
+    """The link to one live model, shared by every thread of a process."""
 
     def __init__(self, model: LiveModel, address: Address, key: Key) -> None:
         self._model = model
@@ -37,7 +37,7 @@ class Connection:
 
 
 def connect(model: LiveModel) -> Connection:
-    """Sends nothing. A missing key or a bad address is a BonsaiError."""
+    """Prepare a connection without sending anything. A missing key or bad address is a BonsaiError."""
     address = read_address(model.provider)
     key = read_key(model.provider, address)
     return Connection(model, address, key)
@@ -70,7 +70,7 @@ class LiveProvider:
         return replace(reply, message=self._tidy(reply.message))
 
     def _forward(self, wire: Wire, cancel: CancelToken) -> Reply:
-        """Keeps no state, since an outside agent's requests come from several threads."""
+        """Forward an agent's request. It keeps no state, since these come from several threads."""
         reader = self._format.reader(None)
         reply = self._exchange(wire, reader, cancel)
         redact = self._key.redact

@@ -40,7 +40,7 @@ DEFAULT_CONTEXT_WINDOW = 120_000
 
 
 def step_down(effort: Effort, *, model_reasons: bool) -> Effort:
-    """`default` is lowered only for a model seen to reason: the others refuse any effort."""
+    """The next lower effort. `default` is lowered only if the model reasons, as others refuse any."""
     if effort == "default" and model_reasons:
         return "low"
     return _ONE_LOWER.get(effort, effort)

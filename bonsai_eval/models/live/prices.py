@@ -91,7 +91,7 @@ class Listing:
 
 
 def look_up(model: str, maker: str, address: str) -> Listing:
-    """Ask the seller at `address`. An unknown address is taken for a proxy of `maker`'s closed models."""
+    """A model's prices and window at `address`. An unknown one is taken for a proxy of `maker`'s API."""
     from genai_prices.data_snapshot import get_snapshot
 
     sellers = get_snapshot().providers
@@ -109,7 +109,7 @@ def look_up(model: str, maker: str, address: str) -> Listing:
 
 
 def _is_named(entry: "ModelInfo", name: str) -> bool:
-    """The library matches by prefix and substring too, which also catches a model's dearer relatives."""
+    """Whether the entry is for exactly this model. The library's loose match also finds relatives."""
     spellings = {name, _RELEASE.sub("", name)}
     return any(each == entry.id.lower() or _matches_whole(entry.match, each) for each in spellings)
 

@@ -23,7 +23,7 @@ _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
 class Transport:
-    """Shared by every thread of a process."""
+    """Sends requests to one provider. It is shared by every thread of a process."""
 
     def __init__(self, format: WireFormat, model: str, address: Address, key: Key) -> None:
         self._format, self._model, self._address, self._key = format, model, address, key

@@ -1,7 +1,4 @@
-"""A model that plays a script.
-
-MERGED: A request as the mock sees it: the compact JSON of `[messages, tools]`.
-"""
+"""The mock model, which plays a task's script and checks the requests that it gets."""
 
 import json
 import operator
@@ -20,7 +17,7 @@ CANNED_SUMMARY = "The earlier steps were carried out as scripted."
 
 
 class RequestText:
-    """Follows one conversation, encoding only the messages that are new."""
+    """One conversation as the compact JSON of `[messages, tools]`. Only new messages are encoded."""
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
@@ -36,7 +33,7 @@ class RequestText:
             self._tools = request.tools
             self._tail = b"]," + _compact([_tool(tool) for tool in request.tools]) + b"]"
         known = len(self._messages)
-        # Compared, not taken on trust from `revision`: an edit to the history is what breaks a real cache.
+        # Compare the messages and do not trust `revision`, since any edit would break a real cache.
         if list(request.messages[:known]) == self._messages:
             same = known == len(request.messages) and tail == self._tail
             self.unchanged_bytes = size if same else len(self._head)
@@ -84,7 +81,7 @@ def _tool(tool: ToolSpec) -> dict[str, object]:
 
 
 class MockProvider:
-    """`on_a_timer` says that something will end a pause; without it, waiting would be for ever."""
+    """Plays one script. `on_a_timer` says that a timer will end a pause, which otherwise is an error."""
 
     def __init__(self, script: MockScript, seed: int, *, on_a_timer: bool = False) -> None:
         self._script = script

@@ -1,7 +1,4 @@
-"""A task's `[tasks.mock]` table.
-
-MERGED: The script that makes a mock model do what a trial's model did.
-"""
+"""A task's `[tasks.mock]` script: its fields, its steps, and deriving one from a finished trial."""
 
 import json
 import re
@@ -28,19 +25,21 @@ _WORKTREE = re.compile(r"""(?<![\w.])/(?:[^/"'\n]+/){1,40}?tmp-\w+/forks/[0-9a-f
 
 
 class ScriptedWrite(Spec):
-    path: SafePath
-    content: str
+    path: SafePath = Field(description="The file to write, relative to the worktree.")
+    content: str = Field(description="The file's whole new text.")
 
 
 class ScriptedCall(Spec):
-    name: NonBlank
-    arguments: str
-    id: NonBlank | None = None
+    name: NonBlank = Field(description="The tool to call.")
+    arguments: str = Field(description="The arguments, as the JSON text that a model would write.")
+    id: NonBlank | None = Field(default=None, description="The call's id. One is made up if it is left out.")
 
 
 class ScriptedTurn(Spec):
-    calls: Annotated[list[ScriptedCall], Field(min_length=1)]
-    content: str | None = None
+    calls: Annotated[list[ScriptedCall], Field(min_length=1)] = Field(
+        description="The tool calls that the model makes together in this step."
+    )
+    content: str | None = Field(default=None, description="Text that the model says beside the calls.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         seen = set()
@@ -51,28 +50,58 @@ class ScriptedTurn(Spec):
 
 
 class FollowUp(Spec):
-    """An answer to a later message that takes tool calls."""
+    """A scripted answer to a later user message, with tool calls before the reply."""
 
-    tool_turns: list[ScriptedTurn] = Field(default_factory=list)
-    final_response: NonBlank = "Done."
+    tool_turns: list[ScriptedTurn] = Field(
+        default_factory=list, description="Steps of tool calls to make before replying."
+    )
+    final_response: NonBlank = Field(default="Done.", description="The reply to this message.")
 
 
 class MockScript(Spec):
-    read: list[SafePath] = Field(default_factory=list)
-    write: list[ScriptedWrite] = Field(default_factory=list)
-    tool_turns: list[ScriptedTurn] = Field(default_factory=list)
-    final_response: str = "Done."
-    follow_up_responses: list[NonBlank | FollowUp] = Field(default_factory=list)
-    transient_errors: Count = 0
-    truncated_responses: Count = 0
-    wait_for_cancellation: bool = False
-    wait_for_cancellation_after_tool_turns: Count | None = None
-    tool_turn_content_chars: Annotated[int, Field(ge=0, le=MAX_FILLER_CHARS)] = 0
-    simulate_prompt_cache: bool = False
-    expected_user_message_count: Count | None = None
-    forbidden_request_substrings: list[NonEmpty] = Field(default_factory=list)
-    final_request_contains: list[NonEmpty] = Field(default_factory=list)
-    final_request_forbidden_substrings: list[NonEmpty] = Field(default_factory=list)
+    read: list[SafePath] = Field(default_factory=list, description="Files to read, in one step.")
+    write: list[ScriptedWrite] = Field(
+        default_factory=list, description="Files to write, in one step after the reads."
+    )
+    tool_turns: list[ScriptedTurn] = Field(
+        default_factory=list, description="Steps of any tool calls, in place of `read` and `write`."
+    )
+    final_response: str = Field(default="Done.", description="The reply once the tool calls are done.")
+    follow_up_responses: list[NonBlank | FollowUp] = Field(
+        default_factory=list,
+        description="The answer to each later user message: a reply, or a table with tool calls.",
+    )
+    transient_errors: Count = Field(
+        default=0, description="How many first requests fail in a way that is worth retrying."
+    )
+    truncated_responses: Count = Field(
+        default=0, description="How many replies after those are empty, cut off and without usage."
+    )
+    wait_for_cancellation: bool = Field(
+        default=False, description="Pause before the first reply until cancelled."
+    )
+    wait_for_cancellation_after_tool_turns: Count | None = Field(
+        default=None, description="Pause once, after this many steps, and go on when resumed."
+    )
+    tool_turn_content_chars: Annotated[int, Field(ge=0, le=MAX_FILLER_CHARS)] = Field(
+        default=0, description="Pad each step's text by this many characters."
+    )
+    simulate_prompt_cache: bool = Field(
+        default=False, description="Derive usage and cache reads from the size of the requests."
+    )
+    expected_user_message_count: Count | None = Field(
+        default=None,
+        description="How many user messages every request must hold, without the agent's own notes.",
+    )
+    forbidden_request_substrings: list[NonEmpty] = Field(
+        default_factory=list, description="Text that no request may hold."
+    )
+    final_request_contains: list[NonEmpty] = Field(
+        default_factory=list, description="Text that the request for the script's last reply must hold."
+    )
+    final_request_forbidden_substrings: list[NonEmpty] = Field(
+        default_factory=list, description="Text that the request for the script's last reply must not hold."
+    )
 
     @property
     def step_count(self) -> int:
@@ -146,10 +175,10 @@ def _json(**arguments: str) -> str:
 
 
 def script_of(agent_result: AgentResult) -> dict[str, Any]:
-    """The keys of a `[tasks.mock]` table."""
+    """The `[tasks.mock]` table that makes the mock model do what this trial's model did."""
     first, *later = _answers(agent_result.events)
     before_pause = list(takewhile(lambda event: not _is_pause(event), agent_result.events))
-    script: dict[str, Any] = _setbacks([a for a in attempts_of(before_pause) if a.lane == "main"])
+    script: dict[str, Any] = _failure_counts([a for a in attempts_of(before_pause) if a.lane == "main"])
     stopped = agent_result.ending.status != "completed" or occurrences(agent_result.events, Interrupted)
     if stopped and len(before_pause) < len(agent_result.events):
         paused, *others = _answers(tuple(before_pause))
@@ -165,8 +194,8 @@ def _is_pause(event: Event) -> bool:
     return isinstance(event, Attempt) and event.lane == "main" and event.status == "interrupted"
 
 
-def _setbacks(attempts: list[Attempt]) -> dict[str, int]:
-    """A script has them all at its start, where more than a few in a row would end the trial."""
+def _failure_counts(attempts: list[Attempt]) -> dict[str, int]:
+    """Count failed and cut replies. A script plays them all first, so cap them at what is retried."""
     counts = {
         "transient_errors": sum(attempt.status in ("rejected", "failed") for attempt in attempts),
         "truncated_responses": sum(attempt.finish_reason == "length" for attempt in attempts),

@@ -30,26 +30,27 @@ class Recordings:
 
 
 def recording_name(suite_id: str, task_id: str, repetition: int) -> str:
-    """The repetition is always there, so that fewer can be played than were recorded."""
+    """The name always includes the repetition, so that fewer can be played than were recorded."""
     return f"{quote(suite_id, safe='').replace('.', '%2E')[:200]}/{task_id}-run-{repetition}.toml"
 
 
 def save_recording(folder: Path, run_folder: Path, name: str, text: str) -> None:
-    """One that would spoil the folder is held back in the run's, until `release_recordings`.
+    """Save a recording, or hold it in the run's folder until `release_recordings`.
 
-    A failed recording would, and so would one of another model or agent, since a replay needs all to agree.
+    It is held if it would replace a good one and is unfinished, or is of another model or agent: a replay
+    needs all of a folder's recordings to agree.
     """
     held = run_folder / _HELD / name
     try:
         old = load_recording(folder / name)
     except BonsaiError:
-        spoils = False
+        hold = False
     else:
         new = load_text(text, held, Recording, {})
-        spoils = bool(new.end.unfinished) or (new.recorded, new.agent) != (old.recorded, old.agent)
-    write_atomically(held if spoils else folder / name, [text])
-    if not spoils:
-        held.unlink(missing_ok=True)  # An earlier sitting's.
+        hold = bool(new.end.unfinished) or (new.recorded, new.agent) != (old.recorded, old.agent)
+    write_atomically(held if hold else folder / name, [text])
+    if not hold:
+        held.unlink(missing_ok=True)  # Left from before a resume.
 
 
 def release_recordings(folder: Path, run_folder: Path, *, complete: bool) -> str | None:
@@ -68,15 +69,15 @@ def release_recordings(folder: Path, run_folder: Path, *, complete: bool) -> str
 
 
 def recorded_agent(folder: Path, suite_id: str, task_id: str) -> str | None:
-    """None if the task has no readable recording, which `survey` will explain."""
+    """None if the task has no readable recording, which `check_recordings` will explain."""
     try:
         return load_recording(folder / recording_name(suite_id, task_id, 1)).agent
     except BonsaiError:
         return None
 
 
-def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
-    """`agents` is by recording's name. Raises unless each is there, whole, of that agent and of one model."""
+def check_recordings(folder: Path, agents: Mapping[str, str]) -> Recordings:
+    """Raise unless each recording named in `agents` is there, whole, of that agent and of one model."""
     if not folder.is_dir():
         raise BonsaiError(f"--replay-dir: there is no folder {folder}; make it with --mode live --record")
     problems: list[str] = []
@@ -109,3 +110,6 @@ def survey(folder: Path, agents: Mapping[str, str]) -> Recordings:
         rest = [f"... and {count(len(problems) - _LISTED, 'more problem')}"] if problems[_LISTED:] else []
         raise BonsaiError("\n".join([*problems[:_LISTED], *rest]))
     return Recordings(next(iter(models)), digest.hexdigest(), priced, frozenset(released))
+
+
+survey = check_recordings

@@ -41,7 +41,7 @@ _ANYWHERE = _compiled(
         "<temp>",
     ),
     (r"\b(127\.0\.0\.1|localhost):[3-6]\d{4}\b", r"\1:<port>"),
-    # What agent programs say of the machine, and digests that would hide the change behind them.
+    # What agent programs say of the machine, and digests, which would hide what really changed.
     (r"(OS Version: |Platform: |- Shell: |<shell>|<timezone>|<system_information>\n)[^<\n]+", r"\1<machine>"),
     (r"(cc_version=\d+\.\d+\.\d+\.|cch=|Recent commits:\n)[0-9a-f]{3,40}\b", r"\1<id>"),
 )
@@ -64,30 +64,31 @@ _IN_OUTPUT = _compiled(
 @dataclass(frozen=True, slots=True)
 class Masks:
     places: Mapping[str, str]  # By name: the trial's own paths, addresses and tokens.
-    exact: Sequence[str] = ()  # The task's own words, in which a date is not the day of the run.
+    exact: Sequence[str] = ()  # The task's own prompts, whose dates and ids are not masked.
     redacted: Sequence[str] = ()
     ignored: Sequence[str] = ()
     without_key: Callable[[str], str] = str
     secrets: Secrets = NO_SECRETS  # The agent's.
 
     def hide(self, text: str) -> str:
-        """Enough for a reply, which has to work when it is played."""
+        """Mask secrets and the trial's paths. A reply gets only this, since it must work when played."""
         text = self.secrets.redact(self.without_key(well_formed(text)))
         if places := _spellings(tuple(self.places.items())):
             text = places[0].sub(lambda found: places[1][found[0]], text)
         return _SECRET.sub(REDACTED, _replaced(self.redacted, REDACTED, text))
 
     def fill(self, text: str) -> str:
-        """Put this trial's places and secrets where the recorded one's were."""
+        """Undo `hide`, with this trial's paths and secrets."""
         text = self.secrets.restore(text)
         return re.sub(r"<bonsai:([\w-]+)>", lambda found: self.places.get(found[1], found[0]), text)
 
-    def overlook(self, text: str) -> str:
+    def hide_ignored(self, text: str) -> str:
+        """`hide`, and also mask what the suite's patterns tell a replay to ignore."""
         return _replaced(self.ignored, IGNORED, unnamed(self.hide(text)))
 
-    def level(self, text: str, role: str) -> str:
-        """The form in which two runs' requests are equal."""
-        text = self.overlook(text)
+    def normalize(self, text: str, role: str) -> str:
+        """Mask everything that varies between runs, so that equal requests compare equal."""
+        text = self.hide_ignored(text)
         if role == "user" and (words := max((w for w in self.exact if w in text), key=len, default="")):
             before, _, after = text.rpartition(words)
             return _masked(_ANYWHERE, before) + words + _masked(_ANYWHERE, after)
@@ -97,7 +98,7 @@ class Masks:
 
 @lru_cache(maxsize=64)
 def _spellings(places: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], dict[str, str]] | None:
-    """Tool arguments are JSON, in which a path may be escaped."""
+    """A pattern for the places, and each match's placeholder. A path may also be JSON-escaped."""
     names = {
         spelling: f"<bonsai:{name}>"
         for name, value in reversed(places)

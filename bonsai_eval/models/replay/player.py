@@ -1,7 +1,4 @@
-"""Answering a trial's requests from its recording, as long as they are the recorded ones.
-
-MERGED: Saying, in one line, where a request first departs from the recorded one.
-"""
+"""Answering a trial's requests from its recording, and saying where a request first differs."""
 
 import json
 import operator
@@ -17,91 +14,28 @@ from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Requ
 from bonsai_eval.core.text import printable
 from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.recording import Exchange, Recording, Stop, played
-from bonsai_eval.models.replay.requests import Question, Said, Tool, Wording, tool_calls
+from bonsai_eval.models.replay.requests import (
+    MaskedMessage,
+    MaskedRequest,
+    MaskedTool,
+    RequestMasker,
+    tool_calls,
+)
 
-_CONTEXT = 60
-
+_CONTEXT = 60  # Characters shown on each side of a difference.
 _HANG_UP_SECONDS = 60
 
 
-def first_difference(recorded: Question, now: Question, said: Sequence[Said]) -> str:
-    # The order in which a model reads them: tools, then messages.
-    if recorded.tools != now.tools:
-        return _of_tools(recorded.tools, now.tools)
-    if recorded.messages == now.messages:
-        return f"its settings, {_of_text(recorded.settings, now.settings)}"
-    at = shared_start(recorded.messages, now.messages)
-    before, after = ([said[number] for number in each.messages] for each in (recorded, now))
-    if len(after) < len(before) and (at == len(after) or after[at:] == before[at + 1 :]):
-        return f"{_name(before, at)} is gone: {opening(before[at])}"
-    if len(after) > len(before) and (at == len(before) or before[at:] == after[at + 1 :]):
-        return f"{_name(after, at)} is new: {opening(after[at])}"
-    one, other = before[at], after[at]
-    texts = (one.text, other.text) if one.text != other.text else (_details(one), _details(other))
-    return f"{_name(before, at)}, {_of_text(*texts)}"
-
-
-def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
-    return sum(takewhile(bool, map(operator.eq, one, other)))
-
-
-def opening(said: Said) -> str:
-    return _excerpt(said.text or _details(said), 0, 2 * _CONTEXT)
-
-
-def _name(messages: Sequence[Said], at: int) -> str:
-    said = messages[at]
-    if said.role == "system":
-        return "the system prompt"
-    tools = [call.name for message in messages[:at] for call in message.calls if call.id == said.call_id]
-    return f"message {at + 1} ({f'the result of `{tools[-1]}`' if tools else said.role})"
-
-
-def _details(said: Said) -> str:
-    calls = (f"{call.name} {call.arguments} [{call.id}]" for call in said.calls)
-    return " ".join(filter(None, (said.role, said.call_id, "error" * said.is_error, *calls)))
-
-
-def _of_tools(recorded: Sequence[Tool], now: Sequence[Tool]) -> str:
-    before, after = ({tool.name: tool for tool in tools} for tools in (recorded, now))
-    for name in before | after:
-        if name not in before or name not in after:
-            return f"the tool `{name}` is {'new' if name in after else 'gone'}"
-        for part in ("description", "parameters"):
-            if (one := getattr(before[name], part)) != (other := getattr(after[name], part)):
-                return f"the {part} of the tool `{name}`, {_of_text(one, other)}"
-    return "the tools are in another order"
-
-
-def _of_text(recorded: str, now: str) -> str:
-    at = shared_start(recorded, now)
-    line = recorded.count("\n", 0, at) + 1
-    start = max(at - _CONTEXT, recorded.rfind("\n", 0, at) + 1)
-    one, other = (_excerpt(text[: _line_end(text, at)], start, at + _CONTEXT) for text in (recorded, now))
-    return f"line {line}: recorded {one}, now {other}"
-
-
-def _line_end(text: str, at: int) -> int:
-    """If the difference starts with a line break, the line after it is the news."""
-    end = text.find("\n", at + 1)
-    return len(text) if end < 0 else end
-
-
-def _excerpt(text: str, start: int, stop: int) -> str:
-    cut_before = start > 0 and text[start - 1] != "\n"
-    return json.dumps("..." * cut_before + text[start:stop] + "..." * (stop < len(text)), ensure_ascii=False)
-
-
 class Player:
-    """Requests are matched by content, so those that a program sends together may come in any order."""
+    """Plays one recording. Requests are matched by content, so concurrent ones may come in any order."""
 
     def __init__(self, recording: Recording, name: str, masks: Masks) -> None:
         self.difference: str | None = None  # The first. After it, nothing more is played.
         self._recording, self._name, self._masks = recording, name, masks
-        self._wording = Wording(masks, replaying=True)
+        self._masker = RequestMasker(masks, replaying=True)
         self._lock = threading.RLock()
         self._unplayed = {exchange.number: exchange for exchange in recording.requests}
-        self._by_question: defaultdict[object, deque[Exchange]] = defaultdict(deque)
+        self._by_request: defaultdict[object, deque[Exchange]] = defaultdict(deque)
         self._begun = 0
         self._stops: dict[Stop, threading.Timer] = {}
 
@@ -135,7 +69,7 @@ class Player:
                     self._stops.pop(stop).cancel()
 
     def check_all_asked(self, error: str | None, *lanes: Lane) -> None:
-        """`error` is what stopped the agent, if anything did. Requests in `lanes` may still come."""
+        """Flag any recorded request that was never made, except in `lanes`. `error` stopped the agent."""
         for exchange in self._unplayed.values():
             if exchange.lane not in lanes and not (exchange.lane == "side" and exchange.cancelled):
                 number, total = exchange.number, len(self._recording.requests)
@@ -149,48 +83,49 @@ class Player:
             self.check_all_asked(None, "judge")
         if self.difference:
             raise ProviderError(self.difference, "mismatch")
-        if not self._by_question:  # Not sooner: the trial's places are known once its agent has started.
-            for exchange, recorded in self._questions():
-                self._by_question[recorded.key()].append(exchange)
+        if not self._by_request:  # Built late: the trial's paths are known once its agent has started.
+            for exchange, recorded in self._recorded_requests():
+                self._by_request[recorded.key()].append(exchange)
         self._start_timers(overtaken=request.lane != "side")
-        question = self._wording.question(request, labels)
-        waiting = self._by_question[question.key()]
+        masked = self._masker.mask(request, labels)
+        waiting = self._by_request[masked.key()]
         if waiting and (waiting[0].cancelled or not cancel.cancelled):
             return waiting
         if cancel.cancelled:
             raise ProviderError("cancelled", "cancelled")
         if not self._unplayed and (cause := self._recording.end.unfinished):
             raise ProviderError(f"{self._name} ends here, because {cause}; record it again", "fatal")
-        raise self._differ(self._explain(question))
+        raise self._differ(self._explain(masked))
 
-    def _explain(self, question: Question) -> str:
-        rivals = (
+    def _explain(self, masked: MaskedRequest) -> str:
+        candidates = (
             (exchange.number, recorded)
-            for exchange, recorded in self._questions()
-            if exchange.number in self._unplayed and exchange.lane == question.lane
+            for exchange, recorded in self._recorded_requests()
+            if exchange.number in self._unplayed and exchange.lane == masked.lane
         )
         nearest = max(
-            rivals, key=lambda rival: shared_start(rival[1].messages, question.messages), default=None
+            candidates,
+            key=lambda candidate: _shared_prefix(candidate[1].messages, masked.messages),
+            default=None,
         )
         if nearest:
-            return (
-                f"request {nearest[0]} differs: {first_difference(nearest[1], question, self._wording.said)}"
-            )
+            difference = _first_difference(nearest[1], masked, self._masker.messages)
+            return f"request {nearest[0]} differs: {difference}"
         number = len(self._recording.requests) - len(self._unplayed) + 1
         last = (
-            f"; it ends with {opening(self._wording.said[question.messages[-1]])}"
-            if question.messages
+            f"; it ends with {_opening(self._masker.messages[masked.messages[-1]])}"
+            if masked.messages
             else ""
         )
-        return f"request {number} ({question.lane}) is extra, and has no recorded reply{last}"
+        return f"request {number} ({masked.lane}) is extra, and has no recorded reply{last}"
 
-    def _questions(self) -> Iterator[tuple[Exchange, Question]]:
+    def _recorded_requests(self) -> Iterator[tuple[Exchange, MaskedRequest]]:
         """Every recorded request in full. Each is kept only while a later one follows it."""
-        wording, overlook = self._wording, self._masks.overlook
+        masker, hide_ignored = self._masker, self._masks.hide_ignored
         last_use = {exchange.follows: exchange.number for exchange in self._recording.requests}
-        kept: dict[int | None, Question] = {}
+        kept: dict[int | None, MaskedRequest] = {}
         for exchange in self._recording.requests:
-            earlier = kept.get(exchange.follows) or Question(exchange.lane, "", (), [])
+            earlier = kept.get(exchange.follows) or MaskedRequest(exchange.lane, "", (), [])
             if last_use[exchange.follows] == exchange.number:
                 kept.pop(exchange.follows, None)
             messages: list[int] = []
@@ -198,25 +133,28 @@ class Player:
                 if sent.repeat:
                     messages += earlier.messages[sent.repeat[0] - 1 : sent.repeat[1]]
                 elif sent.role:
-                    said = Said(sent.role, sent.text, tool_calls(sent.calls), sent.call_id, sent.is_error)
-                    messages.append(wording.recorded(said))
+                    said = MaskedMessage(
+                        sent.role, sent.text, tool_calls(sent.calls), sent.call_id, sent.is_error
+                    )
+                    messages.append(masker.add_recorded(said))
             tools = earlier.tools
             if exchange.tools is not None:
                 tools = tuple(
-                    Tool(*map(overlook, (t.name, t.description, t.parameters))) for t in exchange.tools
+                    MaskedTool(*map(hide_ignored, (t.name, t.description, t.parameters)))
+                    for t in exchange.tools
                 )
-            question = Question(exchange.lane, overlook(exchange.settings), tools, messages)
-            yield exchange, question
+            masked = MaskedRequest(exchange.lane, hide_ignored(exchange.settings), tools, messages)
+            yield exchange, masked
             if exchange.number in last_use:
                 if reply := exchange.reply:
                     messages = [
                         *messages,
-                        wording.fresh(Said("assistant", reply.text, tool_calls(reply.calls))),
+                        masker.add_live(MaskedMessage("assistant", reply.text, tool_calls(reply.calls))),
                     ]
-                kept[exchange.number] = question._replace(messages=messages)
+                kept[exchange.number] = masked._replace(messages=messages)
 
     def _start_timers(self, *, overtaken: bool = False) -> None:
-        """`overtaken`: a request has come that, in the recording, the timers did not let out."""
+        """Start the timers that are due. `overtaken` fires them now, since the next request has come."""
         for stop, timer in self._stops.items():
             if stop.after_requests <= self._begun and (overtaken or not stop.waited_ms):
                 timer.function(*timer.args)
@@ -235,3 +173,71 @@ class _PlayedProvider:
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
         return self.player.answer(request, self.labels, cancel)
+
+
+def _first_difference(recorded: MaskedRequest, now: MaskedRequest, said: Sequence[MaskedMessage]) -> str:
+    # The order in which a model reads them: tools, then messages.
+    if recorded.tools != now.tools:
+        return _of_tools(recorded.tools, now.tools)
+    if recorded.messages == now.messages:
+        return f"its settings, {_of_text(recorded.settings, now.settings)}"
+    at = _shared_prefix(recorded.messages, now.messages)
+    before, after = ([said[number] for number in each.messages] for each in (recorded, now))
+    if len(after) < len(before) and (at == len(after) or after[at:] == before[at + 1 :]):
+        return f"{_name(before, at)} is gone: {_opening(before[at])}"
+    if len(after) > len(before) and (at == len(before) or before[at:] == after[at + 1 :]):
+        return f"{_name(after, at)} is new: {_opening(after[at])}"
+    one, other = before[at], after[at]
+    texts = (one.text, other.text) if one.text != other.text else (_details(one), _details(other))
+    return f"{_name(before, at)}, {_of_text(*texts)}"
+
+
+def _shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
+    return sum(takewhile(bool, map(operator.eq, one, other)))
+
+
+def _opening(said: MaskedMessage) -> str:
+    return _excerpt(said.text or _details(said), 0, 2 * _CONTEXT)
+
+
+def _name(messages: Sequence[MaskedMessage], at: int) -> str:
+    said = messages[at]
+    if said.role == "system":
+        return "the system prompt"
+    tools = [call.name for message in messages[:at] for call in message.calls if call.id == said.call_id]
+    return f"message {at + 1} ({f'the result of `{tools[-1]}`' if tools else said.role})"
+
+
+def _details(said: MaskedMessage) -> str:
+    calls = (f"{call.name} {call.arguments} [{call.id}]" for call in said.calls)
+    return " ".join(filter(None, (said.role, said.call_id, "error" * said.is_error, *calls)))
+
+
+def _of_tools(recorded: Sequence[MaskedTool], now: Sequence[MaskedTool]) -> str:
+    before, after = ({tool.name: tool for tool in tools} for tools in (recorded, now))
+    for name in before | after:
+        if name not in before or name not in after:
+            return f"the tool `{name}` is {'new' if name in after else 'gone'}"
+        for part in ("description", "parameters"):
+            if (one := getattr(before[name], part)) != (other := getattr(after[name], part)):
+                return f"the {part} of the tool `{name}`, {_of_text(one, other)}"
+    return "the tools are in another order"
+
+
+def _of_text(recorded: str, now: str) -> str:
+    at = _shared_prefix(recorded, now)
+    line = recorded.count("\n", 0, at) + 1
+    start = max(at - _CONTEXT, recorded.rfind("\n", 0, at) + 1)
+    one, other = (_excerpt(text[: _line_end(text, at)], start, at + _CONTEXT) for text in (recorded, now))
+    return f"line {line}: recorded {one}, now {other}"
+
+
+def _line_end(text: str, at: int) -> int:
+    """If the difference starts with a line break, show the line after it."""
+    end = text.find("\n", at + 1)
+    return len(text) if end < 0 else end
+
+
+def _excerpt(text: str, start: int, stop: int) -> str:
+    cut_before = start > 0 and text[start - 1] != "\n"
+    return json.dumps("..." * cut_before + text[start:stop] + "..." * (stop < len(text)), ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Noting down a live trial's requests, each as what it adds to an earlier one."""
+"""Recording a live trial's requests. Each is stored as what it adds to an earlier one."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.documents.write import to_toml
 from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.recording import HEADING, VERSION, Model, recorded
-from bonsai_eval.models.replay.requests import Question, Said, Wording
+from bonsai_eval.models.replay.requests import MaskedMessage, MaskedRequest, RequestMasker
 
 _OPEN_CONVERSATIONS = 16
 
@@ -30,31 +30,31 @@ class Recorder:
     ) -> None:
         self._optional = {"own_programs": own_programs, "secrets": secrets or None}
         self._agent, self._model, self._masks = agent, model, masks
-        self._wording = Wording(masks, replaying=False)
+        self._masker = RequestMasker(masks, replaying=False)
         self._lock = threading.Lock()
         self._exchanges: list[dict[str, Any]] = []
         self._errors: dict[int, ProviderError] = {}  # By place in `_exchanges`.
-        self._recent: deque[tuple[int, Question]] = deque(maxlen=_OPEN_CONVERSATIONS)
+        self._recent: deque[tuple[int, MaskedRequest]] = deque(maxlen=_OPEN_CONVERSATIONS)
         self._stops: list[dict[str, Any]] = []
         self._begun = self._finished = 0  # Side requests, which come at any time, are not counted.
         self._idle_since = time.monotonic()
 
     def around(self, provider: Provider, labels: Mapping[str, str]) -> Provider:
-        """`labels` tell this provider from the trial's own, and count as settings of its requests."""
+        """Wrap a provider so that it is recorded. `labels` tell it from the trial's own provider."""
         return _RecordedProvider(self, provider, labels)
 
     def exchange(
         self, provider: Provider, labels: Mapping[str, str], request: Request, cancel: CancelToken
     ) -> Reply:
         with self._lock:
-            question = self._wording.question(request, labels)
+            masked = self._masker.mask(request, labels)
             self._begun += request.lane != "side"
         try:
             reply = provider.complete(request, cancel)
         except ProviderError as error:
-            self._note(question, error)
+            self._note(masked, error)
             raise
-        self._note(question, reply)
+        self._note(masked, reply)
         return reply
 
     def timing(self, reason: Reason, limit_ms: int, token: CancelToken) -> AbstractContextManager[None]:
@@ -73,7 +73,7 @@ class Recorder:
         return len(self._errors) < len(self._exchanges)
 
     def chunks(self, unfinished: str | None) -> Iterator[str]:
-        for at, error in self._errors.items():  # This is decided only after an error has been noted.
+        for at, error in self._errors.items():  # `waited_out` is set only after an error was recorded.
             self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
         yield HEADING
         head = {"version": VERSION, "agent": self._agent, **self._optional}
@@ -83,46 +83,46 @@ class Recorder:
         end = {"unfinished": unfinished and self._masks.hide(unfinished), "requests": len(self._exchanges)}
         yield "\n" + to_toml({"end": end})
 
-    def _note(self, question: Question, outcome: Reply | ProviderError) -> None:
+    def _note(self, masked: MaskedRequest, outcome: Reply | ProviderError) -> None:
         with self._lock:
             number = len(self._exchanges) + 1
-            follows, earlier = self._nearest(question)
+            follows, earlier = self._nearest(masked)
             self._exchanges.append(
                 {
                     "number": number,
-                    "lane": question.lane,
+                    "lane": masked.lane,
                     "follows": follows,
-                    "settings": None if question.settings == "{}" else question.settings,
-                    "tools": None
-                    if question.tools == earlier.tools
-                    else [t._asdict() for t in question.tools],
-                    "messages": list(self._additions(question.messages, earlier.messages)),
+                    "settings": None if masked.settings == "{}" else masked.settings,
+                    "tools": None if masked.tools == earlier.tools else [t._asdict() for t in masked.tools],
+                    "messages": list(self._additions(masked.messages, earlier.messages)),
                     **recorded(outcome, self._masks.hide),
                 }
             )
             if isinstance(outcome, Reply):
-                own = self._wording.fresh(Said("assistant", outcome.message.text, outcome.message.calls))
-                question = question._replace(messages=[*question.messages, own])
+                own = self._masker.add_live(
+                    MaskedMessage("assistant", outcome.message.text, outcome.message.calls)
+                )
+                masked = masked._replace(messages=[*masked.messages, own])
             else:
                 self._errors[number - 1] = outcome
-            self._recent.appendleft((number, question))
-            if question.lane != "side":
+            self._recent.appendleft((number, masked))
+            if masked.lane != "side":
                 self._finished += 1
                 self._idle_since = time.monotonic()
 
-    def _nearest(self, question: Question) -> tuple[int | None, Question]:
-        peers = [(number, other) for number, other in self._recent if other.lane == question.lane]
+    def _nearest(self, masked: MaskedRequest) -> tuple[int | None, MaskedRequest]:
+        peers = [(number, other) for number, other in self._recent if other.lane == masked.lane]
         for number, other in peers:
-            if question.messages[: len(other.messages)] == other.messages:
+            if masked.messages[: len(other.messages)] == other.messages:
                 return number, other
-        wanted = set(question.messages)
-        nothing = None, Question(question.lane, "", (), [])
+        wanted = set(masked.messages)
+        nothing = None, MaskedRequest(masked.lane, "", (), [])
         return max(peers, key=lambda peer: len(wanted.intersection(peer[1].messages)), default=nothing)
 
     def _additions(self, messages: Sequence[int], earlier: list[int]) -> Iterator[dict[str, Any]]:
         if earlier and messages[: len(earlier)] == earlier:
             yield {"repeat": [1, len(earlier)]}
-            yield from map(self._spelled, messages[len(earlier) :])
+            yield from map(self._in_full, messages[len(earlier) :])
             return
         first = {message: at for at, message in reversed(list(enumerate(earlier)))}
         done = 0
@@ -130,11 +130,11 @@ class Recorder:
             start = stop = first.get(messages[done], len(earlier))
             while done < len(messages) and stop < len(earlier) and earlier[stop] == messages[done]:
                 done, stop = done + 1, stop + 1
-            yield {"repeat": [start + 1, stop]} if stop > start else self._spelled(messages[done])
+            yield {"repeat": [start + 1, stop]} if stop > start else self._in_full(messages[done])
             done += stop == start
 
-    def _spelled(self, number: int) -> dict[str, Any]:
-        said = self._wording.said[number]
+    def _in_full(self, number: int) -> dict[str, Any]:
+        said = self._masker.messages[number]
         fields = {**said._asdict(), "calls": [asdict(call) for call in said.calls]}
         return {key: fields[key] or None for key in ("role", "call_id", "is_error", "text", "calls")}
 

@@ -1,7 +1,4 @@
-"""A recording, as its file has it. docs/replay.md describes the format.
-
-MERGED: A reply or an error, into a recording and out of it.
-"""
+"""The recording file, and converting replies and errors to and from it. See docs/replay.md."""
 
 import json
 import re
@@ -47,13 +44,13 @@ def _json_object(text: str) -> str:
     raise ValueError("must be a JSON object")
 
 
-class Call(Spec):
+class RecordedCall(Spec):
     id: str
     name: str
     arguments: str
 
 
-class Sent(Spec):
+class RecordedMessage(Spec):
     """One message, or with `repeat` a run of the followed request's messages: the first and the last."""
 
     repeat: Annotated[list[Positive], Field(min_length=2, max_length=2)] | None = None
@@ -61,16 +58,16 @@ class Sent(Spec):
     call_id: str | None = None
     is_error: bool = False
     text: str = ""
-    calls: list[Call] = Field(default_factory=list)
+    calls: list[RecordedCall] = Field(default_factory=list)
 
 
-class Offered(Spec):
+class RecordedTool(Spec):
     name: str
     description: str
     parameters: str
 
 
-class Tokens(Spec):
+class RecordedUsage(Spec):
     prompt_tokens: Count
     completion_tokens: Count
     cache_read_tokens: Count | None = None
@@ -78,14 +75,14 @@ class Tokens(Spec):
     reasoning_tokens: Count | None = None
 
 
-class Answer(Spec):
+class RecordedReply(Spec):
     finish: Finish
     text: str = ""
     response: Annotated[str, AfterValidator(_json_object)] | None = None
-    calls: list[Call] = Field(default_factory=list)
+    calls: list[RecordedCall] = Field(default_factory=list)
 
 
-class Failure(Spec):
+class RecordedError(Spec):
     kind: ErrorKind
     message: str
     retry_after: Annotated[float, Field(ge=0)] | None = None
@@ -100,11 +97,11 @@ class Exchange(Spec):
     follows: Positive | None = None  # An earlier request. Its reply counts as its last message.
     settings: str = "{}"
     cost_micros: Count | None = None
-    tools: list[Offered] | None = None  # None: as in the followed request.
-    messages: list[Sent] = Field(default_factory=list)
-    reply: Answer | None = None
-    error: Failure | None = None
-    usage: Tokens | None = None
+    tools: list[RecordedTool] | None = None  # None: as in the followed request.
+    messages: list[RecordedMessage] = Field(default_factory=list)
+    reply: RecordedReply | None = None
+    error: RecordedError | None = None
+    usage: RecordedUsage | None = None
 
     @property
     def cancelled(self) -> bool:
@@ -124,7 +121,7 @@ class Model(Spec):
 
 
 class Stop(Spec):
-    """A timer of the task's fired, `waited_ms` into the work that followed a number of requests."""
+    """One of the task's timers fired, `waited_ms` after request number `after_requests`."""
 
     reason: Reason
     limit_ms: Count
@@ -133,7 +130,7 @@ class Stop(Spec):
 
 
 class End(Spec):
-    """Last in the file, so that one which was cut short is never taken for a whole one."""
+    """The last table in the file, so that a truncated recording is detected."""
 
     unfinished: str | None = None  # What kept the trial from a proper end.
     requests: Count
@@ -160,7 +157,7 @@ class Recording(Spec):
 
 
 def _flaw(exchange: Exchange, lengths: list[int]) -> str | None:
-    """`lengths` holds each earlier request's number of messages, and gains this one's."""
+    """What is wrong with an exchange, if anything. Appends its number of messages to `lengths`."""
     if exchange.number != len(lengths) or (exchange.follows or 0) >= exchange.number:
         return "is out of order"
     if (exchange.reply is None) == (exchange.error is None):
@@ -192,7 +189,7 @@ def load_recording(path: Path) -> Recording:
 
 
 def recorded(outcome: Reply | ProviderError, hide: Edit) -> Json:
-    """The keys of an Exchange that say how it ended."""
+    """A reply or an error, as the keys of an Exchange."""
     spent = {"cost_micros": outcome.cost_micros, "usage": outcome.usage and asdict(outcome.usage)}
     if isinstance(outcome, ProviderError):
         error = {
@@ -214,7 +211,7 @@ def recorded(outcome: Reply | ProviderError, hide: Edit) -> Json:
 
 
 def played(exchange: Exchange, fill: Edit) -> Reply:
-    """Raises a recorded error. It asks for no wait, unless the wait was too long to be retried at all."""
+    """Return the recorded reply, or raise the recorded error. Its wait is dropped if it was retried."""
     usage = Usage(**exchange.usage.model_dump()) if exchange.usage else None
     if error := exchange.error:
         failure = ProviderError(

@@ -158,7 +158,7 @@ def test_settings_count_and_nothing_is_played_after_a_difference(tmp_path):
     ],
 )
 def test_what_counts_as_a_difference(role, one, other, same):
-    assert (Masks({}).level(one, role) == Masks({}).level(other, role)) is same
+    assert (Masks({}).normalize(one, role) == Masks({}).normalize(other, role)) is same
 
 
 @pytest.mark.parametrize(

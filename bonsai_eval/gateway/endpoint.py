@@ -1,1 +1,0 @@
-from bonsai_eval.gateway.gateway import Endpoint as Endpoint

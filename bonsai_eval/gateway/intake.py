@@ -1,1 +1,0 @@
-from bonsai_eval.gateway.validation import read_bytes as read_bytes

@@ -1,3 +1,0 @@
-from bonsai_eval.gateway.validation import GatewayError
-
-Refusal = GatewayError
