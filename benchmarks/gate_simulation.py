@@ -17,11 +17,11 @@ import numpy as np
 
 from bonsai_eval.analysis.baseline import Baseline, Profile, TaskReference
 from bonsai_eval.analysis.confirmation import Confirmation
-from bonsai_eval.analysis.early_stop import EarlyStop, Look
+from bonsai_eval.analysis.early_stop import Checkpoint, EarlyStop
 from bonsai_eval.analysis.gate import check_gate, confirmation_of
 from bonsai_eval.analysis.reliability import rate_interval
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.significance import Looks
+from bonsai_eval.analysis.significance import CheckpointLevels
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.trial import TrialSummary
@@ -102,27 +102,29 @@ def confirm(confirmation: Confirmation, pair: Pair) -> tuple[bool, list[TrialSum
 
 
 def judge(profile: Profile, pair: Pair) -> Verdicts:
-    """The product's looks and confirmation, with the planned trials given as counts."""
+    """The product's checkpoints and confirmation, with the planned trials given as counts."""
     repetitions = len(pair.outcomes)
     counts = pair.outcomes.cumsum(axis=0).tolist()
 
     def passes(rounds: int) -> dict[str, int]:
         return dict(zip(profile.tasks, counts[rounds - 1], strict=True))
 
-    plain, looks = (
-        Looks.plan(LEVEL, repetitions, stop_early=flag, confirming=True) for flag in (False, True)
+    plain, levels = (
+        CheckpointLevels.plan(LEVEL, repetitions, stop_early=flag, confirming=True) for flag in (False, True)
     )
-    final = Look.take(profile, passes(repetitions), repetitions, plain.final)
-    early = (n for n, level in looks.early.items() if Look.take(profile, passes(n), n, level).regressed)
+    final = Checkpoint.take(profile, passes(repetitions), repetitions, plain.final)
+    early = (
+        n for n, level in levels.early.items() if Checkpoint.take(profile, passes(n), n, level).regressed
+    )
     rounds = next(early, repetitions)
 
-    def last_look(looks: Looks) -> tuple[bool, list[TrialSummary]]:
-        if final.p_value <= looks.final:
+    def last_checkpoint(levels: CheckpointLevels) -> tuple[bool, list[TrialSummary]]:
+        if final.p_value <= levels.final:
             return True, []
-        return confirm(Confirmation.of(profile, looks, passes(repetitions)), pair)
+        return confirm(Confirmation.of(profile, levels, passes(repetitions)), pair)
 
-    failed, extra = last_look(plain)
-    sequential = failed if looks == plain else rounds < repetitions or last_look(looks)[0]
+    failed, extra = last_checkpoint(plain)
+    sequential = failed if levels == plain else rounds < repetitions or last_checkpoint(levels)[0]
     return Verdicts(final.regressed, failed, len(extra), sequential, rounds)
 
 

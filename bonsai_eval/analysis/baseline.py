@@ -29,18 +29,25 @@ CacheReuse = Annotated[Count, AfterValidator(_whole_percent)]
 
 
 class TaskReference(Spec):
-    """One task's figures, over all its trials. Those after `digest` set no limit of their own."""
+    """One task's figures, over all its trials. Those after `digest` explain a violation, but set no limit."""
 
-    passed: Count
-    trials: Positive
+    passed: Count = Field(description="How many of the task's trials passed.")
+    trials: Positive = Field(description="How many trials the task had. It is the same for every task.")
     digest: NonBlank | None = Field(
-        None, description="Of the task's graders, prompt and starting state. The gate fails if it changes."
+        None,
+        description="A hash of the task's graders, prompt and starting state. The gate fails if it changes.",
     )
-    total_tokens: Count | None = None
-    cost_micros: Count | None = None
-    duration_ms: Count | None = None
-    cache_reuse_percent: CacheReuse | None = None
-    repair_turns: Count | None = None
+    total_tokens: Count | None = Field(None, description="Tokens that the task's trials used.")
+    cost_micros: Count | None = Field(
+        None, description="What the task's trials cost, in millionths of a dollar."
+    )
+    duration_ms: Count | None = Field(
+        None, description="The agent's time over the task's trials, in milliseconds."
+    )
+    cache_reuse_percent: CacheReuse | None = Field(
+        None, description="The share of the task's prompt tokens that came from the cache."
+    )
+    repair_turns: Count | None = Field(None, description="Repair turns over the task's trials.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.passed > self.trials:
@@ -50,32 +57,58 @@ class TaskReference(Spec):
 
 
 class Profile(Spec):
-    suite: NonBlank
-    provider: NonBlank
-    model: NonBlank
-    effort: NonBlank
-    agent: NonBlank = "builtin"
+    """A recorded run's figures, and the tolerances for later runs of the same suite, model and agent."""
+
+    suite: NonBlank = Field(description="The id of the suite that this profile judges.")
+    provider: NonBlank = Field(description="The provider, which a run's must match.")
+    model: NonBlank = Field(description="The model, which a run's must match.")
+    effort: NonBlank = Field(description="The reasoning effort, which a run's must match.")
+    agent: NonBlank = Field("builtin", description="The agent, which a run's must match.")
     path: NonBlank | None = Field(
         None, description="Where the suite was when it was recorded, from the baseline's folder."
     )
 
-    score_percent: Score
-    total_tokens: Count
-    duration_ms: Count
-    repair_turns: Count
-    cost_micros: Count | None = None
-    cache_reuse_percent: CacheReuse | None = None
-    tasks: dict[str, TaskReference] = Field(default_factory=dict)
+    score_percent: Score = Field(description="The recorded run's passes, as a percentage of its trials.")
+    total_tokens: Count = Field(description="Tokens that the recorded run used.")
+    duration_ms: Count = Field(description="The recorded run's wall time, in milliseconds.")
+    repair_turns: Count = Field(description="Repair turns in the recorded run.")
+    cost_micros: Count | None = Field(
+        None, description="What the recorded run cost, in millionths of a dollar."
+    )
+    cache_reuse_percent: CacheReuse | None = Field(
+        None, description="The share of the recorded run's prompt tokens that came from the cache."
+    )
+    tasks: dict[str, TaskReference] = Field(
+        default_factory=dict, description="Each task's recorded figures, by task id."
+    )
 
-    allowed_score_drop_percent: Score = 0.0
-    allowed_total_token_growth_percent: Percent | None = None
-    allowed_cost_growth_percent: Percent | None = None
-    allowed_duration_growth_percent: Percent | None = None
-    allowed_cache_reuse_drop_points: Percent | None = None
-    allowed_repair_turn_increase: Count | None = None
-    significance: Annotated[float, Field(ge=1e-6, le=0.5, allow_inf_nan=False)] | None = None
-    min_pass_hat_k: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
-    k: Positive | None = None
+    allowed_score_drop_percent: Score = Field(
+        0.0, description="How many points the score may fall below `score_percent`."
+    )
+    allowed_total_token_growth_percent: Percent | None = Field(
+        None, description="How much `total_tokens` may grow. Unset: no limit."
+    )
+    allowed_cost_growth_percent: Percent | None = Field(
+        None, description="How much `cost_micros` may grow. Unset: no limit."
+    )
+    allowed_duration_growth_percent: Percent | None = Field(
+        None, description="How much `duration_ms` may grow. Unset: no limit."
+    )
+    allowed_cache_reuse_drop_points: Percent | None = Field(
+        None, description="How many points `cache_reuse_percent` may fall. Unset: no limit."
+    )
+    allowed_repair_turn_increase: Count | None = Field(
+        None, description="How many more repair turns a run may take. Unset: no limit."
+    )
+    significance: Annotated[float, Field(ge=1e-6, le=0.5, allow_inf_nan=False)] | None = Field(
+        None,
+        description="The level at which a drop in the score is more than noise, such as 0.05. "
+        "In a live run it replaces the score floor.",
+    )
+    min_pass_hat_k: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = Field(
+        None, description="The lowest pass^k that passes: the chance that all of k trials of a task pass."
+    )
+    k: Positive | None = Field(None, description="The k of `min_pass_hat_k`. Unset: the run's repetitions.")
 
     @property
     def identity(self) -> Identity:
@@ -91,13 +124,13 @@ class Profile(Spec):
         return {key: getattr(self, key) for key in (*tolerances, "significance", "min_pass_hat_k", "k")}
 
     def pairs(self, passes: Mapping[str, int], trials: int) -> list[Pair]:
-        """The recorded tasks, each beside its passes in a run of so many trials a task."""
+        """Each recorded task, paired with its `passes` out of `trials` in a new run."""
         shared = ((task, passes[id]) for id, task in self.tasks.items() if id in passes)
         return [Pair(task.passed, task.trials, passed, trials) for task, passed in shared]
 
     @property
     def least_p(self) -> float:
-        """What the significance test gives if every trial fails."""
+        """The smallest p-value possible, which is when every trial fails."""
         return p_of_drop(self.pairs(dict.fromkeys(self.tasks, 0), self.repetitions or 1))
 
     def changed_tasks(self, info: RunInfo) -> dict[str, str]:
@@ -135,8 +168,12 @@ class Profile(Spec):
 
 
 class Baseline(Spec):
-    schema_version: Count
-    profiles: Annotated[list[Profile], Field(min_length=1)]
+    """A baseline file."""
+
+    schema_version: Count = Field(description="The version of the file's format, which is 1.")
+    profiles: Annotated[list[Profile], Field(min_length=1)] = Field(
+        description="One for each combination of suite, provider, model, effort and agent."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.schema_version != SCHEMA_VERSION:
@@ -150,7 +187,7 @@ class Baseline(Spec):
             seen.add(profile.identity)
 
     def profile_for(self, info: RunInfo) -> Profile:
-        """The profile that judges this run. One that could not judge it is refused before any task."""
+        """The profile for this run. Raises if there is none, or if it could not judge the run."""
         for profile in self.profiles:
             if profile.identity == info.identity:
                 _check_repetitions(profile, info)
@@ -198,7 +235,7 @@ def _check_repetitions(profile: Profile, info: RunInfo) -> None:
 
 
 def _check_reachable(profile: Profile, info: RunInfo) -> None:
-    """Only an imported run has nothing but the significance test: others have a floor or are confirmed."""
+    """Refuse a gate that could never fail. Only an imported run relies on the significance test alone."""
     if profile.significance is None or info.repeats_exactly or info.can_confirm:
         return
     if (least := profile.least_p) > profile.significance:

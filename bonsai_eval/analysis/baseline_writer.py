@@ -1,7 +1,4 @@
-"""Recording a run in a baseline file.
-
-MERGED: Changing or removing profiles in a baseline's text, and nothing else.
-"""
+"""Recording a run in a baseline file, keeping the file's comments, tolerances and layout."""
 
 import codecs
 import fcntl
@@ -27,11 +24,169 @@ from bonsai_eval.documents.write import write_atomically
 Figures = dict[str, str | float | None]  # None: leave the key out.
 
 
-def with_profile(text: str, index: int | None, figures: Figures, tasks: Mapping[str, Figures]) -> str:
+@dataclass(frozen=True, slots=True)
+class Written:
+    """What `write_profile` changed."""
+
+    profile: Profile
+    added: bool  # Otherwise it replaced an earlier one's figures.
+    dropped_tasks: list[str]
+    dropped_suites: list[str]
+
+
+def write_profile(
+    path: Path,
+    result: RunResult,
+    suite_path: str | None = None,
+    gone: Callable[[list[dict[str, Any]]], Collection[str]] = lambda profiles: (),
+) -> Written:
+    """Add or update the run's profile. The file is replaced whole, and only by one that loads.
+
+    `gone` is given the file's profiles, and names the suites whose profiles are to be removed.
+    """
+    check_whole(result)
+    try:
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(target.parent):
+            before = read_text(path) if os.path.lexists(target) else ""
+            dropped = sorted(gone(_profiles_in(before, path)))
+            text, written = _recorded(before, path, result, suite_path, dropped)
+            _replace(target, text)
+    except OSError as error:
+        raise BonsaiError(f"{path}: cannot be written: {error.strerror}; check the path") from None
+    return written
+
+
+def check_whole(result: RunResult) -> None:
+    """Refuse a run that did not measure its whole suite."""
+    if gaps := result.gaps:
+        fix = (
+            "run the whole suite" if result.info.filtered else f"finish it with --resume {result.info.run_id}"
+        )
+        raise BonsaiError(f"this run cannot be a baseline: {'; '.join(gaps)}; {fix}")
+    if unknown := [task.id for task in result.tasks.values() if task.totals.total_tokens is None]:
+        raise BonsaiError(
+            f"this run cannot be a baseline: its total tokens are unknown, since usage is missing for "
+            f"{listed(unknown)}; record a run in which the provider reports usage for every request"
+        )
+
+
+def _recorded(
+    before: str, path: Path, result: RunResult, suite_path: str | None, dropped_suites: list[str]
+) -> tuple[str, Written]:
+    identity = asdict(result.info.identity)
+    profiles = _profiles_in(before, path)
+    matches = (n for n, old in enumerate(profiles) if identity.items() <= {"agent": "builtin", **old}.items())
+    index = next(matches, None)
+    old = {} if index is None else profiles[index]
+    figures: Figures = {"score_percent": result.percent, **{m.key: m.read(result) for m in MEASURES}}
+    for measure in MEASURES:
+        if measure.tolerance in old and figures[measure.key] is None:
+            raise BonsaiError(
+                f"{path} was left unchanged: its profile sets `{measure.tolerance}`, and this run's "
+                f"{measure.label} is unknown; remove that tolerance, or record a run that measures it"
+            )
+    if suite_path:
+        figures = {"path": suite_path, **figures}
+    if index is None:
+        figures = {**identity, **figures, **_first_tolerances(result)}
+    timed, digests = "allowed_duration_growth_percent" in old, result.info.task_digests
+    tasks = {id: _task_figures(task, digests.get(id), timed) for id, task in result.tasks.items()}
+    text = _with_profile(before, index, figures, tasks)
+    if dropped_suites:
+        text = _without_suites(text, dropped_suites)
+    try:
+        # The recorded run's --repetitions says nothing about the runs that it will judge.
+        like_it = replace(result.info, options={**result.info.options, "repetitions": None})
+        profile = load_text(text, path, Baseline, {}).profile_for(like_it)
+    except BonsaiError as error:
+        raise _unchanged(path, before, error) from None
+    dropped_tasks = [id for id in old.get("tasks", ()) if id not in tasks]
+    return text, Written(profile, index is None, dropped_tasks, dropped_suites)
+
+
+def _profiles_in(text: str, path: Path) -> list[dict[str, Any]]:
+    """The file's profiles, checked only for shape, since one may be a stub that this run completes."""
+    profiles = parse(text, path).get("profiles", [])
+    if not isinstance(profiles, list) or not all(map(_is_editable, profiles)):
+        load_text(text, path, Baseline, {})  # Says what is wrong, and where.
+    return list(profiles)
+
+
+def _is_editable(profile: object) -> bool:
+    tasks = profile.get("tasks", {}) if isinstance(profile, dict) else None
+    return isinstance(tasks, dict) and all(isinstance(task, dict) for task in tasks.values())
+
+
+def _unchanged(path: Path, before: str, error: BonsaiError) -> BonsaiError:
+    """The error for new text that does not load. Its line numbers refer to the file on disk."""
+    if isinstance(error, InputError):
+        remaining = {problem.key: replace(problem, line=None) for problem in error.problems}
+        try:
+            load_text(before, path, Baseline, {})
+        except InputError as on_disk:
+            remaining.update(
+                {problem.key: problem for problem in on_disk.problems if problem.key in remaining}
+            )
+        error = InputError(remaining.values())
+    return BonsaiError(f"{path} was left unchanged, since the result could not be used:\n{error}")
+
+
+def _first_tolerances(result: RunResult) -> Figures:
+    """A new profile's tolerances, wider for a model than for a script. Duration varies too much for one."""
+    scripted = result.info.mode == "mock"
+    growth, cache_points, totals = 5 if scripted else 25, 5 if scripted else 10, result.totals
+    more_repairs = 0 if scripted else max(2, result.repair_turns, len(result.trials) // 10)
+    return {
+        "allowed_score_drop_percent": 0.0,
+        "allowed_total_token_growth_percent": growth,
+        "allowed_cost_growth_percent": None if totals.cost_micros is None else growth,
+        "allowed_cache_reuse_drop_points": None if totals.cache_reuse_percent is None else cache_points,
+        "allowed_repair_turn_increase": more_repairs,
+        "significance": 0.05 if not scripted and _could_show_a_drop(result) else None,
+    }
+
+
+def _could_show_a_drop(result: RunResult) -> bool:
+    """Whether to set `significance`. An imported run cannot confirm suspects, so it needs many passes."""
+    return "imported_by" not in result.info.options or result.passed >= 20
+
+
+def _task_figures(task: Tally, digest: str | None, timed: bool) -> Figures:
+    figures: Figures = {"passed": task.passed, "trials": task.trials, "digest": digest}
+    figures.update({measure.key: measure.read(task) for measure in MEASURES})
+    # Times change with every run, and would fill the file's diffs for nothing.
+    return figures if timed else {**figures, "duration_ms": None}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the baseline's folder, since parallel jobs may each record a profile in one file."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _replace(target: Path, text: str) -> None:
+    """Replace the file atomically, keeping its mode, line endings and byte order mark."""
+    old = target.read_bytes() if target.exists() else b""
+    newline = "\r\n" if 2 * old.count(b"\r\n") > old.count(b"\n") else "\n"
+    mark = "\ufeff" if old.startswith(codecs.BOM_UTF8) else ""
+    write_atomically(target, [mark, text.replace("\n", newline)])
+
+
+# Editing the file's text.
+
+
+def _with_profile(text: str, index: int | None, figures: Figures, tasks: Mapping[str, Figures]) -> str:
     """Set these keys and tasks in the profile at `index`, or else in a new one at the end."""
     document = tomlkit.parse(text if not text or text.endswith("\n") else f"{text}\n")
     if "schema_version" not in document:
-        return with_profile(f"schema_version = {SCHEMA_VERSION}\n{text}", index, figures, tasks)
+        return _with_profile(f"schema_version = {SCHEMA_VERSION}\n{text}", index, figures, tasks)
     if document.get("profiles") == []:
         del document["profiles"]
     profiles = document.get("profiles")
@@ -44,7 +199,7 @@ def with_profile(text: str, index: int | None, figures: Figures, tasks: Mapping[
     return tomlkit.dumps(document)
 
 
-def without_suites(text: str, suites: Collection[str]) -> str:
+def _without_suites(text: str, suites: Collection[str]) -> str:
     """Remove these suites' profiles with the comments above them, except those that head the file."""
     document = tomlkit.parse(text)
     profiles: Any = document["profiles"]
@@ -125,155 +280,3 @@ def _close_with(table: object, closing: list[Item]) -> None:
     if isinstance(table, Table):
         _take_closing_comments(table)
         _last_table(table).value.body.extend((None, line) for line in closing)
-
-
-@dataclass(frozen=True, slots=True)
-class Written:
-    profile: Profile
-    added: bool  # Otherwise it replaced an earlier one's figures.
-    dropped_tasks: list[str]
-    dropped_suites: list[str]
-
-
-def write_profile(
-    path: Path,
-    result: RunResult,
-    suite_path: str | None = None,
-    gone: Callable[[list[dict[str, Any]]], Collection[str]] = lambda profiles: (),
-) -> Written:
-    """Add or update the run's profile. The file is replaced whole, and only by one that loads.
-
-    `gone` is given the file's profiles, and names the suites whose profiles are to be removed.
-    """
-    check_whole(result)
-    try:
-        target = Path(os.path.realpath(path))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(target.parent):
-            before = read_text(path) if os.path.lexists(target) else ""
-            dropped = sorted(gone(_profiles_in(before, path)))
-            text, written = _recorded(before, path, result, suite_path, dropped)
-            _replace(target, text)
-    except OSError as error:
-        raise BonsaiError(f"{path}: cannot be written: {error.strerror}; check the path") from None
-    return written
-
-
-def check_whole(result: RunResult) -> None:
-    if gaps := result.gaps:
-        fix = (
-            "run the whole suite" if result.info.filtered else f"finish it with --resume {result.info.run_id}"
-        )
-        raise BonsaiError(f"this run cannot be a baseline: {'; '.join(gaps)}; {fix}")
-    if unknown := [task.id for task in result.tasks.values() if task.totals.total_tokens is None]:
-        raise BonsaiError(
-            f"this run cannot be a baseline: its total tokens are unknown, since usage is missing for "
-            f"{listed(unknown)}; record a run in which the provider reports usage for every request"
-        )
-
-
-def _recorded(
-    before: str, path: Path, result: RunResult, suite_path: str | None, dropped_suites: list[str]
-) -> tuple[str, Written]:
-    identity = asdict(result.info.identity)
-    profiles = _profiles_in(before, path)
-    matches = (n for n, old in enumerate(profiles) if identity.items() <= {"agent": "builtin", **old}.items())
-    index = next(matches, None)
-    old = {} if index is None else profiles[index]
-    figures: Figures = {"score_percent": result.percent, **{m.key: m.read(result) for m in MEASURES}}
-    for measure in MEASURES:
-        if measure.tolerance in old and figures[measure.key] is None:
-            raise BonsaiError(
-                f"{path} was left unchanged: its profile sets `{measure.tolerance}`, and this run's "
-                f"{measure.label} is unknown; remove that tolerance, or record a run that measures it"
-            )
-    if suite_path:
-        figures = {"path": suite_path, **figures}
-    if index is None:
-        figures = {**identity, **figures, **_first_tolerances(result)}
-    timed, digests = "allowed_duration_growth_percent" in old, result.info.task_digests
-    tasks = {id: _task_figures(task, digests.get(id), timed) for id, task in result.tasks.items()}
-    text = with_profile(before, index, figures, tasks)
-    if dropped_suites:
-        text = without_suites(text, dropped_suites)
-    try:
-        # The recorded run's --repetitions says nothing about the runs that it will judge.
-        like_it = replace(result.info, options={**result.info.options, "repetitions": None})
-        profile = load_text(text, path, Baseline, {}).profile_for(like_it)
-    except BonsaiError as error:
-        raise _unchanged(path, before, error) from None
-    dropped_tasks = [id for id in old.get("tasks", ()) if id not in tasks]
-    return text, Written(profile, index is None, dropped_tasks, dropped_suites)
-
-
-def _profiles_in(text: str, path: Path) -> list[dict[str, Any]]:
-    """Only the shape is checked here: a profile may be a stub that this run completes."""
-    profiles = parse(text, path).get("profiles", [])
-    if not isinstance(profiles, list) or not all(map(_is_editable, profiles)):
-        load_text(text, path, Baseline, {})  # Says what is wrong, and where.
-    return list(profiles)
-
-
-def _is_editable(profile: object) -> bool:
-    tasks = profile.get("tasks", {}) if isinstance(profile, dict) else None
-    return isinstance(tasks, dict) and all(isinstance(task, dict) for task in tasks.values())
-
-
-def _unchanged(path: Path, before: str, error: BonsaiError) -> BonsaiError:
-    """The same mistakes are quoted from the file on disk, where their line numbers hold."""
-    if isinstance(error, InputError):
-        remaining = {problem.key: replace(problem, line=None) for problem in error.problems}
-        try:
-            load_text(before, path, Baseline, {})
-        except InputError as on_disk:
-            remaining.update(
-                {problem.key: problem for problem in on_disk.problems if problem.key in remaining}
-            )
-        error = InputError(remaining.values())
-    return BonsaiError(f"{path} was left unchanged, since the result could not be used:\n{error}")
-
-
-def _first_tolerances(result: RunResult) -> Figures:
-    """A script repeats itself, and a model does not. Duration depends on the machine, so it has none."""
-    scripted = result.info.mode == "mock"
-    growth, cache_points, totals = 5 if scripted else 25, 5 if scripted else 10, result.totals
-    more_repairs = 0 if scripted else max(2, result.repair_turns, len(result.trials) // 10)
-    return {
-        "allowed_score_drop_percent": 0.0,
-        "allowed_total_token_growth_percent": growth,
-        "allowed_cost_growth_percent": None if totals.cost_micros is None else growth,
-        "allowed_cache_reuse_drop_points": None if totals.cache_reuse_percent is None else cache_points,
-        "allowed_repair_turn_increase": more_repairs,
-        "significance": 0.05 if not scripted and _could_show_a_drop(result) else None,
-    }
-
-
-def _could_show_a_drop(result: RunResult) -> bool:
-    """An imported run cannot confirm a suspect, so with few passes it would see only a total collapse."""
-    return "imported_by" not in result.info.options or result.passed >= 20
-
-
-def _task_figures(task: Tally, digest: str | None, timed: bool) -> Figures:
-    figures: Figures = {"passed": task.passed, "trials": task.trials, "digest": digest}
-    figures.update({measure.key: measure.read(task) for measure in MEASURES})
-    # Times change with every run, and would fill the file's diffs for nothing.
-    return figures if timed else {**figures, "duration_ms": None}
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Parallel jobs may each record a profile in one file."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)
-
-
-def _replace(target: Path, text: str) -> None:
-    """Atomically, keeping the file's mode, line endings and byte order mark."""
-    old = target.read_bytes() if target.exists() else b""
-    newline = "\r\n" if 2 * old.count(b"\r\n") > old.count(b"\n") else "\n"
-    mark = "\ufeff" if old.startswith(codecs.BOM_UTF8) else ""
-    write_atomically(target, [mark, text.replace("\n", newline)])

@@ -1,7 +1,4 @@
-"""Two runs side by side, task by task.
-
-MERGED: Where two trials of one task part ways.
-"""
+"""Comparing two runs task by task, and finding where a failed trial diverged from a passed one."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -45,69 +42,6 @@ _FIGURES: dict[str, Figure] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Divergence:
-    step: int  # The model's turns count from 1; the opening prompt is step 0.
-    part: Part
-    a: str | None  # None: that trial had ended.
-    b: str | None
-
-
-class _Moment(NamedTuple):
-    step: int
-    part: Part
-    text: str
-    gist: str  # The text, less what differs between any two runs.
-
-
-def first_divergence(a: Sequence[Event], b: Sequence[Event]) -> Divergence | None:
-    """Call ids and the model's commentary are ignored, and a command's output counts only if nothing
-    else differs, because it is full of timings."""
-    pairs = list(zip_longest(_moments(a), _moments(b)))
-    parted = next(((x, y) for x, y in pairs if not x or not y or x.gist != y.gist), None)
-    parted = parted or next(((x, y) for x, y in pairs if x.text != y.text), None)
-    if parted is None:
-        return None
-    first = min(moment for moment in parted if moment)
-    letters = zip_longest(*(moment.text if moment else "" for moment in parted))
-    shared = next((place for place, (x, y) in enumerate(letters) if x != y), 0)
-    left, right = (well_formed(_excerpt(moment.text, shared)) if moment else None for moment in parted)
-    return Divergence(first.step, first.part, left, right)
-
-
-def _moments(events: Sequence[Event]) -> Iterator[_Moment]:
-    for step in steps(events):
-        if (message := step.message) is None:
-            continue
-        if message.from_human:
-            yield _Moment(step.turn, "prompt", message.text, message.text)
-        elif message.role == "assistant":
-            action = _action(message)
-            yield _Moment(step.turn, "action", action, action)
-        elif message.role == "tool":
-            name = step.call.name if step.call else "tool"
-            text = f"{name}: {message.text}"
-            yield _Moment(step.turn, "result", text, f"bash {message.is_error}" if name == "bash" else text)
-
-
-def _action(message: Message) -> str:
-    return "; ".join(map(_call, message.calls)) if message.calls else f"reply: {message.text}"
-
-
-def _call(call: ToolCall) -> str:
-    try:
-        return f"{call.name} {json.dumps(json.loads(call.arguments), sort_keys=True, ensure_ascii=False)}"
-    except (ValueError, RecursionError):
-        return f"{call.name} {call.arguments}"
-
-
-def _excerpt(text: str, shared: int) -> str:
-    """The head, which names the tool, and the place where the texts differ."""
-    if shared > _EXCERPT_CHARS - 30:
-        text = f"{text[:40]}...{text[shared - 40 :]}"
-    return text if len(text) <= _EXCERPT_CHARS else f"{text[:_EXCERPT_CHARS]}..."
-
-
-@dataclass(frozen=True, slots=True)
 class Counts:
     passed: int
     trials: int
@@ -125,6 +59,8 @@ class Counts:
 
 @dataclass(frozen=True, slots=True)
 class Side:
+    """One of the two runs."""
+
     run_id: str
     identity: Identity
     repetitions: int
@@ -132,7 +68,17 @@ class Side:
 
 
 @dataclass(frozen=True, slots=True)
-class Parting:
+class Divergence:
+    """The first place where two trials differ."""
+
+    step: int  # The model's turns count from 1; the opening prompt is step 0.
+    part: Part
+    a: str | None  # None: that trial had ended.
+    b: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TrialPair:
     """A trial that passed in A, beside one that failed in B."""
 
     trial_a: str
@@ -141,19 +87,22 @@ class Parting:
     divergence: Divergence | None  # None: they took the same steps.
 
 
+Parting = TrialPair
+
+
 @dataclass(frozen=True, slots=True)
 class TaskChange:
     id: str
     a: Counts
     b: Counts
-    parting: Parting | None  # For a task that passes less often than it did.
+    parting: TrialPair | None  # For a task that passes less often than it did.
 
 
 @dataclass(frozen=True, slots=True)
 class ChangedTask(TaskChange):
-    """One that is not the same task in both runs, so its results say nothing about the agent."""
+    """A task that was edited between the runs, so its results say nothing about the agent."""
 
-    what: str
+    what: str  # The parts that were edited.
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,7 +115,7 @@ class ScoreChange:
     b_percent: float
     b_percent_at_best: float
     change_points: float | None  # None if some trials have no verdict.
-    change_points_bounds: list[float]  # The least and the most, however those had gone.
+    change_points_bounds: list[float]  # The least and the most, whatever those verdicts would be.
     p_value: float
     verdict: Verdict
     smallest_detectable_drop_points: float | None
@@ -182,7 +131,7 @@ class Comparison:
     flaky: list[TaskChange]
     unscored: list[TaskChange]
     changed: list[ChangedTask]
-    all_changed: bool  # Then the figures are over the changed tasks, and give no verdict.
+    all_changed: bool  # Every shared task was edited, so the figures cover those and give no verdict.
     only_in_a: list[str]
     only_in_b: list[str]
     changes: dict[str, PairedChange | None]
@@ -204,7 +153,7 @@ def compare_runs(a: RunResult, b: RunResult, events_a: Events, events_b: Events)
     same = [(before, after) for before, after in shared if after.id not in changed_ids]
     for before, after in same:
         if kind := _kind(before, after):
-            parting = _parting(before, after, events_a, events_b)
+            parting = _trial_pair(before, after, events_a, events_b)
             kinds[kind].append(TaskChange(after.id, Counts.of(before), Counts.of(after), parting))
     return Comparison(
         a=_side(a),
@@ -228,7 +177,7 @@ def _changed(
     for a, b in shared:
         if a.id in was and a.id in now and was[a.id] != now[a.id]:
             what = changed_parts(was[a.id], now[a.id])
-            yield ChangedTask(a.id, Counts.of(a), Counts.of(b), _parting(a, b, *events), what)
+            yield ChangedTask(a.id, Counts.of(a), Counts.of(b), _trial_pair(a, b, *events), what)
 
 
 def _side(run: RunResult) -> Side:
@@ -237,7 +186,7 @@ def _side(run: RunResult) -> Side:
 
 
 def _kind(a: Tally, b: Tally) -> Kind | None:
-    """A task that was mostly failing is not broken by losing its one lucky pass, nor the reverse."""
+    """Broken means that it mostly passed and now never does; fixed, that it mostly failed and now never."""
     if not a.scored or not b.scored:
         return "unscored"
     if not b.passed and a.passed > a.failed:
@@ -247,16 +196,16 @@ def _kind(a: Tally, b: Tally) -> Kind | None:
     return "flaky" if a.flaky or b.flaky else None
 
 
-def _parting(a: Tally, b: Tally, events_a: Events, events_b: Events) -> Parting | None:
+def _trial_pair(a: Tally, b: Tally, events_a: Events, events_b: Events) -> TrialPair | None:
     if b.passed * a.scored >= a.passed * b.scored:
         return None
     good = next(trial for trial in a.finished if trial.outcome == "passed")
     bad = next(trial for trial in b.finished if trial.outcome == "failed")
-    return Parting(good.id, bad.id, bad.reasons, first_divergence(events_a(good.id), events_b(bad.id)))
+    return TrialPair(good.id, bad.id, bad.reasons, first_divergence(events_a(good.id), events_b(bad.id)))
 
 
 def _score_change(shared: Sequence[tuple[Tally, Tally]]) -> ScoreChange:
-    """A change is established only if it holds however the trials without a verdict had gone."""
+    """B is better or worse only if that holds for any outcome of the trials that have no verdict."""
     before, before_at_best = _percents([a for a, _ in shared])
     after, after_at_best = _percents([b for _, b in shared])
     least, most = after - before_at_best, after_at_best - before
@@ -293,3 +242,62 @@ def _percents(tasks: Sequence[Tally]) -> tuple[float, float]:
 
 def _two_sided(p: float) -> float:
     return p if p == SMALLEST_P else min(1.0, 2 * p)
+
+
+class _Line(NamedTuple):
+    """One message of a trial, in the form that is compared."""
+
+    step: int
+    part: Part
+    text: str
+    key: str  # `text`, but without a command's output.
+
+
+def first_divergence(a: Sequence[Event], b: Sequence[Event]) -> Divergence | None:
+    """Where two trials first differ, ignoring call ids and the model's commentary.
+
+    A command's output is full of timings, so it counts only if nothing else differs.
+    """
+    pairs = list(zip_longest(_lines(a), _lines(b)))
+    differing = next(((x, y) for x, y in pairs if not x or not y or x.key != y.key), None)
+    differing = differing or next(((x, y) for x, y in pairs if x.text != y.text), None)
+    if differing is None:
+        return None
+    first = min(line for line in differing if line)
+    letters = zip_longest(*(line.text if line else "" for line in differing))
+    shared = next((place for place, (x, y) in enumerate(letters) if x != y), 0)
+    left, right = (well_formed(_excerpt(line.text, shared)) if line else None for line in differing)
+    return Divergence(first.step, first.part, left, right)
+
+
+def _lines(events: Sequence[Event]) -> Iterator[_Line]:
+    for step in steps(events):
+        if (message := step.message) is None:
+            continue
+        if message.from_human:
+            yield _Line(step.turn, "prompt", message.text, message.text)
+        elif message.role == "assistant":
+            action = _action(message)
+            yield _Line(step.turn, "action", action, action)
+        elif message.role == "tool":
+            name = step.call.name if step.call else "tool"
+            text = f"{name}: {message.text}"
+            yield _Line(step.turn, "result", text, f"bash {message.is_error}" if name == "bash" else text)
+
+
+def _action(message: Message) -> str:
+    return "; ".join(map(_call, message.calls)) if message.calls else f"reply: {message.text}"
+
+
+def _call(call: ToolCall) -> str:
+    try:
+        return f"{call.name} {json.dumps(json.loads(call.arguments), sort_keys=True, ensure_ascii=False)}"
+    except (ValueError, RecursionError):
+        return f"{call.name} {call.arguments}"
+
+
+def _excerpt(text: str, shared: int) -> str:
+    """Shorten `text` to its start, which names the tool, and the part around position `shared`."""
+    if shared > _EXCERPT_CHARS - 30:
+        text = f"{text[:40]}...{text[shared - 40 :]}"
+    return text if len(text) <= _EXCERPT_CHARS else f"{text[:_EXCERPT_CHARS]}..."

@@ -12,10 +12,11 @@ from math import exp, lgamma, log
 from typing import Literal
 
 from bonsai_eval.analysis.baseline import Profile
-from bonsai_eval.analysis.significance import SMALLEST_P, Looks
+from bonsai_eval.analysis.significance import SMALLEST_P, CheckpointLevels
 from bonsai_eval.core.trial import TrialSummary
 
-# The bound on one task's extra trials. The more tasks fail in a baseline, the likelier that a pass was luck.
+# The limit on one task's extra trials. It grows with the baseline's tasks that did not always pass, since
+# those make it likelier that a recorded pass was luck.
 _TRIALS_PER_UNSTEADY_TASK = 4
 _LEAST_BOUND = 30
 _GREATEST_BOUND = 1000
@@ -32,28 +33,30 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Confirmation:
+    """The gate's suspects, and what their extra trials have shown so far."""
+
     repetitions: int
     level: float
     watched: int  # The tasks that would be suspects if they never passed.
     unsteady: int  # The baseline's tasks that did not always pass.
-    any_steady: bool
+    any_steady: bool  # Whether any of the baseline's tasks always passed.
     suspects: tuple[Suspect, ...]
 
     @classmethod
-    def of(cls, profile: Profile, looks: Looks, passes: Mapping[str, int]) -> "Confirmation":
-        """Before any extra trial. `passes` counts each task's planned ones."""
+    def of(cls, profile: Profile, levels: CheckpointLevels, passes: Mapping[str, int]) -> "Confirmation":
+        """The state before any extra trial. `passes` counts each task's passes in its planned trials."""
         repetitions = profile.repetitions or 1
         steady = [id for id, task in profile.tasks.items() if task.passed == repetitions]
         watched = steady
-        if not steady and profile.least_p > looks.final:
-            # Otherwise nothing would see even a collapse.
+        if not steady and profile.least_p > levels.final:
+            # The score test could not fail even if every trial did, so watch each task that ever passed.
             watched = [id for id, task in profile.tasks.items() if task.passed]
         suspects = tuple(Suspect(id) for id in watched if passes[id] == 0)
         unsteady = len(profile.tasks) - len(steady)
-        return cls(repetitions, looks.confirmation, len(watched), unsteady, bool(steady), suspects)
+        return cls(repetitions, levels.confirmation, len(watched), unsteady, bool(steady), suspects)
 
     def after(self, extra: Iterable[TrialSummary]) -> "Confirmation":
-        """`extra` is every confirmation trial so far."""
+        """The state after `extra`, which holds every confirmation trial so far."""
         scored: dict[str, set[int]] = defaultdict(set)
         cleared = set()
         for trial in extra:

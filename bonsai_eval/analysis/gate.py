@@ -1,11 +1,7 @@
-"""The verdict of `--baseline`.
+"""The verdict of `--baseline`. `check_gate` checks what passed, and then what the run spent.
 
-MERGED: A gate's checks on what passed: the score floor or the significance test, and the pass^k floor.
-
-A trial without a verdict counts as a pass here. It fails the gate on its own account, and must not
-be reported as the agent's regression.
-
-MERGED: A gate's five checks on what a run spent.
+The checks on what passed count a trial without a verdict as a pass. Such a trial fails the gate anyway,
+and must not be reported as the agent's regression.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,73 +13,269 @@ from typing import Any
 
 from bonsai_eval.analysis.baseline import SCHEMA_VERSION, Baseline, Profile
 from bonsai_eval.analysis.confirmation import Confirmation, Suspect
-from bonsai_eval.analysis.early_stop import Look, passes_at_best
+from bonsai_eval.analysis.early_stop import Checkpoint, passes_at_best
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.significance import POWER, Looks, p_text, smallest_detectable_drop
+from bonsai_eval.analysis.significance import POWER, CheckpointLevels, p_text, smallest_detectable_drop
 from bonsai_eval.analysis.tally import Tally, percent
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, dollars, listed
 
-ON_RECORDED = " on the baseline's own tasks"
+_ON_RECORDED = " on the baseline's own tasks"
 
 
-def decisive_look(profile: Profile, result: RunResult) -> Look | None:
-    """The early look that stopped an unfinished run, if one did; otherwise the final one."""
-    if profile.significance is None:
+@dataclass(frozen=True, slots=True)
+class GateResult:
+    source: str
+    profile: Profile
+    actual: dict[str, float | None]
+    checkpoint: Checkpoint | None
+    minimum_score_percent: float | None  # None where a significance test replaces the floor.
+    changed_tasks: list[str]
+    confirmation: Confirmation | None
+    smallest_drop_points: float | None  # None if the gate failed, or no drop in the score would fail it.
+    violations: list[str]
+    notes: list[str]  # Worth showing, but no reason to fail.
+
+    @property
+    def passed(self) -> bool:
+        return not self.violations
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether confirmation trials are still due."""
+        return self.confirmation is not None and self.confirmation.status == "unfinished"
+
+    def to_json(self) -> dict[str, Any]:
+        reference = {key: getattr(self.profile, key) for key in self.actual}
+        return {
+            "source": self.source,
+            "schema_version": SCHEMA_VERSION,
+            "profile": asdict(self.profile.identity),
+            "reference": reference,
+            "actual": self.actual,
+            "deltas": {
+                key: None if now is None or reference[key] is None else now - reference[key]
+                for key, now in self.actual.items()
+            },
+            "policy": self.profile.policy,
+            "minimum_score_percent": self.minimum_score_percent,
+            "significance": asdict(self.checkpoint) if self.checkpoint else None,
+            "confirmation": _confirmation_json(self.confirmation) if self.confirmation else None,
+            "changed_tasks": self.changed_tasks,
+            "smallest_detectable_drop_points": self.smallest_drop_points,
+            "passed": self.passed,
+            "violations": self.violations,
+            "notes": self.notes,
+        }
+
+
+def check_gate(path: Path, baseline: Baseline, result: RunResult) -> GateResult:
+    profile, info = baseline.profile_for(result.info), result.info
+    changed = profile.changed_tasks(info)
+    # A changed task says nothing about the agent, so the score is judged without it.
+    same, kept = profile.without(changed), _without(result, changed)
+    checkpoint = _decisive_checkpoint(same, kept)
+    confirmation = confirmation_of(profile, result)
+    violations = [
+        *_changed_task_violations(changed),
+        *(_correctness_violations(same, kept, checkpoint) if kept.tasks else ()),
+        *(_confirmation_violations(profile, result, confirmation) if confirmation else ()),
+        # Totals over part of the suite cannot be compared with the baseline's.
+        *(_gaps(profile, result) or _efficiency_violations(profile, result)),
+    ]
+    notes = list(_notes(profile, result, checkpoint, confirmation))
+    drop = None if violations else _smallest_drop(profile, result, checkpoint)
+    if not violations:
+        notes.append(_sensitivity_note(profile, result, drop, confirmation))
+    actual = {"score_percent": result.percent, **{m.key: m.read(result) for m in MEASURES}}
+    floor = _score_floor(profile) if _has_floor(profile, info) else None
+    return GateResult(
+        str(path), profile, actual, checkpoint, floor, list(changed), confirmation, drop, violations, notes
+    )
+
+
+def confirmation_of(profile: Profile, result: RunResult) -> Confirmation | None:
+    """The state of the gate's suspects. None if it runs no extra trials, or has failed without them."""
+    if profile.significance is None or not result.info.can_confirm:
         return None
-    looks = Looks.of_run(profile.significance, result.info)
-    early = {} if result.complete else looks.early
-    for rounds, level in {**early, result.info.repetitions: looks.final}.items():
-        passes = passes_at_best(profile, result.trials, rounds)
-        look = Look.take(profile, passes, rounds, level)
-        if look.regressed:
-            break
-    return look
+    if _gaps(profile, result) or profile.changed_tasks(result.info):
+        return None
+    if (checkpoint := _decisive_checkpoint(profile, result)) and checkpoint.regressed:
+        return None
+    passes = {id: task.passed for id, task in result.tasks.items()}
+    levels = CheckpointLevels.of_run(profile.significance, result.info)
+    return Confirmation.of(profile, levels, passes).after(result.confirmations)
 
 
-def significance_violations(profile: Profile, result: RunResult, look: Look) -> Iterator[str]:
-    if look.regressed:
-        passes = passes_at_best(profile, result.trials, look.rounds)
-        early = look.rounds < result.info.repetitions
-        when = f" after {look.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
+def _without(result: RunResult, changed: dict[str, str]) -> RunResult:
+    if not changed:
+        return result
+    info = replace(result.info, task_ids=tuple(id for id in result.tasks if id not in changed))
+    return RunResult.of(info, (t for t in result.trials if t.task_id not in changed), result.duration_ms)
+
+
+def _changed_task_violations(changed: dict[str, str]) -> Iterator[str]:
+    if changed:
+        names = listed([f"{id} ({parts})" for id, parts in changed.items()])
         yield (
-            f"the score's drop is significant{when} ({p_text(look.p_value)}, level {look.level:.3g})"
-            f"{_losses(profile, passes, look.rounds)}"
+            f"{count(len(changed), 'task')} changed since the baseline was recorded: {names}; "
+            "undo that, or record the baseline again"
         )
 
 
-def has_floor(profile: Profile, info: RunInfo) -> bool:
-    """`significance` replaces the floor only where there is noise to allow for."""
+def _correctness_violations(
+    profile: Profile, result: RunResult, checkpoint: Checkpoint | None
+) -> Iterator[str]:
+    if checkpoint and checkpoint.regressed:
+        yield from _significance_violations(profile, result, checkpoint)
+    elif _has_floor(profile, result.info):
+        yield from _score_violations(profile, result)
+    yield from _pass_hat_violations(profile, result)
+
+
+def _gaps(profile: Profile, result: RunResult) -> list[str]:
+    gaps = result.gaps
+    if absent := [id for id in profile.tasks if id not in result.tasks]:
+        gaps.append(f"the run is missing {count(len(absent), 'task')} of the baseline: {listed(absent)}")
+    return gaps
+
+
+def _confirmation_violations(
+    profile: Profile, result: RunResult, confirmation: Confirmation
+) -> Iterator[str]:
+    def record(suspect: Suspect) -> str:
+        was, failures = profile.tasks[suspect.id], confirmation.repetitions + len(suspect.scored)
+        return f"{suspect.id} passed 0/{failures} (was {was.passed}/{was.trials})"
+
+    names = listed([record(suspect) for suspect in confirmation.failing])
+    match confirmation.status:
+        case "established":
+            yield f"a drop was confirmed by further trials ({_p_and_level(confirmation)}): {names}"
+        case "exhausted":
+            yield (
+                f"no pass within the bound of {confirmation.bound:,} further trials: {names}; "
+                "either it broke, or the baseline's pass was luck and it needs recording again"
+            )
+        case "unfinished":
+            source = result.info.provenance.get("regraded_from")
+            fix = (
+                f"a regrading runs no agent, so gate {source} with --resume first"
+                if source
+                else "resume the run"
+            )
+            yield f"a suspected drop was neither confirmed nor cleared: {names}; {fix}"
+
+
+def _notes(
+    profile: Profile, result: RunResult, checkpoint: Checkpoint | None, confirmation: Confirmation | None
+) -> Iterator[str]:
+    if checkpoint and not checkpoint.regressed and not result.gaps:
+        yield f"no significant drop in the overall score ({_p_and_level(checkpoint)})"
+    if confirmation and (cleared := [suspect.id for suspect in confirmation.suspects if suspect.passed]):
+        yield f"{count(len(cleared), 'suspect')} passed when run again: {listed(cleared)}"
+    new = [task for id, task in result.tasks.items() if id not in profile.tasks]
+    if profile.tasks and new:
+        untested = ", and so outside the significance test" if checkpoint else ""
+        names = listed([f"{task.id} passed {task.passed}/{task.trials}" for task in new])
+        yield f"{count(len(new), 'task')} not in the baseline{untested}: {names}"
+    if result.info.task_digests and not (profile.tasks and all(t.digest for t in profile.tasks.values())):
+        yield "the baseline lacks its tasks' digests, so it cannot see a weakened task; record it again"
+
+
+def _sensitivity_note(
+    profile: Profile, result: RunResult, drop: float | None, confirmation: Confirmation | None
+) -> str:
+    seen = []
+    if drop is not None and _has_floor(profile, result.info):
+        seen.append(f"{drop:.3g} points ({count(round(drop * result.info.planned / 100), 'trial')})")
+    elif drop is not None:
+        seen.append(f"about {drop:.3g} points across the suite, found {POWER:.0%} of the time")
+    if confirmation and confirmation.watched:
+        how = "always passed" if confirmation.any_steady else "ever passed"
+        seen.append(
+            f"a task that {how} ({confirmation.watched:,} of {len(profile.tasks):,}) no longer passing"
+        )
+    return f"smallest drop that this gate could have seen: {'; or '.join(seen) or 'none'}"
+
+
+def _confirmation_json(confirmation: Confirmation) -> dict[str, Any]:
+    return {
+        "status": confirmation.status,
+        "p_value": confirmation.p_value,
+        "level": confirmation.level,
+        "bound": confirmation.bound,
+        "watched_tasks": confirmation.watched,
+        "suspects": [
+            {"id": suspect.id, "trials": len(suspect.scored), "passed": suspect.passed}
+            for suspect in confirmation.suspects
+        ],
+    }
+
+
+# Checks on what passed: the significance test or the score floor, and the pass^k floor.
+
+
+def _decisive_checkpoint(profile: Profile, result: RunResult) -> Checkpoint | None:
+    """The checkpoint that stopped an unfinished run early, if one did; otherwise the final one."""
+    if profile.significance is None:
+        return None
+    levels = CheckpointLevels.of_run(profile.significance, result.info)
+    early = {} if result.complete else levels.early
+    for rounds, level in {**early, result.info.repetitions: levels.final}.items():
+        passes = passes_at_best(profile, result.trials, rounds)
+        checkpoint = Checkpoint.take(profile, passes, rounds, level)
+        if checkpoint.regressed:
+            break
+    return checkpoint
+
+
+def _significance_violations(profile: Profile, result: RunResult, checkpoint: Checkpoint) -> Iterator[str]:
+    if checkpoint.regressed:
+        passes = passes_at_best(profile, result.trials, checkpoint.rounds)
+        early = checkpoint.rounds < result.info.repetitions
+        when = f" after {checkpoint.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
+        yield (
+            f"the score's drop is significant{when} ({_p_and_level(checkpoint)})"
+            f"{_losses(profile, passes, checkpoint.rounds)}"
+        )
+
+
+def _p_and_level(test: Checkpoint | Confirmation) -> str:
+    return f"{p_text(test.p_value)}, level {test.level:.3g}"
+
+
+def _has_floor(profile: Profile, info: RunInfo) -> bool:
+    """Whether the score floor applies. `significance` replaces it, unless the run is deterministic."""
     return profile.significance is None or info.repeats_exactly
 
 
-def smallest_drop(profile: Profile, result: RunResult, look: Look | None) -> float | None:
-    """In points: the least that falls through the floor, or that the significance test probably finds."""
-    if look and not has_floor(profile, result.info):
+def _smallest_drop(profile: Profile, result: RunResult, checkpoint: Checkpoint | None) -> float | None:
+    """The smallest drop, in points, that breaks the floor or that the significance test probably finds."""
+    if checkpoint and not _has_floor(profile, result.info):
         passes = {id: task.passed for id, task in result.tasks.items()}
-        return smallest_detectable_drop(profile.pairs(passes, result.info.repetitions), look.level)
-    if not score_floor(profile):
+        return smallest_detectable_drop(profile.pairs(passes, result.info.repetitions), checkpoint.level)
+    if not _score_floor(profile):
         return None
     planned = result.info.planned
-    return 100 * (_meant(profile.allowed_score_drop_percent) * planned // 100 + 1) / planned
+    return 100 * (_as_fraction(profile.allowed_score_drop_percent) * planned // 100 + 1) / planned
 
 
-def score_floor(profile: Profile) -> float:
-    return _lowered(_meant(profile.score_percent), profile)
+def _score_floor(profile: Profile) -> float:
+    return _lowered(_as_fraction(profile.score_percent), profile)
 
 
-def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+def _score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
     trials = result.info.repetitions
     passes = {id: task.passed_at_best for id, task in result.tasks.items()}
-    checks = [("", list(passes.values()), score_floor(profile))]
+    checks = [("", list(passes.values()), _score_floor(profile))]
     if before := {id: profile.tasks[id].passed for id in passes if id in profile.tasks}:
         recorded_score = Fraction(100 * sum(before.values()), trials * len(before))
-        own_floor = min(score_floor(profile), _lowered(recorded_score, profile))
+        own_floor = min(_score_floor(profile), _lowered(recorded_score, profile))
         if len(before) < len(passes):
-            checks.append((ON_RECORDED, [passes[id] for id in before], own_floor))
-        if result.info.repeats_exactly:  # Every loss is real, so a gain elsewhere must not make up for it.
+            checks.append((_ON_RECORDED, [passes[id] for id in before], own_floor))
+        if result.info.repeats_exactly:  # No loss is noise, so a gain elsewhere must not offset it.
             checks.append(
                 (" without its gains", [min(passes[id], was) for id, was in before.items()], own_floor)
             )
@@ -92,7 +284,7 @@ def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
         if score < lowest:
             shown, least = percent(score), percent(lowest)
             if shown == least:
-                shown, least = (f"{figure}%" for figure in _told_apart(score, lowest))
+                shown, least = (f"{figure}%" for figure in _distinct_texts(score, lowest))
             yield (
                 f"score{scope} {_at_best(result)}{shown} is below the floor of {least}"
                 f"{_losses(profile, passes, trials)}"
@@ -100,45 +292,48 @@ def score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
             return
 
 
-def pass_hat_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+def _pass_hat_violations(profile: Profile, result: RunResult) -> Iterator[str]:
     if profile.min_pass_hat_k is None:
         return
     trials = result.info.repetitions
     k = profile.k or trials
-    for scope, tasks in ("", list(result.tasks.values())), (ON_RECORDED, recorded_among_new(profile, result)):
+    for scope, tasks in (
+        ("", list(result.tasks.values())),
+        (_ON_RECORDED, _recorded_among_new(profile, result)),
+    ):
         if not tasks:
             continue
         reliability = float(mean_pass_hat((task.passed_at_best for task in tasks), trials, k))
         if reliability < profile.min_pass_hat_k:
-            shown, least = _told_apart(reliability, profile.min_pass_hat_k)
+            shown, least = _distinct_texts(reliability, profile.min_pass_hat_k)
             unreliable = sorted((task for task in tasks if task.failed), key=lambda task: -task.failed)
             causes = listed([f"{task.id} passed {task.passed}/{trials}" for task in unreliable])
             yield f"pass^{k}{scope} {_at_best(result)}{shown} is below the floor of {least}: {causes}"
             return
 
 
-def recorded_among_new(profile: Profile, result: RunResult) -> list[Tally]:
-    """The profile's tasks, if the suite has gained others. Those could lift an average over a fault."""
+def _recorded_among_new(profile: Profile, result: RunResult) -> list[Tally]:
+    """The baseline's tasks, if the suite has new ones too. New tasks could hide a drop in an average."""
     recorded = [task for id, task in result.tasks.items() if id in profile.tasks]
     return recorded if len(recorded) < len(result.tasks) else []
 
 
-def _meant(number: float) -> Fraction:
+def _as_fraction(number: float) -> Fraction:
     """The fraction that a float stands for: 66.66666666666667 is 200/3, and 0.1 is 1/10."""
     simple = Fraction(number).limit_denominator(10**6)
     return simple if isclose(simple, number, rel_tol=1e-15) else Fraction(number)
 
 
 def _lowered(score: Fraction, profile: Profile) -> float:
-    """Rounded once, as a run's score is, so that equal fractions compare equal."""
-    return max(0.0, float(score - _meant(profile.allowed_score_drop_percent)))
+    """The score less the allowed drop. It is rounded once, like a run's, so equal scores compare equal."""
+    return max(0.0, float(score - _as_fraction(profile.allowed_score_drop_percent)))
 
 
 def _at_best(result: RunResult) -> str:
     return "of at most " if result.inconclusive or result.missing else ""
 
 
-def _told_apart(actual: float, floor: float) -> tuple[str, str]:
+def _distinct_texts(actual: float, floor: float) -> tuple[str, str]:
     digits = next(digits for digits in range(4, 18) if f"{actual:.{digits}g}" != f"{floor:.{digits}g}")
     return f"{actual:.{digits}g}", f"{floor:.{digits}g}"
 
@@ -156,10 +351,15 @@ def _losses(profile: Profile, passes: Mapping[str, int], trials: int) -> str:
     return f": {listed([text for _, text in losses])}" if losses else ""
 
 
+# Checks on what the run spent.
+
+
 @dataclass(frozen=True, slots=True)
 class Measure:
+    """A figure that a profile can limit."""
+
     key: str  # Its name in a profile, in a task's table and in the report.
-    tolerance: str
+    tolerance: str  # The profile's key that sets the limit.
     label: str
     read: Callable[[RunResult | Tally], int | None]
     limit: Callable[[int, int], int]  # The worst figure that passes, from the reference and the tolerance.
@@ -171,7 +371,7 @@ def _grown(reference: int, percent: int) -> int:
     return reference + reference * percent // 100
 
 
-CACHE_REUSE = Measure(
+_CACHE_REUSE = Measure(
     "cache_reuse_percent",
     "allowed_cache_reuse_drop_points",
     "cache reuse",
@@ -204,7 +404,7 @@ MEASURES = (
         _grown,
         "{:,} ms".format,
     ),
-    CACHE_REUSE,
+    _CACHE_REUSE,
     Measure(
         "repair_turns",
         "allowed_repair_turn_increase",
@@ -215,27 +415,27 @@ MEASURES = (
 )
 
 
-def efficiency_violations(profile: Profile, result: RunResult) -> Iterator[str]:
+def _efficiency_violations(profile: Profile, result: RunResult) -> Iterator[str]:
     tasks = list(result.tasks.values())
     for measure in MEASURES:
         if getattr(profile, measure.tolerance) is None:
             continue
         violation = _violation(measure, profile, measure.read(result), tasks)
-        # New tasks can only add to a sum, but they can lift a share.
-        if not violation and measure is CACHE_REUSE and (recorded := recorded_among_new(profile, result)):
+        # New tasks could hide a drop in cache reuse, so check the baseline's tasks alone too.
+        if not violation and measure is _CACHE_REUSE and (recorded := _recorded_among_new(profile, result)):
             reuse = Totals.of([task.totals for task in recorded]).cache_reuse_percent
-            violation = _violation(measure, profile, reuse, recorded, ON_RECORDED)
+            violation = _violation(measure, profile, reuse, recorded, _ON_RECORDED)
         if violation:
             yield violation
-        elif measure is CACHE_REUSE and (blind := _no_longer_measured(profile, tasks)):
+        elif measure is _CACHE_REUSE and (blind := _no_longer_measured(profile, tasks)):
             rule = f"{measure.tolerance} = {profile.allowed_cache_reuse_drop_points}"
             yield f"cache reuse could not be measured ({rule}): now unknown for {listed(blind)}"
 
 
 def _no_longer_measured(profile: Profile, tasks: Sequence[Tally]) -> list[str]:
-    """The share leaves out requests without cache data, so a cold task could lift it by reporting none."""
+    """Tasks that stopped reporting cache data. Cache reuse leaves them out, which could hide a drop."""
     recorded = {id for id, task in profile.tasks.items() if task.cache_reuse_percent is not None}
-    return [task.id for task in tasks if task.id in recorded and CACHE_REUSE.read(task) is None]
+    return [task.id for task in tasks if task.id in recorded and _CACHE_REUSE.read(task) is None]
 
 
 def _violation(
@@ -275,193 +475,3 @@ def _causes(measure: Measure, profile: Profile, tasks: Sequence[Tally]) -> list[
         if harm > 0:
             causes.append((harm, text))
     return [text for _, text in sorted(causes, key=lambda cause: -cause[0])]
-
-
-@dataclass(frozen=True, slots=True)
-class GateResult:
-    source: str
-    profile: Profile
-    actual: dict[str, float | None]
-    look: Look | None
-    minimum_score_percent: float | None  # None where a significance test replaces the floor.
-    changed_tasks: list[str]
-    confirmation: Confirmation | None
-    smallest_drop_points: float | None  # None if the gate failed, or no drop in the score would fail it.
-    violations: list[str]
-    notes: list[str]  # Worth showing, but no reason to fail.
-
-    @property
-    def passed(self) -> bool:
-        return not self.violations
-
-    @property
-    def unfinished(self) -> bool:
-        """Whether confirmation trials are still due."""
-        return self.confirmation is not None and self.confirmation.status == "unfinished"
-
-    def to_json(self) -> dict[str, Any]:
-        reference = {key: getattr(self.profile, key) for key in self.actual}
-        return {
-            "source": self.source,
-            "schema_version": SCHEMA_VERSION,
-            "profile": asdict(self.profile.identity),
-            "reference": reference,
-            "actual": self.actual,
-            "deltas": {
-                key: None if now is None or reference[key] is None else now - reference[key]
-                for key, now in self.actual.items()
-            },
-            "policy": self.profile.policy,
-            "minimum_score_percent": self.minimum_score_percent,
-            "significance": asdict(self.look) if self.look else None,
-            "confirmation": _confirmation_json(self.confirmation) if self.confirmation else None,
-            "changed_tasks": self.changed_tasks,
-            "smallest_detectable_drop_points": self.smallest_drop_points,
-            "passed": self.passed,
-            "violations": self.violations,
-            "notes": self.notes,
-        }
-
-
-def check_gate(path: Path, baseline: Baseline, result: RunResult) -> GateResult:
-    profile, info = baseline.profile_for(result.info), result.info
-    changed = profile.changed_tasks(info)
-    # A changed task says nothing about the agent, so the score is judged without it.
-    same, kept = profile.without(changed), _without(result, changed)
-    look = decisive_look(same, kept)
-    confirmation = confirmation_of(profile, result)
-    violations = [
-        *_changes(changed),
-        *(_correctness(same, kept, look) if kept.tasks else ()),
-        *(_unconfirmed(profile, result, confirmation) if confirmation else ()),
-        *_totals(profile, result),
-    ]
-    notes = list(_notes(profile, result, look, confirmation))
-    drop = None if violations else smallest_drop(profile, result, look)
-    if not violations:
-        notes.append(_sensitivity(profile, result, drop, confirmation))
-    actual = {"score_percent": result.percent, **{m.key: m.read(result) for m in MEASURES}}
-    floor = score_floor(profile) if has_floor(profile, info) else None
-    return GateResult(
-        str(path), profile, actual, look, floor, list(changed), confirmation, drop, violations, notes
-    )
-
-
-def confirmation_of(profile: Profile, result: RunResult) -> Confirmation | None:
-    """None if this gate confirms nothing, or has already failed on the planned trials."""
-    if profile.significance is None or not result.info.can_confirm:
-        return None
-    if _gaps(profile, result) or profile.changed_tasks(result.info):
-        return None
-    if (look := decisive_look(profile, result)) and look.regressed:
-        return None
-    passes = {id: task.passed for id, task in result.tasks.items()}
-    looks = Looks.of_run(profile.significance, result.info)
-    return Confirmation.of(profile, looks, passes).after(result.confirmations)
-
-
-def _without(result: RunResult, changed: dict[str, str]) -> RunResult:
-    if not changed:
-        return result
-    info = replace(result.info, task_ids=tuple(id for id in result.tasks if id not in changed))
-    return RunResult.of(info, (t for t in result.trials if t.task_id not in changed), result.duration_ms)
-
-
-def _changes(changed: dict[str, str]) -> Iterator[str]:
-    if changed:
-        names = listed([f"{id} ({parts})" for id, parts in changed.items()])
-        yield (
-            f"{count(len(changed), 'task')} changed since the baseline was recorded: {names}; "
-            "undo that, or record the baseline again"
-        )
-
-
-def _correctness(profile: Profile, result: RunResult, look: Look | None) -> Iterator[str]:
-    if look and look.regressed:
-        yield from significance_violations(profile, result, look)
-    elif has_floor(profile, result.info):
-        yield from score_violations(profile, result)
-    yield from pass_hat_violations(profile, result)
-
-
-def _gaps(profile: Profile, result: RunResult) -> list[str]:
-    gaps = result.gaps
-    if absent := [id for id in profile.tasks if id not in result.tasks]:
-        gaps.append(f"the run is missing {count(len(absent), 'task')} of the baseline: {listed(absent)}")
-    return gaps
-
-
-def _totals(profile: Profile, result: RunResult) -> Iterator[str]:
-    """Totals over part of the suite say nothing about the whole."""
-    yield from _gaps(profile, result) or efficiency_violations(profile, result)
-
-
-def _unconfirmed(profile: Profile, result: RunResult, confirmation: Confirmation) -> Iterator[str]:
-    def record(suspect: Suspect) -> str:
-        was, failures = profile.tasks[suspect.id], confirmation.repetitions + len(suspect.scored)
-        return f"{suspect.id} passed 0/{failures} (was {was.passed}/{was.trials})"
-
-    names = listed([record(suspect) for suspect in confirmation.failing])
-    match confirmation.status:
-        case "established":
-            test = f"{p_text(confirmation.p_value)}, level {confirmation.level:.3g}"
-            yield f"a drop was confirmed by further trials ({test}): {names}"
-        case "exhausted":
-            yield (
-                f"no pass within the bound of {confirmation.bound:,} further trials: {names}; "
-                "either it broke, or the baseline's pass was luck and it needs recording again"
-            )
-        case "unfinished":
-            source = result.info.provenance.get("regraded_from")
-            fix = (
-                f"a regrading runs no agent, so gate {source} with --resume first"
-                if source
-                else "resume the run"
-            )
-            yield f"a suspected drop was neither confirmed nor cleared: {names}; {fix}"
-
-
-def _notes(
-    profile: Profile, result: RunResult, look: Look | None, confirmation: Confirmation | None
-) -> Iterator[str]:
-    if look and not look.regressed and not result.gaps:
-        yield f"no significant drop in the overall score ({p_text(look.p_value)}, level {look.level:.3g})"
-    if confirmation and (cleared := [suspect.id for suspect in confirmation.suspects if suspect.passed]):
-        yield f"{count(len(cleared), 'suspect')} passed when run again: {listed(cleared)}"
-    new = [task for id, task in result.tasks.items() if id not in profile.tasks]
-    if profile.tasks and new:
-        untested = ", and so outside the significance test" if look else ""
-        names = listed([f"{task.id} passed {task.passed}/{task.trials}" for task in new])
-        yield f"{count(len(new), 'task')} not in the baseline{untested}: {names}"
-    if result.info.task_digests and not (profile.tasks and all(t.digest for t in profile.tasks.values())):
-        yield "the baseline lacks its tasks' digests, so it cannot see a weakened task; record it again"
-
-
-def _sensitivity(
-    profile: Profile, result: RunResult, drop: float | None, confirmation: Confirmation | None
-) -> str:
-    seen = []
-    if drop is not None and has_floor(profile, result.info):
-        seen.append(f"{drop:.3g} points ({count(round(drop * result.info.planned / 100), 'trial')})")
-    elif drop is not None:
-        seen.append(f"about {drop:.3g} points across the suite, found {POWER:.0%} of the time")
-    if confirmation and confirmation.watched:
-        how = "always passed" if confirmation.any_steady else "ever passed"
-        seen.append(
-            f"a task that {how} ({confirmation.watched:,} of {len(profile.tasks):,}) no longer passing"
-        )
-    return f"smallest drop that this gate could have seen: {'; or '.join(seen) or 'none'}"
-
-
-def _confirmation_json(confirmation: Confirmation) -> dict[str, Any]:
-    return {
-        "status": confirmation.status,
-        "p_value": confirmation.p_value,
-        "level": confirmation.level,
-        "bound": confirmation.bound,
-        "watched_tasks": confirmation.watched,
-        "suspects": [
-            {"id": suspect.id, "trials": len(suspect.scored), "passed": suspect.passed}
-            for suspect in confirmation.suspects
-        ],
-    }

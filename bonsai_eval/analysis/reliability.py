@@ -1,6 +1,6 @@
 """pass@1, pass@k (one of k trials passes) and pass^k (all k do), by their unbiased estimators.
 
-MERGED: A 95% interval for a pass rate, clustered by task.
+Their 95% intervals are clustered by task.
 """
 
 from collections import Counter
@@ -16,21 +16,6 @@ from typing import Any
 from bonsai_eval.analysis.tally import Tally
 
 _Z = NormalDist().inv_cdf(0.975)
-
-
-def rate_interval(rates: Sequence[float]) -> tuple[float, float]:
-    """Agresti and Coull's interval, extended from yes-or-no outcomes to each task's own rate.
-
-    A task is one observation however often it is repeated. About two imaginary tasks that always
-    fail, and as many that always pass, keep a small or unanimous suite from looking certain.
-    """
-    imagined = _Z**2 / 2
-    tasks = len(rates) + 2 * imagined
-    centre = (fsum(rates) + imagined) / tasks
-    squares = fsum((rate - centre) ** 2 for rate in rates) + imagined * (centre**2 + (1 - centre) ** 2)
-    students_t = _Z + (_Z**3 + _Z) / (4 * (tasks - 1))  # To first order.
-    margin = students_t * sqrt(squares / (tasks - 1) / tasks)
-    return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +65,8 @@ class Reliability:
             pass_at_1=sum(worst) / (k * len(tasks)),
             pass_at_k=sum(passed > 0 for passed in worst) / len(tasks),
             pass_hat_k=worst.count(k) / len(tasks),
-            interval=_spanning([n / k for n in worst], [n / k for n in best]),
-            pass_hat_k_interval=_spanning([n == k for n in worst], [n == k for n in best]),
+            interval=_widest_interval([n / k for n in worst], [n / k for n in best]),
+            pass_hat_k_interval=_widest_interval([n == k for n in worst], [n == k for n in best]),
             inconclusive=sum(task.inconclusive for task in tasks),
             missing=sum(task.missing for task in tasks),
             tasks=tuple(map(TaskReliability.of, tasks)),
@@ -97,17 +82,32 @@ class Reliability:
 
 
 def mean_pass_hat(passes: Iterable[int], trials: int, k: int) -> Fraction:
-    """The exact pass^k of tasks that passed so many of `trials` each."""
+    """The exact pass^k of a suite, given each task's passes out of `trials`."""
     tasks = Counter(passes)
     ways = sum(comb(passed, k) * alike for passed, alike in tasks.items())
     return Fraction(ways, comb(trials, k) * tasks.total())
+
+
+def rate_interval(rates: Sequence[float]) -> tuple[float, float]:
+    """Agresti and Coull's interval, extended from yes-or-no outcomes to each task's own rate.
+
+    A task is one observation however often it is repeated. About two imaginary tasks that always
+    fail, and as many that always pass, keep a small or unanimous suite from looking certain.
+    """
+    imagined = _Z**2 / 2
+    tasks = len(rates) + 2 * imagined
+    centre = (fsum(rates) + imagined) / tasks
+    squares = fsum((rate - centre) ** 2 for rate in rates) + imagined * (centre**2 + (1 - centre) ** 2)
+    students_t = _Z + (_Z**3 + _Z) / (4 * (tasks - 1))  # To first order.
+    margin = students_t * sqrt(squares / (tasks - 1) / tasks)
+    return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
 def _fields(figures: TaskReliability | Reliability) -> dict[str, Any]:
     return {name: getattr(figures, name) for name in figures.__dataclass_fields__}
 
 
-def _spanning(worst: Sequence[float], best: Sequence[float]) -> tuple[float, float]:
+def _widest_interval(worst: Sequence[float], best: Sequence[float]) -> tuple[float, float]:
     """Trials without a verdict count as failures for the lower end and as passes for the upper."""
     return rate_interval(worst)[0], rate_interval(best)[1]
 
@@ -119,7 +119,7 @@ def _curves(passed: int, trials: int) -> tuple[tuple[float, ...], tuple[float, .
 
 
 def _all_drawn_from(some: int, trials: int) -> Iterable[Decimal]:
-    """C(some, j) / C(trials, j) for each j. Forty digits round as the exact ratio does, in linear time."""
+    """C(some, j) / C(trials, j) for each j. Forty digits round like exact fractions, and are faster."""
     digits = Context(prec=40)
     chance = Decimal(1)
     for drawn in range(trials):

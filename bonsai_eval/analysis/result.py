@@ -21,7 +21,7 @@ class RunResult:
     duration_ms: int
     judges: Totals | None = None  # What the judges spent, if any trial has one.
     folder: Path | None = None  # Where the run is now, which may not be where it was made.
-    confirmations: tuple[TrialSummary, ...] = ()  # The gate's extra trials, which are in no figure here.
+    confirmations: tuple[TrialSummary, ...] = ()  # The gate's extra trials, left out of the score.
 
     @classmethod
     def of(
@@ -58,12 +58,12 @@ class RunResult:
 
     @property
     def percent(self) -> float:
-        """Of every planned trial."""
+        """The score: passes as a share of all planned trials."""
         return 100 * self.passed / self.info.planned
 
     @property
     def percent_at_best(self) -> float:
-        """The score, had every inconclusive and missing trial passed."""
+        """The score, counting each inconclusive and missing trial as a pass."""
         return 100 * (self.info.planned - self.failed) / self.info.planned
 
     @cached_property
@@ -84,7 +84,7 @@ class RunResult:
 
     @property
     def gaps(self) -> list[str]:
-        """Why this run is no full measurement of its suite, if it is not."""
+        """The reasons why this run does not measure its whole suite. Empty if it does."""
         found = []
         if self.info.filtered:
             found.append("the run is filtered: --task or --tag left out some of the suite's tasks")

@@ -1,10 +1,7 @@
-"""Fisher's one-sided exact test, stratified by task. With one trial a side it is McNemar's.
+"""The significance tests: whether a drop in the score is more than noise, and what drop could be seen.
 
-MERGED: How a significance level is shared between the looks that a run takes at its results.
-
-MERGED: The smallest drop in the score that a comparison would probably detect.
-
-MERGED: How much more, or less, a trial of the same task spends in one run than in another.
+The score's test is Fisher's one-sided exact test, stratified by task. With one trial a side it is McNemar's.
+docs/statistics.md explains the choices.
 """
 
 from collections import Counter
@@ -22,7 +19,7 @@ from bonsai_eval.core.metrics import total
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 
-# Tails thinner than this are dropped, which keeps a distribution as wide as its spread, not its range.
+# Chances below this are dropped from a distribution's tails, which keeps it short.
 _NEGLIGIBLE = 1e-20
 SMALLEST_P = 1e-10
 
@@ -33,7 +30,7 @@ POWER = 0.8
 
 Figure = Callable[[TrialSummary], int | None]
 
-_MOST_MOVERS = 5
+_MOST_TASKS_LISTED = 5
 
 
 class Pair(NamedTuple):
@@ -54,7 +51,7 @@ class _Distribution(NamedTuple):
 
 
 def p_of_drop(pairs: Iterable[Pair]) -> float:
-    """The chance of so few passes after, were each task's passes dealt at random between the runs."""
+    """The chance of this few passes in the later run, if each task's passes fell at random between runs."""
     observed = 0
     margins: Counter[tuple[int, int, int]] = Counter()
     for (passed_before, before, passed_after, after), alike in Counter(pairs).items():
@@ -73,7 +70,7 @@ def p_text(p: float) -> str:
 
 @lru_cache(maxsize=4096)
 def _passes_after(passed: int, before: int, after: int, tasks: int) -> _Distribution:
-    """The passes that fall to the later run, over so many tasks with these same margins."""
+    """The distribution of the later run's passes, summed over `tasks` tasks with these same totals."""
     if tasks == 1:
         return _hypergeometric(passed, before, after)
     half = tasks // 2
@@ -103,7 +100,7 @@ def _sum_of(parts: list[_Distribution]) -> _Distribution:
 
 
 def _at_most(limit: int, first: _Distribution, second: _Distribution) -> float:
-    """The chance that the two add up to `limit` or less, without the cost of adding them."""
+    """The chance that the two add up to `limit` or less. This is cheaper than `_add`."""
     room = limit - first.lowest - second.lowest
     up_to = list(accumulate(second.chances))
     within = enumerate(first.chances[: max(0, room + 1)])
@@ -124,36 +121,36 @@ def _trimmed(lowest: int, chances: list[float]) -> _Distribution:
 
 
 @dataclass(frozen=True, slots=True)
-class Looks:
-    """The level of each look, by the rounds done.
+class CheckpointLevels:
+    """A profile's significance level, split between the checkpoints and the confirmation of suspects.
 
-    With that of confirming suspects they add up to the profile's, so false alarms cannot exceed it.
+    The parts add up to the whole, so the chance of a false alarm cannot exceed it.
     """
 
-    early: dict[int, float]
+    early: dict[int, float]  # By the number of rounds done.
     final: float
     confirmation: float = 0.0
 
     @classmethod
     def plan(
         cls, significance: float, repetitions: int, *, stop_early: bool, confirming: bool = False
-    ) -> "Looks":
+    ) -> "CheckpointLevels":
         confirmation = significance * _CONFIRMATION_SHARE if confirming else 0.0
         left = significance - confirmation
-        rounds = _rounds_looked_at(repetitions) if stop_early else []
+        rounds = _checkpoint_rounds(repetitions) if stop_early else []
         if not rounds:
             return cls({}, left, confirmation)
         spent = left * _EARLY_SHARE
         return cls(dict.fromkeys(rounds, spent / len(rounds)), left - spent, confirmation)
 
     @classmethod
-    def of_run(cls, significance: float, info: RunInfo) -> "Looks":
+    def of_run(cls, significance: float, info: RunInfo) -> "CheckpointLevels":
         stop_early = bool(info.options.get("stop_early"))
         return cls.plan(significance, info.repetitions, stop_early=stop_early, confirming=info.can_confirm)
 
 
-def _rounds_looked_at(repetitions: int) -> list[int]:
-    """1, 2, 3, 4, 5, 7, 9, 12, ...: a look that adds little evidence would only thin the others' levels."""
+def _checkpoint_rounds(repetitions: int) -> list[int]:
+    """1, 2, 3, 4, 5, 7, 9, 12, ...: each checkpoint lowers the others' levels, so they are spaced out."""
     rounds, done = [], 1
     while done < repetitions:
         rounds.append(done)
@@ -178,7 +175,10 @@ def smallest_detectable_drop(pairs: Iterable[Pair], level: float) -> float | Non
 
 
 def _detected(tasks: Counter[Pair], lost: float, level: float) -> bool:
-    """The statistic is the passes that the later run lacks, against its even share of each task's."""
+    """Whether the test would find, with chance `POWER`, that this fraction of the passes was lost.
+
+    The statistic is how far the later run's passes fall short of its even share of each task's.
+    """
     kept = 1 - lost
     shortfall = null_variance = variance = 0.0
     for pair, alike in tasks.items():
@@ -199,7 +199,7 @@ def _detected(tasks: Counter[Pair], lost: float, level: float) -> bool:
 
 
 def _noise(pair: Pair) -> float:
-    """A single trial shows no noise of its own, but a failure that then passes does."""
+    """An estimate of p(1 - p). One trial has no variance, so then the later run is used as a second."""
     n, failed = pair.trials_before, pair.trials_before - pair.passed_before
     if n == 1:
         return failed * pair.passed_after / pair.trials_after
@@ -207,7 +207,9 @@ def _noise(pair: Pair) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Mover:
+class TaskMeans:
+    """One task's mean per trial, in each run."""
+
     id: str
     a: float
     b: float
@@ -215,7 +217,7 @@ class Mover:
 
 @dataclass(frozen=True, slots=True)
 class PairedChange:
-    """`a` and `b` are means per trial, with every task weighing the same."""
+    """How a figure such as cost changed. `a` and `b` are means per trial, with tasks weighted equally."""
 
     a: float
     b: float
@@ -224,18 +226,18 @@ class PairedChange:
     rose: int
     fell: int
     p_value: float  # A two-sided sign test over the tasks.
-    largest: list[Mover]
+    largest: list[TaskMeans]
 
 
 def paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> PairedChange | None:
-    """Over trials with a verdict, since an outage is no saving. None if any figure is unknown."""
+    """Counts only trials with a verdict, or an outage would look cheap. None if any figure is unknown."""
     means = []
     for a, b in tasks:
         if a.scored and b.scored:
             before, after = _mean(a, figure), _mean(b, figure)
             if before is None or after is None:
                 return None
-            means.append(Mover(a.id, before, after))
+            means.append(TaskMeans(a.id, before, after))
     if not means:
         return None
     before, after = fsum(task.a for task in means) / len(means), fsum(task.b for task in means) / len(means)
@@ -249,11 +251,12 @@ def paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> Paire
         rose=rose,
         fell=len(moved) - rose,
         p_value=sign_test(rose, len(moved) - rose),
-        largest=moved[:_MOST_MOVERS],
+        largest=moved[:_MOST_TASKS_LISTED],
     )
 
 
 def sign_test(rose: int, fell: int) -> float:
+    """The two-sided p-value for a figure that rose in some tasks and fell in others."""
     n = rose + fell
     scale = lgamma(n + 1) - n * log(2)
     tail = fsum(exp(scale - lgamma(k + 1) - lgamma(n - k + 1)) for k in range(min(rose, fell) + 1))

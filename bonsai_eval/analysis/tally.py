@@ -1,7 +1,4 @@
-"""One task's trials, added up.
-
-MERGED: A score in words, rounded the same way wherever it is shown.
-"""
+"""One task's trials added up, and the one way to write a score as a percentage."""
 
 from dataclasses import dataclass
 
@@ -38,7 +35,7 @@ class Tally:
 
     @property
     def passed_at_best(self) -> int:
-        """The passes, had every trial without a verdict passed."""
+        """The passes, counting each trial without a verdict as one."""
         return self.trials - self.failed
 
     @property
@@ -59,7 +56,7 @@ class Tally:
 
 
 def percent(value: float) -> str:
-    """Only a perfect score may read as one."""
+    """Rounded to one decimal place, but never up to 100%."""
     return f"{round(value if value == 100 else min(value, 99.9), 1):g}%"
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.confirmation import Confirmation
-from bonsai_eval.analysis.significance import Looks
+from bonsai_eval.analysis.significance import CheckpointLevels
 from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.viewer.views import run_data
@@ -201,9 +201,9 @@ def test_a_confirmation_trial_gets_a_world_that_the_baseline_saw(project):
 def confirming(before, now, passing=(), jobs=8):
     """The state once nothing more is due. Only the tasks in `passing` ever pass again."""
     repetitions = len(next(iter(before.values())))
-    looks = Looks.plan(0.05, repetitions, stop_early=False, confirming=True)
+    levels = CheckpointLevels.plan(0.05, repetitions, stop_early=False, confirming=True)
     passes = {id: marks.count("P") for id, marks in (before | now).items()}
-    state = Confirmation.of(Profile(**profile(tasks=recorded(before))), looks, passes)
+    state = Confirmation.of(Profile(**profile(tasks=recorded(before))), levels, passes)
     extra = []
     while due := state.due(jobs):
         for id, repetition in due:

@@ -183,7 +183,7 @@ def test_new_tasks_do_not_mask_a_flaky_one(gate):
 def test_significance_replaces_the_floor_of_a_live_run(gate):
     keys = {"significance": 0.05, "tasks": recorded(many(20, "PP"))}
     four = gate(run(many(20, "PP") | many(4, "PF"), mode="live"), **keys)
-    assert (four.passed, four.look.p_value, four.minimum_score_percent) == (True, 1 / 16, None)
+    assert (four.passed, four.checkpoint.p_value, four.minimum_score_percent) == (True, 1 / 16, None)
     (violation,) = gate(run(many(20, "PP") | many(5, "PF"), mode="live"), **keys).violations
     assert "p = 0.0312" in violation and "t4 passed 1/2 (was 2/2)" in violation
 
@@ -222,7 +222,7 @@ def test_a_green_live_gate_states_a_smaller_drop_for_more_trials(gate):
 
 
 def test_a_p_equal_to_the_level_is_significant(gate):
-    assert gate(run({"t": "FFF"}), significance=0.05, tasks=recorded({"t": "PPP"})).look.regressed
+    assert gate(run({"t": "FFF"}), significance=0.05, tasks=recorded({"t": "PPP"})).checkpoint.regressed
 
 
 def test_the_report_has_every_field_of_the_format(gate):

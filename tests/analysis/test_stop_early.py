@@ -5,7 +5,7 @@ import pytest
 
 from bonsai_eval.analysis.baseline import Profile
 from bonsai_eval.analysis.early_stop import EarlyStop
-from bonsai_eval.analysis.significance import Looks
+from bonsai_eval.analysis.significance import CheckpointLevels
 from bonsai_eval.core.errors import UsageError
 from tests.analysis.runs import judge, many, profile, recorded, run, save
 from tests.support.project import REPOSITORY
@@ -22,10 +22,10 @@ def established(tasks, rounds):
 @pytest.mark.parametrize("repetitions", [1, 2, 4, 10, 1000])
 @pytest.mark.parametrize("confirming", [False, True])
 def test_the_looks_never_spend_more_than_the_level(repetitions, confirming):
-    looks = Looks.plan(0.05, repetitions, stop_early=True, confirming=confirming)
-    assert sum(looks.early.values()) + looks.final + looks.confirmation == pytest.approx(0.05)
-    assert all(0 < rounds < repetitions for rounds in looks.early)
-    assert Looks.plan(0.05, repetitions, stop_early=False) == Looks({}, 0.05)
+    levels = CheckpointLevels.plan(0.05, repetitions, stop_early=True, confirming=confirming)
+    assert sum(levels.early.values()) + levels.final + levels.confirmation == pytest.approx(0.05)
+    assert all(0 < rounds < repetitions for rounds in levels.early)
+    assert CheckpointLevels.plan(0.05, repetitions, stop_early=False) == CheckpointLevels({}, 0.05)
 
 
 def test_it_stops_only_past_the_level_of_an_early_look():
