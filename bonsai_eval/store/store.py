@@ -117,8 +117,6 @@ class Store:
             self._execute(compiled.DELETE_ENDING)
         self.info = info
 
-    begin_sitting = update_info
-
     def set_ending(self, gate: dict[str, Any] | None, stopped: str | None) -> None:
         """`gate` is the verdict as report.json holds it, and `stopped` why the run ended early."""
         row = (gate and gate["passed"], gate and public_json(gate), stopped and well_formed(stopped))
