@@ -91,7 +91,9 @@ DOCUMENTS = [
         "regular expression",
     ),
     refused("flag: --repetitions", given((*RUN, "--repetitions", "10001")), "10,000", code=2),
-    refused("flag: --jobs", given((*RUN, "--jobs", "1001")), "--jobs", "1000", code=2),
+    refused(
+        "flag: --jobs", given(("eval", "--suite", "suite.toml", "--jobs", "1001")), "--jobs", "1000", code=2
+    ),
     refused("settings: size", given((*RUN, *LIVE), files={"bonsai.toml": _TOML}), "bonsai.toml", "128 MiB"),
     refused("settings: nesting", given((*RUN, *LIVE), files={"bonsai.toml": _DEEP}), "bonsai.toml:1", "32"),
     refused("baseline: size", given(_BASELINE, files={"baseline.toml": _TOML}), "baseline.toml", "128 MiB"),

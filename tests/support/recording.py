@@ -20,9 +20,9 @@ def by_prompt(scripts):
     return ModelServer(respond=respond)
 
 
-def record(project, server, *tasks, provider="anthropic", flags=(), env=None, **suite):
+def record(project, server, *tasks, provider="anthropic", model=None, flags=(), env=None, **suite):
     with server:
-        flags = [*live_flags(provider), "--record", "tapes", *flags]
+        flags = [*live_flags(provider, model), "--record", "tapes", *flags]
         return project.run(*tasks, flags=flags, env={**server.env, **(env or {})}, **suite)
 
 
