@@ -261,7 +261,7 @@ class AnthropicFormat(WireFormat):
     writer = AnthropicWriter
     reader = AnthropicReader
 
-    def sdk_sender(self, url: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
+    def sdk_sender(self, url: str, model: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
         import anthropic
 
         secret: Json = {"api_key" if key_variable == "ANTHROPIC_API_KEY" else "auth_token": key}

@@ -60,8 +60,11 @@ class WireFormat(ABC):
     # Sending to the provider.
 
     @abstractmethod
-    def sdk_sender(self, url: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
-        """Open the maker's SDK on `http`. Pass it everything, or it may fall back on a profile on disk."""
+    def sdk_sender(self, url: str, model: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
+        """Open the maker's SDK on `http`. `model` is for an API that has it in the path.
+
+        Pass the SDK every setting, or it may fall back on a profile on disk.
+        """
 
     @abstractmethod
     def auth_headers(self, key_variable: str, key: str) -> dict[str, str]:

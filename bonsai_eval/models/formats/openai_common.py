@@ -21,7 +21,7 @@ class OpenAIFormat(WireFormat):
     default_url = "https://api.openai.com/v1"
     key_variables = ("OPENAI_API_KEY",)
 
-    def sdk_sender(self, url: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
+    def sdk_sender(self, url: str, model: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
         import openai
 
         client = openai.OpenAI(api_key=key or "no-key", base_url=url, max_retries=0, http_client=http)

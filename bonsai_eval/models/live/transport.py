@@ -28,7 +28,7 @@ class Transport:
     def __init__(self, format: WireFormat, model: str, address: Address, key: Key) -> None:
         self._format, self._model, self._address, self._key = format, model, address, key
         self._http = open_client(address)
-        self._send = format.sdk_sender(address.url, key.variable, key.value, self._http)
+        self._send = format.sdk_sender(address.url, model, key.variable, key.value, self._http)
         self._headers = {**format.auth_headers(key.variable, key.value), "content-type": "application/json"}
 
     def exchange(self, request: bytes | Wire, reader: Reader, cancel: CancelToken) -> None:
