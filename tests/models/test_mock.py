@@ -116,3 +116,10 @@ def test_each_repetition_has_its_own_seed_copy_and_script(project):
     assert result.outcomes == {"t-run-1": "passed", "t-run-2": "failed", "t-run-3": "passed"}
     assert result.trials["t-run-3"]["usage_turns"][0]["prompt_tokens"] == 110
     assert result.trials["t-run-3"]["changed_files"] == ["notes.txt"]
+
+
+def test_a_mock_run_imports_no_sdk_and_no_format(project):
+    result = project.run(task(), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.trial["outcome"] == "passed" and "bonsai_eval.models.mock.provider" in imported
+    assert not imported & {"anthropic", "openai", "httpx2", "genai_prices", "bonsai_eval.models.formats"}

@@ -1,9 +1,10 @@
 """Which live model a run uses, as plain data: its provider, its name and its reasoning effort."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from bonsai_eval.models.live.prices import Prices
+if TYPE_CHECKING:
+    from bonsai_eval.models.live.prices import Prices
 
 Effort = Literal["default", "none", "on", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
 
@@ -59,7 +60,7 @@ class LiveModel:
     model: str
     effort: Effort = "default"
     context_window: int = DEFAULT_CONTEXT_WINDOW
-    prices: Prices | None = None
+    prices: "Prices | None" = None
     max_output_tokens: int | None = None
     own_address: bool = False  # Served by the format's maker, and not by a proxy or a compatible server.
     requests_per_minute: int | None = None
