@@ -45,8 +45,8 @@ class Recorded:
         self.project = self.project_in(folder)
         answers = [*(Answer("", [each], "Hmm.", USAGE) for each in calls), Answer("Done", usage=USAGE)]
         server = ModelServer(*answers)
-        model = ["--model", "gpt-5.5"] if agent == "codex" else []
-        self.live = record(self.project, server, TASK, provider=provider, flags=model, **self.suite)
+        model = "gpt-5.5" if agent == "codex" else None
+        self.live = record(self.project, server, TASK, provider=provider, model=model, **self.suite)
         assert self.live.trial["outcome"] == "passed", self.live.trial["reasons"]
 
     def project_in(self, folder, instructions=INSTRUCTIONS):
