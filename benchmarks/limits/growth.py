@@ -135,7 +135,6 @@ def _changing(**keys):
 
 
 GROWTHS = [
-    # Both sizes are past 4,000 tasks, where a suite starts to be packed and each task costs more.
     Growth("suite", "tasks", 5000, lambda n: suite_text(HEADER + tasks_text(n), VALIDATE)),
     Growth(
         "suite with mistakes",

@@ -1,11 +1,14 @@
 """Loading a `Suite` from a TOML file, a Python package or a folder of Harbor tasks."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.text import printable
 from bonsai_eval.documents.load import load_text, read_text
-from bonsai_eval.suite.document import SuiteDocument
+from bonsai_eval.suite.document import MAX_TASKS, SuiteDocument
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
@@ -28,7 +31,15 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
         document, environment = load_package(path, consent, _REFUSALS)
         return _assemble(document, path, document.model_dump_json(exclude_unset=True), environment)
     text = read_text(path)
+    _refuse_too_many_tasks(text, path)
     return _assemble(load_text(text, path, SuiteDocument, _REFUSALS), path, text)
+
+
+def _refuse_too_many_tasks(text: str, path: Path) -> None:
+    """Count the tasks in the text, so that a suite over the limit is refused without a slow parse."""
+    if (tasks := len(re.findall(r"\n[ \t]*\[\[tasks]]", text))) > MAX_TASKS:
+        cause = f"has {tasks:,} tasks, over the limit of {MAX_TASKS:,}"
+        raise InputError([Problem(printable(str(path)), None, "tasks", cause, "split the suite")])
 
 
 def _assemble(

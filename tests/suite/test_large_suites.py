@@ -57,6 +57,11 @@ def test_a_mistake_after_the_last_task_is_found(project, ending, key):
     assert problem.key == key and problem.line > valid.count("\n")
 
 
+def test_too_many_tasks_are_refused_before_they_are_parsed(project):
+    with pytest.raises(InputError, match="has 200,001 tasks, over the limit of 200,000"):
+        load_suite(project.write("many.toml", HEAD + "[[tasks]]\n" * 200_001))
+
+
 @pytest.mark.full
 def test_a_large_suite_runs_every_task_once(project):
     numbers = range(4001)

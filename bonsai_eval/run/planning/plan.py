@@ -242,11 +242,11 @@ def _recordings_for(
         _check_writable(Path(options.record))
     if not options.replay_dir:
         return None
-    from bonsai_eval.models.replay.folder import recording_name, survey
+    from bonsai_eval.models.replay.folder import check_recordings, recording_name
 
     rounds = range(1, repetitions + 1)
     by_task = {recording_name(suite_id, task.id, n): agents.name_for(task) for task in tasks for n in rounds}
-    recordings = survey(Path(options.replay_dir), by_task)
+    recordings = check_recordings(Path(options.replay_dir), by_task)
     if options.max_cost is not None and not recordings.priced:
         raise BonsaiError("--max-cost cannot be enforced, because not every recorded reply has a cost")
     return recordings

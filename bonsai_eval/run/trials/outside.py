@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.agent import OutsideAgent
-from bonsai_eval.agents.outside.permits import Permits
+from bonsai_eval.agents.outside.hook import PermissionHook
 from bonsai_eval.agents.outside.tools import ProgramTools
 from bonsai_eval.gateway.gateway import AgentProfile, Gateway
 from bonsai_eval.models.meter import Meter
@@ -57,7 +57,9 @@ def outside_agent(
         "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
         "world": "yes" if world else "no",
     }
-    permits = Permits(task.autonomy, tools, workspace.files, preset.edits_by_shell, trial_model.own_programs)
+    permits = PermissionHook(
+        task.autonomy, tools, workspace.files, preset.edits_by_shell, trial_model.own_programs
+    )
     with gateway.endpoint(meter, profile, who.model) as endpoint:
         endpoint.mount("/permit", permits)
         if world:

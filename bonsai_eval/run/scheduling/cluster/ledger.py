@@ -8,7 +8,7 @@ from distributed.utils import sync
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import AttemptStatus
-from bonsai_eval.models.limiter import Fate, Limiter, Pace
+from bonsai_eval.models.limiter import Limiter, Pace, RequestOutcome
 from bonsai_eval.models.meter import RunBudget, Spending
 
 _HANDLER = "bonsai_ledger"
@@ -37,8 +37,8 @@ class _Ledger:
                 return self.spending.closed_because
             case "claim", [provider, requests_per_minute]:
                 return self.paces.setdefault(provider, Pace(requests_per_minute)).claim()
-            case "settle", [provider, sent_at, fate, retry_after]:
-                return self.paces[provider].settle(sent_at, fate, retry_after)
+            case "settle", [provider, sent_at, outcome, retry_after]:
+                return self.paces[provider].settle(sent_at, outcome, retry_after)
             case "is_serving", [provider, seconds_ago]:
                 return self.paces[provider].is_serving(seconds_ago)
         raise ValueError(f"the scheduler's bonsai-eval does not know `{question}`")
@@ -103,8 +103,8 @@ class _SharedPace(Pace):
         sent_at, wait = self._ledger.ask("claim", self._provider, self._cap)
         return sent_at, min(wait, _MAX_WAIT_SECONDS) + random.uniform(0, _JITTER_SECONDS)
 
-    def settle(self, sent_at: float, fate: Fate, retry_after: float) -> None:
-        self._ledger.ask("settle", self._provider, sent_at, fate, retry_after)
+    def settle(self, sent_at: float, outcome: RequestOutcome, retry_after: float) -> None:
+        self._ledger.ask("settle", self._provider, sent_at, outcome, retry_after)
 
     def is_serving(self, seconds_ago: float) -> bool:
         return bool(self._ledger.ask("is_serving", self._provider, seconds_ago))
