@@ -65,7 +65,11 @@ def baseline_command(result: RunResult, baseline: str) -> str:
 
 
 def _import_command(info: RunInfo) -> str:
-    return f"{_command(*info.options['imported_by'])}  # once the harness has run again"
+    """The adapter's command. One that only imported another harness's results needs that to run first."""
+    words = info.options["imported_by"]
+    return _command(*words) + (
+        "" if words[:2] == ["adapter", "run"] else "  # once the harness has run again"
+    )
 
 
 def _suite(info: RunInfo) -> str:

@@ -7,13 +7,14 @@ from bonsai_eval.analysis.compare import (
     ChangedTask,
     Comparison,
     Counts,
-    Parting,
+    PairedChange,
     ScoreChange,
     Side,
     TaskChange,
+    TrialPair,
     compare_runs,
 )
-from bonsai_eval.analysis.significance import POWER, PairedChange, p_text
+from bonsai_eval.analysis.significance import POWER, p_text
 from bonsai_eval.analysis.tally import percent_between
 from bonsai_eval.core.text import clip, count, dollars, listed
 from bonsai_eval.report.plain import inert
@@ -88,7 +89,7 @@ def _tasks(title: str, tasks: Sequence[TaskChange]) -> Iterator[str]:
     for task in tasks[:_MOST_SHOWN]:
         yield f"  {task.id}  {counts_text(task.a)} -> {counts_text(task.b)}{_edited(task)}"
         if task.parting:
-            yield from (f"    {line}" for line in _parting(task.parting))
+            yield from (f"    {line}" for line in _pair(task.parting))
     if len(tasks) > _MOST_SHOWN:
         yield f"  and {len(tasks) - _MOST_SHOWN:,} more, which --json lists"
 
@@ -97,11 +98,11 @@ def _edited(task: TaskChange) -> str:
     return f"  ({task.what})" if isinstance(task, ChangedTask) else ""
 
 
-def _parting(parting: Parting) -> Iterator[str]:
-    for reason in parting.reasons[:3]:
+def _pair(pair: TrialPair) -> Iterator[str]:
+    for reason in pair.reasons[:3]:
         yield clip(reason, _LONGEST_REASON)
-    trials = f"{parting.trial_a} in A and {parting.trial_b} in B"
-    if (divergence := parting.divergence) is None:
+    trials = f"{pair.trial_a} in A and {pair.trial_b} in B"
+    if (divergence := pair.divergence) is None:
         yield f"{trials} took the same steps: look at the replies, the graders, the budgets and the fixture"
         return
     yield f"{trials} part at step {divergence.step}, in {PARTS[divergence.part]}:"

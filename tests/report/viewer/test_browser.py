@@ -1,6 +1,7 @@
 """The viewer, in a real browser."""
 
 import http.client
+import os
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -216,8 +217,11 @@ def test_a_comparison_names_a_task_that_only_got_dearer(browser, project):
 
 @pytest.mark.full
 def test_trials_without_a_verdict_are_not_shown_as_failures(browser, project):
-    project.run(task("t"), task("u"))
-    project.run(task("t"), task("u", graders=[{"type": "judge", "rubric": "Good?", "severity": "required"}]))
+    tool = project.write("bin/checker", "#!/bin/sh\n")
+    tool.chmod(0o755)
+    tasks = task("t"), task("u", graders=[{"type": "test-pass", "command": "checker"}])
+    project.run(*tasks, flags=["--sandbox", "none"], env={"PATH": f"{tool.parent}:{os.environ['PATH']}"})
+    project.run(*tasks, flags=["--sandbox", "none"])
     with latest(browser, project) as page:
         page.get_by_role("link", name="Compare").click()
         expect(page.locator(".figures tbody tr").first.locator("td")).to_have_text(
