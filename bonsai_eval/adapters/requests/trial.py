@@ -19,7 +19,7 @@ from bonsai_eval.adapters.swebench.patch import Patch, patch_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, measure
 from bonsai_eval.core.trial import AgentResult, Ending, Grade, Status, Trial, TrialSummary
-from bonsai_eval.report.entry import trial_entry
+from bonsai_eval.report.run_json import trial_entry
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.store.codec import fields_of
 from bonsai_eval.store.rows import PackedTrial, pack
