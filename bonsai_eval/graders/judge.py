@@ -8,7 +8,6 @@ MERGED: Reading a judge's reply. Only a whole reply in the schema is a verdict: 
 """
 
 import json
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -28,7 +27,7 @@ from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import quoted
 from bonsai_eval.models.live.model import EFFORT_NAMES, PROVIDER_NAMES
 from bonsai_eval.workspace.files import OutsideWorktree, TooLarge
-from bonsai_eval.workspace.user_code import Reference, describe, missing_module
+from bonsai_eval.workspace.user_code import Reference, call_user_code, describe, missing_module
 
 Part = Literal["prompt", "reply", "changed_files", "diff", "tool_calls"]
 
@@ -191,32 +190,17 @@ class OwnJudge:
     folder: Path
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
-        results: list[object] = []
-        over = threading.Event()
-
-        def call() -> None:
-            try:
-                results.append(self.kind().complete(request, cancel))
-            except BaseException as error:
-                results.append(error)
-            over.set()
-
-        # In a thread, since nothing makes the class heed `cancel`.
-        threading.Thread(target=call, daemon=True).start()
-        with cancel.on_cancel(over.set):
-            over.wait()
-        if not results:
-            raise ProviderError("cancelled", "cancelled", usage=None)
-        return self._as_reply(results[0])
-
-    def _as_reply(self, result: object) -> Reply:
+        try:
+            result = call_user_code(lambda: self.kind().complete(request, cancel), cancel=cancel)
+        except Exception as error:
+            if cancel.cancelled:
+                raise ProviderError("cancelled", "cancelled", usage=None) from None
+            raise ProviderError(describe(error, self.folder), "fatal", usage=None) from None
         if isinstance(result, str):
             return Reply(Message("assistant", well_formed(result)), "stop", None)
         if isinstance(result, JudgeReply):
             usage = Usage(result.prompt_tokens, result.completion_tokens)
             return Reply(Message("assistant", well_formed(result.text)), "stop", usage, result.cost_micros)
-        if isinstance(result, BaseException):
-            raise ProviderError(describe(result, self.folder), "fatal", usage=None)
         cause = f"`complete` returned a {type(result).__name__}, and not a str or a JudgeReply"
         raise ProviderError(cause, "fatal", usage=None)
 

@@ -39,7 +39,7 @@ from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.workspace.user_code import (
     Overdue,
     Reference,
-    call_bounded,
+    call_user_code,
     describe,
     load_object,
     missing_module,
@@ -302,7 +302,7 @@ class Checking:
 
     def _answer(self, check: Check, trial: Observed[Any]) -> tuple[Outcome, Failure] | Exception:
         try:
-            return call_bounded(
+            return call_user_code(
                 lambda: _weigh(check.function(trial, **check.taken_from(self._parameters))),
                 self._seconds,
                 self._evidence.cancel,

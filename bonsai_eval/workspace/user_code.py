@@ -1,6 +1,7 @@
-"""Importing Python that a suite names. It runs in the runner's process, so it needs the user's consent.
+"""Loading and calling the Python that a suite names: checks, worlds, judges, database factories and packages.
 
-MERGED: Calling Python that a suite names, so that neither a hang nor a `print` of its spoils the run.
+`load_object` is the one loader and `call_user_code` the one way to call. The code runs in bonsai's own
+process, outside the sandbox, so it needs the user's consent.
 """
 
 import importlib
@@ -11,7 +12,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -34,29 +34,33 @@ class Overdue(Exception):
     """A suite's code ran past its time limit."""
 
 
-def call_bounded(work: Callable[[], T], seconds: float, cancel: CancelToken | None = None) -> T:
-    """Run a suite's code in a thread of its own, so that a hang raises Overdue, or Cancelled."""
-    from concurrent.futures import Future  # It brings in `logging`, and most runs have no such code.
+def call_user_code(
+    work: Callable[[], T], seconds: float | None = None, cancel: CancelToken | None = None
+) -> T:
+    """Call a suite's Python. What it prints goes to stderr, and `sys.exit` becomes an ordinary exception.
+
+    Given a time limit or a token, it runs in a thread of its own, so that a hang raises Overdue or Cancelled.
+    """
+    if seconds is None and cancel is None:
+        return _call(work)
+    from concurrent.futures import Future  # Imported here because it brings in `logging`.
 
     outcome: Future[T] = Future()
-    over, leaving, cancel = threading.Event(), threading.Lock(), cancel or CancelToken()
+    over, exiting, cancel = threading.Event(), threading.Lock(), cancel or CancelToken()
 
     def run() -> None:
         try:
-            with printing_aside():
-                outcome.set_result(work())
+            outcome.set_result(_call(work))
         except Exception as error:
             outcome.set_exception(error)
-        except BaseException as error:
-            outcome.set_exception(RuntimeError(f"it raised {error!r}").with_traceback(error.__traceback__))
-        with leaving:  # Until then no other thread can have this one's id.
+        with exiting:  # Keeps this thread alive while `_stop` uses its id, which another could inherit.
             over.set()
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     with cancel.on_cancel(over.set):
         over.wait(seconds)
-    with leaving:
+    with exiting:
         if outcome.done():
             return outcome.result()
         _stop(thread)
@@ -64,8 +68,25 @@ def call_bounded(work: Callable[[], T], seconds: float, cancel: CancelToken | No
     raise Overdue(f"it did not end within {seconds} s")
 
 
+def _call(work: Callable[[], T]) -> T:
+    if not isinstance(sys.stdout, _Stdout):
+        sys.stdout = _Stdout(sys.stdout)
+    was, _this_thread.in_user_code = getattr(_this_thread, "in_user_code", False), True
+    try:
+        return work()
+    except BaseException as error:
+        is_ctrl_c = (
+            isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
+        )
+        if isinstance(error, Exception) or is_ctrl_c:
+            raise
+        raise RuntimeError(f"it raised {error!r}").with_traceback(error.__traceback__) from None
+    finally:
+        _this_thread.in_user_code = was
+
+
 def _stop(thread: threading.Thread) -> None:
-    """Left alone, an endless loop would slow every other trial of this process."""
+    """Raise SystemExit in the thread, since an endless loop would slow every other trial of this process."""
     import ctypes
 
     ctypes.pythonapi.PyThreadState_SetAsyncExc(
@@ -74,24 +95,13 @@ def _stop(thread: threading.Thread) -> None:
 
 
 class _Stdout:
-    """What a suite's code prints goes to stderr, since stdout may be carrying JSON."""
+    """A `sys.stdout` that sends a suite's prints to stderr, since stdout may be carrying JSON."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr if getattr(_this_thread, "aside", False) else self._stream, name)
-
-
-@contextmanager
-def printing_aside() -> Iterator[None]:
-    if not isinstance(sys.stdout, _Stdout):
-        sys.stdout = _Stdout(sys.stdout)
-    was, _this_thread.aside = getattr(_this_thread, "aside", False), True
-    try:
-        yield
-    finally:
-        _this_thread.aside = was
+        return getattr(sys.stderr if getattr(_this_thread, "in_user_code", False) else self._stream, name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +124,7 @@ def _reference(text: str) -> str:
 
 Reference = Annotated[str, AfterValidator(_reference)]
 
-# Python has one import path to a process. It serves one suite's folder at a time.
+# A process has one `sys.path`, so only one suite's folder is on it at a time.
 _importing = threading.RLock()
 _folders: list[str] = []
 _libraries: dict[str, str] = {}  # By folder: where the dependencies of its code are installed.
@@ -157,6 +167,8 @@ class _PinnedLoader(SourceFileLoader):
 
 
 class _PinnedFinder:
+    """An import hook that serves the current suite's modules from its `PinnedCode`."""
+
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         code = _pinned.get(_folders[0]) if _folders else None
@@ -205,11 +217,11 @@ def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
     source = pinned[0] if pinned else source_of(reference, folder)
     if source is None:
         raise BonsaiError(f"`{reference}`: there is no module `{module_name}` beside the suite file")
-    with _importing, printing_aside():
+    with _importing:
         _import_from(str(folder.absolute()))
         try:
-            module = importlib.import_module(module_name)
-        except (Exception, SystemExit) as error:
+            module = call_user_code(lambda: importlib.import_module(module_name))
+        except Exception as error:
             raise BonsaiError(f"importing `{module_name}` failed: {describe(error, folder)}") from None
     file = getattr(module, "__file__", None)
     if not file or (file != str(source) and os.path.realpath(file) != os.path.realpath(source)):
@@ -221,7 +233,7 @@ def load_object(reference: str, folder: Path, *, trust_code: bool) -> object:
 
 
 def describe(error: BaseException, folder: Path) -> str:
-    """An exception from a suite's code, with the last line of that code that it passed through."""
+    """Describe an exception from a suite's code, with the last line of that code that it passed through."""
     folder = _originals.get(folder, folder)
     text = well_formed(f"{type(error).__name__}: {clip(str(error), 2000)}")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
@@ -253,7 +265,7 @@ def import_afresh(folder: Path, libraries: str | None) -> None:
 
 
 def stop_importing_from(folder: Path) -> None:
-    """For a process that runs a copy of the folder, and may have inherited the original on its path."""
+    """Take a folder off `sys.path`, for a cluster worker that runs a copy and inherited the original."""
     with _importing:
         sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(folder)]
 
@@ -273,7 +285,7 @@ def _import_from(folder: str) -> None:
 
 
 def _forget(folder: str) -> None:
-    """Two suites may each have a module of one name."""
+    """Unload a suite's modules, since the next suite may have modules of the same names."""
     for entry in (folder, _libraries.get(folder)):
         if entry in sys.path:
             sys.path.remove(entry)

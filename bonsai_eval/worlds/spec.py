@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.spec import Mistake, Spec
-from bonsai_eval.workspace.user_code import Reference, call_bounded, describe, load_object, missing_module
+from bonsai_eval.workspace.user_code import Reference, call_user_code, describe, load_object, missing_module
 from bonsai_eval.worlds.definition import World, plain
 
 
@@ -33,7 +33,7 @@ class WorldSpec(Spec):
 
     def first_state(self, world: World[Any], folder: Path, seed: int) -> Any:
         try:
-            return call_bounded(
+            return call_user_code(
                 lambda: plain(world.state, world.seed(Random(seed), **deepcopy(self.parameters))),
                 self.timeout_secs,
             )

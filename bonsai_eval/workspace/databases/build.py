@@ -11,7 +11,7 @@ from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.databases.sql import ScriptError, read_script, run_script
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, snapshot
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
-from bonsai_eval.workspace.user_code import describe, load_object
+from bonsai_eval.workspace.user_code import call_user_code, describe, load_object
 
 
 def build_database(spec: DatabaseSpec, folder: Path, target: Path, *, trust_code: bool) -> None:
@@ -52,8 +52,8 @@ def _call_factory(reference: str, folder: Path, connection: sqlite3.Connection, 
     if not callable(factory):
         raise ScriptError("it is not a function; it should take an sqlite3.Connection")
     try:
-        factory(connection)
-    except (Exception, SystemExit) as error:
+        call_user_code(lambda: factory(connection))
+    except Exception as error:
         raise ScriptError(describe(error, folder)) from None
     with suppress(sqlite3.ProgrammingError):  # The factory closed the connection itself.
         connection.commit()
