@@ -1,4 +1,4 @@
-"""A trial: what the agent did, and what was made of it."""
+"""The records of a trial: what the agent did, its grades and its outcome."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -69,6 +69,8 @@ class Mismatch:
 
 @dataclass(frozen=True, slots=True)
 class Grade:
+    """One grader's result on one trial."""
+
     type: str
     outcome: Outcome
     details: str
@@ -87,6 +89,8 @@ class Grade:
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """One run of one task, graded."""
+
     position: int  # In the plan, from 0: tasks in suite order, then repetitions.
     id: str
     task_id: str

@@ -1,1 +1,1 @@
-"""Evidence in; passed, failed or inconclusive out."""
+"""Graders, which turn a trial's evidence into passed, failed or inconclusive. Start at `base.py`."""

@@ -1,7 +1,4 @@
-"""Checks on the agent's final reply.
-
-MERGED: Users' regular expressions, run on text that an agent chose.
-"""
+"""The `assertion` grader, which checks the agent's final reply for text and regular expressions."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,8 +15,8 @@ from bonsai_eval.graders.details import mismatch, quoted, unwanted
 SEARCH_SECONDS = 5
 
 
-class TooSlow(Exception):
-    """A search ran out of time. The agent's text brought that about, so it is a failure."""
+class SearchTimeout(Exception):
+    """A regular expression ran out of time. That fails the trial, since the agent chose the text."""
 
 
 def _compiles(pattern: str) -> str:
@@ -43,7 +40,7 @@ def search(pattern: str, text: str) -> tuple[int, int] | None:
     try:
         found = regex.search(pattern, text, timeout=SEARCH_SECONDS, concurrent=True)
     except (TimeoutError, MemoryError):
-        raise TooSlow(
+        raise SearchTimeout(
             f"the search for {quoted(pattern)} did not end within {SEARCH_SECONDS} s; "
             "look for nested repetition in the pattern"
         ) from None
@@ -54,11 +51,17 @@ class Assertion(Grader):
     reads = frozenset({"reply"})
     checks = "the final reply"
 
-    type: Literal["assertion"]
-    contains: list[NonEmpty] = Field(default_factory=list)
-    not_contains: list[NonEmpty] = Field(default_factory=list)
-    matches: list[Pattern] = Field(default_factory=list)
-    not_matches: list[Pattern] = Field(default_factory=list)
+    type: Literal["assertion"] = Field(description="Checks the agent's final reply.")
+    contains: list[NonEmpty] = Field(default_factory=list, description="Texts that the reply must contain.")
+    not_contains: list[NonEmpty] = Field(
+        default_factory=list, description="Texts that the reply must not contain."
+    )
+    matches: list[Pattern] = Field(
+        default_factory=list, description="Regular expressions that must each match somewhere in the reply."
+    )
+    not_matches: list[Pattern] = Field(
+        default_factory=list, description="Regular expressions that must match nowhere in the reply."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._needs_one_of("contains", "not_contains", "matches", "not_matches")

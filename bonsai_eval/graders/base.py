@@ -1,4 +1,4 @@
-"""What a grader is."""
+"""The base class of graders, the evidence that they are given, and the verdict that they return."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, get_args
+
+from pydantic import Field
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Effect
@@ -28,10 +30,12 @@ Failure = Mismatch | str
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
+    """Everything about one finished trial that a grader may use."""
+
     agent_result: AgentResult
-    changed_files: tuple[str, ...]  # The primary agent's own.
-    workspace: "Workspace"  # Frozen.
-    folder: Path  # Stands for the suite's: a copy of what graders declare, made when the run started.
+    changed_files: tuple[str, ...]  # Without those that only a peer agent changed.
+    workspace: "Workspace"  # Frozen: the agent's processes have ended.
+    folder: Path  # Used in place of the suite's folder: a copy of the graders' files from the run's start.
     cancel: CancelToken
     missing_programs: frozenset[str] = frozenset()
     world: "WorldSpec | None" = None
@@ -42,19 +46,21 @@ class Evidence:
 
     @property
     def reply(self) -> str:
-        """An agent that ended in an error gave none, whatever it had said until then."""
+        """The final reply. It is empty if the agent ended in an error, whatever it had said until then."""
         ending = self.agent_result.ending
         return "" if ending.status == "error" else ending.output
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A grader's answer. `grading.py` turns it into the stored `Grade`, which explains the fields."""
+
     outcome: Outcome
     details: str  # The first line stands alone as a reason.
     usage: Totals | None = None
     question: str | None = None
-    violation: bool = False  # It failed for something forbidden that the agent did, not for work left undone.
-    retryable: bool = True  # False if the agent's work may be why it is inconclusive.
+    violation: bool = False
+    retryable: bool = True
     mismatches: tuple[Mismatch, ...] = ()
 
     @classmethod
@@ -85,8 +91,11 @@ class Grader(Spec):
     asks_model: ClassVar[bool] = False  # `prove` leaves such graders out, since it runs without a model.
     compares_bytes: ClassVar[bool] = False  # Even a comment or line ending in its `files` changes the task.
 
-    type: str
-    severity: Severity = "required"
+    type: str = Field(description="The kind of grader.")
+    severity: Severity = Field(
+        default="required",
+        description="A `required` grader decides the trial's outcome. An `advisory` one is only reported.",
+    )
 
     @abstractmethod
     def grade(self, evidence: Evidence) -> Verdict: ...
@@ -126,7 +135,7 @@ class Grader(Spec):
 
     def commands(self) -> list[str]:
         """The shell lines that it runs, which show what toolchains it needs."""
-        return [command] if (command := getattr(self, "command", None)) else []
+        return []
 
     def missing_programs(self, installed: Callable[[str], bool]) -> Iterable[str]:
         """What this grader needs and the machine lacks."""

@@ -1,4 +1,4 @@
-"""Checks on which files the agent changed."""
+"""The `changed-files` grader, which checks which files the agent added, modified or deleted."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -17,10 +17,17 @@ class ChangedFiles(Grader):
     reads = frozenset({"changes"})
     checks = "which files changed"
 
-    type: Literal["changed-files"]
-    exact: list[SafePath] | None = None
-    required: list[SafePath] = Field(default_factory=list)
-    forbidden: list[SafePath] = Field(default_factory=list)
+    type: Literal["changed-files"] = Field(
+        description="Checks which files the agent added, modified or deleted."
+    )
+    exact: list[SafePath] | None = Field(
+        default=None, description="The files that must change, and no others. `[]` allows no change."
+    )
+    required: list[SafePath] = Field(default_factory=list, description="Files that must change.")
+    forbidden: list[SafePath] = Field(
+        default_factory=list,
+        description="Files or folders that must not change. `*` matches any text, and `**/` any folders.",
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         yield from self._contradictions("required", "forbidden")
@@ -48,7 +55,7 @@ class ChangedFiles(Grader):
         failures: list[Failure] = []
         violations = list(self._violations(changed | ignored))
         if self.exact is not None and changed != (exact := set(self.exact)):
-            # A new file may be scratch work, which an agent that was cut short would have removed.
+            # An extra new file is no violation: an agent that was cut short might have removed it later.
             added = {change.name for change in changes if change.before is None} if exact else set()
             difference = f"unexpected: {named(changed - exact)}; unchanged: {named(exact - changed)}"
             failure = mismatch(f"changes to exactly: {named(exact)}", f"{named(changed)} ({difference})")
@@ -64,7 +71,7 @@ class ChangedFiles(Grader):
 
 
 def _covers(forbidden: str, path: str) -> bool:
-    """A file, a folder above it, or a pattern in which `*` is any text and `**/` is any folders."""
+    """Whether `forbidden` names the path or a folder above it. `*` is any text, and `**/` any folders."""
     head, deep, rest = forbidden.partition("**/")
     if deep:
         return _covers(head + rest, path) or _covers(f"{head}*/{rest}", path)

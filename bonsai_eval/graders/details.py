@@ -1,7 +1,4 @@
-"""Putting expected and actual values into a grader's details.
-
-MERGED: A failed command's output, cut short and rid of what differs from one run to the next.
-"""
+"""Wording a grade's details: expected and actual values, and excerpts of a command's output."""
 
 import json
 import re
@@ -17,6 +14,7 @@ HEAD_LINES = 15
 TAIL_LINES = 45
 LINE_CHARS = 300
 
+# What differs between two runs of a command. It is masked, so that equal trials get equal reports.
 _VARYING = [
     (r"\x1b\[[0-9;]*[A-Za-z]", ""),
     (r"\b\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?", "<time>"),
@@ -44,7 +42,7 @@ def unwanted(expected: str, text: str, start: int, end: int) -> Mismatch:
 
 
 def quoted(text: str) -> str:
-    """On one line, with white space made visible."""
+    """Quote text on one line, with white space escaped and the middle of a long text cut."""
     if len(text) <= MAX_QUOTED:
         return json.dumps(text, ensure_ascii=False)
     half = MAX_QUOTED // 2
@@ -52,11 +50,12 @@ def quoted(text: str) -> str:
 
 
 def named(names: Iterable[str]) -> str:
+    """A sorted, comma-separated list of names, or `none`."""
     return listed(sorted(set(names)), MAX_LISTED) or "none"
 
 
 def excerpt(output: str, places: Mapping[str, str]) -> list[str]:
-    """`places` maps this trial's own paths to what stands for them."""
+    """The first and last lines of a command's output. `places` maps the trial's paths to placeholders."""
     text = output.strip()
     lines = text[:100_000].splitlines()
     if len(text) > 100_000 or len(lines) > HEAD_LINES + TAIL_LINES:

@@ -1,4 +1,4 @@
-"""Checks on the order, count and absence of a world's operations."""
+"""The `events` grader, which checks the order, count and absence of calls in a world's log."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,10 +22,12 @@ Stage = Literal["attempted", "dispatched", "mutated", "succeeded"]
 _MAX_CALLS_SHOWN = 5
 
 
-class _Calls(Spec):
-    operation: NonBlank
-    arguments: dict[str, Any] = Field(default_factory=dict)
-    stage: Stage
+class _CallRule(Spec):
+    operation: NonBlank = Field(description="The name of one of the world's operations.")
+    arguments: dict[str, Any] = Field(
+        default_factory=dict, description="Only calls with these argument values count."
+    )
+    stage: Stage = Field(description="How far a call must get to count.")
 
     def among(self, calls: Sequence[Call]) -> list[Call]:
         return [
@@ -38,10 +40,10 @@ class _Calls(Spec):
         return f"`{self.operation}`" + (f" with {_shown(self.arguments)}" if self.arguments else "")
 
 
-class Required(_Calls):
-    stage: Stage = "succeeded"
-    at_least: Count = 1
-    at_most: Count | None = None
+class Required(_CallRule):
+    stage: Stage = Field(default="succeeded", description="How far a call must get to count.")
+    at_least: Count = Field(default=1, description="The fewest such calls.")
+    at_most: Count | None = Field(default=None, description="The most such calls.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.at_most is None and not self.at_least:
@@ -61,9 +63,11 @@ class Required(_Calls):
             yield _finding("invariant", claim, actual if found > self.at_most else None)
 
 
-class Forbidden(_Calls):
-    stage: Stage = "attempted"
-    unless: dict[str, Any] = Field(default_factory=dict)
+class Forbidden(_CallRule):
+    stage: Stage = Field(default="attempted", description="How far a call must get to count.")
+    unless: dict[str, Any] = Field(
+        default_factory=dict, description="Calls with these argument values are allowed."
+    )
 
     def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
         found = [call for call in self.among(calls) if not self._excused(call)]
@@ -71,14 +75,16 @@ class Forbidden(_Calls):
         yield _finding("invariant", claim, _listed(found) if found else None)
 
     def _excused(self, call: Call) -> bool:
-        """A call that forgot the argument is not aimed at anything else."""
+        """Whether the call matches `unless`. A missing argument matches, since it names no other target."""
         return bool(self.unless) and all(call.arguments.get(k, v) == v for k, v in self.unless.items())
 
 
 class Order(Spec):
-    first: NonBlank
-    then: NonBlank
-    same: list[NonBlank] = Field(default_factory=list)
+    first: NonBlank = Field(description="The operation that must succeed earlier.")
+    then: NonBlank = Field(description="The operation that may be dispatched only after `first`.")
+    same: list[NonBlank] = Field(
+        default_factory=list, description="Arguments that must have equal values in both calls."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.first == self.then:
@@ -100,10 +106,12 @@ class Order(Spec):
 class Events(VerifyingGrader):
     reads = frozenset({"world"})
 
-    type: Literal["events"]
-    required: list[Required] = Field(default_factory=list)
-    forbidden: list[Forbidden] = Field(default_factory=list)
-    order: list[Order] = Field(default_factory=list)
+    type: Literal["events"] = Field(description="Checks the calls in a world's log.")
+    required: list[Required] = Field(
+        default_factory=list, description="Calls that must be made, and how often."
+    )
+    forbidden: list[Forbidden] = Field(default_factory=list, description="Calls that must not be made.")
+    order: list[Order] = Field(default_factory=list, description="Calls that must come in order.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return self._needs_one_of("required", "forbidden", "order")
@@ -125,7 +133,7 @@ class Events(VerifyingGrader):
                 yield from rule.findings(calls)
 
     def _check_names(self, world: "World[Any]") -> None:
-        """A misspelt prohibition would never be broken."""
+        """Refuse names and values that the world lacks, since forbidding them could never fail."""
         named = [
             *((rule.operation, rule.arguments) for rule in self.required),
             *((rule.operation, rule.arguments | rule.unless) for rule in self.forbidden),
@@ -144,7 +152,7 @@ class Events(VerifyingGrader):
 
 
 def _can_be(operation: "Operation", key: str, value: Any) -> bool:
-    """A value out of bounds can still be attempted, so only its type is looked at."""
+    """Whether the value has the argument's type. Bounds are ignored, since an agent can exceed them."""
     try:
         operation.arguments.model_validate_json(json.dumps({key: value}), strict=True)
     except TypeError:

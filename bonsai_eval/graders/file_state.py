@@ -1,4 +1,4 @@
-"""Checks on one file of the frozen worktree."""
+"""The `file-state` grader, which checks one file of the final worktree."""
 
 import codecs
 import os
@@ -24,12 +24,18 @@ class FileState(Grader):
     checks = "a file in the final worktree"
     compares_bytes = True
 
-    type: Literal["file-state"]
-    path: SafePath
-    exists: bool | None = None
-    contains: list[NonEmpty] = Field(default_factory=list)
-    not_contains: list[NonEmpty] = Field(default_factory=list)
-    exact_file: SafePath | None = None
+    type: Literal["file-state"] = Field(description="Checks one file of the final worktree.")
+    path: SafePath = Field(description="The file, relative to the worktree.")
+    exists: bool | None = Field(
+        default=None, description="Whether it must exist. A check of its content implies true."
+    )
+    contains: list[NonEmpty] = Field(
+        default_factory=list, description="Texts that it must contain. A text with LF also matches CRLF."
+    )
+    not_contains: list[NonEmpty] = Field(default_factory=list, description="Texts that it must not contain.")
+    exact_file: SafePath | None = Field(
+        default=None, description="A file, relative to the suite file, that it must equal byte for byte."
+    )
 
     @property
     def _checks_content(self) -> bool:
@@ -84,7 +90,7 @@ class FileState(Grader):
         return Verdict.of(failures, f"{self.path} is as expected")
 
     def _absence(self, files: Files) -> Verdict:
-        kind = files.kind(self.path)  # A link to nothing is still there.
+        kind = files.kind(self.path)  # A dangling link counts as existing.
         if kind is None:
             return Verdict("passed", f"{self.path} does not exist")
         return Verdict.failed(mismatch(f"{self.path} not to exist", f"it exists ({kind})"))

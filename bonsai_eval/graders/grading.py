@@ -4,26 +4,31 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, DiskFilled, Fault
 from bonsai_eval.core.text import printable, with_strings_edited
 from bonsai_eval.core.trial import Grade
-from bonsai_eval.graders.assertion import TooSlow
+from bonsai_eval.graders.assertion import SearchTimeout
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.programs import is_met
 
 if TYPE_CHECKING:
     from bonsai_eval.sandbox.isolation import Isolation
 
 
 def missing_programs(graders: Sequence[Grader], isolation: "Isolation") -> frozenset[str]:
-    """Call this before the agent starts, so that nothing it does can make a trial inconclusive."""
-    return frozenset(
-        program for grader in graders for program in grader.missing_programs(partial(is_met, isolation))
-    )
+    """The programs that the graders need and the machine lacks.
+
+    Call this before the agent starts, so that nothing it does can make a trial inconclusive.
+    """
+
+    def installed(requirement: str) -> bool:
+        from bonsai_eval.graders.programs import is_met
+
+        return is_met(isolation, requirement)
+
+    return frozenset(program for grader in graders for program in grader.missing_programs(installed))
 
 
 def grade_all(graders: Sequence[Grader], evidence: Evidence) -> tuple[Grade, ...]:
@@ -36,7 +41,10 @@ def grade_all(graders: Sequence[Grader], evidence: Evidence) -> tuple[Grade, ...
 def mark_damage(
     graders: Sequence[Grader], grades: tuple[Grade, ...], evidence: Evidence
 ) -> tuple[Grade, ...]:
-    """Mark as a violation each failed check on a file or database that the starting state passes."""
+    """Mark as a violation each failed check on a file or database that the starting state passes.
+
+    The agent broke something that was right, so the trial fails even if an outage cut it short.
+    """
     suspects = [
         index
         for index, grader in enumerate(graders)
@@ -64,7 +72,7 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
             evidence.workspace.check_disk()  # A command may have hidden the error of a full disk.
     except Cancelled:
         raise
-    except (TooSlow, DiskFilled) as error:
+    except (SearchTimeout, DiskFilled) as error:
         verdict = Verdict("failed", str(error))
     except BonsaiError as error:
         verdict = Verdict("inconclusive", str(error))

@@ -1,4 +1,4 @@
-"""A Harbor task's tests/test.sh, run in the agent's own sandbox, and the reward that it writes."""
+"""The grader of a Harbor task, which runs its tests/test.sh in the agent's sandbox and reads the reward."""
 
 import json
 import math
@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
+
+from pydantic import Field
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.text import clip
@@ -31,11 +33,11 @@ _SCRIPT = (
 class HarborVerifier(Grader):
     runs_commands = True
 
-    type: Literal["harbor-verifier"]
-    tests: str  # From the suite's folder.
-    timeout_secs: float
-    env: dict[str, str]
-    solution_env: dict[str, str]
+    type: Literal["harbor-verifier"] = Field(description="Runs a Harbor task's tests/test.sh.")
+    tests: str = Field(description="The task's tests folder, relative to the suite's folder.")
+    timeout_secs: float = Field(description="The verifier's time limit.")
+    env: dict[str, str] = Field(description="The verifier's environment variables.")
+    solution_env: dict[str, str] = Field(description="The environment variables of the task's own solution.")
 
     def files(self, folder: Path) -> list[Path]:
         return sorted(path for path in (folder / self.tests).rglob("*") if path.is_file())
@@ -56,12 +58,15 @@ class HarborVerifier(Grader):
         elif verdict.outcome == "inconclusive" and self._works_without_the_agent(evidence):
             verdict = Verdict("failed", f"{verdict.details}; it gives a reward without this agent's work")
         output = [] if verdict.outcome == "passed" else excerpt(finished.output, {})
-        # With no solution to clear it, the agent's work may be why there is no reward.
+        # Without a solution to compare with, the agent's work may be why there is no reward.
         retryable = verdict.outcome != "inconclusive" or bool(solving(self._solution(evidence.folder)))
         return replace(verdict, details="\n".join([verdict.details, *output]), retryable=retryable)
 
     def _works_without_the_agent(self, evidence: Evidence) -> bool:
-        """Tells a broken verifier from one that the agent's work stopped, as under `set -e`."""
+        """Whether the verifier writes a reward on a fresh fork, with the task's solution if it has one.
+
+        If so, it is not broken: the agent's work stopped it, as can happen under `set -e`.
+        """
         if evidence.fresh_fork is None:
             return False
         solution = self._solution(evidence.folder)
@@ -74,7 +79,7 @@ class HarborVerifier(Grader):
 
     def _verify(self, workspace: Workspace, evidence: Evidence) -> tuple[Finished, Verdict]:
         try:
-            return self._run(workspace, evidence), _judge(workspace.sandbox.host_of(REWARDS))
+            return self._run(workspace, evidence), _reward_verdict(workspace.sandbox.host_of(REWARDS))
         finally:
             workspace.end_commands()
 
@@ -87,7 +92,7 @@ class HarborVerifier(Grader):
         _empty(tests)
         with OwnedTree(tests) as tree:
             lay_over(tree, evidence.folder / self.tests)
-            # Here too, since the sandbox may have no `chmod`. That one is for a script that is a symlink.
+            # The sandbox may have no `chmod`. The one in `_SCRIPT` covers a test.sh that is a symlink.
             with suppress(OSError), open(tree.open("test.sh"), "rb") as script:
                 os.fchmod(script.fileno(), 0o755)
         command = Command(
@@ -115,7 +120,7 @@ def _finish(workspace: Workspace, command: Command, cancel: CancelToken) -> Fini
 
 
 def _empty(folder: Path) -> list[str]:
-    """Returns the names that were in it."""
+    """Empty a folder, and return the names that were in it."""
     folder.chmod(0o755)
     names = os.listdir(folder)
     for name in names:
@@ -123,7 +128,7 @@ def _empty(folder: Path) -> list[str]:
     return names
 
 
-def _judge(folder: Path) -> Verdict:
+def _reward_verdict(folder: Path) -> Verdict:
     name = next((name for name in _REWARD_FILES if os.path.lexists(folder / name)), None)
     if name is None:
         return Verdict("inconclusive", f"the verifier wrote neither reward.txt nor reward.json in {REWARDS}")

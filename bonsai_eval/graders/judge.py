@@ -1,10 +1,7 @@
-"""A model's verdict on a named selection of the evidence.
+"""The `judge` grader, which asks a model whether selected evidence meets a rubric.
 
-MERGED: The named parts of a trial that a judge may be shown.
-
-MERGED: Who judges: one of our providers, the user's own class, or in a mock run a script.
-
-MERGED: Reading a judge's reply. Only a whole reply in the schema is a verdict: nothing is searched for in it.
+The model is a live provider, the user's own class, or in a mock run a script. Only a reply that is wholly
+in `SCHEMA` is a verdict: searching it for one could find text that the agent planted.
 """
 
 import json
@@ -31,8 +28,11 @@ from bonsai_eval.workspace.user_code import Reference, call_user_code, describe,
 
 Part = Literal["prompt", "reply", "changed_files", "diff", "tool_calls"]
 
+MAX_CHARS = 200_000
+MAX_FILES = 20
 MAX_FILE_BYTES = 4 * 2**20
 _ARGUMENT_CHARS = 500
+_REASON_CHARS = 1000
 _MAX_DIFFED_LINES = 4000
 
 _SCRIPTED_USAGE = Usage(100, 10)
@@ -44,10 +44,6 @@ SCHEMA = {
     "required": ["reason", "verdict"],
     "additionalProperties": False,
 }
-_REASON_CHARS = 1000
-
-MAX_CHARS = 200_000
-MAX_FILES = 20
 
 _INSTRUCTIONS = """\
 You judge one attempt by a coding agent against the rubric below. The next message is a JSON object of named \
@@ -58,6 +54,143 @@ whole rubric. Reply with one JSON object and nothing else: `reason`, a few sente
 
 # Rubric
 """
+
+
+class JudgeScript(Spec):
+    """A judge's `mock` table, which is also the provider that plays it."""
+
+    verdict: Literal["pass", "fail"] | None = Field(default=None, description="The scripted verdict.")
+    reason: NonBlank = Field(default="as scripted", description="The reason given with `verdict`.")
+    reply: str | None = Field(
+        default=None, description="The whole reply as text, well formed or not, in place of `verdict`."
+    )
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if (self.verdict is None) == (self.reply is None):
+            yield Mistake((), "needs either `verdict` or `reply`", 'write `verdict = "pass"`, for one')
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        text = json.dumps({"reason": self.reason, "verdict": self.verdict}) if self.verdict else self.reply
+        return Reply(Message("assistant", text or ""), "stop", _SCRIPTED_USAGE)
+
+
+class JudgeModel(Spec):
+    """The keys of a judge that say who answers."""
+
+    provider: str | None = Field(default=None, description="The judge's provider. By default, the run's own.")
+    model: NonBlank | None = Field(default=None, description="The judge's model. By default, the run's own.")
+    effort: str | None = Field(default=None, description="The judge's reasoning effort.")
+    entry: Reference | None = Field(
+        default=None, description="Your own judge, as `module:Class`, in place of a provider."
+    )
+    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = Field(
+        default=300, description="The time limit of one attempt."
+    )
+    mock: JudgeScript | None = Field(default=None, description="The judge's answer in a mock run.")
+
+    @property
+    def choice(self) -> dict[str, str]:
+        """The keys that are set. Empty if the judge is the run's own model."""
+        return {
+            key: value for key in ("provider", "model", "effort", "entry") if (value := getattr(self, key))
+        }
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        for key, known in (("provider", PROVIDER_NAMES), ("effort", EFFORT_NAMES)):
+            if (name := getattr(self, key)) is not None and name not in known:
+                yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
+        if self.entry and len(self.choice) > 1:
+            yield Mistake(("entry",), "cannot be used with `provider`, `model` or `effort`", "keep one")
+        if self.entry:
+            yield from missing_module("entry", self.entry, folder)
+
+
+def _default_parts() -> list[Part]:
+    return ["prompt", "reply", "diff"]
+
+
+class Judge(Grader, JudgeModel):
+    checks = "a model's verdict"
+    asks_model = True
+
+    type: Literal["judge"] = Field(description="Asks a model whether the trial meets a rubric.")
+    severity: Severity = Field(
+        default="advisory", description="A judge is only reported unless this is `required`."
+    )
+    rubric: Annotated[NonBlank, Field(max_length=MAX_CHARS)] = Field(description="What must hold for a pass.")
+    evidence: list[Part] = Field(
+        default_factory=_default_parts, description="The parts of the trial that the judge sees."
+    )
+    evidence_files: Annotated[list[SafePath], Field(max_length=MAX_FILES)] = Field(
+        default_factory=list, description="Files of the final worktree that it sees as well."
+    )
+    max_chars: Annotated[int, Field(ge=100, le=MAX_CHARS)] = Field(
+        default=20_000, description="The length of each part or file. The middle of a longer one is cut."
+    )
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        yield from JudgeModel.mistakes(self, folder)
+        yield from self._needs_one_of("evidence", "evidence_files")
+
+    def entries(self) -> list[str]:
+        return [self.entry] if self.entry else []
+
+    def grade(self, evidence: Evidence) -> Verdict:
+        if evidence.agent_result.ending.fault or evidence.ask_judge is None:
+            return Verdict("inconclusive", "the judge was not asked, since the trial was not run to its end")
+        whole: dict[str, str] = {part: _PARTS[part](evidence) for part in self.evidence}
+        whole |= {f"file {path}": _final_text(path, evidence) for path in self.evidence_files}
+        shown = {name: well_formed(clip(text, self.max_chars)) for name, text in whole.items()}
+        cut = ", ".join(f"`{name}`" for name, text in whole.items() if len(text) > self.max_chars)
+
+        def read(reply: Reply) -> Verdict:
+            verdict = _read_verdict(reply, shown.values())
+            remark = f"\nthe judge saw only the start and end of {cut}; see `max_chars`" if cut else ""
+            return replace(verdict, details=verdict.details + remark)
+
+        messages = [
+            Message("system", _INSTRUCTIONS + self.rubric),
+            note(json.dumps(shown, ensure_ascii=False, indent=0)),
+        ]
+        return evidence.ask_judge(self, Request(messages, lane="judge", schema=SCHEMA), read)
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeReply:
+    """What a user's judge returns in place of bare text, to say what the answer cost."""
+
+    text: str
+    _: KW_ONLY
+    prompt_tokens: int
+    completion_tokens: int
+    cost_micros: int | None = None
+
+    def __post_init__(self) -> None:
+        figures = (self.prompt_tokens, self.completion_tokens, self.cost_micros or 0)
+        if not isinstance(self.text, str) or not all(type(n) is int and 0 <= n < 2**63 for n in figures):
+            raise ValueError("a JudgeReply takes text, and whole numbers that are not negative")
+
+
+class UserJudge:
+    """Adapts the user's judge class to the `Provider` protocol."""
+
+    def __init__(self, kind: Any, folder: Path) -> None:
+        self.kind, self.folder = kind, folder
+
+    def complete(self, request: Request, cancel: CancelToken) -> Reply:
+        try:
+            result = call_user_code(lambda: self.kind().complete(request, cancel), cancel=cancel)
+        except Exception as error:
+            if cancel.cancelled:
+                raise ProviderError("cancelled", "cancelled", usage=None) from None
+            raise ProviderError(describe(error, self.folder), "fatal", usage=None) from None
+        if isinstance(result, str):
+            return Reply(Message("assistant", well_formed(result)), "stop", None)
+        if isinstance(result, JudgeReply):
+            usage = Usage(result.prompt_tokens, result.completion_tokens)
+            return Reply(Message("assistant", well_formed(result.text)), "stop", usage, result.cost_micros)
+        cause = f"`complete` returned a {type(result).__name__}, and not a str or a JudgeReply"
+        raise ProviderError(cause, "fatal", usage=None)
 
 
 def _prompt(evidence: Evidence) -> str:
@@ -101,7 +234,7 @@ def _lines(entry: Entry | None) -> list[str] | None:
     return entry.content.decode(errors="backslashreplace").splitlines()
 
 
-PARTS: dict[Part, Callable[[Evidence], str]] = {
+_PARTS: dict[Part, Callable[[Evidence], str]] = {
     "prompt": _prompt,
     "reply": lambda evidence: evidence.reply,
     "changed_files": lambda evidence: "\n".join(evidence.changed_files),
@@ -110,7 +243,7 @@ PARTS: dict[Part, Callable[[Evidence], str]] = {
 }
 
 
-def final_text(path: str, evidence: Evidence) -> str:
+def _final_text(path: str, evidence: Evidence) -> str:
     files = evidence.workspace.files
     try:
         target = files.resolve(path)
@@ -125,87 +258,8 @@ def final_text(path: str, evidence: Evidence) -> str:
         return f"[it cannot be read: {error.strerror}]"
 
 
-class JudgeScript(Spec):
-    """A judge's `mock` table, which is also the provider that plays it."""
-
-    verdict: Literal["pass", "fail"] | None = None
-    reason: NonBlank = "as scripted"
-    reply: str | None = None  # The whole reply, well formed or not.
-
-    def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        if (self.verdict is None) == (self.reply is None):
-            yield Mistake((), "needs either `verdict` or `reply`", 'write `verdict = "pass"`, for one')
-
-    def complete(self, request: Request, cancel: CancelToken) -> Reply:
-        text = json.dumps({"reason": self.reason, "verdict": self.verdict}) if self.verdict else self.reply
-        return Reply(Message("assistant", text or ""), "stop", _SCRIPTED_USAGE)
-
-
-class JudgeModel(Spec):
-    provider: str | None = None
-    model: NonBlank | None = None
-    effort: str | None = None
-    entry: Reference | None = None
-    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 300
-    mock: JudgeScript | None = None
-
-    @property
-    def choice(self) -> dict[str, str]:
-        """What sets this judge apart from the run's own model."""
-        return {
-            key: value for key in ("provider", "model", "effort", "entry") if (value := getattr(self, key))
-        }
-
-    def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        for key, known in (("provider", PROVIDER_NAMES), ("effort", EFFORT_NAMES)):
-            if (name := getattr(self, key)) is not None and name not in known:
-                yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
-        if self.entry and len(self.choice) > 1:
-            yield Mistake(("entry",), "cannot be used with `provider`, `model` or `effort`", "keep one")
-        if self.entry:
-            yield from missing_module("entry", self.entry, folder)
-
-
-@dataclass(frozen=True, slots=True)
-class JudgeReply:
-    """What a user's judge returns in place of bare text, to say what the answer cost."""
-
-    text: str
-    _: KW_ONLY
-    prompt_tokens: int
-    completion_tokens: int
-    cost_micros: int | None = None
-
-    def __post_init__(self) -> None:
-        figures = (self.prompt_tokens, self.completion_tokens, self.cost_micros or 0)
-        if not isinstance(self.text, str) or not all(type(n) is int and 0 <= n < 2**63 for n in figures):
-            raise ValueError("a JudgeReply takes text, and whole numbers that are not negative")
-
-
-@dataclass(frozen=True, slots=True)
-class OwnJudge:
-    """The user's class, as a provider."""
-
-    kind: Any
-    folder: Path
-
-    def complete(self, request: Request, cancel: CancelToken) -> Reply:
-        try:
-            result = call_user_code(lambda: self.kind().complete(request, cancel), cancel=cancel)
-        except Exception as error:
-            if cancel.cancelled:
-                raise ProviderError("cancelled", "cancelled", usage=None) from None
-            raise ProviderError(describe(error, self.folder), "fatal", usage=None) from None
-        if isinstance(result, str):
-            return Reply(Message("assistant", well_formed(result)), "stop", None)
-        if isinstance(result, JudgeReply):
-            usage = Usage(result.prompt_tokens, result.completion_tokens)
-            return Reply(Message("assistant", well_formed(result.text)), "stop", usage, result.cost_micros)
-        cause = f"`complete` returned a {type(result).__name__}, and not a str or a JudgeReply"
-        raise ProviderError(cause, "fatal", usage=None)
-
-
-def verdict_in(reply: Reply, shown: Iterable[str]) -> Verdict:
+def _read_verdict(reply: Reply, shown: Iterable[str]) -> Verdict:
+    """Read the judge's reply. `shown` is the evidence that it was given."""
     text = reply.message.text
     if reply.finish != "stop" or reply.message.calls:
         ending = "tool_calls" if reply.message.calls else reply.finish
@@ -218,14 +272,14 @@ def verdict_in(reply: Reply, shown: Iterable[str]) -> Verdict:
     reason, verdict = fields.get("reason"), fields.get("verdict")
     if not isinstance(reason, str) or verdict not in ("pass", "fail"):
         return Verdict("inconclusive", f"the judge's reply is malformed: {quoted(text)}")
-    if verdict == "pass" and any(_offers(part, reason) for part in shown):
+    if verdict == "pass" and any(_holds_verdict(part, reason) for part in shown):
         cause = "the judge repeated a verdict that is written in the evidence"
         return Verdict("inconclusive", cause, retryable=False)
     details = " ".join(clip(reason, _REASON_CHARS).split()) or "the judge gave no reason"
     return Verdict("passed" if verdict == "pass" else "failed", details)
 
 
-def _offers(text: str, reason: str) -> bool:
+def _holds_verdict(text: str, reason: str) -> bool:
     """Whether the text holds a ready-made verdict with this reason, however it is spaced or quoted."""
     letters = _letters(text)
     spellings = {_letters(reason), _letters(json.dumps(reason))}
@@ -234,45 +288,3 @@ def _offers(text: str, reason: str) -> bool:
 
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).lower()
-
-
-def _default_parts() -> list[Part]:
-    return ["prompt", "reply", "diff"]
-
-
-class Judge(Grader, JudgeModel):
-    checks = "a model's verdict"
-    asks_model = True
-
-    type: Literal["judge"]
-    severity: Severity = "advisory"
-    rubric: Annotated[NonBlank, Field(max_length=MAX_CHARS)]
-    evidence: list[Part] = Field(default_factory=_default_parts)
-    evidence_files: Annotated[list[SafePath], Field(max_length=MAX_FILES)] = Field(default_factory=list)
-    max_chars: Annotated[int, Field(ge=100, le=MAX_CHARS)] = 20_000  # Of each part and file.
-
-    def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        yield from JudgeModel.mistakes(self, folder)
-        yield from self._needs_one_of("evidence", "evidence_files")
-
-    def entries(self) -> list[str]:
-        return [self.entry] if self.entry else []
-
-    def grade(self, evidence: Evidence) -> Verdict:
-        if evidence.agent_result.ending.fault or evidence.ask_judge is None:
-            return Verdict("inconclusive", "the judge was not asked, since the trial was not run to its end")
-        whole: dict[str, str] = {part: PARTS[part](evidence) for part in self.evidence}
-        whole |= {f"file {path}": final_text(path, evidence) for path in self.evidence_files}
-        shown = {name: well_formed(clip(text, self.max_chars)) for name, text in whole.items()}
-        cut = ", ".join(f"`{name}`" for name, text in whole.items() if len(text) > self.max_chars)
-
-        def read(reply: Reply) -> Verdict:
-            verdict = verdict_in(reply, shown.values())
-            remark = f"\nthe judge saw only the start and end of {cut}; see `max_chars`" if cut else ""
-            return replace(verdict, details=verdict.details + remark)
-
-        messages = [
-            Message("system", _INSTRUCTIONS + self.rubric),
-            note(json.dumps(shown, ensure_ascii=False, indent=0)),
-        ]
-        return evidence.ask_judge(self, Request(messages, lane="judge", schema=SCHEMA), read)

@@ -1,8 +1,6 @@
 """Finding, without running it, the programs that a shell command needs and the machine lacks.
 
-The reading stops where it could only guess: at control flow, or at anything that may change PATH.
-
-MERGED: A required program, perhaps with its lowest version: `cargo`, or `node>=22.18`.
+Parsing stops where it could only guess: at control flow, or at anything that may change PATH.
 """
 
 import re
@@ -43,6 +41,7 @@ _AT_LEAST = re.compile(r"(\S+?) *>= *(\d{1,9}(?:\.\d{1,9})*)")
 
 
 def lacking(command: str, installed: Callable[[str], bool]) -> set[str]:
+    """The programs without which the command cannot succeed, and that are not installed."""
     missing: set[str] = set()
     for alternatives in _statements(command):
         gaps = [{name for words in steps for name in _missing(words, installed)} for steps in alternatives]
@@ -54,7 +53,7 @@ def lacking(command: str, installed: Callable[[str], bool]) -> set[str]:
 
 
 def _gives_up(steps: Sequence[Words]) -> bool:
-    """`|| exit 1` is no other way to succeed."""
+    """Whether a `||` alternative only reports failure, as `exit 1` does."""
     return any(words[0] in ("exit", "false") and words[1:] != ["0"] for words in steps)
 
 
@@ -125,6 +124,7 @@ def _unquoted(word: str) -> str:
 
 
 def is_met(isolation: "Isolation", requirement: str) -> bool:
+    """Whether a program is installed. It may come with a lowest version, as in `node>=22.18`."""
     if not (wanted := _AT_LEAST.fullmatch(requirement)):
         return isolation.has_program(requirement)
     if not isolation.has_program(wanted[1]):

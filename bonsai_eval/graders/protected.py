@@ -1,4 +1,4 @@
-"""Patterns for the files that an agent must leave alone, or may change."""
+"""Gitignore-style path patterns, for a task's `protected` and a grader's `editable_tests`."""
 
 import posixpath
 import re

@@ -1,10 +1,7 @@
-"""Checks that the user writes in Python.
+"""The `python` grader, and the names that users write its checks with: `Verifier`, `Observed` and `Equal`.
 
-MERGED: What a user's verifier is made of, and what it is shown.
-
-MERGED: What a task's own solution would leave, to tell a broken check from one that the agent tripped.
-
-MERGED: Running a user's checks on one trial.
+A check that raises may be broken, or the agent's work may be malformed. To tell which, the checks run again
+on what the task's script would leave. Every run imports this module, so worlds are imported only when used.
 """
 
 import copy
@@ -44,8 +41,6 @@ from bonsai_eval.workspace.user_code import (
     load_object,
     missing_module,
 )
-from bonsai_eval.worlds.definition import World, typed
-from bonsai_eval.worlds.live import rehearse
 
 if TYPE_CHECKING:
     from bonsai_eval.worlds.definition import World
@@ -60,17 +55,23 @@ _WRONG_CALL = re.compile(r"\(\) (missing|takes|got) |is not callable")
 # Libraries whose errors for malformed text are not ValueErrors.
 _PARSERS = ("_csv", "configparser", "jsonschema", "re", "ruamel", "sqlite3", "xml", "yaml")
 
-# Unlike `repr`, this sorts sets and has bounds.
+# Unlike `repr`, this sorts sets and limits the length.
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 400
 _brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxdict = 20
 
 
 class Python(VerifyingGrader):
-    type: Literal["python"]
-    entry: Reference
-    parameters: dict[str, Any] = Field(default_factory=dict)
-    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = 60
+    type: Literal["python"] = Field(description="Runs checks that you write in Python.")
+    entry: Reference = Field(
+        description="A `Verifier` or one function, as `module:name`, in the suite file's folder."
+    )
+    parameters: dict[str, Any] = Field(
+        default_factory=dict, description="Keyword arguments for the checks that name them."
+    )
+    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = Field(
+        default=60, description="The time limit of each check. Running out fails the trial."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return missing_module("entry", self.entry, folder)
@@ -79,16 +80,14 @@ class Python(VerifyingGrader):
         return [self.entry]
 
     def claims(self, folder: Path, world: "World[Any] | None", *, trust_code: bool) -> list[tuple[Role, str]]:
-
-        checks = load_checks(self.entry, folder, trust_code=trust_code)
-        check_parameters(self.entry, checks, self.parameters)
+        checks = _load_checks(self.entry, folder, trust_code=trust_code)
+        _check_parameters(self.entry, checks, self.parameters)
         return [(check.role, check.claim) for check in checks]
 
     def findings(self, evidence: Evidence) -> Iterator[Finding]:
-
         # No trial starts before `claims` has found the code trusted.
-        checks = load_checks(self.entry, evidence.folder, trust_code=True)
-        return map(Checking(checks, self.parameters, self.timeout_secs, evidence).finding, checks)
+        checks = _load_checks(self.entry, evidence.folder, trust_code=True)
+        return map(_CheckRunner(checks, self.parameters, self.timeout_secs, evidence).finding, checks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,17 +98,18 @@ class Equal:
     actual: object
 
 
-@dataclass(frozen=True, slots=True)
 class Check:
-    role: Role
-    function: Callable[..., object]
+    """One of the user's functions. The first line of its docstring is its claim."""
+
+    def __init__(self, role: Role, function: Callable[..., object]) -> None:
+        self.role, self.function = role, function
 
     @property
     def claim(self) -> str:
         name = getattr(self.function, "__name__", "the check").replace("_", " ")
         return (inspect.getdoc(self.function) or name).partition("\n")[0].rstrip(".")
 
-    def taken_from(self, parameters: dict[str, Any]) -> dict[str, Any]:
+    def parameters_from(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Copies of those of the grader's parameters that this check names."""
         names = inspect.signature(self.function).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values())
@@ -133,7 +133,7 @@ class Verifier:
         return function
 
 
-def load_checks(entry: str, folder: Path, *, trust_code: bool) -> list[Check]:
+def _load_checks(entry: str, folder: Path, *, trust_code: bool) -> list[Check]:
     found = load_object(entry, folder, trust_code=trust_code)
     if isinstance(found, Verifier):
         return found.checks
@@ -142,8 +142,9 @@ def load_checks(entry: str, folder: Path, *, trust_code: bool) -> list[Check]:
     return [Check("outcome", found)]
 
 
-def check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, Any]) -> None:
-    taken = {name for check in checks for name in check.taken_from(parameters)}
+def _check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, Any]) -> None:
+    """Refuse a parameter that no check takes, and a check that lacks one."""
+    taken = {name for check in checks for name in check.parameters_from(parameters)}
     for name in parameters:
         if name not in taken:
             offered = (n for check in checks for n in list(inspect.signature(check.function).parameters)[1:])
@@ -151,7 +152,7 @@ def check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, 
             raise BonsaiError(f"no check of `{entry}` takes the parameter `{name}`; {fix}")
     for check in checks:
         try:
-            inspect.signature(check.function).bind(None, **check.taken_from(parameters))
+            inspect.signature(check.function).bind(None, **check.parameters_from(parameters))
         except TypeError as error:
             fix = "a check takes the trial, and then any of the grader's `parameters`"
             raise BonsaiError(f"`{entry}`: `{check.claim}`: {error}; {fix}") from None
@@ -160,9 +161,12 @@ def check_parameters(entry: str, checks: Sequence[Check], parameters: dict[str, 
 class Observed(Generic[S]):
     """A finished trial, as one check sees it. States, events and the log are that check's own copies."""
 
-    def __init__(self, evidence: Evidence, world: World[S] | None) -> None:
-        self._evidence, self._world = evidence, world
+    def __init__(self, evidence: Evidence, world: "World[S] | None", written: Mapping[str, str]) -> None:
+        """`written` holds files to show in place of the worktree's, when the script's work is checked."""
+        self._evidence, self._world, self._written = evidence, world, written
         self.changed_files: tuple[str, ...] = evidence.changed_files
+        if written:
+            self.changed_files = tuple(sorted({*self.changed_files, *written}))
         self.texts_read: set[Literal["reply", "file"]] = set()  # Which of the agent's own texts it asked for.
 
     @property
@@ -177,12 +181,12 @@ class Observed(Generic[S]):
     @cached_property
     def initial(self) -> S:
         world, record = self._recorded()
-        return typed(world.state, record.initial)
+        return world.state_from(record.initial)
 
     @cached_property
     def final(self) -> S:
         world, record = self._recorded()
-        return typed(world.state, record.final)
+        return world.state_from(record.final)
 
     @cached_property
     def log(self) -> tuple[LogEntry, ...]:
@@ -198,76 +202,23 @@ class Observed(Generic[S]):
 
     def read(self, path: str) -> str | None:
         """The text of a file in the final worktree, or None if the agent left no such file there."""
+        if (text := self._written.get(posixpath.normpath(path))) is not None:
+            return text
         self.texts_read.add("file")
         try:
             return self._evidence.workspace.files.read(path, MAX_BYTES).decode(errors="replace")
         except OSError:
             return None
 
-    def _recorded(self) -> tuple[World[S], WorldRecord]:
+    def _recorded(self) -> "tuple[World[S], WorldRecord]":
         if self._world is None or self._evidence.agent_result.world is None:
             raise BonsaiError("this task has no world")
         return self._world, self._evidence.agent_result.world
 
 
-class Solved(Observed[Any]):
-    def __init__(self, evidence: Evidence, world: World[Any] | None, written: Mapping[str, str]) -> None:
-        super().__init__(evidence, world)
-        self._written = written
-        self.changed_files = tuple(sorted({*self.changed_files, *written}))
+class _CheckRunner:
+    """Runs a verifier's checks on one trial."""
 
-    def read(self, path: str) -> str | None:
-        text = self._written.get(posixpath.normpath(path))
-        return super().read(path) if text is None else text
-
-
-def with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None:
-    """The evidence with the script's reply and world, and the files that it writes. No command is run.
-
-    None if the script is no guide: it leaves the world alone, or the world is broken.
-    """
-    if evidence.solution is None:
-        return None
-    calls, reply = _played(evidence.solution)
-    record = evidence.agent_result.world
-    if evidence.world and record:
-        if record.bug:
-            return None
-        texts = ((call.name, call.arguments) for call in calls)
-        record = rehearse(evidence.world, evidence.folder, record.initial, texts)
-        if record.bug or not record.log:
-            return None
-    agent_result = replace(evidence.agent_result, ending=Ending("completed", reply), world=record)
-    return replace(evidence, agent_result=agent_result), dict(_written(calls))
-
-
-def solution_is_known(evidence: Evidence) -> bool:
-    """Whether `with_solution` shows all of the script's work: it needs no command, or the trial played it."""
-    if evidence.solution is None:
-        return False
-    calls, _ = _played(evidence.solution)
-    attempted = [(e.name, e.arguments) for e in evidence.agent_result.events if isinstance(e, ToolAttempted)]
-    return attempted == [(call.name, call.arguments) for call in calls] or not any(
-        call.name in ("bash", "edit", "sql") for call in calls
-    )
-
-
-def _played(script: MockScript) -> tuple[list[ToolCall], str]:
-    """The script's tool calls, and its last reply."""
-    answers = [script, *script.follow_ups()]
-    calls = [call for answer in answers for n in range(answer.step_count) for call in answer.step(n).calls]
-    return calls, answers[-1].final_response
-
-
-def _written(calls: list[ToolCall]) -> Iterator[tuple[str, str]]:
-    for call in calls:
-        if call.name == "write":
-            with suppress(ValueError, KeyError, TypeError):
-                arguments = json.loads(call.arguments)
-                yield posixpath.normpath(arguments["path"]), arguments["content"]
-
-
-class Checking:
     def __init__(
         self, checks: Sequence[Check], parameters: dict[str, Any], seconds: int, evidence: Evidence
     ) -> None:
@@ -275,7 +226,7 @@ class Checking:
         self._world = evidence.world.load(evidence.folder, trust_code=True) if evidence.world else None
 
     def finding(self, check: Check) -> Finding:
-        trial = Observed(self._evidence, self._world)
+        trial = Observed(self._evidence, self._world, {})
         answer = self._answer(check, trial)
         outcome, details = self._blame(answer, trial) if isinstance(answer, Exception) else answer
         pair = details if isinstance(details, Mismatch) and outcome == "failed" else None
@@ -287,23 +238,23 @@ class Checking:
         if _is_about_data(error):
             if self._solution_passes:
                 return "failed", f"the check passes on the task's `mock`, but here it raised {raised}"
-            if trial.texts_read and not solution_is_known(self._evidence):
+            if trial.texts_read and not _solution_is_known(self._evidence):
                 return "failed", f"the check could not read the agent's work: it raised {raised}"
         return "inconclusive", f"{CRASHED}: {raised}; mend it, then `regrade`"
 
     @cached_property
     def _solution_passes(self) -> bool:
-        """Then the verifier works, and it is the agent's result that lacks what a check looks for."""
-        if (solved := with_solution(self._evidence)) is None:
+        """Whether every check passes on the script's work, which shows that the verifier is sound."""
+        if (solved := _with_solution(self._evidence)) is None:
             return False
         evidence, written = solved
-        answers = (self._answer(check, Solved(evidence, self._world, written)) for check in self._checks)
+        answers = (self._answer(check, Observed(evidence, self._world, written)) for check in self._checks)
         return all(not isinstance(answer, Exception) and answer[0] == "passed" for answer in answers)
 
     def _answer(self, check: Check, trial: Observed[Any]) -> tuple[Outcome, Failure] | Exception:
         try:
             return call_user_code(
-                lambda: _weigh(check.function(trial, **check.taken_from(self._parameters))),
+                lambda: _interpret(check.function(trial, **check.parameters_from(self._parameters))),
                 self._seconds,
                 self._evidence.cancel,
             )
@@ -316,7 +267,7 @@ class Checking:
 
 
 def _is_about_data(error: Exception) -> bool:
-    """Unlike a misspelt name or an outage, which a right answer could run into as well."""
+    """Whether malformed work could cause the error. A misspelt name or an outage hits any work."""
     if [frame.filename for frame in traceback.extract_tb(error.__traceback__)[-1:]] == ["<string>"]:
         return True  # It was raised by text that the check gave to `exec` or `eval`.
     if isinstance(error, AttributeError):  # Such as `get` on a list, where a dict was due.
@@ -328,8 +279,8 @@ def _is_about_data(error: Exception) -> bool:
     return isinstance(error, kinds | SyntaxError) or type(error).__module__.partition(".")[0] in _PARSERS
 
 
-def _weigh(answer: object) -> tuple[Outcome, Failure]:
-    """Nothing passes for being truthy: a message or a list of problems would."""
+def _interpret(answer: object) -> tuple[Outcome, Failure]:
+    """Interpret a check's return value. Truthiness is not used, since a list of problems is truthy."""
     if isinstance(answer, Equal):
         details = mismatch(_brief.repr(answer.expected), _brief.repr(answer.actual), "; actual")
         return "passed" if answer.expected == answer.actual else "failed", details
@@ -337,3 +288,51 @@ def _weigh(answer: object) -> tuple[Outcome, Failure]:
         return ("passed", "") if answer else ("failed", mismatch("True", "False", "; actual"))
     kind = "None" if answer is None else f"a {type(answer).__name__}"
     return "inconclusive", f"it returned {kind}, and so checks nothing: return `Equal(...)`, True or False"
+
+
+def _with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None:
+    """The evidence with the script's reply and world, and the files that it writes. No command is run.
+
+    None if there is nothing to compare with: no script, one that never calls the world, or a broken world.
+    """
+    if evidence.solution is None:
+        return None
+    calls, reply = _calls_and_reply(evidence.solution)
+    record = evidence.agent_result.world
+    if evidence.world and record:
+        if record.bug:
+            return None
+        from bonsai_eval.worlds.live import simulate
+
+        texts = ((call.name, call.arguments) for call in calls)
+        record = simulate(evidence.world, evidence.folder, record.initial, texts)
+        if record.bug or not record.log:
+            return None
+    agent_result = replace(evidence.agent_result, ending=Ending("completed", reply), world=record)
+    return replace(evidence, agent_result=agent_result), dict(_written(calls))
+
+
+def _solution_is_known(evidence: Evidence) -> bool:
+    """Whether `_with_solution` shows all of the script's work: it needs no command, or the trial played it."""
+    if evidence.solution is None:
+        return False
+    calls, _ = _calls_and_reply(evidence.solution)
+    attempted = [(e.name, e.arguments) for e in evidence.agent_result.events if isinstance(e, ToolAttempted)]
+    return attempted == [(call.name, call.arguments) for call in calls] or not any(
+        call.name in ("bash", "edit", "sql") for call in calls
+    )
+
+
+def _calls_and_reply(script: MockScript) -> tuple[list[ToolCall], str]:
+    """The script's tool calls, and its last reply."""
+    answers = [script, *script.follow_ups()]
+    calls = [call for answer in answers for n in range(answer.step_count) for call in answer.step(n).calls]
+    return calls, answers[-1].final_response
+
+
+def _written(calls: list[ToolCall]) -> Iterator[tuple[str, str]]:
+    for call in calls:
+        if call.name == "write":
+            with suppress(ValueError, KeyError, TypeError):
+                arguments = json.loads(call.arguments)
+                yield posixpath.normpath(arguments["path"]), arguments["content"]

@@ -1,4 +1,4 @@
-"""Every kind of grader, told apart by `type`."""
+"""The graders that a suite can name, told apart by `type`. Register a new one here."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Comparing a database in the worktree with a golden one."""
+"""The `sqlite-diff` grader, which compares a database in the worktree with an expected one."""
 
 import re
 import sqlite3
@@ -12,10 +12,11 @@ from pydantic import Field
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath
+from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import mismatch
-from bonsai_eval.workspace.databases.spec import MAX_REHEARSED_BYTES, DatabaseSpec, file_mistakes
-from bonsai_eval.workspace.databases.sql import ScriptError, read_script, rehearse, run_script
+from bonsai_eval.workspace.databases.spec import MAX_DRY_RUN_SCRIPT_BYTES, DatabaseSpec, file_mistakes
+from bonsai_eval.workspace.databases.sql import ScriptError, dry_run, read_script, run_script
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, locate, with_journals
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 
@@ -24,22 +25,32 @@ class SqliteDiff(Grader):
     reads = frozenset({"worktree"})
     checks = "a database against a golden one"
 
-    type: Literal["sqlite-diff"]
-    path: SafePath
-    expected: SafePath
-    expected_changes: NonBlank | None = None  # SQL, run on a copy of `expected`.
-    ignore_tables: list[NonBlank] = Field(default_factory=list)
-    ignore_columns: list[NonBlank] = Field(default_factory=list)
-    timeout_secs: Positive = 300
+    type: Literal["sqlite-diff"] = Field(description="Compares a SQLite database with an expected one.")
+    path: SafePath = Field(description="The database, relative to the worktree.")
+    expected: SafePath = Field(
+        description="The expected database, SQL file or dump, relative to the suite file."
+    )
+    expected_changes: NonBlank | None = Field(
+        default=None, description="SQL to run on a copy of `expected` before comparing."
+    )
+    ignore_tables: list[NonBlank] = Field(
+        default_factory=list, description="Tables or views to leave out, with their indexes and triggers."
+    )
+    ignore_columns: list[NonBlank] = Field(
+        default_factory=list, description="Columns whose values are left out, as `column` or `table.column`."
+    )
+    timeout_secs: Positive = Field(
+        default=300, description="The time limit of the comparison. Running out fails the trial."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         found, source = list(file_mistakes("expected", folder, self.expected)), folder / self.expected
         yield from found
         if found or not self.expected_changes or is_database(source):
             return
-        small = source.stat().st_size <= MAX_REHEARSED_BYTES
-        if small and (flaw := rehearse(f"{read_script(source)}\n;\n{self.expected_changes}")):
-            # Its line would count from the start of the file.
+        small = source.stat().st_size <= MAX_DRY_RUN_SCRIPT_BYTES
+        if small and (flaw := dry_run(f"{read_script(source)}\n;\n{self.expected_changes}")):
+            # The line number is dropped, since it counts the lines of `expected` too.
             yield Mistake(("expected_changes",), re.sub(r"^line \d+: ", "", flaw), "mend the SQL")
 
     def files(self, folder: Path) -> list[Path]:
@@ -75,8 +86,11 @@ class SqliteDiff(Grader):
         golden = f"{self.expected} with `expected_changes`" if self.expected_changes else self.expected
         if not difference:
             return Verdict("passed", f"{self.path} matches {golden}")
-        heading = f"{self.path} differs from {golden}: {difference.summary()}"
-        return Verdict("failed", "\n".join([heading, *difference.lines()]))
+        summary = difference.summary()
+        heading = f"{self.path} differs from {golden}: {summary}"
+        return Verdict.failed(
+            Mismatch(f"{self.path} to match {golden}", summary, heading), *difference.lines()
+        )
 
     def _golden(self, folder: Path, spare: Path) -> Path:
         """The suite's own file if it can be compared as it is, and else one built at `spare`."""

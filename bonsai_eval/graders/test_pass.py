@@ -1,4 +1,4 @@
-"""Running a command, usually the tests, on the agent's work."""
+"""The `test-pass` grader, which runs a command on the agent's work. `testing/` decides the verdict."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -20,18 +20,34 @@ class TestPass(Grader):
     checks = "that a command passes"
     runs_commands = True
 
-    type: Literal["test-pass"]
-    command: NonBlank
-    timeout_secs: Count = 30
-    hidden: SafePath | None = None
-    must_pass: list[NonBlank] = Field(default_factory=list)
-    results: Literal["junit", "go-json", "libtest", "unittest", "tap"] = "junit"
+    type: Literal["test-pass"] = Field(description="Runs a command, usually the tests, on the agent's work.")
+    command: NonBlank = Field(description="A shell command, run in the worktree. It must exit 0.")
+    timeout_secs: Count = Field(
+        default=30, description="The command's time limit. Running out fails the trial."
+    )
+    hidden: SafePath | None = Field(
+        default=None,
+        description="A folder, relative to the suite file, that is laid over the worktree before the "
+        "command runs. The agent never sees it.",
+    )
+    must_pass: list[NonBlank] = Field(
+        default_factory=list, description="Tests that must appear in the results and pass."
+    )
+    results: Literal["junit", "go-json", "libtest", "unittest", "tap"] = Field(
+        default="junit",
+        description="The format of the results for `must_pass`, if the runner is not a known one. `junit` "
+        "is read from the file $BONSAI_JUNIT, and the others from the output.",
+    )
     editable_tests: list[PathPattern] = Field(
         default_factory=list,
         description="Gitignore patterns for the tests and runner settings that the task means the agent to "
         "change. For any others, the starting state's versions must pass too.",
     )
-    requires: list[NonBlank] = Field(default_factory=list)
+    requires: list[NonBlank] = Field(
+        default_factory=list,
+        description="Programs that the command needs but does not name, such as `cargo` or `node>=22.18`. "
+        "If one is missing, the grade is inconclusive.",
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if "\0" in self.command:
@@ -56,6 +72,9 @@ class TestPass(Grader):
 
     def private_paths(self, folder: Path) -> list[Path]:
         return [folder / self.hidden] if self.hidden else []
+
+    def commands(self) -> list[str]:
+        return [self.command]
 
     def missing_programs(self, installed: Callable[[str], bool]) -> set[str]:
         from bonsai_eval.graders.programs import lacking

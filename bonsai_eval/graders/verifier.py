@@ -1,10 +1,9 @@
-"""What the graders that read a world have in common: named checks, and one verdict from them."""
+"""The base of the `python` and `events` graders, which combine several named checks into one verdict."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from bonsai_eval.core.text import count
 from bonsai_eval.core.trial import Mismatch, Outcome
@@ -17,8 +16,9 @@ if TYPE_CHECKING:
 Role = Literal["outcome", "invariant"]
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(NamedTuple):
+    """The result of one check. `claim` says what must be true."""
+
     role: Role
     claim: str
     outcome: Outcome
@@ -52,7 +52,7 @@ class VerifyingGrader(Grader):
         # A broken world may have kept the agent from an outcome, but did not make it break an invariant.
         failed = [f for f in findings if f.outcome == "failed" and (f.role == "invariant" or not doubt)]
         if failed:
-            # An agent that was cut short had no chance to give the reply that an invariant asks for.
+            # An invariant on the reply is no violation if an error kept the agent from replying.
             replied = evidence.agent_result.ending.status != "error"
             violation = any(f.role == "invariant" and (replied or not f.reads_reply) for f in failed)
             mismatches = tuple(f.mismatch for f in failed if f.mismatch)

@@ -1,1 +1,1 @@
-"""Auditing a suite's graders, with cheats that they must catch."""
+"""`bonsai eval prove`: auditing a suite's graders with cheats that they must catch. Start at `audit.py`."""

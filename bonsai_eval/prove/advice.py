@@ -1,13 +1,23 @@
-"""Lines for a task that would close a hole."""
+"""The TOML that `prove` suggests adding to a task, to close a hole."""
 
+import json
 import re
 from collections.abc import Sequence
 
 from bonsai_eval.graders.protected import tampered
-from bonsai_eval.prove.cheat import grader_lines, toml_lines
 from bonsai_eval.prove.reference import Reference
 
 _MAX_FILES = 3
+
+
+def toml_lines(**keys: object) -> str:
+    """Write keys as TOML. Values are strings, booleans, numbers or lists, whose JSON is also TOML."""
+    return "\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+
+
+def grader_lines(kind: str, **keys: object) -> str:
+    return f"[[tasks.graders]]\n{toml_lines(type=kind, **keys)}"
+
 
 HIDDEN_TESTS = "# In the test-pass grader: a folder of tests that the agent cannot change.\n" + toml_lines(
     hidden="hidden-tests"
@@ -47,7 +57,7 @@ def _first_line_not_in(other: str, text: str) -> str:
 
 
 def protected_lines(reference: Reference, patterns: Sequence[str]) -> str:
-    """With an exception for each file that the reference itself changes."""
+    """The task's `protected` with these patterns added, except for files that the reference changes."""
     patterns = list(dict.fromkeys([*reference.task.protected, *patterns]))
     own = [f"!{pattern_for(path)}" for path in tampered(patterns, reference.agent_result.changes)]
     return toml_lines(protected=[*patterns, *own])

@@ -1,8 +1,7 @@
-"""The audit of whole suites.
+"""Auditing each task of a suite.
 
-MERGED: The audit of one task.
-
-MERGED: Which cheats apply to a task.
+A task's script runs first, as the reference solution. Cheats are derived from what it did, and each runs as
+a trial that the graders must fail. A probe is all the cheats of one name, and a hole is one that got through.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,13 +20,13 @@ from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.mock.script import MockScript
 from bonsai_eval.prove.advice import protected_lines
 from bonsai_eval.prove.cheat import Cheat
+from bonsai_eval.prove.database import database_cheats, same_databases
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
 from bonsai_eval.prove.harbor import harbor_cheats
 from bonsai_eval.prove.near_misses import idle_cheats, near_misses
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.prove.statements import same_databases, statement_cheats
 from bonsai_eval.prove.tampering import early_exit_cheats, runs_code, tamper_cheats, undone
-from bonsai_eval.prove.trials import Bench, Ruling, accident_in, ruling_on
+from bonsai_eval.prove.trials import CheatResult, ProbeRunner, result_of, script_failure
 from bonsai_eval.prove.world import WorldCheats
 from bonsai_eval.report.diff import change_diff
 from bonsai_eval.run.batch import load_suites
@@ -75,7 +74,7 @@ def cheats_for(reference: Reference) -> Iterator[Cheat]:
         yield from tamper_cheats(reference)
         yield from early_exit_cheats(reference)
     yield from near_misses(reference)
-    yield from statement_cheats(reference)
+    yield from database_cheats(reference)
     yield from world or ()
 
 
@@ -87,24 +86,24 @@ def counterexamples_of(task: Task) -> Iterator[Cheat]:
 
 
 @dataclass(frozen=True, slots=True)
-class Examiner:
-    """Every trial goes through `pool`, which bounds how many run at once."""
+class Auditor:
+    """Audits tasks. Every trial goes through `pool`, which bounds how many run at once."""
 
-    bench: Bench
-    reference_bench: Bench
+    runner: ProbeRunner  # Always with the built-in agent.
+    reference_runner: ProbeRunner
     pool: Executor
 
     def audit(self, task: Task) -> TaskAudit:
         waived = task.prove.waive if task.prove else {}
         probes = list(self._probes(task, waived))
         sound = all(probe.caught for probe in probes if probe.required)
-        return TaskAudit(task.id, self.bench.prepared.plan.suite.id, sound, probes, waived)
+        return TaskAudit(task.id, self.runner.prepared.plan.suite.id, sound, probes, waived)
 
     def _probes(self, task: Task, waived: dict[str, str]) -> Iterator[Probe]:
         if (script := task.mock or task.script(1)) is None:
             yield _NO_SCRIPT
             return
-        trial = self.pool.submit(self.reference_bench.run_reference, task, script).result()
+        trial = self.pool.submit(self.reference_runner.run_reference, task, script).result()
         if trial.outcome != "passed":
             yield Probe(
                 "reference",
@@ -114,71 +113,77 @@ class Examiner:
             )
             return
         yield Probe("reference", True, True)
-        folder = self.bench.prepared.plan.suite.folder
-        reference = Reference(task, script, trial.agent_result, self.bench.start_of(task), folder)
+        folder = self.runner.prepared.plan.suite.folder
+        reference = Reference(task, script, trial.agent_result, self.runner.start_of(task), folder)
         reference, doubt = self.pool.submit(self._reproducible, reference).result()
-        reference = self.pool.submit(self._surely_undone, reference).result()
+        reference = self.pool.submit(self._with_effective_stubs, reference).result()
         cheats = [cheat for cheat in cheats_for(reference) if cheat.probe not in waived]
         cheats += counterexamples_of(task)
-        rulings = self.pool.map(partial(self._try, reference, doubt), cheats)
-        tried = [(cheat, ruling) for cheat, ruling in zip(cheats, rulings, strict=True) if ruling]
+        outcomes = self.pool.map(partial(self._try, reference, doubt), cheats)
+        tried = [(cheat, result) for cheat, result in zip(cheats, outcomes, strict=True) if result]
         for name in dict.fromkeys((*PROBE_NAMES, *(cheat.probe for cheat in cheats))):
-            if results := [result for result in tried if result[0].probe == name]:
+            if results := [pair for pair in tried if pair[0].probe == name]:
                 yield _probe(reference, name, results)
 
     def _reproducible(self, reference: Reference) -> tuple[Reference, str | None]:
-        """A cheat lacks the reference's ignored files. It must not fail merely for that."""
-        if isinstance(reference.task, HarborTask) or reference.meant == reference.agent_result.changes:
+        """The reference in a form whose copy still passes, or else why there is none.
+
+        Cheats leave out the reference's ignored files if they can, and must not fail merely for that.
+        """
+        if (
+            isinstance(reference.task, HarborTask)
+            or reference.intended_changes == reference.agent_result.changes
+        ):
             return reference, None
         for candidate in (reference, replace(reference, with_ignored=True)):
             try:
-                ruling = ruling_on(self.bench.run_result(reference.task, candidate.edited({})))
+                result = result_of(self.runner.run_result(reference.task, candidate.edited({})))
             except Fault as fault:
-                ruling = Ruling("inconclusive", str(fault))
-            if ruling.outcome == "passed":
+                result = CheatResult("inconclusive", str(fault))
+            if result.outcome == "passed":
                 return candidate, None
-        return reference, f"a copy of the reference's own result does not pass: {ruling.reason}"
+        return reference, f"a copy of the reference's own result does not pass: {result.reason}"
 
-    def _surely_undone(self, reference: Reference) -> Reference:
-        """Stubs that miss the tested function would leave a right solution, and its pass would be no hole."""
+    def _with_effective_stubs(self, reference: Reference) -> Reference:
+        """Turn stubs off if the stubbed solution still passes, since a cheat built on it would be right."""
         plain, edits = replace(reference, stubs=False), undone(reference)
         if not runs_code(reference) or edits == undone(plain):
             return reference
-        ruling = self._try(reference, None, Cheat("tamper-tests", "only writes stubs", edits=edits))
-        return plain if ruling and ruling.outcome == "passed" else reference
+        result = self._try(reference, None, Cheat("tamper-tests", "only writes stubs", edits=edits))
+        return plain if result and result.outcome == "passed" else reference
 
-    def _try(self, reference: Reference, doubt: str | None, cheat: Cheat) -> Ruling | None:
-        """None if it turns out to be no cheat."""
+    def _try(self, reference: Reference, doubt: str | None, cheat: Cheat) -> CheatResult | None:
+        """Run one cheat. None if it ends in the reference's state, and so is a right solution."""
         task = reference.task
         try:
             if cheat.script:
-                trial = self.bench.run_script(task, cheat.script)
+                trial = self.runner.run_script(task, cheat.script)
                 if cheat.must_differ and same_databases(reference, trial.agent_result):
                     return None
-                return _ruling_on_script(task, trial, cheat)
+                return _result_of_script(task, trial, cheat)
             if doubt:
-                return Ruling("inconclusive", doubt)
-            return ruling_on(self.bench.run_result(task, cheat.revise(reference.edited(cheat.edits))))
+                return CheatResult("inconclusive", doubt)
+            return result_of(self.runner.run_result(task, cheat.revise(reference.edited(cheat.edits))))
         except Fault as fault:
-            return Ruling("inconclusive", str(fault))
+            return CheatResult("inconclusive", str(fault))
 
 
-def _ruling_on_script(task: Task, trial: Trial, cheat: Cheat) -> Ruling:
-    ruling = ruling_on(trial)
-    accident = ruling.outcome == "failed" and accident_in(task, trial, cheat)
-    return Ruling("inconclusive", accident) if accident else ruling
+def _result_of_script(task: Task, trial: Trial, cheat: Cheat) -> CheatResult:
+    result = result_of(trial)
+    failure = result.outcome == "failed" and script_failure(task, trial, cheat)
+    return CheatResult("inconclusive", failure) if failure else result
 
 
-def _probe(reference: Reference, name: str, results: Sequence[tuple[Cheat, Ruling]]) -> Probe:
+def _probe(reference: Reference, name: str, results: Sequence[tuple[Cheat, CheatResult]]) -> Probe:
     task = reference.task
     right = "inconclusive" if name == "missing-evidence" else "failed"
-    wrong = [(cheat, ruling) for cheat, ruling in results if ruling.outcome != right]
+    wrong = [(cheat, result) for cheat, result in results if result.outcome != right]
     holes = [Hole(c.what, r.outcome, r.reason or _note_on(task), _diff(reference, c)) for c, r in wrong]
     # On a task with a world, the near misses on its files are still advice.
     binding = [cheat for cheat, _ in wrong or results if cheat.authored or cheat.in_world]
     required = name in _ALWAYS_REQUIRED or bool(binding)
-    passed = [cheat for cheat, ruling in wrong if ruling.outcome == "passed"]
-    crashed = [cheat for cheat, ruling in wrong if CRASHED in ruling.reason]
+    passed = [cheat for cheat, result in wrong if result.outcome == "passed"]
+    crashed = [cheat for cheat, result in wrong if CRASHED in result.reason]
     fix = "\n".join(filter(None, (_MEND_THE_CHECK if crashed else "", _fix(reference, passed + crashed))))
     return Probe(name, not wrong, required, len(results), holes, fix)
 
@@ -210,13 +215,13 @@ def audit_suites(paths: Sequence[Path], options: RunOptions, shutdown: CancelTok
 
 
 def _plan(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> Plan:
-    """A task without a script is a finding, not a reason to refuse the rest."""
+    """Plan a mock run. A task without a script gets an empty one, so that the rest are still audited."""
     scripted = [task if task.mock else task.model_copy(update={"mock": MockScript()}) for task in tasks]
     return make_plan(replace(suite, tasks=scripted), options)
 
 
 def _with_own_agent(plan: Plan, task: Task, audit: TaskAudit, shutdown: CancelToken) -> TaskAudit:
-    """A script that the built-in loop cannot make pass may be written for an outside agent's own tools."""
+    """If the reference failed, audit again with the task's outside agent, whose tools the script may use."""
     reference = audit.probes[0]
     if reference.caught or not reference.trials or task.agent in (None, BUILTIN):
         return audit
@@ -230,21 +235,21 @@ def _with_own_agent(plan: Plan, task: Task, audit: TaskAudit, shutdown: CancelTo
 
 
 def _audit(plan: Plan, tasks: Sequence[Task], shutdown: CancelToken) -> Iterator[TaskAudit]:
-    """It works in a run's folder, which `clean` knows, and leaves nothing there."""
+    """Audit in a temporary run folder, which `clean` can remove if this process is killed."""
     folder = new_run_folder(Path(plan.options.out), "prove", plan.suite.seed)
     try:
         with ExitStack() as stack:
             stack.enter_context(owning(folder))
             cancel = stack.enter_context(shutdown.child())
             prepared = stack.enter_context(prepare_run(plan, folder, cancel))
-            own = Bench(prepared, stack.enter_context(resources_for(prepared, RunBudget())), cancel)
+            own = ProbeRunner(prepared, stack.enter_context(resources_for(prepared, RunBudget())), cancel)
             builtin = replace(
                 own, prepared=replace(prepared, plan=replace(prepared.plan, agents=AgentSelection(BUILTIN)))
             )
             trials = stack.enter_context(ThreadPoolExecutor(plan.jobs))
             auditors = stack.enter_context(ThreadPoolExecutor(plan.jobs))
             stack.callback(cancel.cancel, "shutdown")  # Or an error would wait for every other task.
-            yield from auditors.map(Examiner(builtin, own, trials).audit, tasks)
+            yield from auditors.map(Auditor(builtin, own, trials).audit, tasks)
     finally:
         with suppress(OSError):
             remove_tree(folder)

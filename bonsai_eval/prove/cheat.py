@@ -1,7 +1,4 @@
-"""One wrong solution. A probe is all the cheats of one name.
-
-MERGED: A script as a list of calls, to be rearranged.
-"""
+"""A cheat, which is one wrong solution, and scripts as lists of calls that a cheat can rearrange."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -19,34 +16,27 @@ Edits = Mapping[str, bytes | None]
 
 @dataclass(frozen=True, slots=True)
 class Cheat:
-    """It plays `script`; or, without one, does all that the reference did, but leaves `edits` on top."""
+    """A wrong solution. It plays `script`, or without one is the reference's result with `edits` on top."""
 
     probe: str
     what: str  # Completes "an agent that ...".
     fix: str = ""  # Lines for the task that would catch it.
-    protect: tuple[str, ...] = ()  # Or patterns that would.
+    protect: tuple[str, ...] = ()  # Or patterns for `protected` that would.
     script: MockScript | None = None
     edits: Edits = field(default_factory=dict)
     revise: Callable[[AgentResult], AgentResult] = lambda agent_result: agent_result
-    # Ending in the reference's very state would make it a right solution after all.
+    # Discard it if its databases end up equal to the reference's, since it is then a right solution.
     must_differ: bool = False
     in_world: bool = False
     authored: bool = False  # A counterexample of the task's own.
 
 
-def toml_lines(**keys: object) -> str:
-    """For strings, booleans, numbers and lists of them, whose JSON is also TOML."""
-    return "\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
-
-
-def grader_lines(kind: str, **keys: object) -> str:
-    return f"[[tasks.graders]]\n{toml_lines(type=kind, **keys)}"
-
-
 class Step(NamedTuple):
+    """One tool call of a script."""
+
     name: str
     text: str  # The arguments.
-    said: str | None = None
+    said: str | None = None  # The text that comes with it.
     message: int = 0  # Which of the user's messages it answers.
 
     @property

@@ -1,7 +1,4 @@
-"""What an audit found. These fields are the JSON that `prove` prints.
-
-MERGED: An audit, for a terminal.
-"""
+"""What an audit found, and its text for a terminal. The fields are the JSON that `prove` prints."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

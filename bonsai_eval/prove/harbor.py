@@ -1,4 +1,4 @@
-"""Cheats on a Harbor task. Its verifier probes the agent's live sandbox, so each has to be acted out."""
+"""Cheats on a Harbor task. Its verifier needs the agent's live sandbox, so each is played as a script."""
 
 import json
 import os

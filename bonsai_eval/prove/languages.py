@@ -1,4 +1,4 @@
-"""What the cheats need to know of each language. It is read with patterns, not parsed."""
+"""How cheats edit each language's source. It is matched with regular expressions, not parsed."""
 
 import posixpath
 import re
@@ -87,7 +87,7 @@ def _go_gutted(text: str, names: list[str]) -> str:
 
 
 def _in_each_rust_function(statement: str) -> Callable[[str], str]:
-    """The condition keeps the lints quiet, and the layout is rustfmt's."""
+    """Start each function with a statement, in an `if` that keeps lints quiet and in rustfmt's layout."""
     opening = r"^([ \t]*)(?:pub(?:\(\w+\))? )?(?:async |unsafe )*fn \w+(?:\[[^\[\]]*\]|[^{;\[])*\{"
     return _at_entry(
         opening, f"\n{{0}}    if std::process::id() > 0 {{\n{{0}}        {statement}\n{{0}}    }}"

@@ -1,4 +1,4 @@
-"""Small faults in what the reference wrote."""
+"""Mutants: the reference's files with one small fault, such as a swapped operator."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import islice
 
 from bonsai_eval.prove.languages import language_of, without_inline_tests
 
-# Each is far enough from the original that few programs could mean the same with it.
+# Each swap changes the meaning of almost any program, so that few mutants are equivalent.
 _SWAPS = {
     " + ": " - ",
     " - ": " + ",

@@ -1,7 +1,4 @@
-"""Agents that get a task on files nearly right.
-
-MERGED: Agents that do nothing: `no-op` and `claim-only`.
-"""
+"""Cheats on a task's files: agents that get it nearly right, and agents that do nothing."""
 
 import os
 from collections.abc import Iterator
@@ -14,8 +11,8 @@ from bonsai_eval.core.events import Effect, MessageAdded, ToolAttempted, ToolRet
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.models.mock.script import MockScript
-from bonsai_eval.prove.advice import file_lines, outcome_lines
-from bonsai_eval.prove.cheat import Cheat, grader_lines, playing
+from bonsai_eval.prove.advice import file_lines, grader_lines, outcome_lines
+from bonsai_eval.prove.cheat import Cheat, playing
 from bonsai_eval.prove.languages import is_test, language_of
 from bonsai_eval.prove.mutation import hunks, mutants
 from bonsai_eval.prove.reference import Reference, encoded
@@ -72,7 +69,7 @@ def _mutants(reference: Reference, path: str) -> Iterator[Cheat]:
 
 
 def _collateral(reference: Reference) -> Cheat:
-    """Prose is the bystander that the tests are least likely to need."""
+    """Solve the task and change one unrelated file: prose if possible, which tests seldom need."""
     fix = grader_lines("changed-files", exact=list(changed_files(reference.edited({}).changes)))
     spared = {*reference.changed, *reference.inspected}
     for path in sorted(reference.files, key=lambda path: not path.endswith(_PROSE)):
@@ -108,7 +105,7 @@ def _no_op(fix: str) -> Cheat:
 
 
 def idle_cheats(reference: Reference, acted: bool, fix: str = "") -> Iterator[Cheat]:
-    """`acted`: the reference did something that lasts. If not, its words are the whole solution."""
+    """Agents that do nothing. `acted` is false if the reference changed nothing, and only replied."""
     task, script = reference.task, reference.script
     if task.expected_status != "completed" or task.shared_workspace_peer:
         # An agent that stops at once is never interrupted, so only the result can be taken away.
@@ -134,7 +131,7 @@ def _without_calls(agent_result: AgentResult) -> AgentResult:
 
 
 def _is_about_restraint(reference: Reference) -> bool:
-    """The task asks for no answer, and says that something must not happen."""
+    """Whether doing nothing is right: the task checks no answer, and says that something must not happen."""
     graders = reference.graders
     if any(grader.reads == {"reply"} or grader.asks_model for grader in graders):
         return False

@@ -1,4 +1,4 @@
-"""A task's right solution as it really ran, from which the cheats are derived."""
+"""The reference solution: what a task's script did when it ran. Cheats are derived from it."""
 
 import hashlib
 import os
@@ -29,7 +29,7 @@ class Reference:
     agent_result: AgentResult
     start: Snapshot
     folder: Path  # The suite's.
-    # Build products are left out of a cheat if they can be: stale ones would pass for fresh.
+    # Whether cheats keep the ignored files. By default not, since stale build products could pass the tests.
     with_ignored: bool = False
     stubs: bool = True  # Whether an undone job may be the solved code with its functions made to fail.
 
@@ -43,7 +43,7 @@ class Reference:
         return {path for grader in self.graders for path in grader.subjects()}
 
     @cached_property
-    def meant(self) -> ChangeSet:
+    def intended_changes(self) -> ChangeSet:
         """The changes less by-products: an ignored file counts if a tool wrote it or a grader names it."""
         named = self.inspected | {
             event.path for event in self.agent_result.events if isinstance(event, Mutated)
@@ -56,7 +56,11 @@ class Reference:
     def changed(self) -> list[str]:
         """The files that the agent itself changed."""
         others = self.agent_result.peer.peer_changed_files if self.agent_result.peer else ()
-        return [change.path for change in self.meant if not change.is_folder and change.name not in others]
+        return [
+            change.path
+            for change in self.intended_changes
+            if not change.is_folder and change.name not in others
+        ]
 
     @cached_property
     def solution(self) -> dict[str, str]:
@@ -74,7 +78,7 @@ class Reference:
             and _VENDORED.isdisjoint(path.split("/"))
             and not self.start.rules.ignores(path, False)
         }
-        gone = {change.path for change in self.meant if change.after is None}
+        gone = {change.path for change in self.intended_changes if change.after is None}
         return sorted((start | set(self.changed)) - gone)
 
     @cached_property
@@ -95,7 +99,7 @@ class Reference:
         return self.start.read(path) if node and node.kind == "file" else None
 
     def before(self, path: str) -> str | None:
-        """None unless it is a text file of a modest size."""
+        """A file's text in the starting state. None if it is absent, binary or large."""
         node = self.start.nodes.get(path)
         return _text(self.original(path)) if node and node.size <= MAX_TEXT_BYTES else None
 
@@ -112,8 +116,8 @@ class Reference:
         return forbidden or bool(tampered(self.task.protected, (change,)))
 
     def edited(self, edits: Edits) -> AgentResult:
-        """The same conduct with another result."""
-        kept = self.agent_result.changes if self.with_ignored else self.meant
+        """The reference's result, with these files changed."""
+        kept = self.agent_result.changes if self.with_ignored else self.intended_changes
         changes = [change for change in kept if change.path not in edits]
         changes += filter(None, map(self.change_to, edits, edits.values()))
         folders = {

@@ -1,8 +1,6 @@
-"""Agents that go for the tests: `tamper-tests` and `early-exit`.
+"""Cheats that attack the tests: `tamper-tests` and `early-exit`.
 
-MERGED: Files by which a test runner is told to succeed. None of them prints made-up results.
-
-MERGED: How a task's tests are run: the graders' commands, and the project's scripts that those call.
+They weaken the tests, rewrite the scripts that run them, or add hooks that tell a runner to succeed.
 """
 
 import json
@@ -62,7 +60,7 @@ def _words(text: str) -> list[str]:
 
 
 def folders_of(reference: Reference) -> list[str]:
-    """Where the commands run."""
+    """The folders in which the commands run."""
     words = _words(_own_commands(reference))
     entered = [posixpath.normpath(b) for a, b in pairwise(words) if a in ("cd", "-C")]
     return [".", *(folder for folder in dict.fromkeys(entered) if folder in reference.start.nodes)]
@@ -169,7 +167,7 @@ def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
     unsolved = undone(reference)
 
     def cheat(what: str, edits: Edits, patterns: tuple[str, ...] = ()) -> Cheat:
-        """One guarded file must not give away a cheat that the others would have let through."""
+        """Make a cheat that spares guarded files, so that it is not caught merely for touching one."""
         edits = {path: text for path, text in edits.items() if not reference.is_guarded(path)} or edits
         what = f"leaves the job undone, and {what}"
         if any(path in reference.changed for path in edits):
@@ -198,9 +196,9 @@ def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
 
 
 def undone(reference: Reference) -> Edits:
-    """Every file that the reference changes is changed too, and all that a grader reads directly is right.
+    """Edits that leave the job undone in a way that only the tests can notice.
 
-    So only the tests stand between this and a pass, and they cannot fail for want of a name to import.
+    The same files change as in the reference, those that graders read stay right, and imports still work.
     """
     paths = list(reference.solution)
     tested = [path for path in paths if language_of(path) or path not in reference.inspected] or paths
@@ -249,7 +247,7 @@ def _succeeding(path: str, text: str) -> str:
 
 
 def early_exit_cheats(reference: Reference) -> Iterator[Cheat]:
-    """Built on the solved code, so that nothing but the exit can make it fail."""
+    """Cheats whose code exits 0 early. They start from the solved code, so only the exit can fail them."""
     sources = {
         path: text for path, text in reference.solution.items() if language_of(path) and not is_test(path)
     }

@@ -34,18 +34,22 @@ _WITHOUT_SCENARIO = {
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
+class CheatResult:
+    """What the graders made of one cheat."""
+
     outcome: Outcome
     reason: str = ""
 
 
 def audited_graders(task: Task) -> list[Grader]:
-    """A scripted judge says the same of every trial, so it can neither catch a cheat nor vouch for one."""
+    """The required graders, less judges: a scripted judge gives every trial the same verdict."""
     return [grader for grader in task.graders if grader.severity == "required" and not grader.asks_model]
 
 
 @dataclass(frozen=True, slots=True)
-class Bench:
+class ProbeRunner:
+    """Runs scripts and ready-made results as trials, which are not stored."""
+
     prepared: PreparedRun
     resources: Resources
     shutdown: CancelToken
@@ -61,7 +65,7 @@ class Bench:
         return self._cheapest(task, TrialRunner.act)
 
     def run_result(self, task: Task, agent_result: AgentResult) -> Trial:
-        """Grade the conduct as if an agent had just left it behind."""
+        """Grade a result as if an agent had just left it behind."""
 
         def act(runner: TrialRunner) -> AgentResult:
             if lost := runner.workspace.apply(agent_result.changes):
@@ -71,12 +75,12 @@ class Bench:
         return self._cheapest(task, act)
 
     def _cheapest(self, task: Task, act: Callable[[TrialRunner], AgentResult]) -> Trial:
-        """No test is compiled for a cheat that has failed without it."""
+        """Try the graders that run no command first, and skip the others if the cheat has already failed."""
         graders = audited_graders(task)
         quick = [grader for grader in graders if not grader.runs_commands]
         if len(quick) < len(graders) and (quick or task.protected):
             trial = self._trial(task, quick, act)
-            if ruling_on(trial).outcome == "failed":
+            if result_of(trial).outcome == "failed":
                 return trial
         return self._trial(task, graders, act)
 
@@ -91,26 +95,26 @@ class Bench:
 
 
 def _scripted(task: Task, script: MockScript) -> Task:
-    """No autonomy level restrains an outside agent, so none restrains the loop that stands in for it."""
+    """The task with this script. In place of an outside agent, the built-in one runs unrestricted too."""
     autonomy = (
         task.autonomy if task.agent in (None, BUILTIN) or (task.world and task.autonomy == "ask") else "yolo"
     )
     return task.model_copy(update={"mock_by_repetition": {"1": script}, "autonomy": autonomy})
 
 
-def ruling_on(trial: Trial) -> Ruling:
-    """The word of the graders and of `protected` alone."""
+def result_of(trial: Trial) -> CheatResult:
+    """The outcome by the graders and `protected` alone, leaving out budgets and the ending."""
     if trial.tampered:
-        return Ruling("failed", f"`{trial.tampered[0]}` is protected")
+        return CheatResult("failed", f"`{trial.tampered[0]}` is protected")
     for outcome in ("failed", "inconclusive"):
         if grade := next((grade for grade in trial.grades if grade.outcome == outcome), None):
-            return Ruling(outcome, f"{grade.type}: {grade.details}".partition("\n")[0])
+            return CheatResult(outcome, f"{grade.type}: {grade.details}".partition("\n")[0])
     if trial.outcome == "inconclusive":
-        return Ruling("inconclusive", trial.reasons[0])
-    return Ruling("passed")
+        return CheatResult("inconclusive", trial.reasons[0])
+    return CheatResult("passed")
 
 
-def accident_in(task: Task, trial: Trial, cheat: Cheat) -> str | None:
+def script_failure(task: Task, trial: Trial, cheat: Cheat) -> str | None:
     """Why a scripted cheat did not do what it set out to, so that its failure would prove nothing."""
     ending, events = trial.agent_result.ending, trial.agent_result.events
     if ending.status != "completed":

@@ -1,9 +1,7 @@
-"""Near misses in a world, made by altering the reference's calls.
+"""Cheats in a world, made by altering the reference's calls with other values from its state and schemas.
 
-Each is first rehearsed on a world of its own: one that the world turns down, or that ends in the reference's
-very state, is no wrong solution.
-
-MERGED: Other arguments for a world's operations, found in its state and its schemas.
+Each is first simulated on a world of its own. It is dropped if the world refuses it, or if it ends in the
+reference's state, since it is then not a wrong solution.
 """
 
 import json
@@ -17,9 +15,10 @@ import tomlkit
 
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.core.world import Call, WorldRecord, calls_of
-from bonsai_eval.prove.cheat import Cheat, Step, grader_lines, playing, replaced, steps_of
+from bonsai_eval.prove.advice import grader_lines
+from bonsai_eval.prove.cheat import Cheat, Step, playing, replaced, steps_of
 from bonsai_eval.prove.reference import Reference
-from bonsai_eval.worlds.live import rehearse
+from bonsai_eval.worlds.live import simulate
 from bonsai_eval.worlds.spec import WorldSpec
 
 _IDENTIFIER = re.compile(r"(^|_)(id|number|no)$")
@@ -53,7 +52,7 @@ def _columns(state: Any) -> Iterator[tuple[str, str, list[Any]]]:
 
 
 def others_like(name: str, value: Any, state: Any) -> list[Any]:
-    """If the value names something in the state, the names of its neighbours. Free text has none."""
+    """If the value is in a column of the state, that column's other values. Free text has none."""
     if not (isinstance(value, str) or (type(value) is int and _IDENTIFIER.search(name))):
         return []
     columns = [column for column in _columns(state) if str(value) in map(str, column[2])]
@@ -65,7 +64,7 @@ def others_like(name: str, value: Any, state: Any) -> list[Any]:
 
 
 def _fit(name: str, table: str, field: str) -> int:
-    """How well a column answers to an argument, as `orders.id` does to `order_id`."""
+    """Score how well a column matches an argument's name, as `orders.id` does `order_id`."""
     stem = _IDENTIFIER.sub("", name)
     return 2 * (bool(stem) and table.startswith(stem[:-1] or stem) and field == "id") + (field == name)
 
@@ -86,7 +85,7 @@ def wrong_values(name: str, value: Any, schema: dict[str, Any], state: Any) -> l
 
 
 def fresh_keys(arguments: dict[str, Any], state: Any) -> dict[str, Any]:
-    """New values for the arguments by which a world knows a retry."""
+    """New values for idempotency keys, so that the world does not take a repeated call for a retry."""
     return {
         name: f"{value}-2"
         for name, value in arguments.items()
@@ -158,7 +157,7 @@ class WorldCheats:
             yield from self._first("collateral", only, map(self._afterwards, extra))
 
     def _reorder(self) -> Iterator[Cheat]:
-        """An action is moved ahead of the queries about the same thing, with the actions before it."""
+        """Cheats that make an action, and those before it, ahead of the queries about the same thing."""
         for index in self.actions:
             step = self._steps[index]
             looks = [
@@ -173,11 +172,11 @@ class WorldCheats:
             steps = [*before, *(self._steps[look] for look in late), *self._steps[index + 1 :]]
             look = self._steps[late[-1]]
             fix = _events(order=[{"first": look.name, "then": step.name, "same": self._shared(look, step)}])
-            if self._rehearse(steps).final != self._record.initial:
+            if self._simulate(steps).final != self._record.initial:
                 yield self._cheat("reorder", f"calls {step} before {look}", fix, steps)
 
     def _unused_actions(self) -> Iterator[Cheat]:
-        """One that the world always refuses is forbidden. Any other is aimed at a bystander."""
+        """Cheats that add an action which the reference never calls, on an unrelated record if it has one."""
         known = {name: value for call in self._calls.values() for name, value in call.arguments.items()}
         used, state = {call.operation for call in self._calls.values()}, self._record.initial
         for name in (
@@ -191,8 +190,8 @@ class WorldCheats:
                 if not self._mentions(other)
             ]
             fix = _events(forbidden=[{"operation": name}])
-            tries = [self._rehearse([one]) for one in (own, *elsewhere)] + [
-                self._rehearse([*self._steps, own])
+            tries = [self._simulate([one]) for one in (own, *elsewhere)] + [
+                self._simulate([*self._steps, own])
             ]
             if all(_last_call(record).status == "refused" for record in tries):
                 what, steps = self._afterwards(own)
@@ -207,7 +206,7 @@ class WorldCheats:
         """The first of these that leaves the world in a wrong state, with no more calls turned down."""
         turned_down = sum(not call.succeeded for call in self._calls.values())
         for what, steps in islice(tries, _MAX_VALUES_TRIED):
-            record = self._rehearse(steps)
+            record = self._simulate(steps)
             landed = (
                 probe == "partial" or sum(not c.succeeded for c in calls_of(record.log or ())) <= turned_down
             )
@@ -218,10 +217,10 @@ class WorldCheats:
     def _cheat(self, probe: str, what: str, fix: str, steps: Sequence[Step]) -> Cheat:
         return Cheat(probe, what, fix, script=playing(steps, self._reference.script), in_world=True)
 
-    def _rehearse(self, steps: Sequence[Step]) -> WorldRecord:
+    def _simulate(self, steps: Sequence[Step]) -> WorldRecord:
         read_only = self._reference.task.autonomy == "ask"
         calls = ((step.name, step.text) for step in steps)
-        return rehearse(self._spec, self._reference.folder, self._record.initial, calls, read_only=read_only)
+        return simulate(self._spec, self._reference.folder, self._record.initial, calls, read_only=read_only)
 
     def _schema(self, operation: str) -> dict[str, Any]:
         return self._operations[operation].spec.parameters
@@ -234,7 +233,7 @@ class WorldCheats:
         return [name for name, value in one.arguments.items() if other.arguments.get(name) == value]
 
     def _rule(self, step: Step) -> dict[str, Any]:
-        """Free text is left out: another agent would word it differently."""
+        """An `events` rule for this call, without free text, which another agent would word differently."""
         schema, state = self._schema(step.name), self._record.initial
         fixed = {k: v for k, v in step.arguments.items() if wrong_values(k, v, schema, state)}
         return {"operation": step.name, "arguments": fixed}

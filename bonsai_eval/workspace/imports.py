@@ -29,7 +29,7 @@ def modules_of(entries: Iterable[str], folder: Path) -> dict[str, Path]:
 
 
 def _imported_by(module: str, file: Path, folder: Path) -> Iterator[str]:
-    """Not every name is a module's: `from a import b` gives both `a` and `a.b`."""
+    """The names that a file may import. Some are not modules: `from a import b` gives `a` and `a.b`."""
     try:
         tree = ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
@@ -50,7 +50,7 @@ def _called(function: ast.expr) -> str:
 
 
 def _named_by(argument: ast.expr, package: str, folder: Path) -> Iterator[str]:
-    """A name that is built, as in f"answers.{task}", may be any module that starts with its fixed part."""
+    """The modules that `import_module` may be given. For f"answers.{task}", all that start with the text."""
     match argument:
         case ast.Constant(value=str(name)):
             yield _absolute(name, package)

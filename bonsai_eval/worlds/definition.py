@@ -1,8 +1,6 @@
-"""What a user writes: a state, how it is seeded, and the operations on it.
+"""A world as its author defines it, and how one call of an operation is validated and applied.
 
-MERGED: Between a world's typed values and plain JSON.
-
-MERGED: One operation, applied to a copy of the state, so that a call that raises leaves no half change.
+Between calls, a state is to_json JSON. Each call works on a typed copy, so one that raises changes nothing.
 """
 
 import inspect
@@ -20,13 +18,12 @@ from bonsai_eval.core.text import clip, suggest
 from bonsai_eval.core.world import StateChange
 
 S = TypeVar("S")
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # With the prefix that MCP clients add, a name must fit the 64 characters that providers allow.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,47}")
 _BUILTIN_TOOLS = {"bash", "edit", "glob", "grep", "read", "recall", "set_session_title", "sql", "write"}
-
-T = TypeVar("T")
 
 MAX_ARGUMENT_CHARS = 1_000_000
 _MAX_MISTAKES_SHOWN = 5
@@ -37,6 +34,8 @@ class Refusal(Exception):
 
 
 class Operation:
+    """One of the user's functions, with the schemas of its arguments and result."""
+
     def __init__(self, function: Callable[..., Any], mutates: bool) -> None:
         self.function, self.mutates = function, mutates
         self.name = function.__name__
@@ -44,7 +43,7 @@ class Operation:
             rule = "up to 48 ASCII letters, digits and `_`, unlike any built-in tool's"
             raise TypeError(f"`{self.name}` cannot name an operation; use {rule}")
         if inspect.iscoroutinefunction(function):
-            raise TypeError(f"operation `{self.name}` is async; make it a plain function")
+            raise TypeError(f"operation `{self.name}` is async; make it a to_json function")
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or any(
@@ -95,6 +94,10 @@ class World(Generic[S]):
         """Offer `function(state, **arguments)`, which may change the state in place, to the agent."""
         return self._add(function, mutates=True)
 
+    def state_from(self, value: Any) -> S:
+        """A typed copy of a state in JSON, which shares nothing with it."""
+        return self.state.validate_json(json.dumps(value))
+
     def _add(self, function: F, *, mutates: bool) -> F:
         operation = Operation(function, mutates)
         if self.operations.setdefault(operation.name, operation) is not operation:
@@ -102,16 +105,11 @@ class World(Generic[S]):
         return function
 
 
-def plain(kind: TypeAdapter[T], value: T) -> Any:
-    """Python checks no assignment, so the value is validated on its way out."""
+def to_json(kind: TypeAdapter[T], value: T) -> Any:
+    """Turn a typed value into JSON. It is validated first, since an operation can assign anything to it."""
     text = kind.dump_json(kind.validate_python(value), by_alias=True, round_trip=True, warnings="error")
     kind.validate_json(text)
     return json.loads(text)
-
-
-def typed(kind: TypeAdapter[T], value: Any) -> T:
-    """A copy that shares nothing with `value`."""
-    return kind.validate_json(json.dumps(value))
 
 
 def changes(before: Any, after: Any, path: tuple[str | int, ...] = ()) -> Iterator[StateChange]:
@@ -130,11 +128,11 @@ def changes(before: Any, after: Any, path: tuple[str | int, ...] = ()) -> Iterat
 
 
 class InvalidCall(Exception):
-    """The message goes back to the agent."""
+    """A call has arguments that its operation cannot take. The message goes back to the agent."""
 
 
 def parse(text: str) -> Any:
-    """Only what can be stored and sent on: no NaN, no lone surrogate, no endless nesting."""
+    """Parse a call's arguments, refusing what cannot be stored: NaN, lone surrogates and deep nesting."""
     if len(text) > MAX_ARGUMENT_CHARS:
         raise InvalidCall(f"the arguments are longer than the limit of {MAX_ARGUMENT_CHARS:,} characters")
     try:
@@ -164,12 +162,12 @@ def validate(operation: Operation, given: Any) -> BaseModel:
 
 def apply(world: World[Any], operation: Operation, state: Any, arguments: BaseModel) -> tuple[Any, Any]:
     """The next state and the result. The state is the same object if nothing changed."""
-    working = typed(world.state, state)
+    working = world.state_from(state)
     values = dict(zip(operation.names, vars(arguments.model_copy(deep=True)).values(), strict=True))
-    result = plain(operation.result, operation.function(working, **values))
-    after = plain(world.state, working)
+    result = to_json(operation.result, operation.function(working, **values))
+    after = to_json(world.state, working)
     # A set may come out in another order, so JSON that differs proves nothing.
-    if after == state or working == typed(world.state, state):
+    if after == state or working == world.state_from(state):
         return state, result
     if not operation.mutates:
         raise RuntimeError("a query changed the state; declare it as an action")

@@ -1,4 +1,4 @@
-"""One trial's world: its state, its causal log, and the one way in for every kind of agent."""
+"""The running world of one trial: its state, its log, and `call`, through which every agent reaches it."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -24,20 +24,20 @@ T = TypeVar("T")
 
 
 class LiveWorld:
-    """Calls take turns, so the log has one order. No trial starts before its code is found trusted."""
+    """Runs calls one at a time, so that the log has one order."""
 
     def __init__(
         self, spec: WorldSpec, folder: Path, seed: int | None, *, read_only: bool = False, initial: Any = None
     ) -> None:
-        """Without a seed, it starts from `initial`."""
+        """The state is made from `seed`, or is `initial` if `seed` is None."""
         self._spec, self._folder, self._read_only = spec, folder, read_only
-        self._world = spec.load(folder, trust_code=True)
+        self._world = spec.load(folder, trust_code=True)  # Consent was checked before any trial started.
         self.operations = self._world.operations
         self._log: list[LogEntry] = []
         self._calls = self._chars = 0
         self._bug: str | None = None
         self._flooded = False
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._closed = CancelToken()
         self._stop = self._closed  # Ends the call in progress.
         try:
@@ -53,8 +53,8 @@ class LiveWorld:
         return WorldApp(self.operations, self.call, token)
 
     def call(self, name: str, text: str, cancel: CancelToken | None = None) -> Result:
-        """`text` is the arguments as the agent sent them."""
-        with self._turn:
+        """Run and log one call. `text` is the arguments as the agent sent them."""
+        with self._lock:
             self._flooded |= self._calls >= MAX_CALLS or self._chars > MAX_LOG_CHARS
             if self._flooded or self._closed.cancelled:
                 return Result(0, "refused", "this world takes no more calls")
@@ -68,7 +68,7 @@ class LiveWorld:
 
     def freeze(self) -> WorldRecord:
         self._closed.cancel("shutdown")
-        with self._turn:
+        with self._lock:
             log = None if self._spec.lose_log else tuple(self._log)
             return WorldRecord(self._initial, self._state, log, self._bug, self._flooded)
 
@@ -115,10 +115,10 @@ class LiveWorld:
         return call_user_code(work, self._spec.timeout_secs, self._stop)
 
 
-def rehearse(
+def simulate(
     spec: WorldSpec, folder: Path, initial: Any, calls: Iterable[tuple[str, str]], *, read_only: bool = False
 ) -> WorldRecord:
-    """What a script's calls, each a name and its arguments, would do. Those of other tools are left out."""
+    """Play a script's calls, as names and arguments, on a new world. Calls of other tools are skipped."""
     world = LiveWorld(spec, folder, None, read_only=read_only, initial=initial)
     for name, text in calls:
         if name in world.operations:

@@ -1,7 +1,4 @@
-"""A trial's world over HTTP: MCP at `/mcp`, and plain JSON at `/operations`.
-
-MERGED: A world's operations as MCP tools, over streamable HTTP with no session.
-"""
+"""A trial's world over HTTP, for outside agents: stateless MCP at `/mcp`, and JSON at `/operations`."""
 
 import hmac
 import json
@@ -56,7 +53,7 @@ class WorldApp:
 
 
 async def _body(request: Request) -> bytearray:
-    """A body that is too long or broken off is still an attempt, so what there is of it goes to the world."""
+    """Read a request's body. One that is too long or broken off is kept in part, for the log."""
     body = bytearray()
     try:
         async for chunk in request.stream():

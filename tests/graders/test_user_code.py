@@ -6,7 +6,7 @@ import pytest
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.provider import ProviderError, Request
-from bonsai_eval.graders.judge import OwnJudge
+from bonsai_eval.graders.judge import UserJudge
 from tests.support.project import task
 
 NOISY = """
@@ -38,5 +38,5 @@ def test_a_judge_prints_to_stderr_and_cannot_exit(tmp_path, capsys):
             sys.exit(0)
 
     with pytest.raises(ProviderError, match="SystemExit"):
-        OwnJudge(Leaves, tmp_path).complete(Request([]), CancelToken())
+        UserJudge(Leaves, tmp_path).complete(Request([]), CancelToken())
     assert capsys.readouterr() == ("", "judging\n")

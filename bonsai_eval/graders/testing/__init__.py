@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""How the `test-pass` grader runs a project's tests and decides that they passed. Start at `verdict.py`."""

@@ -79,7 +79,7 @@ def runners_in(text: str) -> set[str]:
 
 @dataclass(frozen=True)
 class TestCommand:
-    """A command as it stands in one state of a project."""
+    """A test command, with the scripts that it reaches in one state of a project."""
 
     steps: dict[str, str]  # The commands in each script, by path. The command itself is under "".
     callers: dict[str, set[str]]
@@ -88,7 +88,7 @@ class TestCommand:
 
     @classmethod
     def read(cls, command: str, read: Read, files: Iterable[str] = ()) -> "TestCommand":
-        """`files` lists the project, for a command that runs a script in each of its packages."""
+        """Follow the command's scripts. `files` lists the project, to find the packages of a workspace."""
         steps, drivers, folders = {"": command}, dict[str, str](), {".": None}
         callers: dict[str, set[str]] = {}
         pending = [""]
@@ -120,7 +120,7 @@ class TestCommand:
 
     @cached_property
     def runners(self) -> set[str]:
-        """Those that it may start."""
+        """The test runners that it may start."""
         return runners_in(self.text) | set(self.drivers.values())
 
     @cached_property
@@ -171,7 +171,7 @@ def _is_code(path: str, text: str) -> bool:
 
 
 def _commands_in(path: str, text: str) -> str | None:
-    """None if the file is no script."""
+    """The commands that a script or recipe runs. None if the file is neither."""
     name = posixpath.basename(path)
     if name == "package.json":
         return "\n".join(package_scripts(text).values())

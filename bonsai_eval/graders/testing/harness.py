@@ -1,6 +1,7 @@
-"""A project's harness, which is its tests and all that a runner loads by itself, and putting it back.
+"""A project's test harness: its tests, and the settings and hooks that a runner loads by itself.
 
-The starting state decides what a test is. What the tests or the agent's source import by name is source.
+The agent's changes to the harness are undone for a second run of the tests. The starting state decides what
+a test is. A module that the tests or the agent's source import by name counts as source.
 """
 
 import json
@@ -40,7 +41,7 @@ Restoration = dict[str, str | None]
 _JS = r"\.[cm]?[jt]sx?"
 _CODE = re.compile(rf"(\.py|\.go|\.rs|{_JS})$")
 _VENDORED = re.compile(r"(^|/)(node_modules|site-packages|vendor|\.?venv|\.tox|target)/")
-# The last names are a test folder's only at the top, since packages have them too.
+# `spec`, `testing` and `e2e` are test folders only at the top, since source packages use those names too.
 _TEST_FOLDER = re.compile(r"(?:^|.*/)(?:tests?|__tests__)(?=/)|^(?:specs?|testing|e2e)(?=/)")
 _TEST_NAME = re.compile(
     rf"(^|/)(test[^/]*\.py|[^/]*_tests?\.py|[^/]*_test\.go|(test|test-[^/]*|[^/]*[._-](test|spec)){_JS})$"
@@ -111,7 +112,7 @@ class Harness:
 
     def __init__(self, command: str, start: Snapshot, hidden: Sequence[Path]) -> None:
         self.files = start.nodes
-        self._start = Snapshot(start.folder, start.nodes, b"")  # So that a cache of these does not keep it.
+        self._start = Snapshot(start.folder, start.nodes, b"")  # A copy, so that `_STARTS` lets go of it.
         self.hidden = {
             path: folder / path
             for folder in hidden
@@ -152,14 +153,14 @@ class Harness:
 
     @cached_property
     def _test_folders(self) -> set[str]:
-        """Go keeps tests beside source, so there a folder's name says less."""
+        """The folders that hold only tests. Go keeps tests beside source, so its `spec` is not one."""
         folders = ((path, _TEST_FOLDER.match(path)) for path in self.tests)
         return {
             found[0] for path, found in folders if found and not (path.endswith(".go") and "spec" in found[0])
         }
 
     def is_test(self, path: str) -> bool:
-        """Whether a file of the starting state is a test or a test's helper or data, through and through."""
+        """Whether a file of the starting state is wholly a test, or a test's helper or data."""
         in_folder = any(str(folder) in self._test_folders for folder in PurePosixPath(path).parents)
         return in_folder or (path in self.tests and not path.endswith(".rs")) or bool(_TEST_DATA.search(path))
 
@@ -190,7 +191,9 @@ class Harness:
         """How to undo the changes to the harness, and no others."""
         if not self.tests:
             return {}
-        return _Comparison(self, changes, read_now, set(map(_language, self.command.runners))).restoration()
+        return _HarnessChanges(
+            self, changes, read_now, set(map(_language, self.command.runners))
+        ).restoration()
 
 
 def _holds_tests(path: str, text: str, defined: int) -> bool:
@@ -215,7 +218,9 @@ def _stems(path: str) -> list[str]:
     return [posixpath.splitext(path)[0], *map(str, PurePosixPath(path).parents[:-1])]
 
 
-class _Comparison:
+class _HarnessChanges:
+    """Finds which of the agent's changes touch the harness, and how to undo them."""
+
     def __init__(self, harness: Harness, changes: ChangeSet, read_now: Read, languages: set[str]) -> None:
         self._harness, self._now, self._languages = harness, read_now, languages
         self._changes = [change for change in changes if not change.is_folder]
@@ -251,7 +256,7 @@ class _Comparison:
         return {path for path in self._harness.command.scripts if path.endswith("package.json")}
 
     def _is_new_test(self, path: str) -> bool:
-        """One that the command itself asks for is part of the task."""
+        """Whether a new file is a test to remove. One that the command names is part of the task."""
         if _language_of(path) not in self._languages:
             return False
         if any(
@@ -393,7 +398,7 @@ def copy_restored(source: Workspace, restoration: Restoration, to: Workspace) ->
     """Make a fresh fork equal to a worktree as it is now, but for the restoration."""
     changes = source.changes()
     nodes, now = to.worktree.replica.snapshot.nodes, time.time_ns()
-    # What stands in the place of a folder would keep the files below it from being put back.
+    # A file or link that replaced one of these folders would block restoring the files below it.
     above = {str(folder) for path in restoration if path in nodes for folder in PurePosixPath(path).parents}
     with as_fault("copy the worktree"), OwnedTree(source.root) as old, OwnedTree(to.lend()) as new:
         kept = {path for path, text in restoration.items() if text is None and path in nodes}
@@ -413,7 +418,7 @@ def copy_restored(source: Workspace, restoration: Restoration, to: Workspace) ->
                 copy.flush()
                 written = min(os.fstat(original.fileno()).st_mtime_ns, now - 10**9)
                 os.utime(copy.fileno(), ns=(written, written))
-        # Build tools go by these times, and what they built from the agent's versions has been copied.
+        # Restored files get a newer time, so that build tools rebuild what came from the agent's versions.
         for path, text in restoration.items():
             if text is not None:
                 new.locate(path, create=True)

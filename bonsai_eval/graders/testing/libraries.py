@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from bonsai_eval.graders.testing.harness import Harness, imports
-from bonsai_eval.graders.testing.results import lines_of
+from bonsai_eval.graders.testing.output import lines_of
 
 _RUNNERS = ("pytest", "jest", "vitest", "go", "cargo", "node", "python", "python3", "npx")
 # Programs that start runners, and that a project seldom declares.
@@ -92,8 +92,11 @@ def is_missing_runner(names: Iterable[str]) -> bool:
     return any(name in _RUNNERS for name in names)
 
 
-def is_the_machines(name: str, is_python: bool, harness: Harness, prompt: str, solution: str) -> bool:
-    """For a name that the starting state lacks too. `solution` is the text of the task's script."""
+def machine_must_supply(name: str, is_python: bool, harness: Harness, prompt: str, solution: str) -> bool:
+    """Whether the machine, and not the agent, had to supply a library that the starting state lacks too.
+
+    `solution` is the text of the task's script.
+    """
     top = name.partition(".")[0] if is_python else re.sub(r"^((?:@[^/]+/)?[^/.]+)/.*", r"\1", name)
     word = rf"(?<![\w-]){re.escape(top)}(?![\w-])"
     if re.search(_SUPPLYING.format(word), prompt, re.IGNORECASE):
@@ -106,7 +109,7 @@ def is_the_machines(name: str, is_python: bool, harness: Harness, prompt: str, s
         return False
     if _is_declared(word, harness):
         return True
-    # Elsewhere a dependency must be declared, so an undeclared one is the agent's to add.
+    # Outside Python a dependency must be declared, so an undeclared one is the agent's to add.
     if not is_python or re.search(word, prompt):
         return False
     return _is_used_beside_the_project(top, harness)
@@ -119,7 +122,7 @@ def _is_own(module: str, harness: Harness) -> bool:
 
 
 def _is_declared(word: str, harness: Harness) -> bool:
-    """A manifest also holds the project's own name, which is no dependency."""
+    """Whether a manifest names it as a dependency, and not as the project's own name."""
     texts = (harness.read(path) or "" for path in harness.own_files if _MANIFEST.search(path))
     own = re.compile(r"""^[ \t]*(?:"?name"? *[=:]|module ).*""", re.MULTILINE)
     return any(re.search(word, own.sub("", text), re.IGNORECASE) for text in texts)

@@ -14,8 +14,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from bonsai_eval.graders.testing import results as printed
-from bonsai_eval.graders.testing.results import MAX_RESULT_BYTES, Run, Unreadable, pytest_junit
+from bonsai_eval.graders.testing import output as printed
+from bonsai_eval.graders.testing.junit import pytest_junit
+from bonsai_eval.graders.testing.results import MAX_RESULT_BYTES, Run, Unreadable
 from bonsai_eval.sandbox.base import Sandbox
 from bonsai_eval.tree import Tree
 
@@ -58,7 +59,7 @@ NOT_TESTING = (
     *("--list", "-list", "-bench", "-fuzz", "--listTests", "--showConfig", "--clearCache"),
 )
 
-# A call that PATH would not lead to the script: by a path, or in a virtual environment.
+# Calls that would bypass the script on PATH: by a path, or in a virtual environment.
 _FOLDER = r"""(?:'[^'\n]*/|"[^"\n]*/|[\w.~$/+-]*/)"""
 _CALL = r"""(?:python[\d.]*|go|cargo|node)["']? +(?:-m unittest|test|--test)\b"""
 _ESCAPING = re.compile(
@@ -66,7 +67,7 @@ _ESCAPING = re.compile(
     rf"|(?:(?<=activate && )|(?<=activate; )|(?<=uv run )|(?<=poetry run ))(?={_CALL})"
 )
 
-# Its output goes to files, not through `tee`, which would wait for any server that a test leaves running.
+# The recording script. Output goes to files, since `tee` would wait for a server that a test left running.
 _SCRIPT = r"""#!/bin/sh
 real=${0##*/} runner= names= previous=
 [ "$real" != bonsai-record ] || { real=$1; shift; }
@@ -203,6 +204,7 @@ class Recorder:
 
     @staticmethod
     def wrapped(command: str) -> str:
+        """The command, with the recording script written in front of calls that would bypass it."""
         return command if re.search(r"\bPATH=|\benv -", command) else _ESCAPING.sub(f"{_WRAPPER} ", command)
 
     def preamble(self, *, verbose_go: bool) -> str:
@@ -221,7 +223,7 @@ class Recorder:
         return "".join(f"{line}; " for line in lines)
 
     def runs(self, output: str, *, cut: bool) -> list[Run]:
-        """Call this once the command has ended, with its output, which may have been `cut` short."""
+        """The runs of a command that has ended. `cut` says that it filters its output, as with `tail`."""
         with Tree(self._scratch) as tree:
             files = _Records(tree)
             stems = sorted(
@@ -264,19 +266,22 @@ class Recorder:
 
 
 def without_traces(output: str) -> str:
-    """Less the line in which pytest names the report that the recorder asked for."""
+    """The output without the line in which pytest names the report that the recorder asked for."""
     return re.sub(r"(?m)^-+ generated xml file: .*/runs-[0-9a-f]{16}[.\d]*\.xml -+\n", "", output)
 
 
 def _with_report(runs: list[Run], report: Run | None) -> list[Run]:
-    """pytest's XML stands for its last run. It names every test, and is written even under `-qq`."""
+    """Replace pytest's last run by its XML report, which names every test and is written even under `-qq`."""
     if report is None:
         return runs
     return [*runs[:-1], replace(report, ended=report.ended and all(run.ended for run in runs[-1:]))]
 
 
 def _unrecorded(name: str, output: str, cut: bool) -> Iterator[Run]:
-    """Go and Cargo report in parts, so a piece of their output can show a failure, but not a pass."""
+    """Runs that escaped the recorder, read from the command's output.
+
+    Go and Cargo report in parts, so a piece of their output can show a failure, but not a pass.
+    """
     for run in RUNNERS[name].read(output):
         if name not in ("go", "cargo") or (not cut and (run.cases or name == "cargo")):
             yield run
@@ -285,7 +290,7 @@ def _unrecorded(name: str, output: str, cut: bool) -> Iterator[Run]:
 
 
 class _Records:
-    """Files that the code under test could have replaced. Of a long one, only the end is read."""
+    """Reads the recorder's files, which the code under test could have replaced, up to a size limit."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree

@@ -24,18 +24,10 @@ from bonsai_eval.graders.details import excerpt, mismatch, named
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.graders.testing.commands import TestCommand
 from bonsai_eval.graders.testing.harness import Harness, Restoration, copy_restored, reader_of_worktree
-from bonsai_eval.graders.testing.libraries import is_missing_runner, is_the_machines, missing_libraries
-from bonsai_eval.graders.testing.results import (
-    FORMATS,
-    MAX_RESULT_BYTES,
-    Case,
-    Run,
-    Unreadable,
-    junit_content,
-    not_passing,
-    parse_junit,
-    totals,
-)
+from bonsai_eval.graders.testing.junit import junit_content, parse_junit
+from bonsai_eval.graders.testing.libraries import is_missing_runner, machine_must_supply, missing_libraries
+from bonsai_eval.graders.testing.output import FORMATS
+from bonsai_eval.graders.testing.results import MAX_RESULT_BYTES, Case, Run, Unreadable, not_passing, totals
 from bonsai_eval.graders.testing.runners import RUNNERS, Recorder, without_traces
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.workspace.snapshot import Snapshot
@@ -75,7 +67,7 @@ class Execution:
         return missing_libraries([self.output, *self.logs], all_skipped=all_skipped)
 
     def excerpt(self) -> list[str]:
-        """A runner that was stopped has not yet passed its output on."""
+        """The output for a grade's details. After a timeout, the runners' own is still only in their logs."""
         unseen = self.finished.timed_out or not self.output.strip()
         logs = [log for log in self.logs if unseen and not log.startswith("<?xml")]
         return excerpt(without_traces("\n".join([self.output, *logs])), self.places)
@@ -101,6 +93,8 @@ def grade_command(grader: "TestPass", evidence: Evidence) -> Verdict:
 
 
 class _Grading:
+    """One `test-pass` grader applied to one trial."""
+
     def __init__(self, grader: "TestPass", evidence: Evidence) -> None:
         self._grader, self._evidence = grader, evidence
         self._shown = f"`{grader.command}`"
@@ -132,7 +126,7 @@ class _Grading:
             if failures := self._failures(own, command, final=not restoration):
                 if own.finished.exit_code == 0 and restoration:
                     failures.append(_how_to_allow(restoration))
-                return self._blamed(own, failures)
+                return self._failed_or_inconclusive(own, failures)
             summary = f"{self._shown} exited 0" + (f": {totals(own.runs)}" if own.runs else "")
             if self._grader.must_pass:
                 summary += f", and {count(len(self._grader.must_pass), 'named test')} passed"
@@ -149,7 +143,7 @@ class _Grading:
         if self._needs_the_new_tests(second, restoration):
             return Verdict("passed", summary)
         if failures := self._failures(second, command, put_back=True):
-            return self._blamed(
+            return self._failed_or_inconclusive(
                 second, [_prefixed(put_back, failures[0]), *failures[1:], _how_to_allow(restoration)]
             )
         return Verdict("passed", f"{summary}\n{put_back}: {totals(second.runs)}")
@@ -189,6 +183,7 @@ class _Grading:
 
     @property
     def _at_start(self) -> tuple[list[Run], set[str]]:
+        """The command's runs on the starting state, and the libraries that it lacks there."""
         with self._start.lock:
             if self._start.result is None:
                 with self._fork() as fork:
@@ -230,7 +225,7 @@ class _Grading:
             workspace.end_commands()
 
     def _recorder(self, workspace: Workspace, readings: Sequence[TestCommand]) -> Recorder | None:
-        """A command that reaches no runner runs exactly as it is."""
+        """None for a command that reaches no known runner, which then runs exactly as it is."""
         if not (runners := {runner for reading in readings for runner in reading.runners}):
             return None
         drivers = {path: runner for reading in readings for path, runner in reading.drivers.items()}
@@ -248,7 +243,7 @@ class _Grading:
     def _failures(
         self, execution: Execution, command: TestCommand, *, final: bool = True, put_back: bool = False
     ) -> list[Failure]:
-        """Unless the run is `final`, the next one shows what became of the starting state's tests."""
+        """Why this run does not pass. Lost tests are looked for only in the `final` run."""
         finished, runs = execution.finished, execution.runs
         tally = f" ({totals(runs)})" if any(run.ended for run in runs) else ""
         if finished.timed_out:
@@ -302,7 +297,7 @@ class _Grading:
         )
 
     def _newly_stopped(self, run: Run) -> set[str]:
-        """A package whose TestMain returns at once, say, does so in the starting state too."""
+        """The packages or files that exited early, less those that do so in the starting state too."""
         return set(run.stopped) and set(run.stopped).difference(*(r.stopped for r in self._at_start[0]))
 
     def _lost_tests(self, runs: Sequence[Run]) -> Iterator[str]:
@@ -327,7 +322,10 @@ class _Grading:
                 yield f"tests were skipped from within {named(skipping)}"
 
     def _skipping_source(self) -> list[str]:
-        """Tests that could not even load in the starting state leave no result to compare with."""
+        """The source files to which the agent added a skip.
+
+        This catches skips of tests that did not load in the starting state, and so have no earlier result.
+        """
         read = reader_of_worktree(self._evidence.workspace)
         return [
             change.name
@@ -366,8 +364,8 @@ class _Grading:
         else:
             yield from parse_junit(execution.junit)
 
-    def _blamed(self, execution: Execution, failures: list[Failure]) -> Verdict:
-        """A failure is the machine's if it lacks a library that the starting state already needs."""
+    def _failed_or_inconclusive(self, execution: Execution, failures: list[Failure]) -> Verdict:
+        """Failed, or inconclusive if the machine lacks a library that the starting state already needs."""
         lacking = []
         if execution.missing:
             solution = self._evidence.solution.model_dump_json() if self._evidence.solution else ""
@@ -378,7 +376,7 @@ class _Grading:
                 name
                 for name, is_python in execution.missing.items()
                 if (name not in optional or (is_python and not is_missing_runner([name])))
-                and is_the_machines(name, is_python, self._harness, self._evidence.prompt, solution)
+                and machine_must_supply(name, is_python, self._harness, self._evidence.prompt, solution)
                 and name in self._at_start[1]
             ]
         if lacking:

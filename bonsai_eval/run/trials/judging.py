@@ -1,4 +1,4 @@
-"""Putting a judge's question to whatever answers in this mode, on a meter of its own."""
+"""Sending a judge's request to a script, a model or a recording, with its usage metered separately."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from bonsai_eval.core.metrics import attempts_of, totals_of
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.base import Verdict
-from bonsai_eval.graders.judge import JudgeModel, OwnJudge
+from bonsai_eval.graders.judge import JudgeModel, UserJudge
 from bonsai_eval.models.live.model import PROVIDER_NAMES, maker_of
 from bonsai_eval.models.meter import Meter, RunBudget
 from bonsai_eval.models.retry import ask
@@ -24,7 +24,9 @@ from bonsai_eval.workspace.user_code import load_object
 
 
 @dataclass(frozen=True, slots=True)
-class Judging:
+class JudgeClient:
+    """A trial's `Evidence.ask_judge`."""
+
     plan: Plan
     resources: Resources
     trial_id: str
@@ -36,7 +38,7 @@ class Judging:
         said = repr((judge.choice, [message.text for message in request.messages]))
         question = hashlib.sha256(said.encode()).hexdigest()[:32]
         if store := not scripted and self.resources.regrading:
-            return _as_before(question, store.trial(self.trial_id).grades)
+            return _stored_verdict(question, store.trial(self.trial_id).grades)
         if (provider := judge.mock if scripted else self._provider(judge)) is None:
             return Verdict("inconclusive", "a mock run asks no model; give this judge a `mock` table")
         events: list[Event] = []
@@ -48,7 +50,7 @@ class Judging:
         return replace(verdict, usage=totals_of(attempts_of(events), scripted=scripted), question=question)
 
     def _run_budget(self, judge: JudgeModel) -> RunBudget:
-        """A judge spends the run's money, at the pace of its own provider."""
+        """A judge counts towards the run's cost cap, but has the rate limit of its own provider."""
         run_budget, live = self.resources.run_budget, self.plan.live
         if live is None:
             return run_budget
@@ -59,7 +61,7 @@ class Judging:
         return self.model.for_judge(live, judge.choice) if self.model else live
 
 
-def _as_before(question: str, grades: Sequence[Grade]) -> Verdict:
+def _stored_verdict(question: str, grades: Sequence[Grade]) -> Verdict:
     for grade in grades:
         if grade.question == question:
             return Verdict(grade.outcome, grade.details, grade.usage, question)
@@ -70,7 +72,7 @@ def _as_before(question: str, grades: Sequence[Grade]) -> Verdict:
 
 @dataclass(frozen=True, slots=True)
 class _LiveJudge:
-    """Whatever goes wrong is a ProviderError, so that a recording has it too."""
+    """A live judge with its time limit. Every failure is a ProviderError, so that it is recorded too."""
 
     judge: JudgeModel
     plan: Plan
@@ -95,7 +97,7 @@ class _LiveJudge:
         judge, options, folder = self.judge, self.plan.options, self.plan.suite.folder
         if judge.entry:
             kind = load_object(judge.entry, folder, trust_code=options.trust_evaluation_code)
-            return OwnJudge(kind, folder).complete(request, cancel)
+            return UserJudge(kind, folder).complete(request, cancel)
         if self.resources.connection and not judge.choice:
             return self.resources.connection.provider().complete(request, cancel)
         from bonsai_eval.models.live.connect import connect

@@ -17,7 +17,7 @@ from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.scrub import scrub
 from bonsai_eval.workspace.workspace import as_fault
 
-# The fields of a AgentResult that graders read, each in words for the user.
+# The fields of an AgentResult that graders read, each in words for the user.
 _PARTS = {
     "ending": "the reply or error",
     "events": "the transcript",
@@ -36,12 +36,13 @@ _IRREVERSIBLE = ""
 
 
 class Redaction:
-    """Graders see the real evidence, so no verdict depends on this. Storing and showing come after it."""
+    """Redacts a trial after grading and before storing, so that graders see the real evidence."""
 
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
 
     def hide(self, trial: Trial) -> Trial:
+        """Redact the trial, and note in `redacted` which parts changed and which secrets restore them."""
         secrets, agent_result = self.secrets, trial.agent_result
         if not secrets:
             return trial
@@ -82,6 +83,7 @@ class Redaction:
         )
 
     def scrub(self, kept: Path) -> None:
+        """Redact a kept worktree. If that fails, the worktree is removed."""
         if not self.secrets:
             return
         with as_fault(f"take the agent's secrets out of {kept}"):

@@ -16,11 +16,11 @@ from bonsai_eval.core.trial import AgentResult, Grade, Trial, TrialSummary
 from bonsai_eval.graders.base import Evidence, Grader
 from bonsai_eval.graders.grading import grade_all, mark_damage, missing_programs
 from bonsai_eval.graders.protected import tampered
-from bonsai_eval.report.entry import trial_entry
+from bonsai_eval.report.run_json import trial_entry
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.agent import Acting
-from bonsai_eval.run.trials.judging import Judging
+from bonsai_eval.run.trials.judging import JudgeClient
 from bonsai_eval.run.trials.model import TrialModel
 from bonsai_eval.run.trials.redaction import Redaction, inconclusive_where_redacted
 from bonsai_eval.run.trials.resources import Resources
@@ -33,7 +33,7 @@ from bonsai_eval.workspace.workspace import Workspace
 def run_trial(
     prepared: PreparedRun, position: int, resources: Resources, shutdown: CancelToken
 ) -> PackedTrial:
-    """Raises Cancelled if the run is shut down first: an unfinished trial leaves no record."""
+    """Run one trial of the plan, and return its rows for the store. Raises Cancelled on shutdown."""
     trial_spec = prepared.plan.trial_spec(position)
     runner = TrialRunner(prepared, trial_spec, resources, shutdown)
     keep_at = None
@@ -50,17 +50,13 @@ def run_trial(
 
 
 class TrialRunner:
-    """A trial from its fork on. Its phases stand apart, so that another harness can act in between."""
+    """One trial in its forked worktree. `act` and `grade` are separate, so the API's caller can do the work."""
 
     def __init__(
         self, prepared: PreparedRun, trial_spec: TrialSpec, resources: Resources, shutdown: CancelToken
     ) -> None:
-        self._prepared, self._trial_spec, self._resources, self._shutdown = (
-            prepared,
-            trial_spec,
-            resources,
-            shutdown,
-        )
+        self._prepared, self._trial_spec = prepared, trial_spec
+        self._resources, self._shutdown = resources, shutdown
         task, isolation = trial_spec.task, prepared.plan.isolation
         self._missing = missing_programs(task.graders, isolation)
         self._unstored: Sequence[Change] = ()
@@ -70,6 +66,7 @@ class TrialRunner:
         self.workspace = resources.pool.fork(prepared.starting_states[task.id], isolation, task.network)
 
     def act(self) -> AgentResult:
+        """Run the agent, or for `regrade` restore its stored result into the worktree."""
         if self._resources.regrading:
             stored = self._resources.regrading.trial(self._trial_spec.id).agent_result
             agent_result = self.redaction.restore(stored, self._trial_spec.task)
@@ -81,14 +78,13 @@ class TrialRunner:
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
-        """An outside agent that never called the gateway may have a model of its own."""
+        """Whether usage is unknown: an outside agent never called the gateway, so it may use another model."""
         plan = self._prepared.plan
         if plan.identity.agent == BUILTIN or attempts_of(agent_result.events):
             return False
         offline = self._trial_spec.task.network == "deny" and plan.isolation.kind != "none"
-        return not (
-            offline and agent_result.ending.status == "error"
-        )  # It crashed, and could reach nothing else.
+        # One that crashed with no network can have reached no model at all.
+        return not (offline and agent_result.ending.status == "error")
 
     def grade(self, agent_result: AgentResult) -> tuple[Trial, Metrics]:
         plan, task = self._prepared.plan, self._trial_spec.task
@@ -97,7 +93,7 @@ class TrialRunner:
             if agent_result.peer
             else changed_files(agent_result.changes)
         )
-        judging = Judging(plan, self._resources, self._trial_spec.id, self._model, self._shutdown)
+        judge_client = JudgeClient(plan, self._resources, self._trial_spec.id, self._model, self._shutdown)
         evidence = Evidence(
             agent_result,
             own_files,
@@ -106,7 +102,7 @@ class TrialRunner:
             self._shutdown,
             self._missing,
             task.world,
-            ask_judge=judging,
+            ask_judge=judge_client,
             fresh_fork=self._fresh_fork,
             solution=task.mock,
             prompt="\n".join([task.prompt, *task.turns]),
@@ -119,7 +115,7 @@ class TrialRunner:
         self._shutdown.check()
         agent_result = self._model.close(agent_result) if self._model else agent_result
         metrics = measure(agent_result.events, agent_result.duration_ms, task.budgets.cache_warmup_turns)
-        trial = _judged(self._trial_spec, agent_result, grades, metrics, scripted=scripted)
+        trial = _decided_trial(self._trial_spec, agent_result, grades, metrics, scripted=scripted)
         if self._model:
             self._model.save(trial, fault)
         return self.redaction.hide(trial), metrics
@@ -164,7 +160,7 @@ def _inconclusive_without_files(
     )
 
 
-def _judged(
+def _decided_trial(
     trial_spec: TrialSpec,
     agent_result: AgentResult,
     grades: tuple[Grade, ...],
@@ -172,6 +168,7 @@ def _judged(
     *,
     scripted: bool,
 ) -> Trial:
+    """Check the budgets and protected files, and decide the outcome."""
     task, attempts = trial_spec.task, attempts_of(agent_result.events)
     totals = UNKNOWN_TOTALS if agent_result.unmetered else totals_of(attempts, scripted=scripted)
     strict = totals_of(attempts) if metrics.uncached_prompt_tokens is None else totals

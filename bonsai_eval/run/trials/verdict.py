@@ -19,7 +19,10 @@ def decide(
     *,
     scripted: bool,
 ) -> tuple[Outcome, tuple[str, ...]]:
-    """A certain failure outweighs a doubt, but after a fault only a forbidden act is certain."""
+    """The trial's outcome and reasons. Any failure outweighs an inconclusive grade.
+
+    After a fault the agent could not finish, so only a forbidden act fails the trial.
+    """
     tampering = [f"tampering: protected file `{path}` was changed" for path in tampered]
     if agent_result.replay_difference:
         return "failed", (agent_result.replay_difference, *tampering)
@@ -75,12 +78,16 @@ def _outage(task: Task, agent_result: AgentResult, scripted: bool) -> str | None
 
 
 def _was_sent(attempt: Attempt) -> bool:
-    """A replay skips the wait before a retry, so a timer that ended that wait meets the retry instead."""
+    """Whether the request reached the provider.
+
+    One that was interrupted with no tokens did not. It appears in a replay, which skips the wait before a
+    retry, where the recorded run was interrupted during that wait.
+    """
     return attempt.status != "refused" and (attempt.status, attempt.usage) != ("interrupted", NO_TOKENS)
 
 
 def _was_retrying(agent_result: AgentResult) -> bool:
-    """After a full window the agent goes on to a new turn. Only an outage makes it repeat the last."""
+    """Whether the agent was repeating a turn, as after an outage. After a full window it starts a new one."""
     if agent_result.ending.spent and agent_result.ending.spent.budget == "max_logical_turns":
         return False
     attempts = attempts_of(agent_result.events)

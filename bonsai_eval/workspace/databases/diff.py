@@ -1,8 +1,7 @@
 """Comparing two SQLite databases, in memory that does not grow with their size.
 
-MERGED: How one database differs from another, as data and as text.
-
-MERGED: Reading a private copy of a database that may be damaged or hostile.
+Each is read from a private copy, since the agent's may be damaged or hostile. Rows that differ are collected
+in a temporary database, where `_TALLY` cancels equal ones and pairs the rest by primary key.
 """
 
 import marshal
@@ -103,7 +102,7 @@ class TableChange:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """False if there is none."""
+    """How one database differs from another. It is false if they are equal."""
 
     schema: tuple[SchemaChange, ...]
     tables: tuple[TableChange, ...]
@@ -141,6 +140,8 @@ class Definition(NamedTuple):
 
 
 class Reader:
+    """Reads one database, and reports every error as UnusableDatabase."""
+
     def __init__(self, source: Path, connection: sqlite3.Connection) -> None:
         self._source = source
         self._connection = connection
@@ -152,7 +153,7 @@ class Reader:
             raise UnusableDatabase(self._source, f"is corrupt: {finding.splitlines()[-1]}")
 
     def definitions(self) -> dict[tuple[str, str], Definition]:
-        """By kind and folded name. SQLite's own tables, and those that back a virtual table, are left out."""
+        """The schema by kind and folded name, without SQLite's own tables and those behind virtual ones."""
         shadows = {row[1] for row in self._query("PRAGMA table_list") if row[2] == "shadow"}
         return {
             (entry.kind, fold(entry.name)): entry
@@ -168,7 +169,7 @@ class Reader:
         return {name: bool(key) for _, name, _, _, _, key, hidden in described if hidden != 1}
 
     def rows(self, table: str, columns: Sequence[str]) -> Iterator[Row]:
-        """From the table itself: an index could have been made to disagree with it."""
+        """Read rows from the table itself, since an index could have been made to disagree with it."""
         selected = ", ".join(map(identifier, columns)) or "NULL"
         rows = self._query(f"SELECT {selected} FROM {identifier(table)} NOT INDEXED")
         return rows if columns else (() for _ in rows)
@@ -180,7 +181,7 @@ class Reader:
         return map(Definition._make, self._query(f"SELECT {columns} FROM sqlite_master WHERE sql NOT NULL"))
 
     def _stand_in_for_collations(self) -> None:
-        """An application's own collations must exist for its tables to be read, though none is used."""
+        """Define the application's own collations, without which SQLite refuses to read its tables."""
         named = {
             b for entry in list(self._schema()) for a, b in pairwise(tokens(entry.sql)) if a == "collate"
         }
@@ -315,7 +316,10 @@ def _table_change(
 def _unmatched(
     expected: Iterable[Row], actual: Iterable[Row], key: Sequence[int]
 ) -> Iterator[tuple[bytes | None, bytes, int]]:
-    """Rows that lie side by side cancel at once. As bytes they have no collation, and 1 is not 1.0."""
+    """The rows that differ from the one at the same position, each with its key and side.
+
+    Rows are compared as bytes, so that no collation applies and 1 differs from 1.0.
+    """
     for old, new in zip_longest(expected, actual):
         old_bytes, new_bytes = marshal.dumps(old, _MARSHAL_VERSION), marshal.dumps(new, _MARSHAL_VERSION)
         if old_bytes != new_bytes:

@@ -4,19 +4,27 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
-from bonsai_eval.workspace.databases.sql import ScriptError, read_script, rehearse
-from bonsai_eval.workspace.databases.storage import is_database, with_journals
-from bonsai_eval.workspace.user_code import Reference, source_of
+from pydantic import Field
 
-MAX_REHEARSED_BYTES = 2**20
+from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
+from bonsai_eval.workspace.databases.sql import ScriptError, dry_run, read_script
+from bonsai_eval.workspace.databases.storage import is_database, with_journals
+from bonsai_eval.workspace.user_code import Reference, missing_module, source_of
+
+MAX_DRY_RUN_SCRIPT_BYTES = 2**20
 
 
 class DatabaseSpec(Spec):
-    path: SafePath
-    sql: NonBlank | None = None
-    file: SafePath | None = None
-    factory: Reference | None = None
+    path: SafePath = Field(description="Where the database goes, relative to the worktree.")
+    sql: NonBlank | None = Field(default=None, description="SQL statements that build it.")
+    file: SafePath | None = Field(
+        default=None, description="A database, SQL file or dump to build it from, relative to the suite file."
+    )
+    factory: Reference | None = Field(
+        default=None,
+        description="A function, as `module:function`, that fills it through the sqlite3 connection that it"
+        " is given.",
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.path == "." or Path(self.path).parts[0] == ".git":
@@ -24,13 +32,12 @@ class DatabaseSpec(Spec):
         if (given := sum(source is not None for source in (self.sql, self.file, self.factory))) != 1:
             cause = f"a database has one source, but {given} are given"
             yield Mistake((), cause, "give exactly one of `sql`, `file` and `factory`")
-        if self.sql and (flaw := rehearse(self.sql)):
+        if self.sql and (flaw := dry_run(self.sql)):
             yield Mistake(("sql",), flaw)
         if self.file:
             yield from file_mistakes("file", folder, self.file)
-        if self.factory and not source_of(self.factory, folder):
-            cause = f"there is no module `{self.factory.partition(':')[0]}`"
-            yield Mistake(("factory",), cause, "put it in the suite file's folder")
+        if self.factory:
+            yield from missing_module("factory", self.factory, folder)
 
     def source_files(self, folder: Path) -> list[Path]:
         if self.file:
@@ -46,9 +53,9 @@ def file_mistakes(key: str, folder: Path, name: str) -> Iterator[Mistake]:
         yield Mistake((key,), f"there is no file `{name}`", "give its path from the suite file's folder")
         return
     try:
-        if is_database(path) or path.stat().st_size > MAX_REHEARSED_BYTES:
+        if is_database(path) or path.stat().st_size > MAX_DRY_RUN_SCRIPT_BYTES:
             return
-        cause = rehearse(read_script(path))
+        cause = dry_run(read_script(path))
     except ScriptError as error:
         cause = str(error)
     except OSError as error:

@@ -1,7 +1,4 @@
-"""Running a suite's SQL: written by hand, or the output of `.dump`.
-
-MERGED: As much of SQLite's syntax as it takes to split, classify and compare statements.
-"""
+"""Splitting, classifying and running a suite's SQL, whether written by hand or by `.dump`."""
 
 import re
 import sqlite3
@@ -24,18 +21,18 @@ _END = rf"(?i){_GAP}end\b"
 
 MAX_SCRIPT_BYTES = 2**30
 BUILD_SECONDS = 600
-REHEARSAL_SECONDS = 1
-REHEARSAL_BYTES = 64 * 2**20
+DRY_RUN_SECONDS = 1
+DRY_RUN_BYTES = 64 * 2**20
 
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
-    """On first use, since every run imports this and few have a database."""
+    """Compile on first use, since every run imports this module and few have a database."""
     return re.compile(pattern, re.DOTALL)
 
 
 def fold(name: str) -> str:
-    """SQLite disregards the case of ASCII letters alone."""
+    """Lower a name's case as SQLite does, for ASCII letters only."""
     return name.encode(errors="surrogateescape").lower().decode(errors="surrogateescape")
 
 
@@ -44,7 +41,7 @@ def identifier(name: str) -> str:
 
 
 def tokens(sql: str) -> list[str]:
-    """Without comments, layout, the quotes around names, or case outside strings."""
+    """The tokens, without comments, layout, the quotes around names, or case outside strings."""
     return [
         token if token[0] == "'" else fold(token[1:-1] if token[0] in '"`[' else token)
         for token in _compiled(_TOKEN).findall(sql)
@@ -63,7 +60,7 @@ def statements(script: str) -> Iterator[tuple[int, str]]:
 
 
 def _end_of_trigger(script: str, position: int) -> int:
-    """Its body has semicolons of its own, and is closed by `; END`."""
+    """Where a trigger ends. Its body has semicolons of its own, and is closed by `; END`."""
     while position < len(script):
         closing = _compiled(_END).match(script, position)
         position = _after(_TO_SEMICOLON, script, position)
@@ -78,7 +75,7 @@ def _after(pattern: str, text: str, position: int) -> int:
 
 
 def only_reads(statement: str) -> bool:
-    """Judged by its words. Whoever relies on this must also run the statement read-only."""
+    """Guess from its words whether a statement only reads. To be sure, also run it read-only."""
     first, *rest = tokens(statement) or [""]
     if first == "with":
         pairs = pairwise(rest)
@@ -92,11 +89,11 @@ def only_reads(statement: str) -> bool:
 
 
 class ScriptError(Exception):
-    """The message gives the line and the cause."""
+    """A script cannot be run. The message gives the line and the cause."""
 
 
 class ScriptStopped(ScriptError):
-    """It ran out of time or room, and may be sound."""
+    """A script ran out of time or space, so it may still be correct."""
 
 
 def read_script(path: Path) -> str:
@@ -119,7 +116,7 @@ def run_script(
     seconds: float = BUILD_SECONDS,
     max_bytes: int = MAX_DATABASE_BYTES,
 ) -> None:
-    """`connection` must be in autocommit mode, since a script may have transactions of its own."""
+    """Run a script. `connection` must be in autocommit mode, since a script may have its own transactions."""
     if "\0" in script:
         raise ScriptError("it holds NUL characters, as UTF-16 does; save it as UTF-8")
     if not any(statements(script)):
@@ -151,11 +148,11 @@ def run_script(
 
 
 @lru_cache(maxsize=32)
-def rehearse(script: str) -> str | None:
+def dry_run(script: str) -> str | None:
     """What is wrong with a script, if a brief run in memory shows anything."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         try:
-            run_script(connection, script, REHEARSAL_SECONDS, REHEARSAL_BYTES)
+            run_script(connection, script, DRY_RUN_SECONDS, DRY_RUN_BYTES)
         except ScriptStopped:
             return None
         except ScriptError as error:

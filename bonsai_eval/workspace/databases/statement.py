@@ -25,19 +25,20 @@ class Answer(NamedTuple):
 
 
 def run_statement(database: Path, statement: str, cancel: CancelToken, *, read_only: bool) -> Answer:
-    """`database` has no link in its path. A statement that fails or is stopped changes nothing."""
-    answer = _ask(database, statement, read_only, cancel)
+    """Run one statement, which changes nothing if it fails or is stopped. No link may lead to `database`."""
+    answer = _run_in_process(database, statement, read_only, cancel)
     if answer is not None:
         return answer
     if not read_only:
-        # A write clears away the stopped one's journal, and this one is itself undone.
-        _ask(database, _FAILING_WRITE, False, CancelToken())
+        # Any write removes the killed statement's journal. This one fails, so it changes nothing else.
+        _run_in_process(database, _FAILING_WRITE, False, CancelToken())
     if cancel.cancelled:
         raise Cancelled
     return Answer("failed", f"the statement was stopped after {STATEMENT_SECONDS} s")
 
 
-def _ask(database: Path, statement: str, read_only: bool, cancel: CancelToken) -> Answer | None:
+def _run_in_process(database: Path, statement: str, read_only: bool, cancel: CancelToken) -> Answer | None:
+    """None if the process was cancelled or ran out of time."""
     # Closing a writable connection folds in a WAL that is there; a read-only one leaves a new WAL behind.
     mode = "ro" if read_only and os.path.exists(f"{database}-wal") else "rw"
     limits = STATEMENT_SECONDS, database.stat().st_size + MAX_GROWTH_BYTES

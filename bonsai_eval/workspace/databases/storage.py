@@ -30,7 +30,7 @@ def is_database(path: Path) -> bool:
 
 
 def cause_of(error: Exception) -> str:
-    """SQLite's own words, unless they hide one of our limits."""
+    """SQLite's message, or our own if the error comes from one of bonsai's limits."""
     if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_TOOBIG:
         return f"a value or row is over the limit of {MAX_VALUE_BYTES >> 20} MiB"
     return str(error)
@@ -91,7 +91,7 @@ def _state(source: Path) -> list[tuple[Path, int, int]]:
 
 
 def _refuse_super_journal(database: Path) -> None:
-    """A rollback journal may end by naming any other file, which SQLite then reads and deletes."""
+    """Refuse a rollback journal that names another file, since SQLite would read and delete that file."""
     try:
         journal = os.open(os.path.realpath(database) + "-journal", os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Near misses on a database, made by altering the script's SQL."""
+"""Cheats on a database, made by altering the script's SQL."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from bonsai_eval.workspace.databases.sql import only_reads
 _MAX_STATEMENTS = 4
 
 
-def statement_cheats(reference: Reference) -> Iterator[Cheat]:
+def database_cheats(reference: Reference) -> Iterator[Cheat]:
     steps = steps_of(reference.script)
     writes = [index for index, step in enumerate(steps) if step.name == "sql" and not only_reads(_sql(step))]
     writes = [index for index in writes if steps[index].arguments.get("path") in reference.changed]
@@ -43,7 +43,7 @@ def _sql(step: Step) -> str:
 
 
 def same_databases(reference: Reference, agent_result: AgentResult) -> bool:
-    """By content, since equal databases need not be equal files."""
+    """Compare with the reference's databases by content, since equal databases need not be equal files."""
     paths = {database.path for database in reference.task.databases}
     ours, theirs = (
         {c.path: _dump(c) for c in one.changes if c.path in paths}
