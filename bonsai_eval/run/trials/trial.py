@@ -50,7 +50,7 @@ def run_trial(
 
 
 class TrialRunner:
-    """One trial in its forked worktree. `act` and `grade` are separate, so the API's caller can do the work."""
+    """One trial in its forked worktree. `act` and `grade` are separate, for the API's forks."""
 
     def __init__(
         self, prepared: PreparedRun, trial_spec: TrialSpec, resources: Resources, shutdown: CancelToken
@@ -78,7 +78,7 @@ class TrialRunner:
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
-        """Whether usage is unknown: an outside agent never called the gateway, so it may use another model."""
+        """Whether usage is unknown: an outside agent that never called the gateway may use any model."""
         plan = self._prepared.plan
         if plan.identity.agent == BUILTIN or attempts_of(agent_result.events):
             return False
