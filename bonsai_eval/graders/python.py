@@ -313,7 +313,7 @@ def _with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None
 
 
 def _solution_is_known(evidence: Evidence) -> bool:
-    """Whether `_with_solution` shows all of the script's work: it needs no command, or the trial played it."""
+    """Whether `_with_solution` shows all of the script's work: it has no command, or was played."""
     if evidence.solution is None:
         return False
     calls, _ = _calls_and_reply(evidence.solution)

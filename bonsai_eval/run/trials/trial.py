@@ -19,7 +19,7 @@ from bonsai_eval.graders.protected import tampered
 from bonsai_eval.report.run_json import trial_entry
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.run.staging.prepare import PreparedRun
-from bonsai_eval.run.trials.agent import Acting
+from bonsai_eval.run.trials.agent import run_agent
 from bonsai_eval.run.trials.judging import JudgeClient
 from bonsai_eval.run.trials.model import TrialModel
 from bonsai_eval.run.trials.redaction import Redaction, inconclusive_where_redacted
@@ -72,9 +72,11 @@ class TrialRunner:
             agent_result = self.redaction.restore(stored, self._trial_spec.task)
             self._unstored = self.workspace.apply(agent_result.changes)
         else:
-            acting = Acting(self._prepared.plan, self._trial_spec, self.workspace, self._resources)
-            self._model = acting.model
-            agent_result = acting.run(self.started, self._shutdown)
+            plan, trial_spec, resources = self._prepared.plan, self._trial_spec, self._resources
+            self._model = TrialModel(plan, trial_spec, self.workspace, resources)
+            agent_result = run_agent(
+                plan, trial_spec, self.workspace, resources, self._model, self.started, self._shutdown
+            )
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
