@@ -54,7 +54,9 @@ class JudgeClient:
         run_budget, live = self.resources.run_budget, self.plan.live
         if live is None:
             return run_budget
-        return run_budget.towards(judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider]))
+        return run_budget.for_provider(
+            judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider])
+        )
 
     def _provider(self, judge: JudgeModel) -> Provider:
         live = _LiveJudge(judge, self.plan, self.resources)
