@@ -4,35 +4,36 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
+from math import fsum
 from typing import Any, Literal, NamedTuple
 
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import (
     SMALLEST_P,
-    Figure,
     Pair,
-    PairedChange,
     p_of_drop,
-    paired_change,
+    sign_test,
     smallest_detectable_drop,
 )
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message, ToolCall
+from bonsai_eval.core.metrics import total
 from bonsai_eval.core.run import Identity, changed_parts
 from bonsai_eval.core.steps import steps
 from bonsai_eval.core.text import well_formed
+from bonsai_eval.core.trial import TrialSummary
 
 Part = Literal["prompt", "action", "result"]
-
-_EXCERPT_CHARS = 160
-
+Figure = Callable[[TrialSummary], int | None]
 Events = Callable[[str], Sequence[Event]]  # A trial's events, by its id.
 Kind = Literal["broken", "fixed", "flaky", "unscored"]
 Verdict = Literal["worse", "better", "within-noise", "inconclusive"]
 
 LEVEL = 0.05  # Two-sided.
+_EXCERPT_CHARS = 160
+_MOST_TASKS_LISTED = 5
 
 _FIGURES: dict[str, Figure] = {
     "total_tokens": lambda trial: trial.totals.total_tokens,
@@ -87,9 +88,6 @@ class TrialPair:
     divergence: Divergence | None  # None: they took the same steps.
 
 
-Parting = TrialPair
-
-
 @dataclass(frozen=True, slots=True)
 class TaskChange:
     id: str
@@ -119,6 +117,29 @@ class ScoreChange:
     p_value: float
     verdict: Verdict
     smallest_detectable_drop_points: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskMeans:
+    """One task's mean per trial, in each run."""
+
+    id: str
+    a: float
+    b: float
+
+
+@dataclass(frozen=True, slots=True)
+class PairedChange:
+    """How a figure such as cost changed. `a` and `b` are means per trial, with tasks weighted equally."""
+
+    a: float
+    b: float
+    change: float
+    change_percent: float | None
+    rose: int
+    fell: int
+    p_value: float  # A two-sided sign test over the tasks.
+    largest: list[TaskMeans]
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +188,7 @@ def compare_runs(a: RunResult, b: RunResult, events_a: Events, events_b: Events)
         all_changed=not same,
         only_in_a=[id for id in a.tasks if id not in b.tasks],
         only_in_b=[id for id in b.tasks if id not in a.tasks],
-        changes={name: paired_change(same or shared, figure) for name, figure in _FIGURES.items()},
+        changes={name: _paired_change(same or shared, figure) for name, figure in _FIGURES.items()},
     )
 
 
@@ -242,6 +263,37 @@ def _percents(tasks: Sequence[Tally]) -> tuple[float, float]:
 
 def _two_sided(p: float) -> float:
     return p if p == SMALLEST_P else min(1.0, 2 * p)
+
+
+def _paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> PairedChange | None:
+    """Counts only trials with a verdict, or an outage would look cheap. None if any figure is unknown."""
+    means = []
+    for a, b in tasks:
+        if a.scored and b.scored:
+            before, after = _mean(a, figure), _mean(b, figure)
+            if before is None or after is None:
+                return None
+            means.append(TaskMeans(a.id, before, after))
+    if not means:
+        return None
+    before, after = fsum(task.a for task in means) / len(means), fsum(task.b for task in means) / len(means)
+    moved = sorted((task for task in means if task.a != task.b), key=lambda task: -abs(task.b - task.a))
+    rose = sum(task.b > task.a for task in moved)
+    return PairedChange(
+        a=before,
+        b=after,
+        change=after - before,
+        change_percent=100 * (after - before) / before if before else None,
+        rose=rose,
+        fell=len(moved) - rose,
+        p_value=sign_test(rose, len(moved) - rose),
+        largest=moved[:_MOST_TASKS_LISTED],
+    )
+
+
+def _mean(task: Tally, figure: Figure) -> float | None:
+    spent = total(figure(trial) for trial in task.finished if trial.outcome != "inconclusive")
+    return None if spent is None else spent / task.scored
 
 
 class _Line(NamedTuple):

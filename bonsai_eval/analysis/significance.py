@@ -5,7 +5,7 @@ docs/statistics.md explains the choices.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
@@ -14,10 +14,7 @@ from operator import mul
 from statistics import NormalDist
 from typing import NamedTuple
 
-from bonsai_eval.analysis.tally import Tally
-from bonsai_eval.core.metrics import total
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.trial import TrialSummary
 
 # Chances below this are dropped from a distribution's tails, which keeps it short.
 _NEGLIGIBLE = 1e-20
@@ -27,10 +24,6 @@ _CONFIRMATION_SHARE = 1 / 5
 _EARLY_SHARE = 1 / 5  # Of what confirmation leaves.
 
 POWER = 0.8
-
-Figure = Callable[[TrialSummary], int | None]
-
-_MOST_TASKS_LISTED = 5
 
 
 class Pair(NamedTuple):
@@ -206,63 +199,9 @@ def _noise(pair: Pair) -> float:
     return pair.passed_before * failed / (n * (n - 1))
 
 
-@dataclass(frozen=True, slots=True)
-class TaskMeans:
-    """One task's mean per trial, in each run."""
-
-    id: str
-    a: float
-    b: float
-
-
-@dataclass(frozen=True, slots=True)
-class PairedChange:
-    """How a figure such as cost changed. `a` and `b` are means per trial, with tasks weighted equally."""
-
-    a: float
-    b: float
-    change: float
-    change_percent: float | None
-    rose: int
-    fell: int
-    p_value: float  # A two-sided sign test over the tasks.
-    largest: list[TaskMeans]
-
-
-def paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> PairedChange | None:
-    """Counts only trials with a verdict, or an outage would look cheap. None if any figure is unknown."""
-    means = []
-    for a, b in tasks:
-        if a.scored and b.scored:
-            before, after = _mean(a, figure), _mean(b, figure)
-            if before is None or after is None:
-                return None
-            means.append(TaskMeans(a.id, before, after))
-    if not means:
-        return None
-    before, after = fsum(task.a for task in means) / len(means), fsum(task.b for task in means) / len(means)
-    moved = sorted((task for task in means if task.a != task.b), key=lambda task: -abs(task.b - task.a))
-    rose = sum(task.b > task.a for task in moved)
-    return PairedChange(
-        a=before,
-        b=after,
-        change=after - before,
-        change_percent=100 * (after - before) / before if before else None,
-        rose=rose,
-        fell=len(moved) - rose,
-        p_value=sign_test(rose, len(moved) - rose),
-        largest=moved[:_MOST_TASKS_LISTED],
-    )
-
-
 def sign_test(rose: int, fell: int) -> float:
     """The two-sided p-value for a figure that rose in some tasks and fell in others."""
     n = rose + fell
     scale = lgamma(n + 1) - n * log(2)
     tail = fsum(exp(scale - lgamma(k + 1) - lgamma(n - k + 1)) for k in range(min(rose, fell) + 1))
     return min(1.0, max(SMALLEST_P, float(f"{2 * tail:.8g}")))
-
-
-def _mean(task: Tally, figure: Figure) -> float | None:
-    spent = total(figure(trial) for trial in task.finished if trial.outcome != "inconclusive")
-    return None if spent is None else spent / task.scored
