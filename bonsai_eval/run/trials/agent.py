@@ -209,12 +209,3 @@ def fresh_world(plan: Plan, trial_spec: TrialSpec) -> "LiveWorld | None":
     # A confirmation trial reuses a planned trial's seed, so that its world is one that the baseline measured.
     seed = suite.seed + (trial_spec.repetition - 1) % plan.repetitions
     return LiveWorld(task.world, suite.folder, seed, read_only=task.autonomy == "ask")
-
-
-class Acting:
-    def __init__(self, plan: Plan, trial_spec: TrialSpec, workspace: Workspace, resources: Resources) -> None:
-        self.model = TrialModel(plan, trial_spec, workspace, resources)
-        self._arguments = plan, trial_spec, workspace, resources, self.model
-
-    def run(self, started: float, shutdown: CancelToken) -> AgentResult:
-        return run_agent(*self._arguments, started, shutdown)

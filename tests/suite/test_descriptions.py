@@ -1,0 +1,27 @@
+"""Every key that users write has a description, which editors show from the JSON Schema."""
+
+import json
+
+import pytest
+
+from bonsai_eval.analysis.baseline import Baseline
+from bonsai_eval.settings.settings import SettingsFile
+from bonsai_eval.suite.schema import schema_text
+
+SCHEMAS = {
+    "suite": lambda: json.loads(schema_text()),
+    "settings": SettingsFile.model_json_schema,
+    "baseline": Baseline.model_json_schema,
+}
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_key_has_a_description(name):
+    schema = SCHEMAS[name]()
+    keys = {
+        f"{table}.{key}": definition.get("description", "")
+        for table, model in {name: schema, **schema["$defs"]}.items()
+        for key, definition in model.get("properties", {}).items()
+    }
+    assert len(keys) > 10
+    assert [key for key, description in keys.items() if not description.strip()] == []
