@@ -26,7 +26,7 @@ from bonsai_eval.cli.output import say, say_aside, say_json
 from bonsai_eval.cli.parsing import Command, Group
 from bonsai_eval.cli.stale import starting_run
 from bonsai_eval.core.errors import UsageError
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import count
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.report.plain import one_line

@@ -12,7 +12,7 @@ import typer
 from bonsai_eval.cli.options import EFFORT, MODEL, PROVIDER, AutonomyOption
 from bonsai_eval.cli.output import say, say_aside
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.spec import MAX_INSTRUCTION_BYTES, Network
+from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Network
 from bonsai_eval.core.version import VERSION
 
 if TYPE_CHECKING:
