@@ -17,7 +17,6 @@ _FIRST_GAP, _WIDEST_GAP = 0.02, 10.0
 _RECOVERY = 0.9
 
 RequestOutcome = Literal["answered", "throttled", "failed", "unsent"]
-Fate = RequestOutcome
 
 
 class Pace:

@@ -140,8 +140,6 @@ class RunBudget:
         """This budget with another provider's rate limiter, for a judge on a different provider."""
         return _SharedBudget(self, self._limiter_for(provider))
 
-    towards = for_provider
-
     def charge(self, micros: int | None, status: AttemptStatus) -> None:
         with self._lock:
             self.spending.add(micros, status)

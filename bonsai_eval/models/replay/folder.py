@@ -110,6 +110,3 @@ def check_recordings(folder: Path, agents: Mapping[str, str]) -> Recordings:
         rest = [f"... and {count(len(problems) - _LISTED, 'more problem')}"] if problems[_LISTED:] else []
         raise BonsaiError("\n".join([*problems[:_LISTED], *rest]))
     return Recordings(next(iter(models)), digest.hexdigest(), priced, frozenset(released))
-
-
-survey = check_recordings
