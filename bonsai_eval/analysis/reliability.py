@@ -18,7 +18,7 @@ from bonsai_eval.analysis.tally import Tally
 _Z = NormalDist().inv_cdf(0.975)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TaskReliability:
     """`pass_hat[j - 1]` is pass^j and `pass_at[j - 1]` is pass@j, for j up to `trials`."""
 
@@ -42,7 +42,7 @@ class TaskReliability:
         return {**_fields(self), "pass_at": list(self.pass_at), "pass_hat": list(self.pass_hat)}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reliability:
     """Means over tasks, as fractions. `k` is the repetition count, and `interval` is pass@1's."""
 

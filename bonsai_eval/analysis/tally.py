@@ -6,7 +6,7 @@ from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.trial import TrialSummary
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Tally:
     """`trials` counts every planned trial, so one that gave no verdict stays in the denominator."""
 

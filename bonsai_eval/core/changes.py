@@ -9,7 +9,7 @@ from bonsai_eval.core.text import well_formed
 EntryKind = Literal["file", "symlink", "folder", "special"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Entry:
     kind: EntryKind
     mode: int
@@ -18,7 +18,7 @@ class Entry:
     content: bytes | None = None  # Those bytes, where they are kept.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Change:
     path: str  # Relative, as `os.fsdecode` gives it. Show and compare `name` instead.
     before: Entry | None

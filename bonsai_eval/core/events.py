@@ -25,13 +25,13 @@ ToolStatus = Literal["succeeded", "failed", "refused", "cancelled"]
 InspectionOutcome = Literal["executed", "reused", "rejected", "failed"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class MessageAdded:
     message: Message
     kind: Literal["message"] = "message"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attempt:
     """One call to the provider. Retries of a request share its `turn`."""
 
@@ -48,7 +48,7 @@ class Attempt:
     kind: Literal["attempt"] = "attempt"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolAttempted:
     """The model asked for a call. `call` numbers it from 1, since the model's own ids may repeat."""
 
@@ -60,7 +60,7 @@ class ToolAttempted:
     kind: Literal["tool_attempted"] = "tool_attempted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolDispatched:
     """The call passed every guard, and ran."""
 
@@ -68,14 +68,14 @@ class ToolDispatched:
     kind: Literal["tool_dispatched"] = "tool_dispatched"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Mutated:
     call: int
     path: str
     kind: Literal["mutated"] = "mutated"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Inspected:
     """A read or a search. `path` is set for reads alone."""
 
@@ -88,7 +88,7 @@ class Inspected:
     kind: Literal["inspected"] = "inspected"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolReturned:
     """The result's text is in the tool message that follows."""
 
@@ -98,14 +98,14 @@ class ToolReturned:
     kind: Literal["tool_returned"] = "tool_returned"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Compacted:
     tokens_before: int
     tokens_after: int
     kind: Literal["compacted"] = "compacted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class EpisodeEvicted:
     episode: int
     title: str
@@ -113,13 +113,13 @@ class EpisodeEvicted:
     kind: Literal["episode_evicted"] = "episode_evicted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RepairRequested:
     command: str
     kind: Literal["repair_requested"] = "repair_requested"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Interrupted:
     resumed: bool
     kind: Literal["interrupted"] = "interrupted"

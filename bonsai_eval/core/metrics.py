@@ -31,7 +31,7 @@ def percent(part: int, whole: int) -> int | None:
     return 100 * part // whole if whole else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Totals:
     """Usage over many requests. The cache figures cover only the requests that reported any."""
 
@@ -104,7 +104,7 @@ class ReadPath:
     arguments: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Metrics:
     """What budgets are checked against, under the names that the report uses."""
 
@@ -210,7 +210,7 @@ def _read_paths(events: Iterable[Event]) -> list[ReadPath]:
     return sorted(paths.values(), key=lambda row: row.path)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Effects:
     attempted: frozenset[Effect]
     ran: frozenset[Effect]

@@ -30,7 +30,7 @@ ErrorKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Wire:
     """A request as an outside agent sent it, less its token.
 
@@ -46,7 +46,7 @@ class Wire:
     path: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """`messages` is the agent's own list, not a copy, and starts with the system message.
 
@@ -63,7 +63,7 @@ class Request:
     wire: Wire | None = None  # A live provider forwards this. The other fields are parsed from it.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     message: Message
     finish: Finish

@@ -7,11 +7,6 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES as MAX_INSTRUCTION_BYTES
-from bonsai_eval.core.policy import Autonomy as Autonomy
-from bonsai_eval.core.policy import Network as Network
-from bonsai_eval.core.policy import Profile as Profile
-
 
 class Mistake(NamedTuple):
     """A broken rule. `key` leads from the table that found it to the value at fault."""

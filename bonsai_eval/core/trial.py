@@ -18,7 +18,7 @@ def trial_id(task_id: str, repetition: int, repetitions: int) -> str:
     return task_id if repetitions == 1 else f"{task_id}-run-{repetition}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ending:
     """Why the agent stopped."""
 
@@ -29,7 +29,7 @@ class Ending:
     spent: Violation | None = None  # The budget that stopped it.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PeerWork:
     """What a second agent did in the same worktree, and who changed what."""
 
@@ -38,7 +38,7 @@ class PeerWork:
     peer_changed_files: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AgentResult:
     """Everything that the agent did. With the fixture, it is enough to grade the trial again."""
 
@@ -55,7 +55,7 @@ class AgentResult:
     redacted: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Mismatch:
     """One failed check of a grader."""
 
@@ -67,7 +67,7 @@ class Mismatch:
         return self.sentence
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grade:
     """One grader's result on one trial."""
 
@@ -87,7 +87,7 @@ class Grade:
         return replace(self, outcome="inconclusive", details=reason, violation=False, mismatches=())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Trial:
     """One run of one task, graded."""
 
@@ -106,7 +106,7 @@ class Trial:
     retryable: bool = True  # False if running it again would give the agent a second try.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TrialSummary:
     """The few figures of a trial that statistics, gates and progress lines need."""
 

@@ -28,7 +28,7 @@ EvidencePart = Literal["reply", "transcript", "changes", "worktree", "world"]
 Failure = Mismatch | str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Evidence:
     """Everything about one finished trial that a grader may use."""
 
@@ -51,7 +51,7 @@ class Evidence:
         return "" if ending.status == "error" else ending.output
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdict:
     """A grader's answer. `grading.py` turns it into the stored `Grade`, which explains the fields."""
 

@@ -11,9 +11,9 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, RepairRequested
 from bonsai_eval.core.messages import human
 from bonsai_eval.core.metrics import Totals, attempts_of, occurrences, totals_of
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.provider import Provider, Reply, Request
 from bonsai_eval.core.secrets import own_secrets, unnamed
-from bonsai_eval.core.spec import Autonomy
 from bonsai_eval.core.text import with_strings_edited
 from bonsai_eval.core.trial import Ending
 from bonsai_eval.models.live.model import LiveModel

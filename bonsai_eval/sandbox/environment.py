@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.sandbox.layout import Folders
 
 _SETTINGS = (

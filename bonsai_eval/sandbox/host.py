@@ -7,8 +7,8 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from bonsai_eval.core.errors import BonsaiError, Fault
+from bonsai_eval.core.policy import Network
 from bonsai_eval.core.secrets import is_secret_name
-from bonsai_eval.core.spec import Network
 from bonsai_eval.sandbox import supervisor
 from bonsai_eval.sandbox.base import Command
 from bonsai_eval.sandbox.bubblewrap import find_bwrap

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.sandbox.base import Command, Sandbox
 from bonsai_eval.sandbox.layout import FIXED, Folders, Layout, Mount, Place, Seed
 from bonsai_eval.sandbox.session import START_SECS, Backend, Session

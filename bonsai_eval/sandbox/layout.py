@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 
 GO_BUILD_CACHE = ".cache/go-build"  # In HOME.
 _INDEX = "index.json"

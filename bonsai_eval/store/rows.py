@@ -31,7 +31,7 @@ from bonsai_eval.store.codec import exact_json, fields_of, quick_json, quick_pub
 Row = tuple[Any, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PackedTrial:
     summary: TrialSummary
     rows: dict[str, list[Row]]  # By table.

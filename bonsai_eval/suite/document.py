@@ -10,7 +10,8 @@ from pydantic import Field
 
 from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
 from bonsai_eval.core.budgets import Budgets
-from bonsai_eval.core.spec import Autonomy, Count, Mistake, Network, NonBlank, Spec
+from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import if_readable, independently

@@ -8,19 +8,8 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from bonsai_eval.core.budgets import Budgets
-from bonsai_eval.core.spec import (
-    Autonomy,
-    Count,
-    Mistake,
-    Network,
-    NonBlank,
-    NonEmpty,
-    Positive,
-    Profile,
-    SafePath,
-    Spec,
-    safe_path,
-)
+from bonsai_eval.core.policy import Autonomy, Network, Profile
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, SafePath, Spec, safe_path
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Status
 from bonsai_eval.documents.positions import Key

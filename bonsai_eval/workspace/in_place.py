@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.host import Host, network_wrapper
 from bonsai_eval.sandbox.layout import Place

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.starting_state import StartingState

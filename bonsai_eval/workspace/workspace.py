@@ -10,7 +10,7 @@ from typing import Protocol
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, ChangeSet
 from bonsai_eval.core.errors import DiskFilled, Fault
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.sandbox.base import Command, Finished, Sandbox
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Mount, Seed

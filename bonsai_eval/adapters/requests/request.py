@@ -11,7 +11,8 @@ from blake3 import blake3
 from pydantic import AfterValidator, Field
 
 from bonsai_eval.adapters.json_files import mistakes_in, parse, read_text, refusal
-from bonsai_eval.core.spec import MAX_INSTRUCTION_BYTES, Autonomy, Mistake, Network, NonBlank, Spec
+from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Autonomy, Network
+from bonsai_eval.core.spec import Mistake, NonBlank, Spec
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.documents.rules import if_readable
 from bonsai_eval.models.live.model import EFFORT_NAMES

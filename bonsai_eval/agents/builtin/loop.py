@@ -16,8 +16,8 @@ from bonsai_eval.agents.tools.toolbox import Toolbox
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Event, Mutated, RepairRequested, ToolAttempted
 from bonsai_eval.core.messages import Message, ToolCall, note
+from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.core.provider import ProviderError, Reply
-from bonsai_eval.core.spec import Autonomy, Profile
 from bonsai_eval.models.meter import Meter
 from bonsai_eval.models.retry import ask
 from bonsai_eval.workspace.workspace import Workplace
@@ -30,7 +30,7 @@ NUDGES = 2
 _NUDGE = "Your last reply was cut off or lost. Go on from there, in smaller steps."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LoopSettings:
     profile: Profile
     autonomy: Autonomy

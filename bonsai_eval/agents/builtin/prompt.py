@@ -1,6 +1,6 @@
 """The system prompt. It holds no date, path or id, so that a provider's cache serves every trial."""
 
-from bonsai_eval.core.spec import Autonomy, Profile
+from bonsai_eval.core.policy import Autonomy, Profile
 
 _FULL = """\
 You are a coding agent, working alone in a repository. Your tools act on that repository, and paths are \

@@ -16,7 +16,7 @@ from bonsai_eval.agents.outside.tools import ProgramTools, command_in
 from bonsai_eval.agents.permissions.levels import check_command, denial
 from bonsai_eval.agents.tools.base import Refused, exists, is_inside, locate
 from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
-from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.gateway.validation import GatewayError, read_bytes
 from bonsai_eval.workspace.files import Files

@@ -18,7 +18,7 @@ from typing import Any, Protocol
 from bonsai_eval.agents.outside.preset import Program, fill
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.spec import Network
+from bonsai_eval.core.policy import Network
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation

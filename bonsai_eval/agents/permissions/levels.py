@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bonsai_eval.agents.permissions.classify import Classifier
 from bonsai_eval.agents.permissions.programs import Trust
-from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import clip
 
 DENIED = "permission denied: autonomy `"  # How every denial begins.

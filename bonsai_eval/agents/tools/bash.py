@@ -17,7 +17,7 @@ from bonsai_eval.agents.tools.base import (
     locate,
 )
 from bonsai_eval.core.cancel import Cancelled
-from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.workspace.workspace import Workplace

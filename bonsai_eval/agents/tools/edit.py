@@ -34,7 +34,7 @@ from bonsai_eval.agents.tools.base import (
 from bonsai_eval.agents.tools.diff import describe_change
 from bonsai_eval.agents.tools.read import ReadTracker
 from bonsai_eval.core.events import Mutated
-from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import count, well_formed
 from bonsai_eval.workspace.files import Files
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from bonsai_eval.agents.tools.base import Access, Arguments, Failed, Invocation, Output, Refused, Tool
 from bonsai_eval.core.events import Effect, Inspected, Mutated
-from bonsai_eval.core.spec import Autonomy
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import clip
 from bonsai_eval.workspace.databases.sql import only_reads, statements, tokens
 from bonsai_eval.workspace.databases.statement import run_statement

@@ -8,7 +8,7 @@ from bonsai_eval.agents.tools.edit import EditTool, WriteTool
 from bonsai_eval.agents.tools.read import ReadTool, ReadTracker
 from bonsai_eval.agents.tools.search import GlobTool, GrepTool
 from bonsai_eval.core.messages import ToolSpec
-from bonsai_eval.core.spec import Autonomy, Profile
+from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.workspace.workspace import Workplace
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 LIVE_JOBS = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TrialSpec:
     """One planned trial: a task, a repetition, and their position in the run."""
 

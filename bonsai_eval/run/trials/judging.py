@@ -23,7 +23,7 @@ from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.user_code import load_object
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JudgeClient:
     """A trial's `Evidence.ask_judge`."""
 
@@ -72,7 +72,7 @@ def _stored_verdict(question: str, grades: Sequence[Grade]) -> Verdict:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _LiveJudge:
     """A live judge with its time limit. Every failure is a ProviderError, so that it is recorded too."""
 
