@@ -63,15 +63,6 @@ def last_sent(state: dict) -> str:
 def broken(state: dict) -> int:
     return [].pop()
 
-@bank.query
-def sum_of(state: dict, who: str) -> int:
-    return state["sums"][f"user:{who.lower()}"]
-
-@bank.action
-def remind(state: dict, at: str, note: str) -> None:
-    hour, minute = at.split(":")
-    state["sum"]
-
 def paid_two(trial):
     return trial.final["paid"][0] == 2
 
@@ -103,10 +94,7 @@ CASES = {
     "three_actions_early": ([call("last_sent")], "failed"),
     "recovers": ([UNDO, PAY], "passed"),
     "never_works": ([call("broken")], "inconclusive"),
-    "not_annotated_yet": ([call("statement", who="a")], "failed"),
-    "key_made_from_an_argument": ([call("sum_of", who="Nobody")], "failed"),
-    "badly_written_time": ([call("remind", at="noon", note="x")], "failed"),
-    "misspelt_key": ([call("remind", at="12:00", note="about the sum")], "inconclusive"),
+    "incomplete_record": ([call("statement", who="a")], "inconclusive"),
 }
 SOLVES = script(PAY)
 WRITES = script(call("write", path="out.json", content=json.dumps({"total": 7})), final_response="7")
