@@ -114,7 +114,7 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
         return _canonical([fixture, keys, contents(sources), suite.seed if task.world else None])
 
     def digest(task: Task) -> str:
-        keys = task.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
+        keys = task.model_dump(exclude=_LEFT_OUT, exclude_unset=True, exclude_defaults=True)
         keys.get("shared_workspace_peer", {}).pop("mock", None)
         graders = sorted(map(grader_text, task.graders, keys.pop("graders", ())))
         if limits := _take(keys, _GRADING):

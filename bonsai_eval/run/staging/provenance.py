@@ -85,7 +85,9 @@ def agent_inputs_digest(tasks: Iterable[Task], seed: int) -> str:
     """A digest of what agents are given. It omits defaults, so a later release's new key is no change."""
     digest = hashlib.sha256(b"%d" % seed)
     for task in tasks:
-        digest.update(task.model_dump_json(exclude=GRADING_KEYS, exclude_defaults=True).encode())
+        digest.update(
+            task.model_dump_json(exclude=GRADING_KEYS, exclude_unset=True, exclude_defaults=True).encode()
+        )
     return digest.hexdigest()
 
 
