@@ -27,10 +27,11 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def no_user_settings(monkeypatch, tmp_path_factory):
-    """No test may meet a real key, a real provider's address or the developer's saved settings."""
+    """No test may meet a real key, a real provider, or the developer's settings or Docker daemon."""
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "BONSAI_PROVIDER", "GITHUB_STEP_SUMMARY")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path_factory.getbasetemp()}/no-docker.sock")
     monkeypatch.setenv("BONSAI_HOME", str(tmp_path_factory.getbasetemp() / "no-settings"))
 
 
