@@ -1,4 +1,7 @@
-"""What happened in a trial, in order. Every metric and report is derived from these."""
+"""What happened in a trial, in order. Every metric and report is derived from these.
+
+Events are hashable, since a user's check gets them and may put them in a set.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,13 +28,13 @@ ToolStatus = Literal["succeeded", "failed", "refused", "cancelled"]
 InspectionOutcome = Literal["executed", "reused", "rejected", "failed"]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class MessageAdded:
     message: Message
     kind: Literal["message"] = "message"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Attempt:
     """One call to the provider. Retries of a request share its `turn`."""
 
@@ -48,7 +51,7 @@ class Attempt:
     kind: Literal["attempt"] = "attempt"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class ToolAttempted:
     """The model asked for a call. `call` numbers it from 1, since the model's own ids may repeat."""
 
@@ -60,7 +63,7 @@ class ToolAttempted:
     kind: Literal["tool_attempted"] = "tool_attempted"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class ToolDispatched:
     """The call passed every guard, and ran."""
 
@@ -68,14 +71,14 @@ class ToolDispatched:
     kind: Literal["tool_dispatched"] = "tool_dispatched"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Mutated:
     call: int
     path: str
     kind: Literal["mutated"] = "mutated"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Inspected:
     """A read or a search. `path` is set for reads alone."""
 
@@ -88,7 +91,7 @@ class Inspected:
     kind: Literal["inspected"] = "inspected"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class ToolReturned:
     """The result's text is in the tool message that follows."""
 
@@ -98,14 +101,14 @@ class ToolReturned:
     kind: Literal["tool_returned"] = "tool_returned"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Compacted:
     tokens_before: int
     tokens_after: int
     kind: Literal["compacted"] = "compacted"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class EpisodeEvicted:
     episode: int
     title: str
@@ -113,13 +116,13 @@ class EpisodeEvicted:
     kind: Literal["episode_evicted"] = "episode_evicted"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class RepairRequested:
     command: str
     kind: Literal["repair_requested"] = "repair_requested"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Interrupted:
     resumed: bool
     kind: Literal["interrupted"] = "interrupted"

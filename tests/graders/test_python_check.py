@@ -1,4 +1,4 @@
-from tests.support.project import task
+from tests.support.project import call, script, task
 
 MEDDLER = """
 def meddles(trial):
@@ -16,3 +16,11 @@ def test_a_check_cannot_change_the_record_of_a_trial(project):
     trial = project.run(over_budget, flags=["--trust-evaluation-code"]).trial
     assert trial["graders"][0]["outcome"] == "passed"
     assert (trial["outcome"], trial["usage"]["prompt_tokens"] > 1) == ("failed", True)
+
+
+def test_a_check_can_put_events_in_a_set(project):
+    project.write("counter.py", "def counts(trial):\n    return len(set(trial.events)) > 5\n")
+    graders = [{"type": "python", "entry": "counter:counts"}]
+    mock = script(call("glob", pattern="*"), call("write", path="new.txt", content="1"))
+    trial = project.run(task(graders=graders, mock=mock), flags=["--trust-evaluation-code"]).trial
+    assert trial["outcome"] == "passed", trial["graders"]
