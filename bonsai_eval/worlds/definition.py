@@ -1,6 +1,6 @@
 """A world as its author defines it, and how one call of an operation is validated and applied.
 
-Between calls, a state is to_json JSON. Each call works on a typed copy, so one that raises changes nothing.
+Between calls, a state is plain JSON. Each call works on a typed copy, so one that raises changes nothing.
 """
 
 import inspect
@@ -43,7 +43,7 @@ class Operation:
             rule = "up to 48 ASCII letters, digits and `_`, unlike any built-in tool's"
             raise TypeError(f"`{self.name}` cannot name an operation; use {rule}")
         if inspect.iscoroutinefunction(function):
-            raise TypeError(f"operation `{self.name}` is async; make it a to_json function")
+            raise TypeError(f"operation `{self.name}` is async; make it a plain function")
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or any(

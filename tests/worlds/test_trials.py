@@ -6,6 +6,7 @@ from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.code import check_code
 from bonsai_eval.suite.load import load_suite
+from bonsai_eval.worlds.definition import Operation
 from tests.support.project import call, script, task
 
 TRUST = "--trust-evaluation-code"
@@ -231,3 +232,11 @@ def test_validate_imports_only_when_trusted(new_library):
     assert "query look(book): Show a book." in coverage["abilities"]
     assert coverage["target"][0] == "the built-in agent"
     assert not (project.root / "target").exists()
+
+
+def test_an_async_operation_is_refused():
+    async def renew(state: dict) -> None:
+        """Renew a loan."""
+
+    with pytest.raises(TypeError, match="operation `renew` is async; make it a plain function"):
+        Operation(renew, mutates=True)
