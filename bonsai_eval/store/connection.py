@@ -124,6 +124,10 @@ def _code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
+def is_disk_full(error: BaseException | None) -> bool:
+    return error is not None and _code(error) == sqlite3.SQLITE_FULL
+
+
 def store_error(path: Path, error: BaseException) -> BonsaiError:
     fix = _FIXES.get(_code(error))
     return BonsaiError(f"cannot use the store {path}: {error}" + (f"; {fix}" if fix else ""))

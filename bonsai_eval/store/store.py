@@ -7,8 +7,9 @@ does not import SQLAlchemy. Other reads go through reader.py, which does.
 import json
 import sqlite3
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -27,6 +28,7 @@ from bonsai_eval.store.connection import (
     connect_to_write,
     create_tables,
     drop_temporary_tables,
+    is_disk_full,
     store_error,
     version_of,
 )
@@ -37,6 +39,20 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection, Engine
 
     from bonsai_eval.store.reader import Reader
+
+_FULL_DISK_SECONDS = 10
+
+
+def _when_there_is_room(write: Callable[[], None]) -> None:
+    """Retry a write for a while if the disk is full, since a running trial may be about to free it."""
+    deadline = time.monotonic() + _FULL_DISK_SECONDS
+    while True:
+        try:
+            return write()
+        except BonsaiError as error:
+            if not is_disk_full(error.__cause__) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 class Store:
@@ -95,6 +111,9 @@ class Store:
 
     def add(self, trials: Sequence[PackedTrial], duration_ms: int) -> None:
         """Commit all of these trials or none, each replacing any earlier one at its position."""
+        _when_there_is_room(lambda: self._add(trials, duration_ms))
+
+    def _add(self, trials: Sequence[PackedTrial], duration_ms: int) -> None:
         latest = {trial.summary.position: trial for trial in trials}
         tables: dict[str, list[Row]] = defaultdict(list)
         with self._writing() as connection:
@@ -126,8 +145,12 @@ class Store:
 
     def add_spend(self, micros: int | None) -> None:
         """Record money spent, which counts even if its trial is lost. None is an unknown amount."""
-        with self._writing():
-            self._execute(compiled.ADD_SPEND, micros=micros)
+
+        def write() -> None:
+            with self._writing():
+                self._execute(compiled.ADD_SPEND, micros=micros)
+
+        _when_there_is_room(write)
 
     def open_spend(self) -> int:
         """Record an unknown amount until `close_spend`, so that a kill leaves the total unknown."""

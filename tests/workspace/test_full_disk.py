@@ -11,13 +11,13 @@ MADE = {"type": "file-state", "path": "made.txt", "exists": True}
 UNMADE = MADE | {"exists": False}
 
 
-def on_disk_of(megabytes, project, *tasks, flags=()):
-    """Run the tasks one by one, with the output folder on a file system of that size."""
+def on_disk_of(megabytes, project, *tasks, flags=(), jobs=1):
+    """Run the tasks, with the output folder on a file system of that size."""
     project.suite(*tasks)
     out = project.root.parent / "disk"
     out.mkdir(exist_ok=True)
     disk = [require("bwrap"), "--dev-bind", "/", "/", "--size", str(megabytes << 20), "--tmpfs", str(out)]
-    run = ["eval", "--suite", "suite.toml", "--json", "--jobs", "1", "--out", str(out), *flags]
+    run = ["eval", "--suite", "suite.toml", "--json", "--jobs", str(jobs), "--out", str(out), *flags]
     done = subprocess.run([*disk, *BONSAI, *run], cwd=project.root, capture_output=True, text=True)
     return Result(done.returncode, done.stdout, done.stderr)
 
@@ -118,3 +118,10 @@ def test_a_trial_is_not_blamed_for_what_another_program_wrote(project):
     command = f"head -c 9M /dev/zero >own; cat /dev/zero >'{other}'; rm '{other}'; false"
     result = on_disk_of(1400, project, shell("t", command), flags=["--sandbox", "none"])
     assert result.outcomes == {"t": "inconclusive"}
+
+
+def test_a_verdict_is_stored_once_another_trial_gives_the_disk_back(project):
+    keep_full = "timeout 2 sh -c 'while :; do cat /dev/zero >>junk; done' 2>/dev/null"
+    hog = shell("hog", f"sleep 0.5; {keep_full}; rm junk; false")
+    result = on_disk_of(12, project, hog, shell("brief", "sleep 1"), flags=["--keep", "none"], jobs=2)
+    assert (sorted(result.outcomes), result.report["complete"]) == (["brief", "hog"], True)
