@@ -10,8 +10,8 @@ from blake3 import blake3
 from pydantic import Field
 
 from bonsai_eval.adapters.json_files import Foreign, load, write_json
+from bonsai_eval.adapters.requests.patch import Patch
 from bonsai_eval.adapters.requests.request import Request, Version
-from bonsai_eval.adapters.swebench.patch import Patch
 from bonsai_eval.core.errors import InputError
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.secrets import redact

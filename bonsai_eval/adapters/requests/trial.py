@@ -11,11 +11,11 @@ from functools import cache
 from pathlib import Path
 
 from bonsai_eval.adapters.requests.binary import find_binary, run_binary, version_of
+from bonsai_eval.adapters.requests.checkout import Checkout, NotAtBase
+from bonsai_eval.adapters.requests.objects import NoPatch
+from bonsai_eval.adapters.requests.patch import Patch, patch_of
 from bonsai_eval.adapters.requests.request import Request
 from bonsai_eval.adapters.requests.sidecar import Exit, Sidecar, TerminalState, prediction_of, sidecar_of
-from bonsai_eval.adapters.swebench.checkout import Checkout, NotAtBase
-from bonsai_eval.adapters.swebench.objects import NoPatch
-from bonsai_eval.adapters.swebench.patch import Patch, patch_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, measure
 from bonsai_eval.core.trial import AgentResult, Ending, Grade, Status, Trial, TrialSummary

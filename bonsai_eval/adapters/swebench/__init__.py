@@ -1,1 +1,1 @@
-"""SWE-bench: its instances as requests, workspaces as patches, and its results as a run."""
+"""SWE-bench: its instances as requests, and its results as a run."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from bonsai_eval.adapters.swebench.objects import (
+from bonsai_eval.adapters.requests.objects import (
     EXECUTABLE,
     FILE,
     SUBMODULE,

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bonsai_eval.adapters.swebench.checkout import Checkout, NotAtBase
-from bonsai_eval.adapters.swebench.objects import NoPatch
-from bonsai_eval.adapters.swebench.patch import patch_of
+from bonsai_eval.adapters.requests.checkout import Checkout, NotAtBase
+from bonsai_eval.adapters.requests.objects import NoPatch
+from bonsai_eval.adapters.requests.patch import patch_of
 from tests.support.benchmarks import contents, git, repository, write
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
-from bonsai_eval.adapters.swebench.checkout import Checkout, folders_above, is_cache
-from bonsai_eval.adapters.swebench.objects import SYMLINK, Entry, NoPatch, reading
+from bonsai_eval.adapters.requests.checkout import Checkout, folders_above, is_cache
+from bonsai_eval.adapters.requests.objects import SYMLINK, Entry, NoPatch, reading
 
 _BINARY_PROBE_BYTES = 8000  # As in git, a NUL among these makes a file binary.
 _MAX_FILE_BYTES = 2**28
