@@ -1,15 +1,19 @@
-"""Whether an operation raised because of the agent's arguments or timing, or because of a bug.
+"""Whether an operation raised because of the agent's call, or because the world has a bug.
 
-`state.orders[order_id]` raises for an id that the agent made up. Were that a bug, any agent could turn
-its failure into an inconclusive trial. So the call is tried again, on a copy, with the arguments that are
-strange to the world replaced. If it then succeeds, the operation works, and they were the cause.
-Likewise `state.payments.pop()` raises before any payment, so a call is also tried at other moments.
+`state.orders[order_id]` raises for an id that the agent made up. Were that a bug, any agent could turn its
+failure into an inconclusive trial. The error alone cannot tell: `state.payments.pop()` before any payment
+raises just what `[].pop()` does. So the rule is:
+
+An error that bad input can cause is the agent's if the missing key is one that it made up, or if the call
+works with other arguments or, when it found nothing to work on, at another moment. But an operation that
+fails for one real record has a bug, so no other record of that kind is tried, and no other moment for a
+field that the record lacks.
 """
 
 import json
 import re
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, product
 from typing import Any
@@ -22,49 +26,42 @@ MAX_ACTIONS_TRIED = 5000
 _SAMPLES_PER_FIELD = 3
 _PLAIN_VALUES = ("1", "2000-01-01", 1)
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": []}
-_NOT_FOUND = (LookupError, StopIteration)
-_OUT_OF_RANGE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueError, re.error)
+_BAD_VALUE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueError, re.error)
 
 
-def arguments_are_to_blame(
-    world: World[Any], operation: Operation, state: Any, given: dict[str, Any], error: Exception
-) -> bool:
-    not_found = is_not_found(error)
-    if not (not_found or isinstance(error, _OUT_OF_RANGE)):
-        return False
-    known = _Known(state, numbers_are_ids=not_found)
-    if isinstance(error, KeyError) and any(
-        key in given.values() and not known.peers(key) for key in error.args
-    ):
-        return True
-    for arguments in islice(known.variants(given), MAX_TRIES):
-        with suppress(Exception):
-            apply(world, operation, state, validate(operation, arguments))
-            return True
-    return False
-
-
-def timing_is_to_blame(
+def agents_mistake(
     world: World[Any], operation: Operation, initial: Any, state: Any, given: dict[str, Any], error: Exception
-) -> bool:
-    """Whether the call found nothing to work on, but works at the start or after some actions."""
-    known = _Known(state, numbers_are_ids=True)
-    # A record that lacks something may be a bug in the seed, though some action would supply it.
-    names_a_record = any(isinstance(value, str) and known.peers(value) for value in given.values())
-    empty = isinstance(error, IndexError | ValueError) and "empty" in str(error)
-    if not (empty or (is_not_found(error) and not names_a_record)):
-        return False
-    for moment in _moments(world, initial, state):
-        with suppress(Exception):
-            apply(world, operation, moment, validate(operation, given))
-            return True
-    return False
-
-
-def is_not_found(error: Exception) -> bool:
-    return isinstance(error, _NOT_FOUND) or (
+) -> str | None:
+    """What to tell the agent, or None if the error is a bug."""
+    not_found = isinstance(error, LookupError | StopIteration) or (
         isinstance(error, AttributeError | TypeError) and "NoneType" in str(error)
     )
+    if not (not_found or isinstance(error, _BAD_VALUE)):
+        return None
+
+    def works(calls: Iterable[tuple[Any, dict[str, Any]]]) -> bool:
+        return any(True for _ in _states_after(world, operation, calls))
+
+    known = _Known(state, numbers_are_ids=not_found)
+    missing_keys = error.args if isinstance(error, KeyError) else ()
+    made_up = any(key in given.values() and not known.peers(key) for key in missing_keys)
+    if made_up or works((state, other) for other in islice(known.variants(given), MAX_TRIES)):
+        return f"`{operation.name}` cannot work with these arguments; check each of them"
+    names_a_record = any(isinstance(value, str) and known.peers(value) for value in given.values())
+    empty = isinstance(error, IndexError | ValueError) and "empty" in str(error)
+    found_nothing = empty or (not_found and not names_a_record)
+    if found_nothing and works((moment, given) for moment in _moments(world, initial, state)):
+        return f"`{operation.name}` has nothing to work on at this point"
+    return None
+
+
+def _states_after(
+    world: World[Any], operation: Operation, calls: Iterable[tuple[Any, dict[str, Any]]]
+) -> Iterator[Any]:
+    """The state after each call that works. A call is a state, which is not changed, and arguments."""
+    for state, arguments in calls:
+        with suppress(Exception):
+            yield apply(world, operation, state, validate(operation, arguments))[0]
 
 
 def _moments(world: World[Any], initial: Any, state: Any) -> Iterator[Any]:
@@ -72,34 +69,27 @@ def _moments(world: World[Any], initial: Any, state: Any) -> Iterator[Any]:
     yield initial
     actions = [operation for operation in world.operations.values() if operation.mutates]
     seen = {json.dumps(start): start for start in (state, initial)}
-    pending, tries = deque(seen.values()), iter(range(MAX_ACTIONS_TRIED))
-    while pending:
-        before = pending.popleft()
+    found, tries = list(seen.values()), iter(range(MAX_ACTIONS_TRIED))
+    for before in found:  # It grows as we go.
         known = _Known(before, numbers_are_ids=True)
         for action in actions:
-            after = _first_change(world, action, before, known, tries)
+            blank = _blank_arguments(action)
+            guesses = zip(islice(chain(known.variants(blank), [blank]), MAX_TRIES), tries, strict=False)
+            reached = _states_after(world, action, ((before, guess) for guess, _ in guesses))
+            after = next((each for each in reached if each is not before), before)
             if after is not before and (text := json.dumps(after)) not in seen:
                 seen[text] = after
-                pending.append(after)
+                found.append(after)
                 yield after
 
 
-def _first_change(
-    world: World[Any], action: Operation, state: Any, known: "_Known", tries: Iterator[int]
-) -> Any:
-    """What made-up arguments first bring about, or else the same state. Each uses up one of `tries`."""
+def _blank_arguments(action: Operation) -> dict[str, Any]:
     schema = action.spec.parameters
-    blank = {name: _blank(schema["properties"][name]) for name in schema.get("required", ())}
-    for arguments, _ in zip(islice(chain(known.variants(blank), [blank]), MAX_TRIES), tries, strict=False):
-        with suppress(Exception):
-            after, _ = apply(world, action, state, validate(action, arguments))
-            if after is not state:
-                return after
-    return state
-
-
-def _blank(schema: dict[str, Any]) -> Any:
-    return schema["enum"][0] if "enum" in schema else _BLANKS.get(schema.get("type", ""), "")
+    required = {name: schema["properties"][name] for name in schema.get("required", ())}
+    return {
+        name: each["enum"][0] if "enum" in each else _BLANKS.get(each.get("type", ""), "")
+        for name, each in required.items()
+    }
 
 
 class _Known:
@@ -124,6 +114,7 @@ class _Known:
             self._fields[field][value] = None
 
     def peers(self, value: Any) -> set[Any]:
+        """The values of its kind, such as every order's id. Empty if the state does not hold it."""
         return {peer for values in self._fields.values() if value and value in values for peer in values}
 
     def variants(self, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -136,7 +127,7 @@ class _Known:
         yield from (dict(zip(given, values, strict=True)) for values in islice(product(*choices), 1, None))
 
     def _stand_ins(self, value: Any) -> Iterator[Any]:
-        """Never one of the value's own kind: an operation that fails for one real order has a bug."""
+        """Other values to try in its place, but none of its own kind."""
         if isinstance(value, dict):
             yield from islice(self.variants(value), MAX_TRIES // 5)
         elif isinstance(value, list):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +12,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.world import Attempted, CallStatus, Dispatched, LogEntry, Mutation, Result, WorldRecord
 from bonsai_eval.workspace.user_code import Overdue, call_user_code, describe
-from bonsai_eval.worlds.blame import arguments_are_to_blame, timing_is_to_blame
+from bonsai_eval.worlds.blame import agents_mistake
 from bonsai_eval.worlds.definition import InvalidCall, Operation, Refusal, apply, changes, parse, validate
 from bonsai_eval.worlds.spec import WorldSpec
 
@@ -105,14 +106,10 @@ class LiveWorld:
         return result
 
     def _raised(self, operation: Operation, given: Any, error: Exception) -> tuple[CallStatus, str]:
-        world, state = self._world, self._state
+        blame = partial(agents_mistake, self._world, operation, self._initial, self._state, given, error)
         with suppress(Overdue, Cancelled):
-            if self._bounded(lambda: arguments_are_to_blame(world, operation, state, given, error)):
-                return "invalid", f"`{operation.name}` cannot work with these arguments; check each of them"
-            if self._bounded(
-                lambda: timing_is_to_blame(world, operation, self._initial, state, given, error)
-            ):
-                return "invalid", f"`{operation.name}` has nothing to work on at this point"
+            if mistake := self._bounded(blame):
+                return "invalid", mistake
         self._bug = self._bug or f"`{operation.name}`: {describe(error, self._folder)}"
         return "crashed", "internal error; nothing was changed"
 

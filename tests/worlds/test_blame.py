@@ -63,6 +63,18 @@ def last_sent(state: dict) -> str:
 def broken(state: dict) -> int:
     return [].pop()
 
+@bank.query
+def note(state: dict, name: str) -> str:
+    return {}[name]
+
+@bank.query
+def fee(state: dict, speed: str) -> int:
+    return express_fee if speed == "express" else 1
+
+@bank.query
+def rate(state: dict, balance: int) -> int:
+    return 90 // (balance - 9)
+
 def paid_two(trial):
     return trial.final["paid"][0] == 2
 
@@ -95,6 +107,9 @@ CASES = {
     "recovers": ([UNDO, PAY], "passed"),
     "never_works": ([call("broken")], "inconclusive"),
     "incomplete_record": ([call("statement", who="a")], "inconclusive"),
+    "made_up_key_where_none_works": ([call("note", name="x")], "failed"),
+    "no_input_causes_a_name_error": ([call("fee", speed="express")], "inconclusive"),
+    "one_real_number": ([call("rate", balance=9)], "inconclusive"),
 }
 SOLVES = script(PAY)
 WRITES = script(call("write", path="out.json", content=json.dumps({"total": 7})), final_response="7")
