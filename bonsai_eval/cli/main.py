@@ -1,54 +1,49 @@
 """The `bonsai` command. Each subcommand imports what it needs only when it runs."""
 
 import sys
+from collections import UserDict
+from importlib import import_module
+from typing import Any
 
 import typer
 
-from bonsai_eval.cli.adapter import adapter
-from bonsai_eval.cli.baseline import baseline
-from bonsai_eval.cli.checkout import checkout
-from bonsai_eval.cli.clean import clean
-from bonsai_eval.cli.compare import compare
-from bonsai_eval.cli.doctor import doctor
-from bonsai_eval.cli.export import export
 from bonsai_eval.cli.headless import bonsai
-from bonsai_eval.cli.init import init
 from bonsai_eval.cli.output import error_text, say_aside
 from bonsai_eval.cli.parsing import Command, Group, Root
-from bonsai_eval.cli.prove import prove
-from bonsai_eval.cli.regrade import regrade
 from bonsai_eval.cli.run import run
-from bonsai_eval.cli.schema import schema
-from bonsai_eval.cli.script import script
-from bonsai_eval.cli.show import show
-from bonsai_eval.cli.sql import sql
-from bonsai_eval.cli.validate import validate
-from bonsai_eval.cli.view import view
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, Restart
 
+# In the order of `--help`. Each is the function, or Typer app, of that name in the module of that name.
+SUBCOMMANDS = (
+    *("init", "doctor", "schema", "validate", "prove", "show", "view", "compare", "baseline", "regrade"),
+    *("checkout", "script", "export", "sql", "clean", "adapter"),
+)
+
+
+class _Subcommands(UserDict[str, Any]):
+    """Builds each subcommand when it is first looked up, so that a run pays for none."""
+
+    def __getitem__(self, name: str) -> Any:
+        if self.data[name] is None:
+            command = getattr(import_module(f"bonsai_eval.cli.{name}"), name)
+            holder = typer.Typer(rich_markup_mode=None)
+            if isinstance(command, typer.Typer):
+                holder.add_typer(command, name=name)
+            else:
+                holder.command(cls=Command)(command)
+            self.data[name] = typer.main.get_group(holder).commands[name]
+        return self.data[name]
+
+
+class _Evaluate(Group):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**{**settings, "commands": _Subcommands(dict.fromkeys(SUBCOMMANDS))})
+
+
 app = typer.Typer(cls=Root, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-evaluate = typer.Typer(cls=Group, rich_markup_mode=None)
+evaluate = typer.Typer(cls=_Evaluate, rich_markup_mode=None)
 evaluate.callback(invoke_without_command=True)(run)
-for command in (
-    init,
-    doctor,
-    schema,
-    validate,
-    prove,
-    show,
-    view,
-    compare,
-    baseline,
-    regrade,
-    checkout,
-    script,
-    export,
-    sql,
-    clean,
-):
-    evaluate.command(cls=Command)(command)
-evaluate.add_typer(adapter, name="adapter")
 app.add_typer(evaluate, name="eval")
 app.callback(invoke_without_command=True)(bonsai)
 

@@ -11,20 +11,23 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from bonsai_eval.cli.ci_outputs import report_usage_error
 
 
-class Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _refuse_conflicts(self, ctx, args)
-        return super().parse_args(ctx, args)
+class _OneValueEach:
+    """Refuses two different values for an option that takes one. Typer would silently keep the last."""
 
+    def parse_args(self: Any, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            _refuse_conflicts(self, ctx, args)
+        return super().parse_args(ctx, args)  # type: ignore[misc,no-any-return]
+
+
+class Command(_OneValueEach, TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """Drop Typer's braces around required arguments, since braces usually mean a choice."""
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
 
-class Group(TyperGroup):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _refuse_conflicts(self, ctx, args)
-        return super().parse_args(ctx, args)
+class Group(_OneValueEach, TyperGroup):
+    pass
 
 
 class Root(Group):
@@ -41,9 +44,6 @@ class Root(Group):
 
 
 def _refuse_conflicts(command: TyperCommand | TyperGroup, ctx: Any, args: list[str]) -> None:
-    """Refuse two different values for an option that takes one. Typer would silently keep the last."""
-    if ctx.resilient_parsing:
-        return
     options = (param for param in command.get_params(ctx) if isinstance(param, TyperOption))
     single = [copy.copy(option) for option in options if not (option.multiple or option.is_flag)]
     parser = command.make_parser(ctx)

@@ -8,7 +8,7 @@ from typing import Any
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.documents.positions import Key
 
-_SEQUENCES, _SCALARS = (list, tuple), (str, int)
+_SCALARS = {str, int, bool, float}
 
 
 class _IfReadable:
@@ -41,25 +41,29 @@ def independently(*rules: Iterable[Mistake]) -> Iterator[Mistake]:
                 raise
 
 
-def own_mistakes(table: Spec, folder: Path, key: Key) -> Iterator[Mistake]:
+def own_mistakes(table: Spec, folder: Path, key: Key) -> list[Mistake]:
+    found = []
     with if_readable:
         for mistake in table.mistakes(folder):
-            yield mistake._replace(key=(*key, *mistake.key))
+            found.append(mistake._replace(key=(*key, *mistake.key)))
+    return found
 
 
 def broken_rules(value: Any, folder: Path, key: Key = ()) -> list[Mistake]:
-    """The mistakes of every table in or under `value`."""
+    """The mistakes of every table in or under `value`. Defaults have none."""
     found: list[Mistake] = []
     children: Iterable[tuple[str | int, object]] = ()
-    if isinstance(value, _SEQUENCES):
+    kind: Any = type(value)
+    if kind is list or kind is tuple:
         children = enumerate(value)
-    elif isinstance(value, dict):
+    elif kind is dict:
         children = value.items()
-    elif Spec in type(value).__mro__:  # isinstance() is slow on a pydantic model, and suites are large.
-        if type(value).mistakes is not Spec.mistakes:
-            found += own_mistakes(value, folder, key)
-        children = vars(value).items()
+    elif Spec in kind.__mro__:  # isinstance() is slow on a pydantic model, and suites are large.
+        if kind.mistakes is not Spec.mistakes:
+            found = own_mistakes(value, folder, key)
+        given = value.__pydantic_fields_set__
+        children = [field for field in vars(value).items() if field[0] in given]
     for name, child in children:
-        if child and not isinstance(child, _SCALARS):
+        if child and type(child) not in _SCALARS:
             found += broken_rules(child, folder, (*key, name))
     return found

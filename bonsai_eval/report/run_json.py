@@ -36,7 +36,7 @@ def report_chunks(
     overall = replace(result.reliability, tasks=()).to_json()
     del overall["tasks"]
     yield f'  "reliability": {public_json(overall).removesuffix("}")}, "tasks": '
-    yield from _array(quick_public_json(task.to_json()) for task in result.reliability.tasks)
+    yield from _array(map(quick_public_json, result.reliability.tasks))
     yield '},\n  "tasks": '
     yield from _array(store.entries())
     if result.confirmations:
