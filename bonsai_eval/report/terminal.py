@@ -112,7 +112,8 @@ def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     for trial in nsmallest(_MAX_TRIALS, trials, key=lambda trial: trial.outcome):
         tokens = trial.totals.total_tokens
         cost = "-" if info.mode == "mock" else dollars(trial.totals.cost_micros)
-        figures = [f"{trial.logical_turns:,}", "unknown" if tokens is None else f"{tokens:,}", cost]
+        turns = "unknown" if "imported_by" in info.options else f"{trial.logical_turns:,}"
+        figures = [turns, "unknown" if tokens is None else f"{tokens:,}", cost]
         rows.append([trial.id, trial.outcome, *figures, f"{trial.duration_ms:,} ms"])
     yield from aligned(rows)
     if len(trials) > _MAX_TRIALS:

@@ -25,12 +25,12 @@ _MAX_SYSTEM_CHARS = 300
 
 def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterator[str]:
     """The trial as lines for a terminal. The verdict is last, so it stays on screen."""
-    peer = trial.agent_result.peer
+    peer, note = trial.agent_result.peer, instead_of_changes(info, entry)
     sections = {
         "Transcript": _conversation(trial.agent_result, entry["prompt"], full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
         **({"World": world_lines(trial.agent_result.world, full)} if trial.agent_result.world else {}),
-        "Changes": _changes(trial),
+        "Changes": iter(indented(note, 4)) if note else _changes(trial),
         "Budgets": _budgets(trial, entry),
         "Graders": _graders(trial),
     }
@@ -58,7 +58,7 @@ def trial_json(trial: Trial, entry: Json) -> Json:
         **entry,
         "events": agent_result.events,
         "peer_events": peer_events,
-        "changes": changes,
+        "changes": None if entry["changed_files"] is None else changes,
         "world": agent_result.world,
     }
 
@@ -160,6 +160,15 @@ def _change(change: StateChange) -> str:
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def instead_of_changes(info: RunInfo, entry: Json) -> str | None:
+    """An adapter records no list of changes, so its trial shows the patch, if it has one."""
+    if "imported_by" not in info.options:
+        return None
+    if prediction := entry.get("prediction"):
+        return prediction["model_patch"] or "the patch is empty"
+    return "unknown"
 
 
 def _changes(trial: Trial) -> Iterator[str]:

@@ -5,6 +5,7 @@ To add a flag, add a field to `RunOptions`. To offer it in the Python API too, a
 """
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -135,6 +136,9 @@ class RunOptions:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "RunOptions":
+        if (words := stored.get("imported_by", []))[:2] == ["adapter", "run"]:
+            command = shlex.join(["bonsai", "eval", *words])
+            raise BonsaiError(f"this run has requests in place of a suite; to continue it, run: {command}")
         if "imported_by" in stored:
             raise BonsaiError("this run was imported, and has no suite; run its harness and import it again")
         return cls(**{**stored, "task": tuple(stored["task"]), "tag": tuple(stored["tag"])})

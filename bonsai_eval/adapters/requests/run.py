@@ -76,6 +76,11 @@ class _Host(Unconfined):
         return {**super().describe(), "limits": {}}
 
 
+def _identity_of(request: Request) -> tuple[str, ...]:
+    runner, suite = request.runner, request.benchmark.dataset
+    return suite, runner.provider, runner.model, runner.reasoning_effort, Path(runner.bonsai_binary).name
+
+
 def _plan(requests: Sequence[Request], path: Path, options: RunOptions) -> Plan:
     uses = Counter(request.task.id for request in requests)
     tasks = [
@@ -86,11 +91,8 @@ def _plan(requests: Sequence[Request], path: Path, options: RunOptions) -> Plan:
         )
         for each in requests
     ]
-    names = (
-        (each.benchmark.dataset, each.runner.provider, each.runner.model, each.runner.reasoning_effort)
-        for each in requests
-    )
-    identity = Identity(*("+".join(sorted(set(column))) for column in zip(*names, strict=True)))
+    names = zip(*map(_identity_of, requests), strict=True)
+    identity = Identity(*("+".join(sorted(set(column))) for column in names))
     digest = hashlib.sha256("".join(request.key for request in requests).encode()).hexdigest()
     suite = Suite(identity.suite, 0, 1, tasks, None, [], Limits(), path, digest)
     runner = RequestRunner(

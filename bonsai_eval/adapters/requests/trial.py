@@ -1,7 +1,8 @@
 """A request as a trial: check the workspace, run the binary there, and take the patch.
 
-A request promises what an ordinary trial rules out: the binary works in the user's own folder, calls the
-provider itself and reports its own usage, and leaves a record even when it is interrupted.
+This takes the place of `TrialRunner`, since a request rules out each of its steps: the binary works in the
+user's own folder (no fork), calls the provider and reports its own usage (no meter), is graded by the
+benchmark (no graders), and leaves a record even when it is interrupted.
 """
 
 import threading
@@ -50,12 +51,10 @@ class RequestRunner:
             ended, version, patch = self._act(request, Path(trial_spec.task.fixture), shutdown)
         finally:
             self._ended[position].set()
-        sidecar, prediction = (
-            sidecar_of(request, ended, version, patch),
-            patch and prediction_of(request, patch),
-        )
-        files = {"sidecar": sidecar, "prediction": prediction, "launched": ended.launched}
-        return packed_trial(trial_spec, Sidecar.model_validate(sidecar), _UNGRADED, **files)
+        sidecar = sidecar_of(request, ended, version, patch)
+        more: dict[str, object] = {"sidecar": sidecar, "prediction": patch and prediction_of(request, patch)}
+        more |= {"launched": ended.launched, "changed_files": None}
+        return packed_trial(trial_spec, Sidecar.model_validate(sidecar), _UNGRADED, **more)
 
     def _act(
         self, request: Request, root: Path, cancel: CancelToken

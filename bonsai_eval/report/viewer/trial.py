@@ -13,6 +13,7 @@ from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import change_diff, changes_to_show
 from bonsai_eval.report.trial_view import (
     budget_use,
+    instead_of_changes,
     prompt_not_in_transcript,
     reply_not_in_transcript,
     world_lines,
@@ -43,6 +44,7 @@ def trial_data(store: Store, trial_id: str) -> Json:
         "peer_transcript": agent_result.peer and _transcript(agent_result.peer.events),
         "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=False))),
         "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],
+        "instead_of_changes": shown(instead_of_changes(store.info, entry) or ""),
         "more_changes": len(changes[MAX_CHANGES:]),
     }
 

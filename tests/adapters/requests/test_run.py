@@ -1,6 +1,8 @@
 """`adapter run`, with a stand-in binary that can end in every way."""
 
 import json
+import re
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -92,6 +94,28 @@ def test_the_requests_are_stored_as_a_run_that_claims_no_verdict(batch):
     for task in report["tasks"]:
         assert task["sidecar"].items() <= sidecars(result)[task["id"]].items()
     assert not any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def test_the_stored_run_shows_what_is_known_and_says_how_to_continue(project):
+    shell_agent(project)
+    base = repository(project.root / "repo", {"a.py": b"x = 1\n"})
+    edit = "echo 'x = 2' >a.py; say completed"
+    run_adapter(project, [request("swe", "repo", edit, base), request("other", "fixture", edit)])
+    (folder,) = (project.root / "out").glob("*-live-0")
+
+    def show(*words):
+        return project.bonsai("eval", "show", folder, *words).stdout
+
+    whole = show()
+    assert "agent agent on openai-chat/gpt-6-sol" in whole
+    assert re.search("swe +inconclusive +unknown +10 ", whole)
+    assert "    -x = 1\n    +x = 2\n" in show("swe").partition("== Changes ==")[2]
+    assert "== Changes ==\n    unknown\n" in show("other")
+    assert json.loads(show("other", "--json"))["changes"] is None
+    refusal = project.bonsai("eval", "--resume", folder).stderr
+    assert "imported" not in refusal
+    again = project.bonsai(*shlex.split(refusal.partition("run: bonsai ")[2]), "--json")
+    assert (again.code, again.report["reused"]) == (0, 2)
 
 
 def test_requests_that_share_a_workspace_run_in_order(project):

@@ -134,7 +134,8 @@ def test_imported_runs_are_compared_and_gated(ran):
     bad = imported(project, *gated, unresolved=IDS[:1], empty_patch=IDS[1:])
     assert bad.code == 1 and IDS[0] in "".join(bad.report["baseline"]["violations"])
     assert IDS[0] in project.bonsai("eval", "compare", good.folder, bad.folder).stdout
-    assert "unresolved" in project.bonsai("eval", "show", bad.folder, IDS[0]).stdout
+    shown = project.bonsai("eval", "show", bad.folder, IDS[0]).stdout
+    assert "unresolved" in shown and "== Changes ==\n    unknown\n" in shown
     assert "was imported" in project.bonsai("eval", "--resume", bad.folder).stderr
 
 

@@ -55,7 +55,8 @@ function changeView({ path, action, protected: isProtected, diff }, at) {
   );
 }
 
-function changesView({ changes, more_changes: more }) {
+function changesView({ changes, more_changes: more, instead_of_changes: note }) {
+  if (note) return card("Changes", h("pre", {}, note));
   return card(
     "Changes",
     changes.length ? changes.map(changeView) : faint("No file changed."),
