@@ -13,6 +13,7 @@ from io import FileIO
 from pathlib import Path
 
 from bonsai_eval.tree import OwnedTree, kind_of, remove_tree, split
+from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 from bonsai_eval.workspace.snapshot import Node, Scan, Snapshot, Stamps, chunks_of, fold, stamp_of
 
 
@@ -169,8 +170,8 @@ class Replica:
                 self._remember(path, os.fstat(descriptor))
 
     def _open_to_fill(self, tree: OwnedTree, path: str, node: Node) -> tuple[int, int]:
-        """A descriptor and the file's size. After a command it is a new file, with no old links or mode."""
-        if self._used and not (self._ever_exposed or node.anchored):
+        """A descriptor and the file's size. The file is new if a command or SQLite may have set its mode."""
+        if self._used and not (self._ever_exposed or node.anchored or path.endswith(SQLITE_COMPANIONS)):
             with suppress(FileNotFoundError):
                 return tree.open_with_size(path, os.O_WRONLY)
         return tree.make_file(path, node.mode), 0

@@ -11,10 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.tree import MAX_DEPTH, remove_tree
 from bonsai_eval.workspace import pool
+from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.databases.statement import run_statement
+from bonsai_eval.workspace.databases.storage import locate
 from tests.workspace.nursery import Nursery, sh, state_of, summary, write_files
 
 EVERYTHING = ("a.txt", "src/b.txt", "src/deep/c.txt")
@@ -242,3 +246,18 @@ def test_a_file_that_only_a_tool_wrote_is_put_back_in_place(nursery, content):
     assert state_of(again.root, times=True) == state_of(nursery.fixture, times=True)
     sh(again, "cp -p src/deep/c.txt t; tr a-z A-Z < t > src/deep/c.txt; touch -r t src/deep/c.txt; rm t")
     assert changed_files(again.freeze()) == ("src/deep/c.txt",)
+
+
+def test_a_journal_gets_its_mode_back_after_sqlite_changed_it(nursery):
+    """SQLite gives an empty journal the database's mode, even for a read."""
+    to_wal = "import sqlite3; sqlite3.connect('a.db').execute('PRAGMA journal_mode = WAL').connection.close()"
+    setup = f"'{sys.executable}' -c \"{to_wal}\"; : > a.db-wal; chmod 644 a.db; chmod 600 a.db-wal"
+    seed = nursery.seed(setup, databases=[DatabaseSpec(path="a.db", sql="CREATE TABLE t (a)")])
+    workspace = nursery.fork(seed)
+    before = state_of(workspace.root)
+    run_statement(locate(workspace.files, "a.db"), "SELECT * FROM t", CancelToken(), read_only=True)
+    assert state_of(workspace.root)["a.db-wal"] != before["a.db-wal"]
+    nursery.forks.release(workspace)
+    again = nursery.fork(seed)
+    assert again.root == workspace.root
+    assert state_of(again.root) == before
