@@ -92,17 +92,17 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
             return _canonical([keys, [(os.path.relpath(f, folder), bytes_digest(f)) for f in files]])
         return _canonical([keys, contents(reduce(in_every_checkout, grader.private_paths(folder), files))])
 
-    def environment(task: "HarborTask", root: Path) -> str:
+    def harbor_inputs(task: "HarborTask", root: Path) -> str:
         """A Harbor task's build inputs. Its worktree comes from an image, which can differ by build."""
-        is_local, setting = local_to_checkout(root, prepared.temp), task.setting
+        is_local, environment = local_to_checkout(root, prepared.temp), task.environment
         listing = survey(root) if root.is_dir() else {}
         files = [root / p for p, status in listing.items() if kind_of(status) != "folder" and not is_local(p)]
-        return _canonical([contents(files, root), setting.image, setting.workdir, setting.env])
+        return _canonical([contents(files, root), environment.image, environment.workdir, environment.env])
 
     def starting_state(task: Task, keys: dict[str, Any]) -> str:
         state = prepared.starting_states[task.id]
         if is_harbor:
-            fixture = environment(cast("HarborTask", task), state.fixture)
+            fixture = harbor_inputs(cast("HarborTask", task), state.fixture)
         else:
             fixture = state.tests_identity if task.fixture == "." else state.identity
         if not keys:

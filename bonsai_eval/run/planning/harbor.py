@@ -28,7 +28,7 @@ from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Layout, Mount, Place
 from bonsai_eval.sandbox.session import Backend
 from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all
-from bonsai_eval.suite.harbor.task import HarborTask, Setting
+from bonsai_eval.suite.harbor.task import HarborTask, TaskEnvironment
 from bonsai_eval.suite.model import Suite, select_tasks
 from bonsai_eval.tree import OwnedTree
 from bonsai_eval.workspace.changes import lay_over
@@ -94,7 +94,7 @@ def harbor_isolation(
         )
     tasks = [task for task in select_tasks(suite, options.task, options.tag) if isinstance(task, HarborTask)]
     elsewhere = [
-        task.setting.folder for task in tasks if not task.setting.folder.is_relative_to(suite.folder)
+        task.environment.folder for task in tasks if not task.environment.folder.is_relative_to(suite.folder)
     ]
     chooser = _Chooser(
         requested, options.mode == "mock", others | {"hidden": [*hidden, *elsewhere], "required": True}
@@ -102,7 +102,7 @@ def harbor_isolation(
     chosen, obstacles = {}, []
     for task in tasks:
         try:
-            chosen[task.id] = HarborFixture(suite.folder / task.fixture, *chooser.choose(task.setting))
+            chosen[task.id] = HarborFixture(suite.folder / task.fixture, *chooser.choose(task.environment))
         except BonsaiError as error:
             obstacles.append(f"task `{task.id}` {error}")
     if obstacles:
@@ -119,7 +119,7 @@ def unrunnable(suite: Suite) -> Iterator[Problem]:
     for task in suite.tasks:
         try:
             if isinstance(task, HarborTask):
-                _check_runnable(task.setting)
+                _check_runnable(task.environment)
         except BonsaiError as error:
             place = suite.folder / Path(task.fixture).parent
             yield Problem(printable(str(place)), None, "", printable(f"task `{task.id}` {error}"))
@@ -141,45 +141,49 @@ class _Chooser:
         self._requested, self._scripted, self._arguments = requested, scripted, arguments
         self._found: dict[str | None, Isolation | str] = {}
 
-    def choose(self, setting: Setting) -> _Choice:
-        _check_runnable(setting)
+    def choose(self, environment: TaskEnvironment) -> _Choice:
+        _check_runnable(environment)
         if self._requested == "container":
-            return self._in_container(setting, "`--sandbox container` was asked for")
-        recipe, workdir = _recipe(setting)
-        if setting.image and (self._requested == "auto" or not setting.recipe):
+            return self._in_container(environment, "`--sandbox container` was asked for")
+        recipe, workdir = _recipe(environment)
+        if environment.image and (self._requested == "auto" or not environment.recipe):
             reason = "it has a `docker_image`"
-        elif why := _needs_image(setting, recipe, workdir):
+        elif why := _needs_image(environment, recipe, workdir):
             reason = why
         elif isinstance(host := self._isolation(None), str):
             reason = host
-        elif lacks := _verifier_lacks(setting, host.has_program):
+        elif lacks := _verifier_lacks(environment, host.has_program):
             reason = lacks
         elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
             _check_inputs(recipe.copies)
-            layout = self._layout(setting, workdir, recipe.env)
+            layout = self._layout(environment, workdir, recipe.env)
             return replace(host, layout=layout), partial(_fill_from_copies, recipe, workdir)
         else:
             reason = f"the host's toolchains are in the way of {workdir}"
-        return self._in_container(setting, reason)
+        return self._in_container(environment, reason)
 
-    def _in_container(self, setting: Setting, reason: str) -> _Choice:
-        context = setting.folder / "environment"
-        if self._requested == "bwrap" or not (setting.image or setting.recipe):
-            fix = "drop `--sandbox bwrap`" if setting.image or setting.recipe else "it has no Dockerfile"
+    def _in_container(self, environment: TaskEnvironment, reason: str) -> _Choice:
+        context = environment.folder / "environment"
+        if self._requested == "bwrap" or not (environment.image or environment.recipe):
+            fix = (
+                "drop `--sandbox bwrap`"
+                if environment.image or environment.recipe
+                else "it has no Dockerfile"
+            )
             raise BonsaiError(f"needs an image ({reason}); {fix}")
-        image = setting.image or _image_tag(context)
+        image = environment.image or _image_tag(context)
         container = self._isolation(image)
         if not isinstance(container, Container):
-            how = ["pull", "--", image] if setting.image else ["build", "-t", image, str(context)]
+            how = ["pull", "--", image] if environment.image else ["build", "-t", image, str(context)]
             raise BonsaiError(f"needs an image ({reason}); run `podman {shlex.join(how)}` ({container})")
         if sys.platform == "linux" and os.getuid() != 0 and not container.engine.rootless:
             raise BonsaiError("runs as root in its image, which needs a rootless Podman or Docker")
-        workdir = _workdir(setting.workdir or container.engine.working_folder(container.image_id))
-        uploads = context if not setting.recipe and context.is_dir() else None
-        layout = self._layout(setting, workdir, {})
+        workdir = _workdir(environment.workdir or container.engine.working_folder(container.image_id))
+        uploads = context if not environment.recipe and context.is_dir() else None
+        layout = self._layout(environment, workdir, {})
         return (
             replace(container, layout=layout),
-            partial(_fill_from_image, container, workdir, uploads, setting.folder / "tests"),
+            partial(_fill_from_image, container, workdir, uploads, environment.folder / "tests"),
         )
 
     def _isolation(self, image: str | None) -> Isolation | str:
@@ -195,36 +199,38 @@ class _Chooser:
                 self._found[image] = str(error.__cause__ or error)
         return self._found[image]
 
-    def _layout(self, setting: Setting, workdir: str, env: dict[str, str]) -> Layout:
-        solution = setting.folder / "solution"
+    def _layout(self, environment: TaskEnvironment, workdir: str, env: dict[str, str]) -> Layout:
+        solution = environment.folder / "solution"
         solves = self._scripted and solution.is_dir()
         return Layout(
             workdir,
-            env | setting.env | (setting.solution_env if solves else {}),
+            env | environment.env | (environment.solution_env if solves else {}),
             folders=(TESTS, REWARDS, "/logs/agent", "/logs/artifacts"),
             reserved=(TESTS, REWARDS),
             mounts=(Mount(solution, SOLUTION),) if solves else (),
         )
 
 
-def _check_runnable(setting: Setting) -> None:
+def _check_runnable(environment: TaskEnvironment) -> None:
     """Raises if every run would refuse the task, whatever the machine and the flags."""
-    if setting.unsupported:
-        raise BonsaiError(f"needs {' and '.join(setting.unsupported)}; run it with `harbor run`")
-    _check_inputs(_contents(setting.folder / "tests", TESTS))
-    if setting.image and setting.recipe:  # The image decides the rest.
-        _workdir(setting.workdir)
+    if environment.unsupported:
+        raise BonsaiError(f"needs {' and '.join(environment.unsupported)}; run it with `harbor run`")
+    _check_inputs(_contents(environment.folder / "tests", TESTS))
+    if environment.image and environment.recipe:  # The image decides the rest.
+        _workdir(environment.workdir)
         return
-    recipe, workdir = _recipe(setting)
+    recipe, workdir = _recipe(environment)
     if recipe.missing:
         raise BonsaiError(f"copies {listed(recipe.missing)} in its Dockerfile; add that to environment/")
-    if setting.image:
-        _check_inputs(_contents(setting.folder / "environment", workdir))
-        if causes := _flaws(setting.folder / "environment"):
+    if environment.image:
+        _check_inputs(_contents(environment.folder / "environment", workdir))
+        if causes := _flaws(environment.folder / "environment"):
             raise BonsaiError(f"has an environment/ in which {causes[0]}; run it with `harbor run`")
     elif not recipe.needs_image:
         _check_inputs({path: file for path, file in recipe.copies.items() if path.startswith(f"{workdir}/")})
-    if not (setting.image or setting.recipe) and (reason := _needs_image(setting, recipe, workdir)):
+    if not (environment.image or environment.recipe) and (
+        reason := _needs_image(environment, recipe, workdir)
+    ):
         raise BonsaiError(f"needs an image ({reason}); it has no Dockerfile")
 
 
@@ -237,13 +243,13 @@ def _check_inputs(files: Mapping[str, Path]) -> None:
         raise BonsaiError(f"needs {lost}, which a trial cannot start with; run it with `harbor run`")
 
 
-def _recipe(setting: Setting) -> tuple[Recipe, str]:
+def _recipe(environment: TaskEnvironment) -> tuple[Recipe, str]:
     """How to make the task's files without an image, and its working folder."""
-    workdir = _workdir(setting.workdir or (setting.recipe.workdir if setting.recipe else None))
-    return setting.recipe or copying_all(setting.folder / "environment", workdir), workdir
+    workdir = _workdir(environment.workdir or (environment.recipe.workdir if environment.recipe else None))
+    return environment.recipe or copying_all(environment.folder / "environment", workdir), workdir
 
 
-def _needs_image(setting: Setting, recipe: Recipe, workdir: str) -> str | None:
+def _needs_image(environment: TaskEnvironment, recipe: Recipe, workdir: str) -> str | None:
     """Why no machine could run the task under bubblewrap."""
     if recipe.needs_image:
         return recipe.needs_image
@@ -253,15 +259,15 @@ def _needs_image(setting: Setting, recipe: Recipe, workdir: str) -> str | None:
     for folder in sorted(recipe.folders - {"/root", "/tmp"}):
         if not (Path(folder).is_relative_to(workdir) or Path(workdir).is_relative_to(folder)):
             return f"its Dockerfile makes {folder}, outside {workdir}"
-    return _verifier_lacks(setting, lambda name: True)
+    return _verifier_lacks(environment, lambda name: True)
 
 
-def _verifier_lacks(setting: Setting, has_program: Callable[[str], bool]) -> str | None:
+def _verifier_lacks(environment: TaskEnvironment, has_program: Callable[[str], bool]) -> str | None:
     """Name a missing program, for which the verifier would fail every agent.
 
     A program named by its path is not checked, since the agent may have to make it.
     """
-    script = (setting.folder / "tests/test.sh").read_text(errors="replace")
+    script = (environment.folder / "tests/test.sh").read_text(errors="replace")
     lacks = lacking(script, lambda name: "/" in name or (name not in _INSTALLERS and has_program(name)))
     return f"its verifier runs `{min(lacks)}`, which bubblewrap cannot give it" if lacks else None
 

@@ -17,7 +17,7 @@ from bonsai_eval.models.mock.script import MockScript, ScriptedCall, ScriptedTur
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.suite.harbor.dockerfile import read_dockerfile
 from bonsai_eval.suite.harbor.find import harbor_tasks
-from bonsai_eval.suite.harbor.task import HarborTask, Setting
+from bonsai_eval.suite.harbor.task import HarborTask, TaskEnvironment
 from bonsai_eval.suite.harbor.task_file import TaskFile, with_defaults
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import MAX_ID_LENGTH, Task
@@ -44,9 +44,8 @@ def load_harbor_suite(path: Path) -> Suite:
             problems.append(
                 _problem(folder, f"another task also has the id `{task.id}`", "rename one folder")
             )
-        digest.update(
-            f"{task.model_dump_json()}{task.setting.env}{task.setting.workdir}{task.setting.image}".encode()
-        )
+        where = task.environment
+        digest.update(f"{task.model_dump_json()}{where.env}{where.workdir}{where.image}".encode())
         for part in filter(os.path.isdir, (folder / "environment", folder / "solution")):
             digest.update(fixture_digest(part).encode())
     if not tasks and not problems:
@@ -73,8 +72,8 @@ def _load_task(folder: Path, relative: Path) -> HarborTask:
     if problems := list(_escapes(folder)):
         raise InputError(problems)
     config = load_toml(folder / "task.toml", TaskFile)
-    setting = _setting(folder, config)
-    if not setting.unsupported and (problems := list(_gaps(folder))):
+    environment = _environment(folder, config)
+    if not environment.unsupported and (problems := list(_gaps(folder))):
         raise InputError(problems)
     seconds = config.agent.timeout_sec
     verifier = HarborVerifier(
@@ -82,7 +81,7 @@ def _load_task(folder: Path, relative: Path) -> HarborTask:
         tests=str(relative / "tests"),
         timeout_secs=config.verifier.timeout_sec,
         env=with_defaults(config.verifier.env),
-        solution_env=setting.solution_env,
+        solution_env=environment.solution_env,
     )
     return HarborTask(
         id=re.sub(r"[^A-Za-z0-9._-]", "_", relative.name)[:MAX_ID_LENGTH],
@@ -91,14 +90,14 @@ def _load_task(folder: Path, relative: Path) -> HarborTask:
         tags=config.tags,
         autonomy="yolo",
         network="allow" if config.network_modes == {"public"} else "deny",
-        mock=_reference(folder, bool(setting.unsupported)),
+        mock=_reference(folder, bool(environment.unsupported)),
         budgets=Budgets(max_duration_ms=math.ceil(1000 * seconds)) if seconds else Budgets(),
         graders=[verifier],
-        setting=setting,
+        environment=environment,
     )
 
 
-def _setting(folder: Path, config: TaskFile) -> Setting:
+def _environment(folder: Path, config: TaskFile) -> TaskEnvironment:
     environment, dockerfile = config.environment, folder / "environment/Dockerfile"
     recipe = read_dockerfile(dockerfile) if dockerfile.exists() else None
     unsupported = [*config.unsupported(), *(recipe.unsupported if recipe else ())]
@@ -112,7 +111,7 @@ def _setting(folder: Path, config: TaskFile) -> Setting:
             if _MISNAMED.fullmatch(name)
         ]
     env, solution_env = with_defaults(environment.env), with_defaults(config.solution.env)
-    return Setting(
+    return TaskEnvironment(
         folder, environment.docker_image, recipe, environment.workdir, env, solution_env, tuple(unsupported)
     )
 

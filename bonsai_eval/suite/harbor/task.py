@@ -11,7 +11,7 @@ from bonsai_eval.suite.task import Task
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class TaskEnvironment:
     """Where a task expects to run."""
 
     folder: Path  # The task's own.
@@ -27,4 +27,6 @@ class HarborTask(Task):
     graders: list[SerializeAsAny[Grader]] = Field(  # type: ignore[assignment]
         default_factory=list, description="The task's verifier."
     )
-    setting: InstanceOf[Setting] = Field(exclude=True, description="Where the task expects to run.")
+    environment: InstanceOf[TaskEnvironment] = Field(
+        exclude=True, description="Where the task expects to run."
+    )
