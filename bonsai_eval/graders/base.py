@@ -18,7 +18,6 @@ from bonsai_eval.core.trial import AgentResult, Mismatch, Outcome, Severity
 from bonsai_eval.workspace.user_code import source_of
 
 if TYPE_CHECKING:
-    from bonsai_eval.graders.judge import JudgeModel
     from bonsai_eval.models.mock.script import MockScript
     from bonsai_eval.workspace.workspace import Workspace
     from bonsai_eval.worlds.spec import WorldSpec
@@ -39,7 +38,7 @@ class Evidence:
     cancel: CancelToken
     missing_programs: frozenset[str] = frozenset()
     world: "WorldSpec | None" = None
-    ask_judge: "Callable[[JudgeModel, Request, Callable[[Reply], Verdict]], Verdict] | None" = None
+    ask_judge: "Callable[[Grader, Request, Callable[[Reply], Verdict]], Verdict] | None" = None
     fresh_fork: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # Of the starting state.
     solution: "MockScript | None" = None  # The task's `mock`, which is taken to be a right answer.
     prompt: str = ""  # What the task asks, with its later turns.

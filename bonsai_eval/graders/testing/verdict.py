@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from bonsai_eval.core.cancel import Cancelled
@@ -33,9 +33,6 @@ from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.workspace import Workspace, as_fault
 
-if TYPE_CHECKING:
-    from bonsai_eval.graders.test_pass import TestPass
-
 # The user's shell may not exist inside a container.
 _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
 _MAX_SECONDS = 7 * 24 * 3600
@@ -45,6 +42,23 @@ _LOW_COVERAGE = re.compile(
     r"Coverage failure|Required test coverage|coverage .{0,60}threshold", re.IGNORECASE
 )
 _OWN_REPORTER = re.compile(r"reporter|--json|harness *= *false")
+
+
+class TestSettings(Protocol):
+    """The keys of a `test-pass` grader that decide its verdict."""
+
+    @property
+    def command(self) -> str: ...
+    @property
+    def timeout_secs(self) -> int: ...
+    @property
+    def hidden(self) -> str | None: ...
+    @property
+    def must_pass(self) -> list[str]: ...
+    @property
+    def results(self) -> str: ...
+    @property
+    def editable_tests(self) -> list[str]: ...
 
 
 @dataclass
@@ -88,14 +102,14 @@ _LAID_OVER: WeakKeyDictionary[Workspace, tuple[Path, ...]] = WeakKeyDictionary()
 _LOCK = threading.Lock()
 
 
-def grade_command(grader: "TestPass", evidence: Evidence) -> Verdict:
+def grade_command(grader: TestSettings, evidence: Evidence) -> Verdict:
     return _Grading(grader, evidence).verdict()
 
 
 class _Grading:
     """One `test-pass` grader applied to one trial."""
 
-    def __init__(self, grader: "TestPass", evidence: Evidence) -> None:
+    def __init__(self, grader: TestSettings, evidence: Evidence) -> None:
         self._grader, self._evidence = grader, evidence
         self._shown = f"`{grader.command}`"
         self._seconds = min(max(grader.timeout_secs, 1), _MAX_SECONDS)

@@ -12,7 +12,7 @@ from bonsai_eval.core.events import Event
 from bonsai_eval.core.metrics import attempts_of, totals_of
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.trial import Grade
-from bonsai_eval.graders.base import Verdict
+from bonsai_eval.graders.base import Grader, Verdict
 from bonsai_eval.graders.judge import JudgeModel, UserJudge
 from bonsai_eval.models.live.model import PROVIDER_NAMES, maker_of
 from bonsai_eval.models.meter import Meter, RunBudget
@@ -33,7 +33,8 @@ class JudgeClient:
     model: TrialModel | None  # None if the agent did not act here.
     shutdown: CancelToken
 
-    def __call__(self, judge: JudgeModel, request: Request, read: Callable[[Reply], Verdict]) -> Verdict:
+    def __call__(self, judge: Grader, request: Request, read: Callable[[Reply], Verdict]) -> Verdict:
+        assert isinstance(judge, JudgeModel)
         scripted = self.plan.options.mode == "mock"
         said = repr((judge.choice, [message.text for message in request.messages]))
         question = hashlib.sha256(said.encode()).hexdigest()[:32]

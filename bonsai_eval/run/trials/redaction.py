@@ -1,7 +1,7 @@
 """Taking an agent's secrets out of a trial once it is graded, and putting them back to grade it again."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.core.text import with_strings_edited
-from bonsai_eval.core.trial import AgentResult, Grade, Trial
+from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.graders.base import EvidencePart, Grader
 from bonsai_eval.suite.task import Task
 from bonsai_eval.tree import remove_tree
@@ -110,19 +110,10 @@ class Redaction:
         return replace(agent_result, **restored, redacted=left)
 
 
-def inconclusive_where_redacted(
-    graders: Sequence[Grader], grades: tuple[Grade, ...], agent_result: AgentResult
-) -> tuple[Grade, ...]:
-    """Mark graders inconclusive if they read evidence that holds a placeholder in place of a secret."""
-
-    def checked(grader: Grader, grade: Grade) -> Grade:
-        if grade.question:  # A judge's stored answer is used only for the very same evidence.
-            return grade
-        read = {_SOURCES[part] for part in grader.reads}
-        part = next((part for part, _ in agent_result.redacted if part in read), None)
-        return grade.voided(_why_unknown(part)) if part else grade
-
-    return tuple(map(checked, graders, grades)) if agent_result.redacted else grades
+def why_unreadable(grader: Grader, agent_result: AgentResult) -> str | None:
+    """The reason, if the grader reads evidence that holds a placeholder in place of a secret."""
+    read = {_SOURCES[part] for part in grader.reads}
+    return next((_why_unknown(part) for part, _ in agent_result.redacted if part in read), None)
 
 
 def _why_unknown(part: str) -> str:

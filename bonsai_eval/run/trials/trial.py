@@ -22,7 +22,7 @@ from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.agent import run_agent
 from bonsai_eval.run.trials.judging import JudgeClient
 from bonsai_eval.run.trials.model import TrialModel
-from bonsai_eval.run.trials.redaction import Redaction, inconclusive_where_redacted
+from bonsai_eval.run.trials.redaction import Redaction, why_unreadable
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.run.trials.verdict import decide, fault_in
 from bonsai_eval.store.rows import PackedTrial, pack
@@ -110,10 +110,11 @@ class TrialRunner:
             prompt="\n".join([task.prompt, *task.turns]),
         )
         scripted = plan.options.mode == "mock"
-        grades = _inconclusive_without_files(task.graders, grade_all(task.graders, evidence), self._unstored)
+        grades = grade_all(task.graders, evidence)
         if fault := fault_in(task, agent_result, scripted):
             grades = mark_damage(task.graders, grades, evidence)
-        grades = inconclusive_where_redacted(task.graders, grades, agent_result)
+        if self._unstored or agent_result.redacted:
+            grades = tuple(_void_if_evidence_lost(task.graders, grades, agent_result, self._unstored))
         self._shutdown.check()
         agent_result = self._model.close(agent_result) if self._model else agent_result
         metrics = measure(agent_result.events, agent_result.duration_ms, task.budgets.cache_warmup_turns)
@@ -147,19 +148,21 @@ class TrialRunner:
             pool.release(workspace, None)
 
 
-def _inconclusive_without_files(
-    graders: Sequence[Grader], grades: tuple[Grade, ...], unstored: Sequence[Change]
-) -> tuple[Grade, ...]:
-    """Mark graders that read the worktree inconclusive when regrade cannot restore every file."""
-    if not unstored:
-        return grades
-    reason = (
-        f"the store does not hold the content of `{unstored[0].name}`, so the final state cannot be rebuilt"
-    )
-    return tuple(
-        grade.voided(reason) if "worktree" in grader.reads else grade
-        for grader, grade in zip(graders, grades, strict=True)
-    )
+def _void_if_evidence_lost(
+    graders: Sequence[Grader], grades: Sequence[Grade], agent_result: AgentResult, unstored: Sequence[Change]
+) -> Iterator[Grade]:
+    """Make a grade inconclusive if regrade could not restore a secret or a file that its grader reads."""
+    for grader, grade in zip(graders, grades, strict=True):
+        # A judge's stored answer is used only for the very same evidence, so redaction cannot mislead it.
+        if not grade.question and (reason := why_unreadable(grader, agent_result)):
+            yield grade.voided(reason)
+        elif unstored and "worktree" in grader.reads:
+            name = unstored[0].name
+            yield grade.voided(
+                f"the store does not hold the content of `{name}`, so the final state cannot be rebuilt"
+            )
+        else:
+            yield grade
 
 
 def _decided_trial(
