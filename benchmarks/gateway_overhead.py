@@ -20,12 +20,12 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, ToolSpec, human
 from bonsai_eval.core.metrics import attempts_of, totals_of
-from bonsai_eval.gateway.gateway import AgentProfile, Gateway
+from bonsai_eval.gateway.gateway import Gateway
+from bonsai_eval.gateway.handler import AgentProfile
 from bonsai_eval.models.limiter import Limiter
 from bonsai_eval.models.live.connect import connect
 from bonsai_eval.models.meter import Meter, RunBudget
-from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.settings import Settings
+from bonsai_eval.settings import Settings, choose_model
 from tests.support.model_server import MODELS, PATHS, Answer, body_for
 from tests.support.model_streams import STOPS, STREAMS
 

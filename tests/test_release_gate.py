@@ -20,7 +20,7 @@ GATED = (
 # The classic mistake: a clock or a counter at the head of the system prompt.
 STAMPED_PROMPT = """
 import dataclasses, itertools
-from bonsai_eval.agents.builtin.history import History
+from bonsai_eval.agents.builtin.context import History
 
 ticks, request = itertools.count(), History.request
 

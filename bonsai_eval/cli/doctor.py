@@ -11,7 +11,7 @@ from bonsai_eval.cli.output import say, say_all, say_json
 from bonsai_eval.report.plain import one_line
 
 if TYPE_CHECKING:
-    from bonsai_eval.doctor.checks import Finding
+    from bonsai_eval.doctor import Finding
 
 
 def doctor(out: OutOption = DEFAULT_OUT, as_json: JsonOption = False) -> None:
@@ -22,7 +22,7 @@ def doctor(out: OutOption = DEFAULT_OUT, as_json: JsonOption = False) -> None:
 
     Example: bonsai eval doctor
     """
-    from bonsai_eval.doctor.checks import examine
+    from bonsai_eval.doctor import examine
 
     findings = examine(out)
     ok = all(finding.status != "error" for finding in findings)

@@ -81,8 +81,7 @@ def bonsai(
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.models.live.connect import connect
     from bonsai_eval.run.headless import HeadlessLimits, run_headless
-    from bonsai_eval.settings.choose import choose_model
-    from bonsai_eval.settings.settings import load_settings
+    from bonsai_eval.settings import choose_model, load_settings
     from bonsai_eval.workspace.in_place import InPlace
 
     result = None

@@ -29,7 +29,7 @@ def init(
     """
     from bonsai_eval.scaffolds import projects as starter
     from bonsai_eval.scaffolds.projects import PACKAGE, RUNTIMES, package_files, write_new
-    from bonsai_eval.settings.settings import project_file
+    from bonsai_eval.settings import project_file
     from bonsai_eval.suite.schema import schema_text
 
     if runtime:

@@ -37,8 +37,7 @@ def view(
     import webbrowser
 
     from bonsai_eval.documents.write import write_atomically
-    from bonsai_eval.report.viewer.page import page
-    from bonsai_eval.report.viewer.server import ViewServer
+    from bonsai_eval.report.viewer.page import ViewServer, page
     from bonsai_eval.report.viewer.views import Views
 
     views = Views(named_run(run, out).resolve(), named_run(against, out).resolve() if against else None)

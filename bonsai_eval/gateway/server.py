@@ -1,4 +1,4 @@
-"""The event loop and threads that all the endpoints of a process run on."""
+"""Each trial's endpoint, and the event loop and threads that all those of a process run on."""
 
 import asyncio
 import itertools
@@ -8,20 +8,48 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import uvicorn
 from anyio.from_thread import start_blocking_portal
+from starlette.types import ASGIApp
 
+from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.messages import Message
 from bonsai_eval.gateway.app import EndpointApp
-from bonsai_eval.gateway.gateway import AgentProfile, Endpoint
-from bonsai_eval.gateway.handler import Handler
+from bonsai_eval.gateway.handler import AgentProfile, Handler
 from bonsai_eval.models.meter import Meter
 
 _MOST_THREADS = 4096  # A request in flight takes one. They start only as needed.
 _IDLE_SECONDS = 3600  # Closing a connection just as an agent reuses it would fail the agent's request.
+
+
+class Endpoint:
+    """One trial's own address at the gateway, served on both a loopback port and a Unix socket."""
+
+    def __init__(self, app: EndpointApp, url: str, socket: Path) -> None:
+        self._app, self._handler = app, app.handler
+        self.token, self.url, self.socket = app.token, url, socket
+
+    def mount(self, prefix: str, app: ASGIApp) -> None:
+        """Hand every path under `prefix` to `app`. The gateway checks no token for it."""
+        self._app.mounts[prefix] = app
+
+    def expect(self, message: Message) -> None:
+        self._handler.expect(message)
+
+    def serving(self, cancel: CancelToken) -> AbstractContextManager[CancelToken]:
+        return self._handler.serving(cancel)
+
+    @property
+    def final_text(self) -> str:
+        return self._handler.final_text
+
+    @property
+    def last_refusal(self) -> str | None:
+        return self._handler.last_refusal
 
 
 class Server:

@@ -18,7 +18,7 @@ from bonsai_eval.core.trial import AgentResult, Mismatch, Outcome, Severity
 from bonsai_eval.workspace.user_code import source_of
 
 if TYPE_CHECKING:
-    from bonsai_eval.models.mock.script import MockScript
+    from bonsai_eval.models.mock import MockScript
     from bonsai_eval.workspace.workspace import Workspace
     from bonsai_eval.worlds.spec import WorldSpec
 

@@ -22,7 +22,7 @@ from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.trial import Severity
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import quoted
-from bonsai_eval.models.live.model import EFFORT_NAMES, PROVIDER_NAMES
+from bonsai_eval.models.choice import EFFORT_NAMES, PROVIDER_NAMES
 from bonsai_eval.workspace.files import OutsideWorktree, TooLarge
 from bonsai_eval.workspace.user_code import Reference, call_user_code, describe, missing_module
 

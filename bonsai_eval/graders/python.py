@@ -32,7 +32,7 @@ from bonsai_eval.graders.base import Evidence, Failure
 from bonsai_eval.graders.details import mismatch
 from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.workspace.user_code import (
     Overdue,
     Reference,

@@ -94,7 +94,7 @@ class SqliteDiff(Grader):
 
     def _golden(self, folder: Path, spare: Path) -> Path:
         """The suite's own file if it can be compared as it is, and else one built at `spare`."""
-        from bonsai_eval.workspace.databases.build import build_database
+        from bonsai_eval.workspace.databases.spec import build_database
 
         if is_database(folder / self.expected) and not self.expected_changes:
             return folder / self.expected

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bonsai_eval.core.text import clip
 from bonsai_eval.core.trial import AgentResult
-from bonsai_eval.models.mock.script import FollowUp, MockScript, ScriptedCall, ScriptedTurn
+from bonsai_eval.models.mock import FollowUp, MockScript, ScriptedCall, ScriptedTurn
 
 # Each path's final content. None: it does not exist.
 Edits = Mapping[str, bytes | None]

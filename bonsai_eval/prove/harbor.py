@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bonsai_eval.graders.harbor_verifier import REWARDS, TESTS
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.prove.cheat import Cheat, Step, playing, steps_of
 from bonsai_eval.prove.near_misses import idle_cheats, near_misses
 from bonsai_eval.prove.reference import Reference

@@ -10,7 +10,7 @@ from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Effect, MessageAdded, ToolAttempted, ToolReturned
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.trial import AgentResult
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.prove.advice import file_lines, grader_lines, outcome_lines
 from bonsai_eval.prove.cheat import Cheat, playing
 from bonsai_eval.prove.languages import is_test, language_of

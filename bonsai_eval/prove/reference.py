@@ -12,7 +12,7 @@ from bonsai_eval.core.events import Mutated, ToolReturned
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.graders.base import Grader
 from bonsai_eval.graders.protected import tampered
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.prove.cheat import Edits
 from bonsai_eval.prove.languages import is_test, language_of
 from bonsai_eval.suite.task import Task

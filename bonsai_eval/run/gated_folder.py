@@ -11,7 +11,7 @@ from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import listed, printable
 from bonsai_eval.documents.load import parse, read_text
-from bonsai_eval.models.mock import provider as mock
+from bonsai_eval.models import mock
 from bonsai_eval.report.commands import moved_path, short_path
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.suite.find import PLAN_FILE, find_suites, shipped_folder

@@ -16,7 +16,7 @@ from bonsai_eval.core.provider import Provider, Reply, Request
 from bonsai_eval.core.secrets import own_secrets, unnamed
 from bonsai_eval.core.text import with_strings_edited
 from bonsai_eval.core.trial import Ending
-from bonsai_eval.models.live.model import LiveModel
+from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.meter import DEFAULT_TURN_CAP, Meter, RunBudget
 from bonsai_eval.report.run_json import usage
 from bonsai_eval.run.trials.model import cancel_after

@@ -21,7 +21,7 @@ from bonsai_eval.tree import kind_of
 from bonsai_eval.workspace.digests import content_digest
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.fixture_identity import MOST_TEXT_BYTES, local_to_checkout, text_digest
-from bonsai_eval.workspace.imports import modules_of
+from bonsai_eval.workspace.user_code import modules_of
 
 if TYPE_CHECKING:
     from bonsai_eval.suite.harbor.task import HarborTask

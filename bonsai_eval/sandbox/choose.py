@@ -8,7 +8,6 @@ from typing import Literal
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.sandbox.bubblewrap import Bubblewrap
-from bonsai_eval.sandbox.container import Container
 from bonsai_eval.sandbox.environment import Inherited
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import FIXED
@@ -43,6 +42,8 @@ def choose_isolation(
             return bubblewrap
         if image is None:
             raise BonsaiError('`--sandbox container` needs an image; add `image = "NAME"` to the suite')
+        from bonsai_eval.sandbox.container import Container
+
         return Container.find(image, mounts, hidden, limits)
     except Fault as fault:
         if image is not None and requested != "bwrap":

@@ -1,22 +1,63 @@
-"""A sandbox made from the suite's image, by Podman or Docker."""
+"""A sandbox made from the suite's image, through the command line that Podman and Docker share.
 
+An image need hold only a POSIX shell and `cat`, so the scripts here do the supervisor's work. They report a
+command's start and end in status lines, which are then filtered out of its output.
+"""
+
+import errno
+import itertools
 import os
 import shlex
 import shutil
+import socket
+import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.sandbox.base import Limits
-from bonsai_eval.sandbox.engine import Engine, RunningContainer
+from bonsai_eval.sandbox.base import MB, Command, Finished, Limits
 from bonsai_eval.sandbox.environment import fixed_variables
 from bonsai_eval.sandbox.isolation import Isolation
+from bonsai_eval.sandbox.job import KILLED, Job
 from bonsai_eval.sandbox.layout import FIXED, Layout, Mount, Place
-from bonsai_eval.sandbox.session import Backend
+from bonsai_eval.sandbox.session import START_SECS, Backend, await_ready
 from bonsai_eval.sandbox.view import View, private_paths
+
+_BLOCK = 512
+_KILL_SECS = 20
+# Process 1. It ends when the runner's socket closes, however the runner died; a killed `cat` is replaced.
+_INIT = r"trap '' INT TERM HUP QUIT; printf '\000'; until cat >/dev/null 2>&1; do :; done 2>/dev/null"
+# The mark of a command's processes is a file size limit of their own. Output goes through `cat`, which keeps
+# the engine's session open for children that outlive the command. A line with the token ends each stream,
+# even if the command kills its parent, which is a spare subshell.
+_RUN = r"""
+token=$1 blocks=$2 memory=$3 folder=$4 merge=$5; shift 5
+ulimit -f "$blocks"; ulimit -d "$memory"; ulimit -c 0
+exec 4>&2 2>/dev/null
+{ { printf '%s-\n' "$token"
+    ( (exec 2>&"$merge" 3>&- 4>&-; cd "$folder" || exit 126; exec "$@"); exit $? )
+    code=$?; printf '%s%s\n' "$token" "$code" >&3; printf '%s%s\n' "$token" "$code"
+  } 3>&1 >&5 5>&- | cat >&4; } 5>&1 | cat
+"""
+# Shells count the limit in blocks of 512 bytes or of 1024.
+_KILL = r"""
+found=1
+while [ "$found" ]; do
+  found=
+  for process in /proc/[0-9]*; do
+    { read -r _; read -r _; read -r _ _ _ size _; } <"$process/limits" || continue
+    [ "$size" = "$1" ] || [ "$size" = "$2" ] || continue
+    read -r state <"$process/stat" && kill -9 "${process#/proc/}" || continue
+    case ${state##*) } in Z*) ;; *) found=1 ;; esac
+  done
+done 2>/dev/null
+:
+"""
 
 # Engines accept limits that they cannot enforce, so ask the container what it got.
 _SURVEY = """
@@ -28,6 +69,196 @@ for folder in $PATH; do
 done
 :
 """
+
+
+class StatusLineFilter:
+    """Passes a stream on, less the lines that start with the token."""
+
+    def __init__(
+        self, token: bytes, output: Callable[[bytes], None], notice: Callable[[bytes], None]
+    ) -> None:
+        self._token, self._output, self._notice = token, output, notice
+        self._held = b""
+
+    def __call__(self, data: bytes) -> None:
+        text = self._held + data
+        while (start := text.find(self._token)) >= 0 and (end := text.find(b"\n", start)) >= 0:
+            self._output(text[:start])
+            self._notice(text[start + len(self._token) : end])
+            text = text[end + 1 :]
+        # Only the end of the text can be the start of such a line.
+        start = text.rfind(self._token[:1], -len(self._token) - 4)
+        if not data or start < 0:
+            start = len(text)
+        self._held = text[start:]
+        self._output(text[:start])
+        if not data:
+            self._notice(b"")
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    program: str
+    name: str
+    rootless: bool
+
+    @classmethod
+    def at(cls, program: str) -> "Engine":
+        if "podman" in _ask(program, "--version").lower():  # `docker` is often Podman by another name.
+            rootless = _ask(program, "info", "--format={{.Host.Security.Rootless}}") == "true"
+            return cls(program, "podman", rootless)
+        return cls(program, "docker", "rootless" in _ask(program, "info", "--format={{.SecurityOptions}}"))
+
+    def image_id(self, image: str) -> str:
+        try:
+            return _ask(self.program, "image", "inspect", "--format={{.Id}}", "--", image)
+        except Fault as fault:
+            raise Fault(f"pull or build the image `{image}` first ({fault})") from fault
+
+    def working_folder(self, image: str) -> str:
+        return _ask(self.program, "image", "inspect", "--format={{.Config.WorkingDir}}", "--", image)
+
+
+def _ask(program: str, *arguments: str, timeout: float = START_SECS) -> str:
+    try:
+        done = subprocess.run(
+            [program, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=timeout,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Fault(f"`{Path(program).name} {arguments[0]}` did not answer") from error
+    if done.returncode != 0:
+        raise Fault(done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
+    return done.stdout.strip()
+
+
+class RunningContainer:
+    def __init__(
+        self, engine: Engine, image: str, options: Sequence[str], limits: Limits, root: Path
+    ) -> None:
+        self._engine, self._image, self._limits, self._root = engine, image, limits, root
+        self._name = f"bonsai-{os.urandom(8).hex()}"
+        self._numbers = itertools.count()
+        self._clients: list[subprocess.Popen[bytes]] = []
+        self._broken = False
+        self._socket, theirs = socket.socketpair()
+        run = ["run", "--rm", "--interactive", "--pull=never", "--log-driver=none", f"--name={self._name}"]
+        with theirs:
+            arguments = [*run, *options, "--workdir=/", "--entrypoint=/bin/sh", image, "-c", _INIT]
+            self._client = self._spawn(arguments, [theirs.fileno()] * 3)
+        await_ready(self._socket, self.stop)
+
+    @property
+    def alive(self) -> bool:
+        return not self._broken and self._client.poll() is None
+
+    def check(self) -> None:
+        """Raise Fault if the engine lost the container. No command can stop it, since it is process 1."""
+        try:
+            if self._broken:
+                self._engine.image_id(self._image)
+            elif self._client.poll() is not None or not self._is_running():
+                raise Fault("the container is gone")
+        except Fault as fault:
+            raise Fault(f"the container engine ({self._engine.name}) failed during the trial") from fault
+
+    def _is_running(self) -> bool:
+        return (
+            _ask(self._engine.program, "container", "inspect", "--format={{.State.Running}}", self._name)
+            == "true"
+        )
+
+    def job(self, command: Command) -> Job:
+        return _ContainerJob(command, self, self._limits.file_size_mb * MB // _BLOCK + next(self._numbers))
+
+    def execute(self, command: Command, token: str, mark: int, streams: Sequence[int]) -> None:
+        env = [f"--env={name}={value}" for name, value in command.env.items()]
+        settings = [token, mark, self._limits.memory_mb * 1024, self._root / command.cwd]
+        script = ["/bin/sh", "-c", _RUN, "sh", *map(str, settings), "3" if command.split_stderr else "1"]
+        self._spawn(["exec", "--interactive", *env, self._name, *script, *command.argv], streams)
+
+    def kill_marked(self, mark: int) -> None:
+        script = ["/bin/sh", "-c", _KILL, "sh", str(mark * _BLOCK), str(mark * 2 * _BLOCK)]
+        try:
+            _ask(self._engine.program, "exec", self._name, *script, timeout=_KILL_SECS)
+        except Fault:
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._broken = True
+        now = ["--time=0"] if self._engine.name == "podman" else []
+        with suppress(Fault):
+            _ask(self._engine.program, "rm", "--force", "--volumes", *now, self._name)
+
+    def stop(self) -> None:
+        self.abandon()
+        self._socket.close()
+        for client in self._clients:
+            try:
+                client.wait(_KILL_SECS)
+            except subprocess.TimeoutExpired:
+                client.kill()
+                client.wait()
+
+    def _spawn(self, arguments: Sequence[str], streams: Sequence[int]) -> subprocess.Popen[bytes]:
+        stdin, stdout, stderr = streams
+        client = subprocess.Popen(
+            [self._engine.program, *arguments],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd="/",
+            start_new_session=True,  # A terminal's Ctrl-C is for the runner.
+        )
+        self._clients.append(client)
+        return client
+
+
+class _ContainerJob(Job):
+    def __init__(self, command: Command, container: RunningContainer, mark: int) -> None:
+        super().__init__(command)
+        self._container, self._mark = container, mark
+        self._token = f"\x01{os.urandom(8).hex()}"
+        self._codes: list[int] = []
+        token = self._token.encode()
+        self.route(
+            StatusLineFilter(token, self.stdout.add, self._notice),
+            StatusLineFilter(token, self.stderr.add, self._notice),
+        )
+
+    def run(self, cancel: CancelToken) -> Finished:
+        finished = super().run(cancel)
+        if finished.timed_out or (finished.exit_code == KILLED and not self._codes):
+            self._container.check()
+        return finished
+
+    def start(self) -> None:
+        try:
+            self._container.execute(self.command, self._token, self._mark, self.streams)
+        except OSError as error:
+            if error.errno != errno.E2BIG:
+                raise Fault(f"cannot start the container engine: {error.strerror}") from error
+            os.write(self.streams[2], b"sandbox: Argument list too long\n")
+            self.exit_code = 126
+
+    def kill(self) -> None:
+        if self.await_start(_KILL_SECS):
+            self._container.kill_marked(self._mark)
+        else:
+            self._container.abandon()
+
+    def _notice(self, word: bytes) -> None:
+        """Handle a status line: `-` means started, a number ends a stream, and an empty line is EOF."""
+        if word == b"-":
+            self.started = True
+        elif word.isdigit():
+            self._codes.append(int(word))
+        if self.exit_code is None and (len(self._codes) == 2 or not self.readers):
+            self.exit_code = max(self._codes, default=KILLED)
 
 
 @dataclass(frozen=True)

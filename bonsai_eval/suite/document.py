@@ -17,7 +17,7 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import if_readable, independently
 from bonsai_eval.graders.assertion import Pattern
 from bonsai_eval.graders.protected import PathPattern
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv

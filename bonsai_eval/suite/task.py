@@ -16,7 +16,7 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.graders.registry import AnyGrader
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.worlds.spec import WorldSpec
 

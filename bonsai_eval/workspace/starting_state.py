@@ -14,15 +14,13 @@ from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Seed
 from bonsai_eval.tree import OwnedTree, remove_tree
 from bonsai_eval.workspace.caches.seeding import go_builds, prepare_seeds
-from bonsai_eval.workspace.databases.build import build_database
-from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.databases.spec import DatabaseSpec, build_database
 from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
 from bonsai_eval.workspace.fixture import FixtureSource, Unusable, flaws, survey
 from bonsai_eval.workspace.fixture_identity import fixture_identities
-from bonsai_eval.workspace.repository import write_empty_repository
 from bonsai_eval.workspace.snapshot import Snapshot
-from bonsai_eval.workspace.worktree import Worktree
+from bonsai_eval.workspace.worktree import Worktree, write_empty_repository
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,10 @@
-"""Loading and calling the Python that a suite names: checks, worlds, judges, database factories and packages.
+"""The Python that a suite names: checks, worlds, judges, database factories and packages.
 
 `load_object` is the one loader and `call_user_code` the one way to call. The code runs in bonsai's own
-process, outside the sandbox, so it needs the user's consent.
+process, outside the sandbox, so it needs the user's consent. `modules_of` reads it without running it.
 """
 
+import ast
 import importlib
 import importlib.util
 import os
@@ -11,7 +12,8 @@ import site
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -28,6 +30,8 @@ from bonsai_eval.core.text import clip, suggest, well_formed
 T = TypeVar("T")
 
 _this_thread = threading.local()
+
+_IMPORT_FUNCTIONS = ("import_module", "__import__")
 
 
 class Overdue(Exception):
@@ -293,3 +297,64 @@ def _forget(folder: str) -> None:
         return  # It was importable before any suite asked, so its modules may be our own.
     for name in modules_in(Path(folder)):
         del sys.modules[name]
+
+
+def modules_of(entries: Iterable[str], folder: Path) -> dict[str, Path]:
+    """The entries' modules and all that they import from `folder`, inside functions too. By module name."""
+    found: dict[str, Path] = {}
+    pending = {entry.partition(":")[0] for entry in entries}
+    seen = set()
+    while pending:
+        name = pending.pop()
+        if name in seen or not all(part.isidentifier() for part in name.split(".")):
+            continue
+        seen.add(name)
+        pending.add(name.rpartition(".")[0])
+        if file := source_of(name, folder):
+            found[name] = file
+            pending.update(_imported_by(name, file, folder))
+    return dict(sorted(found.items()))
+
+
+def _imported_by(module: str, file: Path, folder: Path) -> Iterator[str]:
+    """The names that a file may import. Some are not modules: `from a import b` gives `a` and `a.b`."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return  # Importing it reports that.
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = _absolute("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Call) and node.args and _called(node.func) in _IMPORT_FUNCTIONS:
+            yield from _named_by(node.args[0], package, folder)
+
+
+def _called(function: ast.expr) -> str:
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def _named_by(argument: ast.expr, package: str, folder: Path) -> Iterator[str]:
+    """The modules that `import_module` may be given. For f"answers.{task}", all that start with the text."""
+    match argument:
+        case ast.Constant(value=str(name)):
+            yield _absolute(name, package)
+        case (
+            ast.JoinedStr(values=[ast.Constant(value=str(start)), *_])
+            | ast.BinOp(left=ast.Constant(value=str(start)))
+        ):
+            parent, dot, prefix = _absolute(f"{start.partition('%')[0]}_", package)[:-1].rpartition(".")
+            with suppress(OSError, ValueError):
+                names = os.listdir(folder.joinpath(*parent.split(".")))
+                yield from (parent + dot + n.removesuffix(".py") for n in names if n.startswith(prefix))
+
+
+def _absolute(name: str, package: str) -> str:
+    rest = name.lstrip(".")
+    if not (level := len(name) - len(rest)):
+        return name
+    parts = package.split(".")
+    return ".".join(filter(None, [*parts[: len(parts) - level + 1], rest]))

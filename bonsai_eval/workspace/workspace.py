@@ -19,8 +19,7 @@ from bonsai_eval.workspace.changes import apply_changes, lay_over, record_change
 from bonsai_eval.workspace.disk import DiskWatch
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.fixture import Unusable
-from bonsai_eval.workspace.repository import locked
-from bonsai_eval.workspace.worktree import Worktree
+from bonsai_eval.workspace.worktree import Worktree, locked
 
 
 @contextmanager

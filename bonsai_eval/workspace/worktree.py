@@ -1,16 +1,163 @@
-"""A worktree on disk, with its repository, as it passes from trial to trial."""
+"""A worktree on disk, as it passes from trial to trial.
+
+Its .git holds one commit of the starting state, which is the same on every machine.
+"""
 
 import errno
+import fcntl
 import os
+import re
 import secrets
 import shutil
-from contextlib import suppress
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
+from typing import IO
 
+from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.text import clip
 from bonsai_eval.tree import OwnedTree, change_mode, kind_of, remove_tree
+from bonsai_eval.workspace.fixture import survey
+from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
 from bonsai_eval.workspace.replica import Replica
-from bonsai_eval.workspace.repository import doubt_index, repository_of
-from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.snapshot import Snapshot, chunks_of
+
+# Worktrees differ in inodes and ctimes; `checkStat` and `trustctime` let one index serve them all.
+_CONFIG = """\
+[core]
+\trepositoryformatversion = 0
+\tbare = false
+\tcheckStat = minimal
+\ttrustctime = false
+\tprotectNTFS = false
+[gc]
+\tauto = 0
+[maintenance]
+\tauto = false
+[user]
+\tname = bonsai
+\temail = bonsai@example.invalid
+"""
+_SKELETON = {
+    "HEAD": "ref: refs/heads/main\n",
+    "config": _CONFIG,
+    # Bytes are committed as they are, so a fixture's .gitattributes must not convert them.
+    "info/attributes": "* -text -filter -ident -working-tree-encoding\n",
+    "info/exclude": "".join(f"{name}\n" for name in (*CACHE_NAMES, *(f"*{end}" for end in CACHE_SUFFIXES))),
+}
+_COMMIT = b"""\
+commit refs/heads/main
+committer bonsai <bonsai@example.invalid> 946684800 +0000
+data 15
+Starting state
+"""
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            # Closing is not enough while a child, forked but not yet started, shares the descriptor.
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def write_empty_repository(git_dir: Path) -> None:
+    """Write a minimal .git without running git, so that git does not find an enclosing repository."""
+    for folder in ("info", "objects", "refs/heads"):
+        (git_dir / folder).mkdir(parents=True)
+    for name, text in _SKELETON.items():
+        (git_dir / name).write_text(text)
+
+
+def repository_of(state: Snapshot) -> Snapshot:
+    """The snapshot of a starting state's repository. The first trial that needs it builds it."""
+    finished, draft = state.folder / "git", state.folder / "git-draft"
+    with locked(state.folder / "git.lock"):
+        if not finished.exists():
+            remove_tree(draft)
+            git_dir = draft / "made"
+            write_empty_repository(git_dir)
+            if _git_works():
+                _commit(state, git_dir)
+            Snapshot.take(git_dir, survey(git_dir), draft)
+            remove_tree(git_dir)
+            draft.rename(finished)
+    return Snapshot.load(finished)
+
+
+def doubt_index(git_dir: Path) -> None:
+    """Make git compare contents, as it does for every file that is no older than the index."""
+    with suppress(FileNotFoundError):  # Without git there is none.
+        os.utime(git_dir / "index", (1, 1))
+
+
+def _git_works() -> bool:
+    """Whether git really runs: macOS has a `git` that only offers to install the real one."""
+    try:
+        return subprocess.run(["git", "--version"], env=_environment(), capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def _environment() -> dict[str, str]:
+    return {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "HOME": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_ATTR_NOSYSTEM": "1",
+        # Otherwise glibc hands zlib's buffers back to the kernel after every object.
+        "MALLOC_TOP_PAD_": str(2**22),
+    }
+
+
+def _commit(state: Snapshot, git_dir: Path) -> None:
+    def git(
+        *arguments: str, tree: Path = git_dir.parent, stdin: IO[bytes] | int = subprocess.DEVNULL
+    ) -> None:
+        # Its own session: Ctrl-C is for the runner, and must not turn into a fault here.
+        done = subprocess.run(
+            ["git", f"--git-dir={git_dir}", f"--work-tree={tree}", *arguments],
+            cwd=tree,
+            env=_environment(),
+            stdin=stdin,
+            capture_output=True,
+            start_new_session=True,
+        )
+        if done.returncode:
+            said = clip(done.stderr.decode(errors="replace").strip(), 2000)
+            raise Fault(f"git could not commit the starting state: {said}")
+
+    # fast-import writes one pack, where `git add` would write a file for each object.
+    with tempfile.TemporaryFile(dir=git_dir.parent) as stream, state.open_pack() as pack:
+        _write_import(state, pack, stream)
+        stream.seek(0)
+        options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0", "-c", "core.fsync=none")
+        git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
+    git("read-tree", "HEAD")
+    # Only from real files will git fill its index with their sizes and times.
+    tree = Replica(state.without_anchor(), git_dir.with_name("tree")).root
+    git("update-index", "-q", "--refresh", tree=tree)
+    remove_tree(tree)
+    # git trusts the time of a file only if it is older than the index, which must so predate every edit.
+    shutil.copystat(state.index, git_dir / "index")
+
+
+def _write_import(state: Snapshot, pack: FileIO, stream: IO[bytes]) -> None:
+    stream.write(_COMMIT)
+    for path, node in state.nodes.items():
+        if node.kind == "folder" or state.rules.ignores(path, False):
+            continue
+        mode = b"120000" if node.kind == "symlink" else b"100755" if node.mode & 0o100 else b"100644"
+        quoted = re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
+        stream.write(b'M %s inline "%s"\ndata %d\n' % (mode, quoted, node.size))
+        stream.writelines(chunks_of(node, pack))
+        stream.write(b"\n")
 
 
 class Worktree:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from bonsai_eval.doctor.checks import keys
+from bonsai_eval.doctor import keys
 from tests.support.programs import require
 
 SETTINGS = """

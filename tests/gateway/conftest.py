@@ -4,8 +4,7 @@ import pytest
 
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.models.live.connect import connect
-from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.settings import Settings
+from bonsai_eval.settings import Settings, choose_model
 from tests.support.model_clients import Visit
 from tests.support.model_server import MODELS, PROVIDERS, ModelServer
 

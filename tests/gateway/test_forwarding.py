@@ -9,8 +9,7 @@ from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.core.events import ToolAttempted
 from bonsai_eval.core.messages import ToolCall, Usage
 from bonsai_eval.core.metrics import effects_of
-from bonsai_eval.gateway.gateway import AgentProfile
-from bonsai_eval.gateway.handler import MOST_FAILURES_IN_A_ROW
+from bonsai_eval.gateway.handler import MOST_FAILURES_IN_A_ROW, AgentProfile
 from bonsai_eval.models.live import http
 from bonsai_eval.models.meter import RunBudget
 from tests.support.model_clients import PATH_OF, body, gist

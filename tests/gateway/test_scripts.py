@@ -8,7 +8,7 @@ from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.events import MessageAdded, ToolReturned
 from bonsai_eval.core.messages import Message, ToolCall, human
 from bonsai_eval.core.metrics import effects_of, measure
-from bonsai_eval.gateway.gateway import AgentProfile
+from bonsai_eval.gateway.handler import AgentProfile
 from tests.support.model_clients import OPENING, gist, scripted
 
 CALL = ToolCall("mock-read-0", "read", '{"path":"notes é.txt"}')

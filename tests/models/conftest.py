@@ -3,8 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from bonsai_eval.models.live.connect import connect
-from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.settings import Settings
+from bonsai_eval.settings import Settings, choose_model
 from tests.support.model_server import MODELS, PROVIDERS, ModelServer
 
 

@@ -121,5 +121,5 @@ def test_each_repetition_has_its_own_seed_copy_and_script(project):
 def test_a_mock_run_imports_no_sdk_and_no_format(project):
     result = project.run(task(), env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert result.trial["outcome"] == "passed" and "bonsai_eval.models.mock.provider" in imported
+    assert result.trial["outcome"] == "passed" and "bonsai_eval.models.mock" in imported
     assert not imported & {"anthropic", "openai", "httpx2", "genai_prices", "bonsai_eval.models.formats"}

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bonsai_eval.sandbox.engine import StatusLineFilter
+from bonsai_eval.sandbox.container import StatusLineFilter
 
 TOKEN = b"\x01abcdef"
 

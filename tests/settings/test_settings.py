@@ -3,10 +3,9 @@ import pickle
 import pytest
 
 from bonsai_eval.core.errors import BonsaiError, InputError
-from bonsai_eval.models.live.model import DEFAULT_MODELS
-from bonsai_eval.models.live.prices import OwnPrices
-from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.settings import load_settings
+from bonsai_eval.models.choice import DEFAULT_MODELS
+from bonsai_eval.models.prices import OwnPrices
+from bonsai_eval.settings import choose_model, load_settings
 
 SAVED = """\
 provider = "anthropic"

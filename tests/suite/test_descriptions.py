@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bonsai_eval.analysis.baseline import Baseline
-from bonsai_eval.settings.settings import SettingsFile
+from bonsai_eval.settings import SettingsFile
 from bonsai_eval.suite.schema import schema_text
 
 SCHEMAS = {

@@ -9,10 +9,9 @@ from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolSpec, human
 from bonsai_eval.core.metrics import attempts_of
-from bonsai_eval.gateway.gateway import AgentProfile
+from bonsai_eval.gateway.handler import AgentProfile
 from bonsai_eval.models.meter import Meter, RunBudget
-from bonsai_eval.models.mock.provider import MockProvider
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockProvider, MockScript
 from tests.support.model_server import PATHS, body_for
 
 PATH_OF = {wire: path for path, wire in PATHS.items()}

@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.provider import Request
+from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.formats import FORMATS
-from bonsai_eval.models.live.model import LiveModel
 from tests.support.model_rules import CHECKS, Rejected, need
 from tests.support.model_streams import STOPS, STREAMS
 

@@ -18,14 +18,13 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.documents.write import write_atomically
+from bonsai_eval.models.choice import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.live.connect import connect
 from bonsai_eval.models.live.endpoint import read_address, read_key
-from bonsai_eval.models.live.model import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.meter import DEFAULT_TURN_CAP
 from bonsai_eval.report.atif import figures_of, trajectory
 from bonsai_eval.run.headless import HeadlessLimits, HeadlessResult, run_headless
-from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.settings import load_settings
+from bonsai_eval.settings import choose_model, load_settings
 from bonsai_eval.store.codec import public_json
 
 STATE_KEY = "bonsai_terminal_state"

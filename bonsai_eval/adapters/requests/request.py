@@ -15,7 +15,7 @@ from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Autonomy, Network
 from bonsai_eval.core.spec import Mistake, NonBlank, Spec
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.documents.rules import if_readable
-from bonsai_eval.models.live.model import EFFORT_NAMES
+from bonsai_eval.models.choice import EFFORT_NAMES
 
 SWE_BENCH = "swe_bench_verified"
 _TERMINAL_BENCH_2 = ("2d3f78d55a703df2f76c005d7df44a5ce2d8adf5", "2fd12b88aafdd04a52c298e3940bcb189f9766d6")

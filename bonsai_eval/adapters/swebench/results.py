@@ -20,7 +20,7 @@ from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import Grade, Outcome
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.models.live.model import EFFORT_NAMES
+from bonsai_eval.models.choice import EFFORT_NAMES
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import TrialSpec

@@ -11,7 +11,7 @@ from bonsai_eval.agents.outside.preset import fill
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
-from bonsai_eval.gateway.gateway import Endpoint
+from bonsai_eval.gateway.server import Endpoint
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.layout import Mount
 from bonsai_eval.sandbox.session import START_SECS

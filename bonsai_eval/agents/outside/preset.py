@@ -17,7 +17,7 @@ from pydantic import Field
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.spec import Spec
-from bonsai_eval.models.live.model import ProviderName
+from bonsai_eval.models.choice import ProviderName
 
 _FOLDER = Path(__file__).with_name("presets")
 _FIELD = re.compile(r"\{(\w+)(?::(json|sh|base64))?\}")

@@ -12,7 +12,7 @@ from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.rules import independently
-from bonsai_eval.models.live.model import ProviderName
+from bonsai_eval.models.choice import ProviderName
 
 BUILTIN = "builtin"
 PRESETS = ("claude-code", "codex", "mini-swe-agent", "opencode", "openhands")

@@ -15,8 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bonsai_eval.graders.testing import output as printed
-from bonsai_eval.graders.testing.junit import pytest_junit
-from bonsai_eval.graders.testing.results import MAX_RESULT_BYTES, Run, Unreadable
+from bonsai_eval.graders.testing.results import MAX_RESULT_BYTES, Run, Unreadable, pytest_junit
 from bonsai_eval.sandbox.base import Sandbox
 from bonsai_eval.tree import Tree
 

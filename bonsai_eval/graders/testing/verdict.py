@@ -24,10 +24,18 @@ from bonsai_eval.graders.details import excerpt, mismatch, named
 from bonsai_eval.graders.protected import tampered
 from bonsai_eval.graders.testing.commands import TestCommand
 from bonsai_eval.graders.testing.harness import Harness, Restoration, copy_restored, reader_of_worktree
-from bonsai_eval.graders.testing.junit import junit_content, parse_junit
 from bonsai_eval.graders.testing.libraries import is_missing_runner, machine_must_supply, missing_libraries
 from bonsai_eval.graders.testing.output import FORMATS
-from bonsai_eval.graders.testing.results import MAX_RESULT_BYTES, Case, Run, Unreadable, not_passing, totals
+from bonsai_eval.graders.testing.results import (
+    MAX_RESULT_BYTES,
+    Case,
+    Run,
+    Unreadable,
+    junit_content,
+    not_passing,
+    parse_junit,
+    totals,
+)
 from bonsai_eval.graders.testing.runners import RUNNERS, Recorder, without_traces
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.workspace.snapshot import Snapshot

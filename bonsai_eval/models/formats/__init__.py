@@ -1,4 +1,4 @@
-"""The wire formats, one module each. They are registered in `live/model.py`; `base.py` has the interface.
+"""The wire formats, one module each. They are registered in `models/choice.py`; `base.py` has the interface.
 
 A mock run of the built-in agent does not import this package, and no module here imports an SDK until
 it connects.
@@ -7,12 +7,17 @@ it connects.
 from collections.abc import Collection
 from importlib import import_module
 
+from bonsai_eval.models.choice import FORMAT_MODULES, ProviderName
 from bonsai_eval.models.formats.base import WireFormat
-from bonsai_eval.models.live.model import FORMAT_MODULES
 
 FORMATS: dict[str, WireFormat] = {
     provider: import_module(f"{__name__}.{module}").FORMAT for provider, module in FORMAT_MODULES.items()
 }
+
+
+def maker_of(provider: ProviderName) -> str:
+    """Whose wire format it speaks. Providers of one maker share an address, a key and a rate limiter."""
+    return FORMATS[provider].maker
 
 
 def mismatch(agent: str, speaks: Collection[str], provider: str) -> str:

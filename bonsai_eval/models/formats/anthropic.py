@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bonsai_eval.core.messages import Message, ToolCall, Usage
 from bonsai_eval.core.provider import Finish, Reply, Request
 from bonsai_eval.core.text import Json
+from bonsai_eval.models.choice import Effort, LiveModel
 from bonsai_eval.models.formats.base import (
     Send,
     WireFormat,
@@ -22,8 +23,7 @@ from bonsai_eval.models.formats.base import (
 )
 from bonsai_eval.models.formats.reader import Reader, price_context, tokens, tokens_in, tool_call
 from bonsai_eval.models.formats.writer import Writer, as_object, encode, parse_arguments, with_list
-from bonsai_eval.models.live.model import Effort, LiveModel
-from bonsai_eval.models.live.prices import Terms
+from bonsai_eval.models.prices import Terms
 
 if TYPE_CHECKING:
     import httpx2

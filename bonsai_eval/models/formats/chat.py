@@ -11,6 +11,7 @@ from typing import Any
 from bonsai_eval.core.messages import Message, ToolCall, Usage
 from bonsai_eval.core.provider import Finish, Reply, Request, Wire
 from bonsai_eval.core.text import Json
+from bonsai_eval.models.choice import Effort, LiveModel
 from bonsai_eval.models.formats.base import (
     content_blocks,
     joined_text,
@@ -28,8 +29,7 @@ from bonsai_eval.models.formats.openai_common import (
 )
 from bonsai_eval.models.formats.reader import Reader, price_context, tool_call
 from bonsai_eval.models.formats.writer import Writer, encode, with_list
-from bonsai_eval.models.live.model import Effort, LiveModel
-from bonsai_eval.models.live.prices import Terms
+from bonsai_eval.models.prices import Terms
 
 _FINISHES: dict[str, Finish] = {
     "stop": "stop",

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.provider import Request
 from bonsai_eval.core.text import Json
+from bonsai_eval.models.choice import Effort
 from bonsai_eval.models.formats.base import Send, WireFormat, sender_for
 from bonsai_eval.models.formats.reader import tokens, tokens_in
 from bonsai_eval.models.formats.writer import encode
-from bonsai_eval.models.live.model import Effort
 
 if TYPE_CHECKING:
     import httpx2

@@ -10,7 +10,7 @@ from bonsai_eval.core.provider import Finish, ProviderError, Reply
 from bonsai_eval.core.text import Json, well_formed, with_strings_edited
 from bonsai_eval.models.formats.errors import error_in_answer
 from bonsai_eval.models.formats.writer import parse_arguments
-from bonsai_eval.models.live.prices import Terms
+from bonsai_eval.models.prices import Terms
 
 # The exceptions that reading JSON of an unexpected shape can raise.
 SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)

@@ -9,6 +9,7 @@ from typing import Any
 from bonsai_eval.core.messages import Message, ToolCall, Usage
 from bonsai_eval.core.provider import Finish, Reply, Request
 from bonsai_eval.core.text import Json
+from bonsai_eval.models.choice import Effort, LiveModel
 from bonsai_eval.models.formats.base import content_blocks, joined_text, sse_event, text_messages, tool_result
 from bonsai_eval.models.formats.openai_common import (
     OpenAIFormat,
@@ -21,8 +22,7 @@ from bonsai_eval.models.formats.openai_common import (
 )
 from bonsai_eval.models.formats.reader import Reader, custom_call, price_context, tool_call
 from bonsai_eval.models.formats.writer import Writer, encode, with_list
-from bonsai_eval.models.live.model import Effort, LiveModel
-from bonsai_eval.models.live.prices import Terms
+from bonsai_eval.models.prices import Terms
 
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")

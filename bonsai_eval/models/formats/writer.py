@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.provider import Request
 from bonsai_eval.core.text import Json
-from bonsai_eval.models.live.model import Effort, LiveModel
+from bonsai_eval.models.choice import Effort, LiveModel
 
 
 class CallIds:

@@ -7,11 +7,11 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import Message, ToolCall, Usage
 from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request, Wire
 from bonsai_eval.core.text import clip, printable
+from bonsai_eval.models.choice import LiveModel, step_down
 from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.formats.reader import Reader
 from bonsai_eval.models.formats.writer import CallIds, Writer
 from bonsai_eval.models.live.endpoint import Address, Key, read_address, read_key
-from bonsai_eval.models.live.model import LiveModel, step_down
 from bonsai_eval.models.live.transport import Transport
 
 _LONGEST_ERROR = 1000

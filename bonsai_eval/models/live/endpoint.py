@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
-from bonsai_eval.models.live.model import ProviderName
+from bonsai_eval.models.choice import ProviderName
 
 if TYPE_CHECKING:
     from bonsai_eval.models.formats.base import WireFormat

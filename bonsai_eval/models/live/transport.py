@@ -1,6 +1,7 @@
 """One exchange with a provider: bonsai's own requests through the SDK, an outside agent's forwarded.
 
-Both use the same HTTP client. A forwarded request skips the SDK, which would only add to its cost.
+Both use the same HTTP client. A forwarded request skips the SDK, which would only add to its cost. A failed
+exchange becomes a ProviderError that says what happened and what was used.
 """
 
 import json
@@ -11,15 +12,46 @@ from urllib.parse import urlsplit
 import httpx2
 
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.messages import NO_TOKENS
 from bonsai_eval.core.provider import ProviderError, Wire
 from bonsai_eval.models.formats.base import WireFormat
 from bonsai_eval.models.formats.errors import WebPageError, is_json_answer
 from bonsai_eval.models.formats.reader import Reader
 from bonsai_eval.models.live.endpoint import Address, Key
-from bonsai_eval.models.live.errors import cut_short, not_an_api, with_fix
 from bonsai_eval.models.live.http import cancellable, open_client
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
+
+
+def with_fix(failure: ProviderError, address: Address, key: Key) -> ProviderError:
+    """Add the setting to check, if the status points to one."""
+    fixes = {401: f"check {key.variable}", 404: f"check the model's name and {address.variable}"}
+    if failure.kind == "fatal" and (fix := fixes.get(failure.status or 0)):
+        return ProviderError(f"{failure}; {fix}", failure.kind, status=failure.status)
+    return failure
+
+
+def not_an_api(address: Address) -> ProviderError:
+    message = f"{address.host} answered with a web page; check {address.variable}"
+    return ProviderError(message, "fatal", usage=None)
+
+
+def cut_short(
+    error: BaseException | None, reader: Reader, address: Address, *, sent: bool
+) -> ProviderError | None:
+    """The error for an exchange that ended in `error`, or was cancelled if that is None.
+
+    There is none if the whole answer had arrived. The usage is zero only if nothing was sent.
+    """
+    if reader.finished:
+        return None
+    usage = reader.usage() if sent else NO_TOKENS
+    if error is None:
+        return ProviderError("cancelled", "cancelled", usage=usage)
+    while error.__cause__ is not None and str(error.__cause__):
+        error = error.__cause__
+    what = f"the answer from {address.host} broke off" if sent else f"could not connect to {address.host}"
+    return ProviderError(f"{what}: {str(error) or type(error).__name__}", "transient", usage=usage)
 
 
 class Transport:

@@ -12,12 +12,12 @@ from itertools import takewhile
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import printable
-from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.recording import Exchange, Recording, Stop, played
 from bonsai_eval.models.replay.requests import (
     MaskedMessage,
     MaskedRequest,
     MaskedTool,
+    Masks,
     RequestMasker,
     tool_calls,
 )

@@ -11,9 +11,8 @@ from typing import Any
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.documents.write import to_toml
-from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.recording import HEADING, VERSION, Model, recorded
-from bonsai_eval.models.replay.requests import MaskedMessage, MaskedRequest, RequestMasker
+from bonsai_eval.models.replay.requests import MaskedMessage, MaskedRequest, Masks, RequestMasker
 
 _OPEN_CONVERSATIONS = 16
 

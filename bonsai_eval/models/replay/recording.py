@@ -16,8 +16,8 @@ from bonsai_eval.core.provider import ErrorKind, Finish, Lane, ProviderError, Re
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Positive, Spec
 from bonsai_eval.core.text import Json, with_strings_edited
 from bonsai_eval.documents.load import load_text, read_text
+from bonsai_eval.models.choice import ProviderName
 from bonsai_eval.models.limiter import LONGEST_WAIT_SECONDS
-from bonsai_eval.models.live.model import ProviderName
 
 VERSION = 1
 HEADING = "# A recording for `bonsai eval --mode replay`.\n"

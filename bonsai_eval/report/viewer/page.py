@@ -1,19 +1,23 @@
 """The viewer's page: one file that loads nothing and runs no script but its own.
 
-Without a server, the page carries its views inside it, compressed.
+It either carries its views inside it, compressed, or gets them from a read-only server on loopback.
 """
 
 import base64
 import hashlib
 import json
+import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from heapq import nsmallest
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
+from urllib.parse import unquote
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.text import Json
+from bonsai_eval.core.text import Json, well_formed
 from bonsai_eval.report.viewer.trial import trial_data
 from bonsai_eval.report.viewer.views import Views, comparison_data, divergence_data
 from bonsai_eval.store.codec import public_json
@@ -108,3 +112,52 @@ def _asset(name: str) -> str:
 
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+class ViewServer(ThreadingHTTPServer):
+    """The viewer's server. Its URL holds a secret, since the machine's other users can reach loopback."""
+
+    def __init__(self, views: Views, port: int) -> None:
+        self.views, self.secret = views, secrets.token_urlsafe(16)
+        self.page = page(views, served=True)
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise BonsaiError(
+                f"cannot serve on port {port}: {error.strerror}; choose another --port"
+            ) from error
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}/{self.secret}/"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ViewServer
+
+    def do_GET(self) -> None:
+        secret, _, address = unquote(self.path).removeprefix("/").partition("/")
+        # Check Host against DNS rebinding: another site can point its name here, but not set this header.
+        if self.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
+            self._reply(HTTPStatus.FORBIDDEN, "text/plain", "wrong Host header")
+        elif not secrets.compare_digest(well_formed(secret).encode(), self.server.secret.encode()):
+            self._reply(HTTPStatus.NOT_FOUND, "text/plain", "use the address that `bonsai eval view` printed")
+        elif not address:
+            self._reply(HTTPStatus.OK, "text/html", self.server.page)
+        else:
+            try:
+                self._reply(HTTPStatus.OK, "application/json", public_json(self.server.views.at(address)))
+            except BonsaiError as error:
+                self._reply(HTTPStatus.NOT_FOUND, "text/plain", well_formed(str(error)))
+
+    def _reply(self, status: HTTPStatus, kind: str, text: str) -> None:
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            self.send_header("X-Content-Type-Options", "nosniff")
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -10,7 +10,7 @@ from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.secrets import NO_SECRETS, Secrets
 from bonsai_eval.core.text import printable, suggest
-from bonsai_eval.models.live.model import ProviderName
+from bonsai_eval.models.choice import ProviderName
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.suite.model import Suite
@@ -19,7 +19,7 @@ from bonsai_eval.suite.task import Task
 if TYPE_CHECKING:
     from bonsai_eval.agents.outside.install import Installed
     from bonsai_eval.agents.outside.preset import Program
-    from bonsai_eval.settings.settings import Settings
+    from bonsai_eval.settings import Settings
 
 _BUILTIN_ONLY = (
     *("profile", "queued_messages", "resume_after_interruption", "shared_workspace_peer"),
@@ -65,7 +65,7 @@ def select_agents(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> A
     named = options.agent is not None or options.tier or suite.tier or any(task.agent for task in tasks)
     if not named and recorded == BUILTIN:
         return AgentSelection()
-    from bonsai_eval.settings.settings import load_settings
+    from bonsai_eval.settings import load_settings
 
     settings = load_settings(Path(options.cwd))
     of_tier = _agent_of_tier(suite, options, settings)

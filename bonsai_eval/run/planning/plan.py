@@ -13,9 +13,9 @@ from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import trial_id
 from bonsai_eval.graders.judge import JudgeModel
+from bonsai_eval.models import mock
+from bonsai_eval.models.choice import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.live.endpoint import read_address, read_key
-from bonsai_eval.models.live.model import PROVIDER_NAMES, LiveModel
-from bonsai_eval.models.mock import provider as mock
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import AgentSelection, check_programs, select_agents
 from bonsai_eval.sandbox.choose import choose_isolation
@@ -159,8 +159,7 @@ def hidden_folders(suite: Suite, options: RunOptions) -> list[Path]:
 
 
 def _live_model(options: RunOptions, tier: str | None) -> LiveModel:
-    from bonsai_eval.settings.choose import choose_model
-    from bonsai_eval.settings.settings import load_settings
+    from bonsai_eval.settings import choose_model, load_settings
 
     return choose_model(
         load_settings(Path(options.cwd)),
@@ -214,8 +213,7 @@ def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions
 
 def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
     """A judge's model. What it leaves unset comes from the agent's, where provider and model match."""
-    from bonsai_eval.settings.choose import choose_model
-    from bonsai_eval.settings.settings import load_settings
+    from bonsai_eval.settings import choose_model, load_settings
 
     provider = PROVIDER_NAMES[judge.provider or agent.provider]
     model = judge.model or (agent.model if provider == agent.provider else None)

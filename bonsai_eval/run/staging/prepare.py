@@ -181,7 +181,7 @@ def copy_inputs(plan: Plan, temp: Path) -> PinnedCode:
                 files.update(grader.files(folder))
     modules: dict[str, Path] = {}
     if entries:
-        from bonsai_eval.workspace.imports import modules_of
+        from bonsai_eval.workspace.user_code import modules_of
 
         modules = modules_of(entries, folder)
     _copy([*filter(os.path.isdir, declared), *files, *modules.values()], mirror)

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from bonsai_eval.core.errors import InputError
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.graders.registry import AnyGrader
-from bonsai_eval.models.mock.script import MockScript
+from bonsai_eval.models.mock import MockScript
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.sandbox.view import private_paths, real
 from bonsai_eval.store.locate import LOCK_FILE, store_path
@@ -54,7 +54,7 @@ class Declared:
     def code(self, entries: Iterable[str]) -> set[Path]:
         if not (entries := list(entries)):
             return set()
-        from bonsai_eval.workspace.imports import modules_of
+        from bonsai_eval.workspace.user_code import modules_of
 
         return {real(file) for file in modules_of(entries, self._folder).values() if file.stat().st_size}
 
@@ -130,7 +130,7 @@ class PrivateFiles:
 
     def in_root(self, root: Path, needed: Collection[Path] = ()) -> set[Path]:
         """What to hide in an agent's `root`. Other suites cannot hide `needed` files or their imports."""
-        from bonsai_eval.workspace.imports import modules_of
+        from bonsai_eval.workspace.user_code import modules_of
 
         scripts = [path for path in needed if path.suffix == ".py"]
         needed = [*needed, *(file for s in scripts for file in modules_of([s.stem], s.parent).values())]

@@ -17,7 +17,7 @@ from bonsai_eval.core.events import Event, Interrupted
 from bonsai_eval.core.messages import Message, human
 from bonsai_eval.core.trial import AgentResult, Ending
 from bonsai_eval.models.meter import Meter
-from bonsai_eval.models.mock.provider import MockProvider
+from bonsai_eval.models.mock import MockProvider
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.model import TrialModel
 from bonsai_eval.run.trials.resources import Resources

@@ -14,7 +14,7 @@ from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.graders.base import Grader, Verdict
 from bonsai_eval.graders.judge import JudgeModel, UserJudge
-from bonsai_eval.models.live.model import PROVIDER_NAMES, maker_of
+from bonsai_eval.models.choice import PROVIDER_NAMES
 from bonsai_eval.models.meter import Meter, RunBudget
 from bonsai_eval.models.retry import ask
 from bonsai_eval.run.planning.plan import Plan, live_judge
@@ -55,6 +55,8 @@ class JudgeClient:
         run_budget, live = self.resources.run_budget, self.plan.live
         if live is None:
             return run_budget
+        from bonsai_eval.models.formats import maker_of
+
         return run_budget.for_provider(
             judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider])
         )

@@ -10,7 +10,7 @@ from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider
 from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.models.meter import TrialClock
-from bonsai_eval.models.mock.provider import MockProvider
+from bonsai_eval.models.mock import MockProvider
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.workspace import Workspace

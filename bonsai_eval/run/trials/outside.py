@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.hook import PermissionHook
 from bonsai_eval.agents.outside.tools import ProgramTools
-from bonsai_eval.gateway.gateway import AgentProfile, Gateway
+from bonsai_eval.gateway.gateway import Gateway
+from bonsai_eval.gateway.handler import AgentProfile
 from bonsai_eval.models.meter import Meter
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.model import TrialModel

@@ -10,7 +10,7 @@ from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import human, note
 from bonsai_eval.core.trial import PeerWork
 from bonsai_eval.models.meter import Meter, RunBudget
-from bonsai_eval.models.mock.provider import MockProvider
+from bonsai_eval.models.mock import MockProvider
 from bonsai_eval.suite.task import Peer
 from bonsai_eval.workspace.workspace import Workspace
 

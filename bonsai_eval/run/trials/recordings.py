@@ -14,10 +14,10 @@ from bonsai_eval.core.secrets import REDACTED, Secrets, unnamed
 from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.replay.folder import recording_name, save_recording
-from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.player import Player
 from bonsai_eval.models.replay.recorder import Recorder
 from bonsai_eval.models.replay.recording import Model, load_recording
+from bonsai_eval.models.replay.requests import Masks
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.workspace.workspace import Workspace

@@ -1,6 +1,8 @@
-"""Taking an agent's secrets out of a trial once it is graded, and putting them back to grade it again."""
+"""Taking an agent's secrets out of a graded trial and its kept worktree, and restoring them to regrade."""
 
+import errno
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,9 +15,11 @@ from bonsai_eval.core.text import with_strings_edited
 from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.graders.base import EvidencePart, Grader
 from bonsai_eval.suite.task import Task
-from bonsai_eval.tree import remove_tree
-from bonsai_eval.workspace.scrub import scrub
+from bonsai_eval.tree import OwnedTree, join, kind_of, remove_tree
 from bonsai_eval.workspace.workspace import as_fault
+
+_CHUNK = 2**22
+_STAR = ord("*")
 
 # The fields of an AgentResult that graders read, each in words for the user.
 _PARTS = {
@@ -33,6 +37,52 @@ _SOURCES: dict[EvidencePart, str] = {
     "world": "world",
 }
 _IRREVERSIBLE = ""
+
+
+def scrub(root: Path, secrets: Secrets) -> None:
+    """Overwrite secrets in a tree's contents, names and links. Its .git has none, and is skipped."""
+    with OwnedTree(root) as tree:
+        folders = [""]
+        while folders:
+            folder = folders.pop()
+            for listed in os.listdir(tree.enter(folder)):
+                name = os.fsdecode(secrets.blank(os.fsencode(listed)))
+                path = join(folder, name)
+                if name != listed:
+                    tree.remove(path)
+                    os.rename(listed, name, src_dir_fd=tree.enter(folder), dst_dir_fd=tree.enter(folder))
+                status = tree.status(path)
+                kind = status and kind_of(status)
+                if kind == "folder" and path != ".git":
+                    folders.append(path)
+                elif kind == "file":
+                    _scrub_file(tree, path, secrets)
+                elif kind == "symlink":
+                    target = os.readlink(os.fsencode(name), dir_fd=tree.enter(folder))
+                    if (blanked := secrets.blank(target)) != target:
+                        tree.make_link(path, blanked)
+
+
+def _scrub_file(tree: OwnedTree, path: str, secrets: Secrets) -> None:
+    descriptor, size = tree.open_with_size(path, os.O_RDWR)
+    try:
+        at, before = 0, b""  # The end of the last chunk as it was, for a secret that crosses into this one.
+        while at < size:
+            start = os.lseek(descriptor, at, os.SEEK_DATA)  # A sparse file may be huge.
+            before, chunk = before if start == at else b"", os.pread(descriptor, _CHUNK, start)
+            if (blanked := secrets.blank(before + chunk)) != before + chunk:
+                # Nothing that the last chunk blanked may be put back.
+                written = os.pread(descriptor, len(before), start - len(before))
+                joined = bytes(
+                    new if new == _STAR else old for old, new in zip(written, blanked, strict=False)
+                )
+                os.pwrite(descriptor, joined + blanked[len(before) :], start - len(before))
+            at, before = start + _CHUNK, chunk[-secrets.longest :]
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # Only a hole is left.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 class Redaction:

@@ -10,7 +10,6 @@ from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.gateway.gateway import Gateway
-from bonsai_eval.models.live.model import maker_of
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.planning.agents import AgentSelection, select_agents
 from bonsai_eval.run.staging.prepare import PreparedRun
@@ -48,6 +47,7 @@ def resources_for(prepared: PreparedRun, run_budget: RunBudget) -> Iterator[Reso
 
             yield Resources(*shared, regrading=stack.enter_context(Store.open(prepared.regrading)))
         elif live := prepared.plan.live:
+            from bonsai_eval.models.formats import maker_of
             from bonsai_eval.models.live.connect import connect
 
             run_budget.pace(maker_of(live.provider), live.requests_per_minute)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.models.meter import RunBudget
-from bonsai_eval.models.mock.provider import MockProvider
+from bonsai_eval.models.mock import MockProvider
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import make_plan
 from bonsai_eval.run.staging.prepare import prepare_run

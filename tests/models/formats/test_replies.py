@@ -7,7 +7,7 @@ import pytest
 from bonsai_eval.core.messages import Message, ToolCall, Usage, human
 from bonsai_eval.core.provider import ProviderError
 from bonsai_eval.models.formats import FORMATS
-from bonsai_eval.models.live.prices import Terms
+from bonsai_eval.models.prices import Terms
 from tests.support.model_server import body_for
 
 COUNTS = {"input_tokens": 9, "output_tokens": 2}

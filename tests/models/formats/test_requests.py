@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bonsai_eval.core.messages import Message, ToolCall, human, note
 from bonsai_eval.core.provider import Request
+from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.formats import FORMATS
-from bonsai_eval.models.live.model import LiveModel
 from tests.support.model_rules import CHECKS, Rejected
 from tests.support.model_server import PROVIDERS, body_for
 
@@ -134,7 +134,7 @@ def test_a_schema_asks_for_structured_output_with_no_tools_and_nothing_kept():
 
 def test_translating_and_choosing_import_no_sdk():
     code = (
-        "import sys, bonsai_eval.models.formats, bonsai_eval.settings.choose;"
+        "import sys, bonsai_eval.models.formats, bonsai_eval.settings;"
         "print({'anthropic', 'openai', 'genai_prices'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

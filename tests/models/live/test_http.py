@@ -14,10 +14,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.messages import NO_TOKENS, Message, human
 from bonsai_eval.core.provider import ProviderError, Request, Wire
+from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.live.connect import connect
 from bonsai_eval.models.live.http import cancellable
-from bonsai_eval.models.live.model import LiveModel
 from tests.models.live.certificate import make_certificate
 from tests.support.model_clients import body
 from tests.support.model_server import KEY, PATHS, Answer, ModelServer

@@ -6,8 +6,8 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from bonsai_eval.core.messages import Usage
-from bonsai_eval.models.live.model import DEFAULT_MODELS
-from bonsai_eval.models.live.prices import OwnPrices, Terms, look_up
+from bonsai_eval.models.choice import DEFAULT_MODELS
+from bonsai_eval.models.prices import OwnPrices, Terms, look_up
 
 PROXY = "http://127.0.0.1:1/v1"
 USAGE = Usage(1000, 50, 800, 100)

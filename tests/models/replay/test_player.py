@@ -10,10 +10,10 @@ from bonsai_eval.core.messages import Message, ToolCall, Usage, human
 from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
 from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.meter import Meter, RunBudget
-from bonsai_eval.models.replay.masks import Masks
 from bonsai_eval.models.replay.player import Player
 from bonsai_eval.models.replay.recorder import Recorder
 from bonsai_eval.models.replay.recording import Model, load_recording
+from bonsai_eval.models.replay.requests import Masks
 from bonsai_eval.models.retry import wait_out_throttling
 
 MODEL = Model(provider="openai", model="m", effort="default", context_window=1000)

@@ -5,9 +5,8 @@ from contextlib import closing
 import pytest
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.workspace.databases.build import build_database
 from bonsai_eval.workspace.databases.diff import diff_databases
-from bonsai_eval.workspace.databases.spec import DatabaseSpec
+from bonsai_eval.workspace.databases.spec import DatabaseSpec, build_database
 from bonsai_eval.workspace.databases.sql import ScriptStopped, run_script
 from tests.support.programs import require
 

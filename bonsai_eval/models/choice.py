@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
 if TYPE_CHECKING:
-    from bonsai_eval.models.live.prices import Prices
+    from bonsai_eval.models.prices import Prices
 
 Effort = Literal["default", "none", "on", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
 
@@ -45,13 +45,6 @@ def step_down(effort: Effort, *, model_reasons: bool) -> Effort:
     if effort == "default" and model_reasons:
         return "low"
     return _ONE_LOWER.get(effort, effort)
-
-
-def maker_of(provider: ProviderName) -> str:
-    """Whose wire format it speaks. Providers of one maker share an address, a key and a rate limiter."""
-    from bonsai_eval.models.formats import FORMATS
-
-    return FORMATS[provider].maker
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,13 +21,12 @@ from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.secrets import redact
 from bonsai_eval.core.version import VERSION
+from bonsai_eval.models.choice import PROVIDER_NAMES
 from bonsai_eval.models.live.endpoint import read_address, read_key
-from bonsai_eval.models.live.model import PROVIDER_NAMES
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.sandbox.choose import choose_isolation
 from bonsai_eval.sandbox.unconfined import Unconfined
-from bonsai_eval.settings.choose import choose_model
-from bonsai_eval.settings.settings import Settings, load_settings, personal_file, project_file
+from bonsai_eval.settings import Settings, choose_model, load_settings, personal_file, project_file
 from bonsai_eval.suite.find import shipped_folder
 from bonsai_eval.suite.package_environment import environments_folder, find_uv
 
@@ -82,7 +81,7 @@ def examine(out: Path) -> list[Finding]:
 def paths(out: Path) -> Iterator[Finding]:
     personal = personal_file()
     places = {
-        "bonsai-eval": f"{VERSION}, in {Path(__file__).parents[1]}",
+        "bonsai-eval": f"{VERSION}, in {Path(__file__).parent}",
         "python": f"{platform.python_version()}, {sys.executable}",
         "project settings": project_file(Path.cwd()) or "no bonsai.toml here or above",
         "user settings": personal if os.path.lexists(personal) else f"{personal} (absent)",

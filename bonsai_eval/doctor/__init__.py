@@ -1,1 +1,0 @@
-"""What `bonsai eval doctor` looks at."""

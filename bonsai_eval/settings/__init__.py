@@ -1,1 +1,0 @@
-"""Saved settings, and the choice of a live model."""
