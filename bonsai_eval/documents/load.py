@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomli  # The parser of tomllib, compiled: three times as fast.
+import rtoml  # Ten times as fast as tomllib.
 from pydantic import ValidationError
 
 from bonsai_eval.core.errors import InputError, Problem
@@ -70,13 +70,12 @@ def parse(text: str, path: Path) -> dict[str, Any]:
     if line := line_nested_past(MAX_NESTING, text):
         raise _unreadable(path, line, f"is nested deeper than the limit of {MAX_NESTING}", "flatten it")
     try:
-        return tomli.loads(text)
-    except tomli.TOMLDecodeError as error:
-        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
-        line = int(place[1]) if place else text.rstrip("\n").count("\n") + 1
+        return rtoml.loads(text)
+    except rtoml.TomlParsingError as error:
+        place = re.search(r"at line (\d+) column \d+$", str(error))
+        last = text.rstrip("\n").count("\n") + 1
+        line = min(int(place[1]), last) if place else last
         raise _unreadable(path, line, f"is not valid TOML: {error}", _syntax_fix(text, line)) from None
-    except ValueError:
-        raise _unreadable(path, None, "holds an integer with thousands of digits", "shorten it") from None
 
 
 def _syntax_fix(text: str, line: int) -> str:

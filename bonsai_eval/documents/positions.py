@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-import tomli
+import rtoml
 
 Key = tuple[str | int, ...]
 
@@ -110,7 +110,7 @@ class Positions:
         names, dot = [], "."
         while dot:
             name, dot = self._take(_KEY_PART).groups()
-            names.append(tomli.loads(f"key = {name}")["key"] if name[0] in "\"'" else name)
+            names.append(rtoml.loads(f"key = {name}")["key"] if name[0] in "\"'" else name)
         return names
 
     def _note(self, key: Key) -> Key:

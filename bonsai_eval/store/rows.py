@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bonsai_eval.core.changes import Change, Entry
@@ -117,7 +118,8 @@ def _without_messages(events: Sequence[Event], messages: list[Row]) -> list[obje
     plain: list[object] = []
     for event in events:
         if isinstance(event, MessageAdded):
-            messages.append(_message_row(event.message))
+            to_row = _system_row if event.message.role == "system" else _message_row
+            messages.append(to_row(event.message))
             plain.append({"message": messages[-1][0], "kind": event.kind})
         else:
             plain.append(event)
@@ -132,6 +134,9 @@ def _message_row(message: Message) -> Row:
     details = quick_json(fields)
     digest = hashlib.sha256(f"{details}\n{text}".encode()).hexdigest()[:32]
     return digest, message.role, text, details
+
+
+_system_row = lru_cache(8)(_message_row)  # A run's trials share a few long system prompts.
 
 
 def _change_row(trial_id: str, seq: int, change: Change, contents: list[Row]) -> Row:

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -166,6 +167,8 @@ class Files:
         return tree.open_with_size(self._resolve_file(path))
 
     def _resolve(self, path: str) -> str:
+        if _PLAIN.fullmatch(path) and not _has_link(self._root, path):
+            return path
         return resolve_within(self._root, path, self._alias)
 
     def _resolve_file(self, path: str) -> str:
@@ -189,6 +192,17 @@ class Files:
                 and (is_disposable(name) or self._rules.matches(join(folder, name), kind == "folder"))
             )
         ]
+
+
+def _has_link(root: Path, path: str) -> bool:
+    here = str(root)
+    try:
+        for name in path.split("/"):
+            if stat.S_ISLNK(os.lstat(here := f"{here}/{name}").st_mode):
+                return True
+    except OSError:
+        pass
+    return False
 
 
 def _listed_kind(entry: os.DirEntry[str]) -> EntryKind:

@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import os
+import stat
 import sys
 import tempfile
 from collections import defaultdict
@@ -163,11 +164,15 @@ class Replica:
                 self._remember(path, self._restore_link(tree, path, node))
         # Last, since filling a folder changes its time.
         for path, node in folders:
-            tree.set_folder_mode(path, node.mode)
             descriptor = tree.enter(path)
-            os.utime(descriptor, ns=(node.mtime_ns, node.mtime_ns))
+            status = os.fstat(descriptor)
+            as_it_was = (stat.S_IMODE(status.st_mode), status.st_mtime_ns) == (node.mode, node.mtime_ns)
+            if self._ever_exposed or not as_it_was:
+                tree.set_folder_mode(path, node.mode)
+                os.utime(descriptor, ns=(node.mtime_ns, node.mtime_ns))
+                status = os.fstat(descriptor)
             if path:
-                self._remember(path, os.fstat(descriptor))
+                self._remember(path, status)
 
     def _open_to_fill(self, tree: OwnedTree, path: str, node: Node) -> tuple[int, int]:
         """A descriptor and the file's size. The file is new if a command or SQLite may have set its mode."""

@@ -1,7 +1,8 @@
 """A short unified diff for a tool's result, in time linear in the size of the files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import Match, SequenceMatcher
+from itertools import chain
 
 from bonsai_eval.agents.tools.base import fitting, lines_of
 
@@ -18,17 +19,17 @@ def describe_change(before: str, after: str) -> str:
     removed = sum(stop - start for _, start, stop, _, _ in changes)
     added = sum(stop - start for _, _, _, start, stop in changes)
 
-    def lines() -> Iterator[str]:
+    def blocks() -> Iterator[Iterable[str]]:
         for hunk in hunks:
             (_, i, _, j, _), (_, _, i_end, _, j_end) = hunk[0], hunk[-1]
-            yield f"@@ -{i + (i_end > i)},{i_end - i} +{j + (j_end > j)},{j_end - j} @@"
+            yield [f"@@ -{i + (i_end > i)},{i_end - i} +{j + (j_end > j)},{j_end - j} @@"]
             for tag, i, i_end, j, j_end in hunk:
-                yield from map((" {}" if tag == "equal" else "-{}").format, old[i:i_end])
+                yield map((" " if tag == "equal" else "-").__add__, old[i:i_end])
                 if tag != "equal":
-                    yield from map("+{}".format, new[j:j_end])
+                    yield map("+".__add__, new[j:j_end])
 
-    shown = fitting(lines(), _MAX_LINE_CHARS, MAX_DIFF_CHARS)
-    cut = sum(line[0] in "+-" for line in shown) < added + removed
+    shown = fitting(chain.from_iterable(blocks()), _MAX_LINE_CHARS, MAX_DIFF_CHARS)
+    cut = len([line for line in shown if line[0] in "+-"]) < added + removed
     return "\n".join([f"(+{added} -{removed})", *shown, *(["[the rest of the diff is cut]"] if cut else [])])
 
 
