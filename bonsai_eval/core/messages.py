@@ -9,14 +9,14 @@ Role = Literal["system", "user", "assistant", "tool"]
 Origin = Literal["human", "queued", "runner"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class ToolCall:
     id: str
     name: str
     arguments: str  # As the model wrote them: possibly not JSON.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Message:
     """One message. Whoever builds one from outside text passes it through `well_formed` first."""
 
@@ -52,7 +52,7 @@ def note(text: str) -> Message:
     return Message("user", text, origin="runner")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Usage:
     """Tokens of one request. `prompt_tokens` includes cached ones; None means not reported."""
 

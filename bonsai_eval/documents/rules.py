@@ -1,14 +1,13 @@
 """Running the rules that span keys, on whole tables and on those that a mistake left incomplete."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, get_args
 
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.documents.positions import Key
-
-_SCALARS = {str, int, bool, float}
 
 
 class _IfReadable:
@@ -49,6 +48,17 @@ def own_mistakes(table: Spec, folder: Path, key: Key) -> list[Mistake]:
     return found
 
 
+@cache
+def _table_fields(model: type[Spec]) -> list[str]:
+    return [name for name, field in model.model_fields.items() if _holds_tables(field.annotation)]
+
+
+def _holds_tables(annotation: object) -> bool:
+    if isinstance(annotation, type) and issubclass(annotation, Spec):
+        return True
+    return any(map(_holds_tables, get_args(annotation)))
+
+
 def broken_rules(value: Any, folder: Path, key: Key = ()) -> list[Mistake]:
     """The mistakes of every table in or under `value`. Defaults have none."""
     found: list[Mistake] = []
@@ -62,8 +72,7 @@ def broken_rules(value: Any, folder: Path, key: Key = ()) -> list[Mistake]:
         if kind.mistakes is not Spec.mistakes:
             found = own_mistakes(value, folder, key)
         given = value.__pydantic_fields_set__
-        children = [field for field in vars(value).items() if field[0] in given]
+        children = [(name, getattr(value, name)) for name in _table_fields(kind) if name in given]
     for name, child in children:
-        if child and type(child) not in _SCALARS:
-            found += broken_rules(child, folder, (*key, name))
+        found += broken_rules(child, folder, (*key, name))
     return found

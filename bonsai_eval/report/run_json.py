@@ -14,7 +14,6 @@ from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, Totals, effects_of
 from bonsai_eval.core.text import Json
 from bonsai_eval.core.trial import Grade, Trial
 from bonsai_eval.store.codec import fields_of, public_json, quick_public_json
-from bonsai_eval.store.rows import usage_turns
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.task import Task
 
@@ -152,7 +151,6 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
             "metrics": {**fields_of(metrics), "read_paths": [fields_of(row) for row in metrics.read_paths]},
             "violations": [str(violation) for violation in trial.violations],
         },
-        "usage_turns": [turn._asdict() for turn in usage_turns(events)],
     }
 
 

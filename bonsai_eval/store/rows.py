@@ -39,14 +39,17 @@ class PackedTrial:
 
 
 def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTrial:
+    """`entry` is the trial as report.json lists it, less the `usage_turns` that it shares with a table."""
     agent_result = trial.agent_result
     messages: list[Row] = []
     contents: list[Row] = []
+    turns = usage_turns(agent_result.events)
+    entry = {**entry, "usage_turns": [turn._asdict() for turn in turns]}
     rows = {
         "trials": [_trial_row(trial, summary)],
         "trial_records": [(trial.position, quick_public_json(entry), _evidence(trial, messages))],
         "messages": messages,
-        "usage_turns": [(trial.id, *turn) for turn in usage_turns(agent_result.events)],
+        "usage_turns": [(trial.id, *turn) for turn in turns],
         "changes": [
             _change_row(trial.id, *change, contents) for change in enumerate(agent_result.changes, 1)
         ],
