@@ -116,6 +116,7 @@ def measure(command: list[str], folder: Path, variables: dict[str, str] | None =
         **(variables or {}),
     }
     env |= {"HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
+    env["DOCKER_HOST"] = f"unix://{folder}/docker.sock"  # No runner may use the machine's own daemon.
     with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=stdout, stderr=stderr)

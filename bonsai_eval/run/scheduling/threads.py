@@ -12,7 +12,7 @@ from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.run.trials.trial import run_trial
 from bonsai_eval.store.rows import PackedTrial
 
-TICK_SECONDS = 0.05
+TICK_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
