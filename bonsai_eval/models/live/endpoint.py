@@ -77,7 +77,13 @@ def read_key(provider: ProviderName, address: Address) -> Key:
     raise BonsaiError(f"provider `{provider}` needs a key; set {api.key_variables[0]}")
 
 
-def read_proxy(address: Address) -> str | None:
+@dataclass(frozen=True, slots=True)
+class Proxy:
+    variable: str
+    url: str = field(repr=False)  # It may hold a login, so messages name the variable instead.
+
+
+def read_proxy(address: Address) -> Proxy | None:
     """The proxy for this one address. httpx would set up every proxy, and fail on one that is not used."""
     from urllib.request import getproxies, proxy_bypass
 
@@ -91,7 +97,7 @@ def read_proxy(address: Address) -> str | None:
             f"{kind}_proxy is not the address of an http, https, socks5 or socks5h proxy; "
             f"write it like http://host:3128, or add {urlsplit(address.url).hostname} to no_proxy"
         )
-    return url
+    return Proxy(f"{kind}_proxy", url)
 
 
 def _format_of(provider: ProviderName) -> "WireFormat":

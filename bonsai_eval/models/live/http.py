@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
-from bonsai_eval.models.live.endpoint import Address, read_proxy
+from bonsai_eval.models.live.endpoint import Address, Proxy
 
 # Far above the longest answer that a model can write, even at one token an event.
 MAX_ANSWER_BYTES = 128 * 2**20
@@ -64,14 +64,14 @@ class InFlight:
                 self._socket = None
 
 
-def open_client(address: Address) -> httpx2.Client:
+def open_client(address: Address, proxy: Proxy | None) -> httpx2.Client:
     # Without keep-alive probes, a router may forget the connection while a model thinks.
     keep_alive = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
     if hasattr(socket, "TCP_KEEPIDLE"):
         keep_alive.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
     transport = httpx2.HTTPTransport(
         verify=urlsplit(address.url).scheme == "https",  # Plain http has no certificates to load.
-        proxy=read_proxy(address),
+        proxy=proxy.url if proxy else None,
         limits=_LIMITS,
         socket_options=keep_alive,
     )

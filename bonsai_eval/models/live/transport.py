@@ -17,7 +17,7 @@ from bonsai_eval.core.provider import ProviderError, Wire
 from bonsai_eval.models.formats.base import WireFormat
 from bonsai_eval.models.formats.errors import WebPageError, is_json_answer
 from bonsai_eval.models.formats.reader import Reader
-from bonsai_eval.models.live.endpoint import Address, Key
+from bonsai_eval.models.live.endpoint import Address, Key, read_proxy
 from bonsai_eval.models.live.http import cancellable, open_client
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
@@ -36,9 +36,7 @@ def not_an_api(address: Address) -> ProviderError:
     return ProviderError(message, "fatal", usage=None)
 
 
-def cut_short(
-    error: BaseException | None, reader: Reader, address: Address, *, sent: bool
-) -> ProviderError | None:
+def cut_short(error: BaseException | None, reader: Reader, route: str, *, sent: bool) -> ProviderError | None:
     """The error for an exchange that ended in `error`, or was cancelled if that is None.
 
     There is none if the whole answer had arrived. The usage is zero only if nothing was sent.
@@ -50,7 +48,7 @@ def cut_short(
         return ProviderError("cancelled", "cancelled", usage=usage)
     while error.__cause__ is not None and str(error.__cause__):
         error = error.__cause__
-    what = f"the answer from {address.host} broke off" if sent else f"could not connect to {address.host}"
+    what = f"the answer from {route} broke off" if sent else f"could not connect to {route}"
     return ProviderError(f"{what}: {str(error) or type(error).__name__}", "transient", usage=usage)
 
 
@@ -59,7 +57,10 @@ class Transport:
 
     def __init__(self, format: WireFormat, model: str, address: Address, key: Key) -> None:
         self._format, self._model, self._address, self._key = format, model, address, key
-        self._http = open_client(address)
+        proxy = read_proxy(address)
+        # A network error may be the proxy's, so its message names both.
+        self._route = f"{address.host} through {proxy.variable}" if proxy else address.host
+        self._http = open_client(address, proxy)
         self._send = format.sdk_sender(address.url, model, key.variable, key.value, self._http)
         self._headers = {**format.auth_headers(key.variable, key.value), "content-type": "application/json"}
 
@@ -79,7 +80,7 @@ class Transport:
                 raise not_an_api(self._address) from None
             except Exception as error:  # The SDKs let errors of decoding and of the network through.
                 cause = None if cancel.cancelled else error
-                if failure := cut_short(cause, reader, self._address, sent=in_flight.sent):
+                if failure := cut_short(cause, reader, self._route, sent=in_flight.sent):
                     raise failure from None
 
     def close(self) -> None:

@@ -127,7 +127,9 @@ def tunnel(server, tls, monkeypatch):
 
             class Tunnel(StreamRequestHandler):
                 def handle(self):
-                    seen.append(handshake(self.rfile, self.wfile))
+                    if (head := handshake(self.rfile, self.wfile)) is None:
+                        return
+                    seen.append(head)
                     with socket.create_connection(("127.0.0.1", server.server_port)) as onward:
                         relay(self.connection, onward)
 
@@ -169,6 +171,16 @@ def test_a_request_that_the_proxy_turns_away_costs_nothing(server, tunnel, ask):
     with connected() as connection, pytest.raises(ProviderError, match=r"could not connect.*407") as caught:
         ask(connection)
     assert (caught.value.usage, server.requests) == (NO_TOKENS, [])
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_a_failure_to_connect_names_the_proxy_but_not_its_login(server, tunnel, ask, scheme):
+    tunnel(scheme, lambda rfile, wfile: None)  # It hangs up at once.
+    with connected() as connection, pytest.raises(ProviderError) as caught:
+        ask(connection)
+    expected = f"could not connect to 127.0.0.1:{server.server_port} through https_proxy: "
+    assert str(caught.value).startswith(expected)
+    assert "secret" not in str(caught.value)
 
 
 def test_a_late_cancel_spares_the_next_user_of_the_connection(serve):
