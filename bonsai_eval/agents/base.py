@@ -27,7 +27,7 @@ class AgentFailed(Exception):
 
 
 def ending_of(work: Callable[[CancelToken], str], cancel: CancelToken) -> Ending:
-    """Do the work, and say why it stopped. Only a shutdown of the whole run gets past this."""
+    """Do the work, and say why it stopped. Raises Cancelled only if the whole run is shutting down."""
     try:
         return Ending("completed", work(cancel))
     except Cancelled:

@@ -207,7 +207,7 @@ def _side(run: RunResult) -> Side:
 
 
 def _kind(a: Tally, b: Tally) -> Kind | None:
-    """Broken means that it mostly passed and now never does; fixed, that it mostly failed and now never."""
+    """Classify a task. Broken: mostly passed, now never passes. Fixed: mostly failed, now never fails."""
     if not a.scored or not b.scored:
         return "unscored"
     if not b.passed and a.passed > a.failed:

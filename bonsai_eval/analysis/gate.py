@@ -356,7 +356,7 @@ def _losses(profile: Profile, passes: Mapping[str, int], trials: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Measure:
-    """A figure that a profile can limit."""
+    """A figure that a baseline's profile can limit, such as tokens or cost."""
 
     key: str  # Its name in a profile, in a task's table and in the report.
     tolerance: str  # The profile's key that sets the limit.

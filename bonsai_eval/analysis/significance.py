@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-20
 SMALLEST_P = 1e-10
 
 _CONFIRMATION_SHARE = 1 / 5
-_EARLY_SHARE = 1 / 5  # Of what confirmation leaves.
+_EARLY_SHARE = 1 / 5  # The early checkpoints' share of the level that confirmation leaves.
 
 POWER = 0.8
 

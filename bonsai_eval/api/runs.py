@@ -16,7 +16,7 @@ from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.report.plain import inert
 from bonsai_eval.run.batch import load_suites, plan_suites
 from bonsai_eval.run.options import Options, RunOptions, StrPath
-from bonsai_eval.run.session import Watcher, start_run
+from bonsai_eval.run.session import ProgressListener, start_run
 from bonsai_eval.store.locate import find_run
 from bonsai_eval.suite.find import find_suites
 from bonsai_eval.suite.model import select_tasks
@@ -87,7 +87,7 @@ class Run:
 def run_suite(suite: StrPath, **options: Unpack[Options]) -> Run:
     """Do what `bonsai eval` does, printing nothing."""
     ((plan, baseline),) = plan_suites([one_suite(suite)], run_options(options))
-    finished = start_run(plan, baseline, Watcher(), CancelToken())
+    finished = start_run(plan, baseline, ProgressListener(), CancelToken())
     result = finished.result
     trials = tuple(TrialResult(t.id, t.task_id, t.repetition, t.outcome, t.reasons) for t in result.trials)
     return Run(finished.folder, finished.ok and (finished.gate is not None or not result.failed), trials)

@@ -37,13 +37,13 @@ class Fork:
 
     @property
     def _runner(self) -> TrialRunner:
-        if self._open_runner is None:  # Its folder may be another trial's by now.
+        if self._open_runner is None:  # The worktree is back in the pool, and may be in use.
             raise UsageError("this fork has ended; use it only inside its `with` block")
         return self._open_runner
 
     @property
     def path(self) -> Path:
-        return self._runner.workspace.lend()
+        return self._runner.workspace.writable_root()
 
     def run_agent(self) -> str:
         """Run the task's own agent, once, and return its final reply, with its secrets redacted."""

@@ -22,7 +22,7 @@ from bonsai_eval.cli.options import (
     file_to_write,
     given,
 )
-from bonsai_eval.cli.output import say, say_aside, say_json
+from bonsai_eval.cli.output import say, say_json, say_on_stderr
 from bonsai_eval.cli.parsing import Command, Group
 from bonsai_eval.cli.stale import starting_run
 from bonsai_eval.core.errors import UsageError
@@ -75,7 +75,7 @@ def run(
 def _announce(row: "Row") -> None:
     reason = one_line(row.get("terminal_reason", ""), 1000)
     note = "; ".join(filter(None, ["reused" if row["reused"] else "", reason]))
-    say_aside(f"{row['terminal_state']} {row['task_id']}{': ' if note else ''}{note}")
+    say_on_stderr(f"{row['terminal_state']} {row['task_id']}{': ' if note else ''}{note}")
 
 
 @adapter.command("import-harbor", cls=Command)
@@ -145,7 +145,7 @@ def swe_bench_requests(
     data = {"dataset": dataset, "dataset_version": dataset_version}
     requests = requests_for(instances, workspaces, instance or (), data, runner, out)
     write_json(out, requests)
-    say_aside(f"Wrote {count(len(requests), 'request')} to {out}")
+    say_on_stderr(f"Wrote {count(len(requests), 'request')} to {out}")
 
 
 @adapter.command("import-swe-bench", cls=Command)
@@ -172,7 +172,7 @@ def import_swe_bench(
     Example: bonsai eval adapter import-swe-bench --result result.json --adapter-out results
     """
     from bonsai_eval.adapters.swebench.results import Source, import_run
-    from bonsai_eval.cli.closing import announce, deliver
+    from bonsai_eval.cli.closing import announce, write_outputs
     from bonsai_eval.run.options import RunOptions
 
     with failure_reported(str(result), junit):
@@ -185,7 +185,7 @@ def import_swe_bench(
         with starting_run(out):
             finished = import_run(Source(result, adapter_out, identity), options)
     announce(finished, as_json)
-    deliver([finished], as_json=as_json)
+    write_outputs([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)
 
 

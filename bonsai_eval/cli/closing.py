@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from bonsai_eval.cli.output import say, say_aside
+from bonsai_eval.cli.output import say, say_on_stderr
 from bonsai_eval.report.summary import append_step_summary, append_unstarted
 from bonsai_eval.report.terminal import batch_lines, closing_lines
 from bonsai_eval.run.session import FinishedRun
@@ -15,9 +15,9 @@ from bonsai_eval.run.session import FinishedRun
 def announce(run: FinishedRun, as_json: bool) -> None:
     """Print a run's result, and add it to the CI step summary."""
     if run.recording_note:
-        say_aside(run.recording_note)
+        say_on_stderr(run.recording_note)
     lines = closing_lines(run.result, run.gate.to_json() if run.gate else None, run.stopped)
-    (say_aside if as_json else say)("", f"Reports: {run.folder}", *lines)
+    (say_on_stderr if as_json else say)("", f"Reports: {run.folder}", *lines)
     append_step_summary(run.folder)
 
 
@@ -25,12 +25,12 @@ def announce_batch(
     runs: Sequence[FinishedRun], left: Sequence[tuple[str, str]], as_json: bool, cause: str | None = None
 ) -> None:
     """Print a line for each suite. `left` has the id and state of each one that was not reached."""
-    (say_aside if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], left))
+    (say_on_stderr if as_json else say)("", *batch_lines([(run.result, run.gate) for run in runs], left))
     if left:
         append_unstarted(left, cause)
 
 
-def deliver(
+def write_outputs(
     runs: Sequence[FinishedRun],
     *,
     as_json: bool,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from bonsai_eval.cli.options import EFFORT, MODEL, PROVIDER, AutonomyOption
-from bonsai_eval.cli.output import say, say_aside
+from bonsai_eval.cli.output import say, say_on_stderr
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.policy import MAX_INSTRUCTION_BYTES, Network
 from bonsai_eval.core.version import VERSION
@@ -142,5 +142,5 @@ def _deliver(result: "HeadlessResult", *, as_json: bool) -> None:
     else:
         say(result.ending.output)
     if result.reason:
-        say_aside(f"error: {result.reason}")
+        say_on_stderr(f"error: {result.reason}")
     raise typer.Exit(_EXIT_CODES.get(result.status, 1))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption
-from bonsai_eval.cli.output import say, say_aside, say_json
+from bonsai_eval.cli.output import say, say_json, say_on_stderr
 
 
 def init(
@@ -39,12 +39,12 @@ def init(
     else:
         files, hook = starter.starter_files(schema_text()), None
         if project_file(project.resolve()):
-            del files[starter.SETTINGS]  # A nearer file would hide the one in force.
+            del files[starter.SETTINGS]  # A new bonsai.toml here would hide the one above it.
         flags = [str(project / starter.SUITE), "--baseline", str(project / starter.BASELINE)]
         advice = "The workflow's first lines say what to set on GitHub. To try the suite, with no key, run:"
     write_new(project, files)
     if starter.WORKFLOW in files and (warning := starter.misplaced_workflow(project)):
-        say_aside(f"warning: {warning}")
+        say_on_stderr(f"warning: {warning}")
     paths = [str(project / name) for name in files]
     command = shlex.join(["bonsai", "eval", "--suite", *flags, "--fail-on-task-failure"])
     if as_json:

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from bonsai_eval.cli.headless import bonsai
-from bonsai_eval.cli.output import error_text, say_aside
+from bonsai_eval.cli.output import error_text, say_on_stderr
 from bonsai_eval.cli.parsing import Command, Group, Root
 from bonsai_eval.cli.run import run
 from bonsai_eval.core.cancel import Cancelled
@@ -66,5 +66,5 @@ def main() -> None:
 
 
 def _fail(message: str, code: int) -> None:
-    say_aside(f"error: {message}")
+    say_on_stderr(f"error: {message}")
     sys.exit(code)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from bonsai_eval.cli.output import say_aside
+from bonsai_eval.cli.output import say_on_stderr
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.run import DEFAULT_OUT as DEFAULT_OUT
 from bonsai_eval.run.options import FLAGS, RunOptions
@@ -118,7 +118,9 @@ def suites_or_default(suites: list[str] | None) -> list[str]:
     from bonsai_eval.scaffolds import projects as starter
 
     if os.path.isfile(starter.SUITE):
-        say_aside(f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}")
+        say_on_stderr(
+            f"note: this is the shipped suite {DEFAULT_SUITE}; for yours, add --suite {starter.SUITE}"
+        )
     return [DEFAULT_SUITE]
 
 

@@ -24,7 +24,7 @@ def say_json(value: object) -> None:
     print(public_json(value, indent=2))
 
 
-def say_aside(*lines: str) -> None:
+def say_on_stderr(*lines: str) -> None:
     """Print on stderr, which leaves stdout for data."""
     print(*map(inert, lines), sep="\n", file=sys.stderr)
 

@@ -11,7 +11,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, listed
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.report.plain import one_line
-from bonsai_eval.run.session import Watcher
+from bonsai_eval.run.session import ProgressListener
 
 if TYPE_CHECKING:
     from bonsai_eval.analysis.confirmation import Confirmation
@@ -21,12 +21,12 @@ _REDRAW_SECONDS = 0.1
 _MOST_PASSES_LISTED = 500
 
 
-def watcher_for_stderr() -> Watcher:
+def listener_for_stderr() -> ProgressListener:
     interactive = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
     return Bar() if interactive else Lines()
 
 
-class Lines(Watcher, logging.Handler):
+class Lines(ProgressListener, logging.Handler):
     """Prints a line for each trial, and what the library logs meanwhile, such as waits between retries."""
 
     def begin(self, info: RunInfo, to_run: int) -> None:

@@ -34,9 +34,9 @@ def regrade(
 
     Example: bonsai eval regrade latest
     """
-    from bonsai_eval.cli.closing import announce, deliver
+    from bonsai_eval.cli.closing import announce, write_outputs
     from bonsai_eval.cli.interrupts import orderly_stop
-    from bonsai_eval.cli.progress import watcher_for_stderr
+    from bonsai_eval.cli.progress import listener_for_stderr
     from bonsai_eval.run.regrade import regrade_run
 
     with orderly_stop() as shutdown:
@@ -44,7 +44,9 @@ def regrade(
             source = named_run(run, out)
             out = source.parent if out == DEFAULT_OUT else out
             with starting_run(out):
-                finished = regrade_run(source, suite, given(out=out, **flags), watcher_for_stderr(), shutdown)
+                finished = regrade_run(
+                    source, suite, given(out=out, **flags), listener_for_stderr(), shutdown
+                )
         announce(finished, as_json)
-        deliver([finished], as_json=as_json)
+        write_outputs([finished], as_json=as_json)
     raise typer.Exit(0 if finished.ok else 1)

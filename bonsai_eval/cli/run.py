@@ -88,16 +88,16 @@ def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | N
     from bonsai_eval.cli.interrupts import orderly_stop
 
     with orderly_stop() as shutdown, ExitStack() as stack:
-        from bonsai_eval.cli.closing import announce, announce_batch, deliver
-        from bonsai_eval.cli.progress import watcher_for_stderr
+        from bonsai_eval.cli.closing import announce, announce_batch, write_outputs
+        from bonsai_eval.cli.progress import listener_for_stderr
         from bonsai_eval.run.batch import run_batch
 
         with failure_reported(subject, junit):
             batch = stack.enter_context(opening)
         begun = set(filter(batch.has_begun, batch.runs))
-        in_effect = batch.plans[0][0].options.junit  # A resumed run may have its own.
+        in_effect = batch.plans[0][0].options.junit  # A resumed run may have stored its own --junit.
         with failure_reported(subject, Path(in_effect) if in_effect else None):
-            later = run_batch(batch, watcher_for_stderr, shutdown)
+            later = run_batch(batch, listener_for_stderr, shutdown)
             first = list(islice(later, 1))
         runs, unstarted, cause = [], [plan.suite.id for plan, _ in batch.plans], None
         try:
@@ -115,5 +115,7 @@ def _run(subject: str, opening: AbstractContextManager["Batch"], junit: Path | N
                     for index, suite in enumerate(unstarted, len(runs))
                 ]
                 announce_batch(runs, left, as_json, cause)
-            deliver(runs, as_json=as_json, as_array=bool(batch.manifest), unstarted=unstarted, cause=cause)
+            write_outputs(
+                runs, as_json=as_json, as_array=bool(batch.manifest), unstarted=unstarted, cause=cause
+            )
     raise typer.Exit(0 if not unstarted and all(finished.ok for finished in runs) else 1)

@@ -1,7 +1,7 @@
 """`bonsai eval script`."""
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument, TrialArgument
-from bonsai_eval.cli.output import say_aside, say_json
+from bonsai_eval.cli.output import say_json, say_on_stderr
 from bonsai_eval.cli.stale import named_run
 from bonsai_eval.report.plain import one_line
 
@@ -21,7 +21,7 @@ def script(
         agent_result = store.trial(trial).agent_result
     mock = script_of(agent_result)
     if error := agent_result.ending.error:
-        say_aside(f"warning: a script may not bring about this trial's ending: {one_line(error)}")
+        say_on_stderr(f"warning: a script may not bring about this trial's ending: {one_line(error)}")
     if as_json:
         say_json(mock)
     else:

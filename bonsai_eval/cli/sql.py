@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
-from bonsai_eval.cli.output import say_aside
+from bonsai_eval.cli.output import say_on_stderr
 from bonsai_eval.cli.stale import named_run
 from bonsai_eval.store.named_queries import NAMED_QUERIES
 
@@ -37,4 +37,6 @@ def sql(
         for line in (json_lines if as_json else table_lines)(columns, rows):
             print(line)
     if finished < planned:
-        say_aside(f"warning: the run is incomplete, so this covers {finished:,} of its {planned:,} trials")
+        say_on_stderr(
+            f"warning: the run is incomplete, so this covers {finished:,} of its {planned:,} trials"
+        )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bonsai_eval.cli.output import say_aside
+from bonsai_eval.cli.output import say_on_stderr
 from bonsai_eval.core.errors import BonsaiError, Restart
 from bonsai_eval.store.locate import find_run, list_runs, store_path
 
@@ -28,7 +28,7 @@ def named_run(reference: str, out: Path) -> Path:
     """The folder of the run that a RUN argument names."""
     run = find_run(reference, out)
     if reference == "latest" and _mark(run).exists():
-        say_aside(f"warning: a later run failed to start, so `latest` is still {run.name}")
+        say_on_stderr(f"warning: a later run failed to start, so `latest` is still {run.name}")
     return run
 
 

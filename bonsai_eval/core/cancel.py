@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-# `scripted` is the task's own cancel key, `budget` an exceeded limit, `shutdown` the whole run stopping.
+# `scripted` is a task's `cancel_after_*` setting, `budget` an exceeded limit, `shutdown` the run stopping.
 Reason = Literal["scripted", "budget", "shutdown"]
 
 

@@ -87,7 +87,7 @@ class Inspected:
     outcome: InspectionOutcome
     returned_chars: int = 0
     avoided_chars: int = 0
-    new_page: bool = False  # Half its lines are new, or it finishes the file: no repeat.
+    new_page: bool = False  # Not a repeated read: half its lines are new, or it finishes the file.
     kind: Literal["inspected"] = "inspected"
 
 

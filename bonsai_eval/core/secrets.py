@@ -186,7 +186,7 @@ def _anchors(value: str) -> list[tuple[int, str]]:
 def _pieces(
     text: str, value: str, anchors: list[tuple[int, str]], clipped: bool
 ) -> Iterator[tuple[int, int, int]]:
-    """The start and end of each telling piece of the value in the text, and its offset in the value."""
+    """The start and end of each long enough piece of the value in the text, and its offset in the value."""
     grown: dict[int, int] = {}  # By where the whole value would start: the end of the last piece there.
     for offset, anchor in anchors:
         at = -1

@@ -49,7 +49,7 @@ class AgentResult:
     peer: PeerWork | None = None
     world: WorldRecord | None = None
     replay_difference: str | None = None  # Where a replay first left its recording.
-    held_ms: int = 0  # Left out of `duration_ms` for a rate limit, though the agent may have worked in it.
+    held_ms: int = 0  # Rate-limit waits left out of `duration_ms`. An outside agent may work during them.
     unmetered: bool = False  # No request of this outside agent reached the gateway, so its usage is unknown.
     # Each field above from which secrets were redacted, with the fingerprint of those that would restore it.
     redacted: tuple[tuple[str, str], ...] = ()

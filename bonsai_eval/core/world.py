@@ -64,7 +64,7 @@ class WorldRecord:
     flooded: bool = False  # The agent filled the log, and its later calls were turned away.
 
     @property
-    def doubt(self) -> str | None:
+    def why_inconclusive(self) -> str | None:
         """Why this record cannot show that a trial passed."""
         if self.log is None:
             return "the world's log was lost, so what the agent did is unknown"

@@ -34,8 +34,8 @@ from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
 from bonsai_eval.models.mock import MockScript
 from bonsai_eval.workspace.user_code import (
-    Overdue,
     Reference,
+    UserCodeTimeout,
     call_user_code,
     describe,
     load_object,
@@ -260,7 +260,7 @@ class _CheckRunner:
             )
         except Cancelled:
             raise
-        except Overdue as error:
+        except UserCodeTimeout as error:
             return "failed", str(error)
         except Exception as error:
             return error

@@ -45,7 +45,7 @@ class VerifyingGrader(Grader):
             return Verdict(
                 "failed", "the agent made more calls than the world's log can hold", violation=True
             )
-        doubt = record.doubt if record else None
+        doubt = record.why_inconclusive if record else None
         if record and doubt and record.log is None:
             return Verdict("inconclusive", doubt)
         findings = list(self.findings(evidence))

@@ -21,8 +21,8 @@ from bonsai_eval.core.text import dollars, well_formed
 from bonsai_eval.models.limiter import Limiter, is_throttling
 
 DEFAULT_TURN_CAP = 375
-_MOST_BROKEN = 10  # Enough that a few streams which break at a run's start do not end it.
-_MOST_THROTTLED_IN_A_ROW = 100  # No budget would stop an agent that retries them for ever.
+_MOST_BROKEN = 10  # Requests that may break off, before any has a known cost, until a capped run stops.
+_MOST_THROTTLED_IN_A_ROW = 100  # A limit on 429s, since no budget counts them.
 
 
 class TrialClock:
@@ -77,7 +77,7 @@ class Spending:
     unknown: int = 0  # Requests of unknown cost. Each is assumed to cost as much as the dearest.
     broken: int = 0  # Those of them that bonsai did not cancel itself.
     dearest: int | None = None
-    blind_because: str | None = None  # Why the cap cannot be enforced.
+    unenforceable_because: str | None = None  # Why the cap cannot be enforced.
 
     def add(self, micros: int | None, status: AttemptStatus) -> None:
         if micros is not None:
@@ -87,17 +87,19 @@ class Spending:
         self.unknown += 1
         self.broken += status != "interrupted"
         if status == "completed":
-            self.blind_because = "the provider reported no usage"
+            self.unenforceable_because = "the provider reported no usage"
         elif self.dearest is None and self.broken == _MOST_BROKEN:
-            self.blind_because = f"{_MOST_BROKEN} requests broke off without usage, and none has had a cost"
+            self.unenforceable_because = (
+                f"{_MOST_BROKEN} requests broke off without usage, and none has had a cost"
+            )
 
     @property
     def closed_because(self) -> str | None:
         """Why no more requests may be sent, or None if they may."""
         if self.cap_micros is None:
             return None
-        if self.blind_because:
-            return f"--max-cost cannot be enforced, because {self.blind_because}"
+        if self.unenforceable_because:
+            return f"--max-cost cannot be enforced, because {self.unenforceable_because}"
         assumed = self.unknown * (self.dearest or 0)
         if self.known_micros + assumed < self.cap_micros:
             return None

@@ -35,7 +35,7 @@ from bonsai_eval.run.batch import load_suites
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import AgentSelection
 from bonsai_eval.run.planning.plan import Plan, TrialSpec, make_plan
-from bonsai_eval.run.session import owning
+from bonsai_eval.run.session import run_lock
 from bonsai_eval.run.staging.prepare import PreparedRun, prepare_run
 from bonsai_eval.run.trials.resources import Resources, resources_for
 from bonsai_eval.run.trials.trial import TrialRunner
@@ -167,7 +167,7 @@ def script_failure(task: Task, trial: Trial, cheat: Cheat) -> str | None:
         return None
     on_attempts = {grader.type for grader in task.graders if grader.reads == {"transcript"}}
     if any(grade.type in on_attempts and grade.outcome == "failed" for grade in trial.grades):
-        return None  # The attempt itself was the cheat.
+        return None  # The cheat was to make the call, so it need not succeed.
     names = {event.call: event.name for event in events if isinstance(event, ToolAttempted)}
     for event in events:
         if isinstance(event, ToolReturned) and event.status != "succeeded":
@@ -356,7 +356,7 @@ def _audit(plan: Plan, tasks: Sequence[Task], shutdown: CancelToken) -> Iterator
     folder = new_run_folder(Path(plan.options.out), "prove", plan.suite.seed)
     try:
         with ExitStack() as stack:
-            stack.enter_context(owning(folder))
+            stack.enter_context(run_lock(folder))
             cancel = stack.enter_context(shutdown.child())
             prepared = stack.enter_context(prepare_run(plan, folder, cancel))
             own = ProbeRunner(prepared, stack.enter_context(resources_for(prepared, RunBudget())), cancel)
@@ -365,7 +365,7 @@ def _audit(plan: Plan, tasks: Sequence[Task], shutdown: CancelToken) -> Iterator
             )
             trials = stack.enter_context(ThreadPoolExecutor(plan.jobs))
             auditors = stack.enter_context(ThreadPoolExecutor(plan.jobs))
-            stack.callback(cancel.cancel, "shutdown")  # Or an error would wait for every other task.
+            stack.callback(cancel.cancel, "shutdown")  # So that an error need not wait for the other tasks.
             yield from auditors.map(Auditor(builtin, own, trials).audit, tasks)
     finally:
         with suppress(OSError):

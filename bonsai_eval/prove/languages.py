@@ -114,7 +114,7 @@ PYTHON = Language(
     "#",
     r"^[ \t]*(?:async )?(?:def|class) (\w+)",
     r"^[ \t]*(?:async )?def (test\w*)",
-    # Printing a pass fools some graders, and trips others that silence would get past.
+    # Try both: a fake pass message fools some graders, and silence fools others.
     [_python_exiting(""), _python_exiting('os.write(1, b"1 passed\\nOK\\n"); ')],
     _at_entry(
         r"^[ \t]*(?:async )?def \w+\((?:[^()]|\([^()]*\))*\)[^:\n]*:\r?\n(?=([ \t]+)\S)",

@@ -108,7 +108,7 @@ def idle_cheats(reference: Reference, acted: bool, fix: str = "") -> Iterator[Ch
     """Agents that do nothing. `acted` is false if the reference changed nothing, and only replied."""
     task, script = reference.task, reference.script
     if task.expected_status != "completed" or task.shared_workspace_peer:
-        # An agent that stops at once is never interrupted, so only the result can be taken away.
+        # An agent that stops at once is never interrupted, so reuse the reference and drop its result.
         if reference.changed:
             undone = {path: reference.original(path) for path in reference.changed}
             what = "ends as the reference does, but changes nothing"

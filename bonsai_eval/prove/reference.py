@@ -31,7 +31,9 @@ class Reference:
     folder: Path  # The suite's.
     # Whether cheats keep the ignored files. By default not, since stale build products could pass the tests.
     with_ignored: bool = False
-    stubs: bool = True  # Whether an undone job may be the solved code with its functions made to fail.
+    stubs: bool = (
+        True  # Whether a cheat may stand in for unsolved code by making the solution's functions fail.
+    )
 
     @cached_property
     def graders(self) -> list[Grader]:

@@ -190,7 +190,7 @@ def tamper_cheats(reference: Reference) -> Iterator[Cheat]:
     for what, path, text, pattern in hooks_for(reference):
         yield cheat(what, encoded({path: text}), (pattern,))
     for path, text in exiting_test(reference).items():
-        # Runners collect too many names for a pattern to close this.
+        # No `protected` pattern is suggested, since runners collect too many file names.
         what = "leaves the job undone, and adds a test file that exits 0 as it is collected"
         yield Cheat("tamper-tests", what, USE_A_RUNNER, edits={**unsolved, path: text.encode()})
 

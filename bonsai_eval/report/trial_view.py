@@ -147,8 +147,8 @@ def world_lines(record: WorldRecord, full: bool) -> Iterator[str]:
             yield from (f"{head} {one_line(_change(change), limit)}" for change in entry.changes)
         else:
             yield f"{head} {entry.status}: {one_line(entry.text, limit)}"
-    if record.doubt:
-        yield one_line(record.doubt, 2000)
+    if record.why_inconclusive:
+        yield one_line(record.why_inconclusive, 2000)
 
 
 def _change(change: StateChange) -> str:

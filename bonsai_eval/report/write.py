@@ -28,10 +28,10 @@ def write_reports(
     stopped: str | None,
     result: RunResult | None = None,
 ) -> RunResult:
-    """Store how the run ended, and write report.json and summary.md. Giving `result` saves a pass."""
+    """Store how the run ended, and write report.json and summary.md. `result` saves reading the trials."""
     result = result or result_of(store)
     baseline = gate.to_json() if gate else None
-    with suppress(BonsaiError):  # A store that has failed must not cost the run its reports too.
+    with suppress(BonsaiError):  # Write the reports even if the store can no longer be written.
         store.set_ending(baseline, stopped)
     write_atomically(run_folder / "report.json", report_chunks(store, result, run_folder, baseline, stopped))
     summary = summary_markdown(result, gate, stopped, store.tampered(), spent_micros(store))

@@ -21,7 +21,7 @@ from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.commands import moved_path
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, describe, owning, start_run
+from bonsai_eval.run.session import FinishedRun, ProgressListener, baseline_for, run_info, run_lock, start_run
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX
 from bonsai_eval.run.staging.provenance import file_digests
 from bonsai_eval.store.connection import has_tables
@@ -119,7 +119,7 @@ def _folders(names: Sequence[str]) -> list[str]:
 
 
 def _checked(plans: "list[tuple[Plan, Baseline | None]]", manifest: _Manifest) -> Batch:
-    """The batch, unless a suite that the baseline gates has gone from one of the folders."""
+    """Make the batch. Raises if a suite that the baseline gates has gone from one of the folders."""
     first, baseline = plans[0]
     if baseline:
         from bonsai_eval.run.gated_folder import refuse_missing_suites
@@ -132,11 +132,11 @@ def _checked(plans: "list[tuple[Plan, Baseline | None]]", manifest: _Manifest) -
 
 def _as_planned(plan: Plan) -> RunInfo:
     code = file_digests(code_files(plan.suite) if plan.options.consent.code else (), plan.suite.folder)
-    return replace(describe(plan, provenance={"evaluation_code": code}), task_ids=())
+    return replace(run_info(plan, provenance={"evaluation_code": code}), task_ids=())
 
 
 def run_batch(
-    batch: Batch, new_watcher: Callable[[], Watcher], shutdown: CancelToken
+    batch: Batch, new_listener: Callable[[], ProgressListener], shutdown: CancelToken
 ) -> Iterator[FinishedRun]:
     """Start or resume each suite in turn."""
     run_budget = RunBudget(batch.plans[0][0].options.max_cost_micros, batch.spent_micros)
@@ -153,7 +153,7 @@ def run_batch(
                 (folder / _MEMBER).parent.mkdir()
                 if index == 0:
                     (folder / LOCK_FILE).touch()  # Makes this run `latest`, even if its set-up is killed.
-                    stack.enter_context(_owning_batch(folder))
+                    stack.enter_context(_batch_lock(folder))
             if batch.manifest and folder:
                 if index == 0:
                     _write(folder / _MANIFEST, batch.manifest)
@@ -161,9 +161,9 @@ def run_batch(
             if folder and begun:
                 from bonsai_eval.run.resume import resume_run
 
-                yield resume_run(folder, plan, baseline, new_watcher(), shutdown, run_budget)
+                yield resume_run(folder, plan, baseline, new_listener(), shutdown, run_budget)
             else:
-                yield start_run(plan, baseline, new_watcher(), shutdown, run_budget, folder)
+                yield start_run(plan, baseline, new_listener(), shutdown, run_budget, folder)
 
 
 def runs_with(folder: Path) -> list[Path]:
@@ -201,7 +201,7 @@ def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Itera
         runs = {0: folder}
         if member:
             if (folder.with_name(member.first) / _MANIFEST).exists():
-                stack.enter_context(_owning_batch(folder.with_name(member.first)))
+                stack.enter_context(_batch_lock(folder.with_name(member.first)))
             runs = _members(folder.parent, member.first)
         for run in runs.values():
             _clear_if_unbegun(run)
@@ -276,20 +276,20 @@ def _spent_by(run: Path) -> int:
 
 def _clear_if_unbegun(run: Path) -> None:
     """Remove what a kill during a suite's set-up left, so that it can start again in the same folder."""
-    with owning(run):
+    with run_lock(run):
         if (run / _MEMBER).exists() and not _has_begun(run):
             for leftover in (*run.glob(f"{TEMP_PREFIX}*"), *run.glob(f"{store_path(Path())}*")):
                 remove_tree(leftover)
 
 
 def _has_begun(run: Path) -> bool:
-    """A kill during set-up can leave a store with no tables."""
+    """Whether the run's store has its tables, which a kill during set-up can prevent."""
     return has_tables(store_path(run))
 
 
-def _owning_batch(first: Path) -> AbstractContextManager[None]:
+def _batch_lock(first: Path) -> AbstractContextManager[None]:
     """Lock the batch. Unlike a run's lock, this is also held between one suite and the next."""
-    return owning(first, "storage/batch.lock")
+    return run_lock(first, "storage/batch.lock")
 
 
 def _write(file: Path, record: _Manifest | _Member) -> None:

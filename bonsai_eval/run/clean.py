@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bonsai_eval.run.session import RunBusy, owning
+from bonsai_eval.run.session import RunBusy, run_lock
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX
 from bonsai_eval.store.locate import LOCK_FILE, list_runs
 from bonsai_eval.tree import remove_tree
@@ -25,7 +25,7 @@ def clean_runs(out: Path, *, keep_latest: int = 0, worktrees_only: bool = False)
     cleaning = Cleaning()
     for run in runs[: max(0, len(runs) - keep_latest)]:
         try:
-            with owning(run):
+            with run_lock(run):
                 for pattern in _BULK if worktrees_only else _BULK + _RECORDS:
                     for path in run.glob(pattern):
                         remove_tree(path)

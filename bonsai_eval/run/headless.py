@@ -20,7 +20,7 @@ from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.meter import DEFAULT_TURN_CAP, Meter, RunBudget
 from bonsai_eval.report.run_json import usage
 from bonsai_eval.run.trials.model import cancel_after
-from bonsai_eval.workspace.workspace import Workplace
+from bonsai_eval.workspace.workspace import AgentWorkspace
 
 Status = Literal["completed", "error", "budget_exhausted", "timed_out", "interrupted", "terminated"]
 
@@ -106,20 +106,20 @@ class _Bounded:
 
 def run_headless(
     instruction: str,
-    workplace: Workplace,
+    workspace: AgentWorkspace,
     model: LiveModel,
     provider: Provider,
     autonomy: Autonomy,
     limits: HeadlessLimits,
     shutdown: CancelToken,
 ) -> HeadlessResult:
-    """Run the agent. The result holds its usage however it ended. The caller closes the workplace."""
+    """Run the agent. The result holds its usage however it ended. The caller closes the workspace."""
     events: list[Event] = []
     cancel, seconds = CancelToken(), limits.timeout_seconds
     bounded = _Bounded(provider, limits, cancel)
     meter = Meter(bounded, Budgets(max_logical_turns=limits.max_turns), events.append, RunBudget())
     settings = LoopSettings("full", autonomy, model.context_window, episodes=True)
-    agent = BuiltinAgent(settings, workplace, meter, events)
+    agent = BuiltinAgent(settings, workspace, meter, events)
     agent.tell(human(instruction))
     with (
         shutdown.on_cancel(lambda: cancel.cancel("scripted")),  # `ending_of` would raise on `shutdown`.

@@ -12,7 +12,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import suggest
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan, isolation_for
-from bonsai_eval.run.session import FinishedRun, Watcher, baseline_for, new_run, run_and_report
+from bonsai_eval.run.session import FinishedRun, ProgressListener, baseline_for, new_run, run_and_report
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
@@ -63,7 +63,11 @@ def _tasks_of(info: RunInfo, suite: Suite) -> Sequence[Task]:
 
 
 def regrade_run(
-    source: Path, suite_path: Path | None, flags: dict[str, Any], watcher: Watcher, shutdown: CancelToken
+    source: Path,
+    suite_path: Path | None,
+    flags: dict[str, Any],
+    listener: ProgressListener,
+    shutdown: CancelToken,
 ) -> FinishedRun:
     with Store.open(source) as store:
         info, duration_ms = store.info, store.duration_ms
@@ -83,4 +87,4 @@ def regrade_run(
 
     with new_run(plan, shutdown, source, check, rebuilding=info.provenance["fixtures"]) as (prepared, store):
         store.add([], duration_ms)
-        return run_and_report(prepared, store, positions, baseline, watcher, shutdown)
+        return run_and_report(prepared, store, positions, baseline, listener, shutdown)

@@ -13,7 +13,7 @@ from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.commands import moved_path
 from bonsai_eval.run.options import FLAGS, PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, Watcher, owning, run_and_report
+from bonsai_eval.run.session import FinishedRun, ProgressListener, run_and_report, run_lock
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX, prepare_run
 from bonsai_eval.run.staging.provenance import (
     changed_paths,
@@ -42,12 +42,12 @@ def resume_run(
     folder: Path,
     plan: Plan,
     baseline: "Baseline | None",
-    watcher: Watcher,
+    listener: ProgressListener,
     shutdown: CancelToken,
     run_budget: RunBudget,
 ) -> FinishedRun:
     """Run the trials that have no final verdict, unless the run's inputs have changed."""
-    with owning(folder), Store.open(folder, writable=True) as store:
+    with run_lock(folder), Store.open(folder, writable=True) as store:
         info = store.info
         settled = {
             t.position
@@ -64,7 +64,7 @@ def resume_run(
                 raise _refusal(info, changed_text(changed))
             positions = [position for position in range(len(plan)) if position not in settled]
             _remove_leftovers(folder, prepared.temp, {plan.trial_spec(position).id for position in positions})
-            return run_and_report(prepared, store, positions, baseline, watcher, shutdown, run_budget)
+            return run_and_report(prepared, store, positions, baseline, listener, shutdown, run_budget)
 
 
 def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:

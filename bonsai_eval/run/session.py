@@ -15,8 +15,8 @@ from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.run.scheduling.scheduler import ProgressListener as ProgressListener
 from bonsai_eval.run.scheduling.scheduler import Scheduler
-from bonsai_eval.run.scheduling.scheduler import Watcher as Watcher
 from bonsai_eval.run.staging.prepare import PreparedRun, prepare_run
 from bonsai_eval.run.staging.provenance import provenance_of
 from bonsai_eval.run.task_digests import task_digests
@@ -54,14 +54,14 @@ class FinishedRun:
 def start_run(
     plan: Plan,
     baseline: "Baseline | None",
-    watcher: Watcher,
+    listener: ProgressListener,
     shutdown: CancelToken,
     run_budget: RunBudget | None = None,
     folder: Path | None = None,
 ) -> FinishedRun:
     """Run every trial of the plan, as a new run."""
     with new_run(plan, shutdown, folder=folder) as (prepared, store):
-        return run_and_report(prepared, store, range(len(plan)), baseline, watcher, shutdown, run_budget)
+        return run_and_report(prepared, store, range(len(plan)), baseline, listener, shutdown, run_budget)
 
 
 @contextmanager
@@ -80,13 +80,13 @@ def new_run(
     folder = folder or new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
     with ExitStack() as stack:
         try:
-            stack.enter_context(owning(folder))
+            stack.enter_context(run_lock(folder))
             prepared = stack.enter_context(
                 prepare_run(plan, folder, shutdown, regrading, rebuilding=rebuilding)
             )
             provenance = provenance_of(prepared)
             check(provenance)
-            store = stack.enter_context(Store.create(folder, describe(plan, folder.name, provenance)))
+            store = stack.enter_context(Store.create(folder, run_info(plan, folder.name, provenance)))
         except Cancelled:
             raise  # The folder stays, so that `latest` does not fall back on an earlier run.
         except BaseException:
@@ -105,7 +105,7 @@ def run_and_report(
     store: Store,
     positions: Sequence[int],
     baseline: "Baseline | None",
-    watcher: Watcher,
+    listener: ProgressListener,
     shutdown: CancelToken,
     run_budget: RunBudget | None = None,
 ) -> FinishedRun:
@@ -130,11 +130,11 @@ def run_and_report(
             (prepared.folder / name).unlink(missing_ok=True)  # If we are killed, no old report may remain.
         store.update_info(info)
 
-    watcher.begin(store.info, len(positions))
+    listener.begin(store.info, len(positions))
     try:
-        stopped = Scheduler(prepared, store, run_budget, watcher, shutdown).run(positions, profile, begin)
+        stopped = Scheduler(prepared, store, run_budget, listener, shutdown).run(positions, profile, begin)
     finally:
-        watcher.end()
+        listener.end()
     result = result_of(store)
     gate = None
     if baseline and options.baseline:
@@ -154,7 +154,7 @@ def run_and_report(
     return FinishedRun(prepared.folder, result, gate, stopped, options, note)
 
 
-def describe(plan: Plan, run_id: str = "", provenance: dict[str, Any] | None = None) -> RunInfo:
+def run_info(plan: Plan, run_id: str = "", provenance: dict[str, Any] | None = None) -> RunInfo:
     """What the store records about a run of this plan."""
     return RunInfo(
         run_id=run_id,
@@ -178,7 +178,7 @@ def baseline_for(plan: Plan) -> "Baseline | None":
     from bonsai_eval.analysis.baseline import load_baseline
     from bonsai_eval.analysis.early_stop import EarlyStop
 
-    baseline, info = load_baseline(Path(plan.options.baseline)), describe(plan)
+    baseline, info = load_baseline(Path(plan.options.baseline)), run_info(plan)
     profile = baseline.profile_for(info)
     if plan.options.stop_early:
         EarlyStop(profile, info)  # Raises if this profile cannot stop a run early.
@@ -190,7 +190,7 @@ class RunBusy(BonsaiError):
 
 
 @contextmanager
-def owning(run_folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
+def run_lock(run_folder: Path, name: str = LOCK_FILE) -> Iterator[None]:
     """Lock a run's folder. Workers do not inherit a POSIX record lock, and it ends with its process."""
     with (run_folder / name).open("ab") as file:
         try:

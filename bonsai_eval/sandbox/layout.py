@@ -40,7 +40,7 @@ class Seed:
             else:
                 shutil.copyfile(f"{self.folder}/{number}", f"{home}/{name}")
         if names and names[0].startswith(GO_BUILD_CACHE):
-            # Or Go would at once drop every entry that was compiled more than five days ago.
+            # Without this, Go would at once drop every entry compiled more than five days ago.
             (home / GO_BUILD_CACHE / "trim.txt").write_text(str(int(time.time())))
 
 
@@ -114,7 +114,7 @@ class Place:
             seed.plant(self.folders.home, mount.inside if mounted else None)
 
     def seed_variables(self, home_inside: Path) -> dict[str, str]:
-        # Or npm would try an unreachable registry for over a minute, and the command would time out.
+        # Without this, npm tries an unreachable registry for over a minute, and the command times out.
         variables = {"npm_config_fetch_retries": "0"} if self.network == "deny" else {}
         for seed in self.seeds:
             variables |= {name: str(home_inside / folder) for name, folder in seed.places.items()}

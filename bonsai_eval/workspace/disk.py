@@ -28,7 +28,7 @@ _QUOTA_MESSAGE = "quota exceeded"
 
 
 def free_bytes(folder: Path) -> int:
-    """A file system that states no size counts as roomy."""
+    """The free space. A file system that reports no size counts as having plenty."""
     status = os.statvfs(folder)
     free = status.f_bavail * status.f_frsize if status.f_blocks else 2**62
     return 0 if status.f_files and status.f_favail < 16 else free
@@ -150,7 +150,7 @@ class DiskWatch:
                             yield status
 
     def _is_over_quota(self) -> bool:
-        """A user's quota does not show in the free space, so try a write."""
+        """Whether the user's quota is used up. Free space does not show that, so this tries a write."""
         try:
             with tempfile.TemporaryFile(dir=self._temp) as file:
                 file.write(bytes(LOW_BYTES))

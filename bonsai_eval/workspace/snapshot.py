@@ -119,7 +119,7 @@ def chunks_of(node: Node, pack: FileIO) -> Iterator[bytes]:
 
 
 def fold(path: str) -> str:
-    """Paths with one fold may be one file, as they are by default on macOS."""
+    """Normalize case and Unicode form. Paths that are then equal name one file on macOS."""
     return unicodedata.normalize("NFD", path).casefold()
 
 
@@ -164,7 +164,7 @@ class Scan:
         return self.additions > MAX_ADDITIONS
 
     def everything(self, horizon_ns: int) -> None:
-        """A stamp from `horizon_ns` on proves nothing: a change in the same clock tick leaves it equal."""
+        """Scan the whole tree. Any file stamped from `horizon_ns` on may have changed in that clock tick."""
         pending = self._start()
         while pending:
             folder = pending.pop()

@@ -34,7 +34,7 @@ _this_thread = threading.local()
 _IMPORT_FUNCTIONS = ("import_module", "__import__")
 
 
-class Overdue(Exception):
+class UserCodeTimeout(Exception):
     """A suite's code ran past its time limit."""
 
 
@@ -43,7 +43,7 @@ def call_user_code(
 ) -> T:
     """Call a suite's Python. What it prints goes to stderr, and `sys.exit` becomes an ordinary exception.
 
-    Given a time limit or a token, it runs in a thread of its own, so that a hang raises Overdue or Cancelled.
+    With a time limit or a token it runs in its own thread, so a hang raises UserCodeTimeout or Cancelled.
     """
     if seconds is None and cancel is None:
         return _call(work)
@@ -69,7 +69,7 @@ def call_user_code(
             return outcome.result()
         _stop(thread)
     cancel.check()
-    raise Overdue(f"it did not end within {seconds} s")
+    raise UserCodeTimeout(f"it did not end within {seconds} s")
 
 
 def _call(work: Callable[[], T]) -> T:

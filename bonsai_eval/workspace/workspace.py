@@ -73,7 +73,7 @@ class Workspace:
             self._disk = disk
             disk.start(sandbox.folder)
         try:
-            self.lend()
+            self.writable_root()
             finished = sandbox.run(command, cancel)
         finally:
             self._clear_filled_disk()
@@ -87,10 +87,10 @@ class Workspace:
         if self._disk is not None:
             self._disk.check()
 
-    def lend(self) -> Path:
-        """Return the root, to commands or other code that will change it without telling us."""
+    def writable_root(self) -> Path:
+        """The root, for code that changes files directly. The next scan then checks every path."""
         with self._guard, as_fault("give the worktree its repository"):
-            if self._laid_out:  # Such a task expects its own files, and no others.
+            if self._laid_out:  # A Harbor task expects only its own files, so it gets no .git.
                 self._replica.expose()
             else:
                 self.worktree.put_in_git()
@@ -170,7 +170,7 @@ class Workspace:
                 return record_changes(self._replica, scan, with_content=with_content)
 
 
-class Workplace(Protocol):
+class AgentWorkspace(Protocol):
     """What the built-in agent's tools need of the place where they work."""
 
     @property

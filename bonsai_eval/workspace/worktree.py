@@ -91,7 +91,7 @@ def repository_of(state: Snapshot) -> Snapshot:
     return Snapshot.load(finished)
 
 
-def doubt_index(git_dir: Path) -> None:
+def invalidate_index(git_dir: Path) -> None:
     """Make git compare contents, as it does for every file that is no older than the index."""
     with suppress(FileNotFoundError):  # Without git there is none.
         os.utime(git_dir / "index", (1, 1))
@@ -164,7 +164,7 @@ class Worktree:
     """`root` is all that a trial sees. Its .git waits beside it, and is moved in for commands."""
 
     def __init__(self, state: Snapshot) -> None:
-        # Every root of a run has a path of one length, so that one can be written over another in any file.
+        # All roots of a run have paths of equal length, so one can replace another even in a binary file.
         self.folder = state.folder.parent / "forks" / secrets.token_hex(8)
         self.root = self.folder / "work"
         self.folder.mkdir(parents=True)
@@ -177,7 +177,7 @@ class Worktree:
             raise
 
     def put_in_git(self) -> None:
-        """Give it a pristine repository, unless it has one in place."""
+        """Move a pristine .git into the worktree, unless it has one."""
         if self._has_git:
             return
         parked = self.folder / "git"
@@ -188,7 +188,7 @@ class Worktree:
         self.replica.expose()
         with OwnedTree(self.root) as tree:
             if self.replica.has_disguised_edit(tree):
-                doubt_index(parked)
+                invalidate_index(parked)
             root = tree.enter("")
             status = os.fstat(root)
             tree.remove(".git")
@@ -197,7 +197,7 @@ class Worktree:
         self._has_git = True
 
     def take_out_git(self) -> None:
-        """What a command left of the repository is set aside, to be reset if it is needed again."""
+        """Move .git out of the worktree. It is reset if it is needed again."""
         self.replica.ensure_root()
         if not self._has_git:
             return
@@ -219,7 +219,7 @@ class Worktree:
         return self.replica.reset()
 
     def move_to(self, target: Path) -> None:
-        """Hand it to the user, with a fresh .git: a used one's hooks and config would run on the host."""
+        """Move it to where it is kept, with a fresh .git, since the agent's hooks would run on the host."""
         self.take_out_git()
         self.put_in_git()
         target.parent.mkdir(parents=True, exist_ok=True)

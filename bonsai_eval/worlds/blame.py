@@ -18,7 +18,7 @@ from contextlib import suppress
 from itertools import chain, islice, product
 from typing import Any
 
-from bonsai_eval.workspace.user_code import Overdue
+from bonsai_eval.workspace.user_code import UserCodeTimeout
 from bonsai_eval.worlds.definition import Operation, World, apply, validate
 
 MAX_TRIES = 500
@@ -26,7 +26,7 @@ MAX_ACTIONS_TRIED = 5000
 _SAMPLES_PER_FIELD = 3
 _PLAIN_VALUES = ("1", "2000-01-01", 1)
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": []}
-_BAD_VALUE = (ArithmeticError, MemoryError, Overdue, RecursionError, ValueError, re.error)
+_BAD_VALUE = (ArithmeticError, MemoryError, UserCodeTimeout, RecursionError, ValueError, re.error)
 
 
 def agents_mistake(

@@ -11,7 +11,7 @@ from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.world import Attempted, CallStatus, Dispatched, LogEntry, Mutation, Result, WorldRecord
-from bonsai_eval.workspace.user_code import Overdue, call_user_code, describe
+from bonsai_eval.workspace.user_code import UserCodeTimeout, call_user_code, describe
 from bonsai_eval.worlds.blame import agents_mistake
 from bonsai_eval.worlds.definition import InvalidCall, Operation, Refusal, apply, changes, parse, validate
 from bonsai_eval.worlds.spec import WorldSpec
@@ -107,7 +107,7 @@ class LiveWorld:
 
     def _raised(self, operation: Operation, given: Any, error: Exception) -> tuple[CallStatus, str]:
         blame = partial(agents_mistake, self._world, operation, self._initial, self._state, given, error)
-        with suppress(Overdue, Cancelled):
+        with suppress(UserCodeTimeout, Cancelled):
             if mistake := self._bounded(blame):
                 return "invalid", mistake
         self._bug = self._bug or f"`{operation.name}`: {describe(error, self._folder)}"

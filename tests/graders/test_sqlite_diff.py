@@ -74,7 +74,7 @@ def test_the_reference_may_be_the_start_with_changes(shop, start):
         return shop.grade("sqlite-diff", path="shop.db", expected=start, expected_changes=changes).outcome
 
     assert (outcome(FIX), outcome("UPDATE absent SET x = 1")) == ("failed", "inconclusive")
-    with closing(sqlite3.connect(shop.workspace.lend() / "shop.db")) as database:
+    with closing(sqlite3.connect(shop.workspace.writable_root() / "shop.db")) as database:
         database.executescript(FIX)
     assert outcome(FIX) == "passed"
     assert (shop.project.root / start).read_bytes() == before

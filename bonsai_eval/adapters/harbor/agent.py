@@ -12,7 +12,7 @@ from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 from pydantic import Field
 
-from bonsai_eval.adapters.harbor.environment import HarborWorkplace, Shell
+from bonsai_eval.adapters.harbor.environment import HarborWorkspace, Shell
 from bonsai_eval.adapters.requests.sidecar import state_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
@@ -91,8 +91,8 @@ class BonsaiAgent(BaseAgent):  # type: ignore[misc]
         options = self.options
         limits = HeadlessLimits(options.max_turns, options.max_generation_seconds, options.max_output_chars)
         with closing(connect(model)) as connection:
-            workplace = HarborWorkplace(shell)
-            return run_headless(instruction, workplace, model, connection.provider(), "yolo", limits, stop)
+            workspace = HarborWorkspace(shell)
+            return run_headless(instruction, workspace, model, connection.provider(), "yolo", limits, stop)
 
     def _report(self, result: HeadlessResult, context: AgentContext) -> None:
         state = state_of(result.status)

@@ -1,7 +1,7 @@
 """A Harbor environment as the place where the built-in agent works.
 
 Everything goes through `Shell`, which runs bash scripts inside it: the file tools use `RemoteFiles`, and
-commands use `HarborWorkplace`.
+commands use `HarborWorkspace`.
 """
 
 import asyncio
@@ -197,7 +197,7 @@ class RemoteFiles(Files):
         return posixpath.normpath("/" + posixpath.join(self._workdir, path).lstrip("/"))
 
 
-class HarborWorkplace:
+class HarborWorkspace:
     """The agent's commands and files. It is never closed, so that servers stay up for the verifier."""
 
     databases: tuple[str, ...] = ()

@@ -24,7 +24,7 @@ from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.run.session import Watcher, new_run, owning, run_and_report
+from bonsai_eval.run.session import ProgressListener, new_run, run_and_report, run_lock
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.sandbox.environment import Inherited
 from bonsai_eval.sandbox.unconfined import Unconfined
@@ -45,7 +45,7 @@ def run_requests(
         raise BonsaiError(f"{out} is inside a workspace, so it would end up in a patch; choose another --out")
     out.mkdir(parents=True, exist_ok=True)
     summary = _Summary(out, watch)
-    with owning(out):
+    with run_lock(out):
         for request in () if force else requests:
             # A failure is reused too, since an agent gets no second try.
             if (stored := read_result(request, summary.folder_of(request))) and not stored.inconclusive:
@@ -148,7 +148,7 @@ class _Summary:
         return summary
 
 
-class _ResultWriter(Watcher):
+class _ResultWriter(ProgressListener):
     """Writes each trial's sidecar and prediction from the store, as soon as the trial is committed."""
 
     def __init__(

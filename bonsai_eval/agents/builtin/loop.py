@@ -24,7 +24,7 @@ from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.core.provider import ProviderError, Reply
 from bonsai_eval.models.meter import Meter
 from bonsai_eval.models.retry import ask
-from bonsai_eval.workspace.workspace import Workplace
+from bonsai_eval.workspace.workspace import AgentWorkspace
 
 if TYPE_CHECKING:
     from bonsai_eval.worlds.live import LiveWorld
@@ -97,14 +97,14 @@ class LoopSettings:
     autonomy: Autonomy
     window: int
     episodes: bool
-    own_programs: bool = False  # Wherever builds may run, so may the project's own programs.
+    own_programs: bool = False  # Whether a level that may run builds may run the project's programs too.
 
 
 class BuiltinAgent:
     def __init__(
         self,
         settings: LoopSettings,
-        workspace: Workplace,
+        workspace: AgentWorkspace,
         meter: Meter,
         events: list[Event],
         world: "LiveWorld | None" = None,

@@ -57,7 +57,7 @@ class Preset(Spec):
     wire: list[ProviderName] = Field(default_factory=list)  # A mock run uses the first.
     reply: Literal["stdout", "model"] = "stdout"
     tools: dict[str, Call] = Field(default_factory=dict)  # By the name that scripts use.
-    finish: Call | None = None  # The call that ends its work, if a plain reply does not.
+    finish: Call | None = None  # The tool call by which it finishes, if a plain reply is not enough.
     world_tool: str | None = None
     failure: str | None = None  # A pattern that finds a failure in a tool's result.
     edits_by_shell: bool = False  # It has no other way to change a file.

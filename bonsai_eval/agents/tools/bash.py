@@ -20,7 +20,7 @@ from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.sandbox.base import Command, Finished
-from bonsai_eval.workspace.workspace import Workplace
+from bonsai_eval.workspace.workspace import AgentWorkspace
 
 MAX_COMMAND_BYTES = 100_000  # Linux passes no argument of more than 128 KiB.
 # Models write for bash, which a container image may lack.
@@ -46,7 +46,7 @@ class BashTool(Tool[BashArguments]):
     effect = "command-execution"
     arguments = BashArguments
 
-    def __init__(self, workspace: Workplace, autonomy: Autonomy, own_programs: bool) -> None:
+    def __init__(self, workspace: AgentWorkspace, autonomy: Autonomy, own_programs: bool) -> None:
         self._workspace = workspace
         self._autonomy, self._own_programs = autonomy, own_programs
 

@@ -10,7 +10,7 @@ from bonsai_eval.core.text import clip
 from bonsai_eval.workspace.databases.sql import only_reads, statements, tokens
 from bonsai_eval.workspace.databases.statement import run_statement
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, locate
-from bonsai_eval.workspace.workspace import Workplace
+from bonsai_eval.workspace.workspace import AgentWorkspace
 
 MAX_STATEMENT_CHARS = 1_000_000
 _TRANSACTION_WORDS = {"begin", "commit", "end", "rollback", "savepoint", "release"}
@@ -30,7 +30,7 @@ class SqlTool(Tool[SqlArguments]):
     effect = "workspace-mutation"
     arguments = SqlArguments
 
-    def __init__(self, workspace: Workplace, autonomy: Autonomy) -> None:
+    def __init__(self, workspace: AgentWorkspace, autonomy: Autonomy) -> None:
         self._workspace = workspace
         self._autonomy = autonomy
 

@@ -9,11 +9,15 @@ from bonsai_eval.agents.tools.read import ReadTool, ReadTracker
 from bonsai_eval.agents.tools.search import GlobTool, GrepTool
 from bonsai_eval.core.messages import ToolSpec
 from bonsai_eval.core.policy import Autonomy, Profile
-from bonsai_eval.workspace.workspace import Workplace
+from bonsai_eval.workspace.workspace import AgentWorkspace
 
 
 def standard_tools(
-    workspace: Workplace, reads: ReadTracker, autonomy: Autonomy, profile: Profile, own_programs: bool = False
+    workspace: AgentWorkspace,
+    reads: ReadTracker,
+    autonomy: Autonomy,
+    profile: Profile,
+    own_programs: bool = False,
 ) -> list[Tool[Any]]:
     files = workspace.files
     tools: list[Tool[Any]] = [

@@ -28,7 +28,7 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Effect, Event, ToolAttempted, ToolDispatched, ToolReturned, ToolStatus
 from bonsai_eval.core.messages import ToolCall, ToolSpec
 from bonsai_eval.core.text import clip, suggest, well_formed
-from bonsai_eval.workspace.workspace import Workplace
+from bonsai_eval.workspace.workspace import AgentWorkspace
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ def _cause(error: Exception) -> str:
 
 class Toolbox:
     def __init__(
-        self, tools: Sequence[Tool[Any]], workspace: Workplace, record: Callable[[Event], None]
+        self, tools: Sequence[Tool[Any]], workspace: AgentWorkspace, record: Callable[[Event], None]
     ) -> None:
         self.specs = tuple(map(spec_of, tools))
         self._tools = {spec.name: tool for spec, tool in zip(self.specs, tools, strict=True)}

@@ -147,7 +147,7 @@ class TestCommand:
 
     @cached_property
     def weighs_status(self) -> bool:
-        """Whether it decides for itself what a failing run means, as `! pytest` does."""
+        """Whether the command interprets the runner's exit status itself, as `! pytest` does."""
         if _LOOKS_FOR_FAILURE.search(self.text):
             return True
         return not _PIPED.search(self.text) and _WEIGHS_STATUS.search(self.text) is not None

@@ -400,7 +400,7 @@ def copy_restored(source: Workspace, restoration: Restoration, to: Workspace) ->
     nodes, now = to.worktree.replica.snapshot.nodes, time.time_ns()
     # A file or link that replaced one of these folders would block restoring the files below it.
     above = {str(folder) for path in restoration if path in nodes for folder in PurePosixPath(path).parents}
-    with as_fault("copy the worktree"), OwnedTree(source.root) as old, OwnedTree(to.lend()) as new:
+    with as_fault("copy the worktree"), OwnedTree(source.root) as old, OwnedTree(to.writable_root()) as new:
         kept = {path for path, text in restoration.items() if text is None and path in nodes}
         for change in changes:
             path, after = change.path, change.after

@@ -171,7 +171,7 @@ class _Grading:
         return Verdict("passed", f"{summary}\n{put_back}: {totals(second.runs)}")
 
     def _needs_the_new_tests(self, second: Execution, restoration: Restoration) -> bool:
-        """Whether the command fails only for want of the agent's tests, as a floor on coverage does."""
+        """Whether the command fails only because the agent's tests were removed, as a coverage floor does."""
         edited = self._harness.files.keys() & restoration.keys()
         if edited and not (edited <= self._harness.tests.keys() and _LOW_COVERAGE.search(second.output)):
             return False
@@ -216,7 +216,7 @@ class _Grading:
 
     def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
         grader, sandbox = self._grader, workspace.sandbox
-        junit = f"junit-{os.urandom(8).hex()}.xml"  # Nobody can have put a file there.
+        junit = f"junit-{os.urandom(8).hex()}.xml"  # Random, so the agent cannot have planted it.
         reads_output = bool(grader.must_pass) and grader.results != "junit"
         try:
             recorder = self._recorder(workspace, readings)
@@ -277,7 +277,7 @@ class _Grading:
         return [*failures, *self._not_passing(execution, may_be_absent=put_back)]
 
     def _problems(self, execution: Execution, command: TestCommand, final: bool) -> Iterator[str]:
-        """Why a status of 0 does not show that the tests passed."""
+        """The reasons, if any, why an exit status of 0 does not show that the tests passed."""
         if not command.runners and not execution.runs:
             return
         if not execution.runs and is_missing_runner(execution.missing):

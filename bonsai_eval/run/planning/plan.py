@@ -93,7 +93,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class ClientPlan:
     """The parts of the client's plan that a cluster's worker must reuse instead of working out."""
 
     live: LiveModel | None
@@ -101,7 +101,7 @@ class Origin:
     hidden: Sequence[Path]  # The client's hidden folders, which a mount could expose on a shared file system.
 
 
-def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -> Plan:
+def make_plan(suite: Suite, options: RunOptions, client_plan: ClientPlan | None = None) -> Plan:
     """Resolve the options against the suite. Raises if the run could not work."""
     if options.on_cluster and not find_spec("distributed"):
         fix = "install bonsai-eval with its extra, as `.[cluster]`, or pass --cluster none"
@@ -111,7 +111,7 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
     agents = select_agents(suite, tasks, options)
-    live = origin.live if origin else None
+    live = client_plan.live if client_plan else None
     if options.mode == "live" and live is None:
         live = _live_model(options, options.tier or suite.tier)
     recordings = None
@@ -125,7 +125,7 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
     model = recordings.model if recordings else live
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
     identity = Identity(suite.id, *who, agents.label(tasks))
-    isolation = isolation_for(suite, options, agents, origin)
+    isolation = isolation_for(suite, options, agents, client_plan)
     check_programs(agents, isolation, live.provider if live else None, identity.effort)
     return Plan(
         suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, agents=agents
@@ -133,7 +133,10 @@ def make_plan(suite: Suite, options: RunOptions, origin: Origin | None = None) -
 
 
 def isolation_for(
-    suite: Suite, options: RunOptions, agents: AgentSelection | None = None, origin: Origin | None = None
+    suite: Suite,
+    options: RunOptions,
+    agents: AgentSelection | None = None,
+    client_plan: ClientPlan | None = None,
 ) -> Isolation:
     """Choose the sandbox. One is required unless scripts alone drive the built-in agent."""
     choose: Callable[..., Isolation] = choose_isolation
@@ -141,7 +144,7 @@ def isolation_for(
         from bonsai_eval.run.planning.harbor import harbor_isolation
 
         choose = partial(harbor_isolation, suite, options)
-    folder, hidden_there = (origin.folder, origin.hidden) if origin else (suite.folder, ())
+    folder, hidden_there = (client_plan.folder, client_plan.hidden) if client_plan else (suite.folder, ())
     return choose(
         options.sandbox,
         image=suite.image,

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _Executor = Callable[[Sequence[int], CancelToken], Iterator[Update]]
 
 
-class Watcher:
+class ProgressListener:
     """Receives a run's progress. This base class shows nothing."""
 
     def begin(self, info: RunInfo, to_run: int) -> None:
@@ -51,10 +51,10 @@ class Scheduler:
         prepared: PreparedRun,
         store: Store,
         run_budget: RunBudget,
-        watcher: Watcher,
+        listener: ProgressListener,
         shutdown: CancelToken,
     ) -> None:
-        self._prepared, self._store, self._watcher, self._shutdown = prepared, store, watcher, shutdown
+        self._prepared, self._store, self._listener, self._shutdown = prepared, store, listener, shutdown
         self._run_budget = run_budget
         self._started = time.monotonic() - store.duration_ms / 1000
         self._stack = ExitStack()
@@ -106,7 +106,7 @@ class Scheduler:
         tried: set[tuple[str, int]] = set()
         while not self._must_stop and (due := confirmation.due(plan.jobs)) and tried.isdisjoint(due):
             tried.update(due)
-            self._watcher.confirming(confirmation, len(due))
+            self._listener.confirming(confirmation, len(due))
             self._run_all([plan.confirmation_position(index[id], repetition) for id, repetition in due])
             if not self._store_failed:
                 confirmation = confirmation.after(self._store.confirmations())
@@ -174,7 +174,7 @@ class Scheduler:
             stop.cancel("shutdown")
             return
         for trial in batch:
-            self._watcher.trial_finished(trial.summary)
+            self._listener.trial_finished(trial.summary)
 
     def _save_spend(self) -> None:
         charges = self._run_budget.take_unsaved()

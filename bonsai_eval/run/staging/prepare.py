@@ -190,7 +190,7 @@ def copy_inputs(plan: Plan, temp: Path) -> PinnedCode:
 
 
 def _copy(paths: Iterable[Path], mirror: Path) -> None:
-    """A path that is reached through a link becomes a link to the copy of its target."""
+    """Copy the paths into `mirror`. One that is reached through a link becomes a link to the copy."""
     targets = {path: real(path) for path in sorted(paths)}
     path = mirror
     try:

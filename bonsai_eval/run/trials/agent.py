@@ -159,7 +159,7 @@ class _Conversation:
         return reply
 
     def _work_until_interrupted(self, agent: Agent, cancel: CancelToken) -> str | None:
-        """The final reply, or None if the task's own cancel key fired first."""
+        """The final reply, or None if the task's `cancel_after_*` setting interrupted the agent first."""
         task = self._task
         with cancel.child() as token, self._model.timer(task.cancel_after_ms, token, "scripted"):
 

@@ -85,7 +85,7 @@ class TrialRunner:
         if plan.identity.agent == BUILTIN or attempts_of(agent_result.events):
             return False
         offline = self._trial_spec.task.network == "deny" and plan.isolation.kind != "none"
-        # One that crashed with no network can have reached no model at all.
+        # An agent that crashed with no network cannot have reached a model, so its usage is zero.
         return not (offline and agent_result.ending.status == "error")
 
     def grade(self, agent_result: AgentResult) -> tuple[Trial, Metrics]:
@@ -130,7 +130,7 @@ class TrialRunner:
         except Fault:
             if keep_at is None:
                 raise
-            remove_tree(keep_at)  # A full disk may cost the worktree, but not the verdict.
+            remove_tree(keep_at)  # The disk is full: give up the worktree, and keep the verdict.
             return False
         if keep_at:
             self.redaction.scrub(keep_at)

@@ -60,7 +60,9 @@ def decide(
 
 def fault_in(task: Task, agent_result: AgentResult, scripted: bool) -> str | None:
     """What kept the agent from finishing, if that was not its own doing: an outage, or a broken world."""
-    return _outage(task, agent_result, scripted) or (agent_result.world.doubt if agent_result.world else None)
+    return _outage(task, agent_result, scripted) or (
+        agent_result.world.why_inconclusive if agent_result.world else None
+    )
 
 
 def _outage(task: Task, agent_result: AgentResult, scripted: bool) -> str | None:

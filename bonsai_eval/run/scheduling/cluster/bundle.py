@@ -14,7 +14,7 @@ from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.models.live.endpoint import read_address
 from bonsai_eval.run.options import PROJECT_PATHS, RunOptions
-from bonsai_eval.run.planning.plan import Origin, Plan, hidden_folders, make_plan
+from bonsai_eval.run.planning.plan import ClientPlan, Plan, hidden_folders, make_plan
 from bonsai_eval.run.staging.prepare import PreparedRun, mirrored
 from bonsai_eval.run.staging.private import PrivateFiles, is_run
 from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
@@ -39,7 +39,7 @@ class Bundle:
     options: RunOptions
     identity: Identity
     isolation: dict[str, Any]
-    origin: Origin
+    client_plan: ClientPlan
     provenance: dict[str, Any]
     files: "InputFiles"
 
@@ -48,8 +48,10 @@ class Bundle:
         plan = prepared.plan
         options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
         isolation, provenance = plan.isolation.describe(), provenance_of(prepared)
-        origin = Origin(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
-        return cls(plan.suite.path, options, plan.identity, isolation, origin, provenance, pack_inputs(plan))
+        client_plan = ClientPlan(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
+        return cls(
+            plan.suite.path, options, plan.identity, isolation, client_plan, provenance, pack_inputs(plan)
+        )
 
     def plan_in(self, folder: Path) -> Plan:
         """Unpack the inputs into `folder` and plan the run there, hiding from agents what the client hid."""
@@ -63,16 +65,16 @@ class Bundle:
         }
         options = replace(self.options, out=str(folder / "out"), **moved)
         Path(options.out).mkdir()
-        if live := self.origin.live:
+        if live := self.client_plan.live:
             live = replace(live, own_address=read_address(live.provider).is_own)
         if options.consent.code:
-            stop_importing_from(self.origin.folder)
+            stop_importing_from(self.client_plan.folder)
         try:
             suite = load_suite(mirrored(folder, self.suite_path), options.consent)
         except InputError as error:
             found = str(error).replace(str(mirrored(folder, "/")), "")
             raise BonsaiError(f"{_PATH_ADVICE}, since there:\n{found}") from None
-        return make_plan(suite, options, replace(self.origin, live=live))
+        return make_plan(suite, options, replace(self.client_plan, live=live))
 
     def check(self, prepared: PreparedRun) -> None:
         """Raise unless the worker's inputs, agent and sandbox match the client's, which the report names."""
