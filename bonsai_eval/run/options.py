@@ -88,7 +88,9 @@ class RunOptions:
         bool, Flag("Accept a package whose uv.lock is stale or missing.", resume_may_change=True)
     ] = False
     record: Annotated[str | None, Flag("Record a live run here.", "DIR", path="folder")] = None
-    replay_dir: Annotated[str | None, Flag("The recordings to replay.", "DIR", path="folder")] = None
+    replay_dir: Annotated[
+        str | None, Flag("The recordings.  [default: beside the suite, in recordings]", "DIR", path="folder")
+    ] = None
     cluster: Annotated[
         str | None,
         Flag("Run trials on Dask.", "ADDRESS|local", resume_may_change=True),
@@ -103,8 +105,8 @@ class RunOptions:
             raise UsageError("--requests-per-minute must be 1 or more, and needs --mode live")
         if self.record and self.mode != "live":
             raise UsageError("--record is for live runs; add --mode live, or leave it out")
-        if bool(self.replay_dir) != (self.mode == "replay"):
-            raise UsageError("--mode replay and --replay-dir DIR go together; give both, or neither")
+        if self.replay_dir and self.mode != "replay":
+            raise UsageError("--replay-dir is for replays; add --mode replay, or leave it out")
         if self.cluster is not None and not self.cluster.strip():
             raise UsageError("--cluster is blank; give a scheduler's address, `local` or `none`")
         if self.stop_early and not self.baseline:

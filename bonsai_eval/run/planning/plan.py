@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -106,6 +106,8 @@ def make_plan(suite: Suite, options: RunOptions, client_plan: ClientPlan | None 
     if options.on_cluster and not find_spec("distributed"):
         fix = "install bonsai-eval with its extra, as `.[cluster]`, or pass --cluster none"
         raise BonsaiError(f"--cluster needs Dask; {fix}")
+    if options.mode == "replay" and not options.replay_dir:
+        options = replace(options, replay_dir=str(suite.folder / "recordings"))
     tasks = select_tasks(suite, options.task, options.tag)
     repetitions = options.repetitions or suite.repetitions
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:

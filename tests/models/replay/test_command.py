@@ -216,7 +216,8 @@ def test_every_bad_recording_is_named_before_any_trial_runs(project):
 @pytest.mark.parametrize(
     ("flags", "code", "message"),
     [
-        (["--mode", "replay"], 2, "go together"),
+        (["--mode", "replay"], 1, "recordings; make it with --mode live --record"),
+        (["--replay-dir", "x"], 2, "--replay-dir is for replays"),
         (["--record", "x"], 2, "--record is for live runs"),
         (["--mode", "replay", "--replay-dir", "nowhere"], 1, "there is no folder"),
     ],
