@@ -1,4 +1,4 @@
-"""A provider's address, key and proxy, read from the environment variables that the SDKs use."""
+"""A provider's address, key, headers and proxy, read from the environment variables that the SDKs use."""
 
 import os
 import re
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from bonsai_eval.models.formats.base import WireFormat
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:[ \t]*([ -~]*)", re.ASCII)
+_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie|signature")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +43,20 @@ class Address:
 class Key:
     variable: str
     value: str = field(repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)  # The user's own, for every request.
 
     def redact(self, text: str) -> str:
-        return text.replace(self.value, REDACTED) if len(self.value) >= SHORTEST_SECRET else text
+        """Remove the key, and the credentials among the headers, less a scheme such as `Bearer`."""
+        others = (value.split(" ")[-1] for name, value in self.headers.items() if _SECRET_HEADER.search(name))
+        for secret in (self.value, *others):
+            if len(secret) >= SHORTEST_SECRET:
+                text = text.replace(secret, REDACTED)
+        return text
 
     def redact_error(self, text: str) -> str:
         """Redact even a short key. That could damage a reply, but does an error message no harm."""
         if not self.value:
-            return text
+            return self.redact(text)
         return re.sub(rf"(?<!\w){re.escape(self.value)}(?!\w)", REDACTED, self.redact(text))
 
 
@@ -65,16 +73,29 @@ def read_address(provider: ProviderName) -> Address:
 
 def read_key(provider: ProviderName, address: Address) -> Key:
     api = _format_of(provider)
+    headers = _read_headers(f"{api.maker.upper()}_CUSTOM_HEADERS")
     for variable in api.key_variables:
         if value := os.environ.get(variable, "").strip():
             if not re.fullmatch("[!-~]+", value):
                 raise BonsaiError(
                     f"{variable} holds a space or a character that no key has; copy the key again"
                 )
-            return Key(variable, value)
+            return Key(variable, value, headers)
     if api.key_optional and not address.is_own:
-        return Key(api.key_variables[0], "")
+        return Key(api.key_variables[0], "", headers)
     raise BonsaiError(f"provider `{provider}` needs a key; set {api.key_variables[0]}")
+
+
+def _read_headers(variable: str) -> dict[str, str]:
+    headers = {}
+    for number, line in enumerate(os.environ.get(variable, "").split("\n"), 1):
+        if header := _HEADER.fullmatch(line.strip()):
+            headers[header[1].lower()] = header[2]
+        elif line.strip():
+            raise BonsaiError(
+                f"line {number} of {variable} is not a header; write one `Name: value` to a line, in ASCII"
+            )
+    return headers
 
 
 @dataclass(frozen=True, slots=True)

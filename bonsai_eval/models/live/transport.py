@@ -60,8 +60,9 @@ class Transport:
         proxy = read_proxy(address)
         # A network error may be the proxy's, so its message names both.
         self._route = f"{address.host} through {proxy.variable}" if proxy else address.host
-        self._http = open_client(address, proxy)
-        self._send = format.sdk_sender(address.url, model, key.variable, key.value, self._http)
+        self._http = open_client(address, proxy, key.headers)
+        self._base = urlsplit(address.url)._replace(query="", fragment="")  # The client adds the query.
+        self._send = format.sdk_sender(self._base.geturl(), model, key.variable, key.value, self._http)
         self._headers = {**format.auth_headers(key.variable, key.value), "content-type": "application/json"}
 
     def exchange(self, request: bytes | Wire, reader: Reader, cancel: CancelToken) -> None:
@@ -103,9 +104,7 @@ class Transport:
 
     def _forwarded_request(self, wire: Wire) -> httpx2.Request:
         path, body = self._format.forwarded(wire, self._model)
-        base = urlsplit(self._address.url)
-        query = "&".join(filter(None, (base.query, wire.query)))
-        url = base._replace(path=base.path.rstrip("/") + path, query=query).geturl()
+        url = self._base._replace(path=self._base.path.rstrip("/") + path, query=wire.query).geturl()
         headers = httpx2.Headers({**wire.headers, **self._headers}, encoding="latin-1")
         content = json.dumps(body, separators=(",", ":")).encode()
         return httpx2.Request("POST", url, headers=headers, content=content)

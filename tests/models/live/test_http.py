@@ -12,7 +12,7 @@ import pytest
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.messages import NO_TOKENS, Message, human
+from bonsai_eval.core.messages import NO_TOKENS, Message, Usage, human
 from bonsai_eval.core.provider import ProviderError, Request, Wire
 from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.formats import FORMATS
@@ -226,3 +226,64 @@ def test_one_connection_serves_request_after_request(serve, provider):
     for _ in range(10):
         connection.provider().complete(Request([Message("system", "Be brief."), human("Go.")]), CancelToken())
     assert len(threads) < 5
+
+
+def either_way(connection, provider, forwarded, **wire):
+    sent = Wire(provider, body(provider), **wire) if forwarded else None
+    question = Request([Message("system", "Be brief."), human("Go.")], wire=sent)
+    return connection.provider().complete(question, CancelToken())
+
+
+@pytest.mark.parametrize("forwarded", [False, True])
+def test_the_addresss_query_and_the_users_headers_go_with_every_request(serve, provider, forwarded):
+    headers = "X-Team: search-quality\r\n\nProxy-Auth: Bearer made-up-9d1c\nanthropic-beta: one, two\n"
+    env = {"ANTHROPIC_CUSTOM_HEADERS": headers, "OPENAI_CUSTOM_HEADERS": headers}
+    with ModelServer(Answer("search-quality has made-up-9d1c")) as server:
+        env |= {name: f"{url}/?v=2&sig=a%2Bb" for name, url in server.env.items() if name.endswith("_URL")}
+        _, connection = serve(provider, env=env)
+        reply = either_way(connection, provider, forwarded, query="v=1", headers={"anthropic-beta": "own"})
+    (seen,) = server.requests
+    assert seen.query == "v=2&sig=a%2Bb"
+    assert (seen.headers["x-team"], seen.headers["proxy-auth"]) == ("search-quality", "Bearer made-up-9d1c")
+    assert seen.headers["anthropic-beta"].replace(" ", "") == "own," * forwarded + "one,two"
+    assert reply.message.text == "search-quality has [redacted]"
+
+
+@pytest.mark.parametrize("line", ["made-up-9d1c", "x key: made-up-9d1c", "x-key: “made-up-9d1c”"])
+def test_a_malformed_header_is_refused_without_being_shown(serve, line):
+    with pytest.raises(BonsaiError, match="line 2 of ANTHROPIC_CUSTOM_HEADERS is not a header") as caught:
+        serve("anthropic", env={"ANTHROPIC_CUSTOM_HEADERS": f"x-team: a\n{line}"})
+    assert "made-up" not in str(caught.value)
+
+
+@pytest.mark.parametrize("forwarded", [False, True])
+def test_a_request_dropped_on_a_kept_connection_is_sent_again(serve, provider, forwarded):
+    used = set()
+
+    def respond(_):
+        if threading.current_thread() in used:
+            raise ConnectionError
+        used.add(threading.current_thread())
+        return Answer("Hi")
+
+    server, connection = serve(provider, respond=respond)
+    assert {either_way(connection, provider, forwarded).usage for _ in range(6)} == {Usage(100, 10)}
+    assert len(server.requests) > 6
+
+
+@pytest.mark.parametrize(("answered", "patience", "sent"), [(0, 60, 1), (1, 60, 3), (1, -1, 2)])
+def test_any_other_dropped_request_has_unknown_usage(serve, monkeypatch, answered, patience, sent):
+    """On a new connection, or after a while, the model may have worked on it."""
+
+    def respond(_):
+        if len(server.requests) > answered:
+            raise ConnectionError
+        return Answer("Hi")
+
+    monkeypatch.setattr("bonsai_eval.models.live.http._CROSSING_SECONDS", patience)
+    server, connection = serve("anthropic", respond=respond)
+    for _ in range(answered):
+        either_way(connection, "anthropic", True)
+    with pytest.raises(ProviderError, match="broke off") as caught:
+        either_way(connection, "anthropic", True)
+    assert (caught.value.usage, len(server.requests)) == (None, sent)
