@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/env/bin:$(PATH)
 # Tests start the command hundreds of times, and should not compile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup eval test lint gate bench limits soak llama-check
+.PHONY: setup eval test lint gate bench limits soak llama-check docker-check
 
 eval: $(READY)
 	$(BIN)/bonsai eval --fail-on-task-failure
@@ -43,6 +43,9 @@ soak: $(READY)
 
 llama-check: $(READY)
 	$(BIN)/python scripts/llama_check.py
+
+docker-check: $(READY)
+	scripts/docker_check.sh $(BIN)/pytest --full tests/sandbox tests/suite/harbor/test_images.py -k 'container and not ordinary' $(ARGS)
 
 $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'

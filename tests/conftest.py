@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.programs import PRIVATE_DOCKER
 from tests.support.project import Project
 
 settings.register_profile(
@@ -31,7 +32,9 @@ def no_user_settings(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "BONSAI_PROVIDER", "GITHUB_STEP_SUMMARY")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path_factory.getbasetemp()}/no-docker.sock")
+    monkeypatch.setenv(
+        "DOCKER_HOST", PRIVATE_DOCKER or f"unix://{tmp_path_factory.getbasetemp()}/no-docker.sock"
+    )
     monkeypatch.setenv("BONSAI_HOME", str(tmp_path_factory.getbasetemp() / "no-settings"))
 
 

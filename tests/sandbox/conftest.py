@@ -8,7 +8,7 @@ import pytest
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.sandbox.choose import choose_isolation
 from tests.sandbox.support import Box, kinds
-from tests.support.programs import require
+from tests.support.programs import ENGINE, require
 
 collect_ignore = [] if kinds("container") else ["test_container.py"]
 
@@ -16,7 +16,7 @@ collect_ignore = [] if kinds("container") else ["test_container.py"]
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
     """An image of busybox alone, built here."""
-    podman, busybox = require("podman"), require("busybox")
+    engine, busybox = require(ENGINE), require("busybox")
     root = tmp_path_factory.mktemp("image")
     (root / "bin").mkdir()
     shutil.copy(busybox, root / "bin/busybox")
@@ -26,9 +26,9 @@ def image(tmp_path_factory):
     subprocess.run(["tar", "--owner=0", "--group=0", "-cf", "image.tar", "bin"], cwd=root, check=True)
     name = f"localhost/bonsai-test:{os.getpid()}-{root.name}"
     settings = ["--change=ENV PATH=/bin", f"--change=LABEL name={name}"]  # So that no two share an id.
-    subprocess.run([podman, "import", *settings, root / "image.tar", name], check=True)
+    subprocess.run([engine, "import", *settings, root / "image.tar", name], check=True)
     yield name
-    subprocess.run([podman, "rmi", name], check=True)
+    subprocess.run([engine, "rmi", name], check=True)
 
 
 @pytest.fixture(scope="session")

@@ -6,16 +6,16 @@ import pytest
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.sandbox.base import Command
+from tests.support.programs import HAS_CONTAINERS
 
 _numbers = itertools.count()
 
 
 def kinds(*names):
-    """Containers are tested rootless, so root leaves them to test_ordinary_user.py."""
     return [
         pytest.param(name, marks=[pytest.mark.full] if name == "container" else [])
         for name in names
-        if name != "container" or os.getuid() != 0
+        if name != "container" or HAS_CONTAINERS
     ]
 
 

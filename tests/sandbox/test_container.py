@@ -7,6 +7,7 @@ import pytest
 
 from bonsai_eval.core.errors import Fault
 from tests.sandbox.support import Sleeper
+from tests.support.programs import ENGINE
 from tests.support.waiting import until
 
 
@@ -16,7 +17,7 @@ def test_a_container_that_the_engine_loses_is_a_fault(choose, open_box):
     with ThreadPoolExecutor() as threads:
         running = threads.submit(box.sh, str(sleeper))
         until(lambda: sleeper.running)
-        subprocess.run(["podman", "rm", "--force", "--time=0", box.sandbox._backend._name], check=True)
+        subprocess.run([ENGINE, "kill", box.sandbox._backend._name], check=True)
         with pytest.raises(Fault, match="engine"):
             running.result()
     with pytest.raises(Fault, match="engine"):

@@ -4,6 +4,11 @@ import sys
 
 import pytest
 
+PRIVATE_DOCKER = os.environ.get("BONSAI_TEST_DOCKER_HOST")  # Set by `make docker-check`.
+ENGINE = "docker" if PRIVATE_DOCKER else "podman"
+# Podman is tested rootless, so root leaves it to tests/sandbox/test_ordinary_user.py.
+HAS_CONTAINERS = bool(PRIVATE_DOCKER) or os.getuid() != 0
+
 
 def unavailable(what):
     """Skip on a developer's machine; fail in CI, which must install everything."""
