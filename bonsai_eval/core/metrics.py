@@ -160,13 +160,13 @@ def measure(events: Sequence[Event], duration_ms: int, cache_warmup_turns: int =
 
 
 def _after_warmup(attempts: Iterable[Attempt], warmup_turns: int) -> list[Attempt]:
-    """The attempts after each lane's warm-up. Those that generated nothing are left out."""
-    seen: Counter[str] = Counter()
+    """The attempts after each lane's and model's warm-up. Those that generated nothing are left out."""
+    seen: Counter[tuple[str, str | None]] = Counter()
     warm = []
     for attempt in attempts:
-        if attempt.usage != NO_TOKENS:
-            seen[attempt.lane] += 1
-            if seen[attempt.lane] > warmup_turns:
+        if attempt.usage != NO_TOKENS and attempt.lane != "embedding":
+            seen[attempt.lane, attempt.model] += 1
+            if seen[attempt.lane, attempt.model] > warmup_turns:
                 warm.append(attempt)
     return warm
 

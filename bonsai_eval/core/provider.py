@@ -8,7 +8,8 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolSpec, Usage
 
 # `side`: what an outside agent asks beside its work, such as a title for the conversation.
-Lane = Literal["main", "compaction", "episode", "side", "judge"]
+Lane = Literal["main", "compaction", "episode", "side", "embedding", "judge"]
+SIDE_LANES = ("side", "embedding")  # Their requests come at any time, and belong to no conversation.
 
 Finish = Literal[
     "stop",
@@ -44,6 +45,8 @@ class Wire:
     query: str = ""
     pass_on: Callable[[bytes, bool], None] = lambda events, ending: None
     path: str = ""
+    model: str | None = None  # The model that serves it, unless that is the run's.
+    asked_as: str | None = None  # The name that the agent gave, if another model serves it.
 
 
 @dataclass(slots=True)

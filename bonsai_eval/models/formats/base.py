@@ -8,7 +8,7 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from bonsai_eval.core.messages import Message, Role, ToolCall, ToolSpec
 from bonsai_eval.core.provider import ProviderError, Reply, Wire
@@ -50,6 +50,7 @@ class WireFormat(ABC):
     route: ClassVar[str]  # Where the gateway serves it.
     counting_route: ClassVar[str | None] = None  # Where the gateway estimates a request's tokens.
     key_header: ClassVar[str | None] = None  # A header that may carry the key, beside `authorization`.
+    embeds: ClassVar[bool] = False  # It turns texts into vectors, and holds no conversation.
     conversation_key: ClassVar[str] = "messages"
     # Keys of a request that a replay compares separately, or that do not affect the answer.
     not_settings: ClassVar[frozenset[str]] = frozenset(
@@ -71,7 +72,7 @@ class WireFormat(ABC):
         """The credentials for a forwarded request, which does not go through the SDK."""
 
     def forwarded(self, wire: Wire, model: str) -> tuple[str, Json]:
-        """The path and body with which an agent's request goes on to the run's model."""
+        """The path and body with which an agent's request goes on to `model`."""
         return self.path, wire.body | {"model": model}
 
     def is_unrequested(self, wire: Wire, event: Any) -> bool:
@@ -86,6 +87,10 @@ class WireFormat(ABC):
 
     def serves(self, path: str) -> bool:
         return path == self.route
+
+    def model_of(self, wire: Wire) -> str | None:
+        """The model that the agent asks for. `forwarded` puts in the one that serves it."""
+        return wire.body.get("model")
 
     def wants_stream(self, wire: Wire) -> bool:
         return bool(wire.body.get("stream"))
@@ -110,6 +115,20 @@ class WireFormat(ABC):
             )
             for name, tool in self.declared_tools(body).items()
         ]
+
+    def tool_choice(self, body: Json) -> Literal["auto", "any", "named"]:
+        """Whether the model is free to answer in text, must call some tool, or must call a given one."""
+        choice = body.get("tool_choice")
+        kind = choice.get("type") if isinstance(choice, dict) else choice
+        return "named" if kind in ("function", "tool") else "any" if kind in ("any", "required") else "auto"
+
+    def reply_schema(self, body: Json) -> Json | None:
+        """The JSON Schema that the reply's text must follow, if the request has one."""
+        holder = body.get("text") or body.get("output_config") or {}
+        shape = body.get("response_format") or body.get("output_format") or holder.get("format") or {}
+        if shape.get("type") not in ("json_schema", "json_object"):
+            return None
+        return dict((shape.get("json_schema") or shape).get("schema") or {"type": "object"})
 
     def web_tool(self, body: Json) -> str | None:
         """A tool, or an attachment's address, with which the provider itself would reach the web."""
