@@ -112,6 +112,10 @@ class Grader(Spec):
         """The suite's files that decide the verdict. They are copied when the run starts."""
         return [source for entry in self.entries() if (source := source_of(entry, folder))]
 
+    def shared_files(self, folder: Path) -> dict[Path, list[str]]:
+        """Those of `files` that serve many tasks, each with the part that belongs to this one's digest."""
+        return {}
+
     def private_paths(self, folder: Path) -> list[Path]:
         """The files and folders that the agent must not see."""
         return self.files(folder)

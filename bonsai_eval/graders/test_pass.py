@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import named
@@ -32,6 +33,20 @@ class TestPass(Grader):
     )
     must_pass: list[NonBlank] = Field(
         default_factory=list, description="Tests that must appear in the results and pass."
+    )
+    must_pass_list: NonBlank | None = Field(
+        default=None,
+        description="More tests for `must_pass`, kept in a file of lists beside the suite: `FILE#NAME`.",
+    )
+    only_named: bool = Field(
+        default=False,
+        description="Only the tests of `must_pass` decide, as the starting state and `hidden` have them. "
+        "Others may fail, so the exit status does not count.",
+    )
+    inline_tests: list[SafePath] = Field(
+        default_factory=list,
+        description="Rust source files in `hidden` of which only the tests are taken. They replace the tests "
+        "in the agent's version of the file.",
     )
     results: Literal["junit", "go-json", "libtest", "unittest", "tap"] = Field(
         default="junit",
@@ -61,17 +76,44 @@ class TestPass(Grader):
             # A link that leads out would dangle in the worktree, and its tests would silently not run.
             for cause in check_fixture(folder / self.hidden, called="hidden folder"):
                 yield Mistake(("hidden",), cause, "keep only files, folders and inner links there")
-        if "results" in self.model_fields_set and not self.must_pass:
+        if self.inline_tests and not self.hidden:
+            yield Mistake(("inline_tests",), "these are files of `hidden`, which is not set", "set it")
+        try:
+            has_names = bool(self.named_tests(folder))
+        except BonsaiError as error:
+            yield Mistake(("must_pass_list",), str(error))
+            return
+        if "results" in self.model_fields_set and not has_names:
             yield Mistake(("results",), "results are read only for `must_pass`", "name the tests there")
+        if self.only_named and not has_names:
+            yield Mistake(("only_named",), "no test is named, so any answer would pass", "set `must_pass`")
+
+    def named_tests(self, folder: Path) -> list[str]:
+        """`must_pass`, with the tests of `must_pass_list`."""
+        if not self.must_pass_list:
+            return self.must_pass
+        from bonsai_eval.graders.testing.lists import listed_tests
+
+        file, _, name = self.must_pass_list.rpartition("#")
+        if not file:
+            raise BonsaiError("it names no list; write it as `FILE#NAME`")
+        return [*self.must_pass, *listed_tests(folder / file, name)]
+
+    def _list_files(self, folder: Path) -> list[Path]:
+        return [folder / self.must_pass_list.rpartition("#")[0]] if self.must_pass_list else []
+
+    def shared_files(self, folder: Path) -> dict[Path, list[str]]:
+        return {file: sorted(self.named_tests(folder)) for file in self._list_files(folder)}
 
     def files(self, folder: Path) -> list[Path]:
-        if not self.hidden:
-            return []
-        hidden = folder / self.hidden
-        return [hidden / path for path, status in survey(hidden).items() if kind_of(status) != "folder"]
+        files = self._list_files(folder)
+        if self.hidden:
+            hidden = folder / self.hidden
+            files += (hidden / path for path, status in survey(hidden).items() if kind_of(status) != "folder")
+        return files
 
     def private_paths(self, folder: Path) -> list[Path]:
-        return [folder / self.hidden] if self.hidden else []
+        return self._list_files(folder) + ([folder / self.hidden] if self.hidden else [])
 
     def commands(self) -> list[str]:
         return [self.command]

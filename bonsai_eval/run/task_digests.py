@@ -88,6 +88,8 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
     def grader_text(grader: Grader, keys: dict[str, Any]) -> str:
         if not (files := [*grader.files(folder), *modules(*grader.entries())]):
             return _canonical([keys, []])
+        if shared := grader.shared_files(folder):
+            keys, files = keys | {"shared": [*shared.values()]}, [f for f in files if f not in shared]
         if grader.compares_bytes:
             return _canonical([keys, [(os.path.relpath(f, folder), bytes_digest(f)) for f in files]])
         return _canonical([keys, contents(reduce(in_every_checkout, grader.private_paths(folder), files))])

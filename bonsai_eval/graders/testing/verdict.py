@@ -37,7 +37,9 @@ from bonsai_eval.graders.testing.results import (
     totals,
 )
 from bonsai_eval.graders.testing.runners import RUNNERS, Recorder, without_traces
+from bonsai_eval.graders.testing.rust import with_tests_of
 from bonsai_eval.sandbox.base import Command, Finished
+from bonsai_eval.tree import OwnedTree
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.workspace import Workspace, as_fault
 
@@ -62,11 +64,14 @@ class TestSettings(Protocol):
     @property
     def hidden(self) -> str | None: ...
     @property
-    def must_pass(self) -> list[str]: ...
+    def only_named(self) -> bool: ...
+    @property
+    def inline_tests(self) -> list[str]: ...
     @property
     def results(self) -> str: ...
     @property
     def editable_tests(self) -> list[str]: ...
+    def named_tests(self, folder: Path) -> list[str]: ...
 
 
 @dataclass
@@ -111,14 +116,17 @@ _LOCK = threading.Lock()
 
 
 def grade_command(grader: TestSettings, evidence: Evidence) -> Verdict:
-    return _Grading(grader, evidence).verdict()
+    grading = Grading(grader, evidence)
+    return grading.verdict_by_name(grading.run_restored({})) if grader.only_named else grading.verdict()
 
 
-class _Grading:
+class Grading:
     """One `test-pass` grader applied to one trial."""
 
     def __init__(self, grader: TestSettings, evidence: Evidence) -> None:
         self._grader, self._evidence = grader, evidence
+        self._wanted = grader.named_tests(evidence.folder)
+        self._needs_names = bool(self._wanted) or grader.only_named
         self._shown = f"`{grader.command}`"
         self._seconds = min(max(grader.timeout_secs, 1), _MAX_SECONDS)
         snapshot = evidence.workspace.worktree.replica.snapshot
@@ -126,7 +134,7 @@ class _Grading:
             earlier = _LAID_OVER.get(evidence.workspace, ())
             self._hidden = (evidence.folder / grader.hidden,) if grader.hidden else ()
             self._all_hidden = _LAID_OVER[evidence.workspace] = (*earlier, *self._hidden)
-            key = grader.command, self._all_hidden, self._seconds, bool(grader.must_pass), grader.results
+            key = grader.command, self._all_hidden, self._seconds, self._needs_names, grader.results
             starts = _STARTS.setdefault(snapshot, {})
             if key not in starts:
                 starts[key] = _Start(Harness(grader.command, snapshot, self._all_hidden))
@@ -134,9 +142,32 @@ class _Grading:
         self._harness = self._start.harness
         self._edited: set[str] = set()  # The harness's files that were changed as `editable_tests` allows.
 
+    def run_restored(self, earlier: dict[str, Execution]) -> Execution:
+        """Run the command once, with the harness put back. `earlier` has runs to reuse, by their files."""
+        workspace, original = self._evidence.workspace, self._harness.command
+        self._lay_over(workspace, self._hidden)
+        with ExitStack() as stack:
+            if restoration := self._restoration() if original.runners else {}:
+                copy = stack.enter_context(self._fork())
+                copy_restored(workspace, restoration, copy)
+                workspace = copy
+            files = repr(workspace.changes())
+            if files not in earlier:
+                current = TestCommand.read(self._grader.command, reader_of_worktree(workspace))
+                earlier[files] = self._execute(workspace, original, current)
+            return earlier[files]
+
+    def verdict_by_name(self, execution: Execution) -> Verdict:
+        """The verdict under `only_named`."""
+        if execution.finished.timed_out:
+            return Verdict.failed(f"{self._shown} did not end within {self._seconds} s", *execution.excerpt())
+        if failures := self._not_passing(execution, may_be_absent=False):
+            return self._failed_or_inconclusive(execution, failures)
+        return Verdict("passed", f"{self._shown}: {count(len(self._wanted), 'named test')} passed")
+
     def verdict(self) -> Verdict:
         workspace, original = self._evidence.workspace, self._harness.command
-        _lay_over(workspace, self._hidden)
+        self._lay_over(workspace, self._hidden)
         current = TestCommand.read(self._grader.command, reader_of_worktree(workspace))
         with ExitStack() as stack:
             restoration = self._restoration() if original.runners else {}
@@ -150,8 +181,8 @@ class _Grading:
                     failures.append(_how_to_allow(restoration))
                 return self._failed_or_inconclusive(own, failures)
             summary = f"{self._shown} exited 0" + (f": {totals(own.runs)}" if own.runs else "")
-            if self._grader.must_pass:
-                summary += f", and {count(len(self._grader.must_pass), 'named test')} passed"
+            if self._wanted:
+                summary += f", and {count(len(self._wanted), 'named test')} passed"
             if not restoration or not (own.runs or self._at_start[0]):
                 return Verdict("passed", summary)
             return self._second_verdict(copy, restoration, summary)
@@ -198,6 +229,22 @@ class _Grading:
         self._edited = {change.path for change in changed if change.name in editable}
         return {path: text for path, text in found.items() if path not in self._edited}
 
+    def _lay_over(self, workspace: Workspace, folders: Sequence[Path]) -> None:
+        workspace.end_commands()
+        read = reader_of_worktree(workspace)
+        code = {path: read(path) or "" for path in self._grader.inline_tests}
+        for folder in folders:
+            workspace.overlay(folder)
+        for path, text in code.items():
+            if path not in self._harness.hidden or (tests := self._harness.read(path)) is None:
+                raise Fault(f"`{path}` is in `inline_tests`, but is no text file of `hidden`")
+            with (
+                as_fault(f"add the tests to `{path}`"),
+                OwnedTree(workspace.root) as tree,
+                open(tree.make_file(path, 0o644), "wb") as file,
+            ):
+                file.write(with_tests_of(tests, text).encode(errors="surrogateescape"))
+
     def _fork(self) -> AbstractContextManager[Workspace]:
         if self._evidence.fresh_fork is None:
             raise Fault("the starting state is not at hand, so the tests cannot be checked against it")
@@ -209,7 +256,7 @@ class _Grading:
         with self._start.lock:
             if self._start.result is None:
                 with self._fork() as fork:
-                    _lay_over(fork, self._all_hidden)
+                    self._lay_over(fork, self._all_hidden)
                     execution = self._execute(fork, self._harness.command)
                 self._start.result = execution.runs, set(execution.missing)
             return self._start.result
@@ -217,7 +264,7 @@ class _Grading:
     def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
         grader, sandbox = self._grader, workspace.sandbox
         junit = f"junit-{os.urandom(8).hex()}.xml"  # Random, so the agent cannot have planted it.
-        reads_output = bool(grader.must_pass) and grader.results != "junit"
+        reads_output = self._needs_names and grader.results != "junit"
         try:
             recorder = self._recorder(workspace, readings)
             preamble = recorder.preamble(verbose_go="-json" not in readings[0].text) if recorder else ""
@@ -237,7 +284,7 @@ class _Grading:
             if recorder:
                 execution.runs = recorder.runs(execution.output, cut=readings[0].cuts_output)
                 execution.logs = recorder.logs
-            if grader.must_pass and not reads_output:
+            if self._needs_names and not reads_output:
                 try:
                     execution.junit = junit_content(sandbox.scratch / junit)
                 except Unreadable as error:
@@ -257,7 +304,7 @@ class _Grading:
                 workspace.sandbox,
                 runners,
                 drivers,
-                names=bool(self._grader.must_pass) and "BONSAI_JUNIT" not in settings,
+                names=self._needs_names and "BONSAI_JUNIT" not in settings,
                 # Our option would override one in a settings file.
                 pytest_report=not re.search(r"addopts[^\]]{0,2000}?junit-?xml|no:junitxml", settings),
             )
@@ -358,14 +405,14 @@ class _Grading:
         ]
 
     def _not_passing(self, execution: Execution, *, may_be_absent: bool) -> list[Failure]:
-        if not (wanted := self._grader.must_pass):
+        if not (wanted := self._wanted):
             return []
         try:
-            return not_passing(wanted, self._cases(execution), may_be_absent=may_be_absent)
+            return not_passing(wanted, self.cases(execution), may_be_absent=may_be_absent)
         except Unreadable as error:
             return [mismatch(f"{named(wanted)} to pass", str(error))]
 
-    def _cases(self, execution: Execution) -> Iterator[Case]:
+    def cases(self, execution: Execution) -> Iterator[Case]:
         """The results that the runners reported, and those in the format that `results` names."""
         reported = [case for run in execution.runs for case in run.cases]
         yield from reported
@@ -407,12 +454,6 @@ class _Grading:
             )
             return Verdict("inconclusive", "\n".join([reason, *execution.excerpt()]))
         return Verdict.failed(*failures, *execution.excerpt())
-
-
-def _lay_over(workspace: Workspace, folders: Sequence[Path]) -> None:
-    workspace.end_commands()
-    for folder in folders:
-        workspace.overlay(folder)
 
 
 def _prefixed(condition: str, failure: Failure) -> Failure:
