@@ -19,6 +19,7 @@ from bonsai_eval.gateway.validation import (
     check_token,
     headers_to_forward,
     parse_body,
+    query_to_forward,
     read_bytes,
 )
 from bonsai_eval.models.formats import FORMATS
@@ -26,7 +27,6 @@ from bonsai_eval.models.formats.base import error_body
 
 # Bounds the memory that one agent takes, and how far it can overshoot a token budget.
 MOST_REQUESTS_AT_ONCE = 16
-_COUNTING_PATHS = {format.counting_route for format in FORMATS.values()}
 _BYTES_PER_TOKEN = 4
 _EVENT_STREAM = "text/event-stream"
 
@@ -71,9 +71,10 @@ class EndpointApp:
 
     async def _answer_locally(self, request: Request, path: str) -> dict[str, object]:
         """Answer without the provider, in every mode, so that a replay sees what the recording saw."""
-        if request.method == "POST" and path in _COUNTING_PATHS:
+        counter = next((format for format in FORMATS.values() if format.counts(path)), None)
+        if request.method == "POST" and counter:
             body = parse_body(await read_bytes(request), request.headers.get("content-encoding", ""))
-            return {"object": "response.input_tokens", "input_tokens": len(str(body)) // _BYTES_PER_TOKEN}
+            return counter.render_count(len(str(body)) // _BYTES_PER_TOKEN)
         if request.method == "GET" and path == "/v1/models":
             model = {"id": self.model, "object": "model", "type": "model", "display_name": self.model}
             return {"object": "list", "data": [model], "has_more": False}
@@ -87,7 +88,7 @@ class EndpointApp:
 
         def answer() -> Response | None:
             body = parse_body(data, request.headers.get("content-encoding", ""))
-            query = request.scope["query_string"].decode("latin-1")
+            query = query_to_forward(request)
             wire = Wire(name, body, headers_to_forward(request), query, sender.add, request.scope["path"])
             content = self.handler.answer(wire)
             media_type = _EVENT_STREAM if format.wants_stream(wire) else "application/json"

@@ -1,6 +1,5 @@
 """Answering one trial's model requests: metering them, recording them as events, and stopping the agent."""
 
-import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +24,7 @@ from bonsai_eval.models.choice import ProviderName
 from bonsai_eval.models.formats import FORMATS, mismatch
 from bonsai_eval.models.formats.base import WireFormat
 from bonsai_eval.models.formats.reader import SHAPE_ERRORS
+from bonsai_eval.models.formats.writer import parse_arguments
 from bonsai_eval.models.meter import BudgetSpent, Meter
 from bonsai_eval.models.retry import wait_out_throttling
 
@@ -67,6 +67,7 @@ class Transcript:
         self._seen: Counter[tuple[str, str | None, str]] = Counter()
         self._calls = 0
         self._known_ids: set[str] = set()
+        self._paired: set[str] = set()  # The agent's own ids for calls that it has answered.
         self._unanswered: dict[str, list[tuple[int, ToolCall]]] = {}
 
     def expect(self, message: Message) -> None:
@@ -92,9 +93,11 @@ class Transcript:
             replace(m, origin=self._origins[m.text]) if m.role == "user" and m.text in self._origins else m
             for m in messages
         ]
-        for message in (labelled[at] for at in new):
-            if message.role == "tool":
-                self._answer(message, calls)
+        last_turn = max((at for at, m in enumerate(messages) if m.role == "assistant"), default=0)
+        for at in new:
+            if (message := labelled[at]).role == "tool":
+                if at > last_turn or message.call_id not in self._paired:
+                    self._answer(message, calls)
             elif message.text:
                 self._record(MessageAdded(message))
         return labelled
@@ -125,8 +128,9 @@ class Transcript:
 
     def _answer(self, result: Message, calls: dict[str, ToolCall]) -> None:
         id = result.call_id or ""
-        if id not in self._known_ids and id in calls:  # From a reply that broke off, yet the agent ran it.
-            self._await_result(calls[id])
+        if id not in self._known_ids and id in calls:
+            id = self._pair(calls[id])
+            result = replace(result, call_id=id)
         if not self._unanswered.get(id):
             return  # An old result, which the agent has shortened or reworded.
         number, call = self._unanswered[id].pop(0)
@@ -135,6 +139,16 @@ class Transcript:
             self._record(ToolDispatched(number))
         self._record(ToolReturned(number, status))
         self._record(MessageAdded(replace(result, is_error=status != "succeeded")))
+
+    def _pair(self, repeated: ToolCall) -> str:
+        """The model's id for a call that the agent repeats under another, or without one."""
+        waiting = (calls[0][1] for calls in self._unanswered.values() if calls)
+        if named := [call for call in waiting if call.name == repeated.name]:
+            self._paired.add(repeated.id)
+            arguments = parse_arguments(repeated.arguments)
+            return min(named, key=lambda call: parse_arguments(call.arguments) != arguments).id
+        self._await_result(repeated)  # From a reply that broke off, yet the agent ran it.
+        return repeated.id
 
     def _await_result(self, call: ToolCall) -> None:
         number = self._attempt(call, self._profile.effect(call))
@@ -238,7 +252,7 @@ class Handler:
         response = reply.response or format.render_response(reply, wire.body, request.revision)
         if format.wants_stream(wire):
             return b"".join(format.render_stream(response, wire.body))
-        return json.dumps(response).encode()
+        return format.render_whole(response, wire)
 
     def _check_format(self, asked: str, stop: CancelToken) -> None:
         """Reject a request in the wrong format. The agent goes on, since some then try another."""

@@ -20,6 +20,7 @@ _KEY_HEADERS = [format.key_header for format in FORMATS.values() if format.key_h
 _OWN_HEADERS = re.compile(
     "accept-encoding|connection|content-.*|expect|host|keep-alive|proxy-.*|te|trailer|transfer-encoding"
     "|upgrade|authorization|api-key|cookie|openai-(organization|project)|anthropic-workspace-id"
+    "|x-goog-user-project"
 )
 
 
@@ -47,7 +48,7 @@ class GatewayError(Exception):
 
 def check_token(request: Request, token: str) -> None:
     bearer = request.headers.get("authorization", "").partition(" ")[2]
-    offered = bearer, *(request.headers.get(name, "") for name in _KEY_HEADERS)
+    offered = bearer, request.query_params.get("key", ""), *(request.headers.get(n, "") for n in _KEY_HEADERS)
     if not any(hmac.compare_digest(each.encode(), token.encode()) for each in offered):
         raise GatewayError(
             401, "this is not the trial's token; send the key that is in the agent's environment"
@@ -64,6 +65,12 @@ def headers_to_forward(request: Request) -> dict[str, str]:
         for name in request.headers
         if not _OWN_HEADERS.fullmatch(name) and name not in _KEY_HEADERS
     }
+
+
+def query_to_forward(request: Request) -> str:
+    """The query less `key`, in which some clients of Gemini's API send the token."""
+    pairs = request.scope["query_string"].decode("latin-1").split("&")
+    return "&".join(pair for pair in pairs if not pair.startswith("key="))
 
 
 async def read_bytes(request: Request) -> bytes:

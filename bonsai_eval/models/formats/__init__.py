@@ -16,8 +16,8 @@ FORMATS: dict[str, WireFormat] = {
 
 
 def maker_of(provider: ProviderName) -> str:
-    """Whose wire format it speaks. Providers of one maker share an address, a key and a rate limiter."""
-    return FORMATS[provider].maker
+    """Who serves it. Providers of one maker or cloud share an address, a key and a rate limiter."""
+    return FORMATS[provider].maker if provider in FORMATS else provider.removesuffix("-chat")
 
 
 def mismatch(agent: str, speaks: Collection[str], provider: str) -> str:

@@ -58,6 +58,10 @@ class WireFormat(ABC):
         safety_identifier store stream stream_options user""".split()  # noqa: SIM905
     )
 
+    @property
+    def url_variable(self) -> str:
+        return f"{self.maker.upper()}_BASE_URL"
+
     # Sending to the provider.
 
     @abstractmethod
@@ -88,9 +92,12 @@ class WireFormat(ABC):
     def serves(self, path: str) -> bool:
         return path == self.route
 
+    def counts(self, path: str) -> bool:
+        return path == self.counting_route
+
     def model_of(self, wire: Wire) -> str | None:
         """The model that the agent asks for. `forwarded` puts in the one that serves it."""
-        return wire.body.get("model")
+        return model if isinstance(model := wire.body.get("model"), str) else None
 
     def wants_stream(self, wire: Wire) -> bool:
         return bool(wire.body.get("stream"))
@@ -146,6 +153,12 @@ class WireFormat(ABC):
     @abstractmethod
     def render_stream(self, response: Json, asked: Json) -> Iterator[bytes]:
         """A whole response, scripted or recorded, as the events that would have streamed it."""
+
+    def render_whole(self, response: Json, wire: Wire) -> bytes:
+        return json.dumps(response).encode()
+
+    def render_count(self, tokens: int) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
 
     def render_error(self, status: int, message: str) -> Json:
         return error_body(status, message)
