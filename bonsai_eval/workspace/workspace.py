@@ -56,6 +56,7 @@ class Workspace:
         self._guard = threading.RLock()
         self._shared = False
         self._laid_out = isolation.layout is not None
+        self._may_have_entrypoint = self._laid_out and isolation.kind == "container"
         self.left_running = False  # It was frozen with the agent's sandbox still up.
 
     @property
@@ -81,6 +82,11 @@ class Workspace:
             with as_fault("measure the free disk space"):
                 disk.check_command(finished)
         return finished
+
+    def start(self, cancel: CancelToken) -> None:
+        """Let a Harbor image's entrypoint run before any file tool does. Other sandboxes start lazily."""
+        if self._may_have_entrypoint:
+            self.run(Command(["/bin/sh", "-c", ":"], None), cancel)
 
     def check_disk(self) -> None:
         """Raise Fault if the machine's disk was nearly full while commands ran, so a failure is in doubt."""

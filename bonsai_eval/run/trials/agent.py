@@ -69,6 +69,8 @@ def run_agent(
         shared = SharedWorkspace(peer, plan.suite.seed + trial_spec.repetition, settings, workspace)
 
     def converse(cancel: CancelToken) -> str:
+        if builtin:  # An outside agent is itself the first command.
+            workspace.start(cancel)
         with starting as agent:
             return _Conversation(task, model, meter, events, shared).run(agent, cancel)
 
