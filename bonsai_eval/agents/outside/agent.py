@@ -8,6 +8,7 @@ from pathlib import Path
 from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.outside.install import Installed
 from bonsai_eval.agents.outside.preset import fill
+from bonsai_eval.agents.outside.spec import holds_prompt, why_not_an_argument
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
@@ -82,11 +83,16 @@ class Launch:
         }
         for more in (*(layer.env for layer in self._layers), spec.env):
             env |= more
+        words = [*words[:at], *args, *words[at + 1 :]]
+        argv = [fill(word, self._values | {"prompt": message}) for word in words]
+        holders = [filled for word, filled in zip(words, argv, strict=True) if holds_prompt(word)]
+        if cause := next(filter(None, map(why_not_an_argument, holders)), None):
+            raise Fault(cause)
         return Command(
-            [fill(word, self._values) for word in (*words[:at], *args, *words[at + 1 :])],
+            argv,
             timeout=None,
             env={name: fill(value, self._values) for name, value in env.items()},
-            stdin=message.encode(),
+            stdin=b"" if holders else message.encode(),
             max_output=MAX_REPLY_BYTES,
             split_stderr=True,
         )

@@ -1,6 +1,7 @@
 """An `[agents.NAME]` table, in a suite or in saved settings."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from bonsai_eval.models.choice import ProviderName
 
 BUILTIN = "builtin"
 PRESETS = ("claude-code", "codex", "mini-swe-agent", "opencode", "openhands")
+MAX_ARGUMENT_BYTES = 2**17 - 1  # Linux's limit on one argument.
 
 
 def _without_nul(text: str) -> str:
@@ -55,7 +57,8 @@ class AgentSpec(Spec):
     )
     command: Argv | None = Field(
         default=None,
-        description="The program and its arguments, never a shell line. It reads the prompt on stdin. "
+        description="The program and its arguments, never a shell line. It reads the prompt on stdin, "
+        "unless an argument holds `{prompt}`. "
         "With `preset`, it replaces only the program's name.",
     )
     continue_command: Argv | None = Field(
@@ -67,7 +70,8 @@ class AgentSpec(Spec):
     )
     args: list[Word] = Field(
         default_factory=list,
-        description="Further arguments. `{root}`, `{home}`, `{worktree}` and `{model}` are filled in.",
+        description="Further arguments. `{root}`, `{home}`, `{worktree}`, `{model}` and `{prompt}` are "
+        "filled in.",
     )
     env: Environment = Field(
         default_factory=dict,
@@ -104,7 +108,18 @@ class AgentSpec(Spec):
         return Secrets(self.env)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        return independently(self._unknown_preset(), self._missing_root(), self._absent_files(folder))
+        return independently(
+            self._unknown_preset(), self._missing_root(), self._absent_files(folder), self._prompt_as_code()
+        )
+
+    def _prompt_as_code(self) -> Iterator[Mistake]:
+        for key in ("command", "continue_command"):
+            for program, flag, line in zip(
+                *((getattr(self, key) or [])[at:] for at in range(3)), strict=False
+            ):
+                if "{prompt}" in line and re.fullmatch(r"(.*/)?(ba|da|z)?sh -\w*c", f"{program} {flag}"):
+                    fix = "write `{prompt:sh}`, which quotes it"
+                    yield Mistake((key,), "would have the shell run the prompt as code", fix)
 
     def _unknown_preset(self) -> Iterator[Mistake]:
         if self.preset is not None and self.preset not in PRESETS:
@@ -126,6 +141,20 @@ class AgentSpec(Spec):
         for place, source in self.files.items():
             if not os.path.exists(located(source, folder)):
                 yield Mistake(("files", place), f"`{source}` does not exist", "give its path from this file")
+
+
+def holds_prompt(word: str) -> bool:
+    return re.search(r"\{prompt(:(json|sh|base64))?\}", word) is not None
+
+
+def why_not_an_argument(text: str) -> str | None:
+    """Why no program could be started with this argument, which holds a prompt."""
+    fix = "leave `{prompt}` out of the agent's command, and read it from stdin"
+    if (size := len(text.encode(errors="replace"))) > MAX_ARGUMENT_BYTES:
+        return (
+            f"the prompt makes an argument of {size:,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,}; {fix}"
+        )
+    return f"the prompt holds a NUL character, which no argument can; {fix}" if "\0" in text else None
 
 
 def located(path: str, folder: Path) -> Path:

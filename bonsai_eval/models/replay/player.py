@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from bonsai_eval.core.cancel import CancelToken, Reason
-from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
+from bonsai_eval.core.provider import SIDE_LANES, Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import printable
 from bonsai_eval.models.replay.recording import Exchange, Recording, Stop, played
 from bonsai_eval.models.replay.requests import (
@@ -45,7 +45,7 @@ class Player:
     def answer(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Reply:
         with self._lock:
             exchange = self._unplayed.pop(self._match(request, labels, cancel).popleft().number)
-            self._begun += request.lane != "side"
+            self._begun += request.lane not in SIDE_LANES
             self._start_timers()
         if exchange.cancelled and request.wire:
             cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
@@ -71,7 +71,7 @@ class Player:
     def check_all_asked(self, error: str | None, *lanes: Lane) -> None:
         """Flag any recorded request that was never made, except in `lanes`. `error` stopped the agent."""
         for exchange in self._unplayed.values():
-            if exchange.lane not in lanes and not (exchange.lane == "side" and exchange.cancelled):
+            if exchange.lane not in lanes and not (exchange.lane in SIDE_LANES and exchange.cancelled):
                 number, total = exchange.number, len(self._recording.requests)
                 cause = f"; the agent ended with: {error}" if error else ""
                 self._differ(f"request {number} of {total} ({exchange.lane}) was never made{cause}")
@@ -86,7 +86,7 @@ class Player:
         if not self._by_request:  # Built late: the trial's paths are known once its agent has started.
             for exchange, recorded in self._recorded_requests():
                 self._by_request[recorded.key()].append(exchange)
-        self._start_timers(overtaken=request.lane != "side")
+        self._start_timers(overtaken=request.lane not in SIDE_LANES)
         masked = self._masker.mask(request, labels)
         waiting = self._by_request[masked.key()]
         if waiting and (waiting[0].cancelled or not cancel.cancelled):

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from bonsai_eval.core.cancel import CancelToken, Reason
-from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
+from bonsai_eval.core.provider import SIDE_LANES, Provider, ProviderError, Reply, Request
 from bonsai_eval.documents.write import to_toml
 from bonsai_eval.models.replay.recording import HEADING, VERSION, Model, recorded
 from bonsai_eval.models.replay.requests import MaskedMessage, MaskedRequest, Masks, RequestMasker
@@ -47,7 +47,7 @@ class Recorder:
     ) -> Reply:
         with self._lock:
             masked = self._masker.mask(request, labels)
-            self._begun += request.lane != "side"
+            self._begun += request.lane not in SIDE_LANES
         try:
             reply = provider.complete(request, cancel)
         except ProviderError as error:
@@ -105,7 +105,7 @@ class Recorder:
             else:
                 self._errors[number - 1] = outcome
             self._recent.appendleft((number, masked))
-            if masked.lane != "side":
+            if masked.lane not in SIDE_LANES:
                 self._finished += 1
                 self._idle_since = time.monotonic()
 

@@ -141,6 +141,8 @@ class Recording(Spec):
     agent: NonBlank
     own_programs: bool = False  # `balanced` ran the project's own programs, and so must the replay.
     secrets: Environment = Field(default_factory=dict)  # The agent's variables that held one, redacted.
+    # What served an outside agent beside the run's model. None: that model served every name, as it once did.
+    other_models: list[str] | None = None
     recorded: Model
     requests: list[Exchange] = Field(default_factory=list)
     stops: list[Stop] = Field(default_factory=list)

@@ -254,7 +254,12 @@ def _settings(request: Request, labels: Mapping[str, str]) -> str:
     sent = (
         {key: wire.body[key] for key in wire.body.keys() - FORMATS[wire.format].not_settings} if wire else {}
     )
-    own = {"lower_effort": request.lower_effort, "schema": request.schema, **labels}
+    own = {
+        "lower_effort": request.lower_effort,
+        "schema": request.schema,
+        "model": wire and wire.model,
+        **labels,
+    }
     settings = sent | {k: v for k, v in own.items() if v}
     return _json(dict(sorted(settings.items())))
 

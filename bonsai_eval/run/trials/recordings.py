@@ -31,6 +31,7 @@ class _Recording:
         who, secrets = plan.identity, resources.secrets_for(trial_spec.task)
         self.window, self.own_programs = plan.live.context_window, own_programs
         self.wire_proven = False
+        self.other_models: list[str] | None = None
         self.stand_ins: dict[str, str] = {}
         self._save = partial(
             save_recording, Path(plan.options.record), resources.folder, _name(plan, trial_spec)
@@ -76,6 +77,7 @@ class _Replaying:
     ) -> None:
         recording = load_recording(folder / name)
         self.window, self.own_programs = recording.recorded.context_window, recording.own_programs
+        self.other_models = recording.other_models if recording.requests else []
         # A trial that ended before its first request may have ended because its wire format was wrong.
         asked = any(exchange.lane != "judge" for exchange in recording.requests)
         self.wire_proven = asked or not recording.end.unfinished
