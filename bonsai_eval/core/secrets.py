@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
+from bonsai_eval.core.errors import BonsaiError
+
 REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(?:_|$)", re.I)
 # Local servers take any key, and people give them words such as `none`, which also occur in replies.
@@ -54,6 +56,20 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def read_secrets(names: Collection[str], whose: str) -> dict[str, str]:
+    """The values of the variables that a `secrets` key names. Raises if one is unset or empty."""
+    if unset := [f"`{name}`" for name in names if not os.environ.get(name, "").strip()]:
+        raise BonsaiError(
+            f"{whose} has {', '.join(unset)} among its `secrets`, with no value in the environment; "
+            "export a value, or remove the name"
+        )
+    return secrets_set(names)
+
+
+def secrets_set(names: Collection[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if os.environ.get(name, "").strip()}
+
+
 class Secrets:
     """The secrets of one environment. Each is replaced by `[redacted:NAME]`, so that it can be put back.
 
@@ -62,6 +78,7 @@ class Secrets:
 
     def __init__(self, env: Mapping[str, str], named: Collection[str] = ()) -> None:
         """The variables in `named` hold secrets, whatever their names and values look like."""
+        self._named = set(named)
         self.variables: dict[str, str] = {}  # Those that hold a secret.
         self._spellings: dict[str, str] = {}  # By the label in their marks.
         for name, value in sorted(env.items()):
@@ -78,6 +95,17 @@ class Secrets:
 
     def __bool__(self) -> bool:
         return bool(self.variables)
+
+    def adding(self, more: Mapping[str, str]) -> "Secrets":
+        """These secrets and some more, which may have other values under the same names."""
+        own = self.variables
+        more = {name if own.get(name, v) == v else f"{name}.task": v for name, v in more.items()}
+        return Secrets(own | more, self._named | more.keys()) if more else self
+
+    @property
+    def spellings(self) -> list[str]:
+        """Each secret in each form, longest first."""
+        return sorted((text for _, text, _ in self._sought), key=len, reverse=True)
 
     @property
     def fingerprint(self) -> str:
@@ -134,10 +162,11 @@ NO_SECRETS = Secrets({})
 def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
     is_password = named or bool(_PASSWORD_NAME.search(name))
     is_secret = is_password or is_secret_name(name) or bool(_OTHER_SECRET_NAME.search(name))
-    is_secret = is_secret or _looks_random(value)
+    is_secret = is_secret or looks_random(value)
     found = [(match[match.lastindex or 0], _SHORTEST_PASSWORD) for match in _INSIDE.finditer(value)]
     if url := _URL.fullmatch(value):  # Its host stays readable. A webhook's secret is its path.
         found += [(url[1], 16)] if is_secret and not found else []
+        found += [(value, 0)] if named and all(len(secret) < least for secret, least in found) else []
     elif named or (is_secret and not _PATH.fullmatch(value) and not _PATH_NAME.search(name)):
         found.insert(0, (value, _SHORTEST_PASSWORD if is_password else SHORTEST_SECRET))
     for secret, shortest in found:
@@ -146,7 +175,7 @@ def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
             yield secret
 
 
-def _looks_random(value: str) -> bool:
+def looks_random(value: str) -> bool:
     """One word, with a long run that mixes capitals, small letters and digits."""
     runs = re.findall(r"[A-Za-z0-9]{20,}", value) if re.fullmatch(r"\w[\w+/=.-]*", value) else []
     return any(all(re.search(kind, run) for kind in ("[A-Z]", "[a-z]", "[0-9]")) for run in runs)

@@ -1,5 +1,6 @@
 """The base model and the value types of everything that users write in TOML."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -41,6 +42,16 @@ def safe_path(text: str) -> str:
     return str(path)
 
 
+def _secret_names(names: list[str]) -> list[str]:
+    for number, name in enumerate(names, 1):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):  # It is not quoted, since it may be a value.
+            raise ValueError(f"entry {number} must be the name of an environment variable, with no value")
+        if name in ("PATH", "HOME", "TMPDIR", "PWD", "USER"):
+            raise ValueError(f"`{name}` is the sandbox's own")
+    return sorted(set(names))
+
+
+SecretNames = Annotated[list[str], AfterValidator(_secret_names)]
 NonBlank = Annotated[str, AfterValidator(_non_blank)]
 NonEmpty = Annotated[str, Field(min_length=1)]
 SafePath = Annotated[str, AfterValidator(safe_path)]

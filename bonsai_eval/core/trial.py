@@ -53,6 +53,7 @@ class AgentResult:
     unmetered: bool = False  # No request of this outside agent reached the gateway, so its usage is unknown.
     # Each field above from which secrets were redacted, with the fingerprint of those that would restore it.
     redacted: tuple[tuple[str, str], ...] = ()
+    refused_hosts: tuple[str, ...] = ()  # What it asked for that `network` does not list.
 
 
 @dataclass(slots=True)
@@ -104,6 +105,7 @@ class Trial:
     tampered: tuple[str, ...] = ()  # Protected files that changed.
     worktree_path: str | None = None
     retryable: bool = True  # False if running it again would give the agent a second try.
+    refused_hosts: tuple[str, ...] = ()  # The agent's and the graders'.
 
 
 @dataclass(slots=True)

@@ -109,6 +109,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
     effects = effects_of(events)
     omitted_when_unset = {
         "run_error": agent_result.ending.error,
+        "refused_hosts": list(trial.refused_hosts) or None,
         "min_compactions": task.min_compactions,
         "max_compactions": task.max_compactions,
         "min_episode_evictions": task.min_episode_evictions,

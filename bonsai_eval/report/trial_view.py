@@ -30,6 +30,11 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
         "Transcript": _conversation(trial.agent_result, entry["prompt"], full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
         **({"World": world_lines(trial.agent_result.world, full)} if trial.agent_result.world else {}),
+        **(
+            {"Refused hosts": iter(indented("\n".join(trial.refused_hosts), 4))}
+            if trial.refused_hosts
+            else {}
+        ),
         "Changes": iter(indented(note, 4)) if note else _changes(trial),
         "Budgets": _budgets(trial, entry),
         "Graders": _graders(trial),

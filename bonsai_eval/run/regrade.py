@@ -11,6 +11,7 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import suggest
 from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.planning.agents import check_secrets
 from bonsai_eval.run.planning.plan import Plan, isolation_for
 from bonsai_eval.run.session import FinishedRun, ProgressListener, baseline_for, new_run, run_and_report
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
@@ -73,6 +74,7 @@ def regrade_run(
         info, duration_ms = store.info, store.duration_ms
         positions = [trial.position for trial in store.summaries()]
     plan = stored_plan(info, suite_path, flags)
+    check_secrets(plan.tasks, plan.agents)
     baseline = baseline_for(plan)
 
     def check(provenance: dict[str, Any]) -> None:

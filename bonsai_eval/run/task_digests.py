@@ -38,6 +38,7 @@ _LEFT_OUT = {
     "mock_context_window_tokens",
     "profile",
     "prove",
+    "secrets",
     "setup_timeout_secs",
     "tags",
 }

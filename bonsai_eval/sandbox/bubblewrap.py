@@ -32,6 +32,14 @@ _ACCOUNTS = {
     "/etc/group": "agent:x:1000:\nnogroup:x:65534:\n",
 }
 _LOOPBACK = {"/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
+_LOOKUP_ORDER = {"/etc/nsswitch.conf": "hosts: files dns\n"}
+# The relay to listed hosts listens on ports such as 443. Only the maker of a network namespace can allow
+# that, so an outer bubblewrap makes it.
+_WITH_LOW_PORTS = (
+    *("--unshare-user", "--unshare-net", "--uid", "0", "--gid", "0", "--cap-add", "ALL"),
+    *("--dev-bind", "/", "/", "/bin/sh", "-c"),
+    'echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start && exec "$0" "$@"',
+)
 _RESOLVER = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")
 
 
@@ -42,6 +50,7 @@ class Bubblewrap(Isolation):
     inherited: Inherited
     limits: Limits
     offline: View
+    proxied: View
     online: View
     layout: Layout | None = None
     nests: bool = False  # Bubblewrap can run in the sandbox too, and so hide the layout's reserved folders.
@@ -59,8 +68,9 @@ class Bubblewrap(Isolation):
         secret = [*hidden, *private_paths(), *toolchains.credentials, *unnamed]
         offline = View.of([*toolchains.shown, *mounts], secret)
         certificates = [inherited.online[name] for name in CERTIFICATES if name in inherited.online]
-        online = View.of(map(Path, [*_RESOLVER, *certificates]), ()) | offline
-        return cls(program, inherited, limits, offline, online)
+        proxied = View.of(map(Path, certificates), ()) | offline if certificates else offline
+        online = View.of(map(Path, _RESOLVER), ()) | proxied
+        return cls(program, inherited, limits, offline, proxied, online)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -89,10 +99,17 @@ class Bubblewrap(Isolation):
 
     def start(self, place: Place) -> Backend:
         online = place.network == "allow"
-        view = (self.online if online else self.offline).hiding([place.private.parent])
+        if online:
+            view, network, settings = self.online, [], _ACCOUNTS
+        elif place.hosts:
+            view, network = self.proxied, [*_WITH_LOW_PORTS, self.program]
+            settings = _ACCOUNTS | _LOOPBACK | _LOOKUP_ORDER
+        else:
+            view, network, settings = self.offline, ["--unshare-net"], _ACCOUNTS | _LOOPBACK
+        view = view.hiding([place.private.parent])
         with closing(_Files()) as files:
-            wrapper = [self.program, *_NAMESPACES, *([] if online else ["--unshare-net"])]
-            for name, text in (_ACCOUNTS if online else _ACCOUNTS | _LOOPBACK).items():
+            wrapper = [self.program, *network, *_NAMESPACES]
+            for name, text in settings.items():
                 wrapper += files.write(text, name)
             if self.nests:
                 wrapper += ["--ro-bind", self.program, _PROGRAM_INSIDE]
@@ -100,7 +117,7 @@ class Bubblewrap(Isolation):
             return Supervised(
                 place.workdir,
                 {
-                    **self.inherited.variables(FIXED, place.network),
+                    **self.inherited.variables(FIXED, "deny" if place.offline else "allow"),
                     **place.seed_variables(FIXED.home),
                     **(self.layout.env if self.layout else {}),
                 },

@@ -3,18 +3,20 @@
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.policy import Network
+from bonsai_eval.core.policy import NetworkPolicy
 from bonsai_eval.sandbox.base import Command, Sandbox
 from bonsai_eval.sandbox.layout import FIXED, Folders, Layout, Mount, Place, Seed
 from bonsai_eval.sandbox.session import START_SECS, Backend, Session
+from bonsai_eval.sandbox.supervised import PYTHON
 
 
 class Isolation(ABC):
@@ -49,22 +51,36 @@ class Isolation(ABC):
         self,
         worktree: Path,
         temp: Path,
-        network: Network,
+        network: NetworkPolicy,
         extra_mounts: Sequence[Mount] = (),
         seeds: Sequence[Seed] = (),
+        *,
+        refused: Callable[[str], None] = lambda host: None,
+        host_loopback: bool = False,
     ) -> Sandbox:
-        """Return a sandbox. It is created lazily, by its first command."""
+        """Return a sandbox. It is created lazily, by its first command.
+
+        Where `network` lists hosts, `refused` is told of any other that a command asks for.
+        """
         private = temp.absolute() / f"box-{os.urandom(6).hex()}"
         mounts = (*extra_mounts, *(self.layout.mounts if self.layout else ()))
-        place = Place(worktree.absolute(), private, network, mounts, self.layout, tuple(seeds))
-        return Session(place, self.inside(place), self.start)
+        place = Place(worktree.absolute(), private, "deny", mounts, self.layout, tuple(seeds))
+        if isinstance(network, str):
+            place = replace(place, network=network, host_loopback=host_loopback)
+            return Session(place, self.inside(place), self.start)
+        if self.kind == "none":
+            raise Fault("there is no sandbox")
+        from bonsai_eval.sandbox.proxy import Proxied
 
-    def probe(self, script: str = ":") -> str:
+        start = partial(Proxied, self.start, "python3" if self.kind == "container" else PYTHON, refused)
+        return Session(replace(place, hosts=tuple(network)), self.inside(place), start)
+
+    def probe(self, script: str = ":", network: NetworkPolicy = "deny") -> str:
         """Run a script in a throwaway sandbox. Raises Fault if that does not work."""
         with tempfile.TemporaryDirectory(prefix="bonsai-probe-") as temp:
             worktree = Path(temp, "worktree")
             worktree.mkdir()
-            with closing(self.open(worktree, Path(temp), "deny")) as sandbox:
+            with closing(self.open(worktree, Path(temp), network)) as sandbox:
                 command = Command(["/bin/sh", "-c", script], START_SECS, max_output=2**22)
                 finished = sandbox.run(command, CancelToken())
         if finished.exit_code != 0:

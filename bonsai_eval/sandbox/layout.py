@@ -95,6 +95,12 @@ class Place:
     extra_mounts: tuple[Mount, ...]
     layout: Layout | None = None
     seeds: tuple[Seed, ...] = ()
+    hosts: tuple[str, ...] = ()  # With `network` denied, these are reached through proxy.py.
+    host_loopback: bool = False  # With `network` allowed, a container must reach the host's loopback too.
+
+    @property
+    def offline(self) -> bool:
+        return self.network == "deny" and not self.hosts
 
     @property
     def folders(self) -> Folders:
@@ -115,10 +121,10 @@ class Place:
 
     def seed_variables(self, home_inside: Path) -> dict[str, str]:
         # Without this, npm tries an unreachable registry for over a minute, and the command times out.
-        variables = {"npm_config_fetch_retries": "0"} if self.network == "deny" else {}
+        variables = {"npm_config_fetch_retries": "0"} if self.offline else {}
         for seed in self.seeds:
             variables |= {name: str(home_inside / folder) for name, folder in seed.places.items()}
-            variables |= seed.offline if self.network == "deny" else {}
+            variables |= seed.offline if self.offline else {}
         return variables
 
     def _seed_mounts(self) -> list[Mount]:

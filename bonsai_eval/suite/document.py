@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
 from bonsai_eval.core.budgets import Budgets
-from bonsai_eval.core.policy import Autonomy, Network
+from bonsai_eval.core.policy import Autonomy
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.positions import Key
@@ -19,7 +19,7 @@ from bonsai_eval.graders.assertion import Pattern
 from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.models.mock import MockScript
 from bonsai_eval.sandbox.base import Limits
-from bonsai_eval.suite.task import Task
+from bonsai_eval.suite.task import NetworkKey, Task
 from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv
 from bonsai_eval.workspace.fixture import check_fixture
 
@@ -62,8 +62,10 @@ class SuiteDocument(Spec):
     autonomy: Autonomy = Field(
         default="balanced", description="What the agent may do, unless a task says otherwise."
     )
-    network: Network = Field(
-        default="deny", description="Whether commands can reach the network, unless a task says otherwise."
+    network: NetworkKey = Field(
+        default="deny",
+        description="`deny`, `allow`, or the only hosts that commands can reach, each as HOST or HOST:PORT. "
+        "`localhost:PORT` is a service on this machine. A task can override it.",
     )
     protected: list[PathPattern] = Field(
         default_factory=list,

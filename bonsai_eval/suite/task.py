@@ -5,11 +5,22 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import PydanticKnownError
 
 from bonsai_eval.core.budgets import Budgets
-from bonsai_eval.core.policy import Autonomy, Network, Profile
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, Positive, SafePath, Spec, safe_path
+from bonsai_eval.core.policy import Autonomy, Network, NetworkPolicy, Profile
+from bonsai_eval.core.spec import (
+    Count,
+    Mistake,
+    NonBlank,
+    NonEmpty,
+    Positive,
+    SafePath,
+    SecretNames,
+    Spec,
+    safe_path,
+)
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Status
 from bonsai_eval.documents.positions import Key
@@ -98,6 +109,21 @@ def _repetition(text: str) -> str:
     return text
 
 
+def _network(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(entry, str) for entry in value):
+        from bonsai_eval.core.hosts import host_list
+
+        return host_list(value) or "deny"
+    if not isinstance(value, str) or re.search("[.:]", value):
+        raise ValueError('must be "deny", "allow" or a list of hosts, such as ["localhost:5432"]')
+    if value not in get_args(Network):
+        raise PydanticKnownError("literal_error", {"expected": "'deny' or 'allow'"})
+    return value
+
+
+NetworkKey = Annotated[NetworkPolicy, BeforeValidator(_network)]
+
+
 class Peer(Spec):
     """A second agent that works in the same worktree while the first is interrupted."""
 
@@ -145,8 +171,14 @@ class Task(Spec):
     autonomy: Autonomy = Field(
         default="balanced", description="What the agent may do. Overrides the suite's."
     )
-    network: Network = Field(
-        default="deny", description="Whether commands can reach the network. Overrides the suite's."
+    network: NetworkKey = Field(
+        default="deny",
+        description="`deny`, `allow`, or the only hosts that commands can reach. Overrides the suite's.",
+    )
+    secrets: SecretNames = Field(
+        default_factory=list,
+        description="Variables of the host that `setup` and graders get, and the agent does not. "
+        "Their values are redacted.",
     )
     protected: list[PathPattern] = Field(
         default_factory=list,

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from bonsai_eval.core.policy import Network
+from bonsai_eval.core.policy import NetworkPolicy
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.starting_state import StartingState
@@ -24,7 +24,7 @@ class WorktreePool:
         self._idle: list[Worktree] = []  # The longest unused comes first.
         self._states: WeakValueDictionary[Path, Snapshot] = WeakValueDictionary()
 
-    def fork(self, start: StartingState, isolation: Isolation, network: Network) -> Workspace:
+    def fork(self, start: StartingState, isolation: Isolation, network: NetworkPolicy) -> Workspace:
         with as_fault("copy the starting state"):
             with self._guard:
                 state = self._states.get(start.folder)

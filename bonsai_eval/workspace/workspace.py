@@ -1,8 +1,9 @@
 """A trial's workspace: its worktree, and the sandbox in which its commands run."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -10,7 +11,7 @@ from typing import Protocol
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, ChangeSet
 from bonsai_eval.core.errors import DiskFilled, Fault
-from bonsai_eval.core.policy import Network
+from bonsai_eval.core.policy import NetworkPolicy
 from bonsai_eval.sandbox.base import Command, Finished, Sandbox
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Mount, Seed
@@ -20,6 +21,8 @@ from bonsai_eval.workspace.disk import DiskWatch
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.fixture import Unusable
 from bonsai_eval.workspace.worktree import Worktree, locked
+
+MAX_REFUSED_HOSTS = 100
 
 
 @contextmanager
@@ -31,13 +34,18 @@ def as_fault(doing: str) -> Iterator[None]:
         raise Fault(f"could not {doing}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def _note_refusal(hosts: set[str], host: str) -> None:
+    if len(hosts) < MAX_REFUSED_HOSTS:
+        hosts.add(host[:400])
+
+
 class Workspace:
     def __init__(
         self,
         worktree: Worktree,
         databases: tuple[str, ...],
         isolation: Isolation,
-        network: Network,
+        network: NetworkPolicy,
         temp: Path,
         seeds: Sequence[Seed] = (),
     ) -> None:
@@ -48,7 +56,10 @@ class Workspace:
         self.files = Files(
             self.root, isolation.root_for(self.root), self._replica.snapshot.rules, self._replica.note
         )
-        self._open_sandbox = partial(isolation.open, self.root, temp, network, seeds=seeds)
+        self.variables: Mapping[str, str] = {}  # Added to every command's. Graders get their secrets so.
+        self.refused_hosts: set[str] = set()
+        refused = partial(_note_refusal, self.refused_hosts)
+        self._open_sandbox = partial(isolation.open, self.root, temp, network, seeds=seeds, refused=refused)
         self._sandbox: Sandbox | None = None
         self._new_disk_watch = partial(DiskWatch, temp, self.root, isolation.root_for(self.root))
         self._disk: DiskWatch | None = None  # Made by the first command.
@@ -75,7 +86,7 @@ class Workspace:
             disk.start(sandbox.folder)
         try:
             self.writable_root()
-            finished = sandbox.run(command, cancel)
+            finished = sandbox.run(replace(command, env={**self.variables, **command.env}), cancel)
         finally:
             self._clear_filled_disk()
         if not finished.cancelled:

@@ -40,7 +40,7 @@ def trial_data(store: Store, trial_id: str) -> Json:
             {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
         ],
         "turns": list(_turns(entry)),
-        "transcript": _conversation(agent_result, entry["prompt"]),
+        "transcript": _with_refusals(_conversation(agent_result, entry["prompt"]), trial.refused_hosts),
         "peer_transcript": agent_result.peer and _transcript(agent_result.peer.events),
         "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=False))),
         "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],
@@ -62,6 +62,11 @@ def _conversation(agent_result: AgentResult, prompt: str) -> list[Json]:
     if (reply := reply_not_in_transcript(agent_result)) is not None:
         entries.append({"step": entries[-1]["step"] if entries else 0, "role": "reply", "text": shown(reply)})
     return entries
+
+
+def _with_refusals(entries: list[Json], hosts: Iterable[str]) -> list[Json]:
+    step = entries[-1]["step"] if entries else 0
+    return [*entries, *({"step": step, "role": "event", "text": shown(f"Refused host {h}")} for h in hosts)]
 
 
 def _transcript(events: Iterable[Event]) -> list[Json]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
-from bonsai_eval.core.secrets import NO_SECRETS, Secrets
+from bonsai_eval.core.secrets import NO_SECRETS, Secrets, read_secrets, secrets_set
 from bonsai_eval.core.text import printable, suggest
 from bonsai_eval.models.choice import ProviderName
 from bonsai_eval.run.options import RunOptions
@@ -41,6 +41,12 @@ class AgentSelection:
         return self.forced or task.agent or self.default
 
     def secrets_for(self, task: Task) -> Secrets:
+        """All that is redacted from the task's trials."""
+        own = self.given_secrets(task)
+        return own.adding(secrets_set(task.secrets)) if task.secrets else own
+
+    def given_secrets(self, task: Task) -> Secrets:
+        """Those that the task's agent has."""
         program = self.programs.get(self.name_for(task))
         return program.spec.given_secrets() if program else NO_SECRETS
 
@@ -143,6 +149,13 @@ def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
                 else "give it a `continue_command`"
             )
             yield f"agent `{program.name}` cannot continue a conversation, as `{key}` needs; {fix}"
+
+
+def check_secrets(tasks: Sequence[Task], agents: AgentSelection, *, replaying: bool = False) -> None:
+    """Raise if a secret is unset. A replay makes up an agent's, but `setup` needs the real ones."""
+    for task in tasks:
+        if task.secrets:
+            read_secrets(task.secrets, f"task `{task.id}`")
 
 
 def check_programs(

@@ -76,7 +76,8 @@ def _abilities(task: Task, agents: AgentSelection, world: World[Any] | None) -> 
         if agents.name_for(task) in agents.programs
         else f"the `{task.profile}` built-in tools"
     )
-    yield f"use {tools}, at autonomy `{task.autonomy}`, with network `{task.network}`"
+    network = task.network if isinstance(task.network, str) else ", ".join(task.network)
+    yield f"use {tools}, at autonomy `{task.autonomy}`, with network `{network}`"
     for name, operation in world.operations.items() if world else ():
         role = "action" if operation.mutates else "query"
         yield f"{role} {name}({', '.join(operation.names)}): {operation.spec.description}"

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from bonsai_eval.core.errors import BonsaiError, UsageError
+from bonsai_eval.core.errors import BonsaiError, Fault, UsageError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import trial_id
@@ -17,7 +17,7 @@ from bonsai_eval.models import mock
 from bonsai_eval.models.choice import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.live.endpoint import read_address, read_key
 from bonsai_eval.run.options import RunOptions
-from bonsai_eval.run.planning.agents import AgentSelection, check_programs, select_agents
+from bonsai_eval.run.planning.agents import AgentSelection, check_programs, check_secrets, select_agents
 from bonsai_eval.sandbox.choose import choose_isolation
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
@@ -113,6 +113,7 @@ def make_plan(suite: Suite, options: RunOptions, client_plan: ClientPlan | None 
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")
     agents = select_agents(suite, tasks, options)
+    check_secrets(tasks, agents, replaying=bool(options.replay_dir))
     live = client_plan.live if client_plan else None
     if options.mode == "live" and live is None:
         live = _live_model(options, options.tier or suite.tier)
@@ -128,6 +129,7 @@ def make_plan(suite: Suite, options: RunOptions, client_plan: ClientPlan | None 
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
     identity = Identity(suite.id, *who, agents.label(tasks))
     isolation = isolation_for(suite, options, agents, client_plan)
+    _check_host_lists(tasks, isolation, suite)
     check_programs(agents, isolation, live.provider if live else None, identity.effort)
     return Plan(
         suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, agents=agents
@@ -156,6 +158,25 @@ def isolation_for(
         required=options.mode != "mock" or bool(agents and agents.programs),
         programs=agents.executables if agents else (),
     )
+
+
+def _check_host_lists(tasks: Sequence[Task], isolation: Isolation, suite: Suite) -> None:
+    """Raise unless each `network` that lists hosts can be enforced."""
+    if not (listing := [task for task in tasks if isinstance(task.network, list)]):
+        return
+    from bonsai_eval.sandbox.proxy import check_machine_proxy
+
+    isolation = isolation.for_fixture(suite.folder / listing[0].fixture)
+    try:
+        if isolation.kind == "none":
+            why = isolation.describe().get("fallback", "--sandbox none")
+            raise Fault(f'there is no sandbox ({why}); use bubblewrap or a container, or set it to "allow"')
+        if isolation.kind == "container" and not isolation.has_program("python3"):
+            raise Fault("the image has no `python3`, which relays connections to them; add it")
+        check_machine_proxy({host for task in listing for host in task.network})
+        isolation.probe(network=listing[0].network)
+    except Fault as fault:
+        raise BonsaiError(f"{_named(listing)}: the hosts in `network` cannot be enforced: {fault}") from fault
 
 
 def hidden_folders(suite: Suite, options: RunOptions) -> list[Path]:

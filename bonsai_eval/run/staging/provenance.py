@@ -27,6 +27,7 @@ GRADING_KEYS = {
     "min_episode_evictions",
     "protected",
     "prove",
+    "secrets",
     "tags",
 }
 

@@ -1,4 +1,4 @@
-"""Taking an agent's secrets out of a graded trial and its kept worktree, and restoring them to regrade."""
+"""Taking secrets out of a graded trial and its kept worktree, and restoring them to regrade."""
 
 import errno
 import hashlib
@@ -88,8 +88,10 @@ def _scrub_file(tree: OwnedTree, path: str, secrets: Secrets) -> None:
 class Redaction:
     """Redacts a trial after grading and before storing, so that graders see the real evidence."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, given: Secrets) -> None:
+        """`given` has the agent's alone. They restore what holds no other, even after the task's changed."""
         self.secrets = secrets
+        self._keys = (given,) if given is secrets else (given, secrets)
 
     def hide(self, trial: Trial) -> Trial:
         """Redact the trial, and note in `redacted` which parts changed and which secrets restore them."""
@@ -102,14 +104,19 @@ class Redaction:
             real = getattr(agent_result, part)
             hidden[part] = _edited(part, real, secrets.redact, secrets.blank)
             if hidden[part] != real:
-                reversible = part not in redacted and _edited(part, hidden[part], secrets.restore) == real
-                redacted[part] = secrets.fingerprint if reversible else _IRREVERSIBLE
+                keys = () if part in redacted else self._keys
+                fits = (key.fingerprint for key in keys if _edited(part, hidden[part], key.restore) == real)
+                redacted[part] = next(fits, _IRREVERSIBLE)
         excerpt = partial(secrets.redact, clipped=True)
         difference = agent_result.replay_difference and excerpt(agent_result.replay_difference)
         return replace(
             trial,
             agent_result=replace(
-                agent_result, **hidden, replay_difference=difference, redacted=tuple(redacted.items())
+                agent_result,
+                **hidden,
+                replay_difference=difference,
+                redacted=tuple(redacted.items()),
+                refused_hosts=tuple(map(secrets.redact, agent_result.refused_hosts)),
             ),
             grades=tuple(
                 replace(
@@ -121,6 +128,7 @@ class Redaction:
             ),
             reasons=tuple(map(excerpt, trial.reasons)),
             tampered=tuple(map(secrets.redact, trial.tampered)),
+            refused_hosts=tuple(map(secrets.redact, trial.refused_hosts)),
         )
 
     def shown(self, task: Task) -> Task:
@@ -136,7 +144,7 @@ class Redaction:
         """Redact a kept worktree. If that fails, the worktree is removed."""
         if not self.secrets:
             return
-        with as_fault(f"take the agent's secrets out of {kept}"):
+        with as_fault(f"take the secrets out of {kept}"):
             try:
                 scrub(kept, self.secrets)
             except BaseException:
@@ -147,10 +155,11 @@ class Redaction:
         """Put a stored trial's secrets back, if they are still the agent's. `redacted` lists the rest."""
         if not agent_result.redacted:
             return agent_result
-        left = tuple(each for each in agent_result.redacted if each[1] != self.secrets.fingerprint)
+        keys = {key.fingerprint: key for key in self._keys}
+        left = tuple(each for each in agent_result.redacted if each[1] not in keys)
         restored: dict[str, Any] = {
-            part: _edited(part, getattr(agent_result, part), self.secrets.restore)
-            for part, _ in set(agent_result.redacted) - set(left)
+            part: _edited(part, getattr(agent_result, part), keys[fingerprint].restore)
+            for part, fingerprint in set(agent_result.redacted) - set(left)
         }
         ending = agent_result.ending
         if "ending" in dict(left) and any(
@@ -169,7 +178,7 @@ def why_unreadable(grader: Grader, agent_result: AgentResult) -> str | None:
 def _why_unknown(part: str) -> str:
     return (
         f"a secret was redacted from {_PARTS[part]}, and cannot be put back; "
-        "give the agent's `env` the values that it had, or run again"
+        "give the agent's `env` and `secrets` the values that they had, or run again"
     )
 
 

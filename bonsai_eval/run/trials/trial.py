@@ -12,6 +12,8 @@ from bonsai_eval.core.changes import Change, changed_files
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import RepairRequested
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, attempts_of, measure, occurrences, totals_of
+from bonsai_eval.core.secrets import secrets_set
+from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import AgentResult, Grade, Trial, TrialSummary
 from bonsai_eval.graders.base import Evidence, Grader
 from bonsai_eval.graders.grading import grade_all, mark_damage, missing_programs
@@ -61,7 +63,7 @@ class TrialRunner:
         self._missing = missing_programs(task.graders, isolation)
         self._unstored: Sequence[Change] = ()
         self._model: TrialModel | None = None
-        self.redaction = Redaction(resources.secrets_for(task))
+        self.redaction = Redaction(resources.agents.secrets_for(task), resources.agents.given_secrets(task))
         self.started = time.monotonic()
         self.workspace = resources.pool.fork(prepared.starting_states[task.id], isolation, task.network)
 
@@ -77,6 +79,8 @@ class TrialRunner:
             agent_result = run_agent(
                 plan, trial_spec, self.workspace, resources, self._model, self.started, self._shutdown
             )
+        if refused := self.workspace.refused_hosts:
+            agent_result = replace(agent_result, refused_hosts=tuple(sorted(refused)))
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
@@ -110,6 +114,7 @@ class TrialRunner:
             prompt="\n".join([task.prompt, *task.turns]),
         )
         scripted = plan.options.mode == "mock"
+        self.workspace.variables = secrets_set(task.secrets)  # Only now, since the agent has stopped.
         grades = grade_all(task.graders, evidence)
         if fault := fault_in(task, agent_result, scripted):
             grades = mark_damage(task.graders, grades, evidence)
@@ -119,6 +124,8 @@ class TrialRunner:
         agent_result = self._model.close(agent_result) if self._model else agent_result
         metrics = measure(agent_result.events, agent_result.duration_ms, task.budgets.cache_warmup_turns)
         trial = _decided_trial(self._trial_spec, agent_result, grades, metrics, scripted=scripted)
+        if refused := self.workspace.refused_hosts.union(agent_result.refused_hosts):
+            trial = _with_refusals(trial, sorted(refused))
         if self._model:
             self._model.save(trial, fault)
         return self.redaction.hide(trial), metrics
@@ -142,6 +149,7 @@ class TrialRunner:
         workspace = pool.fork(
             self._prepared.starting_states[task.id], self._prepared.plan.isolation, task.network
         )
+        workspace.variables = self.workspace.variables
         try:
             yield workspace
         finally:
@@ -197,6 +205,13 @@ def _decided_trial(
         protected,
         retryable=retryable or bool(fault_in(task, agent_result, scripted)),
     )
+
+
+def _with_refusals(trial: Trial, hosts: Sequence[str]) -> Trial:
+    """Name the hosts that `network` refused. They decide nothing, but may explain a failure."""
+    hint = f"network: refused {listed([f'`{host}`' for host in hosts])}"
+    reasons = trial.reasons if trial.outcome == "passed" else (*trial.reasons, hint)
+    return replace(trial, refused_hosts=tuple(hosts), reasons=reasons)
 
 
 def _place_to_keep(prepared: PreparedRun, trial: Trial) -> Path | None:
