@@ -6,6 +6,7 @@ import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption
 from bonsai_eval.cli.output import say, say_json
+from bonsai_eval.core.errors import UsageError
 
 
 def clean(
@@ -17,6 +18,9 @@ def clean(
     toolchains: Annotated[
         bool, typer.Option("--toolchains", help="Remove only the compiled code that is kept between runs.")
     ] = False,
+    images: Annotated[
+        bool, typer.Option("--images", help="Remove only the images that were built for Harbor tasks.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Remove what runs made in the output folder, and nothing else.
@@ -26,6 +30,17 @@ def clean(
     from bonsai_eval.core.text import count
     from bonsai_eval.run.clean import clean_runs
 
+    if images:
+        from bonsai_eval.run.planning.images import remove_images
+
+        if toolchains:
+            raise UsageError("pass --images or --toolchains, not both")
+        removed = remove_images()
+        if as_json:
+            say_json({"removed_images": removed})
+        else:
+            say(f"Removed {count(removed, 'image')}")
+        return
     if toolchains:
         from bonsai_eval.workspace.caches.store import store_folder, trim
 

@@ -8,7 +8,7 @@ from types import FrameType
 
 import typer
 
-from bonsai_eval.core.cancel import Cancelled, CancelToken
+from bonsai_eval.core.cancel import SHUTDOWN, Cancelled, CancelToken
 
 
 @contextmanager
@@ -24,12 +24,14 @@ def orderly_stop() -> Iterator[CancelToken]:
         _thread.start_new_thread(shutdown.cancel, ("shutdown",))
 
     previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    outer = SHUTDOWN.set(shutdown)
     try:
         yield shutdown
     except Cancelled:
         if not received:
             raise
     finally:
+        SHUTDOWN.reset(outer)
         for number, handler in previous.items():
             signal.signal(number, handler)
     if received:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal
 
 # `scripted` is a task's `cancel_after_*` setting, `budget` an exceeded limit, `shutdown` the run stopping.
@@ -59,3 +60,7 @@ class CancelToken:
         token = CancelToken()
         with self.on_cancel(lambda: token.cancel(self.reason or "shutdown")):
             yield token
+
+
+# The command's token, for long work that planning does before a run has been given it.
+SHUTDOWN: ContextVar[CancelToken] = ContextVar("shutdown")

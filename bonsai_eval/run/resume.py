@@ -1,6 +1,7 @@
 """`--resume`: running a stored run's missing and inconclusive trials, into the same run."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -116,7 +117,15 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
         raise _refusal(info, f"the recordings in {options.replay_dir} changed")
     if plan.isolation.kind != info.isolation["kind"]:
         raise _refusal(info, f"the sandbox changed from {info.isolation['kind']} to {plan.isolation.kind}")
+    before, after = _image_ids(info.isolation), _image_ids(plan.isolation.describe())
+    if changed := [whose for whose, image_id in before.items() if after.get(whose) != image_id]:
+        raise _refusal(info, f"the image of {changed[0]} changed")
     return plan
+
+
+def _image_ids(isolation: Mapping[str, Any]) -> dict[str, str | None]:
+    tasks = {f"task `{task_id}`": facts for task_id, facts in isolation.get("tasks", {}).items()}
+    return {whose: facts.get("image_id") for whose, facts in (tasks or {"the suite": isolation}).items()}
 
 
 def _refusal(info: RunInfo, cause: str) -> BonsaiError:

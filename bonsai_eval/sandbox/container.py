@@ -7,8 +7,8 @@ command's start and end in status lines, which are then filtered out of its outp
 import errno
 import itertools
 import os
+import re
 import shlex
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -21,17 +21,40 @@ from typing import Any
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.sandbox.base import MB, Command, Finished, Limits
+from bonsai_eval.sandbox.engine import PROXIES, Engine, Image, engines
 from bonsai_eval.sandbox.environment import fixed_variables
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.job import KILLED, Job
 from bonsai_eval.sandbox.layout import FIXED, Layout, Mount, Place
-from bonsai_eval.sandbox.session import START_SECS, Backend, await_ready
+from bonsai_eval.sandbox.session import Backend, await_ready
 from bonsai_eval.sandbox.view import View, private_paths
 
 _BLOCK = 512
 _KILL_SECS = 20
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Process 1. It ends when the runner's socket closes, however the runner died; a killed `cat` is replaced.
 _INIT = r"trap '' INT TERM HUP QUIT; printf '\000'; until cat >/dev/null 2>&1; do :; done 2>/dev/null"
+# Comes before `_INIT`. As in Harbor, the entrypoint is given a command that sleeps. It has done its work once
+# that sleeps, or the image's health check passes. One that stays in the foreground gives no sign.
+_ENTER = r"""
+cd {folder}
+(ulimit -f {blocks}; exec {entrypoint} sh -c 'sleep infinity') </dev/null >>{log} 2>&1 &
+entry=$! tries=0
+fail() {{ echo "its image's $1"; tail -n 20 {log}; exit 1; }}
+sleeps() {{
+  for file in /proc/[0-9]*/cmdline; do
+    case $(cat "$file") in sleepinfinity | tail-f/dev/null) return ;; esac
+  done
+  false
+}}
+until {ready} </dev/null >/dev/null 2>&1; do
+  kill -0 $entry 2>/dev/null || {{ wait $entry; fail "ENTRYPOINT exited with code $?"; }}
+  [ $((tries += 1)) -le {tries} ] || {late}
+  sleep 0.2
+done
+cd /
+"""
+_ENTRYPOINT_TRIES, _HEALTH_TRIES = 50, 400
 # The mark of a command's processes is a file size limit of their own. Output goes through `cat`, which keeps
 # the engine's session open for children that outlive the command. A line with the token ends each stream,
 # even if the command kills its parent, which is a spare subshell.
@@ -63,6 +86,7 @@ done 2>/dev/null
 _SURVEY = """
 echo "$(ulimit -d)"
 echo "$(cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null | head -n 1)"
+for file in /etc/passwd /etc/group; do cat "$file" 2>/dev/null; printf '\\000'; done
 IFS=:
 for folder in $PATH; do
   for file in "$folder"/*; do [ -f "$file" ] && [ -x "$file" ] && echo "$file"; done
@@ -96,49 +120,9 @@ class StatusLineFilter:
             self._notice(b"")
 
 
-@dataclass(frozen=True, slots=True)
-class Engine:
-    program: str
-    name: str
-    rootless: bool
-
-    @classmethod
-    def at(cls, program: str) -> "Engine":
-        if "podman" in _ask(program, "--version").lower():  # `docker` is often Podman by another name.
-            rootless = _ask(program, "info", "--format={{.Host.Security.Rootless}}") == "true"
-            return cls(program, "podman", rootless)
-        return cls(program, "docker", "rootless" in _ask(program, "info", "--format={{.SecurityOptions}}"))
-
-    def image_id(self, image: str) -> str:
-        try:
-            return _ask(self.program, "image", "inspect", "--format={{.Id}}", "--", image)
-        except Fault as fault:
-            raise Fault(f"pull or build the image `{image}` first ({fault})") from fault
-
-    def working_folder(self, image: str) -> str:
-        return _ask(self.program, "image", "inspect", "--format={{.Config.WorkingDir}}", "--", image)
-
-
-def _ask(program: str, *arguments: str, timeout: float = START_SECS) -> str:
-    try:
-        done = subprocess.run(
-            [program, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=timeout,
-            start_new_session=True,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Fault(f"`{Path(program).name} {arguments[0]}` did not answer") from error
-    if done.returncode != 0:
-        raise Fault(done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
-    return done.stdout.strip()
-
-
 class RunningContainer:
     def __init__(
-        self, engine: Engine, image: str, options: Sequence[str], limits: Limits, root: Path
+        self, engine: Engine, image: str, options: Sequence[str], limits: Limits, root: Path, init: str
     ) -> None:
         self._engine, self._image, self._limits, self._root = engine, image, limits, root
         self._name = f"bonsai-{os.urandom(8).hex()}"
@@ -148,7 +132,7 @@ class RunningContainer:
         self._socket, theirs = socket.socketpair()
         run = ["run", "--rm", "--interactive", "--pull=never", "--log-driver=none", f"--name={self._name}"]
         with theirs:
-            arguments = [*run, *options, "--workdir=/", "--entrypoint=/bin/sh", image, "-c", _INIT]
+            arguments = [*run, *options, "--workdir=/", "--entrypoint=/bin/sh", image, "-c", init]
             self._client = self._spawn(arguments, [theirs.fileno()] * 3)
         await_ready(self._socket, self.stop)
 
@@ -160,23 +144,24 @@ class RunningContainer:
         """Raise Fault if the engine lost the container. No command can stop it, since it is process 1."""
         try:
             if self._broken:
-                self._engine.image_id(self._image)
+                self._engine.image(self._image)
             elif self._client.poll() is not None or not self._is_running():
                 raise Fault("the container is gone")
         except Fault as fault:
             raise Fault(f"the container engine ({self._engine.name}) failed during the trial") from fault
 
     def _is_running(self) -> bool:
-        return (
-            _ask(self._engine.program, "container", "inspect", "--format={{.State.Running}}", self._name)
-            == "true"
-        )
+        return self._engine.ask("container", "inspect", "--format={{.State.Running}}", self._name) == "true"
 
     def job(self, command: Command) -> Job:
         return _ContainerJob(command, self, self._limits.file_size_mb * MB // _BLOCK + next(self._numbers))
 
     def execute(self, command: Command, token: str, mark: int, streams: Sequence[int]) -> None:
-        env = [f"--env={name}={value}" for name, value in command.env.items()]
+        # Anyone can read a command line, so the client copies the user's own variables, such as secrets.
+        env = [
+            f"--env={name}" if os.environ.get(name) == value else f"--env={name}={value}"
+            for name, value in command.env.items()
+        ]
         settings = [token, mark, self._limits.memory_mb * 1024, self._root / command.cwd]
         script = ["/bin/sh", "-c", _RUN, "sh", *map(str, settings), "3" if command.split_stderr else "1"]
         self._spawn(["exec", "--interactive", *env, self._name, *script, *command.argv], streams)
@@ -184,7 +169,7 @@ class RunningContainer:
     def kill_marked(self, mark: int) -> None:
         script = ["/bin/sh", "-c", _KILL, "sh", str(mark * _BLOCK), str(mark * 2 * _BLOCK)]
         try:
-            _ask(self._engine.program, "exec", self._name, *script, timeout=_KILL_SECS)
+            self._engine.ask("exec", self._name, *script, timeout=_KILL_SECS)
         except Fault:
             self.abandon()
 
@@ -192,7 +177,7 @@ class RunningContainer:
         self._broken = True
         now = ["--time=0"] if self._engine.name == "podman" else []
         with suppress(Fault):
-            _ask(self._engine.program, "rm", "--force", "--volumes", *now, self._name)
+            self._engine.ask("rm", "--force", "--volumes", *now, self._name)
 
     def stop(self) -> None:
         self.abandon()
@@ -265,29 +250,33 @@ class _ContainerJob(Job):
 class Container(Isolation):
     kind = "container"
     engine: Engine
-    image: str
-    image_id: str
+    image: Image
     limits: Limits
     mounts: tuple[Mount, ...]
     view: View
     obtained: dict[str, int | None] = field(default_factory=dict)
     programs: frozenset[str] = frozenset()
+    accounts: dict[str, str] = field(default_factory=dict)  # Files that replace the image's, by path.
     layout: Layout | None = None
 
     @classmethod
     def find(cls, image: str, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits) -> "Container":
-        view = View.of((), [*hidden, *private_paths()])
-        causes = []
-        for program in filter(None, map(shutil.which, ("podman", "docker"))):
+        causes: list[str] = []
+        for engine in engines(causes.append):
             try:
-                engine = Engine.at(program)
-                shown = tuple(map(Mount, mounts))
-                return cls(engine, image, engine.image_id(image), limits, shown, view)._surveyed()
+                return cls.of(engine, engine.image(image), mounts, hidden, limits)
             except Fault as fault:
-                causes.append(f"{Path(program).name}: {fault}")
+                causes.append(f"{Path(engine.program).name}: {fault}")
         raise Fault(
             "; ".join(causes) or f"the image `{image}` needs Podman or Docker, and neither is installed"
         )
+
+    @classmethod
+    def of(
+        cls, engine: Engine, image: Image, mounts: Sequence[Path], hidden: Sequence[Path], limits: Limits
+    ) -> "Container":
+        view = View.of((), [*hidden, *private_paths()])
+        return cls(engine, image, limits, tuple(map(Mount, mounts)), view)._surveyed()
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -297,8 +286,8 @@ class Container(Isolation):
             "limits": self.obtained,
             "engine": self.engine.name,
             "rootless": self.engine.rootless,
-            "image": self.image,
-            "image_id": self.image_id,
+            "image": self.image.name,
+            "image_id": self.image.id,
         }
 
     def has_program(self, name: str) -> bool:
@@ -307,17 +296,51 @@ class Container(Isolation):
         return self.probe(f"test -x {shlex.quote(name)} && echo found; :").strip() == "found"
 
     def start(self, place: Place) -> Backend:
-        options = [*self._confinement(place), *self._volumes(place)]
-        return RunningContainer(self.engine, self.image_id, options, self.limits, place.workdir)
+        options = [*self._confinement(place), *self._variables(place), *self._volumes(place)]
+        init = self._entering() + _INIT
+        return RunningContainer(self.engine, self.image.id, options, self.limits, place.workdir, init)
+
+    def _entering(self) -> str:
+        """The script that runs the image's entrypoint, which only a task with a layout expects."""
+        if not (self.layout and self.image.entrypoint):
+            return ""
+        check = shlex.join(self.image.health_check)
+        return _ENTER.format(
+            folder=shlex.quote(self.image.workdir),
+            blocks=self.limits.file_size_mb * MB // _BLOCK - 1,  # Below every command's mark.
+            entrypoint=shlex.join(self.image.entrypoint),
+            log=FIXED.scratch / "entrypoint.log",
+            ready=check or "sleeps",
+            tries=_HEALTH_TRIES if check else _ENTRYPOINT_TRIES,
+            late='fail "HEALTHCHECK never passed"' if check else "break",
+        )
+
+    @property
+    def _ids(self) -> tuple[int, int]:
+        """The user and group of commands. Either way, files in the worktree belong to the user."""
+        return (0, 0) if self.engine.rootless or self.layout else (os.getuid(), os.getgid())
 
     def _surveyed(self) -> "Container":
-        memory_kb, processes, *paths = self.probe(_SURVEY).splitlines()
+        first, group, listing = self.probe(_SURVEY).split("\0")
+        memory_kb, processes, passwd = first.split("\n", 2)
+        paths, (uid, gid) = listing.splitlines(), self._ids
+        # Without an entry for the user, `whoami`, ssh and Python's `getpass` fail.
+        entries = [
+            ("/etc/passwd", passwd, uid, f"agent:x:{uid}:{gid}::{FIXED.home}:/bin/sh"),
+            ("/etc/group", group, gid, f"agent:x:{gid}:"),
+        ]
+        accounts = {
+            path: "\n".join([*text.splitlines(), entry, ""])
+            for path, text, number, entry in entries
+            if not re.search(f"(?m)^[^:]*:[^:]*:{number}:", text)
+        }
         obtained = {
             "memory_mb": int(memory_kb) // 1024 if memory_kb.isdigit() else None,
             "processes": int(processes) if processes.isdigit() else None,
             "file_size_mb": self.limits.file_size_mb,
         }
-        return replace(self, obtained=obtained, programs=frozenset([*paths, *map(os.path.basename, paths)]))
+        programs = frozenset([*paths, *map(os.path.basename, paths)])
+        return replace(self, obtained=obtained, programs=programs, accounts=accounts)
 
     def _confinement(self, place: Place) -> Iterator[str]:
         # A task with a layout expects its image as it is, with a root that can install packages.
@@ -327,13 +350,19 @@ class Container(Isolation):
         # Relabelling the user's folders for SELinux would change them for good.
         yield "--security-opt=label=disable"
         yield from (f"--memory={self.limits.memory_mb}m", f"--pids-limit={self.limits.processes}")
-        # Either way, files in the worktree belong to the user.
-        yield "--user=0:0" if self.engine.rootless else f"--user={os.getuid()}:{os.getgid()}"
-        if self.engine.name == "podman":
-            yield "--http-proxy=false"
+        yield "--user={}:{}".format(*self._ids)
         if place.network == "deny":
             yield "--network=none"
-        env = {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
+
+    def _variables(self, place: Place) -> Iterator[str]:
+        """Engines add variables from the user's settings, which may hold a proxy's password."""
+        env = {}
+        if self.engine.name == "podman":
+            yield from ("--http-proxy=false", "--env-host=false", "--unsetenv-all")
+            env = {"PATH": _DEFAULT_PATH} | self.image.env
+        elif place.network == "deny" or self.engine.has_proxy_login():
+            env = {name: self.image.env.get(name, "") for name in PROXIES}
+        env |= {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
         env |= place.seed_variables(FIXED.home)
         yield from (f"--env={name}={value}" for name, value in env.items())
 
@@ -342,6 +371,9 @@ class Container(Isolation):
         view = self.view.hiding([place.private.parent])
         images_own = str(FIXED.tmp) if self.layout and self.layout.workdir != str(FIXED.tmp) else None
         fixed = {mount.inside: mount for mount in place.fixed_mounts() if mount.inside != images_own}
+        for inside, text in () if self.layout else self.accounts.items():  # A mount would stop `useradd`.
+            fixed[inside] = Mount(masks_folder / os.path.basename(inside), inside)
+            fixed[inside].host.write_text(text)
         yield from map(_volume, fixed.values())
         given = {
             mount.inside or str(mount.host.absolute()): mount for mount in (*self.mounts, *place.extra_mounts)

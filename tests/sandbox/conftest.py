@@ -14,9 +14,8 @@ collect_ignore = [] if kinds("container") else ["test_container.py"]
 
 
 @pytest.fixture(scope="session")
-def image(tmp_path_factory):
-    """An image of busybox alone, built here."""
-    engine, busybox = require(ENGINE), require("busybox")
+def image_tar(tmp_path_factory):
+    busybox = require("busybox")
     root = tmp_path_factory.mktemp("image")
     (root / "bin").mkdir()
     shutil.copy(busybox, root / "bin/busybox")
@@ -24,9 +23,15 @@ def image(tmp_path_factory):
         (root / "bin" / name).symlink_to("busybox")
 
     subprocess.run(["tar", "--owner=0", "--group=0", "-cf", "image.tar", "bin"], cwd=root, check=True)
-    name = f"localhost/bonsai-test:{os.getpid()}-{root.name}"
+    return root / "image.tar"
+
+
+@pytest.fixture(scope="session")
+def image(image_tar):
+    """An image of busybox alone, built here."""
+    engine, name = require(ENGINE), f"localhost/bonsai-test:{os.getpid()}-{image_tar.parent.name}"
     settings = ["--change=ENV PATH=/bin", f"--change=LABEL name={name}"]  # So that no two share an id.
-    subprocess.run([engine, "import", *settings, root / "image.tar", name], check=True)
+    subprocess.run([engine, "import", *settings, image_tar, name], check=True)
     yield name
     subprocess.run([engine, "rmi", name], check=True)
 

@@ -1,12 +1,15 @@
 """What can befall a container alone."""
 
+import json
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from bonsai_eval.core.errors import Fault
-from tests.sandbox.support import Sleeper
+from tests.sandbox.support import Sleeper, write
 from tests.support.programs import ENGINE
 from tests.support.waiting import until
 
@@ -22,3 +25,26 @@ def test_a_container_that_the_engine_loses_is_a_fault(choose, open_box):
             running.result()
     with pytest.raises(Fault, match="engine"):
         box.sh(":")
+
+
+@pytest.mark.full
+def test_a_container_gets_no_password_from_the_engines_settings(choose, open_box, tmp_path, monkeypatch):
+    proxy = "http://me:hunter2@127.0.0.1:9"
+    proxies = {f"{kind}Proxy": proxy for kind in ("http", "https", "ftp", "all")}
+    write(tmp_path / "config.json", json.dumps({"proxies": {"default": proxies}}))
+    own = Path(os.environ.get("CONTAINERS_CONF", os.devnull)).read_text().partition("[containers]")[0]
+    podman = f'{own}[containers]\nenv = ["ALL_PROXY={proxy}"]\nenv_host = true\n'
+    monkeypatch.setenv("CONTAINERS_CONF", str(write(tmp_path / "containers.conf", podman)))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("HTTPS_PROXY", proxy)
+    # A rootless container's network needs /dev/net/tun, which test machines often deny.
+    box = open_box(choose("container"), network="allow" if ENGINE == "docker" else "deny")
+    seen = box.sh("env; cat /proc/1/environ").output
+    assert "PATH=/bin" in seen and "hunter2" not in seen
+    assert box.sh("echo $HTTPS_PROXY", env={"HTTPS_PROXY": proxy}).output == f"{proxy}\n"
+
+
+@pytest.mark.full
+def test_a_containers_user_has_a_name_and_a_group(choose, open_box):
+    finished = open_box(choose("container")).sh("whoami && id -gn")
+    assert (finished.exit_code, len(finished.output.split())) == (0, 2), finished.output

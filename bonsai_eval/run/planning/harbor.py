@@ -1,39 +1,38 @@
 """Planning Harbor tasks: each one's sandbox and starting files, or the reason why it cannot run here."""
 
-import hashlib
 import os
 import posixpath
-import shlex
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
-from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.errors import BonsaiError, Problem
+from bonsai_eval.core.cancel import SHUTDOWN, CancelToken
+from bonsai_eval.core.errors import BonsaiError, Fault, Problem
 from bonsai_eval.core.text import count, listed, printable
 from bonsai_eval.graders.harbor_verifier import REWARDS, SOLUTION, TESTS
 from bonsai_eval.graders.programs import lacking
 from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.planning.images import obtain, task_engines
 from bonsai_eval.sandbox.base import Command
 from bonsai_eval.sandbox.bubblewrap import Bubblewrap
 from bonsai_eval.sandbox.choose import Requested, choose_isolation
 from bonsai_eval.sandbox.container import Container
+from bonsai_eval.sandbox.engine import Engine
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Layout, Mount, Place
 from bonsai_eval.sandbox.session import Backend
-from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all
+from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all, is_root
 from bonsai_eval.suite.harbor.task import HarborTask, TaskEnvironment
 from bonsai_eval.suite.model import Suite, select_tasks
 from bonsai_eval.tree import OwnedTree
 from bonsai_eval.workspace.changes import lay_over
-from bonsai_eval.workspace.digests import content_digest
-from bonsai_eval.workspace.fixture import Unusable, check_fixture, fixture_digest
+from bonsai_eval.workspace.fixture import Unusable, check_fixture
 from bonsai_eval.workspace.ignore import CACHE_NAMES, is_disposable
 
 _COPY_SECS = 1800
@@ -43,8 +42,10 @@ DEFAULT_WORKDIR = "/app"
 _OURS = ("/bonsai", "/dev", "/logs", "/proc", "/sys", SOLUTION, TESTS)
 _INSTALLERS = ("apk", "apt", "apt-get", "dnf", "yum")  # Under bubblewrap the system is read-only.
 _MAX_LISTED = 30
+_BUILDS_AT_ONCE = 4
 
 _Choice = tuple[Isolation, Callable[[Path], None]]  # A task's sandbox, and what writes its starting files.
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,19 +100,33 @@ def harbor_isolation(
     chooser = _Chooser(
         requested, options.mode == "mock", others | {"hidden": [*hidden, *elsewhere], "required": True}
     )
-    chosen, obstacles = {}, []
-    for task in tasks:
+    _for_each(tasks, chooser.check, 1)  # Every refusal that needs no image comes before the first build.
+    choices = _for_each(tasks, chooser.choose, min(options.jobs or os.cpu_count() or 1, _BUILDS_AT_ONCE))
+    chosen = {task.id: HarborFixture(suite.folder / task.fixture, *choices[task.id]) for task in tasks}
+    # On the host's network, one trial's verifier could be answered by another trial's server.
+    shared = any(task.network == "allow" and chosen[task.id].isolation.kind == "bwrap" for task in tasks)
+    return HarborIsolation(chosen, shared)
+
+
+def _for_each(
+    tasks: Sequence[HarborTask], work: Callable[[HarborTask, CancelToken], _Result], at_once: int
+) -> dict[str, _Result]:
+    """The results by task id. Raises with every task that cannot run."""
+    results, obstacles = {}, []
+    with SHUTDOWN.get(CancelToken()).child() as cancel, ThreadPoolExecutor(at_once) as threads:
         try:
-            chosen[task.id] = HarborFixture(suite.folder / task.fixture, *chooser.choose(task.environment))
-        except BonsaiError as error:
-            obstacles.append(f"task `{task.id}` {error}")
+            for task_id, future in [(task.id, threads.submit(work, task, cancel)) for task in tasks]:
+                try:
+                    results[task_id] = future.result()
+                except BonsaiError as error:
+                    obstacles.append(f"task `{task_id}` {error}")
+        finally:  # After an exception, such as a caller's KeyboardInterrupt, no build goes on.
+            cancel.cancel("shutdown")
     if obstacles:
         if len(obstacles) > _MAX_LISTED:
             obstacles[_MAX_LISTED:] = [f"... {count(len(obstacles), 'task')} in all"]
         raise BonsaiError(printable("\n".join([*obstacles, "Choose the other tasks with --task or --tag."])))
-    # On the host's network, one trial's verifier could be answered by another trial's server.
-    shared = any(task.network == "allow" and chosen[task.id].isolation.kind == "bwrap" for task in tasks)
-    return HarborIsolation(chosen, shared)
+    return results
 
 
 def unrunnable(suite: Suite) -> Iterator[Problem]:
@@ -128,76 +143,93 @@ def unrunnable(suite: Suite) -> Iterator[Problem]:
 def _facts(isolation: Isolation) -> dict[str, Any]:
     return {
         "kind": isolation.kind,
-        "image_id": isolation.image_id if isinstance(isolation, Container) else None,
+        "image_id": isolation.image.id if isinstance(isolation, Container) else None,
         "workdir": isolation.layout and isolation.layout.workdir,
         "verifier_folders_reserved": isinstance(isolation, Bubblewrap) and isolation.nests,
     }
 
 
 class _Chooser:
-    """Chooses bubblewrap or a container for each task, and looks up each image only once."""
+    """Chooses bubblewrap or a container for each task, and looks into each image only once."""
 
     def __init__(self, requested: Requested, scripted: bool, arguments: dict[str, Any]) -> None:
         self._requested, self._scripted, self._arguments = requested, scripted, arguments
-        self._found: dict[str | None, Isolation | str] = {}
+        self._checked: dict[str, _Choice | str] = {}  # By task id. A string is why it needs an image.
+        self._containers: dict[str, Container] = {}
 
-    def choose(self, environment: TaskEnvironment) -> _Choice:
+    def check(self, task: HarborTask, cancel: CancelToken) -> None:
+        """Raises if the task cannot run here, as far as that is known without its image."""
+        cancel.check()
+        environment = task.environment
         _check_runnable(environment)
-        if self._requested == "container":
-            return self._in_container(environment, "`--sandbox container` was asked for")
-        recipe, workdir = _recipe(environment)
-        if environment.image and (self._requested == "auto" or not environment.recipe):
-            reason = "it has a `docker_image`"
-        elif why := _needs_image(environment, recipe, workdir):
-            reason = why
-        elif isinstance(host := self._isolation(None), str):
-            reason = host
-        elif lacks := _verifier_lacks(environment, host.has_program):
-            reason = lacks
-        elif isinstance(host, Bubblewrap) and host.can_hold(workdir):
-            _check_inputs(recipe.copies)
-            layout = self._layout(environment, workdir, recipe.env)
-            return replace(host, layout=layout), partial(_fill_from_copies, recipe, workdir)
-        else:
-            reason = f"the host's toolchains are in the way of {workdir}"
-        return self._in_container(environment, reason)
+        reason = self._checked[task.id] = self._in_bubblewrap(environment)
+        if not isinstance(reason, str):
+            return
+        if not (environment.image or environment.recipe):
+            raise BonsaiError(f"needs an image ({reason}); it has no Dockerfile")
+        if self._requested == "bwrap":
+            raise BonsaiError(f"needs an image ({reason}); drop `--sandbox bwrap`")
+        if isinstance(self._engines, Fault):
+            raise BonsaiError(f"needs an image ({reason}); {self._engines}")
 
-    def _in_container(self, environment: TaskEnvironment, reason: str) -> _Choice:
-        context = environment.folder / "environment"
-        if self._requested == "bwrap" or not (environment.image or environment.recipe):
-            fix = (
-                "drop `--sandbox bwrap`"
-                if environment.image or environment.recipe
-                else "it has no Dockerfile"
-            )
-            raise BonsaiError(f"needs an image ({reason}); {fix}")
-        image = environment.image or _image_tag(context)
-        container = self._isolation(image)
-        if not isinstance(container, Container):
-            how = ["pull", "--", image] if environment.image else ["build", "-t", image, str(context)]
-            raise BonsaiError(f"needs an image ({reason}); run `podman {shlex.join(how)}` ({container})")
-        if sys.platform == "linux" and os.getuid() != 0 and not container.engine.rootless:
-            raise BonsaiError("runs as root in its image, which needs a rootless Podman or Docker")
-        workdir = _workdir(environment.workdir or container.engine.working_folder(container.image_id))
+    def choose(self, task: HarborTask, cancel: CancelToken) -> _Choice:
+        """Build or pull the image of a checked task, if it needs one and that is missing."""
+        cancel.check()
+        environment, reason = task.environment, self._checked[task.id]
+        if not isinstance(reason, str):
+            return reason
+        assert not isinstance(self._engines, Fault)
+        try:
+            engine, image = obtain(task.id, environment, self._engines, cancel)
+            if not is_root(image.user):
+                raise Fault(f"that runs as `{image.user}`, a user other than root; run it with `harbor run`")
+            if not (container := self._containers.get(image.name)):
+                hidden, limits = self._arguments["hidden"], self._arguments["limits"]
+                container = self._containers[image.name] = Container.of(engine, image, (), hidden, limits)
+        except (Fault, OSError) as fault:
+            raise BonsaiError(f"needs an image ({reason}), and {fault}") from fault
+        workdir, context = _workdir(environment.workdir or image.workdir), environment.folder / "environment"
         uploads = context if not environment.recipe and context.is_dir() else None
-        layout = self._layout(environment, workdir, {})
         return (
-            replace(container, layout=layout),
+            replace(container, layout=self._layout(environment, workdir, {})),
             partial(_fill_from_image, container, workdir, uploads, environment.folder / "tests"),
         )
 
-    def _isolation(self, image: str | None) -> Isolation | str:
-        """A container from the image, or else bubblewrap; or why there is none."""
-        if image not in self._found:
-            try:
-                arguments: dict[str, Any] = self._arguments | {"image": image}
-                found = choose_isolation("container" if image else "bwrap", **arguments)
-                self._found[image] = (
-                    replace(found, nests=found.can_nest()) if isinstance(found, Bubblewrap) else found
-                )
-            except BonsaiError as error:
-                self._found[image] = str(error.__cause__ or error)
-        return self._found[image]
+    def _in_bubblewrap(self, environment: TaskEnvironment) -> _Choice | str:
+        """The task's choice without an image, or why it needs one."""
+        if self._requested == "container":
+            return "`--sandbox container` was asked for"
+        recipe, workdir = _recipe(environment)
+        if environment.image and (self._requested == "auto" or not environment.recipe):
+            return "it has a `docker_image`"
+        if why := _needs_image(environment, recipe, workdir):
+            return why
+        if isinstance(host := self._host, str):
+            return host
+        if lacks := _verifier_lacks(environment, host.has_program):
+            return lacks
+        if not host.can_hold(workdir):
+            return f"the host's toolchains are in the way of {workdir}"
+        _check_inputs(recipe.copies)
+        layout = self._layout(environment, workdir, recipe.env)
+        return replace(host, layout=layout), partial(_fill_from_copies, recipe, workdir)
+
+    @cached_property
+    def _host(self) -> Bubblewrap | str:
+        """Bubblewrap, or why there is none."""
+        try:
+            found = choose_isolation("bwrap", **self._arguments)
+        except BonsaiError as error:
+            return str(error.__cause__ or error)
+        assert isinstance(found, Bubblewrap)
+        return replace(found, nests=found.can_nest())
+
+    @cached_property
+    def _engines(self) -> list[Engine] | Fault:
+        try:
+            return task_engines()
+        except Fault as fault:
+            return fault
 
     def _layout(self, environment: TaskEnvironment, workdir: str, env: dict[str, str]) -> Layout:
         solution = environment.folder / "solution"
@@ -324,13 +356,3 @@ def _dropped_inputs(files: Mapping[str, Path]) -> Iterator[str]:
                 yield inside
         elif is_disposable(path.name) and path.name not in CACHE_NAMES:
             yield inside
-
-
-def _image_tag(context: Path) -> str:
-    """A tag made from everything that the build reads, so that a stale image is never used."""
-    digest, files = fixture_digest(context), _contents(context, "")
-    for inside in _dropped_inputs(files):
-        for file in filter(Path.is_file, (files[inside], *sorted(files[inside].rglob("*")))):
-            facts = f"{digest} {file.relative_to(context)} {content_digest(file.resolve())}"
-            digest = hashlib.sha256(os.fsencode(facts)).hexdigest()
-    return f"localhost/bonsai-harbor:{digest[:16]}"

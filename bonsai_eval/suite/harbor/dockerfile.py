@@ -40,16 +40,17 @@ class Recipe:
     needs_image: str | None = None  # Why a real build is needed. The fields above are then incomplete.
     unsupported: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # What COPY names, and the build context lacks.
+    bases: list[str] = field(default_factory=list)  # The images that any stage starts or copies from.
 
 
 def read_dockerfile(file: Path) -> Recipe:
-    steps = _final_stage(list(_steps(read_text(file))))
-    recipe, last = Recipe(), dict(steps)
+    steps, bases = _final_stage(list(_steps(read_text(file))))
+    recipe, last = Recipe(bases=bases), dict(steps)
     if "FROM" not in last:
         raise InputError([Problem(printable(str(file)), None, "", "has no FROM line", "name its base image")])
     if re.sub(r"\s", "", last.get("ENTRYPOINT", "[]")) not in ("[]", '[""]'):
-        recipe.unsupported.append("its image's ENTRYPOINT")
-    if last.get("USER", "root").partition(":")[0] not in ("root", "0"):
+        recipe.needs_image = "its Dockerfile has an ENTRYPOINT"
+    if not is_root(last.get("USER", "root")):
         recipe.unsupported.append("a user other than root")
     for verb, rest in steps:
         with suppress(ValueError):
@@ -64,6 +65,10 @@ def read_dockerfile(file: Path) -> Recipe:
             recipe.needs_image = f"its Dockerfile has `{verb} {rest[:60]}`"
             break
     return recipe
+
+
+def is_root(user: str) -> bool:
+    return user.partition(":")[0] in ("root", "0")
 
 
 def copying_all(context: Path, workdir: str) -> Recipe:
@@ -104,8 +109,9 @@ def _heredocs(verb: str, rest: str) -> Iterator[tuple[str, bool]]:
             yield re.sub(r"""["'\\]""", "", found[2]), bool(found[1])
 
 
-def _final_stage(steps: list[_Step]) -> list[_Step]:
-    """The steps of the last stage, after those of the stages that it is built on. Others are builders."""
+def _final_stage(steps: list[_Step]) -> tuple[list[_Step], list[str]]:
+    """The steps of the last stage, after those of the stages that it is built on; and every base image."""
+    bases: list[str] = []
     stages: list[tuple[int | None, list[_Step]]] = []
     names: dict[str, int] = {}
     arguments: dict[str, str] = {}
@@ -117,17 +123,20 @@ def _final_stage(steps: list[_Step]) -> list[_Step]:
             words = words[:-2] if name else words
             parent = names.get(words[-1].lower()) if words else None
             stages.append((parent, [(verb, " ".join(words))] if parent is None else []))
+            bases += words[-1:] if parent is None else []
             if name:
                 names[name] = len(stages) - 1
         elif stages:
             stages[-1][1].append((verb, rest))
+            sources = re.findall(r"(?:--|[=,])from=([^\s,]+)", rest) if verb in ("COPY", "RUN") else []
+            bases += [source for source in sources if source.lower() not in names and not source.isdigit()]
         elif verb == "ARG":
             arguments.update(re.findall(r"""(?<!\S)(\w+)=["']?([^\s"']*)""", rest))
     lineage, index = [], len(stages) - 1 if stages else None
     while index is not None:
         index, own = stages[index]
         lineage.append(own)
-    return [step for own in reversed(lineage) for step in own]
+    return [step for own in reversed(lineage) for step in own], list(dict.fromkeys(bases))
 
 
 def _words(rest: str) -> list[str]:

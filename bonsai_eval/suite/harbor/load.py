@@ -72,6 +72,9 @@ class Verifier(_Phase):
 
 class Environment(_Table):
     docker_image: NonBlank | None = Field(default=None, description="A prebuilt image.")
+    build_timeout_sec: float = Field(
+        default=600, description="The time limit for building or pulling the image."
+    )
     workdir: NonBlank | None = Field(default=None, description="The working folder.")
     env: Variables = Field(default_factory=dict, description="Variables for every command.")
     network_mode: NetworkMode | None = Field(
@@ -232,7 +235,14 @@ def _environment(folder: Path, config: TaskFile) -> TaskEnvironment:
         ]
     env, solution_env = with_defaults(environment.env), with_defaults(config.solution.env)
     return TaskEnvironment(
-        folder, environment.docker_image, recipe, environment.workdir, env, solution_env, tuple(unsupported)
+        folder,
+        environment.docker_image,
+        recipe,
+        environment.workdir,
+        env,
+        solution_env,
+        tuple(unsupported),
+        environment.build_timeout_sec,
     )
 
 

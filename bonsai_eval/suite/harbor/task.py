@@ -21,6 +21,7 @@ class TaskEnvironment:
     env: dict[str, str]
     solution_env: dict[str, str]
     unsupported: tuple[str, ...]
+    build_secs: float
 
 
 class HarborTask(Task):

@@ -42,7 +42,18 @@ NEEDS = {
     "misplaced": ({"config": '[environment]\nworkdir = "/tests"'}, "works in /tests"),
 }
 # With the right image or programs, these could run.
-RUNNABLE = {"built", "based", "copied", "system", "lacking", "published", "staged", "heredoc", "spread"}
+RUNNABLE = {
+    "built",
+    "based",
+    "copied",
+    "system",
+    "lacking",
+    "published",
+    "staged",
+    "heredoc",
+    "spread",
+    "entered",
+}
 BROKEN = {
     "untested": ({"files": {"tests/test.sh": None}}, "tests/test.sh: is missing"),
     "unconfigured": ({"files": {"task.toml": None}}, "task.toml: cannot be read"),

@@ -1,0 +1,214 @@
+"""The images of Harbor tasks: built or pulled when they are missing, and kept until `clean --images`."""
+
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+from platformdirs import user_cache_path
+
+from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.errors import BonsaiError, Fault
+from bonsai_eval.core.secrets import redact
+from bonsai_eval.core.text import clip
+from bonsai_eval.report.plain import one_line
+from bonsai_eval.sandbox.engine import PROXIES, Engine, Image, engines
+from bonsai_eval.suite.harbor.task import TaskEnvironment
+from bonsai_eval.workspace.digests import content_digest
+
+_REPOSITORY = "localhost/bonsai-harbor"
+# Stops the engine's client once the pipe on stdin closes, however the runner ended.
+_WATCHED = """
+exec 3<&0
+(trap '' TERM; cat; kill 0; sleep 5; kill -9 0) <&3 >/dev/null 2>&1 &
+exec "$@" </dev/null 3<&-
+"""
+_PROGRESS = re.compile(
+    r"(\[\d+/\d+\] )?step \d+/\d+|#\d+ \[.*\d+/\d+\]|copying blob|\w+: pull complete", re.I
+)
+_TAIL_LINES = 20
+_RETRY_SECS = 0.2
+_log = logging.getLogger(__name__)
+
+
+def task_engines() -> list[Engine]:
+    """The engines in which a task can be root, and still leave files that are the user's."""
+    causes: list[str] = []
+    usable = []
+    for engine in engines(causes.append):
+        if engine.rootless or os.getuid() == 0 or sys.platform != "linux":
+            usable.append(engine)
+        else:
+            causes.append(f"{engine.name}: a task runs as root, which needs a rootless Podman or Docker")
+    if not usable:
+        raise Fault("; ".join(causes) or "that needs Podman or Docker, and neither is installed")
+    return usable
+
+
+def obtain(
+    task_id: str, environment: TaskEnvironment, usable: Sequence[Engine], cancel: CancelToken
+) -> tuple[Engine, Image]:
+    """The task's image, and the engine that has it. One process makes it while the others wait."""
+    fcntl.flock(_use_lock(), fcntl.LOCK_SH)
+    content = environment.image or _context_digest(environment)
+
+    def present() -> tuple[Engine, Image] | None:
+        for engine in usable:
+            with suppress(Fault):
+                return engine, engine.image(environment.image or _tag(engine, environment, content))
+        return None
+
+    with _lock_file(hashlib.sha256(content.encode()).hexdigest()) as lock:
+        if not _try_lock(lock):
+            _tell(task_id, "waiting for its image, which is being made")
+            while not _try_lock(lock):
+                cancel.wait(_RETRY_SECS)
+                cancel.check()
+        if found := present():
+            return found
+        if environment.image:
+            _pull(task_id, usable[0], environment.image, environment.build_secs, cancel)
+            return usable[0], usable[0].image(environment.image)
+        engine = max(usable, key=lambda engine: len(_base_ids(engine, environment)))
+        built = _build(task_id, engine, environment, cancel)
+        if _context_digest(environment) != content:
+            raise Fault("environment/ changed during the build; run it again")
+        tag = _tag(engine, environment, content)  # The build may have pulled its base.
+        engine.ask("tag", built, tag)
+        return engine, engine.image(tag)
+
+
+def remove_images() -> int:
+    """Remove the images that were built for tasks, and return their number."""
+    with _lock_file("use") as lock:
+        if not _try_lock(lock):
+            raise BonsaiError("a run is using the images; try again when it has ended")
+        causes: list[str] = []
+        removed = 0
+        for engine in engines(causes.append):
+            for tag in engine.ask("images", "--format={{.Repository}}:{{.Tag}}", _REPOSITORY).split():
+                if tag.startswith(f"{_REPOSITORY}:"):
+                    engine.ask("rmi", tag)
+                    removed += 1
+    if causes and not removed:
+        raise BonsaiError("; ".join(causes))
+    return removed
+
+
+def _context_digest(environment: TaskEnvironment) -> str:
+    """Unlike a fixture's digest, this covers caches, repositories and whole modes, since COPY takes them."""
+    context = environment.folder / "environment"
+    whole = hashlib.sha256(content_digest((context / "Dockerfile").resolve()).encode())
+    for path in sorted(context.rglob("*")):
+        whole.update(
+            os.fsencode(f"{path.relative_to(context)}\0{path.lstat().st_mode} {content_digest(path)}\0")
+        )
+    return whole.hexdigest()
+
+
+def _base_ids(engine: Engine, environment: TaskEnvironment) -> list[str]:
+    return list(filter(None, map(engine.image_id, environment.recipe.bases if environment.recipe else ())))
+
+
+def _tag(engine: Engine, environment: TaskEnvironment, content: str) -> str:
+    """A tag made from everything that the build reads, so that a stale image is never used."""
+    digest = hashlib.sha256(" ".join([content, *_base_ids(engine, environment)]).encode())
+    return f"{_REPOSITORY}:{digest.hexdigest()[:24]}"
+
+
+def _pull(task_id: str, engine: Engine, name: str, seconds: float, cancel: CancelToken) -> None:
+    first, slash, _ = name.partition("/")
+    if not (slash and (first == "localhost" or "." in first or ":" in first)):
+        name = f"docker.io/{name}"  # As Docker reads it. Podman would ask which registry is meant.
+    _tell(task_id, f"pulling {name}")
+    _follow(task_id, "pull", [engine.program, "pull", "--", name], seconds, cancel)
+
+
+def _build(task_id: str, engine: Engine, environment: TaskEnvironment, cancel: CancelToken) -> str:
+    """Build with no tag, and return the image's id."""
+    context, podman = environment.folder / "environment", engine.name == "podman"
+    # Podman's own format drops SHELL and HEALTHCHECK, and it would prefer a Containerfile.
+    words = [*(["--format=docker"] if podman else []), f"--file={context}/Dockerfile", str(context)]
+    options, advice = ["--force-rm"], ""
+    if engine.has_proxy_login():  # A Dockerfile could save it in the image.
+        options += ["--http-proxy=false"] if podman else [f"--build-arg={name}=" for name in PROXIES]
+        by_hand = shlex.join([Path(engine.program).name, "build", *words])
+        advice = f"\nIt got no proxy, since yours has a login. If you trust the task, first run `{by_hand}`."
+    _tell(task_id, f"building its image with {engine.name}")
+    with tempfile.TemporaryDirectory(prefix="bonsai-build-") as temp:
+        command = [engine.program, "build", *options, f"--iidfile={temp}/id", *words]
+        try:
+            _follow(task_id, "build", command, environment.build_secs, cancel)
+        except Fault as fault:
+            raise Fault(f"{fault}{advice}") from fault
+        return Path(temp, "id").read_text().strip()
+
+
+def _follow(task_id: str, work: str, command: Sequence[str], seconds: float, cancel: CancelToken) -> None:
+    """Run a build or pull, and log its steps. Raises Fault with the end of its output."""
+    tail: deque[str] = deque(maxlen=_TAIL_LINES)
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHED, "sh", *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    ) as client:
+        assert client.stdin and client.stdout
+        timer = threading.Timer(seconds, client.stdin.close)
+        timer.start()
+        try:
+            with cancel.on_cancel(client.stdin.close):
+                while line := client.stdout.readline(2**16):
+                    if line := re.sub(r"\x1b\[\d*m", "", line).strip():
+                        tail.append(f"    {clip(redact(line), 500)}")
+                    if _PROGRESS.match(line):
+                        _tell(task_id, line)
+                client.wait()
+        finally:
+            timer.cancel()
+            with suppress(OSError):
+                os.killpg(client.pid, signal.SIGKILL)
+        cancel.check()
+        if client.stdin.closed:
+            cause = f"took over {seconds:g} s; raise `build_timeout_sec` under [environment] in its task.toml"
+            raise Fault("\n".join([f"the {work} {cause}", *tail]))
+        if client.returncode:
+            raise Fault("\n".join([f"the {work} failed:", *tail]))
+
+
+def _tell(task_id: str, news: str) -> None:
+    _log.warning("task `%s`: %s", task_id, one_line(redact(news), 1000)[:120])
+
+
+@cache
+def _use_lock() -> BinaryIO:
+    """Held until this process ends, so that `clean` removes no image between two trials."""
+    return _lock_file("use")
+
+
+def _lock_file(name: str) -> BinaryIO:
+    folder = user_cache_path("bonsai") / "images"
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder / f"{name}.lock").open("ab")
+
+
+def _try_lock(file: BinaryIO) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
