@@ -1,7 +1,7 @@
 """A run's figures, derived from its stored trials."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from bonsai_eval.analysis.reliability import Reliability
 from bonsai_eval.analysis.tally import Tally, percent_between
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.text import count, listed
+from bonsai_eval.core.text import Json, count, listed
 from bonsai_eval.core.trial import TrialSummary
 
 
@@ -22,6 +22,7 @@ class RunResult:
     judges: Totals | None = None  # What the judges spent, if any trial has one.
     folder: Path | None = None  # Where the run is now, which may not be where it was made.
     confirmations: tuple[TrialSummary, ...] = ()  # The gate's extra trials, left out of the score.
+    models: Json = field(default_factory=dict)  # report.json's `other_models` and `replaced_models`.
 
     @classmethod
     def of(

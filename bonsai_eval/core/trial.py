@@ -50,7 +50,10 @@ class AgentResult:
     world: WorldRecord | None = None
     replay_difference: str | None = None  # Where a replay first left its recording.
     held_ms: int = 0  # Rate-limit waits left out of `duration_ms`. An outside agent may work during them.
-    unmetered: bool = False  # No request of this outside agent reached the gateway, so its usage is unknown.
+    unmetered: bool = (
+        False  # No model answered this outside agent through the gateway, so its usage is unknown.
+    )
+    prompt_lost: bool = False  # An outside agent never passed a message of the user's on to the script.
     # Each field above from which secrets were redacted, with the fingerprint of those that would restore it.
     redacted: tuple[tuple[str, str], ...] = ()
     refused_hosts: tuple[str, ...] = ()  # What it asked for that `network` does not list.

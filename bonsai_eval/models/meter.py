@@ -256,6 +256,8 @@ class Meter:
             waited_ms=waited_ms,
             duration_ms=round(1000 * (time.monotonic() - started)),
             throttled=isinstance(outcome, ProviderError) and is_throttling(outcome),
+            model=request.wire.model if request.wire else None,
+            asked_as=request.wire.asked_as if request.wire else None,
         )
         with self._lock:
             self._count(attempt)
@@ -271,7 +273,8 @@ class Meter:
         self.run_budget.check()
         if self._throttled_in_a_row >= _MOST_THROTTLED_IN_A_ROW:
             raise Fault(f"the provider answered {_MOST_THROTTLED_IN_A_ROW} requests in a row with a 429")
-        turn = self._open_turns.pop(identity, None)
+        # Indexing a repository takes hundreds of embeddings, so they are attempts but not turns.
+        turn = self._open_turns.pop(identity, self._turns if request.lane == "embedding" else None)
         if turn is None:
             cap = self.budgets.max_logical_turns
             cap = DEFAULT_TURN_CAP if cap is None else cap
@@ -311,7 +314,7 @@ class Meter:
 def _identity(request: Request) -> object:
     """A key that is equal for a request and its retries."""
     if request.wire:
-        return request.lane, hash(tuple(request.messages))
+        return request.lane, request.wire.model, hash(tuple(request.messages))
     return request.lane, request.revision, len(request.messages)
 
 

@@ -60,6 +60,8 @@ def _reply(message: Message, step: Step) -> Json:
     entry: Json = {"source": "agent", "message": message.text}
     if message.calls:
         entry["tool_calls"] = list(map(_call, message.calls))
+    if step.attempt and step.attempt.model:
+        entry["model_name"] = step.attempt.model
     if step.attempt and step.attempt.usage:
         entry["metrics"] = figures_of(totals_of([step.attempt]))
     if step.results:

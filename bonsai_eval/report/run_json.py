@@ -10,9 +10,10 @@ from typing import NamedTuple
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Compacted, EpisodeEvicted, RepairRequested
-from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, Totals, effects_of, occurrences
+from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, Totals, attempts_of, effects_of, occurrences
 from bonsai_eval.core.text import Json
 from bonsai_eval.core.trial import Grade, Trial
+from bonsai_eval.report.models import models_of_trial
 from bonsai_eval.store.codec import fields_of, public_json, quick_public_json
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.task import Task
@@ -24,6 +25,7 @@ def report_chunks(
     store: Store, result: RunResult, run_folder: Path, baseline: Json | None, stopped: str | None
 ) -> Iterator[str]:
     fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
+    fields |= result.models
     if result.judges:
         fields["judge_usage"] = usage(result.judges if result.complete else UNKNOWN_TOTALS)
     if result.confirmations:
@@ -146,6 +148,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
         "compactions": occurrences(events, Compacted),
         "episode_evictions": occurrences(events, EpisodeEvicted),
         **{key: value for key, value in omitted_when_unset.items() if value is not None},
+        **models_of_trial(attempts_of(events)),
         "worktree_path": trial.worktree_path,
         "budget": {
             "declared": task.budgets.declared(),

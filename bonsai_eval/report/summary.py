@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip, count, dollars
 from bonsai_eval.report.commands import failures_command, rerun_command, resume_command
+from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.plain import code_block, code_span, one_line
 from bonsai_eval.report.wording import (
     Failure,
@@ -132,6 +133,7 @@ def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
         f"Agent {code_span(who.agent)} on {code_span(f'{who.provider}/{who.model}')}, "
         f"effort {code_span(who.effort)}",
         usage_line(result),
+        *(code_span(line, 300) for line in model_lines(result.models, who.model, info.mode)),
         f"Run {code_span(info.run_id)}: {info.mode} mode, seed {info.seed}, "
         f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
     ]

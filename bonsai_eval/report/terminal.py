@@ -14,6 +14,7 @@ from bonsai_eval.report.commands import (
     resume_command,
     show_command,
 )
+from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.report.run_json import SavedEnding
 from bonsai_eval.report.wording import (
@@ -63,7 +64,8 @@ def closing_lines(
         last += "; gate not recorded"
     elif gate and not gate["passed"]:
         last += "; gate FAILED"
-    return [*lines, usage_line(result), last]
+    models = model_lines(result.models, result.info.identity.model, result.info.mode)
+    return [*lines, *(one_line(line, 1000) for line in models), usage_line(result), last]
 
 
 def batch_lines(

@@ -125,6 +125,10 @@ def _body(text: str, full: bool, limit: int = _MAX_MESSAGE_CHARS) -> list[str]:
 
 def _attempt(attempt: Attempt) -> str:
     facts = [] if attempt.status == "completed" else [str(attempt.status)]
+    if attempt.model:
+        facts.append(f"model {one_line(attempt.model, 300)}")
+    if attempt.asked_as:
+        facts.append(f"asked as {one_line(attempt.asked_as, 300)}")
     if attempt.waited_ms:
         facts.append(f"after waiting {attempt.waited_ms:,} ms")
     if usage := attempt.usage:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.documents.write import write_atomically
+from bonsai_eval.report.models import models_of_run
 from bonsai_eval.report.run_json import report_chunks, spent_micros
 from bonsai_eval.report.summary import summary_markdown
 from bonsai_eval.store.store import Store
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 def result_of(store: Store) -> RunResult:
     result = RunResult.of(store.info, store.summaries(), store.duration_ms, store.judge_totals())
-    return replace(result, folder=store.folder.absolute())
+    models = {} if store.info.identity.agent == "builtin" else models_of_run(store.entries())
+    return replace(result, folder=store.folder.absolute(), models=models)
 
 
 def write_reports(

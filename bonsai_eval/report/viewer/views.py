@@ -14,6 +14,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json
 from bonsai_eval.report.commands import resume_command, stored_path
 from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
+from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
 from bonsai_eval.report.viewer.trial import shown, trial_data
 from bonsai_eval.report.wording import (
@@ -99,7 +100,11 @@ def run_data(store: Store) -> Json:
         "verdict": _verdict(result, ending),
         "score": score_line(result),
         "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
-        "figures": [*([reliability_line(result)] if info.repetitions > 1 else []), usage_line(result)],
+        "figures": [
+            *([reliability_line(result)] if info.repetitions > 1 else []),
+            usage_line(result),
+            *model_lines(result.models, info.identity.model, info.mode),
+        ],
         "stopped": ending.stopped and shown(ending.stopped),
         "resume": shown(resume_command(result))
         if can_resume(result, ending.gate, ending.gate_lost)

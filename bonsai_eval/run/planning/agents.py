@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec
+from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec, holds_prompt, why_not_an_argument
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.secrets import NO_SECRETS, Secrets, read_secrets, secrets_set
 from bonsai_eval.core.text import printable, suggest
@@ -141,6 +141,12 @@ def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
             f"only the built-in loop honours `{key}`, and the agent is `{program.name}`; "
             'remove the key, or give the task `agent = "builtin"`'
         )
+    for words, texts in (
+        (program.preset.command, [task.prompt]),
+        (program.preset.continue_command or [], task.turns),
+    ):
+        if any(map(holds_prompt, (*words, *program.spec.args))):
+            yield from filter(None, map(why_not_an_argument, texts))
     for key in ("turns", "auto_reply"):
         if getattr(task, key) and not program.preset.continue_command:
             fix = (

@@ -31,6 +31,8 @@ from bonsai_eval.store.rows import PackedTrial, pack
 from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.workspace import Workspace
 
+_UNANSWERED = ("rejected", "malformed", "refused")
+
 
 def run_trial(
     prepared: PreparedRun, position: int, resources: Resources, shutdown: CancelToken
@@ -84,9 +86,14 @@ class TrialRunner:
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
-        """Whether usage is unknown: an outside agent that never called the gateway may use any model."""
+        """Whether usage is unknown: an outside agent that the gateway never answered may use any model."""
         plan = self._prepared.plan
-        if plan.identity.agent == BUILTIN or attempts_of(agent_result.events):
+        if plan.identity.agent == BUILTIN:
+            return False
+        attempts = attempts_of(agent_result.events)
+        if attempts and self._resources.agents.name_for(self._trial_spec.task) == BUILTIN:
+            return False
+        if any(a.lane != "embedding" and a.status not in _UNANSWERED for a in attempts):
             return False
         offline = self._trial_spec.task.network == "deny" and plan.isolation.kind != "none"
         # An agent that crashed with no network cannot have reached a model, so its usage is zero.

@@ -35,14 +35,11 @@ def decide(
             *(f"{grade.type}: {grade.details}" for grade in required if grade.violation),
         )
         return "failed" if forbidden else "inconclusive", (*forbidden, fault)
-    unmeasured = [
-        f"{v}: none of the agent's requests reached the gateway" if agent_result.unmetered else str(v)
-        for v in violations
-        if v.actual is None
-    ]
+    unmeasured = [f"{v}{_why_unmetered(agent_result)}" for v in violations if v.actual is None]
     failures = [
         *tampering,
         *_unexpected_ending(task, agent_result.ending),
+        *_lost_prompt(task, agent_result),
         *(str(v) for v in violations if v.actual is not None),
         *(unmeasured if scripted else ()),
         *_too_few_rewrites(task, agent_result),
@@ -116,6 +113,23 @@ def _unexpected_ending(task: Task, ending: Ending) -> Iterator[str]:
         for needle in task.expected_error_contains:
             if needle not in (ending.error or ""):
                 yield f"expected_error_contains: expected {needle!r}, got {ending.error!r}"
+
+
+def _why_unmetered(agent_result: AgentResult) -> str:
+    if not agent_result.unmetered:
+        return ""
+    how = "got a model's reply" if attempts_of(agent_result.events) else "reached the gateway"
+    return f": none of the agent's requests {how}"
+
+
+def _lost_prompt(task: Task, agent_result: AgentResult) -> Iterator[str]:
+    """An agent that was interrupted, or failed anyway, may not have come so far."""
+    if agent_result.prompt_lost and agent_result.ending.status == task.expected_status != "interrupted":
+        yield (
+            f"{'a message of the conversation' if task.turns else 'the prompt'} never reached the model; "
+            "have the agent read it from stdin, or put `{prompt}` in its command. "
+            "If it rewrites or answers prompts itself, give the script `expects_prompt = false`"
+        )
 
 
 def _too_few_rewrites(task: Task, agent_result: AgentResult) -> Iterator[str]:
