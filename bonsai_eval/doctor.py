@@ -21,8 +21,8 @@ from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.secrets import redact
 from bonsai_eval.core.version import VERSION
-from bonsai_eval.models.choice import PROVIDER_NAMES
-from bonsai_eval.models.live.endpoint import read_address, read_key
+from bonsai_eval.models.choice import FORMAT_MODULES, PROVIDER_NAMES
+from bonsai_eval.models.live.endpoint import cloud_of, read_address, read_key
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.sandbox.choose import choose_isolation
 from bonsai_eval.sandbox.unconfined import Unconfined
@@ -69,7 +69,7 @@ def examine(out: Path) -> list[Finding]:
     findings = (
         *paths(out),
         *chosen,
-        *keys(),
+        *keys(settings),
         *isolation(),
         *agents(settings),
         *toolchains(),
@@ -119,8 +119,11 @@ def _model(name: str, settings: Settings, tier: str | None) -> Finding:
     return Finding("settings", name, "ok", ", ".join(facts))
 
 
-def keys() -> Iterator[Finding]:
-    for provider in dict.fromkeys(PROVIDER_NAMES.values()):
+def keys(settings: Settings | None = None) -> Iterator[Finding]:
+    """A cloud is looked at only if a setting names it, since that imports its libraries."""
+    saved = (*settings.files, *settings.tiers.values()) if settings else ()
+    named = (*FORMAT_MODULES, os.environ.get("BONSAI_PROVIDER", "").strip(), *(c.provider for c in saved))
+    for provider in dict.fromkeys(PROVIDER_NAMES[name] for name in named if name in PROVIDER_NAMES):
         try:
             address = read_address(provider)
             key = read_key(provider, address)
@@ -130,7 +133,8 @@ def keys() -> Iterator[Finding]:
         # An unescaped `/` in a password would make its first part pass for the host.
         is_plain = address.url.count("@") == urlsplit(address.url).netloc.count("@")
         place = address.host if is_plain else f"the address in {address.variable}"
-        held = f"{key.variable} is set" if key.value else "no key is needed"
+        keyless = f"it will use {key.variable}" if cloud_of(provider) else "no key is needed"
+        held = f"{key.variable} is set" if key.value else keyless
         yield Finding("keys", provider, "ok", f"{held}, for {place}")
 
 

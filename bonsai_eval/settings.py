@@ -39,7 +39,9 @@ class Choice(Spec):
     """A provider, model and effort. One that is unset comes from the next source of settings."""
 
     provider: str | None = Field(
-        default=None, description="The live provider: `anthropic`, `openai` or `openai-chat`."
+        default=None,
+        description="The live provider: `anthropic`, `openai`, `openai-chat`, `gemini`, `bedrock`, `vertex`, "
+        "`azure` or `azure-chat`.",
     )
     model: NonBlank | None = Field(
         default=None, description="The live model. It applies only to the provider saved with it."
@@ -206,6 +208,7 @@ def choose_model(
         _first(each.max_output_tokens for each in facts),
         address.is_own,
         requests_per_minute or _first(file.requests_per_minute for file in settings.files),
+        {name: f.prices for file in reversed(settings.files) for name, f in file.models.items() if f.prices},
     )
 
 
@@ -215,7 +218,7 @@ def _provider(asked: str | None, settings: Settings) -> ProviderName:
     )
     if name is None:
         raise BonsaiError(
-            "a live run needs a provider; pass --provider anthropic, openai or openai-chat, "
+            "a live run needs a provider; pass --provider anthropic, openai, gemini or another, "
             "set BONSAI_PROVIDER, or set `provider` in bonsai.toml"
         )
     _check("BONSAI_PROVIDER", name, PROVIDER_NAMES, BonsaiError)  # The other sources are checked already.

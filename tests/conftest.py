@@ -12,6 +12,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+PROVIDER_SETTINGS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "AWS_", "AZURE_", "CLOUD_ML_")
+NO_METADATA_SERVER = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+os.environ.update(NO_METADATA_SERVER)  # google-auth reads its variable once, on import.
+
 # A job started in the background ignores Ctrl-C, and so would every program that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -30,8 +34,14 @@ def pytest_collection_modifyitems(config, items):
 def no_user_settings(monkeypatch, tmp_path_factory):
     """No test may meet a real key, a real provider, or the developer's settings or Docker daemon."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "BONSAI_PROVIDER", "GITHUB_STEP_SUMMARY")):
+        if (
+            name.startswith((*PROVIDER_SETTINGS, "BONSAI_PROVIDER", "GITHUB_STEP_SUMMARY"))
+            and name not in NO_METADATA_SERVER
+        ):
             monkeypatch.delenv(name)
+    # The clouds' SDKs would look for credentials in HOME, and then ask a metadata server.
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path_factory.getbasetemp() / "no-credentials"))
     monkeypatch.setenv(
         "DOCKER_HOST", PRIVATE_DOCKER or f"unix://{tmp_path_factory.getbasetemp()}/no-docker.sock"
     )

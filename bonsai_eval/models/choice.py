@@ -1,6 +1,7 @@
 """Which live model a run uses, as plain data: its provider, its name and its reasoning effort."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, get_args
 
 if TYPE_CHECKING:
@@ -26,17 +27,36 @@ _ONE_LOWER: dict[Effort, Effort] = {
     "on": "low",
 }
 
-# A provider is named after the wire format that it speaks. To register a format, add its name here
-# and its module, in `models/formats/`, below.
-ProviderName = Literal["anthropic", "openai", "openai-chat"]
-FORMAT_MODULES: dict[ProviderName, str] = {
+# To register a wire format, add its name here and its module, in `models/formats/`, below.
+FormatName = Literal["anthropic", "openai", "openai-chat", "gemini"]
+FORMAT_MODULES: dict[FormatName, str] = {
     "anthropic": "anthropic",
     "openai": "responses",
     "openai-chat": "chat",
+    "gemini": "gemini",
 }
 
-PROVIDER_NAMES: dict[str, ProviderName] = {**{name: name for name in FORMAT_MODULES}, "codex": "openai"}
-DEFAULT_MODELS: dict[ProviderName, str] = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.2-sol"}
+# A provider is named after the format that it speaks, or after the cloud that serves one.
+ProviderName = Literal[FormatName, "bedrock", "vertex", "azure", "azure-chat"]
+FORMAT_OF: dict[str, FormatName] = {
+    **{name: name for name in FORMAT_MODULES},
+    "bedrock": "anthropic",
+    "vertex": "anthropic",
+    "azure": "openai",
+    "azure-chat": "openai-chat",
+}
+
+PROVIDER_NAMES: dict[str, ProviderName] = {
+    **{name: name for name in get_args(ProviderName)},
+    "codex": "openai",
+}
+DEFAULT_MODELS: dict[ProviderName, str] = {
+    "anthropic": "claude-sonnet-5-5",
+    "openai": "gpt-6.2-sol",
+    "gemini": "gemini-3.8-flash",
+    "bedrock": "global.anthropic.claude-sonnet-5-5",
+    "vertex": "claude-sonnet-5-5",
+}
 DEFAULT_CONTEXT_WINDOW = 120_000
 
 
@@ -57,6 +77,12 @@ class LiveModel:
     max_output_tokens: int | None = None
     own_address: bool = False  # Served by the format's maker, and not by a proxy or a compatible server.
     requests_per_minute: int | None = None
+    # From the settings, for an outside agent's other models.
+    own_prices: "Mapping[str, Prices]" = field(default_factory=dict, hash=False)
+
+    @property
+    def format(self) -> FormatName:
+        return FORMAT_OF[self.provider]
 
     @property
     def priced(self) -> bool:

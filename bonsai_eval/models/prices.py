@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from genai_prices.types import MatchLogic, ModelInfo
 
 _RELEASE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)$")
+_BEDROCK_VERSION = re.compile(r"-v\d+(:\d+)?$")
+_BEDROCK_ARN = re.compile(r"^arn:aws[\w-]*:bedrock:[\w:-]*:(inference-profile|foundation-model)/")
+# From Claude 4.5 on, Vertex AI charges a tenth more outside its global endpoint, which is the one listed.
+_VERTEX_REGION = re.compile(r"https://([\w-]+-aiplatform|aiplatform\.\w+\.rep)\.googleapis\.com")
+_DEARER_IN_A_REGION = re.compile(r"claude-(?!3-|4-|opus-4-1$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +63,7 @@ class ListedPrices:
     seller: str
     model_id: str
     asked_as: str  # An entry does not always match its own id.
+    factor: Decimal = Decimal(1)
 
     @property
     def source(self) -> str:
@@ -78,7 +84,7 @@ class ListedPrices:
         price = genai_prices.calc_price(
             counts, self.asked_as, provider_id=self.seller, price_context=dict(terms.context)
         )
-        return round(price.total_price * 1_000_000)
+        return round(price.total_price * self.factor * 1_000_000)
 
 
 Prices = OwnPrices | ListedPrices
@@ -95,7 +101,7 @@ def look_up(model: str, maker: str, address: str) -> Listing:
     from genai_prices.data_snapshot import get_snapshot
 
     sellers = get_snapshot().providers
-    name = model.lower()
+    name = _BEDROCK_ARN.sub("", model.lower()).removeprefix("models/")
     seller = next((each for each in sellers if re.match(each.api_pattern, address)), None)
     if seller is None and not name.startswith("gpt-oss"):
         seller = next(each for each in sellers if each.id == maker)
@@ -104,13 +110,14 @@ def look_up(model: str, maker: str, address: str) -> Listing:
         return Listing(None, None)
     # An entry without token prices would cost nothing, whatever it really costs.
     now = entry.get_prices(datetime.now(UTC))
-    priced = now.input_mtok is not None and now.output_mtok is not None
-    return Listing(ListedPrices(seller.id, entry.id, name) if priced else None, entry.context_window)
+    priced = now.input_mtok is not None and (now.output_mtok is not None or "embed" in entry.id)
+    factor = Decimal("1.1" if _VERTEX_REGION.match(address) and _DEARER_IN_A_REGION.match(entry.id) else 1)
+    return Listing(ListedPrices(seller.id, entry.id, name, factor) if priced else None, entry.context_window)
 
 
 def _is_named(entry: "ModelInfo", name: str) -> bool:
     """Whether the entry is for exactly this model. The library's loose match also finds relatives."""
-    spellings = {name, _RELEASE.sub("", name)}
+    spellings = {name, _RELEASE.sub("", name), _BEDROCK_VERSION.sub("", name), name.removesuffix(":0")}
     return any(each == entry.id.lower() or _matches_whole(entry.match, each) for each in spellings)
 
 

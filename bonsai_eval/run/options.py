@@ -48,7 +48,10 @@ class RunOptions:
     mode: Annotated[Mode, Flag("What answers the agent.  [default: mock]")] = "mock"
     provider: Annotated[
         str | None,
-        Flag("The live provider: anthropic, openai or openai-chat.", "NAME"),
+        Flag(
+            "The live provider: anthropic, openai, openai-chat, gemini, bedrock, vertex, azure, azure-chat.",
+            "NAME",
+        ),
     ] = None
     model: Annotated[str | None, Flag("The live model.", "NAME")] = None
     effort: Annotated[str | None, Flag("The model's reasoning effort.", "LEVEL")] = None

@@ -20,6 +20,12 @@ from bonsai_eval.sandbox.supervised import Supervised
 # The user namespace keeps even root from going back to the host's network.
 _OFFLINE = ("--unshare-user", "--unshare-net", "--dev-bind", "/", "/", "--")
 
+# With these a program would find a model, or a cloud's credentials, without the gateway.
+_MODEL_SETTINGS = (
+    *("ANTHROPIC_", "OPENAI_", "BONSAI_", "GEMINI_", "GOOGLE_GEMINI_", "GOOGLE_GENAI_", "AZURE_OPENAI_"),
+    *("CLAUDE_CODE_USE_", "AWS_CONTAINER_"),
+)
+
 
 def network_wrapper(network: Network) -> list[str]:
     """The words to put before a program to enforce the policy. Raises if it cannot be enforced."""
@@ -47,7 +53,7 @@ class Host(Supervised):
         env = {
             name: value
             for name, value in os.environ.items()
-            if not (is_secret_name(name) or name.startswith(("ANTHROPIC_", "OPENAI_", "BONSAI_")))
+            if not (is_secret_name(name) or name.startswith(_MODEL_SETTINGS))
         }
         env |= {"TMPDIR": str(place.folders.tmp), **NO_TERMINAL}
         self._jobs: WeakSet[Job] = WeakSet()  # A job lives for as long as something holds its output open.

@@ -15,6 +15,11 @@ _KEYS_IN_HOME = (
     *(".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
     *(".m2/settings.xml", ".gradle/gradle.properties", ".local/share/keyrings", ".cache/huggingface/token"),
 )
+# Variables that name a cloud's credentials, wherever they are.
+_KEY_PLACES = (
+    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS"),
+)
 _MAX_LINKS = 40
 
 
@@ -42,7 +47,9 @@ def homes() -> set[Path]:
 
 
 def private_paths() -> list[Path]:
-    return [home / name for home in homes() for name in (".", *_KEYS_IN_HOME)]
+    named = [real(os.path.expanduser(path)) for name in _KEY_PLACES if (path := os.environ.get(name))]
+    in_home = [home / name for home in homes() for name in (".", *_KEYS_IN_HOME)]
+    return [*in_home, *(path for path in named if os.path.isfile(path) or os.path.isdir(path))]
 
 
 def links_to(path: Path) -> dict[Path, str]:

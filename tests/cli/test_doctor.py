@@ -83,4 +83,4 @@ def test_no_part_of_a_login_is_shown(monkeypatch, address):
     monkeypatch.setenv("OPENAI_BASE_URL", address)
     monkeypatch.setenv("OPENAI_API_KEY", "4821")
     shown = list(keys())
-    assert (len(shown), "4821" in repr(shown)) == (3, False)
+    assert (len(shown), "4821" in repr(shown)) == (4, False)

@@ -8,7 +8,11 @@ from bonsai_eval.adapters.requests.objects import SYMLINK, Entry, NoPatch, readi
 
 _BINARY_PROBE_BYTES = 8000  # As in git, a NUL among these makes a file binary.
 _MAX_FILE_BYTES = 2**28
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY")
+_KEYS = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    *("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+)
 _SHORTEST_KEY = 16  # Local servers are given words such as `placeholder`, which also occur in code.
 
 

@@ -66,7 +66,10 @@ class PermissionHook:
             return denial(self.autonomy, "changing files")
         if effect != "command-execution":
             return None
-        line, folder = command_in(arguments), str(arguments.get("workdir") or ".")
+        line, folder = (
+            command_in(arguments),
+            str(arguments.get("workdir") or arguments.get("dir_path") or "."),
+        )
         if len(line) > MAX_COMMAND_BYTES:
             return denial(self.autonomy, f"a command of more than {MAX_COMMAND_BYTES:,} characters")
         start = self._located(folder)

@@ -17,7 +17,7 @@ from pydantic import Field
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.spec import Spec
-from bonsai_eval.models.choice import ProviderName
+from bonsai_eval.models.choice import FormatName
 
 _FOLDER = Path(__file__).with_name("presets")
 _FIELD = re.compile(r"\{(\w+)(?::(json|sh|base64))?\}")
@@ -54,7 +54,7 @@ class Preset(Spec):
     version_pattern: str = r"(\S.*)"
     program_variable: str | None = None  # If set in the runner's environment, it names the program.
     install: str | None = None
-    wire: list[ProviderName] = Field(default_factory=list)  # A mock run uses the first.
+    wire: list[FormatName] = Field(default_factory=list)  # A mock run uses the first.
     reply: Literal["stdout", "model"] = "stdout"
     tools: dict[str, Call] = Field(default_factory=dict)  # By the name that scripts use.
     finish: Call | None = None  # The tool call by which it finishes, if a plain reply is not enough.

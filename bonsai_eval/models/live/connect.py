@@ -22,7 +22,7 @@ class Connection:
 
     def __init__(self, model: LiveModel, address: Address, key: Key) -> None:
         self._model = model
-        self._transport = Transport(FORMATS[model.provider], model.model, address, key)
+        self._transport = Transport(model, address, key)
         self._key = key
 
     def provider(self) -> Provider:
@@ -50,7 +50,7 @@ class LiveProvider:
         self._model = model
         self._transport = transport
         self._key = key
-        self._format = FORMATS[model.provider]
+        self._format = FORMATS[model.format]
         self._main: tuple[int, Writer] | None = None
         self._call_ids = CallIds(".+")
         self._has_reasoned = False
@@ -71,7 +71,7 @@ class LiveProvider:
 
     def _forward(self, wire: Wire, cancel: CancelToken) -> Reply:
         """Forward an agent's request. It keeps no state, since these come from several threads."""
-        reader = self._format.reader(None)
+        reader = FORMATS[wire.format].reader(None)
         reply = self._exchange(wire, reader, cancel)
         redact = self._key.redact
         calls = tuple(

@@ -8,10 +8,11 @@ from urllib.parse import urlsplit
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import REDACTED, SHORTEST_SECRET
-from bonsai_eval.models.choice import ProviderName
+from bonsai_eval.models.choice import FORMAT_OF, ProviderName
 
 if TYPE_CHECKING:
     from bonsai_eval.models.formats.base import WireFormat
+    from bonsai_eval.models.live.clouds import Cloud
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:[ \t]*([ -~]*)", re.ASCII)
@@ -20,13 +21,10 @@ _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie|signature")
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    maker: str  # Of the wire format.
+    maker: str  # Of the wire format, or the cloud that serves it. Its prices apply.
     url: str = field(repr=False)
-    default_url: str
-
-    @property
-    def variable(self) -> str:
-        return f"{self.maker.upper()}_BASE_URL"
+    default_url: str = field(repr=False)
+    variable: str
 
     @property
     def host(self) -> str:
@@ -44,11 +42,12 @@ class Key:
     variable: str
     value: str = field(repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)  # The user's own, for every request.
+    sent: list[str] = field(default_factory=list, repr=False)  # Tokens that a cloud's SDK found for itself.
 
     def redact(self, text: str) -> str:
         """Remove the key, and the credentials among the headers, less a scheme such as `Bearer`."""
         others = (value.split(" ")[-1] for name, value in self.headers.items() if _SECRET_HEADER.search(name))
-        for secret in (self.value, *others):
+        for secret in (self.value, *self.sent, *others):
             if len(secret) >= SHORTEST_SECRET:
                 text = text.replace(secret, REDACTED)
         return text
@@ -62,28 +61,33 @@ class Key:
 
 def read_address(provider: ProviderName) -> Address:
     api = _format_of(provider)
-    url = os.environ.get(f"{api.maker.upper()}_BASE_URL", "").strip()
-    address = Address(api.maker, url or api.default_url, api.default_url)
+    if cloud := cloud_of(provider):
+        maker, default, variable = cloud.seller, cloud.default_url(), cloud.url_variable
+    else:
+        maker, default, variable = api.maker, api.default_url, api.url_variable
+    address = Address(maker, os.environ.get(variable, "").strip() or default, default, variable)
     if not _is_address(address.url, ("http", "https")):
-        raise BonsaiError(
-            f"{address.variable} is not an http or https address; write it like {api.default_url}"
-        )
+        example = "https://HOST" if cloud else default
+        raise BonsaiError(f"{variable} is not an http or https address; write it like {example}")
     return address
 
 
 def read_key(provider: ProviderName, address: Address) -> Key:
-    api = _format_of(provider)
+    api, cloud = _format_of(provider), cloud_of(provider)
+    variables = (cloud or api).key_variables
     headers = _read_headers(f"{api.maker.upper()}_CUSTOM_HEADERS")
-    for variable in api.key_variables:
+    for variable in variables:
         if value := os.environ.get(variable, "").strip():
             if not re.fullmatch("[!-~]+", value):
                 raise BonsaiError(
                     f"{variable} holds a space or a character that no key has; copy the key again"
                 )
             return Key(variable, value, headers)
+    if cloud and cloud.credentials:
+        return Key(cloud.credentials, "", headers)
     if api.key_optional and not address.is_own:
-        return Key(api.key_variables[0], "", headers)
-    raise BonsaiError(f"provider `{provider}` needs a key; set {api.key_variables[0]}")
+        return Key(variables[0], "", headers)
+    raise BonsaiError(f"provider `{provider}` needs a key; set {variables[0]}")
 
 
 def _read_headers(variable: str) -> dict[str, str]:
@@ -124,7 +128,13 @@ def read_proxy(address: Address) -> Proxy | None:
 def _format_of(provider: ProviderName) -> "WireFormat":
     from bonsai_eval.models.formats import FORMATS  # A mock run imports this module, but no format.
 
-    return FORMATS[provider]
+    return FORMATS[FORMAT_OF[provider]]
+
+
+def cloud_of(provider: ProviderName) -> "Cloud | None":
+    from bonsai_eval.models.live.clouds import CLOUDS
+
+    return CLOUDS.get(provider)
 
 
 def _is_address(url: str, schemes: tuple[str, ...]) -> bool:

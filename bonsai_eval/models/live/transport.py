@@ -1,11 +1,14 @@
 """One exchange with a provider: bonsai's own requests through the SDK, an outside agent's forwarded.
 
-Both use the same HTTP client. A forwarded request skips the SDK, which would only add to its cost. A failed
-exchange becomes a ProviderError that says what happened and what was used.
+Both use the same HTTP client. A forwarded request skips the SDK, which would only add to its cost, unless a
+cloud's SDK has to sign it. A failed exchange becomes a ProviderError that says what happened and what
+was used.
 """
 
 import json
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,10 +17,13 @@ import httpx2
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import NO_TOKENS
 from bonsai_eval.core.provider import ProviderError, Wire
-from bonsai_eval.models.formats.base import WireFormat
-from bonsai_eval.models.formats.errors import WebPageError, is_json_answer
+from bonsai_eval.models.choice import LiveModel
+from bonsai_eval.models.formats import FORMATS
+from bonsai_eval.models.formats.base import Send, WireFormat
+from bonsai_eval.models.formats.errors import WebPageError, http_error, is_json_answer
 from bonsai_eval.models.formats.reader import Reader
-from bonsai_eval.models.live.endpoint import Address, Key, read_proxy
+from bonsai_eval.models.live.clouds import reclassified
+from bonsai_eval.models.live.endpoint import Address, Key, cloud_of, read_proxy
 from bonsai_eval.models.live.http import cancellable, open_client
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
@@ -25,7 +31,11 @@ _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 def with_fix(failure: ProviderError, address: Address, key: Key) -> ProviderError:
     """Add the setting to check, if the status points to one."""
-    fixes = {401: f"check {key.variable}", 404: f"check the model's name and {address.variable}"}
+    fixes = {
+        401: f"check {key.variable}",
+        403: f"check {key.variable}, and that the account may use this model",
+        404: f"check the model's name and {address.variable}",
+    }
     if failure.kind == "fatal" and (fix := fixes.get(failure.status or 0)):
         return ProviderError(f"{failure}; {fix}", failure.kind, status=failure.status)
     return failure
@@ -55,14 +65,22 @@ def cut_short(error: BaseException | None, reader: Reader, route: str, *, sent: 
 class Transport:
     """Sends requests to one provider. It is shared by every thread of a process."""
 
-    def __init__(self, format: WireFormat, model: str, address: Address, key: Key) -> None:
-        self._format, self._model, self._address, self._key = format, model, address, key
+    def __init__(self, model: LiveModel, address: Address, key: Key) -> None:
+        self._model, self._address, self._key = model, address, key
+        format, cloud = FORMATS[model.format], cloud_of(model.provider)
         proxy = read_proxy(address)
         # A network error may be the proxy's, so its message names both.
         self._route = f"{address.host} through {proxy.variable}" if proxy else address.host
-        self._http = open_client(address, proxy, key.headers)
+        # A cloud's SDK adds the user's headers itself, before it signs.
+        self._http = open_client(address, proxy, {} if cloud else key.headers)
         self._base = urlsplit(address.url)._replace(query="", fragment="")  # The client adds the query.
-        self._send = format.sdk_sender(self._base.geturl(), model, key.variable, key.value, self._http)
+        url = self._base.geturl()
+        self._post = cloud.open(url, key.variable, key.value, self._http) if cloud else None
+        self._send: Send = self._send_to_cloud
+        if cloud:
+            self._http.event_hooks["request"].append(self._note_credentials)
+        else:
+            self._send = format.sdk_sender(url, model.model, key.variable, key.value, self._http)
         self._headers = {**format.auth_headers(key.variable, key.value), "content-type": "application/json"}
 
     def exchange(self, request: bytes | Wire, reader: Reader, cancel: CancelToken) -> None:
@@ -87,29 +105,46 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def _forward(self, wire: Wire, request: httpx2.Request, reader: Reader) -> None:
-        response = self._http.send(request, stream=True)
+    def _note_credentials(self, request: httpx2.Request) -> None:
+        """Note a cloud's tokens for redaction. AWS quotes them in full when it refuses a signature."""
+        found = re.findall(
+            r"(?:^Bearer |Credential=)([^/ ]+(?=/\d{8}/)|\S+)", request.headers.get("authorization", "")
+        )
+        found += request.headers.get_list("x-amz-security-token")
+        self._key.sent.extend(token for token in found if token not in self._key.sent)
+
+    def _send_to_cloud(self, body: bytes, reader: Reader) -> None:
+        wire = Wire(self._model.format, json.loads(body))
+        self._forward(wire, self._forwarded_request(wire), reader, own=True)
+
+    def _forward(
+        self, wire: Wire, send: Callable[[], httpx2.Response], reader: Reader, own: bool = False
+    ) -> None:
+        format, response = FORMATS[wire.format], send()
         try:
             if not response.is_success:
-                raise self._rejection(response)
+                raise self._rejection(response, http_error if own else format.http_error)
             if is_json_answer(response.headers):
                 reader.read_body(json.loads(response.read()))
                 return
-            relay = _Relay(self._format, wire, reader, self._key)
+            relay = _Relay(format, wire, reader, self._key)
             for chunk in response.iter_raw():
                 relay.feed(chunk)
             relay.end()
         finally:
             response.close()
 
-    def _forwarded_request(self, wire: Wire) -> httpx2.Request:
-        path, body = self._format.forwarded(wire, self._model)
+    def _forwarded_request(self, wire: Wire) -> Callable[[], httpx2.Response]:
+        path, body = FORMATS[wire.format].forwarded(wire, self._model.model)
+        if self._post:
+            return partial(self._post, path, body, wire.headers)
         url = self._base._replace(path=self._base.path.rstrip("/") + path, query=wire.query).geturl()
         headers = httpx2.Headers({**wire.headers, **self._headers}, encoding="latin-1")
         content = json.dumps(body, separators=(",", ":")).encode()
-        return httpx2.Request("POST", url, headers=headers, content=content)
+        request = httpx2.Request("POST", url, headers=headers, content=content)
+        return partial(self._http.send, request, stream=True)
 
-    def _rejection(self, response: httpx2.Response) -> ProviderError:
+    def _rejection(self, response: httpx2.Response, classify: Callable[..., ProviderError]) -> ProviderError:
         """The error for a status, with the provider's body for the agent to read unless it is fatal."""
         body: Any = response.read().decode(errors="replace")
         try:
@@ -117,7 +152,9 @@ class Transport:
             text = json.dumps(body)  # Undoes any escaping that would hide the key from redaction.
         except (ValueError, RecursionError):
             text = body
-        error = self._format.http_error(response.status_code, response.headers, body)
+        error = classify(response.status_code, response.headers, body)
+        if self._post:
+            error = reclassified(error)
         if error.kind != "fatal":
             error.body = self._key.redact_error(text)
         return error
