@@ -129,15 +129,15 @@ class Secrets:
 
         return _NAMED_MARK.sub(value, text) if self else text
 
-    def blank(self, data: bytes) -> bytes:
-        """Overwrite each secret with as many `*`, which leaves a database or a program usable."""
+    def blank(self, data: bytes, mask: bytes = b"") -> bytes:
+        """Overwrite each secret with `mask`, or with as many `*`, which leaves a database usable."""
         text, blanked = data.decode(errors="surrogateescape"), bytearray()
         done = 0
         for start, end, _, _ in self._found(text, False):
             blanked += text[done:start].encode(errors="surrogateescape")
-            blanked += b"*" * len(text[start:end].encode(errors="surrogateescape"))
+            blanked += mask or b"*" * len(text[start:end].encode(errors="surrogateescape"))
             done = end
-        return bytes(blanked) + data[len(blanked) :] if done else data
+        return bytes(blanked) + text[done:].encode(errors="surrogateescape") if done else data
 
     def _found(self, text: str, clipped: bool) -> Iterator[tuple[int, int, str, int]]:
         """The secrets in a text, in order: each one's start, end and label, and its offset in the value."""

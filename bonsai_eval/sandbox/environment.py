@@ -1,4 +1,4 @@
-"""The variables that commands get. Nothing else of the runner's environment reaches them."""
+"""The variables that commands get. Of the runner's environment, only these and `secrets` reach them."""
 
 import os
 import shutil
@@ -69,8 +69,8 @@ class Inherited:
 
 
 def go_module_cache() -> Path:
-    first = _go_setting("GOPATH").partition(os.pathsep)[0] or "~/go"
-    return _folder(_go_setting("GOMODCACHE") or f"{first}/pkg/mod")
+    first = go_setting("GOPATH").partition(os.pathsep)[0] or "~/go"
+    return _folder(go_setting("GOMODCACHE") or f"{first}/pkg/mod")
 
 
 def cargo_home() -> Path:
@@ -86,12 +86,12 @@ def host_caches() -> list[Path]:
 
     They may hold private code, or a later release of the project under test.
     """
-    moved = (_go_setting("GOCACHE"), *_present("PIP_CACHE_DIR", "UV_CACHE_DIR").values())
+    moved = (go_setting("GOCACHE"), *_present("PIP_CACHE_DIR", "UV_CACHE_DIR").values())
     cargo = (cargo_home() / name for name in ("registry", "git", "credentials", "credentials.toml"))
     return [go_module_cache(), npm_cache(), *cargo, *map(_folder, filter(None, moved))]
 
 
-def _go_setting(name: str) -> str:
+def go_setting(name: str) -> str:
     """A Go setting, from the environment or as `go env -w` saved it."""
     config = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
     saved = os.environ.get("GOENV") or f"{os.environ.get('XDG_CONFIG_HOME') or config}/go/env"

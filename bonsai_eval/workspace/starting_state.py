@@ -1,15 +1,14 @@
 """A task's starting state, prepared once for all of its trials."""
 
 import tempfile
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import printable
-from bonsai_eval.sandbox.base import Command, Sandbox
+from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Seed
 from bonsai_eval.tree import OwnedTree, remove_tree
@@ -33,6 +32,7 @@ class StateSpec:
     databases: tuple[DatabaseSpec, ...]
     folder: Path  # The suite's, which databases' sources are relative to.
     commands: tuple[str, ...] = ()  # The graders', which show the build caches to prepare.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # For `setup`.
 
     @property
     def fixture(self) -> Path:
@@ -41,7 +41,7 @@ class StateSpec:
     @property
     def key(self) -> Hashable:
         """Tasks with equal keys share a starting state."""
-        setup = self.setup and (self.setup, self.setup_timeout_secs)
+        setup = self.setup and (self.setup, self.setup_timeout_secs, tuple(self.secrets))
         return self.source, setup, self.folder, tuple(map(repr, self.databases)), go_builds(self.commands)
 
 
@@ -117,7 +117,16 @@ def _with_databases_and_setup(
             build_database(database, spec.folder, _make_room(root, database.path), trust_code=trust_code)
         if spec.setup:
             write_empty_repository(root / ".git")
-            _run_setup(spec.setup, spec, isolation.open(root, temp, "allow", seeds=seeds), setup_home, cancel)
+            from bonsai_eval.workspace.setup import mask_secrets, run_setup
+
+            command = Command(["/bin/sh", "-c", spec.setup], spec.setup_timeout_secs)
+            _check_setup(
+                spec,
+                run_setup(
+                    command, spec.secrets, isolation, root, temp, cancel, seeds=seeds, keep_home_at=setup_home
+                ),
+            )
+            mask_secrets(root, bare.nodes, spec.secrets)
         # Setup may write this worktree's path into files, as an editable install does. Forks rewrite it.
         anchor = bytes(root) if spec.setup and isolation.root_for(root) == str(root) else b""
         state = Snapshot.take(root, survey(root), _new_folder(temp), anchor)
@@ -139,17 +148,7 @@ def _make_room(root: Path, path: str) -> Path:
     return root / path
 
 
-def _run_setup(
-    script: str, spec: StateSpec, sandbox: Sandbox, keep_home_at: Path, cancel: CancelToken
-) -> None:
-    try:
-        finished = sandbox.run(Command(["/bin/sh", "-c", script], spec.setup_timeout_secs), cancel)
-        if not sandbox.home.is_symlink():
-            with suppress(OSError):
-                sandbox.home.rename(keep_home_at)
-    finally:
-        sandbox.close()
-    cancel.check()
+def _check_setup(spec: StateSpec, finished: Finished) -> None:
     if finished.timed_out:
         problem = (
             f"did not end within {spec.setup_timeout_secs:g} s; raise setup_timeout_secs if it needs longer"
@@ -158,4 +157,6 @@ def _run_setup(
         problem = f"failed with exit code {finished.exit_code}"
     else:
         return
-    raise BonsaiError(printable(f"setup `{script}` in {spec.fixture} {problem}\n{finished.output}".rstrip()))
+    raise BonsaiError(
+        printable(f"setup `{spec.setup}` in {spec.fixture} {problem}\n{finished.output}".rstrip())
+    )

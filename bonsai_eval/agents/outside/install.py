@@ -18,13 +18,14 @@ from typing import Any, Protocol
 from bonsai_eval.agents.outside.preset import Program, fill
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.policy import Network
+from bonsai_eval.core.secrets import secrets_set
 from bonsai_eval.core.text import clip, printable
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Mount
 from bonsai_eval.workspace.digests import content_digest, tree_digest
 from bonsai_eval.workspace.ignore import CACHE_NAMES, IgnoreRules, is_disposable, is_installed
+from bonsai_eval.workspace.setup import run_setup
 
 _LARGEST_COPIED_BYTES = 32 * 2**20
 ROOT_INSIDE = "/bonsai/agent"
@@ -70,6 +71,7 @@ class _Installer:
         self._folder = Path(tempfile.mkdtemp(prefix="agent-", dir=temp.resolve()))
         self._confined = isolation.kind != "none"
         self._redact = program.spec.given_secrets().redact
+        self._secrets = secrets_set(program.spec.secrets)
         self._root: str | None = None
         self._mounts: tuple[Mount, ...] = ()
 
@@ -132,7 +134,10 @@ class _Installer:
         inside, seconds = str(root.inside), self._program.spec.setup_timeout_secs
         # An interpreter that uv fetches must outlive the HOME of this command.
         env = {"UV_PYTHON_INSTALL_DIR": f"{inside}/.uv-python", "UV_COMPILE_BYTECODE": "1", "CI": "true"}
-        finished = self._run([*_IN_FOLDER, inside, *setup], seconds, "allow", [root], env)
+        command, empty = self._command([*_IN_FOLDER, inside, *setup], seconds, env), self._empty_folder()
+        finished = run_setup(
+            command, self._secrets, self._isolation, empty, self._temp, self._cancel, mounts=[root]
+        )
         if finished.timed_out:
             raise self._error(f"setup did not end within {seconds} s; raise `setup_timeout_secs`", finished)
         if finished.exit_code != 0:
@@ -153,22 +158,19 @@ class _Installer:
             raise self._error(f"`{self._program.executable}` cannot say its version{fix}", finished)
         return clip(self._redact(version[1].strip()), 200)
 
-    def _run(
-        self,
-        argv: Sequence[str],
-        seconds: int,
-        network: Network = "deny",
-        mounts: Sequence[Mount] = (),
-        env: dict[str, str] | None = None,
-    ) -> Finished:
+    def _command(self, argv: Sequence[str], seconds: int, env: dict[str, str]) -> Command:
         values = {"root": self._root} if self._root else {}
-        env = (env or {}) | {name: fill(value, values) for name, value in self._program.spec.env.items()}
+        env = env | {name: fill(value, values) for name, value in self._program.spec.env.items()}
         if self._root:
             env["BONSAI_TARGET_ROOT"] = self._root
-        command = Command([fill(word, values) for word in argv], seconds, env=env, split_stderr=True)
-        empty = Path(tempfile.mkdtemp(dir=self._folder))
-        with closing(self._isolation.open(empty, self._temp, network, mounts or self._mounts)) as sandbox:
-            finished = sandbox.run(command, self._cancel)
+        return Command([fill(word, values) for word in argv], seconds, env=env, split_stderr=True)
+
+    def _empty_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder))
+
+    def _run(self, argv: Sequence[str], seconds: int) -> Finished:
+        with closing(self._isolation.open(self._empty_folder(), self._temp, "deny", self._mounts)) as sandbox:
+            finished = sandbox.run(self._command(argv, seconds, self._secrets), self._cancel)
         self._cancel.check()
         return finished
 

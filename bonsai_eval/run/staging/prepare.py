@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, cast
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.secrets import read_secrets
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.private import PrivateFiles
 from bonsai_eval.sandbox.view import real
@@ -129,6 +130,7 @@ def _starting_states(
             tuple(task.databases),
             inputs,
             commands,
+            read_secrets(task.secrets, f"task `{task.id}`") if task.setup else {},
         )
         # The first release's recordings hold what the agent saw then, so they replay only from those files.
         replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)
