@@ -1,5 +1,6 @@
 """Running an outside program as one trial's agent, with its command line, environment and HOME."""
 
+import json
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,9 @@ from bonsai_eval.agents.outside.spec import holds_prompt, why_not_an_argument
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import Message
+from bonsai_eval.core.secrets import secrets_set
 from bonsai_eval.gateway.server import Endpoint
+from bonsai_eval.sandbox import relay
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.layout import Mount
 from bonsai_eval.sandbox.session import START_SECS
@@ -33,7 +36,7 @@ _TRIAL_VARIABLES = {
     "BONSAI_MODEL": "model",
     "BONSAI_EFFORT": "effort",
     "BONSAI_AUTONOMY": "autonomy",
-    "BONSAI_NETWORK": "network",
+    "BONSAI_NETWORK": "reach",
     "BONSAI_TARGET_ROOT": "root",
     "BONSAI_WORLD_URL": "world_url",
     "BONSAI_WORLD_MCP_URL": "world_mcp_url",
@@ -42,6 +45,7 @@ _TRIAL_VARIABLES = {
 
 _SCRIPTS = Path(__file__).with_name("inside")
 _SCRIPTS_INSIDE, _SOCKET_INSIDE = "/bonsai/scripts", "/bonsai/gateway.sock"
+_RELAY_INSIDE = "/bonsai/relay.py"
 # Below the range that kernels hand out, and not one that a task's own server is likely to want.
 _RELAY_PORT = 28417
 _STDERR_CHARS = 1500
@@ -91,7 +95,7 @@ class Launch:
         return Command(
             argv,
             timeout=None,
-            env={name: fill(value, self._values) for name, value in env.items()},
+            env=secrets_set(spec.secrets) | {name: fill(value, self._values) for name, value in env.items()},
             stdin=b"" if holders else message.encode(),
             max_output=MAX_REPLY_BYTES,
             split_stderr=True,
@@ -159,6 +163,7 @@ class OutsideAgent:
         yield Mount(_SCRIPTS, _SCRIPTS_INSIDE)
         if self._relayed:
             yield Mount(self._endpoint.socket, _SOCKET_INSIDE, writable=True)
+            yield Mount(Path(relay.__file__), _RELAY_INSIDE)
         if read_only:
             yield Mount(self._workspace.root, self._workspace.sandbox.root)
 
@@ -167,8 +172,10 @@ class OutsideAgent:
         with as_fault("fill the agent's HOME"):
             launch.write_home(self._workspace.sandbox.home, prompt)
         if self._relayed:
-            relay = [*self._python, f"{self._scripts}/relay.py", _SOCKET_INSIDE, str(_RELAY_PORT)]
-            finished = self._workspace.run(Command(relay, START_SECS), cancel)
+            plan = json.dumps({"listen": [["127.0.0.1", _RELAY_PORT, ""]]})
+            finished = self._workspace.run(
+                Command([*self._python, _RELAY_INSIDE, _SOCKET_INSIDE, plan], START_SECS), cancel
+            )
             cancel.check()
             if finished.exit_code != 0:
                 raise Fault(f"the sandbox cannot reach the gateway: {finished.output.strip()}")

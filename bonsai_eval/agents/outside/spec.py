@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bonsai_eval.core.events import Effect
-from bonsai_eval.core.secrets import Secrets
-from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
+from bonsai_eval.core.secrets import Secrets, secrets_set
+from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, SecretNames, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.models.choice import ProviderName
@@ -18,6 +18,7 @@ from bonsai_eval.models.choice import ProviderName
 BUILTIN = "builtin"
 PRESETS = ("claude-code", "codex", "mini-swe-agent", "opencode", "openhands")
 MAX_ARGUMENT_BYTES = 2**17 - 1  # Linux's limit on one argument.
+_MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY")
 
 
 def _without_nul(text: str) -> str:
@@ -77,6 +78,10 @@ class AgentSpec(Spec):
         default_factory=dict,
         description="Further environment variables, filled in like `args`. Secrets among them are redacted.",
     )
+    secrets: SecretNames = Field(
+        default_factory=list,
+        description="Variables of the host that the agent and its `setup` get. Their values are redacted.",
+    )
     bootstrap_prompt: NonBlank | None = Field(
         default=None, description="Text to put before the task's prompt."
     )
@@ -104,12 +109,16 @@ class AgentSpec(Spec):
     )
 
     def given_secrets(self) -> Secrets:
-        """The secrets in the agent's `env`, which are redacted from all that is stored or printed."""
-        return Secrets(self.env)
+        """The secrets in `env` and `secrets`, which are redacted from all that is stored or printed."""
+        return Secrets(self.env | secrets_set(self.secrets), self.secrets)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return independently(
-            self._unknown_preset(), self._missing_root(), self._absent_files(folder), self._prompt_as_code()
+            self._unknown_preset(),
+            self._overridden_secrets(),
+            self._missing_root(),
+            self._absent_files(folder),
+            self._prompt_as_code(),
         )
 
     def _prompt_as_code(self) -> Iterator[Mistake]:
@@ -124,6 +133,14 @@ class AgentSpec(Spec):
     def _unknown_preset(self) -> Iterator[Mistake]:
         if self.preset is not None and self.preset not in PRESETS:
             yield Mistake(("preset",), f"unknown preset `{self.preset}`", suggest(self.preset, PRESETS))
+
+    def _overridden_secrets(self) -> Iterator[Mistake]:
+        for name in self.secrets:
+            if name in self.env:
+                yield Mistake(("secrets",), f"`{name}` is in `env` too", "keep one")
+            elif name in _MODEL_KEYS:
+                cause = f"`{name}` would replace the key that the agent needs for the gateway"
+                yield Mistake(("secrets",), cause, "remove it: the gateway calls the provider with your key")
 
     def _missing_root(self) -> Iterator[Mistake]:
         if self.root is not None:

@@ -162,6 +162,9 @@ def check_secrets(tasks: Sequence[Task], agents: AgentSelection, *, replaying: b
     for task in tasks:
         if task.secrets:
             read_secrets(task.secrets, f"task `{task.id}`")
+    for name, program in agents.programs.items():
+        if program.spec.setup or not replaying:
+            read_secrets(program.spec.secrets, f"agent `{name}`")
 
 
 def check_programs(

@@ -45,7 +45,7 @@ def outside_agent(
         tools.status,
         tools.translate,
         works_with_tools=bool(preset.tools),
-        offline=task.network == "deny",
+        offline=task.network != "allow",
         wire=model.provider if model else None,
         wire_unchecked=bool(model and not preset.wire and not trial_model.wire_proven),
     )
@@ -54,7 +54,8 @@ def outside_agent(
         "effort": who.effort,
         "wire": next(iter(preset.wire), "") if script else who.provider,
         "autonomy": task.autonomy,
-        "network": task.network,
+        "network": "allow" if task.network == "allow" else "deny",  # A list turns web tools off too.
+        "reach": task.network if isinstance(task.network, str) else ",".join(task.network),
         "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
         "world": "yes" if world else "no",
     }

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import Provider
-from bonsai_eval.core.secrets import REDACTED, Secrets, unnamed
+from bonsai_eval.core.secrets import REDACTED, Secrets, secrets_set, unnamed
 from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.replay.folder import recording_name, save_recording
@@ -28,7 +28,7 @@ class _Recording:
         self, plan: Plan, trial_spec: TrialSpec, resources: Resources, masks: Masks, own_programs: bool
     ) -> None:
         assert plan.options.record and plan.live
-        who, secrets = plan.identity, resources.secrets_for(trial_spec.task)
+        who, secrets = plan.identity, resources.agents.given_secrets(trial_spec.task)
         self.window, self.own_programs = plan.live.context_window, own_programs
         self.wire_proven = False
         self.other_models: list[str] | None = None
@@ -112,6 +112,11 @@ class _Replaying:
 TrialRecording = _Recording | _Replaying
 
 
+def _without(secrets: Secrets, first: Callable[[str], str], text: str) -> str:
+    hidden = secrets.redact(text := first(text))
+    return text if hidden == text else unnamed(hidden)
+
+
 def _name(plan: Plan, trial_spec: TrialSpec) -> str:
     return recording_name(plan.suite.id, trial_spec.task.id, trial_spec.repetition)
 
@@ -132,12 +137,19 @@ def recording_for(
     words = [
         text.strip() for text in (task.prompt, task.resume_prompt, *task.queued_messages, *task.turns) if text
     ]
-    without_key = resources.connection.redact if resources.connection else str
+    without_key: Callable[[str], str] = resources.connection.redact if resources.connection else str
+    given = resources.agents.given_secrets(task).variables
+    # The task's secrets lose their names, so that no replayed reply can hand one to the agent.
+    withheld = {
+        name: value for name, value in secrets_set(task.secrets).items() if value not in given.values()
+    }
+    if secrets := Secrets(withheld, withheld):
+        without_key = partial(_without, secrets, without_key)
     masks = Masks(places, words, patterns.redact, patterns.ignore, without_key)
     if not plan.options.replay_dir:
         return _Recording(plan, trial_spec, resources, masks, own_programs)
     program = plan.agents.programs.get(plan.agents.name_for(task))
-    env = program.spec.env if program else {}
+    env = program.spec.env | secrets_set(program.spec.secrets) if program else {}
     return _Replaying(
         Path(plan.options.replay_dir), _name(plan, trial_spec), masks, resources.run_budget, env
     )

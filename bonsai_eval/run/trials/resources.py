@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.secrets import Secrets
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.planning.agents import AgentSelection, select_agents
 from bonsai_eval.run.staging.prepare import PreparedRun
-from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.pool import WorktreePool
 
 if TYPE_CHECKING:
@@ -30,9 +28,6 @@ class Resources:
     agents: AgentSelection
     connection: "Connection | None" = None
     regrading: "Store | None" = None
-
-    def secrets_for(self, task: Task) -> Secrets:
-        return self.agents.secrets_for(task)
 
 
 @contextmanager
