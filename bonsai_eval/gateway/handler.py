@@ -1,6 +1,7 @@
 """Answering one trial's model requests: metering them, recording them as events, and stopping the agent."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -105,7 +106,7 @@ class Transcript:
     def add(self, reply: Reply, hosted_calls: Iterable[ToolCall]) -> None:
         """Record a reply. The provider ran `hosted_calls` itself, so the agent never answers them."""
         for call in hosted_calls:
-            number = self._attempt(call, "external-access")
+            number = self.attempt(call, "external-access")
             self._record(ToolDispatched(number))
             self._record(ToolReturned(number, "succeeded"))
         self._record(MessageAdded(replace(reply.message, native=None)))
@@ -114,9 +115,14 @@ class Transcript:
 
     def close(self) -> None:
         """A call whose result never came back may well have run: it counts as run, but not as successful."""
-        for number in sorted(number for calls in self._unanswered.values() for number, _ in calls):
-            self._record(ToolDispatched(number))
+        for number, call in sorted(each for calls in self._unanswered.values() for each in calls):
+            refused = self._profile.status(call, Message("tool")) == "refused"
+            self._record(ToolReturned(number, "refused") if refused else ToolDispatched(number))
         self._unanswered.clear()
+
+    @property
+    def waits_for_a_tool(self) -> bool:
+        return any(self._unanswered.values())
 
     def _match_expected(self, new: Iterable[Message]) -> None:
         """Find each expected prompt: the shortest new text that holds it, since programs add to it."""
@@ -151,11 +157,11 @@ class Transcript:
         return repeated.id
 
     def _await_result(self, call: ToolCall) -> None:
-        number = self._attempt(call, self._profile.effect(call))
+        number = self.attempt(call, self._profile.effect(call))
         self._known_ids.add(call.id)
         self._unanswered.setdefault(call.id, []).append((number, call))
 
-    def _attempt(self, call: ToolCall, effect: Effect) -> int:
+    def attempt(self, call: ToolCall, effect: Effect) -> int:
         self._calls += 1
         self._record(ToolAttempted(self._calls, call.id, call.name, call.arguments, effect))
         return self._calls
@@ -176,6 +182,7 @@ class Handler:
         self._failures = self._wrong_format_requests = self._in_flight = 0
         self._has_tools = profile.works_with_tools
         self._served = 0
+        self._idle_since = time.monotonic()
         self.final_text = ""
         self.last_refusal: str | None = None
 
@@ -183,6 +190,21 @@ class Handler:
         """Announce a prompt, so that the user message which carries it is given its origin."""
         with self._lock:
             self._transcript.expect(message)
+
+    def attempt(self, call: ToolCall, effect: Effect) -> int:
+        """Record a call that the traffic does not show, and return its number."""
+        with self._lock:
+            return self._transcript.attempt(call, effect)
+
+    @property
+    def idle_seconds(self) -> float:
+        """How long no request has been under way."""
+        return 0 if self._in_flight else time.monotonic() - self._idle_since
+
+    @property
+    def waits_for_a_tool(self) -> bool:
+        with self._lock:
+            return self._transcript.waits_for_a_tool
 
     @contextmanager
     def serving(self, cancel: CancelToken) -> Iterator[CancelToken]:
@@ -233,6 +255,7 @@ class Handler:
             raise self._halt(Fault(f"the gateway failed: {error!r}"), stop) from None
         finally:
             with self._lock:
+                self._idle_since = time.monotonic()
                 self._in_flight -= 1
                 self._lock.notify_all()
 

@@ -30,7 +30,7 @@ class Endpoint:
     """One trial's own address at the gateway, served on both a loopback port and a Unix socket."""
 
     def __init__(self, app: EndpointApp, url: str, socket: Path) -> None:
-        self._app, self._handler = app, app.handler
+        self._app, self.handler = app, app.handler
         self.token, self.url, self.socket = app.token, url, socket
 
     def mount(self, prefix: str, app: ASGIApp) -> None:
@@ -38,18 +38,18 @@ class Endpoint:
         self._app.mounts[prefix] = app
 
     def expect(self, message: Message) -> None:
-        self._handler.expect(message)
+        self.handler.expect(message)
 
     def serving(self, cancel: CancelToken) -> AbstractContextManager[CancelToken]:
-        return self._handler.serving(cancel)
+        return self.handler.serving(cancel)
 
     @property
     def final_text(self) -> str:
-        return self._handler.final_text
+        return self.handler.final_text
 
     @property
     def last_refusal(self) -> str | None:
-        return self._handler.last_refusal
+        return self.handler.last_refusal
 
 
 class Server:

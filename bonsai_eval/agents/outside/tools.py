@@ -54,6 +54,8 @@ class ProgramTools:
     def status(self, call: ToolCall, result: Message) -> ToolStatus:
         if self.denied_a_call and DENIED in result.text[:500]:
             return "refused"
+        if not (result.text or result.call_id):  # No result came, so nothing more is known.
+            return "failed"
         failure = self._preset.failure
         if result.is_error or (failure and re.search(failure, result.text)):
             return "failed"
