@@ -1,8 +1,13 @@
+import json
 import re
+import ssl
 
 import pytest
 
-from bonsai_eval.doctor import keys
+from bonsai_eval.doctor import keys, try_model
+from bonsai_eval.settings import Settings
+from tests.models.live.certificate import make_certificate
+from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.programs import require
 
 SETTINGS = """
@@ -84,3 +89,54 @@ def test_no_part_of_a_login_is_shown(monkeypatch, address):
     monkeypatch.setenv("OPENAI_API_KEY", "4821")
     shown = list(keys())
     assert (len(shown), "4821" in repr(shown)) == (4, False)
+
+
+def test_live_makes_one_small_request(project):
+    flags = ["--provider", "openai-chat", "--model", "gpt-6-sol", "--json"]
+    with ModelServer(Answer("OK"), Answer(status=500)) as server:
+        env = server.env | {"PATH": ""}
+        good, bad = (project.bonsai("eval", "doctor", "--live", *flags, env=env) for _ in range(2))
+        assert project.bonsai("eval", "doctor", *flags, env=env).code == 2
+    assert (good.code, bad.code, len(server.requests)) == (0, 1, 2)
+    assert findings(good)["model"]["detail"].endswith("100 prompt and 10 completion tokens, $0.000300")
+    assert (server.requests[0].body["max_tokens"], "tools" in server.requests[0].body) == (256, False)
+
+
+def refusing(status, message):
+    return Answer(status=status, raw=json.dumps({"error": {"message": message}}).encode())
+
+
+@pytest.mark.parametrize(
+    ("answer", "address", "part", "fix"),
+    [
+        (refusing(401, f"Incorrect API key provided: {KEY}"), "{url}", "key", "OPENAI_API_KEY"),
+        (refusing(403, "No access."), "{url}", "key", "may use `mine`"),
+        (refusing(404, "The model `mine` does not exist"), "{url}", "model", "named `mine`"),
+        (refusing(404, "Not Found"), "{url}", "address", "ends in /v1"),
+        (refusing(429, "You exceeded your current quota"), "{url}", "account", "credit"),
+        (refusing(429, "Slow down"), "{url}", "account", "--requests-per-minute"),
+        (refusing(503, "Overloaded"), "{url}", "server", "try again"),
+        (refusing(308, "Moved"), "{url}", "address", "final address"),
+        (Answer(raw=b"<p>", headers={"content-type": "text/html"}), "{url}", "address", "OPENAI_BASE_URL"),
+        (Answer("OK", usage=None), "{url}", "model", "report usage"),
+        (Answer(), "{https}", "address", "try http://"),
+        (Answer(), "{https} with a certificate", "certificate", "SSL_CERT_FILE"),
+        (Answer(), "{url} when stopped", "address", "is running"),
+        (Answer(), "ftp://127.0.0.1", "settings", "write it like"),
+    ],
+)
+def test_live_says_what_is_wrong(monkeypatch, tmp_path, answer, address, part, fix):
+    server = ModelServer(answer)
+    if "certificate" in address:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*reversed(make_certificate(tmp_path)))
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    url = address.split()[0].format(url=server.url, https=server.url.replace("http:", "https:"))
+    for name, value in (server.env | {"OPENAI_BASE_URL": f"{url}/v1"}).items():
+        monkeypatch.setenv(name, value)
+    flags = {"provider": "openai-chat", "model": "mine", "tier": None}
+    with server:
+        found = [] if "stopped" in address else list(try_model(Settings(), flags))
+    (finding,) = found or try_model(Settings(), flags)
+    assert (finding.name, fix in finding.fix, KEY in finding.detail) == (part, True, False), finding
+    assert finding.status == ("gap" if answer.usage is None else "error")

@@ -37,6 +37,7 @@ class Cloud(ABC):
     key_variables: ClassVar[tuple[str, ...]] = ()  # The first that is set is used.
     credentials: ClassVar[str | None] = None  # What the SDK looks for without a key. None if it needs one.
     sdk: ClassVar[str] = "anthropic"
+    first_version: ClassVar[str] = ""  # Its name for version 2023-06-01 of Anthropic's API.
 
     @abstractmethod
     def default_url(self) -> str:
@@ -59,7 +60,10 @@ class Cloud(ABC):
             # The others of an agent's headers would be signed too, and could name another project or account.
             passed = {name: value for name, value in headers.items() if name == f"{self.sdk}-beta"}
             options = {"headers": passed | {"accept-encoding": "identity"}}  # Set before it is signed.
-            body = _with_cache_mark_in_place(body) if self.sdk == "anthropic" else body
+            if self.sdk == "anthropic":
+                body = _with_cache_mark_in_place(body)
+                if version := headers.get("anthropic-version"):
+                    body["anthropic_version"] = self.first_version if version == "2023-06-01" else version
             try:
                 response: httpx2.Response = client.post(
                     path, cast_to=httpx2.Response, body=body, options=options, stream=bool(body.get("stream"))
@@ -78,6 +82,7 @@ class Cloud(ABC):
 
 class _Bedrock(Cloud):
     seller = "aws"
+    first_version = "bedrock-2023-05-31"
     url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
     key_variables = ("AWS_BEARER_TOKEN_BEDROCK",)
     credentials = "the AWS credentials (AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)"
@@ -108,6 +113,7 @@ class _Bedrock(Cloud):
 
 class _Vertex(Cloud):
     seller = "google"
+    first_version = "vertex-2023-10-16"
     url_variable = "ANTHROPIC_VERTEX_BASE_URL"
     credentials = (
         "Google's default credentials (`gcloud auth application-default login`, "
