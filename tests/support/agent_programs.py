@@ -11,6 +11,7 @@ TOOLS = REPOSITORY / ".tools"
 VERSIONS = {
     "claude-code": "2.1.358",
     "codex": "0.177.3",
+    "gemini-cli": "0.72.0",
     "mini-swe-agent": "2.4.6",
     "opencode": "1.19.5",
     "openhands": "1.58.2",

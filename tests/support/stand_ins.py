@@ -167,7 +167,9 @@ class _Handler(BaseHTTPRequestHandler):
         answer, events = self.server.answer(request)
         events = events[: answer.cut]
         if service != "bedrock":
-            frames = (f"event: {e.get('type')}\n" * ("type" in e) + f"data: {json.dumps(e)}\n\n" for e in events)
+            frames = (
+                f"event: {e.get('type')}\n" * ("type" in e) + f"data: {json.dumps(e)}\n\n" for e in events
+            )
             return answer, "".join(frames).encode(), None
         frames = [_frame("event", "chunk", {"bytes": _base64(json.dumps(event))}) for event in events]
         if isinstance(answer.ending, dict):

@@ -28,6 +28,8 @@ _EVERY_AGENT = {
     "ANTHROPIC_API_KEY": "{token}",
     "OPENAI_BASE_URL": "{url}/v1",
     "OPENAI_API_KEY": "{token}",
+    "GOOGLE_GEMINI_BASE_URL": "{url}",
+    "GEMINI_API_KEY": "{token}",
     "NO_PROXY": "127.0.0.1,localhost",
     "no_proxy": "127.0.0.1,localhost",
 }

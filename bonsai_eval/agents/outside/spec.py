@@ -13,10 +13,10 @@ from bonsai_eval.core.secrets import Secrets, secrets_set
 from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, SecretNames, Spec
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.rules import independently
-from bonsai_eval.models.choice import ProviderName
+from bonsai_eval.models.choice import FormatName
 
 BUILTIN = "builtin"
-PRESETS = ("claude-code", "codex", "mini-swe-agent", "opencode", "openhands")
+PRESETS = ("claude-code", "codex", "gemini-cli", "mini-swe-agent", "opencode", "openhands")
 MAX_ARGUMENT_BYTES = 2**17 - 1  # Linux's limit on one argument.
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY")
 
@@ -99,7 +99,7 @@ class AgentSpec(Spec):
     setup_timeout_secs: int = Field(
         default=600, gt=0, le=86_400, description="The time limit of `setup`, in seconds."
     )
-    wire: list[ProviderName] = Field(
+    wire: list[FormatName] = Field(
         default_factory=list,
         description="The API formats that it speaks. Any other live provider is refused before the run.",
     )

@@ -10,7 +10,7 @@ from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec, holds_p
 from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.secrets import NO_SECRETS, Secrets, read_secrets, secrets_set
 from bonsai_eval.core.text import printable, suggest
-from bonsai_eval.models.choice import ProviderName
+from bonsai_eval.models.choice import FORMAT_OF, ProviderName
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.suite.model import Suite
@@ -176,7 +176,7 @@ def check_programs(
     """
     for name, program in agents.programs.items():
         preset = program.preset
-        if provider and preset.wire and provider not in preset.wire:
+        if provider and preset.wire and FORMAT_OF[provider] not in preset.wire:
             from bonsai_eval.models.formats import mismatch
 
             raise BonsaiError(mismatch(f"agent `{name}`", preset.wire, provider))

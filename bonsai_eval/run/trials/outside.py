@@ -10,6 +10,7 @@ from bonsai_eval.agents.outside.hook import PermissionHook
 from bonsai_eval.agents.outside.tools import ProgramTools
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.gateway.handler import AgentProfile
+from bonsai_eval.models.choice import FORMAT_OF
 from bonsai_eval.models.meter import Meter
 from bonsai_eval.run.planning.plan import Plan, TrialSpec
 from bonsai_eval.run.trials.model import TrialModel
@@ -46,13 +47,14 @@ def outside_agent(
         tools.translate,
         works_with_tools=bool(preset.tools),
         offline=task.network != "allow",
-        wire=model.provider if model else None,
+        wire=FORMAT_OF[model.provider] if model else None,
         wire_unchecked=bool(model and not preset.wire and not trial_model.wire_proven),
     )
     facts = {
         "model": who.model,
         "effort": who.effort,
-        "wire": next(iter(preset.wire), "") if script else who.provider,
+        "wire": next(iter(preset.wire), "") if script else FORMAT_OF.get(who.provider, ""),
+        "provider": who.provider,
         "autonomy": task.autonomy,
         "network": "allow" if task.network == "allow" else "deny",  # A list turns web tools off too.
         "reach": task.network if isinstance(task.network, str) else ",".join(task.network),
