@@ -65,6 +65,7 @@ def _explained(names: list[str], options: RunOptions) -> Iterator[dict[str, Any]
     from bonsai_eval.run.planning.coverage import coverage_of
     from bonsai_eval.suite.code import check_code
     from bonsai_eval.suite.find import find_suites
+    from bonsai_eval.suite.task import GitFixture
 
     trusted = options.trust_evaluation_code
     suites = load_suites(find_suites(*names), options.consent)
@@ -74,6 +75,10 @@ def _explained(names: list[str], options: RunOptions) -> Iterator[dict[str, Any]
         if problems := [problem for suite in harbor for problem in unrunnable(suite)]:
             raise InputError(problems)
     for suite in suites:
+        if any(isinstance(task.fixture, GitFixture) for task in suite.tasks):
+            from bonsai_eval.run.planning.commits import check_commits
+
+            check_commits(suite)
         agents = select_agents(suite, suite.tasks, options)
         if trusted:
             check_code(suite, suite.tasks, trust_code=True)

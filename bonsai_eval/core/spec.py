@@ -1,12 +1,12 @@
 """The base model and the value types of everything that users write in TOML."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WrapValidator
 
 
 class Mistake(NamedTuple):
@@ -59,3 +59,37 @@ SafePath = Annotated[str, AfterValidator(safe_path)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[int, Field(gt=0, lt=2**63)]
 Percent = Annotated[int, Field(ge=0, le=100)]
+
+
+def _rev(text: str) -> str:
+    if not text or text.startswith("-") or " " in text or not text.isprintable():
+        raise ValueError("must be a commit's hash, a branch or a tag")
+    return text
+
+
+Rev = Annotated[str, AfterValidator(_rev)]
+
+
+class Revision(Spec):
+    """Files as a commit of the fixture's repository has them."""
+
+    rev: Rev = Field(description="A commit's hash, a branch or a tag.")
+    paths: Annotated[list[SafePath], Field(min_length=1)] = Field(
+        default_factory=lambda: ["."], description="Files and folders, by their paths in the worktree."
+    )
+
+
+def text_or_table(check_text: Callable[[str], str]) -> WrapValidator:
+    """Validates a key that has both forms, so that a mistake is reported once and not for each form."""
+
+    def validate(value: Any, as_table: Callable[[Any], Any]) -> Any:
+        if isinstance(value, dict | Spec):
+            return as_table(value)
+        if not isinstance(value, str):
+            raise ValueError("must be a string or a table")
+        return check_text(value)
+
+    return WrapValidator(validate)
+
+
+PathOrRevision = Annotated[str | Revision, text_or_table(safe_path)]

@@ -30,7 +30,7 @@ def load_text(text: str, path: Path, model: type[S], refusals: Mapping[str, str]
     """`refusals` explains names that are known but not accepted: `key` or `table.key`."""
     document, mistakes = validated(parse(text, path), path.parent.resolve(), model, refusals)
     if document is None:
-        raise InputError(_located(mistakes, text, path))
+        raise InputError(located(mistakes, text, path))
     return document
 
 
@@ -95,7 +95,7 @@ def _unreadable(path: Path, line: int | None, cause: str, fix: str) -> InputErro
     return InputError([Problem(printable(str(path)), line, "", printable(cause), fix)])
 
 
-def _located(mistakes: Iterable[Mistake], text: str, path: Path) -> list[Problem]:
+def located(mistakes: Iterable[Mistake], text: str, path: Path) -> list[Problem]:
     positions = Positions(text)
     problems = [problem_at(str(path), positions.line(m.key), m) for m in dict.fromkeys(mistakes)]
     return sorted(problems, key=lambda problem: problem.line or 0)

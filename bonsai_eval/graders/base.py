@@ -13,8 +13,9 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
-from bonsai_eval.core.spec import Mistake, Spec
+from bonsai_eval.core.spec import Mistake, Revision, Spec
 from bonsai_eval.core.trial import AgentResult, Mismatch, Outcome, Severity
+from bonsai_eval.workspace.changes import overlay_folder
 from bonsai_eval.workspace.user_code import source_of
 
 if TYPE_CHECKING:
@@ -48,6 +49,14 @@ class Evidence:
         """The final reply. It is empty if the agent ended in an error, whatever it had said until then."""
         ending = self.agent_result.ending
         return "" if ending.status == "error" else ending.output
+
+    def patched_files(self) -> dict[str, str]:
+        """The text of the files that the solution's `patch` writes, by path."""
+        if not (self.solution and isinstance(self.solution.patch, Revision)):
+            return {}
+        folder = overlay_folder(self.folder, self.solution.patch.rev)
+        files = (file for file in folder.rglob("*") if file.is_file() and not file.is_symlink())
+        return {str(file.relative_to(folder)): file.read_bytes().decode(errors="replace") for file in files}
 
 
 @dataclass(slots=True)
@@ -119,6 +128,10 @@ class Grader(Spec):
     def private_paths(self, folder: Path) -> list[Path]:
         """The files and folders that the agent must not see."""
         return self.files(folder)
+
+    def revisions(self) -> dict[str, Revision]:
+        """Its keys that name files of a commit. A run writes those out, as overlays."""
+        return {}
 
     def subjects(self) -> list[str]:
         """The worktree's files that it checks. They stay in the fixture even if they are private too."""

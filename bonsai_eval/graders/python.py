@@ -309,7 +309,7 @@ def _with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None
         if record.bug or not record.log:
             return None
     agent_result = replace(evidence.agent_result, ending=Ending("completed", reply), world=record)
-    return replace(evidence, agent_result=agent_result), dict(_written(calls))
+    return replace(evidence, agent_result=agent_result), evidence.patched_files() | dict(_written(calls))
 
 
 def _solution_is_known(evidence: Evidence) -> bool:

@@ -8,11 +8,12 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, SafePath
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, PathOrRevision, Revision, SafePath
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import named
 from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.tree import kind_of
+from bonsai_eval.workspace.changes import overlay_folder
 from bonsai_eval.workspace.fixture import check_fixture, survey
 
 
@@ -26,10 +27,10 @@ class TestPass(Grader):
     timeout_secs: Count = Field(
         default=30, description="The command's time limit. Running out fails the trial."
     )
-    hidden: SafePath | None = Field(
+    hidden: PathOrRevision | None = Field(
         default=None,
-        description="A folder, relative to the suite file, that is laid over the worktree before the "
-        "command runs. The agent never sees it.",
+        description="Files that are laid over the worktree before the command runs: a folder, relative to "
+        "the suite file, or `paths` of a commit. The agent never sees them.",
     )
     must_pass: list[NonBlank] = Field(
         default_factory=list, description="Tests that must appear in the results and pass."
@@ -67,7 +68,11 @@ class TestPass(Grader):
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if "\0" in self.command:
             yield Mistake(("command",), "a command cannot hold a NUL character", "remove it")
-        if self.hidden == ".":
+        if isinstance(self.hidden, Revision):
+            if "." in self.hidden.paths:
+                cause = "must name the tests, or the commit's own solution would be laid over the agent's"
+                yield Mistake(("hidden", "paths"), cause, 'write them as `paths = ["tests"]`')
+        elif self.hidden == ".":
             yield Mistake(("hidden",), "this is the suite's own folder", "name a folder inside it")
         elif self.hidden and not os.path.isdir(folder / self.hidden):
             cause = f"there is no folder `{self.hidden}`"
@@ -107,13 +112,21 @@ class TestPass(Grader):
 
     def files(self, folder: Path) -> list[Path]:
         files = self._list_files(folder)
-        if self.hidden:
+        if isinstance(self.hidden, str):
             hidden = folder / self.hidden
             files += (hidden / path for path, status in survey(hidden).items() if kind_of(status) != "folder")
         return files
 
     def private_paths(self, folder: Path) -> list[Path]:
-        return self._list_files(folder) + ([folder / self.hidden] if self.hidden else [])
+        return self._list_files(folder) + ([folder / self.hidden] if isinstance(self.hidden, str) else [])
+
+    def revisions(self) -> dict[str, Revision]:
+        return {"hidden": self.hidden} if isinstance(self.hidden, Revision) else {}
+
+    def hidden_folders(self, folder: Path) -> tuple[Path, ...]:
+        if isinstance(self.hidden, Revision):
+            return (overlay_folder(folder, self.hidden.rev),)
+        return (folder / self.hidden,) if self.hidden else ()
 
     def commands(self) -> list[str]:
         return [self.command]

@@ -5,10 +5,11 @@ A script can also be derived from a finished trial.
 
 import json
 import operator
+import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +21,7 @@ from bonsai_eval.core.events import Attempt, Event, Interrupted, messages_of
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolCall, ToolSpec, Usage
 from bonsai_eval.core.metrics import attempts_of, occurrences
 from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, SafePath, Spec
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, PathOrRevision, SafePath, Spec
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.models.retry import RETRIES
 
@@ -70,6 +71,11 @@ class FollowUp(Spec):
 
 
 class MockScript(Spec):
+    patch: PathOrRevision | None = Field(
+        default=None,
+        description="Changes that are made before the first reply: a patch file, relative to the suite file, "
+        "or what a commit changes in `paths`.",
+    )
     read: list[SafePath] = Field(default_factory=list, description="Files to read, in one step.")
     write: list[ScriptedWrite] = Field(
         default_factory=list, description="Files to write, in one step after the reads."
@@ -162,9 +168,14 @@ class MockScript(Spec):
                 yield ToolCall(f"mock-write-{index}", "write", _json(path=write.path, content=write.content))
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if isinstance(self.patch, str) and not os.path.isfile(folder / self.patch):
+            fix = "give its path from the suite file's folder"
+            yield Mistake(("patch",), f"there is no file `{self.patch}`", fix)
         if self.tool_turns and (self.read or self.write):
             yield Mistake(("tool_turns",), "cannot be used with `read` or `write`", "keep one form")
-        if not self.final_response.strip() and not self.step_count and not self.wait_for_cancellation:
+        if not self.final_response.strip() and not (
+            self.step_count or self.patch or self.wait_for_cancellation
+        ):
             yield Mistake(("final_response",), "is blank, and the script does nothing else", "write a reply")
         after = self.wait_for_cancellation_after_tool_turns
         if self.wait_for_cancellation and (self.step_count or after is not None):
@@ -319,6 +330,7 @@ class MockProvider:
         self._cached_bytes = 0
         # An outside agent may send requests at once, and a pause must not hold up its side requests.
         self._locks = {is_main: threading.Lock() for is_main in (True, False)}
+        self.apply_patch: Callable[[], None] | None = None  # Called once, before the first step.
         self.paused = CancelToken()  # Fires when the script reaches its pause point.
 
     def complete(self, request: Request, cancel: CancelToken) -> Reply:
@@ -358,6 +370,9 @@ class MockProvider:
         cancel.wait()
 
     def _play_step(self) -> Reply:
+        if apply_patch := self.apply_patch:
+            self.apply_patch = None
+            apply_patch()
         message = self._answer.step(self._step - self._earlier_steps, self._earlier_steps)
         if not message.calls and not self._follow_ups:
             self._check_final()

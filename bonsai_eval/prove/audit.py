@@ -366,7 +366,11 @@ def _audit(plan: Plan, tasks: Sequence[Task], shutdown: CancelToken) -> Iterator
             trials = stack.enter_context(ThreadPoolExecutor(plan.jobs))
             auditors = stack.enter_context(ThreadPoolExecutor(plan.jobs))
             stack.callback(cancel.cancel, "shutdown")  # So that an error need not wait for the other tasks.
-            yield from auditors.map(Auditor(builtin, own, trials).audit, tasks)
+            ready = (
+                each if task.mock else each.model_copy(update={"mock": None})
+                for task, each in zip(tasks, prepared.plan.tasks, strict=True)
+            )
+            yield from auditors.map(Auditor(builtin, own, trials).audit, ready)
     finally:
         with suppress(OSError):
             remove_tree(folder)

@@ -77,7 +77,12 @@ def playing(steps: Sequence[Step], script: MockScript) -> MockScript:
         FollowUp(tool_turns=own, final_response=reply)
         for own, reply in zip(turns[1:], replies[1:], strict=True)
     ]
-    return MockScript(tool_turns=turns[0], final_response=replies[0], follow_up_responses=[*later])
+    return MockScript(
+        patch=script.patch if steps else None,
+        tool_turns=turns[0],
+        final_response=replies[0],
+        follow_up_responses=[*later],
+    )
 
 
 def replaced(steps: Sequence[Step], index: int, *others: Step) -> list[Step]:

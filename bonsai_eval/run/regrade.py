@@ -12,7 +12,7 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import suggest
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import check_secrets
-from bonsai_eval.run.planning.plan import Plan, isolation_for
+from bonsai_eval.run.planning.plan import Plan, isolation_for, pinned
 from bonsai_eval.run.session import FinishedRun, ProgressListener, baseline_for, new_run, run_and_report
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
 from bonsai_eval.store.store import Store
@@ -43,15 +43,19 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
     )
     options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)
-    planned = _tasks_of(info, suite)
+    # Hidden tests are among the graders, so their branches are read as they are now.
+    planned, commits = pinned(
+        suite, _tasks_of(info, suite), info.provenance.get("commits", {}) | {"hidden": {}}
+    )
     return Plan(
         suite,
         planned,
         info.repetitions,
         options,
         info.identity,
-        isolation_for(replace(suite, tasks=planned), options),
+        isolation_for(replace(suite, tasks=planned), options, commits=commits),
         None,
+        commits=commits,
     )
 
 

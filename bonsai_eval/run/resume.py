@@ -56,7 +56,7 @@ def resume_run(
             if t.outcome != "inconclusive" or not store.trial(t.id).retryable
         }
         with prepare_run(plan, folder, shutdown) as prepared:
-            sections = ("fixtures", "database_sources", "grader_files", "worlds")
+            sections = ("fixtures", "database_sources", "grader_files", "patches", "worlds")
             now = provenance_of(prepared)
             before = comparable(info.provenance, now, prepared.plan)
             if changed := changed_paths(before, now, "agents"):
@@ -105,7 +105,7 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
     # A suite that never started has no digests, so what kept it from starting may be repaired.
     if suite.digest != info.provenance.get("suite", suite.digest):
         raise _refusal(info, f"the suite {suite.path} changed")
-    plan = make_plan(suite, options)
+    plan = make_plan(suite, options, pins=info.provenance.get("commits"))
     if plan.identity.agent != info.identity.agent:
         raise _refusal(info, f"the agent changed from `{info.identity.agent}` to `{plan.identity.agent}`")
     if plan.identity != info.identity:

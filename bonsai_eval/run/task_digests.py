@@ -37,6 +37,7 @@ _LEFT_OUT = {
     "mock_by_repetition",
     "mock_context_window_tokens",
     "profile",
+    "prompt_file",
     "prove",
     "secrets",
     "setup_timeout_secs",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -83,6 +83,10 @@ class SuiteDocument(Spec):
     )
     limits: Limits = Field(
         default_factory=Limits, description="Limits on the memory, processes and file sizes of commands."
+    )
+    task_defaults: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Any task key but `id`. A task's own value wins; `graders` and `tags` add up.",
     )
     tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)] = Field(
         description="The tasks, in the order in which they start."
@@ -178,6 +182,12 @@ def _fixture_mistakes(tasks: Sequence[Task], folder: Path) -> Iterator[Mistake]:
     for index, task in enumerate(tasks):
         with if_readable:
             key = ("tasks", index, "fixture")
+            if not isinstance(task.fixture, str):
+                for place, path in () if task.fixture else _scripted_reads(task):
+                    if not _made_later(task, path):
+                        cause = f"`{path}` is not there, since the task starts from an empty folder"
+                        yield Mistake(("tasks", index, *place), cause, "give it a `fixture`")
+                continue
             if not is_folder(task.fixture):
                 found = "is not a folder" if exists(".", task.fixture) else "does not exist"
                 yield Mistake(
@@ -220,7 +230,9 @@ def _scripted_reads(task: Task) -> Iterator[tuple[Key, str]]:
 
 
 def _made_later(task: Task, path: str) -> bool:
-    return task.setup is not None or any(database.path == path for database in task.databases)
+    if task.setup is not None or any(script.patch for _, script in task.scripts()):
+        return True
+    return any(database.path == path for database in task.databases)
 
 
 def _nearest_path(root: Path, path: str) -> str:

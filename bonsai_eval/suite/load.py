@@ -2,15 +2,19 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.errors import InputError, Problem
+from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import printable
-from bonsai_eval.documents.load import load_text, read_text
+from bonsai_eval.documents.load import located, parse, problem_at, read_text
+from bonsai_eval.suite.defaults import as_written, validated_suite
 from bonsai_eval.suite.document import MAX_TASKS, SuiteDocument
 from bonsai_eval.suite.model import Suite
-from bonsai_eval.suite.task import Task
+from bonsai_eval.suite.task import Task, prompt_in
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
 if TYPE_CHECKING:
@@ -30,9 +34,29 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
 
         document, environment = load_package(path, consent, _REFUSALS)
         return _assemble(document, path, document.model_dump_json(exclude_unset=True), environment)
-    text = read_text(path)
+    return suite_from_text(read_text(path), path)
+
+
+def suite_from_text(text: str, path: Path) -> Suite:
+    """The suite that a file at `path` would be, if it had this text."""
     _refuse_too_many_tasks(text, path)
-    return _assemble(load_text(text, path, SuiteDocument, _REFUSALS), path, text)
+    document, mistakes = validated_suite(parse(text, path), path.parent.resolve(), _REFUSALS)
+    if document is None:
+        raise InputError(located(mistakes, text, path))
+    return _assemble(document, path, text)
+
+
+def error_in(suite: Suite, found: Iterable[tuple[Task, Mistake]]) -> InputError:
+    """The error for mistakes in tasks that show only once the suite is loaded."""
+    indexes = {task.id: index for index, task in enumerate(suite.tasks)}
+    mistakes = [mistake._replace(key=("tasks", indexes[task.id], *mistake.key)) for task, mistake in found]
+    with suppress(InputError, LookupError):  # A package has no lines to give, nor has a file that changed.
+        data = parse(text := read_text(suite.path), suite.path)
+        lines = {table["id"]: index for index, table in enumerate(data["tasks"])}
+        keys = [("tasks", lines[suite.tasks[int(m.key[1])].id], *m.key[2:]) for m in mistakes]
+        written = [m._replace(key=as_written(data, key)) for m, key in zip(mistakes, keys, strict=True)]
+        return InputError(located(written, text, suite.path))
+    return InputError(problem_at(str(suite.path), None, mistake) for mistake in mistakes)
 
 
 def _refuse_too_many_tasks(text: str, path: Path) -> None:
@@ -45,12 +69,20 @@ def _refuse_too_many_tasks(text: str, path: Path) -> None:
 def _assemble(
     document: SuiteDocument, path: Path, text: str, environment: "Environment | None" = None
 ) -> Suite:
-    digest = hashlib.sha256(text.encode()).hexdigest()
+    digest = hashlib.sha256(text.encode())
+    prompts = {name: prompt_in(path.parent / name) for task in document.tasks if (name := task.prompt_file)}
+    for prompt in prompts.values():
+        digest.update(f"\0{prompt}".encode())
+    tasks = [_inherit(task, document) for task in document.tasks]
+    if prompts:
+        tasks = [
+            t.model_copy(update={"prompt": prompts[t.prompt_file]}) if t.prompt_file else t for t in tasks
+        ]
     return Suite(
         id=document.id,
         seed=document.seed,
         repetitions=document.repetitions,
-        tasks=[_inherit(task, document) for task in document.tasks],
+        tasks=tasks,
         image=document.image,
         mounts=document.mounts,
         limits=document.limits,
@@ -58,7 +90,7 @@ def _assemble(
         tier=document.tier,
         agents=document.agents,
         path=path.parent.resolve() / path.name,
-        digest=digest,
+        digest=digest.hexdigest(),
         environment=environment,
     )
 

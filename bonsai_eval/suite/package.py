@@ -13,9 +13,10 @@ from typing import Any
 from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import printable, well_formed
-from bonsai_eval.documents.load import MAX_NESTING, problem_at, validated
+from bonsai_eval.documents.load import MAX_NESTING, problem_at
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.graders.python import Verifier
+from bonsai_eval.suite.defaults import validated_suite
 from bonsai_eval.suite.document import SuiteDocument
 from bonsai_eval.suite.package_environment import Environment, prepare_environment
 from bonsai_eval.workspace.user_code import Consent, import_afresh, load_object, modules_in, require_trust
@@ -76,7 +77,7 @@ def load_package(
     converter = _PlanConverter(folder)
     data = converter.plain(plan, ())
     document, mistakes = (
-        (None, converter.mistakes) if converter.mistakes else validated(data, folder, SuiteDocument, refusals)
+        (None, converter.mistakes) if converter.mistakes else validated_suite(data, folder, refusals)
     )
     if document is None:
         raise InputError(problem_at(*converter.place(m.key, path), m) for m in dict.fromkeys(mistakes))

@@ -26,5 +26,11 @@ class _ForToml(GenerateJsonSchema):
 
 def schema_text() -> str:
     schema = SuiteDocument.model_json_schema(schema_generator=_ForToml)
+    task = schema["$defs"]["Task"]
+    shared = {name: value for name, value in task["properties"].items() if name != "id"}
+    schema["properties"]["task_defaults"] |= {"properties": shared, "additionalProperties": False}
+    prompted = {"anyOf": [{"required": ["prompt"]}, {"required": ["prompt_file"]}]}
+    schema["if"] = {"required": ["task_defaults"], "properties": {"task_defaults": prompted}}
+    schema["else"] = {"properties": {"tasks": {"items": prompted}}}
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A suite for bonsai eval"}
     return json.dumps(heading | schema | heading, indent=2) + "\n"

@@ -1,9 +1,11 @@
 """A task: one `[[tasks]]` table, its sub-tables, and the checks among its keys."""
 
+import codecs
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import PydanticKnownError
@@ -16,10 +18,13 @@ from bonsai_eval.core.spec import (
     NonBlank,
     NonEmpty,
     Positive,
+    Rev,
+    Revision,
     SafePath,
     SecretNames,
     Spec,
     safe_path,
+    text_or_table,
 )
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Status
@@ -49,6 +54,7 @@ PROBE_NAMES: tuple[ProbeName, ...] = get_args(ProbeName)
 # An id names a folder, with room left for `-run-N` in a file name's 255 bytes.
 MAX_ID_LENGTH = 200
 MAX_SETUP_SECS = 86_400
+MAX_PROMPT_BYTES = 16 * 2**20
 _ID = re.compile(r"[A-Za-z0-9._-]+")
 
 
@@ -103,6 +109,48 @@ def _fixture(text: str) -> str:
     return safe_path(text)
 
 
+def _repository(text: str) -> str:
+    if text.startswith("-") or not text.isprintable():
+        raise ValueError("must be a folder or a URL")
+    return text
+
+
+class GitFixture(Spec):
+    """A fixture that is a commit of a git repository."""
+
+    git: Annotated[NonBlank, AfterValidator(_repository)] = Field(
+        description="The repository: a folder, relative to the suite file, or a URL."
+    )
+    rev: Rev = Field(description="The commit that the agent starts from: a hash, a branch or a tag.")
+    path: SafePath = Field(default=".", description="The repository's folder that becomes the worktree.")
+    without: list[SafePath] = Field(
+        default_factory=list,
+        description="Files and folders to leave out, such as a submodule that the task does not need.",
+    )
+
+    @property
+    def repository_name(self) -> str:
+        """`git`, without any login."""
+        return re.sub(r"(?<=://)[^/]*@", "", self.git)
+
+    def __str__(self) -> str:
+        folder = "" if self.path == "." else f":{self.path}"
+        less = f" without {', '.join(self.without)}" if self.without else ""
+        return f"{self.repository_name}@{self.rev}{folder}{less}"
+
+
+def with_value(table: Any, key: Key, value: object) -> Any:
+    """A copy of a table in which a nested key has another value."""
+    if not key:
+        return value
+    if isinstance(table, Spec):
+        name = str(key[0])
+        return table.model_copy(update={name: with_value(getattr(table, name), key[1:], value)})
+    copy = table.copy()
+    copy[key[0]] = with_value(copy[key[0]], key[1:], value)
+    return copy
+
+
 def _repetition(text: str) -> str:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise ValueError("must be a repetition's number, counted from 1")
@@ -124,6 +172,25 @@ def _network(value: object) -> object:
 NetworkKey = Annotated[NetworkPolicy, BeforeValidator(_network)]
 
 
+def prompt_in(file: Path) -> str:
+    """A prompt file's text. Raises ValueError, with a cause and a fix."""
+    if not os.path.isfile(file):
+        raise ValueError("is not a file", "give its path from the suite file's folder")
+    try:
+        if file.stat().st_size > MAX_PROMPT_BYTES:
+            raise ValueError(f"is larger than the limit of {MAX_PROMPT_BYTES >> 20} MiB", "shorten it")
+        content = file.read_bytes()
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}", "check the file") from None
+    except UnicodeDecodeError:
+        raise ValueError("is not UTF-8", "save it as UTF-8") from None
+    if not text.strip():
+        raise ValueError("is blank", "write the prompt in it")
+    return text
+
+
 class Peer(Spec):
     """A second agent that works in the same worktree while the first is interrupted."""
 
@@ -141,6 +208,8 @@ class Peer(Spec):
             yield Mistake(
                 ("mock",), "pauses, but nothing cancels a peer", "remove `wait_for_cancellation...`"
             )
+        if self.mock.patch:
+            yield Mistake(("mock", "patch"), "a peer changes files only with its tools", "use `write`")
 
 
 class Task(Spec):
@@ -149,10 +218,15 @@ class Task(Spec):
     id: Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_task_id)] = Field(
         description="The task's name, made of letters, digits, `.`, `_` and `-`. Unique regardless of case."
     )
-    fixture: Annotated[str, AfterValidator(_fixture)] = Field(
-        description="The folder that the agent starts from, relative to the suite file."
+    fixture: Annotated[str | GitFixture, text_or_table(_fixture)] | None = Field(
+        default=None,
+        description="What the agent starts from: a folder, relative to the suite file, or a commit. "
+        "The default is an empty folder.",
     )
-    prompt: NonBlank = Field(description="The first user message.")
+    prompt: NonBlank = Field(default_factory=str, description="The first user message.")
+    prompt_file: SafePath | None = Field(
+        default=None, description="A file, relative to the suite file, whose text is the `prompt`."
+    )
     tags: list[NonBlank] = Field(default_factory=list, description="Names for `--tag`.")
     agent: NonBlank | None = Field(
         default=None,
@@ -263,11 +337,41 @@ class Task(Spec):
             yield ("mock_by_repetition", repetition), script
 
     @property
+    def fixture_folder(self) -> str | None:
+        return self.fixture if isinstance(self.fixture, str) else None
+
+    @property
+    def fixture_name(self) -> str:
+        """The name by which messages and a run's provenance know the fixture."""
+        return str(self.fixture or "an empty folder")
+
+    def _patches(self) -> Iterator[tuple[Key, str | Revision]]:
+        scripts = list(self.scripts())
+        for index, example in enumerate(self.prove.counterexamples if self.prove else ()):
+            scripts.append((("prove", "counterexamples", index, "mock"), example.mock))
+        return (((*key, "patch"), script.patch) for key, script in scripts if script.patch)
+
+    def patch_files(self) -> list[tuple[Key, str]]:
+        return [(key, patch) for key, patch in self._patches() if isinstance(patch, str)]
+
+    def own_files(self) -> list[str]:
+        """The files that hold its prompt and patches, relative to the suite's folder."""
+        return [*filter(None, [self.prompt_file]), *(file for _, file in self.patch_files())]
+
+    def revisions(self) -> Iterator[tuple[Key, Revision]]:
+        """The patches and hidden tests that come from commits, each with its key in this table."""
+        yield from ((key, patch) for key, patch in self._patches() if isinstance(patch, Revision))
+        for index, grader in enumerate(self.graders):
+            yield from ((("graders", index, name), each) for name, each in grader.revisions().items())
+
+    @property
     def has_cancel_key(self) -> bool:
         return self.cancel_after_provider_attempts is not None or self.cancel_after_ms is not None
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return independently(
+            self._one_prompt(folder),
+            self._revisions_without_git(),
             self._ungraded(),
             self._error_text_without_error(),
             self._two_cancel_keys(),
@@ -282,6 +386,23 @@ class Task(Spec):
             self._databases_on_one_path(),
             self._events_without_world(),
         )
+
+    def _one_prompt(self, folder: Path) -> Iterator[Mistake]:
+        if self.prompt_file and self.prompt:
+            yield Mistake(("prompt_file",), "cannot be used with `prompt`", "keep one")
+        elif self.prompt_file:
+            try:
+                prompt_in(folder / self.prompt_file)
+            except ValueError as error:
+                yield Mistake(("prompt_file",), f"`{self.prompt_file}` {error.args[0]}", error.args[1])
+        elif not self.prompt:
+            yield Mistake(("prompt",), "is required", "add it")
+
+    def _revisions_without_git(self) -> Iterator[Mistake]:
+        if not isinstance(self.fixture, GitFixture):
+            fix = "give the task `fixture = { git = ..., rev = ... }`"
+            for key, _ in self.revisions():
+                yield Mistake((*key, "rev"), "needs a fixture that comes from git", fix)
 
     def _ungraded(self) -> Iterator[Mistake]:
         if self.expected_status == "completed" and all(g.severity == "advisory" for g in self.graders):

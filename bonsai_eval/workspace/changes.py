@@ -4,12 +4,14 @@ import errno
 import hashlib
 import os
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bonsai_eval.core.changes import Change, ChangeSet, Entry
-from bonsai_eval.tree import CHUNK, GONE, OwnedTree, Tree, change_mode, kind_of, read_and_close
+from bonsai_eval.tree import CHUNK, GONE, OwnedTree, Tree, change_mode, kind_of, read_and_close, split
 from bonsai_eval.workspace.fixture import survey
+from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.replica import Replica
 from bonsai_eval.workspace.snapshot import LINK_MODE, Scan
 
@@ -18,6 +20,7 @@ MAX_IGNORED_CONTENT = 8 * 2**20
 MAX_BEFORE_CONTENT = 16 * 2**20
 MAX_BEFORE_FILE = 2**20
 MAX_HASHED = 2 * 2**30
+_REMOVALS = ".bonsai-removals"
 _TAKEN_AWAY = (*GONE, errno.EINVAL, errno.EISDIR, errno.ENXIO)  # By a command that is still running.
 
 # Stands for the additions past the limit, so that no check of the changed files can overlook them.
@@ -143,8 +146,29 @@ def _apply(tree: OwnedTree, change: Change) -> bool:
     return True
 
 
+def overlay_folder(inputs: Path, name: str) -> Path:
+    """Where a run's inputs have the files of a commit or a patch."""
+    return inputs / ".bonsai-overlays" / name
+
+
+def note_removals(folder: Path, paths: Iterable[str]) -> None:
+    """Have `lay_over` delete these files when it copies the folder."""
+    Path(f"{folder}{_REMOVALS}").write_bytes(b"".join(os.fsencode(f"{path}\0") for path in paths))
+
+
+def removals_of(folder: Path) -> list[str]:
+    note = Path(f"{folder}{_REMOVALS}")
+    return os.fsdecode(note.read_bytes()).split("\0")[:-1] if note.exists() else []
+
+
 def lay_over(tree: OwnedTree, folder: Path) -> None:
     """Copy a folder over the tree. Folders merge, and files get new times, so builds notice them."""
+    for path in removals_of(folder):
+        tree.remove(path)
+        while (path := split(path)[0]) and (status := tree.status(path)) and kind_of(status) == "folder":
+            if any(not is_disposable(name) for name in os.listdir(tree.enter(path))):
+                break
+            tree.remove(path)
     for path, status in survey(folder).items():
         kind, mode = kind_of(status), status.st_mode & 0o777
         if kind == "folder" and path:

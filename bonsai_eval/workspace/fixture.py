@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Hashable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.core.errors import BonsaiError
@@ -23,6 +23,7 @@ _MAX_CAUSES = 20
 Listing = dict[str, os.stat_result]
 
 
+@runtime_checkable
 class BuiltFixture(Hashable, Protocol):
     """A fixture whose files must first be produced, such as a Harbor task's, from its image.
 
@@ -35,10 +36,6 @@ class BuiltFixture(Hashable, Protocol):
 
     def fill(self, folder: Path) -> None:
         """Write the files into an empty folder. Raises Unusable or OSError."""
-
-
-# What a starting state is made from. A path is a folder that is used as it is.
-FixtureSource = Path | BuiltFixture
 
 
 class Unusable(BonsaiError):
@@ -65,7 +62,7 @@ def survey(folder: Path, exclude: Collection[Path] = ()) -> Listing:
                         pending.append(path)
                     else:
                         size += found[path].st_size
-                    _check_limits(path, len(found) - 1, size)
+                    check_limits(path, len(found) - 1, size)
     except OSError as error:
         raise Unusable(f"`{printable(current or '.')}` cannot be listed: {error.strerror}") from error
     if left_out:
@@ -73,7 +70,7 @@ def survey(folder: Path, exclude: Collection[Path] = ()) -> Listing:
     return dict(sorted(found.items()))
 
 
-def _check_limits(path: str, entries: int, size: int) -> None:
+def check_limits(path: str, entries: int, size: int) -> None:
     if entries > MAX_ENTRIES:
         raise Unusable(f"it holds more than {MAX_ENTRIES:,} files and folders, which is the limit")
     if size > MAX_BYTES:

@@ -23,12 +23,12 @@ _AGENTS_OWN = re.compile(
 _TEST = re.compile(r"(?:^|[/_.-])(?:conftest|specs?|tests?)[/_.-](?!.*\b(?:html|md|toml|xml)$)")
 
 
-def fixture_identities(fixture: Snapshot, source: Path, temp: Path) -> tuple[str, str]:
+def fixture_identities(fixture: Snapshot, source: Path | None, temp: Path) -> tuple[str, str]:
     """Two digests of a fixture: of the files that git would keep, and of the tests among them.
 
     The second is for a fixture that is the suite's own folder, which holds the baseline too.
     """
-    is_local = local_to_checkout(source, temp)
+    is_local = local_to_checkout(source, temp) if source else lambda path: False
     with fixture.open_pack() as pack:
         files = [
             (path, node.kind, 0, _node_digest(node, pack))

@@ -12,6 +12,7 @@ from bonsai_eval.workspace.workspace import Workspace, as_fault
 from bonsai_eval.workspace.worktree import Worktree
 
 MAX_IDLE = 32
+MAX_IDLE_COMMITS = 2  # Each task from git has a state of its own, and tasks run in order.
 MAX_IDLE_ENTRIES = 200_000
 
 
@@ -67,5 +68,7 @@ class WorktreePool:
             old.discard()
 
     def _is_overfull(self) -> bool:
+        if sum(worktree.replica.snapshot.shares_pack for worktree in self._idle) > MAX_IDLE_COMMITS:
+            return True
         entries = sum(len(worktree.replica.snapshot.nodes) for worktree in self._idle)
         return len(self._idle) > MAX_IDLE or entries > MAX_IDLE_ENTRIES

@@ -5,8 +5,10 @@ import mmap
 import os
 import pickle
 import stat
+import threading
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import FileIO
@@ -40,6 +42,37 @@ class Node(NamedTuple):
     anchored: bool = False  # Its bytes hold the snapshot's `anchor`.
 
 
+Stored = tuple[int, str, int]  # A node's size, digest and offset.
+
+
+class Pack:
+    """A pack that grows, and stores each content once. Threads and snapshots may share it."""
+
+    def __init__(self, path: Path, nodes: Iterable[Node] = ()) -> None:
+        self.path = path
+        self.stored = {node.digest: (node.size, node.digest, node.offset) for node in nodes}
+        self.sources: dict[Hashable, Stored] = {}  # Lets a caller find content without reading it again.
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[Iterable[bytes]], Stored]]:
+        with self._lock, self.path.open("ab", buffering=0) as file:
+
+            def add(chunks: Iterable[bytes]) -> Stored:
+                digest, offset, size = hashlib.sha256(), file.seek(0, os.SEEK_END), 0
+                for chunk in chunks:
+                    digest.update(chunk)
+                    size += len(chunk)
+                    while chunk:
+                        chunk = chunk[file.write(chunk) :]
+                stored = self.stored.setdefault(name := digest.hexdigest(), (size, name, offset))
+                if stored[2] != offset:
+                    file.truncate(offset)
+                return stored
+
+            yield add
+
+
 class Snapshot:
     """Bytes are in `pack`, and everything else in `nodes`, where a folder comes before what it holds.
 
@@ -68,10 +101,18 @@ class Snapshot:
                     mode = LINK_MODE if kind == "symlink" else mode | 0o400
                     snapshot.nodes[path] = Node(kind, mode, status.st_mtime_ns, size, digest, offset)
                     offset += size
-        if anchor and offset:
-            snapshot._find_anchored()
-        snapshot.index.write_bytes(pickle.dumps((snapshot.nodes, anchor)))
-        return snapshot
+        return snapshot.save()
+
+    def save(self) -> "Snapshot":
+        if self.anchor and any(node.size for node in self.nodes.values()):
+            self._find_anchored()
+        self.index.write_bytes(pickle.dumps((self.nodes, self.anchor)))
+        return self
+
+    @cached_property
+    def shares_pack(self) -> bool:
+        """Whether it is one of a repository's commits, which are too many to keep a copy of each."""
+        return self.pack.is_symlink()
 
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":

@@ -3,7 +3,9 @@
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
@@ -16,10 +18,16 @@ from bonsai_eval.workspace.caches.seeding import go_builds, prepare_seeds
 from bonsai_eval.workspace.databases.spec import DatabaseSpec, build_database
 from bonsai_eval.workspace.digests import digest_of
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS, resolve_within
-from bonsai_eval.workspace.fixture import FixtureSource, Unusable, flaws, survey
+from bonsai_eval.workspace.fixture import BuiltFixture, Unusable, flaws, survey
 from bonsai_eval.workspace.fixture_identity import fixture_identities
-from bonsai_eval.workspace.snapshot import Snapshot
+from bonsai_eval.workspace.snapshot import Pack, Snapshot
 from bonsai_eval.workspace.worktree import Worktree, write_empty_repository
+
+if TYPE_CHECKING:
+    from bonsai_eval.workspace.git import GitTree
+
+# What a starting state is made from. A path is a folder that is used as it is, and None an empty one.
+FixtureSource: TypeAlias = "Path | BuiltFixture | GitTree | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +44,11 @@ class StateSpec:
 
     @property
     def fixture(self) -> Path:
-        return self.source if isinstance(self.source, Path) else self.source.path
+        if self.source is None:
+            return Path("an empty folder")
+        if isinstance(self.source, Path):
+            return self.source
+        return self.source.path if isinstance(self.source, BuiltFixture) else Path(self.source.name)
 
     @property
     def key(self) -> Hashable:
@@ -67,11 +79,7 @@ def prepare_state(
 ) -> StartingState:
     cancel.check()
     try:
-        source = _folder_of(spec.source, temp)
-        listing = survey(source, (*exclude, temp))
-        if causes := flaws(source, listing):
-            raise Unusable("; ".join(causes))
-        state = Snapshot.take(source, listing, _new_folder(temp))
+        state, source = _fixture_snapshot(spec.source, temp, exclude)
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
         identity, tests_identity = fixture_identities(state, source, temp)
         isolation = isolation.for_fixture(spec.fixture)
@@ -84,13 +92,31 @@ def prepare_state(
     return StartingState(state.folder, digest, databases, spec.fixture, identity, tests_identity, seeds)
 
 
-def _folder_of(source: FixtureSource, temp: Path) -> Path:
+def _fixture_snapshot(
+    source: FixtureSource, temp: Path, exclude: Sequence[Path]
+) -> tuple[Snapshot, Path | None]:
+    """The fixture's files, and the folder that they were in, if any."""
     if isinstance(source, Path):
-        return source
-    folder = _new_folder(temp)
-    folder.chmod(0o755)
-    source.fill(folder)
-    return folder
+        folder = source
+    elif source is None or isinstance(source, BuiltFixture):
+        (folder := _new_folder(temp)).chmod(0o755)
+        if source:
+            source.fill(folder)
+    else:
+        pack = _shared_pack(temp)
+        state = Snapshot(_new_folder(temp), source.nodes(pack), b"")
+        state.pack.symlink_to(pack.path)
+        return state.save(), None
+    listing = survey(folder, (*exclude, temp))
+    if causes := flaws(folder, listing):
+        raise Unusable("; ".join(causes))
+    return Snapshot.take(folder, listing, _new_folder(temp)), folder if source else None
+
+
+@lru_cache(16)
+def _shared_pack(temp: Path) -> Pack:
+    """The one pack of all the states that a run makes from commits."""
+    return Pack(_new_folder(temp) / "pack")
 
 
 def _new_folder(temp: Path) -> Path:

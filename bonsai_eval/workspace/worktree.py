@@ -75,10 +75,10 @@ def write_empty_repository(git_dir: Path) -> None:
         (git_dir / name).write_text(text)
 
 
-def repository_of(state: Snapshot) -> Snapshot:
-    """The snapshot of a starting state's repository. The first trial that needs it builds it."""
-    finished, draft = state.folder / "git", state.folder / "git-draft"
-    with locked(state.folder / "git.lock"):
+def repository_of(state: Snapshot, folder: Path) -> Snapshot:
+    """The snapshot of a starting state's repository. The first trial that needs it builds it in `folder`."""
+    finished, draft = folder / "repository", folder / "repository-draft"
+    with locked(folder / "repository.lock"):
         if not finished.exists():
             remove_tree(draft)
             git_dir = draft / "made"
@@ -183,7 +183,9 @@ class Worktree:
         parked = self.folder / "git"
         if self._repository is None or not self._repository.reset():
             remove_tree(parked)
-            self._repository = Replica(repository_of(self.replica.snapshot), parked)
+            state = self.replica.snapshot
+            kept_in = self.folder if state.shares_pack else state.folder
+            self._repository = Replica(repository_of(state, kept_in), parked)
         self._repository.expose()
         self.replica.expose()
         with OwnedTree(self.root) as tree:

@@ -48,7 +48,7 @@ class RequestRunner:
         try:
             if (previous := self._previous[position]) is not None:
                 self._ended[previous].wait()
-            ended, version, patch = self._act(request, Path(trial_spec.task.fixture), shutdown)
+            ended, version, patch = self._act(request, Path(trial_spec.task.fixture_name), shutdown)
         finally:
             self._ended[position].set()
         sidecar = sidecar_of(request, ended, version, patch)

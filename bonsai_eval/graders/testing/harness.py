@@ -29,7 +29,7 @@ from bonsai_eval.graders.testing.commands import (
 )
 from bonsai_eval.graders.testing.rust import inline_tests, with_tests_of
 from bonsai_eval.tree import OwnedTree, kind_of, read_and_close
-from bonsai_eval.workspace.changes import apply_changes
+from bonsai_eval.workspace.changes import apply_changes, removals_of
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.snapshot import Snapshot
 from bonsai_eval.workspace.workspace import Workspace, as_fault
@@ -111,7 +111,10 @@ class Harness:
     """What a command's tests are made of in the starting state, with any hidden tests laid over it."""
 
     def __init__(self, command: str, start: Snapshot, hidden: Sequence[Path]) -> None:
+        self.removed = {path for folder in hidden for path in removals_of(folder)}
         self.files = start.nodes
+        if self.removed:
+            self.files = {path: node for path, node in start.nodes.items() if path not in self.removed}
         self._start = Snapshot(start.folder, start.nodes, b"")  # A copy, so that `_STARTS` lets go of it.
         self.hidden = {
             path: folder / path

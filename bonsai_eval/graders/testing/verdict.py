@@ -4,6 +4,7 @@ The command runs on the agent's work. If the agent changed the harness, it runs 
 harness put back. Where the results leave a doubt, it runs on the starting state too, once for all trials.
 """
 
+import json
 import os
 import re
 import threading
@@ -61,8 +62,7 @@ class TestSettings(Protocol):
     def command(self) -> str: ...
     @property
     def timeout_secs(self) -> int: ...
-    @property
-    def hidden(self) -> str | None: ...
+    def hidden_folders(self, folder: Path) -> tuple[Path, ...]: ...
     @property
     def only_named(self) -> bool: ...
     @property
@@ -132,7 +132,7 @@ class Grading:
         snapshot = evidence.workspace.worktree.replica.snapshot
         with _LOCK:
             earlier = _LAID_OVER.get(evidence.workspace, ())
-            self._hidden = (evidence.folder / grader.hidden,) if grader.hidden else ()
+            self._hidden = grader.hidden_folders(evidence.folder)
             self._all_hidden = _LAID_OVER[evidence.workspace] = (*earlier, *self._hidden)
             key = grader.command, self._all_hidden, self._seconds, self._needs_names, grader.results
             starts = _STARTS.setdefault(snapshot, {})
@@ -221,7 +221,7 @@ class Grading:
 
     def _restoration(self) -> Restoration:
         workspace = self._evidence.workspace
-        replaced = self._harness.hidden
+        replaced = self._harness.hidden.keys() | self._harness.removed
         own = tuple(change for change in self._evidence.agent_result.changes if change.path not in replaced)
         found = self._harness.restoration(own, reader_of_worktree(workspace))
         changed = tuple(change for change in own if change.path in found)
@@ -438,6 +438,7 @@ class Grading:
         lacking = []
         if execution.missing:
             solution = self._evidence.solution.model_dump_json() if self._evidence.solution else ""
+            solution += json.dumps(self._evidence.patched_files())
             # If tests ran and failed, the command had another way, as `pytest || python3 -m unittest` has.
             ran = any(run.failed for run in execution.runs)
             optional = self._harness.command.text.split() if ran else []

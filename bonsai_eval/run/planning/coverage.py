@@ -50,7 +50,9 @@ def _behaviour(task: Task) -> Iterator[str]:
 
 
 def _facts(suite: Suite, task: Task, world: World[Any] | None) -> Iterator[str]:
-    yield f"the files of {task.fixture}" + (f", after `{task.setup}`" if task.setup else "")
+    yield (f"the files of {task.fixture}" if task.fixture else task.fixture_name) + (
+        f", after `{task.setup}`" if task.setup else ""
+    )
     yield from (f"the database {database.path}" for database in task.databases)
     if task.world:
         about = inspect.getdoc(world.seed) or "" if world else _UNREAD

@@ -102,7 +102,7 @@ def harbor_isolation(
     )
     _for_each(tasks, chooser.check, 1)  # Every refusal that needs no image comes before the first build.
     choices = _for_each(tasks, chooser.choose, min(options.jobs or os.cpu_count() or 1, _BUILDS_AT_ONCE))
-    chosen = {task.id: HarborFixture(suite.folder / task.fixture, *choices[task.id]) for task in tasks}
+    chosen = {task.id: HarborFixture(suite.folder / task.fixture_name, *choices[task.id]) for task in tasks}
     # On the host's network, one trial's verifier could be answered by another trial's server.
     shared = any(task.network == "allow" and chosen[task.id].isolation.kind == "bwrap" for task in tasks)
     return HarborIsolation(chosen, shared)
@@ -136,7 +136,7 @@ def unrunnable(suite: Suite) -> Iterator[Problem]:
             if isinstance(task, HarborTask):
                 _check_runnable(task.environment)
         except BonsaiError as error:
-            place = suite.folder / Path(task.fixture).parent
+            place = suite.folder / Path(task.fixture_name).parent
             yield Problem(printable(str(place)), None, "", printable(f"task `{task.id}` {error}"))
 
 

@@ -22,11 +22,12 @@ from bonsai_eval.sandbox.choose import choose_isolation
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
 from bonsai_eval.suite.model import Suite, select_tasks
-from bonsai_eval.suite.task import Task
+from bonsai_eval.suite.task import GitFixture, Task
 
 if TYPE_CHECKING:
     from bonsai_eval.core.cancel import CancelToken
     from bonsai_eval.models.replay.folder import Recordings
+    from bonsai_eval.run.planning.commits import Commits, Pins
     from bonsai_eval.store.rows import PackedTrial
 
 LIVE_JOBS = 8
@@ -63,6 +64,7 @@ class Plan:
     live: LiveModel | None
     recordings: "Recordings | None" = field(default=None, kw_only=True)
     agents: AgentSelection = field(default_factory=AgentSelection, kw_only=True)
+    commits: "Commits | None" = field(default=None, kw_only=True)
     in_place: InPlaceRunner | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
@@ -99,9 +101,12 @@ class ClientPlan:
     live: LiveModel | None
     folder: Path  # The suite's folder on the client. Mounts are not sent, so they stay relative to it.
     hidden: Sequence[Path]  # The client's hidden folders, which a mount could expose on a shared file system.
+    commits: "Commits | None" = None
 
 
-def make_plan(suite: Suite, options: RunOptions, client_plan: ClientPlan | None = None) -> Plan:
+def make_plan(
+    suite: Suite, options: RunOptions, client_plan: ClientPlan | None = None, pins: "Pins | None" = None
+) -> Plan:
     """Resolve the options against the suite. Raises if the run could not work."""
     if options.on_cluster and not find_spec("distributed"):
         fix = "install bonsai-eval with its extra, as `.[cluster]`, or pass --cluster none"
@@ -128,12 +133,34 @@ def make_plan(suite: Suite, options: RunOptions, client_plan: ClientPlan | None 
     model = recordings.model if recordings else live
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
     identity = Identity(suite.id, *who, agents.label(tasks))
-    isolation = isolation_for(suite, options, agents, client_plan)
+    sent = client_plan.commits if client_plan else None
+    tasks, commits = pinned(suite, tasks, sent.pins if sent else pins, sent)
+    isolation = isolation_for(suite, options, agents, client_plan, commits)
     _check_host_lists(tasks, isolation, suite)
     check_programs(agents, isolation, live.provider if live else None, identity.effort)
     return Plan(
-        suite, tasks, repetitions, options, identity, isolation, live, recordings=recordings, agents=agents
+        suite,
+        tasks,
+        repetitions,
+        options,
+        identity,
+        isolation,
+        live,
+        recordings=recordings,
+        agents=agents,
+        commits=commits,
     )
+
+
+def pinned(
+    suite: Suite, tasks: Sequence[Task], pins: "Pins | None", sent: "Commits | None" = None
+) -> "tuple[Sequence[Task], Commits | None]":
+    """The tasks with a full hash for each `rev`, and those commits if there are any."""
+    if not any(isinstance(task.fixture, GitFixture) for task in tasks):
+        return tasks, None
+    from bonsai_eval.run.planning.commits import pin_commits
+
+    return pin_commits(suite, tasks, pins, sent)
 
 
 def isolation_for(
@@ -141,6 +168,7 @@ def isolation_for(
     options: RunOptions,
     agents: AgentSelection | None = None,
     client_plan: ClientPlan | None = None,
+    commits: "Commits | None" = None,
 ) -> Isolation:
     """Choose the sandbox. One is required unless scripts alone drive the built-in agent."""
     choose: Callable[..., Isolation] = choose_isolation
@@ -153,7 +181,7 @@ def isolation_for(
         options.sandbox,
         image=suite.image,
         mounts=[folder / os.path.expanduser(mount) for mount in suite.mounts],
-        hidden=[*hidden_folders(suite, options), *hidden_there],
+        hidden=[*hidden_folders(suite, options), *hidden_there, *(commits.private if commits else ())],
         limits=suite.limits,
         required=options.mode != "mock" or bool(agents and agents.programs),
         programs=agents.executables if agents else (),
@@ -166,7 +194,7 @@ def _check_host_lists(tasks: Sequence[Task], isolation: Isolation, suite: Suite)
         return
     from bonsai_eval.sandbox.proxy import check_machine_proxy
 
-    isolation = isolation.for_fixture(suite.folder / listing[0].fixture)
+    isolation = isolation.for_fixture(suite.folder / listing[0].fixture_name)
     try:
         if isolation.kind == "none":
             why = isolation.describe().get("fallback", "--sandbox none")

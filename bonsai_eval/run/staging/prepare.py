@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -21,12 +21,12 @@ from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.staging.private import PrivateFiles
 from bonsai_eval.sandbox.view import real
 from bonsai_eval.suite.code import check_code, entries_of
-from bonsai_eval.suite.task import Task
+from bonsai_eval.suite.task import GitFixture, Task
 from bonsai_eval.tree import kind_of, remove_tree
 from bonsai_eval.workspace.dotenv import is_dotenv
-from bonsai_eval.workspace.fixture import FixtureSource, Unusable, survey
+from bonsai_eval.workspace.fixture import Unusable, survey
 from bonsai_eval.workspace.snapshot import Snapshot
-from bonsai_eval.workspace.starting_state import StartingState, StateSpec, prepare_state
+from bonsai_eval.workspace.starting_state import FixtureSource, StartingState, StateSpec, prepare_state
 from bonsai_eval.workspace.user_code import PinnedCode
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class PreparedRun:
     worlds: dict[str, str]  # Their digests, by task id.
     code: PinnedCode
     regrading: Path | None = None  # In a regrade, the folder of the run whose trials are graded again.
+    patches: dict[str, str] = field(default_factory=dict)  # The digests of patch files, by path.
 
     @property
     def inputs(self) -> Path:
@@ -77,7 +78,12 @@ def prepare_run(
         if plan.agents.programs:
             plan = _with_agents_installed(plan, private, temp, cancel)
         states = {} if plan.in_place else _starting_states(plan, private, code.copy, temp, cancel, rebuilding)
-        yield PreparedRun(plan, folder, temp, states, worlds, code, regrading)
+        patches = {file: "" for task in plan.tasks for _, file in task.patch_files()}
+        if plan.commits or patches:
+            from bonsai_eval.run.staging.overlays import with_overlays
+
+            plan = with_overlays(plan, states, code.copy, temp, patches)
+        yield PreparedRun(plan, folder, temp, states, worlds, code, regrading, patches)
     finally:
         with suppress(OSError):
             remove_tree(temp)
@@ -107,6 +113,11 @@ def _starting_states(
         return plan.suite.folder / fixture
 
     def source_of(task: Task) -> FixtureSource:
+        if isinstance(task.fixture, GitFixture):
+            assert plan.commits
+            return plan.commits.tree(task.fixture)
+        if task.fixture is None:
+            return None
         if not is_harbor:
             return located(task.fixture)
         return cast("HarborIsolation", plan.isolation).fixtures[located(task.fixture)]
@@ -134,7 +145,7 @@ def _starting_states(
         )
         # The first release's recordings hold what the agent saw then, so they replay only from those files.
         replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)
-        exclude = left_out(task.fixture, replays_released)
+        exclude = left_out(task.fixture_folder, replays_released) if task.fixture_folder else []
         if (key := (spec.key, replays_released)) not in ready:
             ready[key] = prepare_state(
                 spec, temp, plan.isolation, cancel, trust_code=trust_code, exclude=exclude
@@ -143,7 +154,15 @@ def _starting_states(
             _require_dotenvs(task, ready[key], exclude)
         return ready[key]
 
-    return {task.id: state_of(task) for task in plan.tasks}
+    if not plan.commits:
+        return {task.id: state_of(task) for task in plan.tasks}
+    from bonsai_eval.run.planning.commits import blamed_on
+
+    states = {}
+    for task in plan.tasks:
+        with blamed_on(plan.suite, task, ("fixture",)):
+            states[task.id] = state_of(task)
+    return states
 
 
 def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:

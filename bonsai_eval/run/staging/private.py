@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
-from bonsai_eval.core.errors import InputError
+from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.graders.registry import AnyGrader
 from bonsai_eval.models.mock import MockScript
@@ -17,9 +17,10 @@ from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.sandbox.view import private_paths, real
 from bonsai_eval.store.locate import LOCK_FILE, store_path
 from bonsai_eval.suite.code import entries_of
+from bonsai_eval.suite.defaults import with_defaults
 from bonsai_eval.suite.find import PLAN_FILE
 from bonsai_eval.suite.harbor.find import is_harbor_task
-from bonsai_eval.suite.task import Task
+from bonsai_eval.suite.task import GitFixture, Task
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.dotenv import ignored_among, is_dotenv
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
@@ -48,6 +49,8 @@ class Declared:
             self.entries.update(entries_of(task))
             for grader in task.graders:
                 named.update(grader.private_paths(folder))
+            if own := task.own_files():
+                named.update(folder / name for name in own)
         sources = {source_of(entry, folder) for entry in self.entries}
         self.answers = set(map(real, named - sources))  # Hidden tests and expected files.
 
@@ -60,7 +63,9 @@ class Declared:
 
     def everything(self) -> set[Path]:
         """Answers and code, and also fixtures and databases, which an agent gets only in its worktree."""
-        paths = {self._folder / fixture for fixture in {task.fixture for task in self._tasks}}
+        paths = {
+            self._folder / fixture for fixture in {task.fixture_folder for task in self._tasks} if fixture
+        }
         for task in self._tasks:
             paths.update(file for spec in task.databases for file in spec.source_files(self._folder))
         return self.answers | self.code(self.entries) | set(map(real, paths))
@@ -95,7 +100,7 @@ class Declared:
     def _subjects(self) -> set[Path]:
         """The files that tasks work on. These stay visible even if a grader names one as expected."""
         paths: set[str] = set()
-        for task in self._tasks:
+        for task in (task for task in self._tasks if task.fixture_folder):
             paths.update(f"{task.fixture}/{path}" for grader in task.graders for path in grader.subjects())
             paths.update(f"{task.fixture}/{path}" for _, script in task.scripts() for path in script.read)
         return {real(self._folder / (path + end)) for path in paths for end in ("", *SQLITE_COMPANIONS)}
@@ -138,7 +143,7 @@ class PrivateFiles:
         for folder, folders, files in self._search(root, needed, found):
             found.update(folder / name for name in (*folders, *files) if name.startswith(".env"))
             found.update(self._dotenvs_in(folder, files))
-        return self._below(root, found)
+        return self._below(root, found | self._later_code(root, needed))
 
     def in_files(self, source: Path) -> set[Path]:
         """What to hide in a folder that is copied to HOME. A tracked `.env` may be settings, and stays."""
@@ -147,7 +152,31 @@ class PrivateFiles:
             found.update(self._dotenvs_in(folder, files))
         # Links are followed when it is copied, so answers outside it count too.
         answers = self.always | self.declared.answers | self.declared.code(self.declared.entries)
-        return self._below(source, found) | {path for path in answers if not source.is_relative_to(path)}
+        return self._below(source, found | self._later_code(source, ())) | {
+            path for path in answers if not source.is_relative_to(path)
+        }
+
+    def _later_code(self, top: Path, needed: Collection[Path]) -> set[Path]:
+        """What a folder of the agent's has of the checkouts that tasks come from, which hold the answers."""
+        if not (commits := self._plan.commits):
+            return set()
+        found: set[Path] = set()
+        for task in self._plan.tasks:
+            if not isinstance(fixture := task.fixture, GitFixture):
+                continue
+            for code in (real(folder / fixture.path) for folder in commits.checkouts[fixture.git]):
+                if not (code.is_relative_to(top) or top.is_relative_to(code)):
+                    continue
+                if code.is_relative_to(top):
+                    found.update(_all_but(code, needed))
+                for _, changes in commits.overlays(self._suite, task):
+                    found.update(code / path for path in (*changes.files, *changes.removed))
+        if answer := next((path for path in needed if path in found), None):
+            raise BonsaiError(
+                f"the agent needs {answer}, which holds a task's solution or tests; "
+                "run the agent from a copy that is outside the tasks' repository"
+            )
+        return found
 
     def ignored_dotenvs(self, top: Path) -> Iterator[Path]:
         for folder, _, files in _walk(top, self.always | self.declared.answers_in(top)):
@@ -200,6 +229,17 @@ class PrivateFiles:
     def _below(self, top: Path, found: set[Path]) -> set[Path]:
         paths = _with_copies({path for path in self._known | found if top in path.parents})
         return {path for path in paths if os.path.lexists(path) and not is_installed(path)}
+
+
+def _all_but(folder: Path, needed: Collection[Path]) -> Iterator[Path]:
+    """The fewest paths that cover everything in a folder except what is needed."""
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if path in needed:
+            continue
+        if any(path in each.parents for each in needed):
+            yield from _all_but(path, needed)
+        else:
+            yield path
 
 
 def is_run(folder: Path, names: Collection[str]) -> bool:
@@ -280,7 +320,7 @@ def _toml_document(path: Path) -> Iterator[tuple[Path, Declared | None]]:
         return
     if text.startswith(HEADING) or _BASELINE.search(text):
         yield path, None
-    elif "graders" in text and "fixture" in text:
+    elif "graders" in text and ("fixture" in text or "prompt" in text):
         suite = other_suite(text, path)
         if suite or _TASKS.search(text):
             yield path, suite
@@ -289,7 +329,7 @@ def _toml_document(path: Path) -> Iterator[tuple[Path, Declared | None]]:
 def other_suite(text: str, path: Path) -> Declared | None:
     """What another suite file declares. It is not validated, since a broken suite still has answers."""
     with suppress(InputError, LookupError, TypeError, AttributeError, ValueError, OSError):
-        tasks = [_unchecked_task(table) for table in parse(text, path)["tasks"] if "fixture" in table]
+        tasks = [_unchecked_task(table) for table in with_defaults(parse(text, path))["tasks"]]
         if any(task.graders for task in tasks):
             suite = Declared(tasks, path.parent)
             suite.everything()  # Raises here, if a value is of the wrong type.
@@ -301,9 +341,12 @@ def _unchecked_task(table: dict[str, Any]) -> Task:
     kinds = {get_args(k.model_fields["type"].annotation)[0]: k for k in get_args(get_args(AnyGrader)[0])}
     graders = (each for each in table.get("graders", ()) if each.get("type") in kinds)
     return Task.model_construct(
-        fixture=table["fixture"],
+        fixture=table.get("fixture"),
+        prompt_file=table.get("prompt_file"),
         graders=[kinds[each["type"]].model_construct(**each) for each in graders],
         databases=[DatabaseSpec.model_construct(**each) for each in table.get("databases", ())],
         world=WorldSpec.model_construct(**table["world"]) if "world" in table else None,
-        mock=MockScript.model_construct(read=list(table.get("mock", {}).get("read", ()))),
+        mock=MockScript.model_construct(
+            read=list(table.get("mock", {}).get("read", ())), patch=table.get("mock", {}).get("patch")
+        ),
     )

@@ -42,7 +42,7 @@ def provenance_of(prepared: PreparedRun) -> dict[str, Any]:
         sources.update(file for spec in task.databases for file in spec.source_files(folder))
         grading.update(file for grader in task.graders for file in grader.files(folder))
         if state := prepared.starting_states.get(task.id):
-            fixtures[task.fixture] = state.digest
+            fixtures[task.fixture_name] = state.digest
     return {
         "suite": plan.suite.digest,
         "agent_inputs": agent_inputs_digest(plan.tasks, plan.suite.seed),
@@ -57,6 +57,8 @@ def provenance_of(prepared: PreparedRun) -> dict[str, Any]:
         "worlds": prepared.worlds,
         "prices": plan.live.prices.source if plan.live and plan.live.prices else None,
         **({"recordings": plan.recordings.digest} if plan.recordings else {}),
+        **({"commits": plan.commits.pins} if plan.commits else {}),
+        **({"patches": prepared.patches} if prepared.patches else {}),
         "versions": {"bonsai-eval": VERSION, "python": platform.python_version()},
         "cores": usable_cores(),
         "jobs": plan.jobs,
@@ -117,6 +119,6 @@ def changed_paths(before: dict[str, Any], now: dict[str, Any], *sections: str) -
     return [
         path
         for section in sections
-        for path in sorted(before[section].keys() | now[section].keys())
-        if before[section].get(path) != now[section].get(path)
+        for path in sorted({*before.get(section, ()), *now.get(section, ())})
+        if before.get(section, {}).get(path) != now.get(section, {}).get(path)
     ]

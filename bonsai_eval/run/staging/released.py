@@ -81,7 +81,8 @@ def _released_named_paths(private: PrivateFiles, plan: Plan, stored: dict[str, A
     for section in ("evaluation_code", "grader_files", "database_sources"):
         yield from (folder / name for name in stored[section])
     for task in plan.suite.tasks:
-        yield folder / task.fixture
+        if task.fixture_folder:
+            yield folder / task.fixture_folder
         yield from (path for grader in task.graders for path in grader.private_paths(folder))
         yield from (file for database in task.databases for file in database.source_files(folder))
 

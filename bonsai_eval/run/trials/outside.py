@@ -58,7 +58,7 @@ def outside_agent(
         "autonomy": task.autonomy,
         "network": "allow" if task.network == "allow" else "deny",  # A list turns web tools off too.
         "reach": task.network if isinstance(task.network, str) else ",".join(task.network),
-        "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture).kind,
+        "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture_name).kind,
         "world": "yes" if world else "no",
     }
     permits = PermissionHook(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bonsai_eval.agents.outside.spec import BUILTIN
@@ -13,11 +14,13 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import RepairRequested
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, attempts_of, measure, occurrences, totals_of
 from bonsai_eval.core.secrets import secrets_set
+from bonsai_eval.core.spec import Revision
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import AgentResult, Grade, Trial, TrialSummary
 from bonsai_eval.graders.base import Evidence, Grader
 from bonsai_eval.graders.grading import grade_all, mark_damage, missing_programs
 from bonsai_eval.graders.protected import tampered
+from bonsai_eval.models.mock import MockProvider
 from bonsai_eval.report.run_json import trial_entry
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.run.staging.prepare import PreparedRun
@@ -29,6 +32,7 @@ from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.run.trials.verdict import decide, fault_in
 from bonsai_eval.store.rows import PackedTrial, pack
 from bonsai_eval.tree import remove_tree
+from bonsai_eval.workspace.changes import overlay_folder
 from bonsai_eval.workspace.workspace import Workspace
 
 _UNANSWERED = ("rejected", "malformed", "refused")
@@ -78,12 +82,21 @@ class TrialRunner:
         else:
             plan, trial_spec, resources = self._prepared.plan, self._trial_spec, self._resources
             self._model = TrialModel(plan, trial_spec, self.workspace, resources)
+            self._give_patch(self._model)
             agent_result = run_agent(
                 plan, trial_spec, self.workspace, resources, self._model, self.started, self._shutdown
             )
         if refused := self.workspace.refused_hosts:
             agent_result = replace(agent_result, refused_hosts=tuple(sorted(refused)))
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
+
+    def _give_patch(self, model: TrialModel) -> None:
+        """Let a script make its `patch`, unless the autonomy forbids every change."""
+        task = self._trial_spec.task
+        script = task.script(self._trial_spec.repetition) if task.autonomy != "ask" else None
+        if script and isinstance(script.patch, Revision) and isinstance(model.provider, MockProvider):
+            folder = overlay_folder(self._prepared.inputs, script.patch.rev)
+            model.provider.apply_patch = partial(self.workspace.overlay, folder)
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
         """Whether usage is unknown: an outside agent that the gateway never answered may use any model."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from bonsai_eval.sandbox.environment import go_module_cache
 from bonsai_eval.sandbox.layout import GO_BUILD_CACHE, Seed, fill_seed
 from bonsai_eval.workspace.caches import store
-from bonsai_eval.workspace.caches.warmer import Warmer, find, key_of
+from bonsai_eval.workspace.caches.warmer import Warmer, find
 from bonsai_eval.workspace.disk import LOW_BYTES, free_bytes
 
 _FORMAT = 1  # Of what the store keeps.
@@ -125,7 +125,7 @@ def _compiled(
 ) -> list[Seed]:
     """What compiling the packages adds to the build cache: from the store, or else for this run alone."""
     places = {"GOCACHE": GO_BUILD_CACHE}
-    key = key_of(_FORMAT, _COMPILE, identity, sorted(files.items()))
+    key = store.key_of(_FORMAT, _COMPILE, identity, sorted(files.items()))
     this_run, is_new = warmer.new_folder(key)
 
     def build(folder: Path) -> bool:

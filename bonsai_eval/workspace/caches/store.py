@@ -1,6 +1,7 @@
 """Compiled code that is kept between runs, in the user's cache folder. An entry never changes."""
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,8 +18,12 @@ _RETRY_SECS = 0.1
 _in_use: dict[Path, BinaryIO] = {}  # Locks held until this process ends, so that no other removes the entry.
 
 
-def store_folder() -> Path:
-    return user_cache_path("bonsai").absolute() / "toolchains"
+def store_folder(kind: str = "toolchains") -> Path:
+    return user_cache_path("bonsai").absolute() / kind
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
 
 
 def entry(store: Path, key: str, build: Callable[[Path], bool], cancel: CancelToken) -> Path | None:

@@ -1,6 +1,5 @@
 """What the toolchains' modules share: reading a starting state, running tools, and making seeds."""
 
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Mount, Seed, fill_seed
 from bonsai_eval.tree import remove_tree
+from bonsai_eval.workspace.caches.store import key_of
 from bonsai_eval.workspace.snapshot import Snapshot
 
 _TOOL_SECS = 3600
@@ -107,7 +107,3 @@ def find(caches: Iterable[Path], name: str) -> Path | None:
         if ".." not in name.split("/") and os.path.isfile(path) and path.is_relative_to(cache):
             return path
     return None
-
-
-def key_of(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]

@@ -4,8 +4,10 @@ import hashlib
 import io
 import os
 import tarfile
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,7 @@ from bonsai_eval.workspace.user_code import stop_importing_from
 MAX_BYTES = 2**30
 _TOP = "bonsai-input"
 
-_FILE_SECTIONS = ("fixtures", "database_sources", "grader_files", "worlds")
+_FILE_SECTIONS = ("fixtures", "database_sources", "grader_files", "patches", "worlds")
 _PATH_ADVICE = "name inputs by relative paths, with no link that leads out of the folder sent"
 _CONFINEMENT_KEYS = ("files_confined", "network_confined")
 
@@ -49,9 +51,11 @@ class Bundle:
         options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
         isolation, provenance = plan.isolation.describe(), provenance_of(prepared)
         client_plan = ClientPlan(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
-        return cls(
-            plan.suite.path, options, plan.identity, isolation, client_plan, provenance, pack_inputs(plan)
-        )
+        with tempfile.TemporaryDirectory(prefix="bonsai-") as temp:
+            commits = plan.commits and plan.commits.copied_to(Path(temp).resolve(), plan.suite)
+            files = pack_inputs(plan, [Path(temp).resolve()] if commits else [])
+        client_plan = replace(client_plan, commits=commits)
+        return cls(plan.suite.path, options, plan.identity, isolation, client_plan, provenance, files)
 
     def plan_in(self, folder: Path) -> Plan:
         """Unpack the inputs into `folder` and plan the run there, hiding from agents what the client hid."""
@@ -74,7 +78,8 @@ class Bundle:
         except InputError as error:
             found = str(error).replace(str(mirrored(folder, "/")), "")
             raise BonsaiError(f"{_PATH_ADVICE}, since there:\n{found}") from None
-        return make_plan(suite, options, replace(self.client_plan, live=live))
+        commits = self.client_plan.commits and self.client_plan.commits.moved(partial(mirrored, folder))
+        return make_plan(suite, options, replace(self.client_plan, live=live, commits=commits))
 
     def check(self, prepared: PreparedRun) -> None:
         """Raise unless the worker's inputs, agent and sandbox match the client's, which the report names."""
@@ -113,8 +118,8 @@ class InputFiles:
             (target.parent / _TOP).rename(target)
 
 
-def pack_inputs(plan: Plan) -> InputFiles:
-    selection, files, room = _Selection(plan), InputFiles({}, {}, set()), MAX_BYTES
+def pack_inputs(plan: Plan, more: Iterable[Path] = ()) -> InputFiles:
+    selection, files, room = _Selection(plan, more), InputFiles({}, {}, set()), MAX_BYTES
     for path in selection.inputs:
         if files.places.keys().isdisjoint(map(str, path.parents)):
             archive = _archive(path, selection, room, files.unsent)
@@ -127,8 +132,8 @@ def pack_inputs(plan: Plan) -> InputFiles:
 class _Selection:
     """Which files are sent. Whatever the suite names goes whole; agents' roots and code are filtered."""
 
-    def __init__(self, plan: Plan) -> None:
-        named = set(_named_inputs(plan))
+    def __init__(self, plan: Plan, more: Iterable[Path]) -> None:
+        named = {*_named_inputs(plan), *more}
         roots = {program.root for program in plan.agents.programs.values() if program.root}
         # The user's code may import or open any file beside it, so its whole folder is sent.
         code = [plan.suite.folder] if plan.options.consent.code else []
@@ -141,7 +146,7 @@ class _Selection:
         self._answers = private.declared.answers
         searched = {*roots, *(path for each in plan.agents.programs.values() for path in each.files.values())}
         if not plan.suite.path.is_dir():
-            searched |= {plan.suite.folder / task.fixture for task in plan.suite.tasks}
+            searched |= {plan.suite.folder / t.fixture_folder for t in plan.suite.tasks if t.fixture_folder}
         self._dotenvs = {path for top in _real(searched) for path in private.ignored_dotenvs(top)}
 
     def is_private(self, path: Path) -> bool:
@@ -178,7 +183,7 @@ def _named_inputs(plan: Plan) -> Iterator[Path]:
     suite, options, folder = plan.suite, plan.options, plan.suite.folder
     yield suite.path
     for task in suite.tasks:
-        yield folder / task.fixture
+        yield from (folder / name for name in (task.fixture_folder, *task.own_files()) if name)
         for database in task.databases:
             yield from database.source_files(folder)
         for grader in task.graders:
