@@ -42,7 +42,7 @@ class EndpointApp:
     _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_REQUESTS_AT_ONCE))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, self.handler.reached = Request(scope, receive), True
         try:
             await self._route(request, send)
         except GatewayError as error:

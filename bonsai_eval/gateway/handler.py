@@ -19,7 +19,9 @@ from bonsai_eval.core.events import (
     ToolStatus,
 )
 from bonsai_eval.core.messages import Message, Origin, ToolCall
-from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request, Wire
+from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
+from bonsai_eval.gateway.prompts import PromptCheck
+from bonsai_eval.gateway.routing import Router
 from bonsai_eval.gateway.validation import GatewayError
 from bonsai_eval.models.choice import ProviderName
 from bonsai_eval.models.formats import FORMATS, mismatch
@@ -52,6 +54,10 @@ class AgentProfile:
     wire: ProviderName | None = None
     # It was not known before the run whether the program speaks `wire`.
     wire_unchecked: bool = False
+    # Without one, the run's model serves every name and nothing embeds, as in the first recordings.
+    router: Router | None = None
+    # In a mock run: whether a request that offers no tool, or forces its only one, is a side request.
+    is_side: Callable[[Request], bool] | None = None
 
 
 class Transcript:
@@ -177,12 +183,15 @@ class Handler:
         self._stop_cause: Exception | None = None
         self._outage: ProviderError | None = None  # The last main request's transient error.
         self._last_outage: ProviderError | None = None  # The same, of any lane.
+        self._unusable: Fault | None = None  # Why one of the agent's other models could not be used.
         self._wrong_format: str | None = None
         self._spoke_format = not profile.wire_unchecked
         self._failures = self._wrong_format_requests = self._in_flight = 0
         self._has_tools = profile.works_with_tools
         self._served = 0
         self._idle_since = time.monotonic()
+        self.prompts = PromptCheck()
+        self.reached = False  # Whether any HTTP request has come, even one that was refused.
         self.final_text = ""
         self.last_refusal: str | None = None
 
@@ -190,6 +199,7 @@ class Handler:
         """Announce a prompt, so that the user message which carries it is given its origin."""
         with self._lock:
             self._transcript.expect(message)
+            self.prompts.expect(message.text)
 
     def attempt(self, call: ToolCall, effect: Effect) -> int:
         """Record a call that the traffic does not show, and return its number."""
@@ -211,12 +221,12 @@ class Handler:
         """Answer requests while the agent runs. The token also fires when the agent must be stopped.
 
         On the way out it raises the cause of that, or the outage that the agent's last request met.
-        A side request's outage counts only if the agent then failed.
+        A side request's outage, or another model's refusal, counts only if the agent then failed.
         """
         with cancel.child() as stop:
             with self._lock:
                 self._stop, self.final_text = stop, ""
-                self._stop_cause = self._outage = self._last_outage = None
+                self._stop_cause = self._outage = self._last_outage = self._unusable = None
             failed = True
             try:
                 yield stop
@@ -226,7 +236,7 @@ class Handler:
                     self._stop = None
                     # Wait for answers that the agent abandoned, since they are still paid for.
                     self._lock.wait_for(lambda: not self._in_flight)
-                outage = self._outage or (self._last_outage if failed else None)
+                outage = self._outage or ((self._last_outage or self._unusable) if failed else self._escape())
                 cause = self._stop_cause or outage or self._misconfiguration()
                 if cause and not cancel.cancelled:
                     raise cause
@@ -267,7 +277,10 @@ class Handler:
             passed_on = True
             wire.pass_on(events, ending)
 
-        self._check_format(wire.format, stop)
+        if not format.embeds:
+            self._check_format(wire.format, stop)
+        elif not self._profile.router:
+            raise GatewayError(404, f"POST {wire.path} is not served")
         request = self._read(format, replace(wire, pass_on=pass_on))
         reply = self._ask(format, request, stop)
         if passed_on:
@@ -294,10 +307,18 @@ class Handler:
         """A Fault if the agent used only wrong formats. One stray request must not excuse a failure."""
         return Fault(self._wrong_format) if self._wrong_format and not self._spoke_format else None
 
+    def _escape(self) -> Fault | None:
+        """A Fault if the agent did its work on other models, so that the trial says nothing of the run's."""
+        router = self._profile.router
+        return Fault(router.escape) if router and router.escape and not self._profile.is_side else None
+
     def _read(self, format: WireFormat, wire: Wire) -> Request:
         try:
             messages, tools = list(format.messages(wire.body)), format.tools(wire.body)
             web_tool = self._profile.offline and format.web_tool(wire.body)
+            # The only tool, if it must be called, is how many libraries ask for a typed reply.
+            choice = format.tool_choice(wire.body) if len(tools) == 1 else "auto"
+            schema = format.reply_schema(wire.body) if choice == "auto" else tools[0].parameters
         except SHAPE_ERRORS as error:
             raise GatewayError(400, f"the request is not in this path's format ({error!r})") from None
         if web_tool:
@@ -306,11 +327,34 @@ class Handler:
             messages.insert(0, Message("system"))
         with self._lock:
             self._served += 1
-            self._has_tools |= bool(tools)
-            lane: Lane = "side" if self._has_tools and not tools else "main"
-            if lane == "main":
-                messages = self._transcript.read(messages)
-            return Request(messages, tools, lane, revision=self._served, wire=wire)
+            request = Request(messages, tools, revision=self._served, wire=wire)
+            if router := self._profile.router:
+                asked = format.model_of(wire)
+                if format.embeds:
+                    served = router.for_embedding(asked)
+                else:
+                    typed = choice == "named" and not any(message.calls for message in messages)
+                    bare = not (schema or self._has_tools) and self.prompts.is_one_of(messages)
+                    served = router.for_chat(asked, has_tools=bool(tools) and not typed, is_the_prompt=bare)
+                if format.embeds or served != router.model:
+                    router.check(served, wire.format)
+                    wire.model = served
+                wire.asked_as = None if asked == served else asked
+            is_side = self._profile.is_side
+            if is_side:
+                request.schema = schema
+            if format.embeds:
+                request.lane = "embedding"
+            elif (self._has_tools and not tools) or (
+                is_side and (choice != "auto" or not tools) and is_side(request)
+            ):
+                request.lane = "side"
+            else:
+                self._has_tools |= bool(tools)
+                request.messages = self._transcript.read(messages)
+                if is_side:
+                    self.prompts.read(messages)
+            return request
 
     def _ask(self, format: WireFormat, request: Request, stop: CancelToken) -> Reply:
         try:
@@ -320,15 +364,26 @@ class Handler:
                 self._last_outage = outage = error if error.kind == "transient" else None
                 if request.lane == "main":
                     self._outage = outage
+            if error.kind == "fatal" and request.wire and request.wire.model:
+                raise self._other_model_failed(request.wire, error) from None
             raise
         if request.lane == "main" and reply.response is None:
             reply = replace(reply, message=self._profile.translate(reply.message, request))
         with self._lock:
             self._failures, self._last_outage = 0, None
+            if request.lane == "side" and self._profile.is_side:
+                self.prompts.read_side(request.messages, reply.message)
             if request.lane == "main":
                 self._transcript.add(reply, format.hosted_calls(reply.response or {}))
                 self._outage, self.last_refusal, self.final_text = None, None, reply.message.text
         return reply
+
+    def _other_model_failed(self, wire: Wire, error: ProviderError) -> GatewayError:
+        """The agent goes on, since it may do without that model. The provider's words may quote a key."""
+        cause = f"the model `{wire.model}` cannot be used"
+        table = f'`models = {{ "{wire.asked_as or wire.model}" = "NAME" }}`'
+        self._unusable = Fault(f"{cause} ({error}); to have another serve it, give the agent {table}")
+        return GatewayError(404 if error.status == 404 else 403, cause)
 
     def _failed(self, error: ProviderError, stop: CancelToken) -> GatewayError:
         if error.kind in ("fatal", "mismatch"):

@@ -9,12 +9,12 @@ import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.events import Attempt, Event, Interrupted, messages_of
@@ -88,6 +88,20 @@ class MockScript(Spec):
         default_factory=list,
         description="The answer to each later user message: a reply, or a table with tool calls.",
     )
+    side_response: str | None = Field(
+        default=None, description="The reply to an outside agent's side requests, such as one for a title."
+    )
+    side_responses: dict[NonEmpty, str] = Field(
+        default_factory=dict,
+        description='Replies to particular side requests, as "text in the request" = "reply".',
+    )
+    embeddings: dict[NonEmpty, list[FiniteFloat]] = Field(
+        default_factory=dict,
+        description='Vectors for the texts that an outside agent embeds, as "part of the text" = [numbers].',
+    )
+    expects_prompt: bool = Field(
+        default=True, description="Fail an outside agent that never passes the prompt on to the model."
+    )
     transient_errors: Count = Field(
         default=0, description="How many first requests fail in a way that is worth retrying."
     )
@@ -144,6 +158,33 @@ class MockScript(Spec):
             own = FollowUp(final_response=answer) if isinstance(answer, str) else answer
             yield self.model_copy(update={"read": [], "write": [], **vars(own)})
 
+    def side_response_to(self, request: Request) -> str | None:
+        """The first of `side_responses` whose text is in the request's messages, tool or schema."""
+        typed = json.dumps([request.schema, [tool.name for tool in request.tools]], ensure_ascii=False)
+        texts = (*(message.text for message in request.messages), typed)
+        return next(
+            (reply for part, reply in self.side_responses.items() if any(part in t for t in texts)), None
+        )
+
+    def is_side(self, request: Request, own_tools: Collection[str]) -> bool:
+        """Whether a request that offers no tool, or forces its only one, is not meant to get the next step.
+
+        `own_tools` are those that a preset turns the script's calls into.
+        """
+        answers = [self, *self.follow_ups()]
+        if request.tools:
+            called = {
+                call.name for each in answers for n in range(each.step_count) for call in each._calls(n, 0)
+            }
+            return request.tools[0].name not in (*called, *own_tools) and not any(
+                m.calls for m in request.messages
+            )
+        if request.schema and not any(
+            each.final_response.lstrip().startswith(("{", "[")) for each in answers
+        ):
+            return True
+        return self.side_response_to(request) is not None
+
     def step(self, number: int, earlier: int = 0) -> Message:
         """The assistant's turn at this step: tool calls, or the final reply once they are used up.
 
@@ -177,6 +218,10 @@ class MockScript(Spec):
             self.step_count or self.patch or self.wait_for_cancellation
         ):
             yield Mistake(("final_response",), "is blank, and the script does nothing else", "write a reply")
+        if len(sizes := set(map(len, self.embeddings.values()))) > 1 or 0 in sizes:
+            yield Mistake(
+                ("embeddings",), "has an empty vector, or two sizes", "give every vector the same size"
+            )
         after = self.wait_for_cancellation_after_tool_turns
         if self.wait_for_cancellation and (self.step_count or after is not None):
             yield Mistake(
@@ -344,6 +389,8 @@ class MockProvider:
             self._pause(cancel)
         if cancel.cancelled:
             raise ProviderError("cancelled", "cancelled")
+        if request.wire and request.lane != "main":
+            return self._answer_side(request, request.wire.body)
         if request.lane != "main":
             return Reply(Message("assistant", CANNED_SUMMARY), "stop", NO_TOKENS)
         if self._errors_left:
@@ -353,6 +400,31 @@ class MockProvider:
             self._truncations_left -= 1
             return Reply(Message("assistant"), "length", None)
         return self._play_step()
+
+    def _answer_side(self, request: Request, body: dict[str, Any]) -> Reply:
+        from bonsai_eval.models.placeholders import embeddings_of, example_of
+
+        script, text = self._script, self._script.side_response_to(request)
+        text = script.side_response if text is None else text
+        try:
+            if request.lane == "embedding":
+                texts = [message.text for message in request.messages[1:]]
+                vectors = json.dumps(embeddings_of(texts, script.embeddings, body))
+                return Reply(
+                    Message("assistant", vectors), "stop", Usage(sum(len(t) // 4 + 1 for t in texts), 0)
+                )
+            if text is None:
+                text = (
+                    json.dumps(example_of(request.schema, CANNED_SUMMARY))
+                    if request.schema
+                    else CANNED_SUMMARY
+                )
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise ProviderError(f"the mock model cannot make up a reply: {error}", "malformed") from None
+        if request.tools:
+            call = ToolCall(f"mock-side-{request.revision}", request.tools[0].name, text)
+            return Reply(Message("assistant", calls=(call,)), "tool_calls", NO_TOKENS)
+        return Reply(Message("assistant", text), "stop", NO_TOKENS)
 
     def follow_up(self) -> None:
         """The user has sent another message. Once the script has no more answers, it repeats its last."""

@@ -126,6 +126,8 @@ class ModelServer(ThreadingHTTPServer):
             self.requests.append(request)
             number = len(self.requests)
         self.arrived.release()
+        if request.provider == "embeddings":  # `respond` gives the whole body.
+            return self.respond(request), []
         try:
             CHECKS[request.provider](request.body)
             self._check_echo(request)
@@ -169,7 +171,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionError
         headers = {name.lower(): value for name, value in self.headers.items()}
         path, _, query = self.path.partition("?")
-        request = Received(PATHS[path], headers, json.loads(sent), query)
+        request = Received((PATHS | {"/v1/embeddings": "embeddings"})[path], headers, json.loads(sent), query)
         answer, events = self.server.answer(request)
         self._wait(request, answer.delay)
         if answer.status != 200 or answer.raw is not None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from tests.support.project import call, script, task
 
 PUPPET = Path(__file__).with_name("puppet.py").read_text()
+ASKER = Path(__file__).with_name("asker.py").read_text()
 # The scripted server wants a system message.
 LIVE_PUPPET = PUPPET.replace("else []", 'else [{"role": "system", "content": "Work."}]')
 
@@ -11,6 +12,11 @@ LIVE_PUPPET = PUPPET.replace("else []", 'else [{"role": "system", "content": "Wo
 def puppet(root="agent", main="main.py", **keys):
     command = [sys.executable, "-S", f"{{root}}/{main}"]
     return {"root": root, "command": command, "continue_command": [*command, "--continue"], **keys}
+
+
+def asker(code, **keys):
+    """An agent that runs this Python. Write ASKER to agent/main.py."""
+    return {"root": "agent", "command": [sys.executable, "-S", "{root}/main.py", code], **keys}
 
 
 def running(id, line, **keys):

@@ -9,6 +9,7 @@ from pathlib import Path
 from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.outside.install import Installed
 from bonsai_eval.agents.outside.preset import fill
+from bonsai_eval.agents.outside.reach import PROBE, ran_out_of_reach
 from bonsai_eval.agents.outside.spec import holds_prompt, why_not_an_argument
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
@@ -147,6 +148,7 @@ class OutsideAgent:
         launch = self._launch = self._launch or self._prepare(message, cancel)
         with self._endpoint.serving(cancel) as stop:
             finished = self._workspace.run(launch.command(message, first=first), stop)
+            self._check_reachable(finished, stop)
             if finished.cancelled:
                 raise Cancelled
             if finished.exit_code != 0:
@@ -183,6 +185,23 @@ class OutsideAgent:
                 raise Fault(f"the sandbox cannot reach the gateway: {finished.output.strip()}")
         return launch
 
+    def _check_reachable(self, finished: Finished, cancel: CancelToken) -> None:
+        """Raise a Fault if the agent sent nothing because it had no way to the gateway."""
+        if self._endpoint.handler.reached or cancel.reason in ("shutdown", "scripted"):
+            return
+        port = self.places["url"].rpartition(":")[2]
+        if ran_out_of_reach(self._agent.program, f"{finished.stderr}\n{finished.output}", port):
+            fix = "a container or network that its command starts must share the sandbox's loopback"
+            raise Fault(
+                f"the gateway could not be reached from where the agent ran; {fix}. {self._failure(finished)}"
+            )
+        if self._relayed:
+            probe = self._workspace.run(
+                Command([*self._python, "-c", PROBE, port], START_SECS), CancelToken()
+            )
+            if probe.exit_code != 0:
+                raise Fault(f"the sandbox cannot reach the gateway's socket: {probe.output.strip()[-200:]}")
+
     def _failure(self, finished: Finished) -> str:
         said = finished.stderr.strip() or finished.output.strip()
         if len(said) > _STDERR_CHARS:
@@ -191,7 +210,8 @@ class OutsideAgent:
             said = said.replace(self.places[name], f"<{name}>")
         refusal = self._endpoint.last_refusal
         return (
-            f"agent `{self._agent.program.name}` exited with code {finished.exit_code}"
+            f"agent `{self._agent.program.name}` "
+            + ("was stopped" if finished.cancelled else f"exited with code {finished.exit_code}")
             + (f" after the gateway refused a request ({refusal})" if refusal else "")
             + (f": {said}" if said else "")
         )

@@ -103,6 +103,11 @@ class AgentSpec(Spec):
         default_factory=list,
         description="The API formats that it speaks. Any other live provider is refused before the run.",
     )
+    models: dict[NonBlank, NonBlank] = Field(
+        default_factory=dict,
+        description='Which model serves a name that it asks for, as "asked" = "served". `{model}` is the '
+        "run's model, and `*` stands for every other name.",
+    )
     effects: dict[Effect, list[NonBlank]] = Field(
         default_factory=dict,
         description="For graders: each effect, with the names of the tools that have it.",

@@ -9,10 +9,12 @@ from importlib import import_module
 
 from bonsai_eval.models.choice import FORMAT_MODULES, ProviderName
 from bonsai_eval.models.formats.base import WireFormat
+from bonsai_eval.models.formats.embeddings import EmbeddingsFormat
 
 FORMATS: dict[str, WireFormat] = {
     provider: import_module(f"{__name__}.{module}").FORMAT for provider, module in FORMAT_MODULES.items()
 }
+FORMATS["embeddings"] = EmbeddingsFormat()  # Only the gateway speaks it, so it is no provider.
 
 
 def maker_of(provider: ProviderName) -> str:

@@ -34,6 +34,7 @@ class Recorder:
         self._exchanges: list[dict[str, Any]] = []
         self._errors: dict[int, ProviderError] = {}  # By place in `_exchanges`.
         self._recent: deque[tuple[int, MaskedRequest]] = deque(maxlen=_OPEN_CONVERSATIONS)
+        self._served_by: set[str | None] = set()  # An outside agent's models. None is the run's.
         self._stops: list[dict[str, Any]] = []
         self._begun = self._finished = 0  # Side requests, which come at any time, are not counted.
         self._idle_since = time.monotonic()
@@ -47,6 +48,8 @@ class Recorder:
     ) -> Reply:
         with self._lock:
             masked = self._masker.mask(request, labels)
+            if request.wire:
+                self._served_by.add(request.wire.model)
             self._begun += request.lane not in SIDE_LANES
         try:
             reply = provider.complete(request, cancel)
@@ -75,7 +78,8 @@ class Recorder:
         for at, error in self._errors.items():  # `waited_out` is set only after an error was recorded.
             self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
         yield HEADING
-        head = {"version": VERSION, "agent": self._agent, **self._optional}
+        others = sorted(filter(None, self._served_by)) if self._served_by else None
+        head = {"version": VERSION, "agent": self._agent, **self._optional, "other_models": others}
         yield to_toml({**head, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):
             yield from ("\n" + to_toml({name: [table]}) for table in tables)

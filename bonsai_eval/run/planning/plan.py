@@ -125,7 +125,9 @@ def make_plan(
     recordings = None
     if options.record or options.replay_dir:
         recordings = _recordings_for(suite.id, tasks, repetitions, agents, options)
-    problems = _live_problems(tasks, options, live) if live else _mock_problems(tasks, repetitions, options)
+    problems = (
+        _live_problems(tasks, options, live, agents) if live else _mock_problems(tasks, repetitions, options)
+    )
     if not recordings and (message := "\n".join(problems)):
         raise BonsaiError(message)
     if live and (options.cluster == "local" or not options.on_cluster):
@@ -233,13 +235,34 @@ def _mock_problems(tasks: Sequence[Task], repetitions: int, options: RunOptions)
         yield "--max-cost cannot be enforced, because the mock model has no price; leave it out of mock runs"
 
 
-def _live_problems(tasks: Sequence[Task], options: RunOptions, live: LiveModel) -> Iterator[str]:
+def _live_problems(
+    tasks: Sequence[Task], options: RunOptions, live: LiveModel, agents: AgentSelection
+) -> Iterator[str]:
     if shared := [task for task in tasks if task.shared_workspace_peer]:
         yield f"{_named(shared)}: `shared_workspace_peer` needs mock mode; leave it out with --task or --tag"
     yield from _judge_problems(tasks, live, options)
-    capped = options.max_cost is not None or any(task.budgets.max_cost_micros is not None for task in tasks)
-    if capped and not live.priced:
-        yield _unpriced("max_cost_micros" if options.max_cost is None else "--max-cost", live)
+    if cause := why_unpriced(live, tasks, options):
+        yield cause
+    for name, program in agents.programs.items():
+        own = [task for task in tasks if agents.name_for(task) == name]
+        for served in sorted(
+            {each.replace("{model}", live.model) for each in program.spec.models.values()} - {live.model}
+        ):
+            from bonsai_eval.models.live.others import other_model
+
+            formats = (live.format, "embeddings")
+            if all(causes := [why_unpriced(other_model(live, served, f), own, options) for f in formats]):
+                yield f"agent `{name}`: {causes[0]}"
+
+
+def why_unpriced(model: LiveModel, tasks: Sequence[Task], options: RunOptions) -> str | None:
+    """Why a cap on cost cannot be enforced, if there is one and this model has no price."""
+    if model.priced:
+        return None
+    if options.max_cost is not None:
+        return _unpriced("--max-cost", model)
+    capped = any(task.budgets.max_cost_micros is not None for task in tasks)
+    return _unpriced("max_cost_micros", model) if capped else None
 
 
 def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions) -> Iterator[str]:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import CancelToken, Reason
@@ -44,6 +45,9 @@ class TrialModel:
             self.window, self.own_programs = self._recording.window, self._recording.own_programs
             self.stand_ins = self._recording.stand_ins
         live = resources.connection.provider() if resources.connection else None
+        if live and resources.other_models:
+            live = resources.other_models.beside(live)
+        self.prompt_lost = False
         self.provider = (
             self._recording.provider(live, {})
             if self._recording
@@ -54,6 +58,11 @@ class TrialModel:
     def wire_proven(self) -> bool:
         """Whether a recording shows that the agent speaks its provider's wire format."""
         return bool(self._recording and self._recording.wire_proven)
+
+    @property
+    def recorded_models(self) -> list[str] | None:
+        """In a replay, the models that served the agent beside the run's, if the recording says."""
+        return self._recording.other_models if self._recording else None
 
     def _scripted(self, plan: Plan, trial_spec: TrialSpec) -> Provider:
         task, script = trial_spec.task, trial_spec.task.script(trial_spec.repetition)
@@ -80,7 +89,9 @@ class TrialModel:
             yield
 
     def close(self, agent_result: AgentResult) -> AgentResult:
-        """Check a replayed trial against its recording. Call it once the judges are done."""
+        """Check a trial against its script or its recording. Call it once the judges are done."""
+        if self.prompt_lost:
+            return replace(agent_result, prompt_lost=True)
         return self._recording.close(agent_result) if self._recording else agent_result
 
     def save(self, trial: Trial, fault: str | None) -> None:

@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.hook import PermissionHook
+from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.agents.outside.tools import ProgramTools
+from bonsai_eval.core.errors import Fault
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.gateway.handler import AgentProfile
+from bonsai_eval.gateway.routing import Router
 from bonsai_eval.models.choice import FORMAT_OF
 from bonsai_eval.models.meter import Meter
-from bonsai_eval.run.planning.plan import Plan, TrialSpec
+from bonsai_eval.run.planning.plan import Plan, TrialSpec, why_unpriced
 from bonsai_eval.run.trials.model import TrialModel
+from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -45,10 +50,14 @@ def outside_agent(
         tools.effect,
         tools.status,
         tools.translate,
-        works_with_tools=bool(preset.tools),
+        works_with_tools=bool(preset.tools or (script and script.step_count and not preset.install)),
         offline=task.network != "allow",
         wire=FORMAT_OF[model.provider] if model else None,
         wire_unchecked=bool(model and not preset.wire and not trial_model.wire_proven),
+        router=_router(plan, task, installed.program, trial_model),
+        is_side=partial(script.is_side, own_tools=[call.name for call in preset.tools.values()])
+        if script
+        else None,
     )
     facts = {
         "model": who.model,
@@ -70,5 +79,30 @@ def outside_agent(
             endpoint.mount("/world", world.asgi_app(endpoint.token))
         agent = OutsideAgent(installed, workspace, endpoint, facts)
         trial_model.places.update(agent.places)
-        yield agent
+        try:
+            yield agent
+        finally:
+            trial_model.prompt_lost = bool(script and script.expects_prompt and endpoint.handler.prompts.lost)
     permits.check_was_asked()
+
+
+def _router(plan: Plan, task: Task, program: Program, trial_model: TrialModel) -> Router | None:
+    """None for a recording from when the run's model served every name."""
+    router = Router(plan.identity.model, program.spec.models)
+    if plan.recordings:
+        if (recorded := trial_model.recorded_models) is None:
+            return None
+        router.is_known = recorded.__contains__
+    elif live := plan.live:
+        from bonsai_eval.models.live.others import other_model
+
+        model = cache(partial(other_model, live))
+
+        def check(name: str, format: str) -> None:
+            if cause := why_unpriced(model(name, format), [task], plan.options):
+                raise Fault(cause)
+
+        router.is_known, router.check = lambda name: model(name, live.format).priced, check
+    if program.preset.install:  # A preset asks for the run's model, so no other name can be its main one.
+        router.is_known = lambda name: True
+    return router

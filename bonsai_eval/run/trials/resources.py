@@ -16,6 +16,7 @@ from bonsai_eval.workspace.pool import WorktreePool
 
 if TYPE_CHECKING:
     from bonsai_eval.models.live.connect import Connection
+    from bonsai_eval.models.live.others import OtherModels
     from bonsai_eval.store.store import Store
 
 
@@ -27,6 +28,7 @@ class Resources:
     folder: Path  # The run's folder.
     agents: AgentSelection
     connection: "Connection | None" = None
+    other_models: "OtherModels | None" = None  # For the outside agents of a live run.
     regrading: "Store | None" = None
 
 
@@ -44,9 +46,14 @@ def resources_for(prepared: PreparedRun, run_budget: RunBudget) -> Iterator[Reso
         elif live := prepared.plan.live:
             from bonsai_eval.models.formats import maker_of
             from bonsai_eval.models.live.connect import connect
+            from bonsai_eval.models.live.others import OtherModels
 
             run_budget.pace(maker_of(live.provider), live.requests_per_minute)
-            yield Resources(*shared, stack.enter_context(closing(connect(live))))
+            yield Resources(
+                *shared,
+                stack.enter_context(closing(connect(live))),
+                stack.enter_context(closing(OtherModels(live))),
+            )
         else:
             yield Resources(*shared)
 

@@ -25,6 +25,7 @@ def test_no_request_is_not_no_usage(project, live, unmeasured):
     tasks = [task(name, agent="own_model", budgets={name: 1000}, graders=says) for name in BUDGETS]
     tasks.append(task("timed", agent="own_model", budgets={"max_duration_ms": 60_000}, graders=says))
     tasks.append(task("metered", agent="metered", budgets=dict.fromkeys(BUDGETS, 1000), graders=says))
+    tasks = [each | {"mock": {"expects_prompt": False}} for each in tasks]
     with ModelServer(Answer("Done")) as server:
         flags = ["--sandbox", "none", *(live_flags("openai-chat") if live else ())]
         result = project.run(*tasks, agents=agents, flags=flags, env=server.env)
