@@ -24,11 +24,13 @@ Finish = Literal[
 ErrorKind = Literal[
     "transient",  # Worth another attempt.
     "fatal",  # Keys, quota or a rejected request: not the agent's doing, and no use retrying.
-    "malformed",  # An outside agent's request that the provider will not take: the agent's doing.
+    "malformed",  # The agent's doing: its request, or its model's tool call, is one that cannot be read.
     "context_full",
     "mismatch",  # The request is not what a script expects, which fails the trial.
     "cancelled",
 ]
+
+OVERLOADED = (503, 529)  # HTTP statuses.
 
 
 @dataclass(slots=True)
@@ -78,7 +80,8 @@ class Reply:
 class ProviderError(Exception):
     """A request that gave no reply. `usage` is None if tokens may have been spent but were not reported.
 
-    `status` and `body` are the provider's own, if it refused the request over HTTP.
+    `status` and `body` are the provider's own, if it refused the request over HTTP. An error `of_set_up`
+    is about the key, the account, the address or the model's name, so every request would meet it.
     """
 
     def __init__(
@@ -91,6 +94,7 @@ class ProviderError(Exception):
         retry_after: float | None = None,
         status: int | None = None,
         body: str | None = None,
+        of_set_up: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind: ErrorKind = kind
@@ -99,7 +103,8 @@ class ProviderError(Exception):
         self.retry_after = retry_after
         self.status = status
         self.body = body
-        self.waited_out = False  # A 429 after which the request was queued again, at no cost of a retry.
+        self.of_set_up = of_set_up
+        self.waited_out = False  # A 429 or an overload, after which sending again used up no retry.
 
 
 class Provider(Protocol):

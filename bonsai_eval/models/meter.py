@@ -16,12 +16,13 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Attempt, AttemptStatus, Event
 from bonsai_eval.core.messages import NO_TOKENS
-from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
+from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import dollars, well_formed
 from bonsai_eval.models.limiter import Limiter, is_throttling
 
 DEFAULT_TURN_CAP = 375
 _MOST_BROKEN = 10  # Requests that may break off, before any has a known cost, until a capped run stops.
+_MOST_SET_UP_ERRORS = 3  # In a row, such as a wrong key, until the run stops.
 _MOST_THROTTLED_IN_A_ROW = 100  # A limit on 429s, since no budget counts them.
 
 
@@ -110,7 +111,10 @@ class Spending:
 
 
 class RunBudget:
-    """Enforces `--max-cost` across all trials of a run, including what it spent before a resume."""
+    """Enforces `--max-cost` across all trials of a run, including what it spent before a resume.
+
+    It also stops a run whose key, account or model the provider keeps refusing.
+    """
 
     def __init__(
         self, cap_micros: int | None = None, spent_micros: int = 0, limiter: Limiter | None = None
@@ -121,6 +125,8 @@ class RunBudget:
         self._unsaved: list[int | None] = []
         self._limiters: dict[str, Limiter] = {}  # By provider.
         self._rates: dict[str, int | None] = {}
+        self._set_up_errors: Counter[Lane] = Counter()  # By lane, since a judge may have another model.
+        self._unusable_because: str | None = None
 
     def pace(self, provider: str, requests_per_minute: int | None) -> None:
         """Set the agent's rate limiter. An earlier suite's is reused if it has the same rate."""
@@ -147,6 +153,17 @@ class RunBudget:
             self.spending.add(micros, status)
             self._unsaved.append(micros)
 
+    def note(self, lane: Lane, outcome: Reply | ProviderError) -> None:
+        with self._lock:
+            if isinstance(outcome, Reply):
+                self._set_up_errors[lane] = 0
+            elif outcome.of_set_up:
+                self._set_up_errors[lane] += 1
+                if self._set_up_errors[lane] == _MOST_SET_UP_ERRORS:
+                    self._unusable_because = (
+                        f"{_MOST_SET_UP_ERRORS} requests in a row were refused: {outcome}"
+                    )
+
     def take_unsaved(self) -> list[int | None]:
         with self._lock:
             charges, self._unsaved = self._unsaved, []
@@ -154,7 +171,7 @@ class RunBudget:
 
     @property
     def closed_because(self) -> str | None:
-        return self.spending.closed_because
+        return self._unusable_because or self.spending.closed_because
 
     def check(self) -> None:
         if reason := self.closed_because:
@@ -170,6 +187,9 @@ class _SharedBudget(RunBudget):
 
     def charge(self, micros: int | None, status: AttemptStatus) -> None:
         self._whole.charge(micros, status)
+
+    def note(self, lane: Lane, outcome: Reply | ProviderError) -> None:
+        self._whole.note(lane, outcome)
 
     @property
     def closed_because(self) -> str | None:
@@ -233,6 +253,9 @@ class Meter:
             return outcome
         finally:
             limiter.leave(sent_at, outcome)
+            # An agent may well do without its other models.
+            if outcome and not (request.wire and request.wire.model):
+                self.run_budget.note(request.lane, outcome)
 
     def _send(self, request: Request, cancel: CancelToken, waited_ms: int) -> Reply | ProviderError:
         identity = _identity(request)

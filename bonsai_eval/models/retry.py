@@ -5,13 +5,15 @@ import random
 import time
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
-from bonsai_eval.core.provider import ProviderError, Reply, Request
+from bonsai_eval.core.provider import OVERLOADED, ProviderError, Reply, Request
 from bonsai_eval.models.limiter import LONGEST_WAIT_SECONDS, is_throttling
 from bonsai_eval.models.meter import Meter
 
 RETRIES = 3
 FIRST_WAIT_SECONDS = 0.5
 THROTTLED_RETRIES = 20
+OVERLOAD_SECONDS = 30
+_LONGEST_OVERLOAD_WAIT = 5.0
 
 _log = logging.getLogger(__name__)
 
@@ -27,8 +29,8 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
                 raise Cancelled from error
             if error.kind != "transient":
                 raise
-            wait = _wait_before_retry(error, retries)
-            retries += 1
+            wait = 0 if error.waited_out else _wait_before_retry(error, retries)
+            retries += not error.waited_out
             if wait:
                 _log.warning("%s; retry %d of %d in %.1f s", error, retries, RETRIES, wait)
                 cancel.wait(wait)
@@ -37,19 +39,40 @@ def ask(meter: Meter, request: Request, cancel: CancelToken) -> Reply:
 
 
 def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, waited_ms: int = 0) -> Reply:
-    """Queue again after a 429, without using up a retry, as long as the provider answers others."""
-    limiter = meter.run_budget.limiter
+    """Send again, without using up a retry, after a 429 or a short overload.
+
+    A 429 is waited out as long as the provider answers others. In a replay, the recording says which were.
+    """
+    limiter, pause, paused = meter.run_budget.limiter, FIRST_WAIT_SECONDS, 0.0
     for _ in range(THROTTLED_RETRIES):
         asked_at = time.monotonic()
         try:
             return meter.attempt(request, cancel, waited_ms)
         except ProviderError as error:
-            if limiter:  # A replay has no limiter, and `waited_out` comes from the recording.
+            waited_ms = 0
+            if _is_overload(error, request) and paused < OVERLOAD_SECONDS:
+                error.waited_out, wait = True, pause * random.uniform(0.75, 1)
+                _log.warning("%s; sending it again in %.1f s", error, wait)
+                meter.clock.discount(time.monotonic() - asked_at)
+                with meter.clock.stopped():
+                    cancel.wait(wait)
+                if cancel.cancelled:
+                    raise ProviderError("cancelled", "cancelled") from None
+                waited_ms, paused = round(1000 * wait), paused + time.monotonic() - asked_at
+                pause = min(2 * pause, _LONGEST_OVERLOAD_WAIT)
+            elif limiter:
                 error.waited_out = is_throttling(error) and limiter.is_serving(asked_at)
             if not error.waited_out:
                 raise
-        waited_ms = 0
     return meter.attempt(request, cancel)
+
+
+def _is_overload(error: ProviderError, request: Request) -> bool:
+    """An overload that names no wait. One inside a stream has reached an outside agent already."""
+    is_untold = request.wire is None or error.body is not None
+    return (
+        error.kind == "transient" and error.status in OVERLOADED and error.retry_after is None and is_untold
+    )
 
 
 def _wait_before_retry(error: ProviderError, retries: int) -> float:

@@ -179,7 +179,9 @@ BLAME = {
     "too long": (refused(400, "prompt is too long"), 400, False),
     "a made-up id": (refused(404, "Item with id 'rs_1' not found."), 404, False),
     "malformed in a stream": (Answer(cut=0, ending={"code": "invalid_prompt", "message": "no"}), 200, False),
-    "overloaded": (Answer(status=529), 529, True),
+    "overloaded": (Answer(status=529, headers={"retry-after": "1"}), 529, True),
+    "not for this model": (refused(400, "No 'top_p' here.", code="unsupported_parameter"), 400, True),
+    "a garbled call": (refused(400, "Failed to call a function.", code="tool_use_failed"), 400, False),
     "throttled": (Answer(status=429), 429, True),
     "broken stream": (Answer("Hi", cut=2, ending="break"), 200, True),
     "no credit": (refused(400, "Your credit balance is too low"), 403, True),
@@ -219,7 +221,7 @@ def test_an_outage_that_passes_is_no_fault(live):
     ("status", "requests", "fault"), [(400, 3, False), (500, MOST_FAILURES_IN_A_ROW, True)]
 )
 def test_retrying_for_ever_is_stopped(live, status, requests, fault):
-    server, trial = live("openai", Answer(status=status), max_logical_turns=3)
+    server, trial = live("openai", Answer(status=status, headers={"retry-after": "0"}), max_logical_turns=3)
 
     def agent(stop):
         while not stop.cancelled:
@@ -272,7 +274,7 @@ def test_an_answer_past_the_size_limit_is_cut_off(live, monkeypatch):
 
 @pytest.mark.parametrize(("status", "gives_up", "fault"), [(529, 1, True), (529, 0, False), (400, 1, False)])
 def test_a_side_requests_outage_is_a_fault_if_the_agent_fails_of_it(live, status, gives_up, fault):
-    _, trial = live("openai", Answer("Hi"), Answer(status=status))
+    _, trial = live("openai", Answer("Hi"), Answer(status=status, headers={"retry-after": "0"}))
 
     def agent(stop):
         trial.ask("openai"), trial.ask("openai", tools=())

@@ -152,7 +152,12 @@ class BuiltinAgent:
         for failures in range(2 + NUDGES):
             if failures > 1:
                 self._history.add(note(_NUDGE))
-            reply = self._ask_within_window(cancel, lower_effort=failures > 0)
+            try:
+                reply = self._ask_within_window(cancel, lower_effort=failures > 0)
+            except ProviderError as error:  # Some servers answer a garbled tool call with an error.
+                if error.kind == "malformed" and failures <= NUDGES:
+                    continue
+                raise
             if reply.finish == "refusal":
                 raise AgentFailed(f"the model refused: {reply.message.text}".rstrip(": "))
             if reply.message.calls or reply.finish in ("stop", "pause"):

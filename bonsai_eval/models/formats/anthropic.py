@@ -22,6 +22,13 @@ from bonsai_eval.models.formats.base import (
     tool_result,
 )
 from bonsai_eval.models.formats.reader import Reader, price_context, tokens, tokens_in, tool_call
+from bonsai_eval.models.formats.workarounds import (
+    LOWEST_EFFORT,
+    Workaround,
+    refuses,
+    schema_in_words,
+    without,
+)
 from bonsai_eval.models.formats.writer import Writer, as_object, encode, parse_arguments, with_list
 from bonsai_eval.models.prices import Terms
 
@@ -33,6 +40,11 @@ _CACHE_LOOKBACK_BLOCKS = 20
 _DEFAULT_MAX_TOKENS = 32_000
 # Models before Claude 4.6 think within a budget of tokens, and know no adaptive thinking.
 _THINKS_BY_BUDGET = re.compile(r"claude-(3-|4-|(haiku|sonnet|opus)-4(?![-.][6-9]\b))")
+# These refuse `disabled`, and have another name for it.
+_OFF_IS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.][5-9]\b")
+_PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+# The kinds of `usage.iterations` that are billed, but left out of the other counts.
+_BILLED_APART = ("compaction", "advisor_message")
 _LEAST_BUDGET = 1024
 _BUDGETS = {"minimal": _LEAST_BUDGET, "low": 2048, "on": 8192, "medium": 8192, "high": 16_000}
 _FINISHES: dict[str, Finish] = {
@@ -129,7 +141,7 @@ def _thinking(model: str, effort: Effort, max_tokens: int) -> Json:
     if effort == "default":
         return {}
     if effort == "none":
-        return {"thinking": {"type": "disabled"}}
+        return {"thinking": {"type": "between_tools" if _OFF_IS_BETWEEN_TOOLS.search(model) else "disabled"}}
     if _THINKS_BY_BUDGET.search(model):
         budget = max(min(_BUDGETS.get(effort, max_tokens), max_tokens * 3 // 4), _LEAST_BUDGET)
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}
@@ -159,9 +171,14 @@ class AnthropicReader(Reader):
         return Terms(hour, price_context(self._counts), searches)
 
     def _count_in(self, group: str, name: str) -> int:
-        counts = self._counts.get(group)
-        count = counts.get(name) if isinstance(counts, dict) else None
-        return max(count, 0) if isinstance(count, int) else 0
+        tables = (counts.get(group) for counts in self._billed())
+        found = (table.get(name) for table in tables if isinstance(table, dict))
+        return sum(max(count, 0) for count in found if isinstance(count, int))
+
+    def _billed(self) -> list[Json]:
+        rounds = self._counts.get("iterations")
+        tables = [each for each in rounds if isinstance(each, dict)] if isinstance(rounds, list) else []
+        return [self._counts, *(each for each in tables if each.get("type") in _BILLED_APART)]
 
     def whole(self) -> Json:
         blocks = self._whole_blocks()
@@ -194,8 +211,14 @@ class AnthropicReader(Reader):
         self._blocks = dict(enumerate(body["content"]))
 
     def _count(self, usage: Json | None) -> None:
-        """Later counts are totals, and replace earlier ones; null leaves the earlier one."""
-        self._counts |= {name: value for name, value in (usage or {}).items() if value is not None}
+        """Later counts are totals, and replace earlier ones; null leaves the earlier one.
+
+        Proxies write 0 for null, which shows when the prompt would shrink.
+        """
+        later = {name: value for name, value in (usage or {}).items() if value is not None}
+        if _prompt_total(self._counts | later) < _prompt_total(self._counts):
+            later = {name: value for name, value in later.items() if value or name not in _PROMPT_COUNTS}
+        self._counts |= later
 
     def _end(self, stop_reason: str | None, usage: Json | None) -> None:
         self._count(usage)
@@ -206,12 +229,15 @@ class AnthropicReader(Reader):
         # The opening event's output count is a placeholder, true only if the provider gave up at once.
         if not self._output_counted and (self._blocks or not self._errors):
             return None
-        counts = self._counts
-        read = tokens_in(counts, "cache_read_input_tokens")
-        written = tokens_in(counts, "cache_creation_input_tokens")
-        prompt = tokens(counts["input_tokens"]) + (read or 0) + (written or 0)
-        thinking = tokens_in(counts.get("output_tokens_details"), "thinking_tokens")
-        return Usage(prompt, tokens(counts["output_tokens"]), read, written, thinking)
+        billed = self._billed()
+        read, written = (
+            sum(found) if (found := [tokens(c[name]) for c in billed if c.get(name) is not None]) else None
+            for name in _PROMPT_COUNTS[1:]
+        )
+        prompt = sum(tokens(counts["input_tokens"]) for counts in billed) + (read or 0) + (written or 0)
+        output = sum(tokens(counts["output_tokens"]) for counts in billed)
+        thinking = tokens_in(self._counts.get("output_tokens_details"), "thinking_tokens")
+        return Usage(prompt, output, read, written, thinking)
 
     def _reply(self) -> Reply:
         if self._stop_reason == "schema_enforcement_failed":
@@ -237,6 +263,10 @@ class AnthropicReader(Reader):
         return list(blocks.values())
 
 
+def _prompt_total(counts: Json) -> int:
+    return sum(count for name in _PROMPT_COUNTS if isinstance(count := counts.get(name), int))
+
+
 def _to_echo(blocks: list[Json]) -> list[Json] | None:
     """The blocks to send back next turn, if any is signed thinking. A call is only a placeholder."""
     kept: list[Json] = []
@@ -250,6 +280,34 @@ def _to_echo(blocks: list[Json]) -> list[Json] | None:
     return kept if any(block["type"].endswith("thinking") for block in kept) else None
 
 
+def _between_tools(body: Json) -> Json:
+    is_off = body.get("thinking") == {"type": "disabled"}
+    return body | {"thinking": {"type": "between_tools"}} if is_off else body
+
+
+def _at_low_effort(body: Json) -> Json:
+    if body.get("thinking", {}).get("type") not in ("disabled", "between_tools"):
+        return body
+    config = body.get("output_config", {}) | {"effort": "low"}
+    return body | {"thinking": {"type": "adaptive"}, "output_config": config}
+
+
+def _with_schema_in_words(body: Json) -> Json:
+    if "format" not in (config := body.get("output_config", {})):
+        return body
+    words = {"type": "text", "text": schema_in_words(config["format"]["schema"])}
+    rest = {"output_config": without(config, "format")} if len(config) > 1 else {}
+    return without(body, "output_config") | rest | {"system": [*body.get("system", ()), words]}
+
+
+_WORKAROUNDS = (
+    Workaround("to turn thinking off.*between_tools", _between_tools),
+    Workaround(refuses(r"thinking\.type\.(disabled|between_tools)"), _at_low_effort, warning=LOWEST_EFFORT),
+    Workaround(refuses("output_config|output format|json_schema"), _with_schema_in_words),
+    Workaround(refuses("cache_control"), lambda body: without(body, "cache_control")),
+)
+
+
 class AnthropicFormat(WireFormat):
     title = "Anthropic Messages"
     maker = "anthropic"
@@ -260,6 +318,7 @@ class AnthropicFormat(WireFormat):
     key_header = "x-api-key"
     writer = AnthropicWriter
     reader = AnthropicReader
+    workarounds = _WORKAROUNDS
 
     def sdk_sender(self, url: str, model: str, key_variable: str, key: str, http: "httpx2.Client") -> Send:
         import anthropic

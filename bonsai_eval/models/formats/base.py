@@ -15,6 +15,7 @@ from bonsai_eval.core.provider import ProviderError, Reply, Wire
 from bonsai_eval.core.text import Json, well_formed
 from bonsai_eval.models.formats.errors import http_error, is_json_answer
 from bonsai_eval.models.formats.reader import Reader
+from bonsai_eval.models.formats.workarounds import Workaround
 from bonsai_eval.models.formats.writer import Writer
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class WireFormat(ABC):
     path: ClassVar[str]  # From the base URL.
     writer: ClassVar[type[Writer]]
     reader: ClassVar[type[Reader]]
+    workarounds: ClassVar[tuple[Workaround, ...]] = ()
 
     route: ClassVar[str]  # Where the gateway serves it.
     counting_route: ClassVar[str | None] = None  # Where the gateway estimates a request's tokens.

@@ -1,4 +1,4 @@
-"""Classifying a provider's errors, above all by whether a retry can help.
+"""Classifying a provider's errors, by whose doing they are and whether a retry can help.
 
 One list serves every format, because proxies and compatible servers mix the makers' codes.
 """
@@ -8,42 +8,91 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import Any, NamedTuple
 
-from bonsai_eval.core.messages import Usage
-from bonsai_eval.core.provider import ErrorKind, ProviderError
+from bonsai_eval.core.messages import NO_TOKENS, Usage
+from bonsai_eval.core.provider import OVERLOADED, ErrorKind, ProviderError
 
-# Billing errors. They come as a 429 or a 400, but waiting does not help.
-_NO_FUNDS = {
-    "insufficient_quota",
-    "billing_error",
-    "billing_hard_limit_reached",
-    "enforced_spend_limit_reached",
-    "contract_spend_limit_reached",
-}
-# Errors inside a stream have no HTTP status, so these codes decide.
-_MALFORMED = {"invalid_prompt", "invalid_request_error"}
-_REFUSED = {
-    *_MALFORMED,
-    "authentication_error",
-    "invalid_api_key",
-    "not_found_error",
-    "permission_error",
-}
-# Matched from the start, since an error may go on to quote the request.
-_OVER_ACCOUNT_LIMIT = re.compile(
-    r"your credit balance is too low|you have reached your specified .{0,20}usage limits"
-    r"|request too large for ",
-    re.I,
+
+class _Sign(NamedTuple):
+    """How servers say one thing: by a code, or else in words."""
+
+    codes: str
+    words: str
+
+    def shows_in(self, codes: set[str], text: str) -> bool:
+        return not codes.isdisjoint(self.codes.split()) or re.search(self.words, text, re.I) is not None
+
+
+# The key, the account, the model's name or the server's flags, which no request can get round. These may
+# come as a 400 or a 429. Most words are matched from the start, since an error may quote the request.
+_SET_UP = _Sign(
+    "authentication_error invalid_api_key insufficient_quota billing_error billing_hard_limit_reached "
+    "enforced_spend_limit_reached contract_spend_limit_reached model_not_found data_residency_mismatch "
+    "budget_exceeded "  # LiteLLM
+    "exceeded_current_quota_error "  # Moonshot
+    "invalid_model "  # Mistral
+    "model_decommissioned "  # Groq
+    "DeploymentNotFound OperationNotSupported",  # Azure
+    r"^(your credit balance is too low|you have reached your specified .{0,20}usage limits"  # Anthropic
+    r"|api key (not valid|expired)|please pass a valid api key|user location is not supported"  # Gemini
+    r"|incorrect api key|model not found"  # xAI
+    r"|\S+ is not a valid model id|no endpoints found"  # OpenRouter
+    r"|model not exist|the supported api model names are"  # DeepSeek
+    r"|no models loaded|invalid model identifier|failed to load model"  # LM Studio
+    r"|(the )?model \S+ (does not exist|not found)|\S+ does not support tools"  # vLLM, Ollama
+    r"|\S+ tool choice requires --enable|tools param requires --jinja"  # vLLM, llama.cpp
+    r"|.{0,60}(invalid model name passed in|budget has been exceeded))",  # LiteLLM
+)
+# Of this one request, and yet neither the agent's mistake nor worth sending again.
+_BLOCKED = _Sign(
+    "cyber_policy bio_policy misalignment_policy_violation image_content_policy_violation "
+    "content_policy_violation content_filter permission_error",
+    r"^(request too large for "  # For the account's rate limit.
+    r"|content exists risk"  # DeepSeek
+    r"|.{0,60}ContentPolicyViolationError)",  # LiteLLM
+)
+_TOO_LONG = _Sign(
+    "context_length_exceeded exceed_context_size_error request_too_large",
+    r"prompt (is )?too long|input is too long"  # Anthropic, Ollama, Bedrock
+    r"|maximum (context|prompt|model) length"  # OpenAI, OpenRouter, DeepSeek, Mistral, xAI, vLLM
+    r"|exceeds? (the )?(available )?context (limit|size|window|length)|context size has been exceeded"
+    r"|input token count.{0,40}exceeds the maximum"  # Gemini
+    r"|reduce the length of the messages"  # Groq
+    r"|exceeded model token limit"  # Moonshot
+    r"|(greater|longer) than the (model's )?context length|context length of only"  # LM Studio, Together
+    r"|ContextWindowExceededError",  # LiteLLM
+)
+# The model wrote a tool call that its server could not parse.
+_BAD_OUTPUT = _Sign(
+    "tool_use_failed output_parse_failed json_validate_failed",  # Groq
+    r"error parsing tool call"  # Ollama
+    r"|failed to parse (tool call|input at pos)|model produced output that does not match",  # llama.cpp
+)
+# The request is sound, but the run's model or server lacks something that it uses.
+_LACKING = _Sign(
+    "unsupported_parameter unsupported_value invalid_request_message_order",
+    r"(not supported|unsupported) (with|for|on|by|in) (this|the) |model\b.{0,80} does not support"
+    r"|not supported for \S+ in |does not support (parameter|thinking)|UnsupportedParamsError"
+    r"|to turn thinking off|is the maximum allowed number of output tokens|model supports at most"
+    r"|valid range of max_tokens|only \S+ is allowed for this model"
+    r"|response_format.{0,40}(unavailable|must be)"
+    r"|roles must alternate|unexpected role '\w+' after|property '\w+' is unsupported"
+    r"|missing a thought_signature|reasoning_content.{0,40}(is missing|must be passed back)",
 )
 _NO_SUCH_OBJECT = re.compile(
     r"(item|previous response|response|conversation|container|file)\b.{0,200}not found", re.I
 )
-_TOO_LONG_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
-_TOO_LONG_WORDS = re.compile(
-    r"prompt is too long|maximum context length|exceeds? (the )?(available )?context (limit|size|window)",
-    re.I,
-)
+# An error inside a stream has no HTTP status, so its code stands for one.
+_STATUS_OF = {
+    "invalid_prompt": 400,
+    "invalid_request_error": 400,
+    "invalid_image": 400,
+    "not_found_error": 404,
+    "overloaded_error": 529,
+    "server_is_overloaded": 503,
+}
+_LONGEST_READ = 10_000  # Characters of an error's message.
 
 
 class WebPageError(Exception):
@@ -53,34 +102,60 @@ class WebPageError(Exception):
 def http_error(
     status: int, headers: Mapping[str, str], body: Any, *, forwarded: bool = False
 ) -> ProviderError:
-    """Classify an HTTP error status. Nothing was generated, so the usage is zero.
+    """Classify an HTTP error status. The usage is zero, unless the model had written something.
 
     A `forwarded` request was written by an agent, so a mistake in it is the agent's.
     """
     codes, text = _codes_and_text(body)
-    kind: ErrorKind
-    if status in (401, 402, 403) or codes & _NO_FUNDS or _OVER_ACCOUNT_LIMIT.match(text):
-        kind = "fatal"
-    elif status == 413 or (status != 429 and _too_long(codes, text)):
-        kind = "context_full"
-    elif forwarded and _is_about_the_request(status, codes, text):
-        kind = "malformed"
-    else:
-        usual = status in (408, 409, 429) or status >= 500
-        retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usual)
-        kind = "transient" if retry else "fatal"
-    return ProviderError(f"HTTP {status}: {text}", kind, retry_after=_retry_after(headers), status=status)
+    retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    return ProviderError(
+        f"HTTP {status}: {text}",
+        _kind(status, codes, text, forwarded, retry),
+        usage=None if _BAD_OUTPUT.shows_in(codes, text) else NO_TOKENS,
+        retry_after=_retry_after(headers),
+        status=status,
+        of_set_up=_is_of_set_up(status, codes, text),
+    )
 
 
 def error_in_answer(body: Any, usage: Usage | None, *, forwarded: bool) -> ProviderError:
     """Classify an error that came after a status of 200."""
     codes, text = _codes_and_text(body)
-    kind: ErrorKind = "fatal" if codes & (_NO_FUNDS | _REFUSED) else "transient"
-    if forwarded and codes & _MALFORMED and not codes & (_NO_FUNDS | _REFUSED - _MALFORMED):
-        kind = "malformed"
-    if _too_long(codes, text):
-        kind = "context_full"
-    return ProviderError(f"the provider gave up on its answer: {text}", kind, usage=usage)
+    error = _unwrapped(body)
+    stated = error.get("code") if isinstance(error, dict) else None  # OpenRouter, vLLM and llama.cpp.
+    status = max((_STATUS_OF[code] for code in codes & _STATUS_OF.keys()), default=500)
+    status = stated if isinstance(stated, int) and 400 <= stated < 600 else status
+    return ProviderError(
+        f"the provider gave up on its answer: {text}",
+        _kind(status, codes, text, forwarded),
+        usage=None if usage == NO_TOKENS and _BAD_OUTPUT.shows_in(codes, text) else usage,
+        status=status if status in OVERLOADED else None,
+        of_set_up=_is_of_set_up(status, codes, text),
+    )
+
+
+def _kind(status: int, codes: set[str], text: str, forwarded: bool, retry: bool | None = None) -> ErrorKind:
+    if status == 403 or _is_of_set_up(status, codes, text) or _BLOCKED.shows_in(codes, text):
+        return "fatal"
+    if _BAD_OUTPUT.shows_in(codes, text):
+        return "malformed"
+    if status == 413 or (status != 429 and _TOO_LONG.shows_in(codes, text)):
+        return "context_full"
+    if forwarded and status in (400, 415, 422, 431):
+        # As after an outage, the agent may try another way, and is not blamed if it ends here.
+        return "transient" if _LACKING.shows_in(codes, text) else "malformed"
+    if forwarded and status == 404:
+        return "malformed"
+    if retry is None:
+        retry = status in (408, 409, 429) or status >= 500
+    return "transient" if retry else "fatal"
+
+
+def _is_of_set_up(status: int, codes: set[str], text: str) -> bool:
+    """The run chooses the model and the address, so a 404 is about those unless it names an id."""
+    if status == 404:
+        return not _NO_SUCH_OBJECT.match(text)
+    return status in (401, 402) or _SET_UP.shows_in(codes, text)
 
 
 def is_json_answer(headers: Mapping[str, str]) -> bool:
@@ -91,26 +166,24 @@ def is_json_answer(headers: Mapping[str, str]) -> bool:
     return media_type == "application/json"
 
 
-def _is_about_the_request(status: int, codes: set[str], text: str) -> bool:
-    """A 404 counts only if it names an id, since the run chooses the model and the address."""
-    if status == 404:
-        return _NO_SUCH_OBJECT.match(text) is not None
-    return status in (400, 415, 422, 431) and not codes & {"model_not_found", "invalid_api_key"}
-
-
-def _too_long(codes: set[str], text: str) -> bool:
-    return bool(codes & _TOO_LONG_CODES or _TOO_LONG_WORDS.search(text))
+def _unwrapped(body: Any) -> Any:
+    if isinstance(body, list) and body:  # Gemini's compatible endpoint.
+        body = body[0]
+    return body.get("error") or body if isinstance(body, dict) else body
 
 
 def _codes_and_text(body: Any) -> tuple[set[str], str]:
     """An error's codes, and its message followed by those codes."""
-    error = body.get("error") or body if isinstance(body, dict) else body
+    error = _unwrapped(body)
     if not isinstance(error, dict):
-        return set(), str(error or "no reason given")
-    details = error.get("details")
+        return set(), str(error or "no reason given")[:_LONGEST_READ]
+    details, metadata = error.get("details"), error.get("metadata")
     found = (error.get("type"), error.get("code"), isinstance(details, dict) and details.get("error_code"))
     codes = {code for code in found if isinstance(code, str)} - {"", "error"}
-    text = str(error.get("message") or error)
+    text = str(error.get("message") or error.get("detail") or error)
+    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter quotes the server behind it.
+        text += f": {metadata['raw']}"
+    text = text[:_LONGEST_READ]
     return codes, f"{text} ({', '.join(sorted(codes))})" if codes else text
 
 

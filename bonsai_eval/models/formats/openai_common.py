@@ -15,6 +15,17 @@ from bonsai_eval.models.formats.writer import encode
 if TYPE_CHECKING:
     import httpx2
 
+# After OpenAI's names come DeepSeek's, Mistral's and LiteLLM's. Moonshot has OpenAI's, outside the details.
+_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
+CACHED = {"cache_control": {"type": "ephemeral"}}
+# For a model that always reasons: the efforts that are too little, and how its server says so.
+TOO_LITTLE_EFFORT = ("none", "minimal")
+UNSUPPORTED_EFFORT = (
+    r"'(none|minimal)' is not supported|does not support '(none|minimal)'|reasoning is mandatory"
+    r"|reasoning.effort.{0,20} must be"
+)
+
 
 class OpenAIFormat(WireFormat):
     maker = "openai"
@@ -56,6 +67,11 @@ def openai_effort(effort: Effort) -> str:
     return {"on": "medium", "ultra": "max"}.get(effort, effort)
 
 
+def needs_cache_marks(model: str) -> bool:
+    """Anthropic's models cache only what is marked, also behind OpenRouter or LiteLLM."""
+    return "claude" in model.lower()
+
+
 def strict_format(schema: Json) -> Json:
     """A reply's schema as both of OpenAI's formats take it."""
     return {"name": "reply", "schema": schema, "strict": True}
@@ -68,15 +84,22 @@ def cache_key(request: Request) -> str:
 
 def read_usage(usage: Json, prompt: str, completion: str) -> Usage:
     """`prompt` and `completion` are the format's names for the two counts."""
-    details = usage.get(f"{prompt}_details")
-    read = tokens_in(details, "cached_tokens")
-    return Usage(
-        tokens(usage[prompt]),
-        tokens(usage[completion]),
-        tokens_in(usage, "prompt_cache_hit_tokens") if read is None else read,  # DeepSeek's name.
-        tokens_in(details, "cache_write_tokens"),
-        tokens_in(usage.get(f"{completion}_details"), "reasoning_tokens"),
+    details = usage | (usage.get(f"{prompt}_details") or {})
+    read, written = (
+        next((count for name in names if (count := tokens_in(details, name)) is not None), None)
+        for names in (_CACHE_READS, _CACHE_WRITES)
     )
+    asked, said = tokens(usage[prompt]), tokens(usage[completion])
+    reasoning = tokens_in(usage.get(f"{completion}_details"), "reasoning_tokens")
+    # xAI and Gemini count reasoning in the total alone, and some proxies do so with cached input.
+    rest = max((tokens_in(usage, "total_tokens") or 0) - asked - said, 0)
+    if rest != reasoning and rest == (read or 0) + (written or 0):
+        asked += rest
+    elif rest:
+        said, reasoning = said + rest, reasoning or rest
+    elif reasoning and reasoning > said:
+        said += reasoning
+    return Usage(asked, said, read, written, reasoning)
 
 
 def render_usage(usage: Usage | None, prompt: str, completion: str) -> Json | None:

@@ -1,6 +1,7 @@
 """The base class that reads a provider's answer into a Reply, and the helpers that formats share."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,13 @@ from bonsai_eval.models.prices import Terms
 # The exceptions that reading JSON of an unexpected shape can raise.
 SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _MOST_TOKENS = 2**32
+# A server with no parser for a model's reasoning leaves it at the start of the text, between these.
+_THINKING_TAGS = {
+    "<think>": "</think>",
+    "<thought>": "</thought>",  # Gemini and Gemma
+    "[THINK]": "[/THINK]",  # Mistral
+    "◁think▷": "◁/think▷",  # Kimi
+}
 
 
 class Reader(ABC):
@@ -122,7 +130,20 @@ class Reader(ABC):
         echo = (
             json.dumps(with_strings_edited(native, _fix_surrogates), ensure_ascii=False) if native else None
         )
-        return Reply(Message("assistant", _fix_surrogates(text), tuple(calls), native=echo), finish, usage)
+        text = _fix_surrogates(without_thinking(text))
+        return Reply(Message("assistant", text, tuple(calls), native=echo), finish, usage)
+
+
+def without_thinking(text: str) -> str:
+    start = text.lstrip()
+    for opening, closing in _THINKING_TAGS.items():
+        if start.startswith(opening):
+            return start.partition(closing)[2].lstrip()
+    # Some chat templates open the tag in the prompt. A reply that only speaks of it quotes it, or both tags.
+    before, closing, after = text.partition("</think>")
+    if closing and re.match(r"\n\n|\n?\Z", after) and "<think>" not in before and before.count("`") % 2 == 0:
+        return after.lstrip() if before.endswith("\n") or after.strip() else text
+    return text
 
 
 def tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:

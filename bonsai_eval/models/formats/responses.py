@@ -12,8 +12,12 @@ from bonsai_eval.core.text import Json
 from bonsai_eval.models.choice import Effort, LiveModel
 from bonsai_eval.models.formats.base import content_blocks, joined_text, sse_event, text_messages, tool_result
 from bonsai_eval.models.formats.openai_common import (
+    CACHED,
+    TOO_LITTLE_EFFORT,
+    UNSUPPORTED_EFFORT,
     OpenAIFormat,
     cache_key,
+    needs_cache_marks,
     openai_effort,
     qualified,
     read_usage,
@@ -21,6 +25,13 @@ from bonsai_eval.models.formats.openai_common import (
     strict_format,
 )
 from bonsai_eval.models.formats.reader import Reader, custom_call, price_context, tool_call
+from bonsai_eval.models.formats.workarounds import (
+    LOWEST_EFFORT,
+    Workaround,
+    refuses,
+    schema_in_words,
+    without,
+)
 from bonsai_eval.models.formats.writer import Writer, encode, with_list
 from bonsai_eval.models.prices import Terms
 
@@ -74,6 +85,8 @@ class ResponsesWriter(Writer):
             "prompt_cache_key": cache_key(request),
             "instructions": request.messages[0].text,
         }
+        if request.lane == "main" and needs_cache_marks(self._model.model):
+            head |= CACHED
         if effort != "default":
             head["reasoning"] = {"effort": openai_effort(effort)}
         if self._model.max_output_tokens:
@@ -177,6 +190,31 @@ def _to_echo(items: list[Json]) -> list[Json] | None:
     return [{key: value for key, value in item.items() if key != "arguments"} for item in items]
 
 
+def _at_low_effort(body: Json) -> Json:
+    too_little = body.get("reasoning", {}).get("effort") in TOO_LITTLE_EFFORT
+    return body | {"reasoning": {"effort": "low"}} if too_little else body
+
+
+def _with_schema_in_words(body: Json) -> Json:
+    if "text" not in body:
+        return body
+    words = schema_in_words(body["text"]["format"]["schema"])
+    return without(body, "text") | {"instructions": body["instructions"] + words}
+
+
+def _without_no_effort(body: Json) -> Json:
+    return without(body, "reasoning") if body.get("reasoning") == {"effort": "none"} else body
+
+
+_WORKAROUNDS = (
+    Workaround(UNSUPPORTED_EFFORT, _at_low_effort, warning=LOWEST_EFFORT),
+    Workaround(refuses("reasoning"), _without_no_effort),  # The model never reasons.
+    Workaround(refuses(r"text\.format|response_format|json_schema"), _with_schema_in_words),
+    Workaround(refuses("cache_control"), lambda body: without(body, "cache_control")),
+    Workaround(refuses("prompt_cache_key"), lambda body: without(body, "prompt_cache_key"), for_agents=True),
+)
+
+
 class ResponsesFormat(OpenAIFormat):
     title = "OpenAI Responses"
     path = "/responses"
@@ -185,6 +223,7 @@ class ResponsesFormat(OpenAIFormat):
     conversation_key = "input"
     writer = ResponsesWriter
     reader = ResponsesReader
+    workarounds = _WORKAROUNDS
 
     def tool_entries(self, body: Json) -> Iterator[Json]:
         items = body.get("input")

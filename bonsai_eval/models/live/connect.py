@@ -1,6 +1,7 @@
 """A process's connection to a live model, and the provider that each trial gets from it."""
 
 import json
+import re
 from dataclasses import replace
 
 from bonsai_eval.core.cancel import CancelToken
@@ -15,6 +16,7 @@ from bonsai_eval.models.live.endpoint import Address, Key, read_address, read_ke
 from bonsai_eval.models.live.transport import Transport
 
 _LONGEST_ERROR = 1000
+_FENCED = re.compile(r"```(?:json)?\n(.*)```", re.S)
 
 
 class Connection:
@@ -67,7 +69,11 @@ class LiveProvider:
         reply = self._exchange(body, reader, cancel)
         self._has_echoed |= reply.message.native is not None
         self._has_reasoned |= self._has_echoed or bool(reply.usage and reply.usage.reasoning_tokens)
-        return replace(reply, message=self._tidy(reply.message))
+        message = self._tidy(reply.message)
+        # Where a server does not enforce the schema, models put the JSON in a code block.
+        if request.schema and (fenced := _FENCED.fullmatch(message.text.strip())):
+            message = replace(message, text=fenced[1].strip())
+        return replace(reply, message=message)
 
     def _forward(self, wire: Wire, cancel: CancelToken) -> Reply:
         """Forward an agent's request. It keeps no state, since these come from several threads."""
@@ -93,6 +99,7 @@ class LiveProvider:
                 retry_after=error.retry_after,
                 status=error.status,
                 body=error.body,
+                of_set_up=error.of_set_up,
             ) from None
         return replace(reply, cost_micros=self._cost(reply.usage, reader))
 

@@ -22,6 +22,7 @@ from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.formats.base import Send, WireFormat
 from bonsai_eval.models.formats.errors import WebPageError, http_error, is_json_answer
 from bonsai_eval.models.formats.reader import Reader
+from bonsai_eval.models.formats.workarounds import Workarounds
 from bonsai_eval.models.live.clouds import reclassified
 from bonsai_eval.models.live.endpoint import Address, Key, cloud_of, read_proxy
 from bonsai_eval.models.live.http import cancellable, open_client
@@ -37,13 +38,14 @@ def with_fix(failure: ProviderError, address: Address, key: Key) -> ProviderErro
         404: f"check the model's name and {address.variable}",
     }
     if failure.kind == "fatal" and (fix := fixes.get(failure.status or 0)):
-        return ProviderError(f"{failure}; {fix}", failure.kind, status=failure.status)
+        of_set_up = failure.of_set_up or failure.status != 403  # A 403 may be about one prompt.
+        return ProviderError(f"{failure}; {fix}", "fatal", status=failure.status, of_set_up=of_set_up)
     return failure
 
 
 def not_an_api(address: Address) -> ProviderError:
     message = f"{address.host} answered with a web page; check {address.variable}"
-    return ProviderError(message, "fatal", usage=None)
+    return ProviderError(message, "fatal", usage=None, of_set_up=True)
 
 
 def cut_short(error: BaseException | None, reader: Reader, route: str, *, sent: bool) -> ProviderError | None:
@@ -82,17 +84,29 @@ class Transport:
         else:
             self._send = format.sdk_sender(url, model.model, key.variable, key.value, self._http)
         self._headers = {**format.auth_headers(key.variable, key.value), "content-type": "application/json"}
+        self._workarounds: dict[tuple[str, str | None], Workarounds] = {}  # By format and other model.
 
     def exchange(self, request: bytes | Wire, reader: Reader, cancel: CancelToken) -> None:
         """Feed the answer to `reader`. Whatever keeps an answer from reaching it is a ProviderError."""
-        # Encoded first, so that a body which cannot be sent does not pass for a network failure.
-        prepared = (request, self._forwarded_request(request)) if isinstance(request, Wire) else request
+        name: str = self._model.format
+        other_model, send = None, self._send
+        if isinstance(request, Wire):
+            # Encoded first, so that a body which cannot be sent does not pass for a network failure.
+            path, body = self._forwarded_body(request)
+            name, other_model, send = request.format, request.model, partial(self._forward, request, path)
+        else:
+            body = request
+        workarounds = self._workarounds.setdefault(
+            (name, other_model), Workarounds(FORMATS[name].workarounds)
+        )
+        workarounds.send(
+            body, partial(self._attempt, send, reader, cancel), forwarded=isinstance(request, Wire)
+        )
+
+    def _attempt(self, send: Send, reader: Reader, cancel: CancelToken, body: bytes) -> None:
         with cancellable(cancel) as in_flight:
             try:
-                if isinstance(prepared, bytes):
-                    self._send(prepared, reader)
-                else:
-                    self._forward(*prepared, reader)
+                send(body, reader)
             except ProviderError as error:
                 raise with_fix(error, self._address, self._key) from None
             except WebPageError:
@@ -115,12 +129,10 @@ class Transport:
 
     def _send_to_cloud(self, body: bytes, reader: Reader) -> None:
         wire = Wire(self._model.format, json.loads(body))
-        self._forward(wire, self._forwarded_request(wire), reader, own=True)
+        self._forward(wire, *self._forwarded_body(wire), reader, own=True)
 
-    def _forward(
-        self, wire: Wire, send: Callable[[], httpx2.Response], reader: Reader, own: bool = False
-    ) -> None:
-        format, response = FORMATS[wire.format], send()
+    def _forward(self, wire: Wire, path: str, body: bytes, reader: Reader, own: bool = False) -> None:
+        format, response = FORMATS[wire.format], self._posted(wire, path, body)
         try:
             if not response.is_success:
                 raise self._rejection(response, http_error if own else format.http_error)
@@ -134,15 +146,16 @@ class Transport:
         finally:
             response.close()
 
-    def _forwarded_request(self, wire: Wire) -> Callable[[], httpx2.Response]:
+    def _forwarded_body(self, wire: Wire) -> tuple[str, bytes]:
         path, body = FORMATS[wire.format].forwarded(wire, self._model.model)
+        return path, json.dumps(body, separators=(",", ":")).encode()
+
+    def _posted(self, wire: Wire, path: str, body: bytes) -> httpx2.Response:
         if self._post:
-            return partial(self._post, path, body, wire.headers)
+            return self._post(path, json.loads(body), wire.headers)
         url = self._base._replace(path=self._base.path.rstrip("/") + path, query=wire.query).geturl()
         headers = httpx2.Headers({**wire.headers, **self._headers}, encoding="latin-1")
-        content = json.dumps(body, separators=(",", ":")).encode()
-        request = httpx2.Request("POST", url, headers=headers, content=content)
-        return partial(self._http.send, request, stream=True)
+        return self._http.send(httpx2.Request("POST", url, headers=headers, content=body), stream=True)
 
     def _rejection(self, response: httpx2.Response, classify: Callable[..., ProviderError]) -> ProviderError:
         """The error for a status, with the provider's body for the agent to read unless it is fatal."""

@@ -82,7 +82,8 @@ def test_anthropic_cache_marks():
     ("model", "effort", "thinking", "level"),
     [
         ("claude-sonnet-5-5", "default", None, None),
-        ("claude-sonnet-5-5", "none", {"type": "disabled"}, None),
+        ("claude-sonnet-5-5", "none", {"type": "between_tools"}, None),
+        ("claude-haiku-5-5", "none", {"type": "disabled"}, None),
         ("claude-sonnet-5-5", "on", {"type": "adaptive"}, None),
         ("claude-sonnet-4-6", "minimal", {"type": "adaptive"}, "low"),
         ("claude-opus-4-8", "ultra", {"type": "adaptive"}, "max"),
@@ -99,6 +100,19 @@ def test_anthropic_effort(model, effort, thinking, level):
 def test_openai_effort(effort, sent):
     assert written("openai", effort)["reasoning"] == {"effort": sent}
     assert written("openai-chat", effort)["reasoning_effort"] == sent
+
+
+def test_anthropics_models_get_cache_marks_in_openais_formats():
+    def marked(model, lane="main"):
+        history = [*OPENING, *turn("", [ToolCall("a", "read", "{}")]) * 3]
+        messages = written("openai-chat", model=model, messages=history, lane=lane)["messages"]
+        return [at for at, each in enumerate(messages) if "cache_control" in json.dumps(each)]
+
+    model = "anthropic/claude-opus-4.8"
+    assert (marked(model), marked(model, "compaction"), marked("openai/gpt-5")) == ([0, 5, 7], [0], [])
+    system = written("openai-chat", model=model)["messages"][0]["content"]
+    assert system == [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]
+    assert "cache_control" in written("openai", model=model).keys() - written("openai").keys()
 
 
 def test_responses_keeps_nothing_and_keys_the_cache_by_task():

@@ -154,3 +154,26 @@ def test_a_paced_run_outlasts_more_throttling_than_its_retries_would(project):
     with ModelServer(Answer(calls=[call("read", path="notes.txt")]), *throttled, Answer("Done")) as server:
         result = live(project, server, "openai-chat", task(), flags=["--requests-per-minute", "600"])
     assert result.outcomes == {"t": "passed"} and len(server.requests) == 7
+
+
+def test_a_wrong_model_stops_the_run(project):
+    tasks = [task(f"t{number}") for number in range(6)]
+    with ModelServer(Answer(status=404, error={"message": "model 'm' not found"})) as server:
+        result = live(project, server, "openai-chat", *tasks, flags=["--jobs", 1])
+        assert (result.code, len(server.requests)) == (1, 3)
+        assert set(result.outcomes.values()) == {"inconclusive"}
+        assert "3 requests in a row were refused: HTTP 404" in result.stdout + result.stderr
+
+
+def test_a_garbled_call_is_asked_for_again_and_then_fails_the_agent(project):
+    garbled = Answer(status=400, error={"message": "Failed to call a function.", "code": "tool_use_failed"})
+
+    def respond(request):
+        return Answer("Done") if "<once>" in request.text and len(server.requests) > 1 else garbled
+
+    tasks = [task(name, prompt=f"<{name}>") for name in ("once", "always")]
+    with ModelServer(respond=respond) as server:
+        result = live(project, server, "openai-chat", *tasks, flags=["--jobs", 1])
+    assert result.outcomes == {"once": "passed", "always": "failed"}
+    assert "Failed to call a function" in " ".join(result.trials["always"]["reasons"])
+    assert result.trials["once"]["usage"]["total_tokens"] is None

@@ -235,7 +235,8 @@ def test_other_ways_to_sign_in(serve):
 
 
 def test_repeated_and_missing_ids_are_replaced(serve, provider):
-    _, connection = serve(provider, Answer(calls=[READ | {"id": id} for id in ("a", "a", "")]))
+    calls = [call("read", path=f"{at}.txt") | {"id": id} for at, id in enumerate(("a", "a", ""))]
+    _, connection = serve(provider, Answer(calls=calls))
     model = connection.provider()
     ids = [each.id for _ in range(2) for each in ask(model).message.calls]
     assert ids[0] == "a"

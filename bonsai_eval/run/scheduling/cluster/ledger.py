@@ -89,7 +89,8 @@ class WorkerBudget(RunBudget):
 
     @property
     def closed_because(self) -> str | None:
-        return None if self.spending.cap_micros is None else self._ledger.ask("closed_because")
+        capped = self.spending.cap_micros is not None
+        return self._unusable_because or (self._ledger.ask("closed_because") if capped else None)
 
     def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
         return Limiter(requests_per_minute, lambda cap: _SharedPace(self._ledger, provider, cap))
