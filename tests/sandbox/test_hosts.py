@@ -241,7 +241,10 @@ def test_a_listed_name_is_refused_if_it_leads_to_this_machine_or_its_link(tmp_pa
     names = {"far": "192.0.2.7", "near": "127.0.0.1", "zero": "0.0.0.0", "link": "169.254.7.7"}
     hosts = project.write("hosts", "".join(f"{address} {name}.test\n" for name, address in names.items()))
     tasks = [graded(name, f"curl -f http://{name}.test/") for name in names]
-    tasks += [graded("raw", f"{raw('far.test', 80)} | grep 200"), graded("low", "curl -f http://localhost/")]
+    tasks += [
+        graded("raw", f"{raw('far.test', 80)} | grep SimpleHTTP"),
+        graded("low", "curl -f http://localhost/"),
+    ]
     project.suite(*tasks, network=["localhost:80", *(f"{name}.test" for name in names)])
     own = [
         "bwrap",
@@ -278,7 +281,7 @@ def test_a_list_permits_no_command_that_the_autonomy_level_denies(tmp_path):
 def test_a_trial_replays_and_regrades_with_its_refusals(tmp_path):
     project, suite = new_project(tmp_path), {"network": ["a.test"], "autonomy": "yolo"}
     server = by_prompt(
-        {"t": [Answer(calls=[("bash", {"command": "curl -s http://x.invalid"})]), Answer("Done.")]}
+        {"t": [Answer(calls=[call("bash", command="curl -s http://x.invalid")]), Answer("Done.")]}
     )
     recorded = record(project, server, task(prompt="[[t]]"), **suite)
     replayed = project.run(task(prompt="[[t]]"), flags=REPLAY, **suite)
