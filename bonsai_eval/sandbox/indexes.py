@@ -27,7 +27,10 @@ from bonsai_eval.sandbox.environment import CERTIFICATES, cargo_home, go_setting
 from bonsai_eval.sandbox.layout import Mount
 
 # Each tool's settings, as patterns for their dotted keys in lower case, with `-` for `_`.
-_PIP = r"(extra-)?index-url|no-index|find-links|trusted-host|proxy|cert|(default-)?timeout|retries"
+_PIP = (
+    r"(extra-)?index-url|no-index|find-links|trusted-host|proxy|cert|(default-)?timeout|retries"
+    "|disable-pip-version-check"
+)
 _UV = (
     r"(default-)?index|(extra-)?index-url|index-strategy|no-index|find-links|(allow-)?insecure-host"
     r"|native-tls|system-certs|(https?|no)-proxy|http-timeout|python-install-mirror"
@@ -65,6 +68,7 @@ class IndexSettings:
         self._given, self._secrets, self._confined = secrets, Secrets(secrets, secrets), sandbox != "none"
         self.mounts: list[Mount] = []  # The certificates and folders of packages that the settings name.
         self.on_loopback = False  # Whether an index or proxy is on this machine.
+        self.lost_a_login = False
         variables = {name: go_setting(name) for name in _GO} | {
             name: value
             for name, value in os.environ.items()
@@ -72,6 +76,7 @@ class IndexSettings:
             or (sandbox == "container" and name in CERTIFICATES)  # Others have those.
         }
         self.variables = {name: self._passed(name, value) for name, value in variables.items() if value}
+        self.variables["PIP_NO_INPUT"] = "1"  # Or pip would ask for a login, and crash.
         self.files = {place: text for place, text in self._files().items() if text.strip()}  # In HOME.
 
     def write_home(self, home: Path) -> None:
@@ -87,7 +92,7 @@ class IndexSettings:
         pip += [
             "~/Library/Application Support/pip/pip.conf",
             f"{sys.prefix}/pip.conf",
-            env("PIP_CONFIG_FILE"),
+            env("PIP_CONFIG_FILE", ""),
         ]
         uv = [env("UV_CONFIG_FILE"), f"{config}/uv/uv.toml", "/etc/uv/uv.toml"]
         npm = [env("NPM_CONFIG_GLOBALCONFIG") or _global_npmrc(), f"{config}/pnpm/rc"]
@@ -126,7 +131,7 @@ class IndexSettings:
             return ""
         import yaml
 
-        return yaml.safe_dump(self._first([file], yaml.safe_load, _YARN_FILE, yaml.YAMLError))
+        return str(yaml.safe_dump(self._first([file], yaml.safe_load, _YARN_FILE, yaml.YAMLError)))
 
     def _first(
         self,
@@ -146,8 +151,13 @@ class IndexSettings:
             return [passed for each in value if (passed := self._kept(each, keys, key)) is not None]
         if _is_among(keys, key):
             return self._passed(key, value) if isinstance(value, str) else value
-        is_given = _is_among(_LOGIN, key) and self._is_given(str(value).strip("\"'"))
-        return value if is_given or (self._given and _is_among(_BESIDE_A_LOGIN, key)) else None
+        if _is_among(_LOGIN, key):
+            return value if self._keeps_login(self._is_given(str(value).strip("\"'"))) else None
+        return value if self._given and _is_among(_BESIDE_A_LOGIN, key) else None
+
+    def _keeps_login(self, is_given: bool) -> bool:
+        self.lost_a_login |= not is_given
+        return is_given
 
     def _passed(self, key: str, value: str) -> str:
         """A setting's value with variables filled in, logins taken out, and paths as `setup` sees them."""
@@ -168,7 +178,7 @@ class IndexSettings:
         login, rest = url["login"], url["rest"]
         user, _, password = (login or "").partition(":")
         is_given = self._is_given(password) or (password in ("", "x-oauth-basic") and self._is_given(user))
-        login = f"{login}@" if is_given else ""
+        login = f"{login}@" if login and self._keeps_login(is_given) else ""
         if not url["scheme"].endswith("file://"):  # Some indexes take a token in the path or the query.
             rest = re.sub(r"(?<=/)[^/?]+|(?<==)[^&]+", self._without_token, rest)
         with suppress(ValueError):
@@ -178,7 +188,7 @@ class IndexSettings:
 
     def _without_token(self, part: re.Match[str]) -> str:
         is_token = looks_random(part[0]) or part.string[part.start() - 1] == "="
-        return MASK if is_token and not self._is_given(part[0]) else part[0]
+        return MASK if is_token and not self._keeps_login(self._is_given(part[0])) else part[0]
 
     def _is_given(self, text: str) -> bool:
         if reference := _REFERENCE.fullmatch(text):
@@ -211,12 +221,12 @@ def _global_npmrc() -> str | None:
 def _read(
     files: Iterable[str | Path | None], parse: Callable[[str], Any], *errors: type[Exception]
 ) -> list[Any]:
-    parsed = []
+    parsed, errors = [], (OSError, ValueError, configparser.Error, *errors)
     for file in map(os.path.expanduser, filter(None, files)):
         try:
             if os.path.isfile(file):
                 parsed.append(parse(Path(file).read_text(encoding="utf-8-sig")))
-        except (OSError, ValueError, configparser.Error, *errors) as error:
+        except errors as error:
             # The parser's own message may quote a line that holds a password.
             cause = getattr(error, "strerror", None) or "it is malformed"
             raise BonsaiError(f"`setup` cannot be given the settings in {file}: {cause}; mend it") from None

@@ -8,6 +8,7 @@ import base64
 import ipaddress
 import json
 import os
+import resource
 import shutil
 import socket
 import tempfile
@@ -84,6 +85,9 @@ class Proxy:
         self._sockets: set[socket.socket] = set()
         self._closed = False
         self._port = next(port for port in range(_PORT, 2**15) if (LOCALHOST, port) not in self._hosts)
+        # The usual 1,024 descriptors are too few for several busy sandboxes.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
         shutil.copy(relay.__file__, folder)
         (folder / "resolv.conf").write_text("nameserver 127.0.0.1\nsearch .\n")
         self._listener = socket.socket(socket.AF_UNIX)
@@ -212,7 +216,9 @@ class Proxy:
     def _tunnel(self, authority: str, stack: ExitStack) -> socket.socket:
         server, proxy, target = self._connect(authority, "https", stack)
         if proxy:
-            request = h11.Request(method="CONNECT", target=target, headers=[("Host", target), *_login(proxy)])
+            request = h11.Request(
+                method="CONNECT", target=target, headers=[(b"Host", target.encode()), *_login(proxy)]
+            )
             server.sendall(h11.Connection(h11.CLIENT).send(request))
             status = _line(server).decode(errors="replace").strip()
             while _line(server).strip():
@@ -236,7 +242,7 @@ class Proxy:
         if (host, port) not in self._hosts and (host, None) not in self._hosts:
             raise self._refusal(asked)
         if proxy := _machine_proxy(host, port, scheme):
-            addresses, port = [proxy.hostname or ""], proxy.port or (443 if proxy.scheme == "https" else 80)
+            addresses, port = [proxy.hostname or ""], proxy.port or 80
         elif host == LOCALHOST:
             addresses = ["127.0.0.1", "::1"]
         elif address_of(host):
@@ -246,10 +252,6 @@ class Proxy:
             if not (addresses := [address for address in found if not _is_local(address)]):
                 raise self._refusal(f"{asked} (it resolves to {found[0]})")
         server = _first_to_answer(addresses, port)
-        if proxy and proxy.scheme == "https":
-            import ssl
-
-            server = ssl.create_default_context().wrap_socket(server, server_hostname=proxy.hostname)
         server.settimeout(None)
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._hold(server, stack), proxy, target
@@ -279,9 +281,11 @@ def _machine_proxy(host: str, port: int | None, scheme: str) -> SplitResult | No
                 return None
     with suppress(ValueError):
         url = urlsplit(text if "://" in text else f"http://{text}")
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+        if url.scheme == "http" and url.hostname and url.port != 0:
             return url
-    raise Fault(f"this machine's proxy for `{host}` is not an http:// or https:// address")
+    raise Fault(
+        f"this machine's proxy for `{host}` is not an http:// address; change it, or add the host to NO_PROXY"
+    )
 
 
 def _is_local(text: str) -> bool:

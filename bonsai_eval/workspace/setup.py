@@ -21,6 +21,10 @@ from bonsai_eval.workspace.snapshot import Node
 _LIBRARIES = re.compile(r"(?:^|/)(?:node_modules|site-packages|vendor)/")
 _WORD = re.compile(r"[A-Za-z_-]{1,15}|[0-9]{1,15}")
 _LARGEST_TEXT_BYTES = 2**25
+_LOST_LOGIN = (
+    "\nA login in this machine's index or proxy settings was left out. If `setup` needs it, "
+    "put its password or token in a variable, and name that in `secrets`."
+)
 
 
 def run_setup(
@@ -35,7 +39,7 @@ def run_setup(
     seeds: Sequence[Seed] = (),
     keep_home_at: Path | None = None,
 ) -> Finished:
-    """Run the command in `root`, with the network. What it printed is returned redacted."""
+    """Run the command in `root`, with the network. Its `output` is redacted, and fit for an error."""
     settings = IndexSettings(secrets, isolation.kind)
     mounts = [*mounts, *settings.mounts]
     sandbox = isolation.open(root, temp, "allow", mounts, seeds, host_loopback=settings.on_loopback)
@@ -47,7 +51,8 @@ def run_setup(
                 sandbox.home.rename(keep_home_at)
     cancel.check()
     redact = Secrets(secrets, secrets).redact
-    return replace(finished, output=redact(finished.output), stderr=redact(finished.stderr))
+    hint = _LOST_LOGIN if settings.lost_a_login else ""
+    return replace(finished, output=redact(finished.output + finished.stderr).rstrip() + hint, stderr="")
 
 
 def mask_secrets(root: Path, before: Mapping[str, Node], given: Mapping[str, str]) -> None:

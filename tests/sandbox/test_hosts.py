@@ -93,7 +93,7 @@ def ran(tmp_path_factory):
         service() as (other, project.unlisted),
         service() as (proxy, project.proxied),
     ):
-        two = "GET http://api.test/1 HTTP/1.1|Host: x.invalid||GET http://x.invalid/2 HTTP/1.1|Host: x.invalid||"
+        two = "".join(f"GET http://{at} HTTP/1.1|Host: x.invalid||" for at in ("api.test/1", "x.invalid/2"))
         listed = [
             raw("localhost", port),
             "curl -s http://API.test./plain",

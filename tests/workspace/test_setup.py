@@ -172,7 +172,8 @@ def home(tmp_path, monkeypatch):
 
 
 USERS_FILES = {
-    ".config/pip/pip.conf": "\ufeff[global]\r\nindex_url = https://me:{0}@pip.test/a\r\nproxy = me:{0}@proxy.test:1\r\n"
+    ".config/pip/pip.conf": "\ufeff[global]\r\nindex_url = https://me:{0}@pip.test/a\r\n"
+    "proxy = me:{0}@proxy.test:1\r\n"
     "extra-index-url =\r\n  https://{0}@two.test/\r\n  https://three.test/?token={0}\r\nuser = true\r\n",
     ".config/uv/uv.toml": 'cache-dir = "/x"\n[[index]]\nurl = "https://me:{0}@uv.test/"\ndefault = true\n',
     ".npmrc": "registry=https://me:{0}@npm.test/\n@a:registry = https://scope.test/\nprefix=/x\n"
@@ -180,7 +181,8 @@ USERS_FILES = {
     ".yarnrc": 'registry "https://me:{0}@yarn.test/"\n',
     ".yarnrc.yml": "npmScopes:\n  a:\n    npmRegistryServer: https://berry.test\n    npmAuthToken: {0}\n",
     ".config/go/env": "GOPROXY=https://me:{0}@go.test,direct\n",
-    ".cargo/config.toml": '[registries.a]\nindex = "sparse+https://cargo.test/"\ntoken = "{0}"\n[build]\njobs = 1\n',
+    ".cargo/config.toml": '[registries.a]\nindex = "sparse+https://cargo.test/"\n'
+    'token = "{0}"\n[build]\njobs = 1\n',
 }
 
 
@@ -323,7 +325,7 @@ def test_a_real_tool_installs_from_the_users_own_index(tmp_path, monkeypatch, re
         installing = task(setup=setup, graders=passing(check), mock=script(call("bash", command="ls")))
         if tool not in ("go", "cargo"):
             refused = project.run(installing, env=ENV)
-            assert "failed with exit code" in refused.stderr
+            assert "name that in `secrets`" in refused.stderr
         result = project.run(
             installing | {"secrets": ["INDEX_PASS"]}, flags=["--keep", "all"], env=ENV | cache
         )
