@@ -10,10 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from bonsai_eval.agents.outside.spec import PRESETS
 from bonsai_eval.core.hosts import host_list
 from bonsai_eval.report.viewer.trial import trial_data
 from bonsai_eval.store.store import Store
 from tests.sandbox.support import kinds
+from tests.support.agent_programs import environment_for
 from tests.support.model_server import Answer
 from tests.support.outside import LIVE_PUPPET, puppet, running
 from tests.support.programs import ENGINE, require
@@ -166,7 +168,7 @@ def test_other_hosts_are_refused_and_named(ran):
         assert trial_data(store, "unlisted")["transcript"][-1]["text"] == "Refused host y.invalid"
 
 
-def test_graders_have_the_same_network(ran):
+def test_graders_have_the_same_network_under_bwrap(ran):
     assert [ran.result.outcomes[id] for id in ("grader", "refused_grader", "denied")] == [
         "passed",
         "failed",
@@ -316,3 +318,18 @@ def test_a_container_reaches_only_the_listed_hosts(tmp_path, image, image_tar, k
         subprocess.run([engine, "rmi", name], check=True)
     assert result.trial["outcome"] == "passed", result.trial["reasons"]
     assert (result.trial["refused_hosts"], unlisted) == (["x.invalid:80", "y.invalid"], [])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_real_agents_commands_have_the_listed_hosts_and_its_secrets(tmp_path, preset):
+    with service() as (port, asked):
+        line = f"curl -s localhost:{port}/$A_TOKEN; curl -s http://x.invalid/"
+        result = new_project(tmp_path).run(
+            running("t", line, autonomy="yolo", agent=preset),
+            network=[f"localhost:{port}"],
+            agents={preset: {"secrets": ["A_TOKEN"]}},
+            env=environment_for(preset) | {"A_TOKEN": "made-up-4k9x2"},
+        )
+    assert [path for _, path, _ in asked] == ["/made-up-4k9x2"]
+    assert (result.trial["outcome"], result.trial["refused_hosts"]) == ("passed", ["x.invalid:80"])
