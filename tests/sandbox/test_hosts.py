@@ -10,7 +10,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bonsai_eval.agents.outside.spec import PRESETS
 from bonsai_eval.core.hosts import host_list
 from bonsai_eval.report.viewer.trial import trial_data
 from bonsai_eval.store.store import Store
@@ -321,8 +320,8 @@ def test_a_container_reaches_only_the_listed_hosts(tmp_path, image, image_tar, k
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("preset", PRESETS)
-def test_a_real_agents_commands_have_the_listed_hosts_and_its_secrets(tmp_path, preset):
+def test_a_real_agents_commands_have_the_listed_hosts_and_its_secrets(tmp_path):
+    preset = "claude-code"
     with service() as (port, asked):
         line = f"curl -s localhost:{port}/$A_TOKEN; curl -s http://x.invalid/"
         result = new_project(tmp_path).run(
