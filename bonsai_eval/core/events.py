@@ -47,7 +47,7 @@ class Attempt:
     error: str | None = None
     waited_ms: int = 0  # The pause before this attempt, if it is a retry.
     duration_ms: int = 0
-    throttled: bool = False  # A 429. It depends on the other trials, so no budget counts it.
+    throttled: bool = False  # A 429 or a short overload. It is not the agent's doing, so no budget counts it.
     model: str | None = None  # The model that served it, unless that is the run's.
     asked_as: str | None = None  # The name that an outside agent gave, if another model served it.
     kind: Literal["attempt"] = "attempt"

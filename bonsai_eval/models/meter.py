@@ -16,12 +16,13 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.events import Attempt, AttemptStatus, Event
 from bonsai_eval.core.messages import NO_TOKENS
-from bonsai_eval.core.provider import Lane, Provider, ProviderError, Reply, Request
+from bonsai_eval.core.provider import OVERLOADED, Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import dollars, well_formed
 from bonsai_eval.models.limiter import Limiter, is_throttling
 
 DEFAULT_TURN_CAP = 375
 _MOST_BROKEN = 10  # Requests that may break off, before any has a known cost, until a capped run stops.
+OVERLOAD_SECONDS = 60  # How long a trial waits for an overloaded provider.
 _MOST_SET_UP_ERRORS = 3  # In a row, such as a wrong key, until the run stops.
 _MOST_THROTTLED_IN_A_ROW = 100  # A limit on 429s, since no budget counts them.
 
@@ -216,6 +217,7 @@ class Meter:
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
         self._turns = self._attempts = self._throttled_in_a_row = 0
+        self._overloaded_since: float | None = None
         self._open_turns: dict[object, int] = {}  # The turn of each request that may yet be retried.
         self._used: Counter[str] = Counter()
         self._spent: Violation | None = None
@@ -268,6 +270,9 @@ class Meter:
             outcome = self.provider.complete(request, cancel)
         except ProviderError as error:
             outcome = error
+            error.waited_out |= self._bears_with(error, request)
+        else:
+            self._overloaded_since = None
         attempt = Attempt(
             request.lane,
             turn,
@@ -278,7 +283,7 @@ class Meter:
             error=None if isinstance(outcome, Reply) else well_formed(str(outcome)),
             waited_ms=waited_ms,
             duration_ms=round(1000 * (time.monotonic() - started)),
-            throttled=isinstance(outcome, ProviderError) and is_throttling(outcome),
+            throttled=isinstance(outcome, ProviderError) and (outcome.waited_out or is_throttling(outcome)),
             model=request.wire.model if request.wire else None,
             asked_as=request.wire.asked_as if request.wire else None,
         )
@@ -290,6 +295,15 @@ class Meter:
                 # Only a failed request can be retried. Repeating an answered one is another turn.
                 self._open_turns[identity] = turn
         return outcome
+
+    def _bears_with(self, error: ProviderError, request: Request) -> bool:
+        """Whether this is an overload that names no wait, and has not yet lasted too long."""
+        if error.kind != "transient" or error.status not in OVERLOADED or error.retry_after is not None:
+            return False
+        if request.wire and error.body is None:  # It came in a stream, so the agent has seen it.
+            return False
+        since = self._overloaded_since = self._overloaded_since or time.monotonic()
+        return time.monotonic() - since < OVERLOAD_SECONDS
 
     def _admit(self, request: Request, identity: object, waited_ms: int) -> int:
         self.check()

@@ -12,8 +12,7 @@ from bonsai_eval.models.meter import Meter
 RETRIES = 3
 FIRST_WAIT_SECONDS = 0.5
 THROTTLED_RETRIES = 20
-OVERLOAD_SECONDS = 30
-_LONGEST_OVERLOAD_WAIT = 5.0
+_LONGEST_PAUSE_SECONDS = 8.0
 
 _log = logging.getLogger(__name__)
 
@@ -43,36 +42,26 @@ def wait_out_throttling(meter: Meter, request: Request, cancel: CancelToken, wai
 
     A 429 is waited out as long as the provider answers others. In a replay, the recording says which were.
     """
-    limiter, pause, paused = meter.run_budget.limiter, FIRST_WAIT_SECONDS, 0.0
+    limiter, pause = meter.run_budget.limiter, FIRST_WAIT_SECONDS
     for _ in range(THROTTLED_RETRIES):
         asked_at = time.monotonic()
         try:
             return meter.attempt(request, cancel, waited_ms)
         except ProviderError as error:
+            if limiter and is_throttling(error):
+                error.waited_out = limiter.is_serving(asked_at)
+            if not error.waited_out:
+                raise
             waited_ms = 0
-            if _is_overload(error, request) and paused < OVERLOAD_SECONDS:
-                error.waited_out, wait = True, pause * random.uniform(0.75, 1)
+            if error.status in OVERLOADED and error.retry_after is None:
+                wait, pause = pause * random.uniform(0.75, 1), min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 _log.warning("%s; sending it again in %.1f s", error, wait)
-                meter.clock.discount(time.monotonic() - asked_at)
                 with meter.clock.stopped():
                     cancel.wait(wait)
                 if cancel.cancelled:
                     raise ProviderError("cancelled", "cancelled") from None
-                waited_ms, paused = round(1000 * wait), paused + time.monotonic() - asked_at
-                pause = min(2 * pause, _LONGEST_OVERLOAD_WAIT)
-            elif limiter:
-                error.waited_out = is_throttling(error) and limiter.is_serving(asked_at)
-            if not error.waited_out:
-                raise
+                waited_ms = round(1000 * wait)
     return meter.attempt(request, cancel)
-
-
-def _is_overload(error: ProviderError, request: Request) -> bool:
-    """An overload that names no wait. One inside a stream has reached an outside agent already."""
-    is_untold = request.wire is None or error.body is not None
-    return (
-        error.kind == "transient" and error.status in OVERLOADED and error.retry_after is None and is_untold
-    )
 
 
 def _wait_before_retry(error: ProviderError, retries: int) -> float:

@@ -315,3 +315,10 @@ def test_the_provider_is_no_way_round_a_denied_network(live, wire, extra, web, o
     ending = trial.run(lambda _: trial.send(PATH_OF[wire], body(wire) | extra))
     assert not ending.fault
     assert ("reaches the web" in ending.output[1]) == (not server.requests) == (web and offline)
+
+
+def test_a_short_overload_is_waited_out_at_no_cost_of_attempts(live, monkeypatch):
+    monkeypatch.setattr("bonsai_eval.models.retry.FIRST_WAIT_SECONDS", 0.001)
+    _, trial = live("openai", *[Answer(status=503)] * 6, Answer("Hi"), max_provider_attempts=1)
+    assert trial.run(lambda _: trial.ask("openai")[0]).output == 200
+    assert [attempt.throttled for attempt in trial.attempts] == [True] * 6 + [False]

@@ -130,3 +130,38 @@ def test_a_judge_at_another_provider_has_its_own_pace_and_the_same_money():
     ]
     assert statuses == ["completed", "completed", "error"]
     assert run_budget.take_unsaved() == [100, 100]
+
+
+class Overloaded:
+    def __init__(self, times):
+        self.left = times
+
+    def complete(self, request, cancel):
+        self.left -= 1
+        if self.left >= 0:
+            raise ProviderError("HTTP 529", "transient", status=529)
+        return HELLO
+
+
+@pytest.mark.parametrize(("patience", "status", "sent"), [(60, "completed", 26), (0, "error", RETRIES + 1)])
+def test_an_overload_is_waited_out_for_a_time(monkeypatch, patience, status, sent):
+    monkeypatch.setattr("bonsai_eval.models.retry.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("bonsai_eval.models.meter.OVERLOAD_SECONDS", patience)
+    ending, attempts = trial(Overloaded(25), RunBudget(limiter=Limiter()))
+    assert (ending.status, ending.fault, len(attempts)) == (status, status == "error", sent)
+
+
+@pytest.mark.parametrize(("answered", "closed"), [({2, 5}, False), ({2}, True)])
+def test_only_set_up_errors_in_a_row_close_a_run(answered, closed):
+    class Flaky:
+        numbers = itertools.count()
+
+        def complete(self, request, cancel):
+            if next(self.numbers) in answered:
+                return HELLO
+            raise ProviderError("HTTP 401", "fatal", of_set_up=True)
+
+    run_budget = RunBudget(limiter=Limiter())
+    for _ in range(7):
+        trial(Flaky(), run_budget)
+    assert run_budget.closed_because == ("3 requests in a row were refused: HTTP 401" if closed else None)
