@@ -81,6 +81,8 @@ def check_responses(body):
             need(led_to, "reasoning without its following item")
         elif item["type"] == "function_call":
             _check_call(item["call_id"], 64, item, seen, waiting)
+        elif item["type"] in ("additional_tools", "custom_tool_call", "custom_tool_call_output"):
+            continue
         elif item["type"] == "function_call_output":
             need(item["call_id"] in waiting, f"no call for output {item['call_id']}")
             waiting.remove(item["call_id"])

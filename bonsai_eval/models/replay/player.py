@@ -45,7 +45,7 @@ class Player:
     def answer(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> Reply:
         with self._lock:
             exchange = self._unplayed.pop(self._match(request, labels, cancel).popleft().number)
-            self._begun += request.lane not in SIDE_LANES
+            self._begun += exchange.lane not in SIDE_LANES
             self._start_timers()
         if exchange.cancelled and request.wire:
             cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
@@ -101,7 +101,7 @@ class Player:
         candidates = (
             (exchange.number, recorded)
             for exchange, recorded in self._recorded_requests()
-            if exchange.number in self._unplayed and exchange.lane == masked.lane
+            if exchange.number in self._unplayed and recorded.key()[0] == masked.key()[0]
         )
         nearest = max(
             candidates,

@@ -19,6 +19,7 @@ from bonsai_eval.core.provider import Lane, Request
 from bonsai_eval.core.secrets import NO_SECRETS, REDACTED, Secrets, unnamed
 from bonsai_eval.core.text import well_formed
 from bonsai_eval.models.formats import FORMATS
+from bonsai_eval.models.replay.output import comparable
 from bonsai_eval.models.replay.recording import RecordedCall, Speaker
 
 PATTERN_SECONDS = 5
@@ -37,6 +38,8 @@ _DAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6}"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: [AP]M)?(?:Z| ?[+-]\d\d:?\d\d| [A-Z]{3,4}\b)?"
 _Masks = list[tuple[re.Pattern[str], str]]
 
+_RUNS_GIT = re.compile(r"(?:\b|\\n)git ")
+_QUOTES_OUTPUT = ("Output from ", "I ran this command:")  # Aider sends a command's output as the user.
 _NOT_PARAMETERS = ("name", "description", "cache_control")
 # For a server that the provider is to call, such as a remote MCP server.
 _CREDENTIAL = re.compile(r'("(?:authorization(?:_token)?|(?:x-)?api[_-]key)": )"(?:[^"\\]|\\.)*"', re.I)
@@ -165,7 +168,9 @@ class MaskedRequest(NamedTuple):
     messages: list[int]  # Indexes into `RequestMasker.messages`.
 
     def key(self) -> tuple[object, ...]:
-        return *self[:3], hashlib.sha256(array("L", self.messages)).digest()
+        # A request without tools may be in either lane, by whether it came before the first with tools.
+        lane = "main" if self.lane == "side" else self.lane
+        return lane, self.settings, self.tools, hashlib.sha256(array("L", self.messages)).digest()
 
 
 class RequestMasker:
@@ -180,6 +185,7 @@ class RequestMasker:
         self._masks, self._replaying = masks, replaying
         self._numbers: dict[MaskedMessage, int] = {}
         self._seen: dict[MaskedMessage, int] = {}
+        self._git_calls: set[str] = set()  # By id.
         self._tools: tuple[object, tuple[MaskedTool, ...]] = (), ()
         self._latest: dict[Lane, tuple[list[Message], list[int]]] = {}
 
@@ -218,9 +224,24 @@ class RequestMasker:
         said = MaskedMessage(
             said.role, mask(said.text), calls, mask(said.call_id or "") or None, said.is_error
         )
+        if self._replaying:
+            said = self._comparable(said)
         if self._numbers.setdefault(said, len(self.messages)) == len(self.messages):
             self.messages.append(said)
         return self._numbers[said]
+
+    def _comparable(self, said: MaskedMessage) -> MaskedMessage:
+        self._git_calls.update(call.id for call in said.calls if _RUNS_GIT.search(call.arguments))
+        quoted = said.role == "user" and said.text.startswith(_QUOTES_OUTPUT)
+        if said.role not in ("tool", "note") and not quoted:
+            return said
+        text = said.text
+        if in_json := '"output":' in text:  # As Codex and mini-swe-agent send it.
+            text = _masked(_ANYWHERE, text.replace("\\n", "\n").replace("\\t", "\t"))
+            text = re.sub(r'"output": ?"', "\\g<0>\n", text)
+        if in_json or quoted:
+            text = _masked(_IN_OUTPUT, text)
+        return said._replace(text=comparable(text, from_git=said.call_id in self._git_calls))
 
     def _normalized(self, text: str, role: Speaker = "system") -> str:
         text = self._masks.normalize(text, role)
