@@ -1,4 +1,4 @@
-# The five agent programs that the presets are tested against.
+# The agent programs that the presets and the ACP client are tested against.
 mkdir -p .tools/bin
 
 from_npm() { # name, command, package@version
@@ -22,6 +22,10 @@ from_pypi() { # name, requirements...
 from_npm claude-code claude @anthropic-ai/claude-code@2.1.358
 from_npm codex codex @openai/codex@0.177.3
 from_npm opencode opencode opencode-ai@1.19.5
+from_npm gemini-cli gemini @google/gemini-cli@0.72.0
+from_npm claude-acp claude-agent-acp @agentclientprotocol/claude-agent-acp@0.117.1
+from_pypi aider aider-chat==0.86.2
+ln -sf "$PWD/.tools/aider/bin/aider" .tools/bin/
 from_pypi mini-swe-agent mini-swe-agent==2.4.6
 ln -sf "$PWD/.tools/mini-swe-agent/bin/mini" .tools/bin/
 from_pypi openhands openhands-sdk==1.58.2 openhands-tools==1.58.2

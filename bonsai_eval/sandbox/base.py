@@ -1,6 +1,6 @@
 """The sandbox interface: commands, their results, and resource limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Protocol
@@ -26,6 +26,9 @@ class Command:
     background: bool = False  # Return once it has started, and let it run until the sandbox closes.
     stdout_to: Path | None = None  # A host file that also gets the whole stdout, up to a cap.
     trusted: bool = False  # It may reach the layout's reserved folders.
+    # For a dialogue with the command: a descriptor to read in place of `stdin`, and a listener to its stdout.
+    stdin_from: int | None = None
+    on_output: Callable[[bytes], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,10 @@ _LONGEST_POLL_SECS = 3600
 class Capture:
     """The head and tail of a stream, and optionally a longer copy in a file."""
 
-    def __init__(self, limit: int, copy_to: Path | None = None) -> None:
+    def __init__(
+        self, limit: int, copy_to: Path | None = None, listener: Callable[[bytes], None] | None = None
+    ) -> None:
+        self._listener = listener
         self._head_size = limit // 2
         self._tail_size = limit - self._head_size
         self._head = bytearray()
@@ -30,6 +33,8 @@ class Capture:
         self._copy = None if copy_to is None else copy_to.open("wb", buffering=0)
 
     def add(self, data: bytes) -> None:
+        if self._listener:
+            self._listener(data)
         unsaved = data[: max(0, COPY_LIMIT - self._total)]
         while unsaved and self._copy is not None:
             unsaved = unsaved[self._copy.write(unsaved) :]
@@ -59,7 +64,7 @@ class Job(ABC):
 
     def __init__(self, command: Command) -> None:
         self.command = command
-        self.stdout = Capture(command.max_output, command.stdout_to)
+        self.stdout = Capture(command.max_output, command.stdout_to, command.on_output)
         self.stderr = Capture(command.max_output)
         self.started = False
         self.exit_code: int | None = None
@@ -67,6 +72,8 @@ class Job(ABC):
         self.readers: dict[int, Callable[[bytes], None]] = {}
         self._unsent = memoryview(command.stdin)
         stdin, feed = os.pipe()
+        if command.stdin_from is not None:
+            os.dup2(command.stdin_from, stdin, inheritable=False)
         os.set_blocking(feed, False)
         self._feed: int | None = feed
         self._stdout_pipe, stdout = os.pipe()

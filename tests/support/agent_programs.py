@@ -9,6 +9,7 @@ from tests.support.project import REPOSITORY
 
 TOOLS = REPOSITORY / ".tools"
 VERSIONS = {
+    "aider": "0.86.2",
     "claude-code": "2.1.358",
     "codex": "0.177.3",
     "gemini-cli": "0.72.0",

@@ -162,6 +162,9 @@ class OutsideAgent:
             )
         return finished.output.rstrip("\r\n")
 
+    def close(self) -> None:
+        """Nothing of a plain command runs between its turns."""
+
     def _mounts(self, *, read_only: bool) -> Iterator[Mount]:
         yield from self._agent.mounts
         yield Mount(_SCRIPTS, _SCRIPTS_INSIDE)

@@ -1,7 +1,9 @@
 """Answers a preset's permission hook, so that autonomy levels mean the same as for the built-in agent."""
 
 import json
-from collections.abc import Mapping
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,14 +14,55 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from bonsai_eval.agents.base import AgentFailed
+from bonsai_eval.agents.outside.preset import Preset
 from bonsai_eval.agents.outside.tools import ProgramTools, command_in
 from bonsai_eval.agents.permissions.levels import check_command, denial
 from bonsai_eval.agents.tools.base import Refused, exists, is_inside, locate
 from bonsai_eval.agents.tools.bash import MAX_COMMAND_BYTES
+from bonsai_eval.core.events import Effect, Event, ToolDispatched, ToolReturned
+from bonsai_eval.core.messages import ToolCall
 from bonsai_eval.core.policy import Autonomy
-from bonsai_eval.core.text import well_formed
+from bonsai_eval.core.text import Json, well_formed
 from bonsai_eval.gateway.validation import GatewayError, read_bytes
 from bonsai_eval.workspace.files import Files
+
+
+class ReportedCalls:
+    """Records the calls that only the hook sees: those inside Codex's `exec`, and Aider's edits."""
+
+    def __init__(
+        self, preset: Preset, attempt: Callable[[ToolCall, Effect], int], record: Callable[[Event], None]
+    ) -> None:
+        self._preset, self._attempt, self._record = preset, attempt, record
+        self._lock = threading.Lock()
+        self._running: dict[str, tuple[int, Effect]] = {}
+        self._commands: list[int] = []  # They have ended, and the next result may hold their exit codes.
+
+    def begin(self, id: str, name: str, arguments: Json, effect: Effect, *, refused: bool) -> None:
+        if not re.match(self._preset.reported_ids or "(?!)", id):
+            return
+        number = self._attempt(ToolCall("", well_formed(name), json.dumps(arguments)), effect)
+        self._record(ToolReturned(number, "refused") if refused else ToolDispatched(number))
+        if not refused:
+            self._running[id] = number, effect
+
+    def end(self, id: str, *, failed: bool) -> None:
+        if (running := self._running.pop(id, None)) is None:
+            return
+        number, effect = running
+        if effect == "command-execution" and self._preset.exit_code:
+            with self._lock:
+                self._commands.append(number)
+        else:
+            self._record(ToolReturned(number, "failed" if failed else "succeeded"))
+
+    def settle(self, result: str) -> None:
+        with self._lock:
+            commands, self._commands = self._commands, []
+        codes = re.findall(self._preset.exit_code or "(?!)", result) if commands else []
+        for at, number in enumerate(commands):
+            failed = len(codes) == len(commands) and codes[at] != "0"
+            self._record(ToolReturned(number, "failed" if failed else "succeeded"))
 
 
 @dataclass(slots=True)
@@ -31,10 +74,19 @@ class PermissionHook:
     files: Files
     edits_by_shell: bool
     own_programs: bool
+    reported: ReportedCalls
     asked: bool = False
+
+    def __post_init__(self) -> None:
+        self.tools.on_result = self.reported.settle
 
     def check_was_asked(self) -> None:
         """Fail the trial if the program ran commands without ever calling its hook."""
+        if self.tools.ran_nested_calls and not self.asked:
+            raise AgentFailed(
+                "the program ran a script's calls without its hook, so they were neither checked nor seen; "
+                "check its version, `args` and `files`"
+            )
         if self.tools.ran_a_command and not self.asked and self.autonomy != "yolo":
             raise AgentFailed(
                 f"the program ran commands without its hook, so autonomy `{self.autonomy}` did not hold; "
@@ -46,24 +98,39 @@ class PermissionHook:
         try:
             reason = await run_in_threadpool(self._answer, await read_bytes(Request(scope, receive)))
         except GatewayError:
-            reason = denial(self.autonomy, "a call that is too large to be checked")
+            reason = self._unless_yolo("a call that is too large to be checked")
         if reason:
             self.tools.denied_a_call = True
         response = PlainTextResponse(well_formed(reason), 403) if reason else Response(status_code=204)
         await response(scope, receive, send)
 
+    def _unless_yolo(self, what: str) -> str | None:
+        return None if self.autonomy == "yolo" else denial(self.autonomy, what)
+
     def _answer(self, body: bytes) -> str | None:
         try:
             question = json.loads(body)
-            name, arguments = str(question["tool_name"]), question["tool_input"]
+            name, given = str(question["tool_name"]), question["tool_input"]
         except (ValueError, LookupError, TypeError, RecursionError):
-            return denial(self.autonomy, "a call that cannot be read")
-        return self._rule(name, arguments if isinstance(arguments, dict) else {})
-
-    def _rule(self, name: str, arguments: Mapping[str, Any]) -> str | None:
+            return self._unless_yolo("a call that cannot be read")
+        id, arguments = str(question.get("tool_use_id")), given if isinstance(given, dict) else {}
+        if question.get("hook_event_name") == "PostToolUse":
+            response = question.get("tool_response")
+            self.reported.end(id, failed=isinstance(response, dict) and bool(response.get("isError")))
+            return None
         effect = self.tools.effect_of(name, arguments)
+        reason = self.rule(effect, arguments, [str(question["changes"])] if "changes" in question else [])
+        self.reported.begin(id, name, arguments, effect, refused=bool(reason))
+        return reason
+
+    def rule(self, effect: Effect, arguments: Mapping[str, Any], changes: Iterable[str] = ()) -> str | None:
+        """Why the level does not allow a call, or None if it does. `changes` are the files that it edits."""
+        if self.autonomy == "yolo":
+            return None
         if effect == "workspace-mutation" and self.autonomy == "ask":
             return denial(self.autonomy, "changing files")
+        if any(self._located(path) is None for path in changes):
+            return denial(self.autonomy, "changing files outside the worktree")
         if effect != "command-execution":
             return None
         line, folder = (

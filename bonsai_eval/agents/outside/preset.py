@@ -15,6 +15,7 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.spec import Spec
 from bonsai_eval.models.choice import FormatName
@@ -50,6 +51,7 @@ class Preset(Spec):
 
     command: list[str] = Field(default_factory=list)
     continue_command: list[str] | None = None
+    acp_command: list[str] | None = None  # In place of both, under `protocol = "acp"`.
     version_command: list[str] | None = None
     version_pattern: str = r"(\S.*)"
     program_variable: str | None = None  # If set in the runner's environment, it names the program.
@@ -58,6 +60,10 @@ class Preset(Spec):
     reply: Literal["stdout", "model"] = "stdout"
     tools: dict[str, Call] = Field(default_factory=dict)  # By the name that scripts use.
     finish: Call | None = None  # The tool call by which it finishes, if a plain reply is not enough.
+    calls_in_text: bool = False  # It has no tools, so a script's calls reach it as a block in the reply.
+    # A pattern for the ids of calls that the model's traffic does not show, and that its hook reports.
+    reported_ids: str | None = None
+    exit_code: str | None = None  # A pattern that finds those calls' exit codes in the next result.
     world_tool: str | None = None
     failure: str | None = None  # A pattern that finds a failure in a tool's result.
     edits_by_shell: bool = False  # It has no other way to change a file.
@@ -104,7 +110,12 @@ class Program:
         if not launcher and preset.program_variable and (named := os.environ.get(preset.program_variable)):
             launcher = [os.path.abspath(os.path.expanduser(named)) if "/" in named else named]
         commands = ("command", "continue_command", "version_command")
-        if base and launcher:
+        own: dict[str, object] = {}
+        if spec.protocol == "acp":
+            if not (spec.command or preset.acp_command):
+                raise BonsaiError(f"agent `{name}`: `{base}` has no ACP mode; give its adapter as `command`")
+            preset = _over_acp(preset, spec)
+        elif base and launcher:
             own = {
                 key: [*launcher, *words[1:]]
                 for key in commands
@@ -121,6 +132,22 @@ class Program:
     @property
     def executable(self) -> str:
         return self.preset.command[0]
+
+
+def _over_acp(preset: Preset, spec: AgentSpec) -> Preset:
+    """A preset's settings and tools still apply, but its arguments belong to another command."""
+    command = spec.command or preset.acp_command or []
+    layers = [layer.model_copy(update={"args": []}) for layer in preset.layers]
+    own: dict[str, object] = {
+        "command": command,
+        "layers": [layer for layer in layers if layer.env or layer.home or layer.values],
+        # An agent that we know nothing of may have no other way to change a file.
+        "edits_by_shell": preset.edits_by_shell or not preset.tools,
+        "reported_ids": None,
+    }
+    if command[:1] != preset.command[:1]:
+        own |= {"version_command": None, "install": None}
+    return preset.model_copy(update=own)
 
 
 def _effects(preset: Preset, spec: AgentSpec) -> dict[Effect, list[str]]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -16,7 +16,7 @@ from bonsai_eval.documents.rules import independently
 from bonsai_eval.models.choice import FormatName
 
 BUILTIN = "builtin"
-PRESETS = ("claude-code", "codex", "gemini-cli", "mini-swe-agent", "opencode", "openhands")
+PRESETS = ("aider", "claude-code", "codex", "gemini-cli", "mini-swe-agent", "opencode", "openhands")
 MAX_ARGUMENT_BYTES = 2**17 - 1  # Linux's limit on one argument.
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY")
 
@@ -61,6 +61,10 @@ class AgentSpec(Spec):
         description="The program and its arguments, never a shell line. It reads the prompt on stdin, "
         "unless an argument holds `{prompt}`. "
         "With `preset`, it replaces only the program's name.",
+    )
+    protocol: Literal["acp"] | None = Field(
+        default=None,
+        description="`acp` if the command speaks the Agent Client Protocol on its stdin and stdout.",
     )
     continue_command: Argv | None = Field(
         default=None,
@@ -120,6 +124,7 @@ class AgentSpec(Spec):
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return independently(
             self._unknown_preset(),
+            self._not_for_acp(),
             self._overridden_secrets(),
             self._missing_root(),
             self._absent_files(folder),
@@ -134,6 +139,17 @@ class AgentSpec(Spec):
                 if "{prompt}" in line and re.fullmatch(r"(.*/)?(ba|da|z)?sh -\w*c", f"{program} {flag}"):
                     fix = "write `{prompt:sh}`, which quotes it"
                     yield Mistake((key,), "would have the shell run the prompt as code", fix)
+
+    def _not_for_acp(self) -> Iterator[Mistake]:
+        if self.protocol and self.continue_command:
+            yield Mistake(
+                ("continue_command",),
+                "is not used, since one ACP session holds the conversation",
+                "remove it",
+            )
+        for key in ("command", "args") if self.protocol else ():
+            if any(map(holds_prompt, getattr(self, key) or ())):
+                yield Mistake((key,), "uses `{prompt}`, but ACP sends the prompt itself", "remove it")
 
     def _unknown_preset(self) -> Iterator[Mistake]:
         if self.preset is not None and self.preset not in PRESETS:

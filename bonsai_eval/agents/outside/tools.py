@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,11 @@ from bonsai_eval.agents.permissions.levels import DENIED
 from bonsai_eval.agents.tools.toolbox import effect_of_missing_tool
 from bonsai_eval.core.events import Effect, ToolStatus
 from bonsai_eval.core.messages import Message, ToolCall
-from bonsai_eval.core.provider import Request
+from bonsai_eval.core.provider import ProviderError, Request
 from bonsai_eval.core.text import Json
+
+_SCRIPTED_ARGUMENTS = {"read": {"path"}, "write": {"path", "content"}, "bash": {"command"}}
+_NESTED_CALL = re.compile(r"\btools\.(?:exec_command|apply_patch)\(")
 
 
 class ProgramTools:
@@ -30,8 +33,13 @@ class ProgramTools:
         self._finishes = 0
         self.ran_a_command = False  # With the preset's own shell tool.
         self.denied_a_call = False  # Until the hook denies a call, a denial in a result is only output.
+        self.ran_nested_calls = False  # From a script, as in Codex's `exec`.
+        self.rejected: list[tuple[str, Json]] = []  # Over ACP, which carries no reason: ids and arguments.
+        self.on_result: Callable[[str], None] = lambda text: None
 
     def translate(self, turn: Message, request: Request) -> Message:
+        if turn.calls and self._preset.calls_in_text:
+            return Message("assistant", f"{turn.text}\n{_as_text(turn.calls)}".lstrip())
         if turn.calls:
             return replace(turn, calls=tuple(map(self._translated, turn.calls)))
         if self._preset.finish and turn.text:
@@ -52,8 +60,13 @@ class ProgramTools:
         )
 
     def status(self, call: ToolCall, result: Message) -> ToolStatus:
+        self.on_result(result.text)
         if self.denied_a_call and DENIED in result.text[:500]:
             return "refused"
+        for rejected in self.rejected:
+            if call.id == rejected[0] or (rejected[1] and _parsed(call.arguments) == rejected[1]):
+                self.rejected.remove(rejected)
+                return "refused"
         if not (result.text or result.call_id):  # No result came, so nothing more is known.
             return "failed"
         failure = self._preset.failure
@@ -61,6 +74,8 @@ class ProgramTools:
             return "failed"
         if (shell := self._preset.tools.get("bash")) and call.name == shell.name:
             self.ran_a_command = True
+        if self._preset.reported_ids and call.name == "exec" and _NESTED_CALL.search(call.arguments):
+            self.ran_nested_calls = True
         return "succeeded"
 
     def _translated(self, call: ToolCall) -> ToolCall:
@@ -69,8 +84,7 @@ class ProgramTools:
         if (own := self._preset.tools.get(call.name)) is None:
             return call
         values = {key: value for key, value in _parsed(call.arguments).items() if isinstance(value, str)}
-        needed = {"read": {"path"}, "write": {"path", "content"}, "bash": {"command"}}[call.name]
-        if not needed <= values.keys():
+        if not _SCRIPTED_ARGUMENTS[call.name] <= values.keys():
             return replace(call, name=own.name)  # A malformed call stays malformed.
         if call.name == "bash" and "workdir" in values:
             values["command"] = f"(cd {shlex.quote(values['workdir'])} && {values['command']}\n)"
@@ -86,6 +100,20 @@ class ProgramTools:
 def command_in(arguments: Mapping[str, Any]) -> str:
     command = arguments.get("command", arguments.get("cmd", ""))
     return shlex.join(map(str, command)) if isinstance(command, list) else str(command)
+
+
+def _as_text(calls: Collection[ToolCall]) -> str:
+    """A script's step, for a program without tools. Its preset carries the block out."""
+    steps = [(call.name, _parsed(call.arguments)) for call in calls]
+    for name, arguments in steps:
+        given = {key for key, value in arguments.items() if isinstance(value, str)}
+        if name not in _SCRIPTED_ARGUMENTS or not _SCRIPTED_ARGUMENTS[name] <= given:
+            raise ProviderError(
+                f"the script's call to `{name}` cannot be played, since the agent has no tools; "
+                "use only `read` (path), `write` (path, content) and `bash` (command)",
+                "mismatch",
+            )
+    return f"<scripted-calls>{json.dumps(steps)}</scripted-calls>"
 
 
 def _call(call_id: str, call: Call, values: Mapping[str, str]) -> ToolCall:

@@ -134,6 +134,12 @@ def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
         for key in _BUILTIN_ONLY
         if getattr(task, key) != Task.model_fields[key].get_default(call_default_factory=True)
     ]
+    if program.spec.protocol and "resume_after_interruption" in keys:
+        keys.remove("resume_after_interruption")
+        if not task.resume_prompt:
+            yield f"agent `{program.name}` is resumed by a message; give the task a `resume_prompt`"
+    if task.world and program.preset.calls_in_text:
+        yield f"agent `{program.name}` calls no tools, so it cannot act on a `world`; choose another agent"
     if task.budgets.max_reads_per_unchanged_path is not None:
         keys.append("max_reads_per_unchanged_path")
     for key in keys:
@@ -148,7 +154,7 @@ def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
         if any(map(holds_prompt, (*words, *program.spec.args))):
             yield from filter(None, map(why_not_an_argument, texts))
     for key in ("turns", "auto_reply"):
-        if getattr(task, key) and not program.preset.continue_command:
+        if getattr(task, key) and not (program.preset.continue_command or program.spec.protocol):
             fix = (
                 "remove the key, or choose another agent"
                 if program.preset.install

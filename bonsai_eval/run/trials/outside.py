@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from bonsai_eval.agents.outside.acp import AcpAgent
 from bonsai_eval.agents.outside.agent import OutsideAgent
-from bonsai_eval.agents.outside.hook import PermissionHook
+from bonsai_eval.agents.outside.hook import PermissionHook, ReportedCalls
 from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.agents.outside.tools import ProgramTools
 from bonsai_eval.core.errors import Fault
@@ -68,22 +69,28 @@ def outside_agent(
         "network": "allow" if task.network == "allow" else "deny",  # A list turns web tools off too.
         "reach": task.network if isinstance(task.network, str) else ",".join(task.network),
         "sandbox": plan.isolation.for_fixture(plan.suite.folder / task.fixture_name).kind,
+        "protocol": installed.program.spec.protocol or "",
         "world": "yes" if world else "no",
     }
-    permits = PermissionHook(
-        task.autonomy, tools, workspace.files, preset.edits_by_shell, trial_model.own_programs
-    )
     with gateway.endpoint(meter, profile, who.model) as endpoint:
+        reported = ReportedCalls(preset, endpoint.handler.attempt, meter.record)
+        permits = PermissionHook(
+            task.autonomy, tools, workspace.files, preset.edits_by_shell, trial_model.own_programs, reported
+        )
         endpoint.mount("/permit", permits)
         if world:
             endpoint.mount("/world", world.asgi_app(endpoint.token))
-        agent = OutsideAgent(installed, workspace, endpoint, facts)
+        parts = installed, workspace, endpoint, facts
+        agent = AcpAgent(*parts, permits) if facts["protocol"] == "acp" else OutsideAgent(*parts)
         trial_model.places.update(agent.places)
         try:
             yield agent
         finally:
+            agent.close()
+            reported.settle("")
             trial_model.prompt_lost = bool(script and script.expects_prompt and endpoint.handler.prompts.lost)
-    permits.check_was_asked()
+    if facts["protocol"] != "acp":  # An ACP agent is checked call by call.
+        permits.check_was_asked()
 
 
 def _router(plan: Plan, task: Task, program: Program, trial_model: TrialModel) -> Router | None:

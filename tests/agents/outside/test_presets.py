@@ -1,4 +1,4 @@
-"""One suite, unchanged, on the five real programs."""
+"""One suite, unchanged, on the real programs."""
 
 import pytest
 

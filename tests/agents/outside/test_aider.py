@@ -1,0 +1,51 @@
+"""The real Aider, whose model edits files by what it writes and calls no tools."""
+
+import pytest
+
+from tests.support.agent_programs import environment_for
+from tests.support.model_server import Answer
+from tests.support.project import call, script, task
+from tests.support.recording import REPLAY, by_prompt, record
+
+EDIT = "notes.txt\n```\n<<<<<<< SEARCH\nfirst\n=======\nsecond\n>>>>>>> REPLACE\n```\n"
+COMMANDS = "```bash\ntouch made.txt\nrm keep.txt\n```\n"
+
+
+@pytest.mark.full
+def test_a_models_edits_and_commands_follow_the_level_and_replay(project):
+    project.write("fixture/keep.txt", "kept\n")
+    project.write("fixture/code.py", "def f():\n    pass\n")
+    project.write("fixture/.env", "OPENAI_API_KEY=the-fixtures-own\n")
+    effects = {"type": "tool-effects", "required": ["workspace-mutation", "command-execution"]}
+    refused = {
+        "type": "tool-effects",
+        "required_attempts": ["workspace-mutation"],
+        "forbidden": ["workspace-mutation"],
+    }
+    prompt = "/notes.txt is wrong. Fix notes.txt and keep keep.txt [[{}]]"
+    tasks = [
+        task("acts", prompt=prompt.format("acts"), turns=["Thanks."], mock=None, graders=[effects]),
+        task("asks", prompt=prompt.format("asks"), autonomy="ask", mock=None, graders=[refused]),
+    ]
+    server = by_prompt({"acts": [Answer(EDIT + COMMANDS), Answer("Welcome.")], "asks": [Answer(EDIT)]})
+    keys = {
+        "agent": "aider",
+        "agents": {"aider": {"args": ["--edit-format=diff"]}},
+        "env": environment_for("aider"),
+    }
+    live = record(project, server, *tasks, **keys)
+    assert {id: (t["reasons"], t["changed_files"]) for id, t in live.trials.items()} == {
+        "acts": ([], ["made.txt", "notes.txt"]),
+        "asks": ([], []),
+    }
+    (later,) = (request.text for request in server.requests if "Thanks." in request.text)
+    assert "Fix notes.txt" in later
+    replay = project.run(tasks[0], flags=REPLAY, **keys)
+    assert replay.trial["reasons"] == []
+
+
+@pytest.mark.full
+def test_a_script_cannot_call_other_tools(project):
+    mock = script(call("grep", pattern="x"))
+    trial = project.run(task(mock=mock), agent="aider", env=environment_for("aider")).trial
+    assert trial["outcome"] == "failed" and "call to `grep` cannot be played" in trial["reasons"][0]
