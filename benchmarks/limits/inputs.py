@@ -114,7 +114,10 @@ def results(format: str, make) -> Arrange:
 def outside(source: str, **keys) -> Arrange:
     mine = {"root": "agent", "command": [sys.executable, "-S", "{root}/main.py"]}
     return one_task(
-        files={"agent/main.py": source}, suite={"agent": "mine", "agents": {"mine": mine}}, **keys
+        files={"agent/main.py": source},
+        suite={"agent": "mine", "agents": {"mine": mine}},
+        mock={"expects_prompt": False},
+        **keys,
     )
 
 

@@ -163,7 +163,9 @@ def test_checks_may_use_the_fixtures_code_and_another_suite_may_start_from_the_a
     project.suite(task("a", fixture="agent"), task("b", fixture="src"), file="about_the_agent.toml")
     command = [sys.executable, "{root}/main.py"]
     agents = {"mine": {"root": ".", "command": command, "env": {"PYTHONPATH": "{root}/src"}}}
-    checked = task(agent="mine", graders=[{"type": "python", "entry": "checks:right"}])
+    checked = task(
+        agent="mine", graders=[{"type": "python", "entry": "checks:right"}], mock={"expects_prompt": False}
+    )
     trial = project.run(checked, agents=agents, flags=[TRUST]).trial
     assert (trial["outcome"], trial["output"]) == ("passed", "RATE = 2")
 

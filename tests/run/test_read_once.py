@@ -51,7 +51,7 @@ def test_every_later_trial_gets_what_was_there_at_the_start(project, edit):
             task("edits", autonomy="yolo", mock=script(editing)),
             *(task(id, graders=[grader]) for id, grader in graders.items()),
             task("database", databases=[{"path": "a.db", "sql": TABLE}], graders=[database]),
-            task("agent", agent="mine", graders=[says]),
+            task("agent", agent="mine", graders=[says], mock={"expects_prompt": False}),
             agents={"mine": {"root": "agent", "command": ["sh", "{root}/main.sh"], "files": {".": "home"}}},
             flags=["--sandbox", "none", "--jobs", "1", "--trust-evaluation-code"],
         )

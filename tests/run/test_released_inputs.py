@@ -55,7 +55,9 @@ def released(project, tmp_path, monkeypatch):
 
 def test_it_resumes_and_the_new_trial_gets_no_dotenv(released):
     result = released.bonsai("eval", "--resume", RUN, "--suite", "suite.toml", "--json")
-    assert result.outcomes == {"finished": "passed", "unfinished": "passed"}
+    assert result.outcomes == {"finished": "passed", "unfinished": "failed"}
+    (reason,) = result.trials["unfinished"]["reasons"]  # Its graders pass, but its agent asks no model.
+    assert reason.startswith("the prompt never reached the model")
     listed = result.trials["unfinished"]["output"].split()
     assert ("notes.txt" in listed, ".env" in listed) == (True, False)
 

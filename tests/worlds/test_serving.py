@@ -51,7 +51,9 @@ def run(new_library):
     project.write("agent/main.py", AGENT)
     graders = [{"type": "python", "entry": "library:lent"}]
     return project.run(
-        task(world={"entry": "library:library"}, graders=graders, agent="mine"),
+        task(
+            world={"entry": "library:library"}, graders=graders, agent="mine", mock={"expects_prompt": False}
+        ),
         agents={"mine": {"root": "agent", "command": ["python3", "{root}/main.py"]}},
         flags=["--trust-evaluation-code"],
     )

@@ -10,8 +10,9 @@ from tests.support.project import Project, call, script, task
 # Answers each call with its `say`. The prompt is more of the request's body.
 AGENT = """
 import json, os, sys, urllib.request
-body = {"messages": [{"role": "user", "content": "Go."}], "tools": [{"function": {"name": "save"}}]}
-body.update(json.load(sys.stdin))
+prompt = sys.stdin.read()
+body = {"messages": [{"role": "user", "content": prompt}], "tools": [{"function": {"name": "save"}}]}
+body.update(json.loads(prompt))
 url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
 while True:
     request = urllib.request.Request(url, json.dumps(body).encode(), {"x-api-key": key})
