@@ -42,7 +42,7 @@ soak: $(READY)
 	$(BIN)/python -m tests.support.soak $(ARGS)
 
 llama-check: $(READY)
-	$(BIN)/python scripts/llama_check.py
+	$(BIN)/python scripts/llama_check.py $(ARGS)
 
 docker-check: $(READY)
 	scripts/docker_check.sh $(BIN)/pytest --full tests/sandbox tests/suite/harbor/test_images.py -k 'container and not ordinary' $(ARGS)

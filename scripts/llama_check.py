@@ -1,10 +1,11 @@
-"""Run a small suite live against llama.cpp, through each of the three providers.
+"""Have a real model solve the shipped suite `real_model`, under llama.cpp, and replay what it did.
 
-The model is too small to call tools, so this checks the wire and the usage, and no task's solution.
-The tokens that the reports give must equal those that the server counts for itself.
+The built-in agent goes through each provider that llama.cpp serves, and the example agent through the
+gateway. The tokens that the reports give must equal those that the server counts for itself.
 Needs micromamba. All that it installs or downloads goes under .tools/llama.
 """
 
+import argparse
 import json
 import os
 import secrets
@@ -21,32 +22,29 @@ from pathlib import Path
 SCRIPTS = Path(__file__).resolve().parent
 TOOLS = SCRIPTS.parent / ".tools/llama"
 SERVER = TOOLS / "env/bin/llama-server"
-WEIGHTS = TOOLS / "smollm2-135m-q8.gguf"
+WEIGHTS = TOOLS / "smollm2-1.7b-q8.gguf"
 KEY = secrets.token_hex(16)
-
-SETTINGS = """\
-[models.smollm2]
-input_mtok = 1
-output_mtok = 2
+SUITES = SCRIPTS.parent / "eval/suites"
+MODEL = "SmolLM2-1.7B-Instruct"
+SETTINGS = f"""\
+[models."{MODEL}"]
+input_mtok = 0
+output_mtok = 0
 context_window = 8192
 max_output_tokens = 300
-"""
-SUITE = """\
-id = "llama"
-seed = 1
 
-[[tasks]]
-id = "capital"
-fixture = "fixture"
-prompt = "What is the capital of France? Answer in one short sentence."
-graders = [{ type = "assertion", contains = ["Paris"] }]
-
-[[tasks]]
-id = "capital_again"
-fixture = "fixture"
-prompt = "What is the capital of Italy? Answer in one short sentence."
-graders = [{ type = "assertion", contains = ["Rome"] }]
+[agents.example]
+root = "agent"
+command = ["python3", "{{root}}/main.py"]
+wire = ["openai-chat"]
 """
+# Each agent and provider. The first is the one whose recording is shipped.
+RUNS = [
+    ("builtin", "openai-chat"),
+    ("builtin", "anthropic"),
+    ("builtin", "openai"),
+    ("example", "openai-chat"),
+]
 
 
 def run(*argv):
@@ -77,10 +75,18 @@ def serving():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    options = f"--host 127.0.0.1 --port {port} --api-key {KEY} -c 8192 -np 1 -t 1 --temp 0 --jinja --metrics"
+    options = f"--host 127.0.0.1 --port {port} --api-key {KEY} -c 8192 -np 1 --temp 0 --jinja --metrics"
+    command = [
+        SERVER,
+        "-m",
+        WEIGHTS,
+        "--chat-template-file",
+        SCRIPTS / "smollm_tools.jinja",
+        *options.split(),
+    ]
     log = TOOLS / "server.log"
     with log.open("wb") as output:
-        server = subprocess.Popen([SERVER, "-m", WEIGHTS, *options.split()], stdout=output, stderr=output)
+        server = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 120
         while not is_ready(url):
@@ -107,54 +113,62 @@ def server_counts(url):
     return [int(float(values[f"llamacpp:{name}_total"])) for name in ("prompt_tokens", "tokens_predicted")]
 
 
-def evaluate(provider, url, folder):
-    env = {
-        name: value for name, value in os.environ.items() if not name.startswith(("ANTHROPIC_", "OPENAI_"))
-    }
-    env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "BONSAI_HOME": folder}
-    env |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "no_proxy": "127.0.0.1"}
-    flags = f"eval --suite suite.toml --json --jobs 1 --mode live --provider {provider} --model smollm2"
-    command = [sys.executable, "-m", "bonsai_eval", *flags.split(), *sys.argv[1:]]
+def evaluate(folder, *flags, **variables):
+    """Run the suite in a bare environment, whose `python3` has the openai package."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = {"PATH": path, "HOME": str(folder), **variables}
+    command = [sys.executable, "-m", "bonsai_eval", "eval", "--json", *flags]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{provider}: the run exited with {done.returncode}\n{done.stderr}")
+        sys.exit(f"{' '.join(flags)}: the run exited with {done.returncode}\n{done.stderr}")
     return json.loads(done.stdout)
 
 
-def check(provider, url, folder):
+def check(agent, provider, url, folder):
     """Print what was seen, and return what is wrong with it."""
+    name = f"{agent}-{provider}"
+    server = {"ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": f"{url}/v1"}
+    server |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY}
+    who = ["--suite", "real_model" if agent == "builtin" else "any_agent.toml", "--agent", agent]
+    flags = f"--mode live --provider {provider} --model {MODEL} --record {name}"
     before = server_counts(url)
-    report = evaluate(provider, url, folder)
+    live = evaluate(folder, *who, *flags.split(), **server)
     computed, generated = (now - then for now, then in zip(server_counts(url), before, strict=True))
-    usage = report["usage"]
-    print(f"{provider}: {usage}; the server computed {computed} and generated {generated}")
-    for trial in report["tasks"]:
-        print(f"  {trial['id']}: {trial['outcome']}: {trial['output'][:80]!r}")
+    replayed = evaluate(folder, *who, "--mode", "replay", "--replay-dir", name)
+    usage, (trial,) = live["usage"], live["tasks"]
+    print(f"{name}: {trial['outcome']}, {usage}; the server computed {computed} and generated {generated}")
+    print(f"  {trial['output'] or trial['reasons']!r}", flush=True)
     prompt, completion, cached = (
         usage[f"{kind}_tokens"] or 0 for kind in ("prompt", "completion", "cache_read")
     )
     expectations = {
-        "every trial has a reply": all(trial["output"] for trial in report["tasks"]),
+        "the task is solved": trial["passed"],
         "uncached prompt tokens equal the server's": prompt - cached == computed > 0,
         "completion tokens equal the server's": completion == generated > 0,
-        "the second task reads the cache": cached > 0,
-        "the cost follows the saved prices": usage["cost_micros"] == prompt + 2 * completion,
+        "the second turn reads the cache": cached > 0,
+        "the replay passes, with the same usage": replayed["tasks"][0]["passed"]
+        and replayed["usage"] == usage,
     }
-    return [f"{provider}: not true that {claim}" for claim, holds in expectations.items() if not holds]
+    return [f"{name}: not true that {claim}" for claim, holds in expectations.items() if not holds]
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ship", action="store_true", help="replace the shipped recording, if all is well")
+    arguments = parser.parse_args()
     install()
-    with serving() as url, tempfile.TemporaryDirectory() as folder:
-        Path(folder, "fixture").mkdir()
-        for name, text in {"bonsai.toml": SETTINGS, "suite.toml": SUITE, "fixture/notes.txt": "\n"}.items():
-            Path(folder, name).write_text(text)
-        faults = [
-            fault for name in ("anthropic", "openai", "openai-chat") for fault in check(name, url, folder)
-        ]
-    if faults:
-        sys.exit("\n".join(faults))
-    print("All three providers agree with the server.")
+    with serving() as url, tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "bonsai.toml").write_text(SETTINGS)
+        shutil.copytree(SCRIPTS.parent / "examples/openai-agent/agent", folder / "agent")
+        shutil.copytree(SUITES / "fixtures/notes", folder / "fixtures/notes")
+        suite = (SUITES / "real_model.toml").read_text()
+        (folder / "any_agent.toml").write_text(suite.replace('profile = "smol"', ""))  # A built-in setting.
+        if faults := [fault for agent, provider in RUNS for fault in check(agent, provider, url, folder)]:
+            sys.exit("\n".join(faults))
+        if arguments.ship:
+            shutil.copytree(folder / "-".join(RUNS[0]), SUITES / "recordings", dirs_exist_ok=True)
+    print("Every run solved the task, agrees with the server, and replays.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fetch SmolLM2-135M-Instruct and write it as GGUF: smollm_to_gguf.py FOLDER TARGET.
+"""Fetch SmolLM2-1.7B-Instruct and write it as GGUF: smollm_to_gguf.py FOLDER TARGET.
 
 llama.cpp's own converter needs torch and is not in its conda package. llama_check.py runs this one in
 an environment of its own, with gguf and huggingface_hub.
@@ -12,7 +12,7 @@ import gguf
 import numpy
 from huggingface_hub import snapshot_download
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
