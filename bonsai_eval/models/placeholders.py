@@ -47,7 +47,8 @@ def example_of(schema: Json, text: str) -> Any:
 
 def embeddings_of(texts: Sequence[str], scripted: Mapping[str, list[float]], body: Json) -> list[list[float]]:
     """A vector for each text. Made-up ones count its words, so texts that share words lie close together."""
-    asked = body.get("dimensions") or body.get("outputDimensionality") or DEFAULT_DIMENSIONS
+    first = (body.get("requests") or [body])[0]  # Of a batch in Gemini's format.
+    asked = body.get("dimensions") or first.get("outputDimensionality") or DEFAULT_DIMENSIONS
     size = next(map(len, scripted.values()), asked)
     if type(size) is not int or not 0 < size <= MOST_DIMENSIONS or len(texts) > 2048:
         raise ValueError(f"a request may ask for 2,048 vectors of 1 to {MOST_DIMENSIONS:,} dimensions")

@@ -8,6 +8,7 @@ import re
 import struct
 import zlib
 from http.server import BaseHTTPRequestHandler
+from itertools import groupby
 from urllib.parse import quote, unquote
 
 from tests.support.model_rules import Rejected, need
@@ -18,7 +19,7 @@ AWS_ID, AWS_SECRET, AWS_SESSION = "MADEUPACCESSKEYID", "made-up-aws-secret", "ma
 GOOGLE_TOKEN = "made-up-google-access-token"
 CREDENTIALS = (KEY, AWS_ID, AWS_SECRET, AWS_SESSION, GOOGLE_TOKEN)
 _ROUTES = {
-    r"/v1beta/models/[^/]+:\w+": "gemini",
+    r"/v1(beta)?/models/[^/]+:\w+": "gemini",
     r"/model/[^/]+/invoke(-with-response-stream)?": "bedrock",
     r"/v1/projects/mine/locations/[\w-]+/publishers/anthropic/models/[^/]+:(streamR|r)awPredict": "vertex",
     r"/openai/responses": "azure",
@@ -106,7 +107,13 @@ def _base64(text):
     return base64.b64encode(text.encode()).decode()
 
 
+def _role(turn):
+    return turn.get("role", "user")
+
+
 def _check_contents(contents, signed):
+    turns = groupby(json.loads(json.dumps(contents).replace("function_response", "functionResponse")), _role)
+    contents = [{"parts": [part for turn in same for part in turn["parts"]]} for _, same in turns]
     for turn, following in zip(contents, [*contents[1:], {"parts": []}], strict=True):
         need(turn["parts"], "a turn has no parts")
         calls = [part for part in turn["parts"] if "functionCall" in part]

@@ -1,10 +1,12 @@
 """Running an outside program as one trial's agent, with its command line, environment and HOME."""
 
 import json
+import json
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from bonsai_eval.agents.base import AgentFailed
 from bonsai_eval.agents.outside.install import Installed
@@ -73,8 +75,10 @@ class Launch:
         shutil.copytree(self._agent.home, home, dirs_exist_ok=True)
         for layer in self._layers:
             for place, text in layer.home.items():
-                if (self._agent.home / place).exists():
-                    continue  # The user's own file wins.
+                if (self._agent.home / place).exists():  # The user's own file wins, less the hook and so on.
+                    if place.endswith("/settings.json"):
+                        _merge_settings(home, place, json.loads(fill(text, self._values)))
+                    continue
                 (home / place).parent.mkdir(parents=True, exist_ok=True)
                 with (home / place).open("a", encoding="utf-8") as file:
                     file.write(fill(text, self._values | {"prompt": prompt}))
@@ -103,6 +107,20 @@ class Launch:
             max_output=MAX_REPLY_BYTES,
             split_stderr=True,
         )
+
+
+def _merge_settings(home: Path, place: str, presets: Any) -> None:
+    def merged(own: Any, added: Any) -> Any:
+        if isinstance(own, dict) and isinstance(added, dict):
+            return own | {key: merged(own.get(key), value) for key, value in added.items()}
+        return own + added if isinstance(own, list) and isinstance(added, list) else added
+
+    try:
+        own = json.loads((home / place).read_bytes())
+    except ValueError as error:
+        raise Fault(f"`files`: {place} must be plain JSON, to take the preset's settings: {error}") from None
+    (home / place).unlink()  # It may be read-only.
+    (home / place).write_text(json.dumps(merged(own, presets)), encoding="utf-8")
 
 
 class OutsideAgent:

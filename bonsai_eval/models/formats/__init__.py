@@ -10,11 +10,13 @@ from importlib import import_module
 from bonsai_eval.models.choice import FORMAT_MODULES, ProviderName
 from bonsai_eval.models.formats.base import WireFormat
 from bonsai_eval.models.formats.embeddings import EmbeddingsFormat
+from bonsai_eval.models.formats.gemini import GeminiEmbeddingsFormat
 
 FORMATS: dict[str, WireFormat] = {
     provider: import_module(f"{__name__}.{module}").FORMAT for provider, module in FORMAT_MODULES.items()
 }
-FORMATS["embeddings"] = EmbeddingsFormat()  # Only the gateway speaks it, so it is no provider.
+# Only the gateway speaks these, so they are no providers.
+FORMATS |= {"embeddings": EmbeddingsFormat(), "gemini-embeddings": GeminiEmbeddingsFormat()}
 
 
 def maker_of(provider: ProviderName) -> str:

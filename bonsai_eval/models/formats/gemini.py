@@ -25,6 +25,7 @@ from bonsai_eval.models.formats.base import (
     text_messages,
     tool_result,
 )
+from bonsai_eval.models.formats.embeddings import EmbeddingsReader
 from bonsai_eval.models.formats.errors import http_error, is_json_answer
 from bonsai_eval.models.formats.reader import Reader, tokens, tokens_in, tool_call
 from bonsai_eval.models.formats.writer import Writer, as_object, encode, parse_arguments, with_list
@@ -63,7 +64,6 @@ _STATUSES = {
     429: "RESOURCE_EXHAUSTED",
     500: "INTERNAL",
 }
-_TOO_LONG = re.compile(r"input token count .{0,40}exceeds the maximum|payload size exceeds the limit", re.I)
 # A country that is not served, no billing, or a quota that lasts beyond the run.
 _NO_USE_WAITING = re.compile(
     r'(?<!\\)"(FAILED_PRECONDITION"|quotaId": "\w*PerDay|Your prepayment credits are depleted'
@@ -186,7 +186,9 @@ class GeminiReader(Reader):
             self._parts.setdefault(index, []).extend((candidate.get("content") or {}).get("parts") or ())
             reason = candidate.get("finishReason")
             if reason == "PUP_LIMITED_DISABLED":
-                self.read_error({"type": "permission_error", "message": "Google has limited this account"})
+                self.read_error(
+                    {"type": "authentication_error", "message": "Google has limited this account"}
+                )
             if reason and reason != "FINISH_REASON_UNSPECIFIED" and not index:
                 self._finish = _FINISHES.get(reason, "invalid")
         if self.finished and event.get("usageMetadata"):  # Earlier events carry running counts.
@@ -292,9 +294,7 @@ class GeminiFormat(WireFormat):
         return path, {name: value for name, value in wire.body.items() if name != "model"}
 
     def http_error(self, status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
-        return _http_error(
-            status, headers, body[0] if isinstance(body, list) and body else body, forwarded=True
-        )
+        return _http_error(status, headers, body, forwarded=True)
 
     def serves(self, path: str) -> bool:
         return _in_path(path, "method") in (_STREAM, _WHOLE)
@@ -313,12 +313,15 @@ class GeminiFormat(WireFormat):
         yield from text_messages("system", _parts(_camel(body).get("systemInstruction") or {}))
         numbers = count(1)
         waiting: list[tuple[Any, ToolCall]] = []
+        role = None
         for turn in content_blocks(body["contents"]):
-            parts = _parts(turn)
-            if turn.get("role") == "model":
+            parts, earlier, role = _parts(turn), role, turn.get("role")
+            if role == "model":
+                if earlier != role:  # Google's client keeps each piece of a stream as a turn.
+                    waiting.clear()
                 uses = _of_kind(parts, "functionCall")
                 calls = tuple(_repeated_call(use, next(numbers)) for use in uses)
-                waiting = [(use.get("id"), call) for use, call in zip(uses, calls, strict=True)] or waiting
+                waiting += zip((use.get("id") for use in uses), calls, strict=True)
                 yield Message("assistant", joined_text(parts), calls)
                 continue
             for part in parts:
@@ -357,10 +360,9 @@ class GeminiFormat(WireFormat):
 
     def web_tool(self, body: Json) -> str | None:
         kinds = (kind for entry in self.tool_entries(body) for kind in entry if kind not in _OFFLINE_TOOLS)
-        files = (
-            file for turn in content_blocks(body["contents"]) for file in _of_kind(_parts(turn), "fileData")
-        )
-        return next(kinds, None) or next(("fileData" for _ in files), None)
+        turns = content_blocks(body.get("contents"))
+        links = ("fileData" for turn in turns if _of_kind(_parts(turn), "fileData"))
+        return next(kinds, None) or next(links, None)
 
     def render_response(self, reply: Reply, asked: Json, number: int) -> Json:
         message = reply.message
@@ -403,6 +405,44 @@ class GeminiFormat(WireFormat):
                 yield tool_call("", "urlContext", pages)
             for code in _of_kind(candidate["content"]["parts"], "executableCode"):
                 yield tool_call("", "codeExecution", code)
+
+
+class GeminiEmbeddingsReader(EmbeddingsReader):
+    @property
+    def finished(self) -> bool:
+        return bool(self._answer.keys() & {"embedding", "embeddings"})
+
+    def _usage(self) -> Usage | None:
+        return Usage(tokens(self._answer["usageMetadata"]["promptTokenCount"]), 0)
+
+
+class GeminiEmbeddingsFormat(GeminiFormat):
+    """One text, or a batch of requests that each name the model again. See `embeddings.py`."""
+
+    title = "Gemini embeddings"
+    route = "/v1beta/models/MODEL:embedContent"
+    embeds = True
+    reader = GeminiEmbeddingsReader
+
+    def serves(self, path: str) -> bool:
+        return _in_path(path, "method") in ("embedContent", "batchEmbedContents")
+
+    def forwarded(self, wire: Wire, model: str) -> tuple[str, Json]:
+        named = {"model": f"models/{model.removeprefix('models/')}"}
+        batch = wire.body.get("requests")
+        body = wire.body | ({"requests": [each | named for each in batch]} if batch else named)
+        return _path(model, _in_path(wire.path, "method") or "", _in_path(wire.path, "version")), body
+
+    def messages(self, body: Json) -> Iterator[Message]:
+        for request in body.get("requests") or [body]:
+            yield from text_messages("user", joined_text(_parts(request["content"])))
+
+    def render_response(self, reply: Reply, asked: Json, number: int) -> Json:
+        vectors = [{"values": each} for each in json.loads(reply.message.text)]
+        usage = {"usageMetadata": {"promptTokenCount": reply.usage.prompt_tokens}} if reply.usage else {}
+        return (
+            {"embeddings": vectors, **usage} if asked.get("requests") else {"embedding": vectors[0], **usage}
+        )
 
 
 def _path(model: str, method: str, version: str | None = None) -> str:
@@ -454,10 +494,8 @@ def _http_error(status: int, headers: Mapping[str, str], body: Any, *, forwarded
     details = json.dumps(body)
     if '"API_KEY_INVALID"' in details:
         error.kind, error.status = "fatal", 401
-    elif status == 400 and _TOO_LONG.search(str(error)):
-        error.kind = "context_full"
     elif status < 500 and _NO_USE_WAITING.search(details):
-        error.kind = "fatal"
+        error.kind, error.of_set_up = "fatal", True
     elif delay := re.search(r'"retryDelay": "(\d{1,9}(\.\d+)?)s"', details):
         error.retry_after = float(delay[1])
     return error

@@ -28,7 +28,7 @@ _NO_SUCH_MODEL = re.compile(
     r"|.{0,300} is not servable in region|operation not allowed|access to .{1,40} models is not allowed)",
     re.I,
 )
-_TOO_LONG = re.compile(r"HTTP 400: input is too long for requested model", re.I)
+_DATED = re.compile(r"-(\d{8})$")
 
 
 class Cloud(ABC):
@@ -48,6 +48,10 @@ class Cloud(ABC):
 
     def _credential_errors(self) -> tuple[type[Exception], ...]:
         return ()
+
+    def model_name(self, asked: str, main: str) -> str:
+        """Its own name for a model that an agent asks for by the maker's, beside the run's `main` one."""
+        return asked
 
     def open(self, url: str, key_variable: str, key: str, http: "httpx2.Client") -> Post:
         import httpx2
@@ -72,7 +76,7 @@ class Cloud(ABC):
                 response = error.response
             except credential_errors as error:
                 message = f"could not get credentials: {error}; check {self.credentials}"
-                raise ProviderError(message, "fatal") from None
+                raise ProviderError(message, "fatal", of_set_up=True) from None
             except ValueError as error:
                 raise ProviderError(f"the request cannot be sent: {error}", "malformed") from None
             return response
@@ -89,6 +93,12 @@ class _Bedrock(Cloud):
 
     def default_url(self) -> str:
         return f"https://bedrock-runtime.{self._region()}.amazonaws.com"
+
+    def model_name(self, asked: str, main: str) -> str:
+        if not asked.startswith("claude-"):
+            return asked
+        area = re.search(r"([a-z-]+)\.anthropic\.", main)  # Requests stay in the main model's area.
+        return f"{f'{area[1]}.' if area else ''}anthropic.{asked}{'-v1:0' if _DATED.search(asked) else ''}"
 
     def _region(self) -> str:
         boto3 = _from_extra("boto3", "bedrock")
@@ -128,6 +138,9 @@ class _Vertex(Cloud):
         if region in ("us", "eu"):
             return f"https://aiplatform.{region}.rep.googleapis.com/v1"
         return f"https://{'' if region == 'global' else f'{region}-'}aiplatform.googleapis.com/v1"
+
+    def model_name(self, asked: str, main: str) -> str:
+        return _DATED.sub(r"@\1", asked)
 
     def _client(self, key_variable: str, key: str, **common: Any) -> Any:
         from anthropic import AnthropicVertex
@@ -174,8 +187,6 @@ def reclassified(error: ProviderError) -> ProviderError:
     """Correct the kind of an error that a cloud words in its own way."""
     if _NO_SUCH_MODEL.match(str(error)):
         error.kind, error.status = "fatal", 404
-    elif _TOO_LONG.match(str(error)):
-        error.kind = "context_full"
     return error
 
 

@@ -9,7 +9,7 @@ from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
 from bonsai_eval.models.choice import PROVIDER_NAMES, LiveModel
 from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.live.connect import Connection, connect
-from bonsai_eval.models.live.endpoint import read_address
+from bonsai_eval.models.live.endpoint import cloud_of, read_address
 from bonsai_eval.models.prices import look_up
 
 
@@ -17,9 +17,12 @@ def other_model(live: LiveModel, name: str, format: str) -> LiveModel:
     """The model of that name at the run's provider. Another maker's embeddings come from that maker."""
     maker, provider = FORMATS[format].maker, live.provider
     if maker != FORMATS[live.format].maker:
-        provider = PROVIDER_NAMES["openai-chat" if maker == "openai" else maker]
+        provider = PROVIDER_NAMES["openai-chat" if maker == "openai" else "gemini"]
+    own_prices = live.own_prices.get(name)
+    if cloud := cloud_of(provider):
+        name = cloud.model_name(name, live.model)
     address = read_address(provider)
-    prices = live.own_prices.get(name) or look_up(name, address.maker, address.url).prices
+    prices = own_prices or live.own_prices.get(name) or look_up(name, address.maker, address.url).prices
     return replace(live, provider=provider, model=name, prices=prices, own_address=address.is_own)
 
 

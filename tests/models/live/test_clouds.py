@@ -12,6 +12,7 @@ from bonsai_eval.core.messages import NO_TOKENS, Usage
 from bonsai_eval.core.provider import ProviderError, Request, Wire
 from bonsai_eval.models.choice import FORMAT_OF
 from bonsai_eval.models.live.connect import connect
+from bonsai_eval.models.live.others import other_model
 from bonsai_eval.models.prices import Terms
 from bonsai_eval.settings import Settings, choose_model
 from tests.support.agent_programs import environment_for
@@ -205,6 +206,21 @@ def test_listed_prices(monkeypatch, provider, model, region, micros):
     cost = prices and prices.cost_micros(USAGE, Terms(context={"service_tier": "standard"}))
     # The default Gemini model cost half as much until 2027.
     assert cost == micros or (provider, model, cost) == ("gemini", None, 1125)
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "micros"),
+    [
+        ("bedrock", "us.anthropic.claude-haiku-4-5-20251001-v1:0", 1650),
+        ("vertex", "claude-haiku-4-5@20251001", 1500),
+    ],
+)
+def test_an_agents_second_model_gets_the_clouds_name_for_it(cloud, provider, name, micros):
+    cloud(provider)
+    main = choose_model(Settings(), provider=provider, model=MODELS[provider])
+    for asked in ("claude-haiku-4-5-20251001", name):
+        other = other_model(main, asked, "anthropic")
+        assert (other.model, other.prices.cost_micros(USAGE, Terms())) == (name, micros)
 
 
 @pytest.mark.full
