@@ -353,6 +353,10 @@ class Container(Isolation):
         yield "--user={}:{}".format(*self._ids)
         if place.network == "deny":
             yield "--network=none"
+        elif place.host_loopback:
+            yield "--network=host"
+        if place.hosts:  # The relay listens on ports 53, 80 and 443 of the container's own loopback.
+            yield "--sysctl=net.ipv4.ip_unprivileged_port_start=0"
 
     def _variables(self, place: Place) -> Iterator[str]:
         """Engines add variables from the user's settings, which may hold a proxy's password."""

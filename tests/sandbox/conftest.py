@@ -33,7 +33,7 @@ def image(image_tar):
     settings = ["--change=ENV PATH=/bin", f"--change=LABEL name={name}"]  # So that no two share an id.
     subprocess.run([engine, "import", *settings, image_tar, name], check=True)
     yield name
-    subprocess.run([engine, "rmi", name], check=True)
+    subprocess.run([engine, "rmi", "--force", name], check=True)
 
 
 @pytest.fixture(scope="session")

@@ -48,3 +48,15 @@ def test_a_container_gets_no_password_from_the_engines_settings(choose, open_box
 def test_a_containers_user_has_a_name_and_a_group(choose, open_box):
     finished = open_box(choose("container")).sh("whoami && id -gn")
     assert (finished.exit_code, len(finished.output.split())) == (0, 2), finished.output
+
+
+@pytest.mark.full
+def test_the_doctor_asks_the_container_engine(project, tmp_path):
+    def finding(**env):
+        found = project.bonsai("eval", "doctor", "--json", env=env).report["findings"]
+        return next(each for each in found if each["name"] == "container engine")
+
+    assert finding()["status"] == "ok"
+    # With this variable, Podman too is only the client of a service.
+    down = finding(**dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), f"unix://{tmp_path}/down.sock"))
+    assert (down["status"], "down.sock" in down["detail"]) == ("gap", True), down

@@ -30,10 +30,17 @@ from bonsai_eval.suite.harbor.task import TaskEnvironment
 from bonsai_eval.workspace.digests import content_digest
 
 _REPOSITORY = "localhost/bonsai-harbor"
-# Stops the engine's client once the pipe on stdin closes, however the runner ended.
+# Stops the engine's client once the pipe on stdin closes, however the runner ended. A stopped Podman would
+# leave its RUN step running, so that goes first: it is the descendant with a process group of its own.
 _WATCHED = """
+end_step() {
+  for child in $(cat /proc/$1/task/*/children); do
+    read -r _ _ _ _ group _ </proc/$child/stat
+    if [ "$group" = $$ ]; then end_step $child; else kill -9 $child; grace=3; fi
+  done
+}
 exec 3<&0
-(trap '' TERM; cat; kill 0; sleep 5; kill -9 0) <&3 >/dev/null 2>&1 &
+(trap '' TERM; cat; grace=0; end_step $$; sleep $grace; kill 0; sleep 5; kill -9 0) <&3 >/dev/null 2>&1 &
 exec "$@" </dev/null 3<&-
 """
 _PROGRESS = re.compile(
@@ -101,7 +108,11 @@ def remove_images() -> int:
         for engine in engines(causes.append):
             for tag in engine.ask("images", "--format={{.Repository}}:{{.Tag}}", _REPOSITORY).split():
                 if tag.startswith(f"{_REPOSITORY}:"):
-                    engine.ask("rmi", tag)
+                    try:
+                        engine.ask("rmi", tag)
+                    except Fault:  # Podman also fails if it only had to keep a layer.
+                        if engine.image_id(tag):
+                            raise
                     removed += 1
     if causes and not removed:
         raise BonsaiError("; ".join(causes))
@@ -181,12 +192,12 @@ def _follow(task_id: str, work: str, command: Sequence[str], seconds: float, can
                 client.wait()
         finally:
             timer.cancel()
-            with suppress(OSError):
-                os.killpg(client.pid, signal.SIGKILL)
         cancel.check()
         if client.stdin.closed:
             cause = f"took over {seconds:g} s; raise `build_timeout_sec` under [environment] in its task.toml"
             raise Fault("\n".join([f"the {work} {cause}", *tail]))
+        with suppress(OSError):
+            os.killpg(client.pid, signal.SIGKILL)  # Only the watcher is left.
         if client.returncode:
             raise Fault("\n".join([f"the {work} failed:", *tail]))
 
