@@ -16,19 +16,20 @@ def clean(
         bool, typer.Option("--worktrees-only", help="Leave each run's reports and store.")
     ] = False,
     toolchains: Annotated[
-        bool, typer.Option("--toolchains", help="Remove only the compiled code that is kept between runs.")
+        bool, typer.Option("--toolchains", help="Remove only the cache, with its compiled code.")
     ] = False,
     images: Annotated[
         bool, typer.Option("--images", help="Remove only the images that were built for Harbor tasks.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove what runs made in the output folder, and nothing else.
+    """Remove what runs made in the output folder, and the cache of fixtures and `setup`.
 
     Example: bonsai eval clean --keep-latest 5
     """
     from bonsai_eval.core.text import count
     from bonsai_eval.run.clean import clean_runs
+    from bonsai_eval.workspace.caches.store import FIXTURE_KINDS, store_folder, trim
 
     if images:
         from bonsai_eval.run.planning.images import remove_images
@@ -42,15 +43,15 @@ def clean(
             say(f"Removed {count(removed, 'image')}")
         return
     if toolchains:
-        from bonsai_eval.workspace.caches.store import store_folder, trim
-
-        freed = trim(store_folder(), 0)
+        freed = sum(trim(store_folder(kind), 0) for kind in ("toolchains", *FIXTURE_KINDS))
         if as_json:
             say_json({"freed_bytes": freed})
         else:
-            say(f"Freed {freed >> 20:,} MiB in {store_folder()}")
+            say(f"Freed {freed >> 20:,} MiB in {store_folder().parent}")
         return
     cleaning = clean_runs(out, keep_latest=keep_latest, worktrees_only=worktrees_only)
+    for kind in () if keep_latest or worktrees_only else FIXTURE_KINDS:
+        trim(store_folder(kind), 0)
     if as_json:
         say_json(cleaning)
         return

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # content is digested instead of its path.
 _LEFT_OUT = {
     "agent",
+    "cache_setup",
     "disable_episodes",
     "fixture",
     "id",

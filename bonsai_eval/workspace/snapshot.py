@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from io import FileIO
 from operator import attrgetter
 from pathlib import Path
@@ -50,7 +50,7 @@ class Pack:
 
     def __init__(self, path: Path, nodes: Iterable[Node] = ()) -> None:
         self.path = path
-        self.stored = {node.digest: (node.size, node.digest, node.offset) for node in nodes}
+        self.stored = {node.digest: (node.size, node.digest, node.offset) for node in nodes if node.digest}
         self.sources: dict[Hashable, Stored] = {}  # Lets a caller find content without reading it again.
         self._lock = threading.Lock()
 
@@ -88,8 +88,8 @@ class Snapshot:
         self.anchor = anchor
 
     @classmethod
-    def take(cls, source: Path, listing: Listing, folder: Path, anchor: bytes = b"") -> "Snapshot":
-        snapshot = cls(folder, {}, anchor)
+    def take(cls, source: Path, listing: Listing, folder: Path) -> "Snapshot":
+        snapshot = cls(folder, {}, b"")
         writable, offset = 0o200 if _is_read_only(listing) else 0, 0
         with snapshot.pack.open("xb", buffering=2**20) as pack:
             for path, status in listing.items():
@@ -108,6 +108,24 @@ class Snapshot:
             self._find_anchored()
         self.index.write_bytes(pickle.dumps((self.nodes, self.anchor)))
         return self
+
+    def retaken(self, source: Path, listing: Listing, pack: Pack, anchor: bytes = b"") -> "Snapshot":
+        """An unsaved snapshot of a changed copy of this one. It only adds to this one's pack."""
+        nodes = {}
+        with pack.appending() as add:
+            for path, status in listing.items():
+                kind, mode = kind_of(status), status.st_mode & 0o777
+                if kind == "folder":
+                    nodes[path] = Node(kind, mode | 0o500, status.st_mtime_ns)
+                elif kind == "symlink":
+                    nodes[path] = Node(
+                        kind, LINK_MODE, status.st_mtime_ns, *add([os.readlink(bytes(source / path))])
+                    )
+                elif kind == "file":
+                    with open(f"{source}/{path}", "rb", buffering=0) as file:
+                        stored = add(iter(partial(file.read, CHUNK), b""))
+                    nodes[path] = Node(kind, mode | 0o400, status.st_mtime_ns, *stored)
+        return Snapshot(self.folder, nodes, anchor)
 
     @cached_property
     def shares_pack(self) -> bool:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from bonsai_eval.core.text import printable
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Seed
-from bonsai_eval.tree import OwnedTree, remove_tree
+from bonsai_eval.tree import OwnedTree
 from bonsai_eval.workspace.caches.seeding import go_builds, prepare_seeds
 from bonsai_eval.workspace.databases.spec import DatabaseSpec, build_database
 from bonsai_eval.workspace.digests import digest_of
@@ -41,6 +42,7 @@ class StateSpec:
     folder: Path  # The suite's, which databases' sources are relative to.
     commands: tuple[str, ...] = ()  # The graders', which show the build caches to prepare.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # For `setup`.
+    cache_setup: bool = True
 
     @property
     def fixture(self) -> Path:
@@ -53,7 +55,7 @@ class StateSpec:
     @property
     def key(self) -> Hashable:
         """Tasks with equal keys share a starting state."""
-        setup = self.setup and (self.setup, self.setup_timeout_secs, tuple(self.secrets))
+        setup = self.setup and (self.setup, self.setup_timeout_secs, tuple(self.secrets), self.cache_setup)
         return self.source, setup, self.folder, tuple(map(repr, self.databases)), go_builds(self.commands)
 
 
@@ -79,13 +81,18 @@ def prepare_state(
 ) -> StartingState:
     cancel.check()
     try:
-        state, source = _fixture_snapshot(spec.source, temp, exclude)
+        state, pack, source = _fixture_snapshot(spec.source, temp, exclude)
         digest = digest_of((path, node.kind, node.mode, node.digest) for path, node in state.nodes.items())
         identity, tests_identity = fixture_identities(state, source, temp)
         isolation = isolation.for_fixture(spec.fixture)
-        seeds = prepare_seeds(state, (*spec.commands, spec.setup or ""), isolation, temp, cancel)
+        if spec.databases:
+            state = _with_databases(state, pack, spec, cancel, trust_code)
+        if spec.setup:
+            state, seeds = _after_setup(state, pack, spec, temp, isolation, cancel)
+        else:
+            seeds = prepare_seeds(state, spec.commands, isolation, temp, cancel)
         if spec.databases or spec.setup:
-            state, seeds = _with_databases_and_setup(state, seeds, spec, temp, isolation, cancel, trust_code)
+            state.save()
     except (Unusable, OSError) as error:
         raise BonsaiError(f"could not prepare the fixture {spec.fixture}: {error}") from error
     databases = tuple(database.path for database in spec.databases)
@@ -94,8 +101,8 @@ def prepare_state(
 
 def _fixture_snapshot(
     source: FixtureSource, temp: Path, exclude: Sequence[Path]
-) -> tuple[Snapshot, Path | None]:
-    """The fixture's files, and the folder that they were in, if any."""
+) -> tuple[Snapshot, Pack, Path | None]:
+    """The fixture's files, their pack, and the folder that they were in, if any."""
     if isinstance(source, Path):
         folder = source
     elif source is None or isinstance(source, BuiltFixture):
@@ -106,11 +113,12 @@ def _fixture_snapshot(
         pack = _shared_pack(temp)
         state = Snapshot(_new_folder(temp), source.nodes(pack), b"")
         state.pack.symlink_to(pack.path)
-        return state.save(), None
+        return state.save(), pack, None
     listing = survey(folder, (*exclude, temp))
     if causes := flaws(folder, listing):
         raise Unusable("; ".join(causes))
-    return Snapshot.take(folder, listing, _new_folder(temp)), folder if source else None
+    state = Snapshot.take(folder, listing, _new_folder(temp))
+    return state, Pack(state.pack, state.nodes.values()), folder if source else None
 
 
 @lru_cache(16)
@@ -125,43 +133,54 @@ def _new_folder(temp: Path) -> Path:
     return Path(tempfile.mkdtemp(dir=states))
 
 
-def _with_databases_and_setup(
-    bare: Snapshot,
-    seeds: tuple[Seed, ...],
-    spec: StateSpec,
-    temp: Path,
-    isolation: Isolation,
-    cancel: CancelToken,
-    trust_code: bool,
-) -> tuple[Snapshot, tuple[Seed, ...]]:
-    """Add the databases, then run `setup`, in a worktree like those that the trials will have."""
+def _with_databases(
+    bare: Snapshot, pack: Pack, spec: StateSpec, cancel: CancelToken, trust_code: bool
+) -> Snapshot:
     worktree = Worktree(bare)
-    root, setup_home = worktree.root, worktree.folder / "home"
     try:
         for database in spec.databases:
             cancel.check()
-            build_database(database, spec.folder, _make_room(root, database.path), trust_code=trust_code)
-        if spec.setup:
-            write_empty_repository(root / ".git")
-            from bonsai_eval.workspace.setup import mask_secrets, run_setup
-
-            command = Command(["/bin/sh", "-c", spec.setup], spec.setup_timeout_secs)
-            _check_setup(
-                spec,
-                run_setup(
-                    command, spec.secrets, isolation, root, temp, cancel, seeds=seeds, keep_home_at=setup_home
-                ),
-            )
-            mask_secrets(root, bare.nodes, spec.secrets)
-        # Setup may write this worktree's path into files, as an editable install does. Forks rewrite it.
-        anchor = bytes(root) if spec.setup and isolation.root_for(root) == str(root) else b""
-        state = Snapshot.take(root, survey(root), _new_folder(temp), anchor)
-        if spec.setup:
-            seeds = prepare_seeds(state, spec.commands, isolation, temp, cancel, setup_home)
-        return state, seeds
+            target = _make_room(worktree.root, database.path)
+            build_database(database, spec.folder, target, trust_code=trust_code)
+        return bare.retaken(worktree.root, survey(worktree.root), pack)
     finally:
         worktree.discard()
-        remove_tree(bare.folder)
+
+
+def _after_setup(
+    before: Snapshot, pack: Pack, spec: StateSpec, temp: Path, isolation: Isolation, cancel: CancelToken
+) -> tuple[Snapshot, tuple[Seed, ...]]:
+    """Take what `setup` makes from the cache, or else run it in a worktree like those of the trials."""
+    from bonsai_eval.workspace.caches.setups import SetupCache
+    from bonsai_eval.workspace.setup import mask_secrets, run_setup
+
+    assert spec.setup
+    command = Command(["/bin/sh", "-c", spec.setup], spec.setup_timeout_secs)
+    cache = SetupCache(command, spec.secrets, isolation, temp) if spec.cache_setup else None
+    with ExitStack() as stack:
+        if cache and (found := stack.enter_context(cache.lookup(before, pack, cancel))):
+            state = Snapshot(before.folder, found.nodes, found.anchor)
+            return state, prepare_seeds(state, spec.commands, isolation, temp, cancel, found.home)
+        seeds = prepare_seeds(before, (*spec.commands, spec.setup), isolation, temp, cancel)
+        for attempt in (cache.traced_command, command) if cache else (command,):
+            worktree = Worktree(before)
+            stack.callback(worktree.discard)
+            root, home = worktree.root, worktree.folder / "home"
+            write_empty_repository(root / ".git")
+            finished = run_setup(
+                attempt, spec.secrets, isolation, root, temp, cancel, seeds=seeds, keep_home_at=home
+            )
+            if not SetupCache.was_hindered(home):
+                break
+        _check_setup(spec, finished)
+        mask_secrets(root, before.nodes, spec.secrets)
+        # Setup may write this worktree's path into files, as an editable install does. Forks rewrite it.
+        anchor = bytes(root) if isolation.root_for(root) == str(root) else b""
+        state = before.retaken(root, survey(root), pack, anchor)
+        seeds = prepare_seeds(state, spec.commands, isolation, temp, cancel, home)
+        if cache:
+            cache.keep(before, state, isolation.root_for(root), home)
+        return state, seeds
 
 
 def _make_room(root: Path, path: str) -> Path:

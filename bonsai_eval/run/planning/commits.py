@@ -12,7 +12,6 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.suite.load import error_in
 from bonsai_eval.suite.model import Suite
 from bonsai_eval.suite.task import GitFixture, Task, with_value
-from bonsai_eval.workspace.caches.store import store_folder
 from bonsai_eval.workspace.git import Blob, GitError, GitTree, Repository, local_folder
 
 # By `fixture`, `hidden` or `patch`, and then by `REPOSITORY@REV` as the suite has them.
@@ -128,7 +127,7 @@ def pin_commits(
         return pinned, known
     # Another task's clone may be of the same project.
     others = {t.fixture.git for t in suite.tasks if isinstance(t.fixture, GitFixture)} - repositories.keys()
-    private = [store_folder("repositories"), *filter(None, (local_folder(g, suite.folder) for g in others))]
+    private = [folder for git in others if (folder := local_folder(git, suite.folder))]
     private += [path for repository in repositories.values() for path in repository.private_paths()]
     checkouts = {git: repository.checkouts() for git, repository in repositories.items()}
     return pinned, Commits(dict(pins), pinned, repositories, checkouts, private)

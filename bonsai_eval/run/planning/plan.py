@@ -211,7 +211,16 @@ def _check_host_lists(tasks: Sequence[Task], isolation: Isolation, suite: Suite)
 
 def hidden_folders(suite: Suite, options: RunOptions) -> list[Path]:
     """The folders that no sandbox may show."""
-    return [suite.folder, *options.own_folders]
+    return [suite.folder, *options.own_folders, *cache_folders(suite)]
+
+
+def cache_folders(suite: Suite) -> list[Path]:
+    """Where the user's cache may hold later versions of the suite's fixtures."""
+    if not any(task.setup or isinstance(task.fixture, GitFixture) for task in suite.tasks):
+        return []
+    from bonsai_eval.workspace.caches.store import FIXTURE_KINDS, store_folder
+
+    return list(map(store_folder, FIXTURE_KINDS))
 
 
 def _live_model(options: RunOptions, tier: str | None) -> LiveModel:

@@ -142,6 +142,7 @@ def _starting_states(
             inputs,
             commands,
             read_secrets(task.secrets, f"task `{task.id}`") if task.setup else {},
+            task.cache_setup,
         )
         # The first release's recordings hold what the agent saw then, so they replay only from those files.
         replays_released = plan.recordings is not None and plan.recordings.is_released(plan.suite.id, task.id)

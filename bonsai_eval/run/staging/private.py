@@ -13,7 +13,7 @@ from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.graders.registry import AnyGrader
 from bonsai_eval.models.mock import MockScript
-from bonsai_eval.run.planning.plan import Plan
+from bonsai_eval.run.planning.plan import Plan, cache_folders
 from bonsai_eval.sandbox.view import private_paths, real
 from bonsai_eval.store.locate import LOCK_FILE, store_path
 from bonsai_eval.suite.code import entries_of
@@ -115,7 +115,9 @@ class PrivateFiles:
         self._unsent = None if unsent is None else _by_folder(unsent)
         package = [self._suite.path.stem] if self._suite.environment else []
         self.declared = Declared(self._suite.tasks, self._suite.folder, package)
-        self.always = {real(path) for path in (*plan.options.own_folders, self._suite.path)}
+        self.always = {
+            real(path) for path in (*plan.options.own_folders, self._suite.path, *cache_folders(self._suite))
+        }
 
     def in_fixture(self, fixture: Path) -> set[Path]:
         if self._suite.path.is_dir():

@@ -1,10 +1,10 @@
-"""Compiled code that is kept between runs, in the user's cache folder. An entry never changes."""
+"""What is kept between runs, in the user's cache folder: compiled code, results of `setup`, and clones."""
 
 import fcntl
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.tree import remove_tree
 
 MAX_BYTES = 2 * 2**30
+FIXTURE_KINDS = ("setups", "repositories")
 _RETRY_SECS = 0.1
 _in_use: dict[Path, BinaryIO] = {}  # Locks held until this process ends, so that no other removes the entry.
 
@@ -37,10 +38,7 @@ def entry(store: Path, key: str, build: Callable[[Path], bool], cancel: CancelTo
         _in_use[folder] = (store / f"{key}.use").open("ab")
     fcntl.flock(_in_use[folder], fcntl.LOCK_SH)
     if not folder.is_dir():
-        with (store / f"{key}.build").open("ab") as lock:
-            while not _try_lock(lock):
-                cancel.wait(_RETRY_SECS)
-                cancel.check()
+        with building(store, key, cancel):
             if not folder.is_dir():
                 remove_tree(unfinished)
                 unfinished.mkdir()
@@ -51,6 +49,42 @@ def entry(store: Path, key: str, build: Callable[[Path], bool], cancel: CancelTo
                 trim(store, MAX_BYTES)
     os.utime(folder)
     return folder
+
+
+@contextmanager
+def building(store: Path, key: str, cancel: CancelToken) -> Iterator[None]:
+    """Wait until no other process or thread is in such a block for this key."""
+    store.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (store / f"{key}.build").open("ab") as lock:
+        while not _try_lock(lock):
+            cancel.wait(_RETRY_SECS)
+            cancel.check()
+        yield
+
+
+@contextmanager
+def using(folder: Path) -> Iterator[None]:
+    """Keep an entry from being removed, for this block only."""
+    with folder.with_suffix(".use").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def adding(store: Path, key: str, max_bytes: int) -> Iterator[Path]:
+    """An empty folder, which becomes an entry if the block ends well. The key must be unique."""
+    store.mkdir(mode=0o700, parents=True, exist_ok=True)
+    unfinished = store / f"{key}.unfinished"
+    try:
+        with using(unfinished):
+            unfinished.mkdir()
+            yield unfinished
+            unfinished.rename(store / key)
+    finally:
+        trim(store, max_bytes)
+        for lock in store.glob("*.use"):
+            if not (lock.with_suffix("").exists() or lock.with_suffix(".unfinished").exists()):
+                lock.unlink(missing_ok=True)
 
 
 def trim(store: Path, max_bytes: int) -> int:
