@@ -54,7 +54,8 @@ _YARN_FILE = rf"(npmscopes\..+\.)?({_YARN})"
 _LOGIN = r"(.*[:.])?(-auth(token)?|-password|token|npmauth(token|ident))"
 _BESIDE_A_LOGIN = r"(.*[:.])?(username|always-auth|npmalwaysauth)"
 
-_URL = re.compile(r"""(?P<scheme>[\w+.-]+://)(?:(?P<login>[^\s/]*)@)?(?P<rest>[^\s,|"']*)""")
+_USER_AND_PASSWORD = r"[^\s/]*|[^\s/:@,|[]*:(?!\d+[/,|])[^\s,|]*"  # People leave a `/` in it unescaped.
+_URL = re.compile(rf"""(?P<scheme>[\w+.-]+://)(?:(?P<login>{_USER_AND_PASSWORD})@)?(?P<rest>[^\s,|"']*)""")
 _PATH = re.compile(r"""(?:(?<![^\s,|="'])|(?<=file://))(?:/|~/)[^\s,|"']+""")
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
 MASK = "********"

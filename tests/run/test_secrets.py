@@ -9,9 +9,8 @@ from contextlib import closing
 import pytest
 
 from tests.support.model_server import Answer, ModelServer, live_flags
-from tests.support.outside import LIVE_PUPPET, puppet, running
-from tests.support.programs import require
-from tests.support.project import REPOSITORY, Project, call, script, task
+from tests.support.outside import new_project, puppet, running
+from tests.support.project import REPOSITORY, call, script, task
 from tests.support.recording import REPLAY, by_prompt, record, tape
 
 TOKEN, PASSWORD, IN_URL = "q7Zk2Xw9Lm4Rv8Tn3Bc6Hd1Jf5Gs0Yp", 'N4v"é\\x9+Qe/7uW2k', "Pz8Kd3Vq6Mx1"
@@ -77,13 +76,6 @@ def leaks(result, *folders):
             with path.open("rb") as file:
                 texts[str(path)] = file.read(2**23)
     return {place: run for place, text in texts.items() for run in RUNS if run in text}
-
-
-def new_project(folder):
-    require("bwrap")
-    project = Project(folder)
-    project.write("agent/main.py", LIVE_PUPPET)
-    return project
 
 
 @pytest.fixture(scope="module")

@@ -332,3 +332,14 @@ def test_a_real_agents_commands_have_the_listed_hosts_and_its_secrets(tmp_path):
         )
     assert [path for _, path, _ in asked] == ["/made-up-4k9x2"]
     assert (result.trial["outcome"], result.trial["refused_hosts"]) == ("passed", ["x.invalid:80"])
+
+
+@pytest.mark.parametrize("kind", kinds("container"))
+def test_setup_in_a_container_reaches_an_index_on_loopback_with_its_secret(project, image, kind):
+    setup = "wget -qO got $PIP_INDEX_URL/$A_TOKEN && grep -q made-up ${SSL_CERT_FILE:?}"
+    with service() as (port, asked):
+        env = {"PIP_INDEX_URL": f"http://me:unnamed@127.0.0.1:{port}", "A_TOKEN": "made-up-4k9x2"}
+        env["SSL_CERT_FILE"] = str(project.write("ca.pem", "made-up"))
+        check = "grep -F 'served /******** ' got && env | grep ^A_TOKEN=made"
+        result = project.run(graded("t", check, setup=setup, secrets=["A_TOKEN"]), image=image, env=env)
+    assert (result.outcomes, [path for _, path, _ in asked]) == ({"t": "passed"}, ["/made-up-4k9x2"])

@@ -17,9 +17,9 @@ import pytest
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.sandbox.indexes import IndexSettings
 from tests.support.model_server import Answer
-from tests.support.outside import LIVE_PUPPET, puppet, running
+from tests.support.outside import new_project, puppet, running
 from tests.support.programs import put_uv_on_path, require
-from tests.support.project import Project, call, script, task
+from tests.support.project import call, script, task
 from tests.support.recording import REPLAY, by_prompt, record
 from tests.support.registries import publish_crate, publish_module, tarball, write_all
 
@@ -62,13 +62,6 @@ TASKS = [
 ]
 SUITE = {"autonomy": "yolo", "agents": {"mine": puppet(secrets=["OWN"])}}
 OUTCOMES = {each["id"]: "failed" if each["id"] == "printed" else "passed" for each in TASKS}
-
-
-def new_project(folder):
-    require("bwrap")
-    project = Project(folder)
-    project.write("agent/main.py", LIVE_PUPPET)
-    return project
 
 
 @pytest.fixture(scope="module")
@@ -180,7 +173,7 @@ USERS_FILES = {
     "//npm.test/:_authToken={0}\n//scope.test/:_authToken=${{NPM_TOKEN}}\n",
     ".yarnrc": 'registry "https://me:{0}@yarn.test/"\n',
     ".yarnrc.yml": "npmScopes:\n  a:\n    npmRegistryServer: https://berry.test\n    npmAuthToken: {0}\n",
-    ".config/go/env": "GOPROXY=https://me:{0}@go.test,direct\n",
+    ".config/go/env": "GOPROXY=https://a.test:1/@a,https://me:{0}@go.test,https://me:x/{0}@b.test\n",
     ".cargo/config.toml": '[registries.a]\nindex = "sparse+https://cargo.test/"\n'
     'token = "{0}"\n[build]\njobs = 1\n',
 }
@@ -201,7 +194,7 @@ def test_the_users_settings_are_passed_less_any_login_that_is_no_secret(home, mo
         return "\n".join([*settings.files.values(), *settings.variables.values()])
 
     without, with_secret = passed({}), passed({"NPM_TOKEN": INDEX})
-    for host in ("pip", "two", "three", "uv", "npm", "scope", "yarn", "berry", "go", "cargo"):
+    for host in ("pip", "two", "three", "uv", "npm", "scope", "yarn", "berry", "a", "b", "go", "cargo"):
         assert f"https://{host}.test" in without
     assert ("http://proxy.test:1" in without, "http://proxy.test:2" in without) == (True, True)
     assert [word for word in (INDEX, "me:", "NPM_TOKEN", "/x", "jobs", "user") if word in without] == []
