@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import tomlkit
 
@@ -166,7 +166,12 @@ class IndexSettings:
         if "@" in value and "://" not in value and key.lower().endswith("proxy"):  # A login with no scheme.
             value = re.sub(r"""^(["']?)""", r"\1http://", value)
         value = _URL.sub(self._address, value)
-        return _PATH.sub(self._mounted, value) if self._confined else value
+        if not self._confined:
+            return value
+        whole = re.fullmatch(r"""["']?(~?/.*?)["']?""", value)  # One path, which may hold spaces.
+        if whole and (inside := self._mounted(whole[1])):
+            return value.replace(whole[1], inside)
+        return _PATH.sub(lambda path: self._mounted(unquote(path[0])) or path[0], value)
 
     def _filled(self, reference: str, name: str) -> str:
         """A variable's value, unless it may be a secret. The tool fills in those that `setup` is given."""
@@ -200,13 +205,18 @@ class IndexSettings:
         forms += [form.partition(":")[2] for form in forms]
         return any(form in self._secrets.spellings for form in forms)
 
-    def _mounted(self, found: re.Match[str]) -> str:
-        path = Path(os.path.realpath(os.path.expanduser(found[0])))
+    def _mounted(self, text: str) -> str | None:
+        """Where `setup` sees a file or folder of the host's, if there is one at this path."""
+        path = Path(os.path.realpath(os.path.expanduser(text)))
         if not os.path.exists(path):
-            return found[0]
+            return None
         mount = next((mount for mount in self.mounts if mount.host == path), None)
         if mount is None:
-            self.mounts.append(mount := Mount(path, f"{_FILES_INSIDE}/{len(self.mounts)}/{path.name}"))
+            self.mounts.append(
+                mount := Mount(
+                    path, f"{_FILES_INSIDE}/{len(self.mounts)}/{quote(path.name).replace('%', '_')}"
+                )
+            )
         return str(mount.inside)
 
 

@@ -329,8 +329,8 @@ def test_a_real_tool_installs_from_the_users_own_index(tmp_path, monkeypatch, re
 @pytest.mark.full
 def test_setup_sees_a_folder_of_packages_and_certificates_that_the_settings_name(tmp_path, home):
     with private_index(tmp_path / "index"):
-        write_all(home, {"ca.pem": "made up", ".npmrc": "cafile=~/ca.pem\n"})
-    setup = f"PIP_NO_INDEX=1 {PIP} && cp $(sed -n 's/^cafile=//p' ~/.npmrc) ."
+        write_all(home, {"my ca.pem": "made up", ".npmrc": "cafile=~/my ca.pem\n"})
+    setup = f"PIP_NO_INDEX=1 {PIP} && cp $(sed -n 's/^cafile=//p' ~/.npmrc) ca.pem"
     installing = task(setup=setup, graders=passing("test -f lib/own.py && grep made ca.pem"))
     env = {"PIP_FIND_LINKS": f"file://{tmp_path}/index/simple/own"}
     assert new_project(tmp_path / "project").run(installing, env=env).outcomes == {"t": "passed"}
