@@ -53,8 +53,7 @@ def embeddings_of(texts: Sequence[str], scripted: Mapping[str, list[float]], bod
     if type(size) is not int or not 0 < size <= MOST_DIMENSIONS or len(texts) > 2048:
         raise ValueError(f"a request may ask for 2,048 vectors of 1 to {MOST_DIMENSIONS:,} dimensions")
     return [
-        next((v for key, v in scripted.items() if key in text), None) or _counted(text, size)
-        for text in texts
+        next((v for key, v in scripted.items() if key in text), []) or _counted(text, size) for text in texts
     ]
 
 

@@ -1,7 +1,6 @@
 """Running an outside program as one trial's agent, with its command line, environment and HOME."""
 
 import json
-import json
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping

@@ -40,6 +40,15 @@ _Masks = list[tuple[re.Pattern[str], str]]
 
 _RUNS_GIT = re.compile(r"(?:\b|\\n)git ")
 _QUOTES_OUTPUT = ("Output from ", "I ran this command:")  # Aider sends a command's output as the user.
+# Gemini CLI lists skills in the order in which it happens to find them: each list, and what parts its items.
+_SKILL_LISTS = (
+    (
+        r"(?s)(`activate_skill` tool with[^<]{0,40}<available_skills>\n  <skill>)(.*?)(\n</available_|\Z)",
+        "\n  <skill>",
+    ),
+    (r"(\AActivates a specialized agent skill by name \(Available: )([^)]*)", ", "),
+    (r'("enum": \[)([^\[\]]*)(\], "description": "The name of the skill to activate)', ", "),
+)
 _NOT_PARAMETERS = ("name", "description", "cache_control")
 # For a server that the provider is to call, such as a remote MCP server.
 _CREDENTIAL = re.compile(r'("(?:authorization(?:_token)?|(?:x-)?api[_-]key)": )"(?:[^"\\]|\\.)*"', re.I)
@@ -59,6 +68,7 @@ _ANYWHERE = _compiled(
         "<temp>",
     ),
     (r"\b(127\.0\.0\.1|localhost):[3-6]\d{4}\b", r"\1:<port>"),
+    (r"(<location>)/[^<\n]{1,1000}(?=/bundle/builtin/)", r"\1<program>"),
     # What agent programs say of the machine, and digests, which would hide what really changed.
     (r"(OS Version: |Platform: |- Shell: |<shell>|<timezone>|<system_information>\n)[^<\n]+", r"\1<machine>"),
     (r"(cc_version=\d+\.\d+\.\d+\.|cch=|Recent commits:\n)[0-9a-f]{3,40}\b", r"\1<id>"),
@@ -107,6 +117,8 @@ class Masks:
     def normalize(self, text: str, role: str) -> str:
         """Mask everything that varies between runs, so that equal requests compare equal."""
         text = self.hide_ignored(text)
+        if role == "system" and "skill" in text:
+            text = _with_skills_sorted(text)
         if role == "user" and (words := max((w for w in self.exact if w in text), key=len, default="")):
             before, _, after = text.rpartition(words)
             return _masked(_ANYWHERE, before) + words + _masked(_ANYWHERE, after)
@@ -125,6 +137,15 @@ def _spellings(places: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], di
     }
     choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return (re.compile(rf"(?:{choices})(?![\w-])"), names) if names else None
+
+
+def _with_skills_sorted(text: str) -> str:
+    for pattern, between in _SKILL_LISTS:
+        if found := re.search(pattern, text):
+            text = (
+                text[: found.start(2)] + between.join(sorted(found[2].split(between))) + text[found.end(2) :]
+            )
+    return text
 
 
 def _masked(masks: _Masks, text: str) -> str:

@@ -1,11 +1,14 @@
 """The real Gemini CLI, beyond the suite that every preset runs."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from bonsai_eval.core.messages import Usage
+from bonsai_eval.models.replay.requests import Masks
 from tests.support.agent_programs import environment_for
 from tests.support.model_server import Answer
 from tests.support.project import Project, call, script, task
@@ -79,7 +82,19 @@ def test_a_live_run_replays_from_another_folder(project, tmp_path, model, id, th
     }
     assert "google_web_search" not in str(server.requests[0].body["tools"])
     assert "x-gemini-api-privileged-user-id" not in server.requests[0].headers  # Sent with usage statistics.
+    check_that_its_skills_may_come_in_any_order(server.requests[0].body)
     other = Project(tmp_path / "elsewhere")
     shutil.copytree(project.root / "tapes", other.root / "tapes")
     replayed = other.run(made, flags=REPLAY, env=env | {"TZ": "UTC+11"}, **suite).trial
     assert (replayed["outcome"], replayed["usage"]) == ("passed", live.trial["usage"]), replayed["reasons"]
+
+
+def check_that_its_skills_may_come_in_any_order(body):
+    (tool,) = (each for each in body["tools"][0]["functionDeclarations"] if each["name"] == "activate_skill")
+    system = body["systemInstruction"]["parts"][0]["text"]
+    for sent in (system, tool["description"], json.dumps(tool["parametersJsonSchema"])):
+        one, two = re.findall(r"(?s)<skill>.*?</skill>", sent) or ["antigravity-support", "skill-creator"]
+        swapped = sent.replace(one, "\0").replace(two, one).replace("\0", two)
+        installed_elsewhere = swapped.replace("/node_modules/", "/lib/node_modules/")
+        assert swapped != sent
+        assert Masks({}).normalize(installed_elsewhere, "system") == Masks({}).normalize(sent, "system")
