@@ -156,6 +156,7 @@ def test_a_paced_run_outlasts_more_throttling_than_its_retries_would(project):
     assert result.outcomes == {"t": "passed"} and len(server.requests) == 7
 
 
+@pytest.mark.full
 def test_a_wrong_model_stops_the_run(project):
     tasks = [task(f"t{number}") for number in range(6)]
     with ModelServer(Answer(status=404, error={"message": "model 'm' not found"})) as server:
