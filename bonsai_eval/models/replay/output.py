@@ -34,6 +34,7 @@ _MASKS = [
         (r'(?i)("\w{0,20}(?:duration|elapsed|wall_time)\w{0,20}": ?)[\d.e-]+', r"\1<time>"),
         # Ids of processes, files, workers and Codex's chunks, and the seeds of shuffled tests.
         (r'("(?:pid|chunk_id|session_id|original_token_count)": ?)(?:\d+|"[0-9a-f]{6}")', r"\1<id>"),
+        (r"\ba[0-9a-f]{16}\b", "<id>"),  # A sub-agent of Claude Code's.
         (r"(Process Group PGID: |Background PIDs: )\d[\d, ]*", r"\1<id>"),
         (r"(Device: |Inode: )[\w,/]+[ \t]*", r"\1<id> "),
         (r"(\[gw|--randomly-seed=|-test\.shuffle |Randomized with seed )\d+", r"\1<id>"),

@@ -24,6 +24,7 @@ from bonsai_eval.models.replay.requests import (
 
 _CONTEXT = 60  # Characters shown on each side of a difference.
 _HANG_UP_SECONDS = 60
+_STRAGGLER_SECONDS = 5
 
 
 class Player:
@@ -33,9 +34,10 @@ class Player:
         self.difference: str | None = None  # The first. After it, nothing more is played.
         self._recording, self._name, self._masks = recording, name, masks
         self._masker = RequestMasker(masks, replaying=True)
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._unplayed = {exchange.number: exchange for exchange in recording.requests}
         self._by_request: defaultdict[object, deque[Exchange]] = defaultdict(deque)
+        self._without_tools: list[Exchange] = []
         self._begun = 0
         self._stops: dict[Stop, threading.Timer] = {}
 
@@ -47,6 +49,9 @@ class Player:
             exchange = self._unplayed.pop(self._match(request, labels, cancel).popleft().number)
             self._begun += exchange.lane not in SIDE_LANES
             self._start_timers()
+            self._lock.notify_all()
+            if request.wire and request.tools and exchange.reply and not exchange.reply.calls:
+                self._await_stragglers(exchange)
         if exchange.cancelled and request.wire:
             cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
         elif exchange.cancelled and not cancel.cancelled:
@@ -77,6 +82,20 @@ class Player:
                 self._differ(f"request {number} of {total} ({exchange.lane}) was never made{cause}")
                 return
 
+    def _await_stragglers(self, last: Exchange) -> None:
+        """Hold a final reply for the side requests that came before it in the recording.
+
+        A program does not wait for a title, and with instant replies may end before it has asked for one.
+        One in the main lane came before any request with tools, even if it was answered after them.
+        """
+        due = {
+            each.number for each in self._without_tools if each.number < last.number or each.lane == "main"
+        }
+        if not self._lock.wait_for(
+            lambda: self.difference or due.isdisjoint(self._unplayed), _STRAGGLER_SECONDS
+        ):
+            self._without_tools.clear()
+
     def _match(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> deque[Exchange]:
         """The unplayed exchanges that asked this, in order. There is at least one."""
         if request.lane == "judge":
@@ -86,6 +105,8 @@ class Player:
         if not self._by_request:  # Built late: the trial's paths are known once its agent has started.
             for exchange, recorded in self._recorded_requests():
                 self._by_request[recorded.key()].append(exchange)
+                if not recorded.tools and exchange.lane in ("main", "side") and not exchange.cancelled:
+                    self._without_tools.append(exchange)
         self._start_timers(overtaken=request.lane not in SIDE_LANES)
         masked = self._masker.mask(request, labels)
         waiting = self._by_request[masked.key()]

@@ -44,6 +44,11 @@ def test_a_models_edits_and_commands_follow_the_level_and_replay(project):
     assert replay.trial["reasons"] == []
 
 
+def test_a_world_is_refused(project):
+    result = project.bonsai("eval", "--suite", "support_desk", "--agent", "aider", "--trust-evaluation-code")
+    assert result.code == 1 and "cannot act on a `world`" in result.stderr
+
+
 @pytest.mark.full
 def test_a_script_cannot_call_other_tools(project):
     mock = script(call("grep", pattern="x"))

@@ -112,28 +112,32 @@ def test_codexs_scripts_replay(project):
     assert project.run(task(mock=None), flags=REPLAY, **keys).trial["reasons"] == []
 
 
-# Like claude-agent-sdk, it asks for a title while it starts work, and either request may arrive first.
+# Like claude-agent-sdk, it asks for a title while it starts work, and does not wait for the answer.
 RACER = """
-import json, os, urllib.request
-tools = [{"type": "function", "function": {"name": "x", "parameters": {"type": "object"}}}]
-for name in open("order.txt").read().split():
+import json, os, threading, time, urllib.request
+
+def ask(name, delay, **more):
+    time.sleep(delay)
     messages = [{"role": "system", "content": name}, {"role": "user", "content": "Do the work."}]
-    body = {"stream": True, "messages": messages, **({"tools": tools} if name == "work" else {})}
+    body = json.dumps({"stream": True, "messages": messages, **more}).encode()
     url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
-    urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), {"x-api-key": key})).read()
+    urllib.request.urlopen(urllib.request.Request(url, body, {"x-api-key": key})).read()
+
+title, work = map(float, open("delays.txt").read().split())
+threading.Thread(target=ask, args=("title", title), daemon=True).start()
+ask("work", work, tools=[{"type": "function", "function": {"name": "x", "parameters": {"type": "object"}}}])
 print("Done")
 """
 
 
-@pytest.mark.parametrize("order", [("title", "work"), ("work", "title")])
-def test_a_side_request_may_come_before_or_after_the_first_with_tools(project, order):
+def test_a_side_request_may_come_late_but_must_come(project):
     require("bwrap")
     project.write("agent/main.py", RACER)
-    project.write("fixture/order.txt", " ".join(order))
+    project.write("fixture/delays.txt", "0 1")
     keys = {"agent": "mine", "agents": {"mine": puppet()}}
-    assert (
-        record(project, ModelServer(Answer("Done")), task(), provider="openai-chat", **keys).trial["reasons"]
-        == []
-    )
-    project.write("fixture/order.txt", " ".join(reversed(order)))
+    live = record(project, ModelServer(Answer("Done")), task(), provider="openai-chat", **keys)
+    assert live.trial["reasons"] == []
+    project.write("fixture/delays.txt", "1 0")
     assert project.run(task(), flags=REPLAY, **keys).trial["reasons"] == []
+    project.write("fixture/delays.txt", "600 0")
+    assert "was never made" in project.run(task(), flags=REPLAY, **keys).trial["reasons"][0]
