@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from urllib.parse import quote
 
 from bonsai_eval.core.messages import Message, ToolCall, Usage
@@ -259,7 +259,7 @@ class GeminiFormat(WireFormat):
         ("contents", "labels", "model", "system_instruction", "systemInstruction", "tools")
     )
     writer = GeminiWriter
-    reader = GeminiReader
+    reader: ClassVar[type[Reader]] = GeminiReader
 
     @property
     def url_variable(self) -> str:

@@ -229,17 +229,23 @@ def test_an_agents_second_model_gets_the_clouds_name_for_it(cloud, provider, nam
     [*((each, "builtin") for each in (*MODELS, "gemini")), ("bedrock", "claude-code"), ("azure", "codex")],
 )
 def test_a_judged_run_is_recorded_without_credentials_and_replays(project, tmp_path, provider, agent):
-    count = "env | grep -c -E 'AWS|AZURE|GOOGLE_APP|made-up' > count.txt"
-    line = f"{count}; cat '{tmp_path}/aws.ini' 2> /dev/null || echo hidden > made.txt"
+    folder = tmp_path / "cloud"  # The sandbox is shown it, less the files that hold credentials.
+    secret = "AWS|AZURE|GOOGLE_APP|made-up-key|aws_|external_account"
+    line = (
+        f"cp '{folder}/subject.txt' made.txt; (env; cat '{folder}'/*.*) | grep -c -E '{secret}' > count.txt"
+    )
     shell = {"claude-code": call("Bash", command=line), "codex": call("exec_command", cmd=line)}
     answers = [Answer("", [shell.get(agent, call("bash", command=line))], "Hmm."), Answer("Done")]
-    server = StandIn(tmp_path, *answers, Answer('{"reason": "I looked.", "verdict": "pass"}'))
+    server = StandIn(folder, *answers, Answer('{"reason": "I looked.", "verdict": "pass"}'))
     graders = [
-        {"type": "file-state", "path": "made.txt", "contains": ["hidden"]},
-        {"type": "file-state", "path": "count.txt", "exact": "0\n"},
+        {"type": "file-state", "path": "made.txt", "contains": ["made-up-subject"]},
+        {"type": "file-state", "path": "count.txt", "matches": [r"\A0\n"]},
         {"type": "judge", "rubric": "It is done.", "severity": "required"},
     ]
-    judged, suite = task(mock=None, graders=graders), {"agent": agent, "autonomy": "yolo"}
+    judged, suite = (
+        task(mock=None, graders=graders),
+        {"agent": agent, "autonomy": "yolo", "mounts": [str(folder)]},
+    )
     env = environment_for("claude-code" if agent == "builtin" else agent)
     model = MODELS.get(provider, "gemini-3.5-flash")
     live = record(project, server, judged, provider=provider, model=model, env=env, **suite)
