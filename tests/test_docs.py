@@ -27,6 +27,7 @@ from markdown_it import MarkdownIt
 from tests.support.benchmarks import repository
 from tests.support.commands import every_command, unknown_words
 from tests.support.harbor_tasks import harbor_task
+from tests.support.history import History
 from tests.support.model_server import Answer, ModelServer
 from tests.support.programs import require
 from tests.support.project import REPOSITORY, Project, call
@@ -255,7 +256,14 @@ def supply_an_instance(reader):
     (project.root / "results-2").symlink_to("results")
 
 
+def supply_a_history(reader):
+    history = History(reader.project.root)
+    history.commit({"a.py": "x = 1\n"})
+    history.commit({"a.py": "x = 2\n", "test_a.py": "import a\ndef test_x():\n    assert a.x == 2\n"})
+
+
 SUPPLIES = {
+    "docs/mine.md": supply_a_history,
     "docs/agents.md": supply_an_agent,
     "docs/harbor.md": supply_harbor_tasks,
     "docs/swe-bench.md": supply_an_instance,

@@ -21,7 +21,7 @@ class History:
         command = ["git", "-c", "protocol.file.allow=always", *map(str, words)]
         return subprocess.check_output(command, cwd=self.folder, env=ENV, text=True).strip()
 
-    def commit(self, files):
+    def commit(self, files, message="Change"):
         """Commit these files, and return the hash. None deletes one, and a `.sh` file is executable."""
         for name, content in files.items():
             path = self.folder / name
@@ -33,5 +33,5 @@ class History:
             path.chmod(0o755 if name.endswith(".sh") else 0o644)
         if files:
             self.git("add", "-f", "--", *files)
-        self.git("commit", "-q", "--allow-empty", "-m", "Change")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD")

@@ -1,9 +1,9 @@
 """A local SWE-bench JSONL file and prepared workspaces, as requests."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bonsai_eval.adapters.json_files import Foreign, checked, mistakes_in, parse, read_text, refusal
 from bonsai_eval.adapters.requests.request import (
@@ -29,12 +29,15 @@ DEFAULT_BUDGETS = {
 }
 
 
-class _Instance(Foreign):
+class Instance(Foreign):
     """The gold patch, the tests and the hints are not read, so they cannot reach the agent."""
 
     instance_id: TaskId
     base_commit: Commit
     problem_statement: Instruction
+
+
+_Kind = TypeVar("_Kind", bound=Instance)
 
 
 def requests_for(
@@ -50,9 +53,7 @@ def requests_for(
     folder = request_file.absolute().parent.resolve()
     for key, cause, fix in mistakes_in(benchmark, Benchmark, folder) + mistakes_in(runner, Runner, folder):
         raise UsageError(f"{key[-1]}: {cause}{'; ' if fix else ''}{fix}")
-    found = dict(_read(instances))
-    if not found:
-        raise refusal(instances, [Mistake((), "holds no instance")])
+    found = read_instances(instances, Instance)
     for unknown in (id for id in only if id not in found):
         raise BonsaiError(f"{instances} has no instance `{unknown}`; {suggest(unknown, found)}")
     chosen = [found[id] for id in dict.fromkeys(only or found)]
@@ -73,16 +74,20 @@ def requests_for(
     return [{"schema_version": 1, "benchmark": benchmark, "task": task, "runner": runner} for task in tasks]
 
 
-def _read(path: Path) -> Iterator[tuple[str, _Instance]]:
+def read_instances(path: Path, kind: type[_Kind]) -> dict[str, _Kind]:
+    found: dict[str, _Kind] = {}
     first: dict[str, int] = {}
     # Not splitlines: a JSON string may hold U+2028.
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             if line.strip() == "{" or line.lstrip().startswith("["):
                 raise refusal(path, [Mistake((), "is not JSON Lines", "write one object to a line")], number)
-            instance = checked(parse(line, path, number), _Instance, path, number)
+            instance = checked(parse(line, path, number), kind, path, number)
             if (earlier := first.setdefault(instance.instance_id, number)) != number:
                 raise refusal(
                     path, [Mistake(("instance_id",), f"repeats line {earlier}", "remove one")], number
                 )
-            yield instance.instance_id, instance
+            found[instance.instance_id] = instance
+    if not found:
+        raise refusal(path, [Mistake((), "holds no instance")])
+    return found

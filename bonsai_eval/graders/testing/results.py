@@ -67,7 +67,7 @@ def nested(path: Sequence[str], result: Result) -> Case:
     return Case(tuple(dict.fromkeys([*joined, ".".join(path[-2:]), path[-1]])), result)
 
 
-def _spellings(name: str) -> list[str]:
+def spellings(name: str) -> list[str]:
     """The name, and for a pytest node id its form in JUnit XML: `a/b.py::C::d[1]` is `a.b.C.d[1]`."""
     if not (found := re.fullmatch(r"([^\[:]+?)(?:\.py)?::([^\[]+)(.*)", name, re.DOTALL)):
         return [name]
@@ -86,7 +86,7 @@ def not_passing(
     results: dict[str, set[Result]] = {name: set() for name in wanted}
     askers: dict[str, list[str]] = {}
     for name in results:
-        for spelling in _spellings(name):
+        for spelling in spellings(name):
             askers.setdefault(spelling, []).append(name)
     sample: list[str] = []
     total = 0

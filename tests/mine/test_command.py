@@ -1,0 +1,255 @@
+import json
+import signal
+import tomllib
+
+import pytest
+
+from tests.support.history import History
+from tests.support.model_server import Answer, ModelServer, live_flags
+from tests.support.programs import require
+
+UNITTEST = "python3 -S -m unittest"
+SUITE = "evals/history.toml"
+ADD = "def add(a, b):\n    return a + b\n"
+HALVE = "def halve(number):\n    return number // 2\n"
+OLD = {"zero": "assert calc.add(0, 0) == 0", "always_fails": "assert False"}
+SUMS = OLD | {"sum": "assert calc.add(1, 2) == 3"}
+
+
+def unittests(**bodies):
+    tests = "".join(f"    def test_{name}(self):\n        {body}\n" for name, body in bodies.items())
+    return f"import unittest\nimport calc\n\nclass T(unittest.TestCase):\n{tests}"
+
+
+@pytest.fixture
+def history(project):
+    history = History(project.root)
+    history.commit({"calc.py": ADD.replace("+", "-"), "test_calc.py": unittests(**OLD)})
+    return history
+
+
+def mend(history, message="Make add() give the sum of its arguments", **more):
+    return history.commit({"calc.py": ADD, "test_calc.py": unittests(**SUMS, **more)}, message)
+
+
+def halve(history):
+    tests = {"test_half.py": unittests(half="assert calc.halve(4) == 2")}
+    return history.commit({"calc.py": ADD + HALVE} | tests, "Divide by two")
+
+
+def mine(project, *flags, env=None):
+    return project.bonsai("eval", "mine", ".", "--write", SUITE, "--json", *flags, env=env)
+
+
+def run(project, *flags):
+    return project.bonsai("eval", "--suite", SUITE, "--json", *flags)
+
+
+def tasks_of(project):
+    return tomllib.loads((project.root / SUITE).read_text("utf-8-sig"))["tasks"]
+
+
+def test_a_fix_becomes_a_task_and_every_other_commit_has_a_reason(project, history):
+    require("bwrap")
+    fix = mend(history)
+    history.commit({"README.md": "Sums.\n"}, "Describe it")
+    history.commit({"calc.py": f"{ADD}\n", "test_calc.py": unittests(**SUMS, more="pass")}, "Tidy")
+    result = mine(project, "--test", UNITTEST)
+    assert result.report["tasks"] == [
+        {
+            "id": f"{fix[:10]}-make-add-give-the-sum",
+            "commit": fix,
+            "fail_to_pass": ["test_calc.T.test_sum"],
+            "pass_to_pass": ["test_calc.T.test_zero"],
+        }
+    ]
+    assert [each["reason"] for each in result.report["dropped"]] == [
+        "no test goes from failing to passing",
+        "it changes no tests",
+        "it is the first commit",
+    ]
+    assert (result.code, result.report["examined"]) == (0, 4) and f"test: {UNITTEST}" in result.stderr
+
+    suite = (project.root / SUITE).read_text()
+    task = suite.partition("[[tasks]]")[2]
+    patch = next(line for line in task.splitlines() if line.startswith("mock.patch"))
+    for id, code in {"other": "b + a", "idle": "a - b", "breaks": "3"}.items():
+        script = 'mock.read = ["calc.py"]\n'
+        script += f'mock.write = [{{ path = "calc.py", content = "add = lambda a, b: {code}" }}]'
+        suite += "[[tasks]]" + task.replace(patch, script).replace(f'id = "{fix[:10]}', f'id = "{id}', 1)
+    project.write(SUITE, suite)
+    assert list(run(project).outcomes.values()) == ["passed", "passed", "failed", "failed"]
+
+
+def test_a_project_where_nothing_works_gets_the_first_error(project, history):
+    mend(history)
+    result = mine(project, "--setup", "echo no such index; exit 3", "--test", UNITTEST, "--sandbox", "none")
+    assert result.code == 1 and "no such index" in result.stderr.partition("error: no task was written")[2]
+    assert not (project.root / SUITE).exists()
+
+
+@pytest.mark.full
+def test_a_later_run_adds_only_new_commits_and_keeps_edits(project, history):
+    mend(history)
+    mine(project, "--test", UNITTEST)
+    first = run(project)
+    project.bonsai("eval", "baseline", first.folder, "--write", "evals/baseline.toml")
+    text = (project.root / SUITE).read_text().replace("[[tasks]]", "# Reviewed.\n[[tasks]]  # Good.")
+    edited = f"\ufeff{text}# The end".replace("\n", "\r\n").encode()
+    project.write(SUITE, edited)
+    history.git("checkout", "-qb", "side")
+    halve(history)
+    history.git("checkout", "-q", "main")
+    history.git("merge", "-q", "--no-ff", "side", "-m", "Merge branch 'side'")
+
+    result = mine(project).report
+    assert result["examined"] == 1 and result["tasks"][0]["commit"] == history.git("rev-parse", "HEAD")
+    assert (project.root / SUITE).read_bytes().startswith(edited)
+    new = tasks_of(project)[1]
+    assert new["tags"] == ["thin-prompt"]
+    assert new["prompt"].endswith(
+        "two\n\nThe tests will use these names:\n\ncalc.py\n    def halve(number)\n"
+    )
+    assert project.bonsai("eval", "prove", "--suite", SUITE).code == 0
+
+    project.write(SUITE, edited)
+    # The file of lists has grown, which is no change to the first task.
+    assert run(project, "--baseline", "evals/baseline.toml").code == 0
+    assert mine(project).report == {"examined": 0, "tasks": [], "dropped": []}
+    assert len(mine(project, "--commit", "HEAD").report["tasks"]) == 1
+
+
+@pytest.mark.full
+def test_flaky_tests_are_left_out(project, history, tmp_path):
+    def flaky(name, fails):
+        file = repr(str(tmp_path / name))
+        return f"with open({file}, 'a') as f: f.write('x'); assert not f.tell() {fails}"
+
+    mend(history, sometimes=flaky("a", "== 5"))
+    tests = {"test_calc.py": unittests(**SUMS, lucky=flaky("b", "== 2"))}
+    history.commit({"calc.py": f"{ADD}\n"} | tests, "Nothing")
+    report = mine(project, "--test", UNITTEST, "--sandbox", "none").report
+    assert "are flaky: test_calc.T.test_lucky" in report["dropped"][0]["reason"]
+    assert report["tasks"][0]["pass_to_pass"] == ["test_calc.T.test_zero"]
+
+
+@pytest.mark.full
+def test_a_task_that_is_not_sound_is_dropped(project, history):
+    history.commit({"check.sh": "echo 1..1; python3 test_a.py && echo ok 1 sums\n"}, "Add a check")
+    history.commit({"calc.py": ADD, "test_a.py": "import calc\nassert calc.add(1, 2) == 3\n"}, "Add up")
+    result = mine(project, "--test", "sh check.sh", "--last", 1)
+    assert result.code == 1 and "not sound under `prove`" in result.report["dropped"][0]["reason"]
+
+
+@pytest.mark.full
+def test_it_goes_on_after_being_stopped(project, history):
+    commits = [mend(history), halve(history)]
+    process = project.start(
+        "eval", "mine", ".", "--write", SUITE, "--test", f"sleep .2; {UNITTEST}", "--jobs", 1
+    )
+    assert any("kept" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert project.finish(process).code == 130 and len(tasks_of(project)) == 1
+    assert [task["commit"] for task in mine(project).report["tasks"]] == commits[:1]
+    assert list(run(project).outcomes.values()) == ["passed", "passed"]
+
+
+@pytest.mark.full
+def test_a_model_writes_the_prompt_unless_it_gives_the_fix_away(project, history):
+    mend(history)
+    halve(history)
+    leak, report = "It should just return a + b, or number // 2.", "There is no way to get half of a number."
+    with ModelServer(Answer(leak), Answer(report), Answer(leak), Answer(leak)) as server:
+        mine(project, "--test", UNITTEST, "--jobs", 1, *live_flags("anthropic"), env=server.env)
+    written, fallen_back = tasks_of(project)
+    assert written["tags"] == ["model-written"] and written["prompt"].startswith(report)
+    assert "def halve(number)" in written["prompt"]
+    assert "tags" not in fallen_back and fallen_back["prompt"].endswith("the sum of its arguments\n")
+
+
+GO_TEST = 'package a\n\nimport "testing"\n\nfunc TestZero(t *testing.T) {}\n'
+RUST_TESTS = "\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn zero() {}\n%s}\n"
+NODE_TEST = 'const test = require("node:test"), add = require("../a");\ntest("zero", () => {});\n'
+PROJECTS = {
+    "pytest": (
+        {"src/a.py": "def add(a, b):\n    return a - b\n", "tests/test_a.py": "def test_zero():\n    pass\n"},
+        {"src/a.py": ADD, "tests/test_b.py": "import a\ndef test_sum():\n    assert a.add(1, 2) == 3\n"},
+        ["tests/test_b.py::test_sum", "tests/test_a.py::test_zero"],
+    ),
+    "go": (
+        {"go.mod": "module a\n", "a.go": "package a\n\nfunc Add(a, b int) int {\n\treturn a - b\n}\n"}
+        | {"old_test.go": GO_TEST},
+        {
+            "a.go": "package a\n\nfunc Add(a, b int) int {\n\treturn a + b\n}\n",
+            "old_test.go": None,
+            "a_test.go": f"{GO_TEST}\nfunc TestSum(t *testing.T) {{ if Add(1, 2) != 3 {{ t.Fail() }} }}\n",
+        },
+        ["a.TestSum", "a.TestZero"],
+    ),
+    "cargo": (
+        {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\nedition = "2021"\n'}
+        | {"src/lib.rs": "pub fn add(a: i8, b: i8) -> i8 {\n    a - b\n}\n" + RUST_TESTS % ""},
+        {
+            "src/lib.rs": "pub fn add(a: i8, b: i8) -> i8 {\n    a + b\n}\n"
+            + RUST_TESTS % "    #[test]\n    fn sum() {\n        assert_eq!(super::add(1, 2), 3);\n    }\n"
+        },
+        ["tests::sum", "tests::zero"],
+    ),
+    "node": (
+        {
+            "package.json": '{"scripts": {"test": "node --test"}}',
+            "a.js": "module.exports = (a, b) => a - b;\n",
+        }
+        | {"test/a.js": NODE_TEST},
+        {
+            "a.js": "module.exports = (a, b) => a + b;\n",
+            "test/a.js": f'{NODE_TEST}test("sum", (t) => require("assert").equal(add(1, 2), 3));\n',
+        },
+        ["sum", "zero"],
+    ),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("program", PROJECTS)
+def test_each_language_needs_no_flags(project, program):
+    require(program)
+    before, after, names = PROJECTS[program]
+    history = History(project.root)
+    history.commit(before)
+    history.commit(after, "Add, and do not subtract")
+    result = mine(project)
+    assert [task["fail_to_pass"] + task["pass_to_pass"] for task in result.report["tasks"]] == [names], result
+    assert run(project).trial["outcome"] == "passed"
+
+
+@pytest.mark.full
+def test_swe_bench_instances_become_a_suite(project):
+    require("pytest")
+    history = History(project.root / "clones/shop__calc")
+    old = "import calc, pytest\n@pytest.mark.parametrize('x', ['a b'])\ndef test_old(x):\n    pass\n"
+    base = history.commit({"calc.py": ADD.replace("+", "-"), "tests/test_calc.py": old})
+    tests = f"{old}def test_sum():\n    assert calc.add(1, 2) == 3\ndef test_unlisted():\n    assert False\n"
+    history.commit({"calc.py": ADD, "tests/test_calc.py": tests}, "Fix")
+    instance = {
+        "instance_id": "shop__calc-1",
+        "repo": "shop/calc",
+        "base_commit": base,
+        "problem_statement": "add(1, 2) gives -1.",
+        "patch": history.git("diff", base, "--", "calc.py") + "\n",
+        "test_patch": history.git("diff", base, "--", "tests") + "\n",
+        "FAIL_TO_PASS": json.dumps(["tests/test_calc.py::test_sum"]),
+        "PASS_TO_PASS": ["tests/test_calc.py::test_old[a"],
+    }
+    wrong = instance | {"instance_id": "wrong", "PASS_TO_PASS": ["tests/test_calc.py::test_unlisted"]}
+    absent = instance | {"instance_id": "absent", "repo": "shop/other"}
+    project.write("set.jsonl", "\n".join(map(json.dumps, (instance, wrong, absent))))
+    report = project.bonsai(
+        "eval", "mine", "clones", "--instances", "set.jsonl", "--write", SUITE, "--json"
+    ).report
+    assert [task["pass_to_pass"] for task in report["tasks"]] == [["tests/test_calc.py::test_old[a b]"]]
+    assert "1 listed test did not pass" in report["dropped"][0]["reason"]
+    assert "no clone of shop/other" in report["dropped"][1]["reason"]
+    assert [path.name for path in project.root.glob("evals/history.files/*")] == ["shop__calc-1"]
+    assert tasks_of(project)[0]["prompt"] == instance["problem_statement"]
+    assert run(project).outcomes == {"shop__calc-1": "passed"}
