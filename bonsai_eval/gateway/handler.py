@@ -325,29 +325,19 @@ class Handler:
             raise GatewayError(400, f'`{web_tool}` reaches the web; leave it out, or set `network = "allow"`')
         if not messages or messages[0].role != "system":
             messages.insert(0, Message("system"))
+        is_side, cannot_work = self._profile.is_side, not tools or choice != "auto"
         with self._lock:
             self._served += 1
-            request = Request(messages, tools, revision=self._served, wire=wire)
             if router := self._profile.router:
-                asked = format.model_of(wire)
-                if format.embeds:
-                    served = router.for_embedding(asked)
-                else:
-                    typed = choice == "named" and not any(message.calls for message in messages)
-                    bare = not (schema or self._has_tools) and self.prompts.is_one_of(messages)
-                    served = router.for_chat(asked, has_tools=bool(tools) and not typed, is_the_prompt=bare)
-                if format.embeds or served != router.model:
-                    router.check(served, wire.format)
-                    wire.model = served
-                wire.asked_as = None if asked == served else asked
-            is_side = self._profile.is_side
-            if is_side:
+                named = choice == "named" and not any(message.calls for message in messages)
+                bare = not (schema or self._has_tools) and self.prompts.is_one_of(messages)
+                router.route(wire, has_tools=bool(tools) and not named, is_the_prompt=bare)
+            request = Request(messages, tools, revision=self._served, wire=wire)
+            if is_side:  # Only a script needs the schema. A recording has it among the request's settings.
                 request.schema = schema
             if format.embeds:
                 request.lane = "embedding"
-            elif (self._has_tools and not tools) or (
-                is_side and (choice != "auto" or not tools) and is_side(request)
-            ):
+            elif (not tools and self._has_tools) or (is_side and cannot_work and is_side(request)):
                 request.lane = "side"
             else:
                 self._has_tools |= bool(tools)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from bonsai_eval.core.provider import Wire
 from bonsai_eval.gateway.validation import GatewayError
+from bonsai_eval.models.formats import FORMATS
 
 MOST_NAMES = 32
 LONGEST_NAME = 256
@@ -28,13 +30,23 @@ class Router:
         self._settled = self._served_own = False
         self._undeclared: str | None = None  # The first name that was served as asked, unless by the table.
 
-    def for_embedding(self, asked: str | None) -> str:
-        asked = self._admit(asked)
-        return self._from_table(asked) or asked
+    def route(self, wire: Wire, *, has_tools: bool, is_the_prompt: bool) -> None:
+        """Set the request's `model` and `asked_as`.
 
-    def for_chat(self, asked: str | None, *, has_tools: bool, is_the_prompt: bool) -> str:
-        """`is_the_prompt`: the request passes on the task's prompt unchanged, for a reply in free text."""
-        asked = self._admit(asked)
+        `is_the_prompt`: it passes on the task's prompt unchanged, for a reply in free text.
+        """
+        format = FORMATS[wire.format]
+        asked = self._admit(format.model_of(wire))
+        if format.embeds:
+            served = self._from_table(asked) or asked
+        else:
+            served = self._for_chat(asked, has_tools, is_the_prompt)
+        if format.embeds or served != self.model:
+            self.check(served, wire.format)
+            wire.model = served
+        wire.asked_as = None if asked == served else asked
+
+    def _for_chat(self, asked: str, has_tools: bool, is_the_prompt: bool) -> str:
         declared = None if asked == self.model else self._from_table(asked)
         # An agent may never offer tools. Until it does, its main model is told by weaker signs.
         may_be_main = has_tools or is_the_prompt

@@ -78,7 +78,7 @@ class Recorder:
         for at, error in self._errors.items():  # `waited_out` is set only after an error was recorded.
             self._exchanges[at]["error"]["waited_out"] = error.waited_out or None
         yield HEADING
-        others = sorted(filter(None, self._served_by)) if self._served_by else None
+        others = sorted(map(self._masks.hide, filter(None, self._served_by))) if self._served_by else None
         head = {"version": VERSION, "agent": self._agent, **self._optional, "other_models": others}
         yield to_toml({**head, "recorded": self._model.model_dump()})
         for name, tables in (("requests", self._exchanges), ("stops", self._stops)):

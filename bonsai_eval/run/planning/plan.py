@@ -259,9 +259,9 @@ def _live_problems(
         ):
             from bonsai_eval.models.live.others import other_model
 
-            formats = (live.format, "embeddings")
-            if all(causes := [why_unpriced(other_model(live, served, f), own, options) for f in formats]):
-                yield f"agent `{name}`: {causes[0]}"
+            cause = why_unpriced(other_model(live, served, live.format), own, options)
+            if cause and not other_model(live, served, "embeddings").priced:
+                yield f"agent `{name}`: {cause}"
 
 
 def why_unpriced(model: LiveModel, tasks: Sequence[Task], options: RunOptions) -> str | None:

@@ -11,7 +11,7 @@ from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.hook import PermissionHook, ReportedCalls
 from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.agents.outside.tools import ProgramTools
-from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.gateway.handler import AgentProfile
 from bonsai_eval.gateway.routing import Router
@@ -106,7 +106,11 @@ def _router(plan: Plan, task: Task, program: Program, trial_model: TrialModel) -
         model = cache(partial(other_model, live))
 
         def check(name: str, format: str) -> None:
-            if cause := why_unpriced(model(name, format), [task], plan.options):
+            try:
+                cause = why_unpriced(model(name, format), [task], plan.options)
+            except BonsaiError as error:  # The address of another maker's embeddings is malformed.
+                cause = str(error)
+            if cause:
                 raise Fault(cause)
 
         router.is_known, router.check = lambda name: model(name, live.format).priced, check

@@ -29,6 +29,7 @@ AGENTS = {
     "embeds": ("print(embed(['a', 'b'])); work()", {}, [EMBEDDER, OWN]),
     "escapes": (f"print(ask('Q: ' + PROMPT, {LARGE!r})['content'])", {}, [LARGE]),
     "needs-absent": ("work(); ask('Sum up.', 'absent')", {}, [OWN, "absent"]),
+    "bad-name": ("work()\ntry: ask('Sum up.', 'a\\nb')\nexcept SystemExit: pass", {}, [OWN]),
     "rejected": ("try: ask('')\nexcept SystemExit: print('Done')", {}, [OWN]),
     "shrugs": ("work()\ntry: ask('Sum up.', 'absent')\nexcept SystemExit: pass", {}, [OWN, "absent"]),
 }
