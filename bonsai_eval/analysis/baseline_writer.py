@@ -61,9 +61,8 @@ def write_profile(
 def check_whole(result: RunResult) -> None:
     """Refuse a run that did not measure its whole suite."""
     if gaps := result.gaps:
-        fix = (
-            "run the whole suite" if result.info.filtered else f"finish it with --resume {result.info.run_id}"
-        )
+        in_part = result.info.filtered or result.skipped
+        fix = "run the whole suite" if in_part else f"finish it with --resume {result.info.run_id}"
         raise BonsaiError(f"this run cannot be a baseline: {'; '.join(gaps)}; {fix}")
     if unknown := [task.id for task in result.tasks.values() if task.totals.total_tokens is None]:
         raise BonsaiError(

@@ -1,7 +1,7 @@
 """A run's figures, derived from its stored trials."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from bonsai_eval.core.trial import TrialSummary
 
 @dataclass(frozen=True)
 class RunResult:
-    info: RunInfo
+    info: RunInfo  # Its repetitions leave out those that `--until-decided` skipped.
     trials: tuple[TrialSummary, ...]  # Those that finished, in the plan's order.
     tasks: dict[str, Tally]  # Every planned task, in suite order.
     duration_ms: int
@@ -23,6 +23,7 @@ class RunResult:
     folder: Path | None = None  # Where the run is now, which may not be where it was made.
     confirmations: tuple[TrialSummary, ...] = ()  # The gate's extra trials, left out of the score.
     models: Json = field(default_factory=dict)  # report.json's `other_models` and `replaced_models`.
+    skipped: int = 0  # The trials that `--until-decided` did not need.
 
     @classmethod
     def of(
@@ -31,11 +32,22 @@ class RunResult:
         stored = sorted(summaries, key=lambda trial: trial.position)
         trials = tuple(trial for trial in stored if trial.repetition <= info.repetitions)
         extra = tuple(trial for trial in stored if trial.repetition > info.repetitions)
+        skipped = 0
+        if rounds := info.decided_after:
+            skipped, info = (
+                (info.repetitions - rounds) * len(info.task_ids),
+                replace(info, repetitions=rounds),
+            )
         finished: dict[str, list[TrialSummary]] = {id: [] for id in info.task_ids}
         for trial in trials:
             finished[trial.task_id].append(trial)
         tasks = {id: Tally.of(id, info.repetitions, own) for id, own in finished.items()}
-        return cls(info, trials, tasks, duration_ms, judges, confirmations=extra)
+        return cls(info, trials, tasks, duration_ms, judges, confirmations=extra, skipped=skipped)
+
+    @property
+    def planned_repetitions(self) -> int:
+        """The repetitions that the run was started with."""
+        return self.info.repetitions + self.skipped // len(self.tasks)
 
     @cached_property
     def passed(self) -> int:
@@ -90,6 +102,8 @@ class RunResult:
         if self.info.filtered:
             found.append("the run is filtered: --task or --tag left out some of the suite's tasks")
         planned = count(self.info.planned, "trial")
+        if self.skipped:
+            found.append(f"--until-decided skipped {count(self.skipped, 'trial')}")
         if self.missing:
             found.append(f"the run is incomplete: {self.missing:,} of {planned} did not finish")
         if self.inconclusive:

@@ -21,7 +21,7 @@ def baseline(
 ) -> None:
     """Record a run as the baseline for its suite, model and agent.
 
-    After a folder or several suites, `latest` records them all.
+    After a folder, several suites or an experiment, `latest` records them all.
     The file's comments, tolerances and other profiles are kept.
 
     Example: bonsai eval baseline latest --write eval/baselines/release.toml
@@ -32,7 +32,7 @@ def baseline(
     from bonsai_eval.run.gated_folder import recorded_path, suites_gone_beside
     from bonsai_eval.store.store import Store
 
-    named, results, entries = named_run(run, out), [], []
+    named, results, entries = named_run(run, out, any_variant=True), [], []
     for folder in runs_with(named) if run == "latest" else [named]:
         with Store.open(folder) as store:
             results.append(result_of(store))

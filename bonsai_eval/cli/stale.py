@@ -24,9 +24,9 @@ def starting_run(out: Path) -> Iterator[None]:
         raise
 
 
-def named_run(reference: str, out: Path) -> Path:
+def named_run(reference: str, out: Path, *, any_variant: bool = False) -> Path:
     """The folder of the run that a RUN argument names."""
-    run = find_run(reference, out)
+    run = find_run(reference, out, any_variant=any_variant)
     if reference == "latest" and _mark(run).exists():
         say_on_stderr(f"warning: a later run failed to start, so `latest` is still {run.name}")
     return run

@@ -54,6 +54,18 @@ class RunInfo:
         return digests
 
     @property
+    def variant(self) -> str | None:
+        """The run's name in its experiment, if it is part of one."""
+        name: str | None = self.options.get("variant")
+        return name
+
+    @property
+    def decided_after(self) -> int | None:
+        """The repetitions after which `--until-decided` stopped the run, if it did."""
+        rounds: int | None = self.provenance.get("decided_after")
+        return rounds
+
+    @property
     def repeats_exactly(self) -> bool:
         return self.mode != "live"
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from bonsai_eval.analysis.gate import GateResult
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import clip
 from bonsai_eval.core.trial import trial_id
 from bonsai_eval.documents.write import write_atomically
@@ -59,7 +60,7 @@ def _document(runs: _Runs, unstarted: Sequence[str], cause: str) -> Iterator[str
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield f"<testsuites{_attributes(name='bonsai eval', **overall, time=time)}>\n"
     for result, gate in runs:
-        suite, time = result.info.identity.suite, _seconds(result.duration_ms)
+        suite, time = _name(result.info), _seconds(result.duration_ms)
         yield f"  <testsuite{_attributes(name=suite, **_counts(result, gate), skipped=0, time=time)}>\n"
         if gate:
             problem = "" if gate.passed else _problem("failure", "gate", gate.violations)
@@ -73,6 +74,11 @@ def _document(runs: _Runs, unstarted: Sequence[str], cause: str) -> Iterator[str
         yield _case(suite, "whole suite", 0, problem)
         yield "  </testsuite>\n"
     yield "</testsuites>\n"
+
+
+def _name(info: RunInfo) -> str:
+    """CI systems merge test cases whose names are equal, so a variant's include its own."""
+    return f"{info.identity.suite} [{info.variant}]" if info.variant else info.identity.suite
 
 
 def _counts(result: RunResult, gate: GateResult | None) -> dict[str, int]:
@@ -93,9 +99,7 @@ def _finished(result: RunResult) -> Iterator[str]:
         if trial.outcome != "passed":
             lines = [*trial.reasons, f"rerun: {rerun_command(result.info, trial.task_id)}"]
             problem = _problem("failure" if trial.outcome == "failed" else "error", trial.outcome, lines)
-        yield _case(
-            result.info.identity.suite, trial.id, trial.duration_ms + grading_ms.get(trial.id, 0), problem
-        )
+        yield _case(_name(result.info), trial.id, trial.duration_ms + grading_ms.get(trial.id, 0), problem)
 
 
 def _missing(result: RunResult) -> Iterator[str]:
@@ -106,7 +110,7 @@ def _missing(result: RunResult) -> Iterator[str]:
         for repetition in range(1, info.repetitions + 1):
             if repetition not in finished:
                 name = trial_id(task.id, repetition, info.repetitions)
-                yield _case(info.identity.suite, name, 0, problem)
+                yield _case(_name(info), name, 0, problem)
 
 
 def _case(suite: str, name: str, duration_ms: int, problem: str) -> str:

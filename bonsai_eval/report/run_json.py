@@ -56,6 +56,7 @@ def _identity(result: RunResult, run_folder: Path, stopped: str | None) -> Json:
     return {
         "schema_version": SCHEMA_VERSION,
         "run_id": info.run_id,
+        **({"variant": info.variant} if info.variant else {}),
         "complete": result.complete,
         "stopped": stopped,
         "filtered": info.filtered,
@@ -80,6 +81,7 @@ def _figures(result: RunResult, spent: int | None) -> Json:
             "failed": result.failed,
             "inconclusive": result.inconclusive,
             "missing": result.missing,
+            **({"skipped": result.skipped} if result.skipped else {}),
             "percent_at_best": result.percent_at_best,
         },
         "usage": usage(totals),

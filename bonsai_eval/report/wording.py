@@ -121,7 +121,8 @@ def score_line(result: RunResult) -> str:
     planned, scored = result.info.planned, result.passed + result.failed
     if scored == planned:
         failed = f", {result.failed:,} failed" if result.failed else ""
-        return f"{result.passed:,} of {planned:,} passed ({percent(result.percent)}){failed}"
+        skipped = f"; --until-decided skipped {result.skipped:,} more" if result.skipped else ""
+        return f"{result.passed:,} of {planned:,} passed ({percent(result.percent)}){failed}{skipped}"
     counts = {
         "passed": result.passed,
         "failed": result.failed,

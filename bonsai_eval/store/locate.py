@@ -1,14 +1,16 @@
 """Where runs live: `<out>/<epoch ms>-<mode>-<seed>/`."""
 
+import json
 import os
 import re
 import time
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.text import suggest
+from bonsai_eval.core.text import printable, suggest
 
 LOCK_FILE = ".lock"
+VARIANTS_FILE = "storage/experiment.json"  # In each run of an experiment: {"variants": {NAME: RUN_ID}}.
 _RUN_ID = re.compile(r"([0-9]+)-[a-z]+-[0-9]+")
 
 
@@ -51,8 +53,23 @@ def run_folders(out: Path) -> list[Path]:
     return [folder for folder in folders if _is_run(folder) or os.path.isfile(folder / LOCK_FILE)]
 
 
-def find_run(reference: str, out: Path) -> Path:
-    """The folder of a run given as a folder, as an id in `out`, or as `latest`."""
+def variants_of(run_folder: Path) -> dict[str, Path]:
+    """The runs of this run's experiment by their variants' names, the control first. Empty if it has none."""
+    file = run_folder / VARIANTS_FILE
+    try:
+        ids = json.loads(file.read_bytes())["variants"]
+        return {name: run_folder.resolve().with_name(run_id) for name, run_id in ids.items()}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BonsaiError(f"{file} is damaged; restore it, or start a new run") from error
+
+
+def find_run(reference: str, out: Path, *, any_variant: bool = False) -> Path:
+    """The folder of a run given as a folder, as an id in `out`, or as `latest`.
+
+    After an experiment, `latest` is refused unless the caller takes `any_variant` to stand for them all.
+    """
     for folder in (Path(reference), out / reference):
         if _is_run(folder):
             return folder.absolute()
@@ -63,6 +80,9 @@ def find_run(reference: str, out: Path) -> Path:
                 f"the latest run, {newest.name}, is still being prepared or was stopped before its first "
                 "trial; run the suite again, or name an earlier run by its id"
             )
+        if not any_variant and (variants := variants_of(newest)):
+            ids = "".join(f"\n  {run.name}  {name}" for name, run in variants.items())
+            raise BonsaiError(printable(f"`latest` is an experiment; name one of its runs by its id:{ids}"))
         return newest
     if reference != "latest" and os.path.isdir(reference):
         raise BonsaiError(f"{reference} is not a run's folder: it has no {store_path(Path())}")
