@@ -235,11 +235,16 @@ def test_a_judged_run_is_recorded_without_credentials_and_replays(project, tmp_p
         f"cp '{folder}/subject.txt' made.txt; (env; cat '{folder}'/*.*) | grep -c -E '{secret}' > count.txt"
     )
     shell = {"claude-code": call("Bash", command=line), "codex": call("exec_command", cmd=line)}
-    answers = [Answer("", [shell.get(agent, call("bash", command=line))], "Hmm."), Answer("Done")]
+    usage = Usage(100, 10, 0, 0, 0)
+    answers = [
+        Answer("", [shell.get(agent, call("bash", command=line))], "Hmm.", usage),
+        Answer("Done", usage=usage),
+    ]
     server = StandIn(folder, *answers, Answer('{"reason": "I looked.", "verdict": "pass"}'))
+    project.write("zero.txt", "0\n")
     graders = [
         {"type": "file-state", "path": "made.txt", "contains": ["made-up-subject"]},
-        {"type": "file-state", "path": "count.txt", "matches": [r"\A0\n"]},
+        {"type": "file-state", "path": "count.txt", "exact_file": "zero.txt"},
         {"type": "judge", "rubric": "It is done.", "severity": "required"},
     ]
     judged, suite = (
@@ -253,5 +258,5 @@ def test_a_judged_run_is_recorded_without_credentials_and_replays(project, tmp_p
     assert (live.report["provider"], live.trial["usage"]["prompt_tokens"]) == (provider, 200)
     stored = b"".join(path.read_bytes() for path in project.root.rglob("*") if path.is_file())
     assert [each for each in CREDENTIALS if each.encode() in stored] == []
-    replayed = project.run(judged, flags=REPLAY, env=env, **suite).trial
+    replayed = project.run(judged, flags=REPLAY, env=server.env | env, **suite).trial
     assert (replayed["outcome"], replayed["usage"]) == ("passed", live.trial["usage"]), replayed["reasons"]
