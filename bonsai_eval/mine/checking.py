@@ -23,6 +23,7 @@ from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.graders.testing.results import Result, Unreadable, spellings
 from bonsai_eval.graders.testing.verdict import Execution, Grading
 from bonsai_eval.mine.fixes import Broken, Dropped, Fix
+from bonsai_eval.mine.signatures import added_lines, words
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.mock import MockScript
 from bonsai_eval.prove.audit import Auditor, ProbeRunner
@@ -110,7 +111,10 @@ class Check:
         self.timeout_secs = FIRST_TIMEOUT_SECS
         self.fail_to_pass: list[str] = []
         self.pass_to_pass: list[str] = []
-        self.flaky: set[str] = set()
+        self.flaky: set[str] = set()  # Left out here. A crash may have kept them from running once.
+        self.unreliable: set[str] = (
+            set()
+        )  # Seen to pass and to fail with the fix, so no task should use them.
 
     def find(self) -> None:
         started = time.monotonic()
@@ -120,21 +124,28 @@ class Check:
             cause = "no test passes with the fix" if after.names else "no named test ran with the fix"
             output = after.execution.excerpt()
             raise Broken("\n".join([f"{cause}, by `{self._candidate.grader['command']}`", *output]))
-        if self._candidate.fail_to_pass:
-            return self._confirm_lists()
+        if self._candidate.fix is None:
+            self._confirm_lists()
+        else:
+            self._make_lists(passing, self._candidate.fix)
+
+    def _make_lists(self, passing: list[str], fix: Fix) -> None:
         self._before = before = self._run(fixed=False)
         # A test inside the source, such as a doctest, is the agent's to write.
-        own = tuple(f"{path}::" for path in self._candidate.fix.source_paths) if self._candidate.fix else ()
+        own = tuple(f"{path}::" for path in fix.source_paths)
         passing = [
             name for name in passing if not name.startswith(own) and not re.search(r"\(line \d+\)$", name)
         ]
         self.pass_to_pass = list(filter(before.passes, passing))
         self.fail_to_pass = [name for name in passing if self._fails(before, name)]
         if not self.fail_to_pass:
-            if after.execution.missing:
-                raise Broken(f"with the fix, the tests lack {listed(sorted(after.execution.missing))}")
+            if missing := self._after.execution.missing:
+                raise Broken(f"with the fix, the tests lack {listed(sorted(missing))}")
             raise Dropped("no test goes from failing to passing")
-        return None
+        # Where the tests did not compile, all of them failed. The new ones come first, to be shown.
+        new = words("\n".join(line for edit in fix.tests for line in added_lines(edit)))
+        new -= words("\n".join(edit.before for edit in fix.tests))
+        self.fail_to_pass.sort(key=lambda name: new.isdisjoint(words(name)))
 
     def _fails(self, before: Results, name: str) -> bool:
         """Whether it fails without the fix. One that is absent does if something kept it from running."""
@@ -168,6 +179,10 @@ class Check:
             # A bug that hangs would use up the time limit in every round.
             hangs = self._before.execution.finished.timed_out
             after, before = self._run(fixed=True), self._before if hangs else self._run(fixed=False)
+            for name in after.names:
+                results = after.of(name) | self._after.of(name)
+                if "failed" in results and after.passes(name) != self._after.passes(name):
+                    self.unreliable.add(name)
             for name in names:
                 if not after.passes(name) or before.passes(name) != self._before.passes(name):
                     self.flaky.add(name)

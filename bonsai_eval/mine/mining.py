@@ -220,7 +220,7 @@ class Miner:
         result.examined += 1
         place = f"[{result.examined}/{total}]"
         if check:
-            suite.note_flaky(check.flaky)
+            suite.note_flaky(check.unreliable)
             flaky = set(suite.record.flaky)
             check.pass_to_pass = [name for name in check.pass_to_pass if name not in flaky]
             # A commit may be the one that mends a flaky test, and then that test is all that it has.
@@ -235,11 +235,12 @@ class Miner:
             return
         reason = str(outcome.dropped)
         result.dropped.append({"commit": key, "reason": reason})
-        self.say(f"{place} dropped {_short(key)}: {reason.splitlines()[0]}")
+        cause, *output = reason.splitlines()
+        self.say(f"{place} dropped {_short(key)}: {' ... '.join([cause, *output[-1:]])}")
         for path in candidate.files if candidate else ():
             remove_tree(path)
         if not isinstance(outcome.dropped, Broken):
-            suite.record.dropped[key] = reason.splitlines()[0]
+            suite.record.dropped[key] = cause
             if check:
                 suite.save()
 

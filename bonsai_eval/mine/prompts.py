@@ -26,7 +26,8 @@ _BOOKKEEPING = re.compile(
 )
 _REFERENCE = r"(?:[\w.-]+/[\w.-]+)?(?:#|\bGH-)\d+\b|\b(?:[a-z]+://|www\.)[^\s<>)]*[^\s<>).,]"
 _POINTERS = re.compile(
-    rf"(?i) ?\(?(?:\b(?:clos\w+|fix\w*|resolv\w+|refs?|see|issue|in):? )*<?(?:{_REFERENCE})>?(?:(?<!\()\))?"
+    r"(?i) ?\(?(?:\b(?:this|clos\w+|fix\w*|resolv\w+|refs?|see|issue|in):? )*"
+    rf"<?(?:{_REFERENCE})>?(?:(?<!\()\))?"
     r"| ?<?[\w.+-]{1,99}@[\w-]+(?:\.[\w-]+)+>?"
     r"| ?(?:\b(?:in|by|of|commit) )*\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,64}\b"
 )

@@ -4,9 +4,13 @@ import tomllib
 
 import pytest
 
+from bonsai_eval.core.errors import InputError
+from bonsai_eval.graders.testing.lists import listed_tests
+from bonsai_eval.suite.load import load_suite
 from tests.support.history import History
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.programs import require
+from tests.support.project import task
 
 UNITTEST = "python3 -S -m unittest"
 SUITE = "evals/history.toml"
@@ -71,12 +75,12 @@ def test_a_fix_becomes_a_task_and_every_other_commit_has_a_reason(project, histo
     assert (result.code, result.report["examined"]) == (0, 4) and f"test: {UNITTEST}" in result.stderr
 
     suite = (project.root / SUITE).read_text()
-    task = suite.partition("[[tasks]]")[2]
-    patch = next(line for line in task.splitlines() if line.startswith("mock.patch"))
+    written = suite.partition("[[tasks]]")[2]
+    patch = next(line for line in written.splitlines() if line.startswith("mock.patch"))
     for id, code in {"other": "b + a", "idle": "a - b", "breaks": "3"}.items():
         script = 'mock.read = ["calc.py"]\n'
         script += f'mock.write = [{{ path = "calc.py", content = "add = lambda a, b: {code}" }}]'
-        suite += "[[tasks]]" + task.replace(patch, script).replace(f'id = "{fix[:10]}', f'id = "{id}', 1)
+        suite += "[[tasks]]" + written.replace(patch, script).replace(f'id = "{fix[:10]}', f'id = "{id}', 1)
     project.write(SUITE, suite)
     assert list(run(project).outcomes.values()) == ["passed", "passed", "failed", "failed"]
 
@@ -126,11 +130,15 @@ def test_flaky_tests_are_left_out(project, history, tmp_path):
         return f"with open({file}, 'a') as f: f.write('x'); assert not f.tell() {fails}"
 
     mend(history, sometimes=flaky("a", "== 5"))
+    history.commit({"test_calc.py": unittests(**SUMS, sometimes="pass")})  # Here it only seems steady.
+    halve(history)
     tests = {"test_calc.py": unittests(**SUMS, lucky=flaky("b", "== 2"))}
-    history.commit({"calc.py": f"{ADD}\n"} | tests, "Nothing")
+    history.commit({"calc.py": f"{ADD}\n{HALVE}"} | tests, "Nothing")
     report = mine(project, "--test", UNITTEST, "--sandbox", "none").report
     assert "are flaky: test_calc.T.test_lucky" in report["dropped"][0]["reason"]
-    assert report["tasks"][0]["pass_to_pass"] == ["test_calc.T.test_zero"]
+    assert report["tasks"][1]["pass_to_pass"] == ["test_calc.T.test_zero"]
+    steady = listed_tests(project.root / "evals/history.tests.json", report["tasks"][0]["id"])
+    assert steady == ["test_calc.T.test_sum", "test_calc.T.test_zero"]
 
 
 @pytest.mark.full
@@ -150,7 +158,7 @@ def test_it_goes_on_after_being_stopped(project, history):
     assert any("kept" in line for line in process.stderr)
     process.send_signal(signal.SIGINT)
     assert project.finish(process).code == 130 and len(tasks_of(project)) == 1
-    assert [task["commit"] for task in mine(project).report["tasks"]] == commits[:1]
+    assert [each["commit"] for each in mine(project).report["tasks"]] == commits[:1]
     assert list(run(project).outcomes.values()) == ["passed", "passed"]
 
 
@@ -219,7 +227,7 @@ def test_each_language_needs_no_flags(project, program):
     history.commit(before)
     history.commit(after, "Add, and do not subtract")
     result = mine(project)
-    assert [task["fail_to_pass"] + task["pass_to_pass"] for task in result.report["tasks"]] == [names], result
+    assert [each["fail_to_pass"] + each["pass_to_pass"] for each in result.report["tasks"]] == [names], result
     assert run(project).trial["outcome"] == "passed"
 
 
@@ -247,9 +255,38 @@ def test_swe_bench_instances_become_a_suite(project):
     report = project.bonsai(
         "eval", "mine", "clones", "--instances", "set.jsonl", "--write", SUITE, "--json"
     ).report
-    assert [task["pass_to_pass"] for task in report["tasks"]] == [["tests/test_calc.py::test_old[a b]"]]
+    assert [each["pass_to_pass"] for each in report["tasks"]] == [["tests/test_calc.py::test_old[a b]"]]
     assert "1 listed test did not pass" in report["dropped"][0]["reason"]
     assert "no clone of shop/other" in report["dropped"][1]["reason"]
     assert [path.name for path in project.root.glob("evals/history.files/*")] == ["shop__calc-1"]
     assert tasks_of(project)[0]["prompt"] == instance["problem_statement"]
     assert run(project).outcomes == {"shop__calc-1": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("lists", "cause"),
+    [
+        ('{"lists": {"a": "0-1"}, "tests": ["x"]}', "has `0-1`, which is not a rising range"),
+        ('{"lists": {"b": "0"}, "tests": ["x"]}', "there is no list `a`"),
+        ('{"lists": {"a": ""}}', "no test is named, so any answer would pass"),
+        ("<<<<<<< HEAD", "is not a file of test lists"),
+    ],
+)
+def test_a_damaged_file_of_lists_is_refused(project, lists, cause):
+    project.write("lists.json", lists)
+    grader = {"type": "test-pass", "command": "true", "must_pass_list": "lists.json#a", "only_named": True}
+    with pytest.raises(InputError, match=cause):
+        load_suite(project.suite(task(graders=[grader])))
+
+
+@pytest.mark.full
+def test_a_folder_of_a_repository_is_mined_without_the_submodule_that_it_lacks(project):
+    history = History(project.root)
+    history.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},pkg/theme")
+    history.commit({"pkg/calc.py": ADD.replace("+", "-"), "pkg/test_calc.py": unittests(**OLD)})
+    history.commit({"pkg/calc.py": ADD, "pkg/test_calc.py": unittests(**SUMS), "other.py": ""})
+    result = project.bonsai("eval", "mine", "pkg", "--write", SUITE, "--test", UNITTEST)
+    assert result.code == 0, result.stderr
+    (written,) = tasks_of(project)
+    assert (written["fixture"]["path"], written["fixture"]["without"]) == ("pkg", ["theme"])
+    assert written["mock"]["patch"]["paths"] == ["calc.py"]
