@@ -14,6 +14,7 @@ import sys
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -58,6 +59,8 @@ _USER_AND_PASSWORD = r"[^\s/]*|[^\s/:@,|[]*:(?!\d+[/,|])[^\s,|]*"  # People leav
 _URL = re.compile(rf"""(?P<scheme>[\w+.-]+://)(?:(?P<login>{_USER_AND_PASSWORD})@)?(?P<rest>[^\s,|"']*)""")
 _PATH = re.compile(r"""(?:(?<![^\s,|="'])|(?<=file://))(?:/|~/)[^\s,|"']+""")
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
+_NEIGHBOUR = re.compile(r"""href=["']\.\./\.\./([^/"']+)/""")
+_PAGES_READ = 100
 MASK = "********"
 _FILES_INSIDE = "/bonsai/indexes"
 
@@ -212,12 +215,21 @@ class IndexSettings:
             return None
         mount = next((mount for mount in self.mounts if mount.host == path), None)
         if mount is None:
-            self.mounts.append(
-                mount := Mount(
-                    path, f"{_FILES_INSIDE}/{len(self.mounts)}/{quote(path.name).replace('%', '_')}"
-                )
-            )
+            folder = f"{_FILES_INSIDE}/{len(self.mounts)}"
+            self.mounts.append(mount := Mount(path, f"{folder}/{quote(path.name).replace('%', '_')}"))
+            self.mounts += [Mount(each, f"{folder}/{each.name}") for each in _linked_neighbours(path)]
         return str(mount.inside)
+
+
+def _linked_neighbours(index: Path) -> list[Path]:
+    """The folders beside an index on disk that its pages link to. A mirror keeps its packages there."""
+    pages = islice(index.glob("*/index.html"), _PAGES_READ)
+    names = {unquote(name) for page in pages for name in _NEIGHBOUR.findall(page.read_text(errors="replace"))}
+    return (
+        [each for each in sorted(index.parent.iterdir()) if each.name in names - {index.name}]
+        if names
+        else []
+    )
 
 
 def _is_among(keys: str, key: str) -> bool:

@@ -334,3 +334,16 @@ def test_setup_sees_a_folder_of_packages_and_certificates_that_the_settings_name
     installing = task(setup=setup, graders=passing("test -f lib/own.py && grep made ca.pem"))
     env = {"PIP_FIND_LINKS": f"file://{tmp_path}/index/simple/own"}
     assert new_project(tmp_path / "project").run(installing, env=env).outcomes == {"t": "passed"}
+
+
+@pytest.mark.full
+def test_an_index_on_disk_comes_with_the_folder_that_its_pages_link_to(tmp_path, home):
+    with private_index(tmp_path / "index"):
+        (wheel,) = (tmp_path / "index/simple/own").glob("*.whl")
+    page = f'<a href="../../packages/{wheel.name}">{wheel.name}</a>'
+    write_all(tmp_path / "mirror", {"simple/own/index.html": page, "packages/x": "", "private/key": ""})
+    wheel.rename(tmp_path / "mirror/packages" / wheel.name)
+    setup = f"{PIP} && ! find /bonsai/indexes -name key | grep key"
+    installing = task(setup=setup, graders=passing("test -f lib/own.py"))
+    env = {"PIP_INDEX_URL": f"file://{tmp_path}/mirror/simple"}
+    assert new_project(tmp_path / "project").run(installing, env=env).outcomes == {"t": "passed"}
