@@ -3,6 +3,7 @@
 A test command must go on after a failure and name every test, and should run no linter.
 """
 
+import os
 import re
 import shlex
 import shutil
@@ -20,11 +21,17 @@ class Commands(NamedTuple):
     test: str
 
 
-def detect(version: Version, changed: Sequence[str]) -> Commands:
-    """The commands for the language of the first changed file that has some."""
+def detect(
+    version: Version, changed: Sequence[str], setup: str | None = None, test: str | None = None
+) -> Commands:
+    """The commands for the language of the first changed file that has some. The user's own ones win."""
     for language in dict.fromkeys(each.name for each in map(language_of, changed) if each):
-        if language in _DETECTORS and (commands := _DETECTORS[language](version)):
-            return commands
+        if language == "Python":
+            return _python(version, setup, test)
+        if language in _DETECTORS and (found := _DETECTORS[language](version)):
+            return Commands(found.setup if setup is None else setup, test or found.test)
+    if test:
+        return Commands(setup or "", test)
     raise Broken(
         "no Python, Go, Rust or Node test command was found; pass --test, and --setup if it needs one, "
         "or name the project's own folder in the repository"
@@ -38,7 +45,7 @@ _REQUIREMENTS = [
 ]
 
 
-def _python(version: Version) -> Commands:
+def _python(version: Version, setup: str | None, own_test: str | None) -> Commands:
     try:
         manifest = tomllib.loads(version.read("pyproject.toml") or "")
     except (ValueError, RecursionError):
@@ -47,10 +54,13 @@ def _python(version: Version) -> Commands:
     poetry = _table(manifest, "tool", "poetry")
     wanted = ["-r", "requirements.txt"] if "requirements.txt" in version.blobs else []
     wanted += _test_requirements(version, manifest)
-    if "setup.py" in version.blobs or poetry or manifest.keys() & {"project", "build-system"}:
-        extras = [*_table(manifest, "project", "optional-dependencies")]
-        extras += re.findall(r"""(?m)(?:["']|^)(\w+)["']?\s*[:=]""", older.partition("extras_require")[2])
-        wanted += ["-e", next((f".[{name}]" for name in _GROUPS if name in extras), ".")]
+    extras = _table(manifest, "project", "optional-dependencies")
+    if "setup.py" in version.blobs or poetry or "build-system" in manifest:
+        names = re.findall(r"""(?m)(?:["']|^)(\w+)["']?\s*[:=]""", older.partition("extras_require")[2])
+        wanted += ["-e", next((f".[{name}]" for name in _GROUPS if name in (*extras, *names)), ".")]
+    else:  # An application, which has dependencies but cannot be installed itself.
+        wanted += _group(_table(manifest, "project"), "dependencies")
+        wanted += _group(extras, next(filter(extras.__contains__, _GROUPS), ""))
     is_django = "manage.py" in version.blobs and not any(p.endswith("conftest.py") for p in version.blobs)
     test = "-m pytest -q --tb=short --maxfail=0 --continue-on-collection-errors"
     if is_django:
@@ -58,9 +68,14 @@ def _python(version: Version) -> Commands:
     elif not any(re.search(r"(^|/)test_[^/]*\.py$|_test\.py$", path) for path in version.blobs):
         test += "".join(f" {name}" for name in ("test.py", "tests.py") if name in version.blobs)
     if "-e" not in wanted and any(path.startswith("src/") for path in version.blobs):
-        test += "" if is_django else " -o pythonpath=src"
-    if not wanted and shutil.which("pytest"):
-        return Commands("", f"python3 {test}")
+        test += "" if is_django or "pythonpath" in str(manifest) else " -o pythonpath=src"
+    if setup is not None:
+        venv = re.search(r"(?:venv|virtualenv) (?:--\S+ )*([\w./][\w./-]*)|(\.venv)|\buv sync", setup)
+        python = f"{venv[1] or '.venv'}/bin/python" if venv else "python3"
+        return Commands(setup, own_test or f"{python} {test}")
+    has_runner = "pytest" not in (own_test or test) or _has_pytest()
+    if not wanted and has_runner and ".venv" not in (own_test or ""):
+        return Commands("", own_test or f"python3 {test}")
     # A fixture has no tags to take a version from.
     tagless = re.search(r"setuptools.scm|hatch-vcs", f"{manifest} {older}")
     pip = f"{'SETUPTOOLS_SCM_PRETEND_VERSION=99 ' if tagless else ''}.venv/bin/pip install -q"
@@ -68,7 +83,14 @@ def _python(version: Version) -> Commands:
     steps += [f"{pip} {shlex.join(wanted)}"] if wanted else []
     # Apart, since an old commit may pin a pytest that today's Python cannot run.
     steps += [] if is_django else [".venv/bin/pip install -q 'pytest>=7'"]
-    return Commands(" && ".join(steps), f".venv/bin/python {test}")
+    if own_test and ".venv" not in own_test:
+        own_test = f". .venv/bin/activate && {own_test}"
+    return Commands(" && ".join(steps), own_test or f".venv/bin/python {test}")
+
+
+def _has_pytest() -> bool:
+    python = shutil.which("python3")
+    return python is not None and shutil.which("pytest", path=os.path.dirname(python)) is not None
 
 
 def _table(document: Any, *keys: str) -> dict[str, Any]:
@@ -177,7 +199,6 @@ def _steps(scripts: dict[str, str], name: str) -> Iterator[str]:
 
 
 _DETECTORS: dict[str, Callable[[Version], Commands | None]] = {
-    "Python": _python,
     "Go": _go,
     "Rust": _rust,
     "Node": _node,

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from bonsai_eval.core.text import count
 from bonsai_eval.graders.testing.commands import TestCommand
 from bonsai_eval.mine import prompts
 from bonsai_eval.mine.checking import Candidate, Check, checking
-from bonsai_eval.mine.commands import Commands, detect
+from bonsai_eval.mine.commands import detect
 from bonsai_eval.mine.fixes import Broken, Dropped, Fix, Project, Version
 from bonsai_eval.mine.suite_file import SuiteFile, task_id
 from bonsai_eval.models.meter import Meter, RunBudget
@@ -89,21 +89,13 @@ def commands_for(
     *,
     narrow: bool = False,
 ) -> tuple[str, dict[str, object]]:
-    """The task's `setup`, and its grader's keys for the command. What the user gave wins.
+    """The task's `setup`, and its grader's keys for the command.
 
     With `narrow`, pytest is given `tests` in place of the whole project.
     """
-    if suite.test:
-        found = Commands("", suite.test)
-        with suppress(Broken):  # A command of the user's own needs a set-up only if it uses what that makes.
-            guess = detect(before, changed).setup
-            found = found._replace(setup=guess if ".venv" not in guess or ".venv" in suite.test else "")
-    else:
-        found = detect(before, changed)
-        if narrow and " -m pytest " in found.test:
-            found = found._replace(test=f"{found.test} {{tests}}")
-        if ".venv" in found.test and suite.setup is not None and ".venv" not in suite.setup:
-            found = found._replace(test=found.test.replace(".venv/bin/python", "python3"))
+    found = detect(before, changed, suite.setup, suite.test)
+    if narrow and not suite.test and " -m pytest " in found.test:
+        found = found._replace(test=f"{found.test} {{tests}}")
     files = [
         path for path in tests if language_of(path) and not path.endswith(("conftest.py", "__init__.py"))
     ]
@@ -111,7 +103,7 @@ def commands_for(
     reading = TestCommand.read(command, after.read, after.blobs)
     is_known = reading.runners or "BONSAI_JUNIT" in reading.text
     grader: dict[str, object] = {"command": command} | ({} if is_known else {"results": "tap"})
-    return found.setup if suite.setup is None else suite.setup, grader
+    return found.setup, grader
 
 
 @dataclass

@@ -228,6 +228,12 @@ def test_each_language_needs_no_flags(project, program):
     history.commit(after, "Add, and do not subtract")
     result = mine(project)
     assert [each["fail_to_pass"] + each["pass_to_pass"] for each in result.report["tasks"]] == [names], result
+    # Another right answer, which brings no tests of its own.
+    path = next(path for path, text in before.items() if "a - b" in text)
+    written = tomllib.loads((project.root / SUITE).read_text())
+    answer = {"path": path, "content": before[path].replace("a - b", "b + a")}
+    written["tasks"][0]["mock"] = {"read": [path], "write": [answer]}
+    project.suite(*written["tasks"], file=SUITE)
     assert run(project).trial["outcome"] == "passed"
 
 

@@ -118,18 +118,18 @@ def package(test, **more):
     ("files", "changed", "setup", "test"),
     [
         (
-            {"pyproject.toml": '[project]\nname = "a"\n[project.optional-dependencies]\ntests = ["b"]\n'},
+            {"pyproject.toml": '[build-system]\n[project.optional-dependencies]\ntests = ["b"]\n'},
             "a.py",
             "pip install -q -e '.[tests]'",
             ".venv/bin/python -m pytest",
         ),
         (
             {
-                "pyproject.toml": "[project]\n[dependency-groups]\n"
+                "pyproject.toml": "[project]\ndependencies = ['e']\n[dependency-groups]\n"
                 'dev = ["c", {include-group = "x"}]\nx = ["d>1"]'
             },
             "a.py",
-            "pip install -q c 'd>1' -e .",
+            "pip install -q c 'd>1' e &&",
             "pytest",
         ),
         ({"setup.py": "", "requirements/tests.txt": ""}, "a.py", "-r requirements/tests.txt -e .", "pytest"),
@@ -161,3 +161,20 @@ def test_commands_are_found(tmp_path, files, changed, setup, test):
     commit = History(tmp_path).commit(files)
     found = detect(Version(Project.open(str(tmp_path)), commit), [changed])
     assert setup in found.setup and test in found.test
+
+
+@pytest.mark.parametrize(
+    ("setup", "test", "expected"),
+    [
+        (None, "pytest unit", ". .venv/bin/activate && pytest unit"),
+        ("", "pytest unit", "pytest unit"),
+        ("python3 -m venv env && env/bin/pip install .", None, "env/bin/python -m pytest"),
+        ("uv sync", None, ".venv/bin/python -m pytest"),
+        ("make data", None, "python3 -m pytest"),
+    ],
+)
+def test_a_command_that_is_given_fits_the_one_that_is_found(tmp_path, setup, test, expected):
+    commit = History(tmp_path).commit({"setup.py": ""})
+    found = detect(Version(Project.open(str(tmp_path)), commit), ["a.py"], setup, test)
+    assert found.test.startswith(expected)
+    assert found.setup == setup or (setup is None and "install -q -e ." in found.setup)
