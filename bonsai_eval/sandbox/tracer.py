@@ -44,6 +44,7 @@ _IO_URING_SETUP = 425  # Refused, as many machines do, since its calls would go 
 _PYTHON_BUILD = re.compile(
     rb"(?:get_requires_for_build|prepare_metadata_for_build|build)_editable|\0egg_info\0"
 )
+_NAME_SERVICE = re.compile(rb"/(?:nscd|sss|systemd/resolve|systemd/userdb)/")
 _TRACEME, _CONT, _SETOPTIONS, _GET_SYSCALL_INFO = 0, 7, 0x4200, 0x420E
 _OPTIONS = 0x10009E  # Follow fork, vfork, clone and exec; stop at the filter's calls; kill all on exit.
 _SECCOMP_STOP, _ALL_CHILDREN, _AT_FDCWD = 7, 0x40000000, -100
@@ -119,7 +120,8 @@ class Tracer:
             self.paths[use].add(os.readlink(f"{own}/fd/{arguments[0] & 0xFFFFFFFF}"))
         elif use == "connect":  # A daemon on this machine may read files for it.
             address = _memory(own, arguments[1])
-            self.saw_all &= not (address[:2] == b"\1\0" and os.path.exists(address[2:].partition(b"\0")[0]))
+            socket = address[2:].partition(b"\0")[0] if address[:2] == b"\1\0" else b""
+            self.saw_all &= not os.path.exists(socket) or _NAME_SERVICE.search(socket) is not None
         elif use == "unseen":
             self.saw_all = False
         for *folder, index in places:

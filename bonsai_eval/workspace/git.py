@@ -267,15 +267,16 @@ class Repository:
         """Where later commits could be read on this machine, which no sandbox may show."""
         borrowed = re.findall(r"(?m)^alternate: (.+)$", os.fsdecode(self.git("count-objects", "-v")))
         checkouts = self.checkouts()
-        on_path = (Path(entry).resolve() for entry in os.get_exec_path() if os.path.isabs(entry))
+        programs = {Path(entry).resolve() for entry in os.get_exec_path() if os.path.isabs(entry)}
+        programs |= {sign.with_name("bin") for top in checkouts for sign in top.glob("*/pyvenv.cfg")}
         return [
             *(self.git_dir, *checkouts, *map(Path, borrowed)),
-            *(path for folder in on_path for path in _own_code_near(folder, checkouts)),
+            *(path for folder in sorted(programs) for path in _own_code_near(folder, checkouts)),
         ]
 
 
 def _own_code_near(programs: Path, checkouts: Collection[Path]) -> Iterator[Path]:
-    """What a folder on PATH would show of a repository: its own scripts, or a copy that was installed."""
+    """What a folder of programs would show of a repository: its own scripts, or a copy that was installed."""
     prefix = programs.parent
     is_environment = prefix.name == "node_modules" or any(
         (prefix / sign).exists() for sign in ("pyvenv.cfg", "conda-meta")

@@ -170,7 +170,7 @@ def _after_setup(
             finished = run_setup(
                 attempt, spec.secrets, isolation, root, temp, cancel, seeds=seeds, keep_home_at=home
             )
-            if not SetupCache.was_hindered(home):
+            if attempt is command or not (finished.timed_out or SetupCache.was_hindered(home)):
                 break
         _check_setup(spec, finished)
         mask_secrets(root, before.nodes, spec.secrets)

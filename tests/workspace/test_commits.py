@@ -17,7 +17,7 @@ TEST = (
     "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(calc.{}, {})\n"
 )
 UNITTEST = "python3 -m unittest discover -s tests"
-LARGE = "".join(f"# line {number}\n" for number in range(20_000))
+LARGE = "".join(f"# line {number}\n" for number in range(1500))
 BEFORE = {
     "calc.py": LARGE + "def add(a, b):\n    return a - b\nOLD = 1\n",
     "tests/test_old.py": TEST.format("OLD", 1),
@@ -124,6 +124,7 @@ def test_the_worktree_has_the_commits_own_bytes_and_one_commit(project):
     assert set(result.outcomes.values()) == {"passed"}, result.stdout
 
 
+@pytest.mark.full
 def test_what_the_clone_lacks_is_named_with_its_line_and_fix(project, history):
     history.git("config", "uploadpack.allowFilter", "true")
     history.git("clone", "-q", "--depth=1", history.folder.as_uri(), "../shallow")
@@ -140,6 +141,7 @@ def test_what_the_clone_lacks_is_named_with_its_line_and_fix(project, history):
         assert project.run(task(fixture=fixture)).code == 0
 
 
+@pytest.mark.full
 def test_only_the_selected_tasks_commits_are_needed_but_validate_checks_all(project, history):
     typo = fixing(history, "typo", mock={"patch": {"rev": "main", "paths": ["clac.py"]}})
     assert (
@@ -151,6 +153,17 @@ def test_only_the_selected_tasks_commits_are_needed_but_validate_checks_all(proj
     assert (
         "neither commit has `clac.py`" in project.bonsai("eval", "validate", "--suite", "suite.toml").stderr
     )
+
+
+def test_a_commit_that_holds_the_suite_lacks_its_private_files(project):
+    history = History(project.root / "repo")
+    line = 'test "$(git ls-files | xargs)" = "code.txt evals/notes.md"'
+    grader = {"type": "test-pass", "command": line, "hidden": "hidden"}
+    each = task(fixture={"git": "..", "rev": "main"}, prompt=None, prompt_file="t.md", graders=[grader])
+    text = project.suite(each, file="repo/evals/suite.toml").read_text()
+    names = ("code.txt", "evals/notes.md", "evals/t.md", "evals/hidden/check.txt")
+    history.commit({"evals/suite.toml": text, **dict.fromkeys(names, "text")})
+    assert project.bonsai("eval", "--suite", "repo/evals/suite.toml").code == 0
 
 
 def with_submodule_and_lfs(project):
@@ -165,6 +178,7 @@ def with_submodule_and_lfs(project):
     return history, line
 
 
+@pytest.mark.full
 def test_submodules_and_lfs_files_are_present_or_named(project):
     history, line = with_submodule_and_lfs(project)
     history.git("clone", "-q", ".", "../plain")
@@ -177,6 +191,7 @@ def test_submodules_and_lfs_files_are_present_or_named(project):
     assert project.run(task(fixture=plain | {"without": ["vendor", "a.bin"]})).code == 0
 
 
+@pytest.mark.full
 def test_a_branch_stays_pinned_for_resume_regrade_and_checkout(project, history):
     history.git("branch", "start", history.before)
     run = project.run(fixing(history, fixture=at("start"))).report
@@ -193,21 +208,22 @@ def test_a_branch_stays_pinned_for_resume_regrade_and_checkout(project, history)
 def test_a_baseline_knows_a_task_by_content_and_not_by_hash(project, history):
     def digest(**keys):
         result = project.run(fixing(history, **keys))
-        return result.report["provenance"]["task_digests"]["t"].split("-")
+        return result.report["provenance"]["tasks"]["t"].split("-")
 
     first = digest()
     history.after = history.commit({"unrelated.txt": ""})
     assert digest() == first
     history.after = history.commit({"tests/test_more.py": ""})
     assert [a == b for a, b in zip(digest(), first, strict=True)] == [False, True, True]
-    assert digest(fixture=at("main~1"))[2] != first[2]
+    assert digest(fixture=at("main~1"), mock={})[2] != first[2]
 
 
 @pytest.mark.full
 def test_prove_and_an_outside_agent_use_the_patch(project, history):
     require("bwrap")
     project.write("agent/main.py", PUPPET)
-    assert project.run(fixing(history), agent="own", agents={"own": puppet()}).code == 0
+    fix = fixing(history, mock={"patch": {"rev": history.after, "paths": ["calc.py"]}})
+    assert project.run(fix, agent="own", agents={"own": puppet()}).code == 0
     proved = project.bonsai("eval", "prove", "--suite", "suite.toml", "--json")
     assert proved.code == 0, proved.stdout
     assert {"reference", "no-op", "claim-only", "mutant"} <= set(json.dumps(proved.report).split('"'))

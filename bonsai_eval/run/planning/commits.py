@@ -85,7 +85,11 @@ class Commits:
         }
         checkouts = {git: set(map(to, folders)) for git, folders in self.checkouts.items()}
         return Commits(
-            self.pins, self.tasks, sent, checkouts, [*self.private, *(r.folder for r in sent.values())]
+            self.pins,
+            self.tasks,
+            sent,
+            checkouts,
+            [*self.private, *map(to, self.private), *(r.folder for r in sent.values())],
         )
 
 

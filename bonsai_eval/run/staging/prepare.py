@@ -112,10 +112,15 @@ def _starting_states(
     def located(fixture: str) -> Path:
         return plan.suite.folder / fixture
 
+    in_commit = cache(private.in_commit)
+
     def source_of(task: Task) -> FixtureSource:
         if isinstance(task.fixture, GitFixture):
             assert plan.commits
-            return plan.commits.tree(task.fixture)
+            tree = plan.commits.tree(task.fixture)
+            checkouts = sorted(plan.commits.checkouts[task.fixture.git])
+            own = (name for folder in checkouts for name in in_commit(real(folder / tree.path)))
+            return replace(tree, without=(*tree.without, *own))
         if task.fixture is None:
             return None
         if not is_harbor:

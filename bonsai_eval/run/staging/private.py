@@ -135,6 +135,11 @@ class PrivateFiles:
             found.update(self._dotenvs_in(folder, files) if folder not in found else ())
         return self.always | _with_copies(found | {self._suite.path} if holds_the_suite else found)
 
+    def in_commit(self, checkout: Path) -> list[str]:
+        """The suite's own files in a clone's folder, by their paths there. A commit may have them too."""
+        found = self.always | self.declared.answers_in(checkout) | self.declared.code_in(checkout)
+        return sorted(str(path.relative_to(checkout)) for path in found if checkout in path.parents)
+
     def in_root(self, root: Path, needed: Collection[Path] = ()) -> set[Path]:
         """What to hide in an agent's `root`. Other suites cannot hide `needed` files or their imports."""
         from bonsai_eval.workspace.user_code import modules_of
@@ -162,7 +167,8 @@ class PrivateFiles:
         """What a folder of the agent's has of the checkouts that tasks come from, which hold the answers."""
         if not (commits := self._plan.commits):
             return set()
-        found: set[Path] = set()
+        whole = {folder for folders in commits.checkouts.values() for folder in folders}
+        found = {p for p in commits.private if p not in whole and not any(p in n.parents for n in needed)}
         for task in self._plan.tasks:
             if not isinstance(fixture := task.fixture, GitFixture):
                 continue
