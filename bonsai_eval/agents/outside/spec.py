@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.secrets import Secrets, secrets_set
 from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, SecretNames, Spec
@@ -18,6 +19,11 @@ from bonsai_eval.models.choice import FormatName
 BUILTIN = "builtin"
 PRESETS = ("aider", "claude-code", "codex", "gemini-cli", "mini-swe-agent", "opencode", "openhands")
 MAX_ARGUMENT_BYTES = 2**17 - 1  # Linux's limit on one argument.
+SETUP_KEYS = ("instructions", "skills", "mcp")
+_NOT_FOR_BUILTIN = (
+    *("command", "protocol", "continue_command", "version_command", "args", "bootstrap_prompt"),
+    *("wire", "models", "effects"),
+)
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY")
 
 
@@ -49,12 +55,38 @@ ShellOrArgv = Annotated[Argv, BeforeValidator(_through_the_shell, json_schema_in
 Environment = dict[Annotated[str, AfterValidator(_variable)], Word]
 
 
+class McpServer(Spec):
+    """An MCP server: a program that is started in the sandbox, or an address."""
+
+    command: Argv | None = Field(
+        default=None, description="A program that speaks MCP on its stdin and stdout. `{root}` is filled in."
+    )
+    env: Environment = Field(
+        default_factory=dict, description="Variables for `command`, beside the agent's `env` and `secrets`."
+    )
+    url: NonBlank | None = Field(default=None, description="The address of a Streamable HTTP server.")
+    headers: dict[NonBlank, str] = Field(
+        default_factory=dict,
+        description="HTTP headers for `url`. `{NAME}` is filled in from the agent's `secrets`.",
+    )
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if bool(self.command) == bool(self.url):
+            yield Mistake((), "needs either `command` or `url`", "give exactly one")
+        elif self.url and not re.fullmatch(r"(?i)https?://[^\s/]\S*", self.url):
+            yield Mistake(("url",), "is not an address", "start it with http:// or https://")
+        elif self.env if self.url else self.headers:
+            key, needs = ("env", "command") if self.url else ("headers", "url")
+            yield Mistake((key,), f"applies only to a server with `{needs}`", "remove it")
+
+
 class AgentSpec(Spec):
-    """An outside agent. Paths are relative to the file that holds the table."""
+    """An agent. Paths are relative to the file that holds the table."""
 
     preset: NonBlank | None = Field(
         default=None,
-        description="The preset to extend. A table named after one, with no `command`, extends it.",
+        description="The preset to extend, or `builtin`. A table named after a preset, with no `command`, "
+        "extends it.",
     )
     command: Argv | None = Field(
         default=None,
@@ -93,6 +125,13 @@ class AgentSpec(Spec):
         default_factory=dict,
         description='Files and folders to copy into HOME, as "place in HOME" = "source".',
     )
+    instructions: Word | None = Field(
+        default=None, description="A file of project instructions, placed where the agent reads them."
+    )
+    skills: list[Word] = Field(
+        default_factory=list, description="Skill folders, each with a SKILL.md, placed where the agent looks."
+    )
+    mcp: dict[str, McpServer] = Field(default_factory=dict, description="MCP servers, by name.")
     root: Word | None = Field(
         default=None, description="The agent's own folder, which it sees read-only as `{root}`."
     )
@@ -117,9 +156,41 @@ class AgentSpec(Spec):
         description="For graders: each effect, with the names of the tools that have it.",
     )
 
+    _whole: "AgentSpec | None" = None  # The table that `without` made this one from.
+
+    @property
+    def whole(self) -> "AgentSpec":
+        return self._whole or self
+
+    def parts(self, folder: Path) -> list[str]:
+        """All that `without` can take away."""
+        return [*(key for key in SETUP_KEYS if getattr(self, key)), *self._skill_names(folder), *self.mcp]
+
+    def without(self, what: str, folder: Path) -> "AgentSpec | None":
+        """This table less a key of its set-up, or one skill or server. None if it has no such thing."""
+        if what not in self.parts(folder):
+            return None
+        if what in SETUP_KEYS:
+            left = {what: AgentSpec.model_fields[what].get_default(call_default_factory=True)}
+        else:
+            named = zip(self.skills, self._skill_names(folder), strict=True)
+            left = {
+                "skills": [path for path, name in named if name != what],
+                "mcp": {name: server for name, server in self.mcp.items() if name != what},
+            }
+        less = self.model_copy(update=left)
+        less._whole = self.whole
+        return less
+
+    def _skill_names(self, folder: Path) -> list[str]:
+        from bonsai_eval.agents.setup import read_skill
+
+        return [read_skill(located(path, folder)).name for path in self.skills]
+
     def given_secrets(self) -> Secrets:
         """The secrets in `env` and `secrets`, which are redacted from all that is stored or printed."""
-        return Secrets(self.env | secrets_set(self.secrets), self.secrets)
+        of_servers = {name: value for each in self.mcp.values() for name, value in each.env.items()}
+        return Secrets(of_servers | self.env | secrets_set(self.secrets), self.secrets)
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return independently(
@@ -129,7 +200,40 @@ class AgentSpec(Spec):
             self._missing_root(),
             self._absent_files(folder),
             self._prompt_as_code(),
+            self._not_for_builtin(),
+            self._unusable_setup(folder),
         )
+
+    def _not_for_builtin(self) -> Iterator[Mistake]:
+        for key in _NOT_FOR_BUILTIN if self.preset == BUILTIN else ():
+            if getattr(self, key):
+                yield Mistake((key,), "does not apply to the built-in agent", "remove it")
+
+    def _unusable_setup(self, folder: Path) -> Iterator[Mistake]:
+        for name, server in self.mcp.items():
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,31}", name) or name in ("world", *SETUP_KEYS):
+                fix = "use up to 32 letters, digits, `-` and `_`, and not `world` or a key of this table"
+                yield Mistake(("mcp", name), "cannot be the name of a server", fix)
+            for secret in re.findall(r"\{(\w+)}", " ".join(server.headers.values())):
+                if secret not in self.secrets:
+                    yield Mistake(("mcp", name, "headers"), f"uses `{{{secret}}}`", "add it to `secrets`")
+        if self.instructions is None and not self.skills:
+            return
+        from bonsai_eval.agents.setup import read_instructions, read_skill
+
+        try:
+            if self.instructions is not None:
+                read_instructions(located(self.instructions, folder))
+        except BonsaiError as error:
+            yield Mistake(("instructions",), str(error))
+        names: set[str] = set()
+        for index, path in enumerate(self.skills):
+            try:
+                if (name := read_skill(located(path, folder)).name) in names:
+                    yield Mistake(("skills", index), f"is a second skill named `{name}`", "keep one")
+                names.add(name)
+            except BonsaiError as error:
+                yield Mistake(("skills", index), str(error))
 
     def _prompt_as_code(self) -> Iterator[Mistake]:
         for key in ("command", "continue_command"):
@@ -152,8 +256,8 @@ class AgentSpec(Spec):
                 yield Mistake((key,), "uses `{prompt}`, but ACP sends the prompt itself", "remove it")
 
     def _unknown_preset(self) -> Iterator[Mistake]:
-        if self.preset is not None and self.preset not in PRESETS:
-            yield Mistake(("preset",), f"unknown preset `{self.preset}`", suggest(self.preset, PRESETS))
+        if self.preset is not None and self.preset not in (known := (*PRESETS, BUILTIN)):
+            yield Mistake(("preset",), f"unknown preset `{self.preset}`", suggest(self.preset, known))
 
     def _overridden_secrets(self) -> Iterator[Mistake]:
         for name in self.secrets:
@@ -172,6 +276,9 @@ class AgentSpec(Spec):
         for key in ("command", "continue_command", "version_command", "args"):
             if any("{root}" in word for word in getattr(self, key) or ()):
                 yield Mistake((key,), "uses `{root}`, which is not set", fix)
+        for name, server in self.mcp.items():
+            if any("{root}" in word for word in (*(server.command or ()), *server.env.values())):
+                yield Mistake(("mcp", name), "uses `{root}`, which is not set", fix)
 
     def _absent_files(self, folder: Path) -> Iterator[Mistake]:
         if self.root is not None and not os.path.isdir(located(self.root, folder)):
