@@ -9,8 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import (
-    SMALLEST_P,
+    Correction,
     Pair,
+    least_gain,
+    most_gain,
     p_of_drop,
     sign_test,
     smallest_detectable_drop,
@@ -31,7 +33,6 @@ Events = Callable[[str], Sequence[Event]]  # A trial's events, by its id.
 Kind = Literal["broken", "fixed", "flaky", "unscored"]
 Verdict = Literal["worse", "better", "within-noise", "inconclusive"]
 
-LEVEL = 0.05  # Two-sided.
 _EXCERPT_CHARS = 160
 _MOST_TASKS_LISTED = 5
 
@@ -114,6 +115,7 @@ class ScoreChange:
     b_percent_at_best: float
     change_points: float | None  # None if some trials have no verdict.
     change_points_bounds: list[float]  # The least and the most, whatever those verdicts would be.
+    interval_points: list[float]  # It leaves out zero exactly when the verdict is worse or better.
     p_value: float
     verdict: Verdict
     smallest_detectable_drop_points: float | None
@@ -161,7 +163,32 @@ class Comparison:
         return asdict(self)
 
 
-def compare_runs(a: RunResult, b: RunResult, events_a: Events, events_b: Events) -> Comparison:
+class Matched(NamedTuple):
+    """What is compared of two runs, and how strictly."""
+
+    a: RunResult
+    b: RunResult
+    correction: Correction
+    unfinished: bool = False
+
+    @classmethod
+    def of(cls, a: RunResult, b: RunResult, comparisons: int = 1) -> "Matched":
+        """Two variants are cut to the whole rounds that both ran. Other runs are taken as they are."""
+        if not (a.info.variant and b.info.variant) or a.planned_repetitions != b.planned_repetitions:
+            return cls(a, b, Correction(comparisons))
+        due = min(a.info.repetitions, b.info.repetitions)
+        rounds = min(a.whole_rounds, b.whole_rounds) or due
+        # An unfinished experiment can be resumed and judged again, so it too takes several looks.
+        sequential = rounds < due or any(run.info.options.get("until_decided") for run in (a, b))
+        correction = Correction(comparisons, a.planned_repetitions if sequential else 1)
+        return cls(a.first(rounds), b.first(rounds), correction, rounds < due)
+
+
+def compare_runs(
+    a: RunResult, b: RunResult, events_a: Events, events_b: Events, comparisons: int = 1
+) -> Comparison:
+    """`comparisons` is how many share the chance of a false verdict."""
+    a, b, correction, unfinished = Matched.of(a, b, comparisons)
     shared = [(a.tasks[id], task) for id, task in b.tasks.items() if id in a.tasks]
     if not shared:
         raise BonsaiError(
@@ -176,10 +203,13 @@ def compare_runs(a: RunResult, b: RunResult, events_a: Events, events_b: Events)
         if kind := _kind(before, after):
             parting = _trial_pair(before, after, events_a, events_b)
             kinds[kind].append(TaskChange(after.id, Counts.of(before), Counts.of(after), parting))
+    score = _score_change(same or shared, correction)
+    if not same or (unfinished and score.verdict == "within-noise"):
+        score = replace(score, verdict="inconclusive")
     return Comparison(
         a=_side(a),
         b=_side(b),
-        score=_score_change(same) if same else replace(_score_change(shared), verdict="inconclusive"),
+        score=score,
         broken=kinds["broken"],
         fixed=kinds["fixed"],
         flaky=kinds["flaky"],
@@ -225,16 +255,23 @@ def _trial_pair(a: Tally, b: Tally, events_a: Events, events_b: Events) -> Trial
     return TrialPair(good.id, bad.id, bad.reasons, first_divergence(events_a(good.id), events_b(bad.id)))
 
 
-def _score_change(shared: Sequence[tuple[Tally, Tally]]) -> ScoreChange:
+def extremes(shared: Sequence[tuple[Tally, Tally]]) -> tuple[list[Pair], list[Pair]]:
+    """The tasks with every trial that has no verdict going against B, and with every one going its way."""
+    return (
+        [Pair(a.passed_at_best, a.trials, b.passed, b.trials) for a, b in shared],
+        [Pair(a.passed, a.trials, b.passed_at_best, b.trials) for a, b in shared],
+    )
+
+
+def _score_change(shared: Sequence[tuple[Tally, Tally]], correction: Correction) -> ScoreChange:
     """B is better or worse only if that holds for any outcome of the trials that have no verdict."""
     before, before_at_best = _percents([a for a, _ in shared])
     after, after_at_best = _percents([b for _, b in shared])
     least, most = after - before_at_best, after_at_best - before
-    b_at_best = [Pair(a.passed, a.trials, b.passed_at_best, b.trials) for a, b in shared]
-    b_at_worst = [Pair(a.passed_at_best, a.trials, b.passed, b.trials) for a, b in shared]
+    (b_at_worst, b_at_best), level = extremes(shared), correction.level
     p_worse, p_better = p_of_drop(b_at_best), p_of_drop(map(Pair.swapped, b_at_worst))
     verdict: Verdict = "within-noise"
-    if min(p_worse, p_better) <= LEVEL / 2:
+    if min(p_worse, p_better) <= level:
         verdict = "worse" if p_worse < p_better else "better"
     elif b_at_best != b_at_worst:
         verdict = "inconclusive"
@@ -246,10 +283,11 @@ def _score_change(shared: Sequence[tuple[Tally, Tally]]) -> ScoreChange:
         b_percent_at_best=after_at_best,
         change_points=least if least == most else None,
         change_points_bounds=[least, most],
-        p_value=_two_sided(min(p_worse, p_better)),
+        interval_points=[least_gain(b_at_worst, level), most_gain(b_at_best, level)],
+        p_value=correction.p_value(min(p_worse, p_better)),
         verdict=verdict,
         smallest_detectable_drop_points=smallest_detectable_drop(
-            (Pair(a.passed, a.trials, b.passed, b.trials) for a, b in shared), LEVEL / 2
+            (Pair(a.passed, a.trials, b.passed, b.trials) for a, b in shared), level
         ),
     )
 
@@ -259,10 +297,6 @@ def _percents(tasks: Sequence[Tally]) -> tuple[float, float]:
     trials = sum(task.trials for task in tasks)
     passed, at_best = sum(task.passed for task in tasks), sum(task.passed_at_best for task in tasks)
     return 100 * passed / trials, 100 * at_best / trials
-
-
-def _two_sided(p: float) -> float:
-    return p if p == SMALLEST_P else min(1.0, 2 * p)
 
 
 def _paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> PairedChange | None:

@@ -1,5 +1,6 @@
 """A run's figures, derived from its stored trials."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -48,6 +49,20 @@ class RunResult:
     def planned_repetitions(self) -> int:
         """The repetitions that the run was started with."""
         return self.info.repetitions + self.skipped // len(self.tasks)
+
+    @property
+    def whole_rounds(self) -> int:
+        """How many repetitions, from the first on, every task has finished."""
+        finished = Counter(trial.repetition for trial in self.trials)
+        rounds = range(self.info.repetitions)
+        return next((done for done in rounds if finished[done + 1] < len(self.tasks)), len(rounds))
+
+    def first(self, rounds: int) -> "RunResult":
+        """The run as if it had only these repetitions."""
+        info = replace(
+            self.info, repetitions=rounds, provenance=self.info.provenance | {"decided_after": None}
+        )
+        return RunResult.of(info, (t for t in self.trials if t.repetition <= rounds), self.duration_ms)
 
     @cached_property
     def passed(self) -> int:

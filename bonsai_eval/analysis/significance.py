@@ -4,12 +4,13 @@ The score's test is Fisher's one-sided exact test, stratified by task. With one 
 docs/statistics.md explains the choices.
 """
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from math import ceil, exp, fsum, lgamma, log, sqrt
+from math import acos, ceil, exp, fsum, lgamma, log, sqrt
 from operator import mul
 from statistics import NormalDist
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _CONFIRMATION_SHARE = 1 / 5
 _EARLY_SHARE = 1 / 5  # The early checkpoints' share of the level that confirmation leaves.
 
 POWER = 0.8
+LEVEL = 0.05  # Of a comparison or a whole experiment, two-sided.
 
 
 class Pair(NamedTuple):
@@ -45,6 +47,37 @@ class _Distribution(NamedTuple):
 
 def p_of_drop(pairs: Iterable[Pair]) -> float:
     """The chance of this few passes in the later run, if each task's passes fell at random between runs."""
+    observed, p_at_most = _shuffled(pairs)
+    return p_at_most(observed)
+
+
+def most_gain(pairs: Sequence[Pair], level: float) -> float:
+    """The upper limit of the change, in points. It is below zero exactly when `p_of_drop` is within `level`.
+
+    Every task must have the same two numbers of trials.
+    """
+    observed, p_at_most = _shuffled(pairs)
+    _, before, _, after = pairs[0]
+    both = before + after
+    weight = len(pairs) * before * after / both  # A change of 100 points, in passes of the later run.
+    too_few = bisect_right(range(len(pairs) * after + 1), level, key=p_at_most) - 1
+    exact = observed - too_few - 0.5
+    if exact < 0:
+        return 100 * exact / weight
+    # Tasks that never varied do not prove that they cannot, so z² imagined trials that differ are added.
+    z = NormalDist().inv_cdf(1 - level)
+    passes = [pair.passed_before + pair.passed_after for pair in pairs]
+    variance = sum(n * (both - n) for n in passes) * before * after / (both**2 * (both - 1))
+    margin = z * sqrt(variance + (z * max(before, after) / both) ** 2)
+    return min(100.0, 100 * max(exact, observed - sum(passes) * after / both + margin) / weight)
+
+
+def least_gain(pairs: Sequence[Pair], level: float) -> float:
+    return -most_gain([pair.swapped() for pair in pairs], level)
+
+
+def _shuffled(pairs: Iterable[Pair]) -> tuple[int, Callable[[int], float]]:
+    """The later run's passes, and the chance of at most any number of them if nothing changed."""
     observed = 0
     margins: Counter[tuple[int, int, int]] = Counter()
     for (passed_before, before, passed_after, after), alike in Counter(pairs).items():
@@ -52,9 +85,9 @@ def p_of_drop(pairs: Iterable[Pair]) -> float:
         margins[passed_before + passed_after, before, after] += alike
     parts = [_passes_after(*margin, alike) for margin, alike in sorted(margins.items())]
     half = len(parts) // 2
-    p = _at_most(observed, _sum_of(parts[:half]), _sum_of(parts[half:]))
+    first, second = _sum_of(parts[:half]), _sum_of(parts[half:])
     # Rounding error must not move a p of exactly 1/20 across a level of 0.05.
-    return min(1.0, max(SMALLEST_P, float(f"{p:.10g}")))
+    return observed, lambda limit: min(1.0, max(SMALLEST_P, float(f"{_at_most(limit, first, second):.10g}")))
 
 
 def p_text(p: float) -> str:
@@ -151,6 +184,52 @@ def _checkpoint_rounds(repetitions: int) -> list[int]:
     return rounds
 
 
+class Correction(NamedTuple):
+    """Shares LEVEL between an experiment's comparisons, and between the looks that each may take.
+
+    A look is a test after a round. All have one level, as in Pocock's design.
+    """
+
+    comparisons: int = 1
+    looks: int = 1
+
+    @property
+    def level(self) -> float:
+        """What a one-sided p must reach."""
+        return _level_of_look(LEVEL / 2 / self.comparisons, self.looks)
+
+    def p_value(self, p: float) -> float:
+        """A one-sided p made two-sided and corrected, so that it can be held against LEVEL."""
+        return p if p == SMALLEST_P else min(1.0, 2 * self.comparisons * _at_some_look(p, self.looks))
+
+
+def _at_some_look(p: float, looks: int) -> float:
+    """The most chance that some look reaches `p` if nothing changed: Efron's length bound.
+
+    Each look repeats most of the last one's trials, so this is far below `p * looks`.
+    """
+    if looks == 1 or p >= 0.5:
+        return p
+    normal = NormalDist()
+    z = -normal.inv_cdf(p)
+    angles = (acos(sqrt(done / (done + 1))) for done in range(1, looks))
+    return p + normal.pdf(z) * fsum(normal.cdf(z * angle / 2) - 0.5 for angle in angles) / (z / 2)
+
+
+@lru_cache(maxsize=256)
+def _level_of_look(level: float, looks: int) -> float:
+    return level if looks == 1 else level * least_share(lambda s: _at_some_look(s * level, looks) > level)
+
+
+def least_share(is_enough: Callable[[float], bool]) -> float:
+    """The least number from 0 to 1 that is enough, or 1."""
+    too_small, enough = 0.0, 1.0
+    for _ in range(20):
+        share = (too_small + enough) / 2
+        too_small, enough = (too_small, share) if is_enough(share) else (share, enough)
+    return enough
+
+
 def smallest_detectable_drop(pairs: Iterable[Pair], level: float) -> float | None:
     """In points, for a one-sided test at `level`; None if failing every trial would not be enough.
 
@@ -159,10 +238,7 @@ def smallest_detectable_drop(pairs: Iterable[Pair], level: float) -> float | Non
     tasks = Counter(pairs)
     if p_of_drop(pair._replace(passed_after=0) for pair in tasks.elements()) > level:
         return None
-    too_small, enough = 0.0, 1.0
-    for _ in range(20):
-        lost = (too_small + enough) / 2
-        too_small, enough = (too_small, lost) if _detected(tasks, lost, level) else (lost, enough)
+    enough = least_share(lambda lost: _detected(tasks, lost, level))
     score = sum(alike * pair.passed_before / pair.trials_before for pair, alike in tasks.items())
     return 100 * enough * score / tasks.total()
 

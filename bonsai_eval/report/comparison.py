@@ -37,13 +37,14 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def compare_stored(a: Path, b: Path) -> Comparison:
+def compare_stored(a: Path, b: Path, comparisons: int = 1) -> Comparison:
     with Store.open(a) as before, Store.open(b) as after:
         return compare_runs(
             result_of(before),
             result_of(after),
             lambda id: before.trial(id).agent_result.events,
             lambda id: after.trial(id).agent_result.events,
+            comparisons,
         )
 
 

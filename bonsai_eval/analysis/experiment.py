@@ -1,0 +1,165 @@
+"""Judging an experiment: what it can detect, when a variant is decided, and which variants could be best.
+
+docs/statistics.md explains the choices.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import permutations
+from math import comb, inf, sqrt
+from statistics import NormalDist, fmean
+
+from bonsai_eval.analysis.compare import Comparison, Matched, ScoreChange, compare_runs, extremes
+from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.significance import POWER, Correction, Pair, least_share, p_of_drop
+from bonsai_eval.core.metrics import total
+
+_MOST_NOISE = 0.5  # The chance that two trials of a task differ, if it passes half the time.
+
+
+def is_decided(control: RunResult, rival: RunResult, rounds: int, variants: int) -> bool:
+    """Whether their first `rounds` establish that the rival is worse or better, as the final verdict will."""
+    before, after = control.first(rounds), rival.first(rounds)
+    at_worst, at_best = extremes([(before.tasks[id], task) for id, task in after.tasks.items()])
+    level = Correction(variants - 1, rival.planned_repetitions).level
+    return p_of_drop(at_best) <= level or p_of_drop(map(Pair.swapped, at_worst)) <= level
+
+
+def smallest_difference(
+    tasks: int, repetitions: int, variants: int, until_decided: bool, earlier: RunResult | None = None
+) -> float | None:
+    """The difference, in points, found with chance POWER. None if no result could establish one.
+
+    Without an `earlier` run that repeated its tasks, they are taken to be as noisy as tasks can be.
+    """
+    level = Correction(variants - 1, repetitions if until_decided else 1).level
+    if p_of_drop([Pair(repetitions, repetitions, 0, repetitions)] * tasks) > level:
+        return None
+    repeated = [task for task in earlier.tasks.values() if task.scored > 1] if earlier else []
+    noise = fmean([t.passed * t.failed / comb(t.scored, 2) for t in repeated] or [_MOST_NOISE])
+    return 100 * least_share(lambda difference: _detects(difference, tasks * repetitions, noise, level))
+
+
+def _detects(difference: float, trials: int, noise: float, level: float) -> bool:
+    """By a normal approximation. `noise` is the chance that two trials of one task and variant differ."""
+    differing = min(noise + difference, (1 + difference**2) / 2)
+    quantile = NormalDist().inv_cdf
+    spread = quantile(1 - level) * sqrt(differing) + quantile(POWER) * sqrt(differing - difference**2)
+    return trials * difference - 1 >= spread * sqrt(trials)
+
+
+def cost_per_pass(run: RunResult) -> float | None:
+    """In micros, over the trials with a verdict. None if it is unknown, and infinite if none passed."""
+    spent = total(trial.totals.cost_micros for trial in run.trials if trial.outcome != "inconclusive")
+    if spent is None or not run.passed + run.failed:
+        return None
+    return spent / run.passed if run.passed else inf
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Variants by name, the control first."""
+
+    variants: dict[str, RunResult]
+    _compared: dict[tuple[str, str], Comparison] = field(default_factory=dict)
+
+    @property
+    def control(self) -> str:
+        return next(iter(self.variants))
+
+    @property
+    def rivals(self) -> list[str]:
+        return list(self.variants)[1:]
+
+    @cached_property
+    def measured(self) -> dict[str, RunResult]:
+        """Each variant's whole rounds, or all of it if it has none."""
+        return {n: run.first(run.whole_rounds or run.info.repetitions) for n, run in self.variants.items()}
+
+    def comparisons_sharing(self, a: str, b: str) -> int:
+        """Those with the control share the level. Two rivals are held to a share among all pairs."""
+        return len(self.rivals) if self.control in (a, b) else comb(len(self.variants), 2)
+
+    def compare(self, a: str, b: str) -> Comparison:
+        """From `a` to `b`, without reading a transcript."""
+        if (a, b) not in self._compared:
+            runs = self.variants[a], self.variants[b]
+            self._compared[a, b] = compare_runs(
+                *runs, lambda _: (), lambda _: (), self.comparisons_sharing(a, b)
+            )
+        return self._compared[a, b]
+
+    def change(self, a: str, b: str) -> ScoreChange:
+        return self.compare(a, b).score
+
+    @cached_property
+    def contenders(self) -> list[str]:
+        """The variants that are not shown to be worse than another, highest pass rate first.
+
+        A rival counts against the others only once it has beaten the control, so variants that are all
+        alike lose a contender no more often than a verdict is false.
+        """
+        verdicts = {name: self.change(self.control, name).verdict for name in self.rivals}
+        winners = [name for name, verdict in verdicts.items() if verdict == "better"]
+        left = [name for name, verdict in verdicts.items() if verdict != "worse"]
+        unbeaten = [
+            name
+            for name in left
+            if not any(self.change(winner, name).verdict == "worse" for winner in winners if winner != name)
+        ]
+        names = (unbeaten or winners) if winners else [self.control, *left]
+        return sorted(names, key=lambda name: -self.measured[name].percent)
+
+    @property
+    def best(self) -> str | None:
+        """The variant left when every other is shown to be worse."""
+        return self.contenders[0] if len(self.contenders) == 1 else None
+
+    @cached_property
+    def cheapest(self) -> str | None:
+        """The contender that costs least per pass.
+
+        None if a contender's cost is unknown, or if trials without a verdict may hide that this one is worse.
+        """
+        costs = {name: cost_per_pass(self.measured[name]) for name in self.contenders}
+        known = {name: cost for name, cost in costs.items() if cost is not None}
+        if len(known) < len(costs) or min(known.values()) == inf:
+            return None
+        name = min(known, key=known.__getitem__)
+        return None if any(self._may_be_worse(name, other) for other in known if other != name) else name
+
+    def shortfall(self, name: str) -> tuple[float, str]:
+        """The most points by which a contender could be worse than another one, and which."""
+        return max((-self.change(o, name).interval_points[0], o) for o in self.contenders if o != name)
+
+    @property
+    def hangs_on_unscored(self) -> bool:
+        """Whether the trials without a verdict could still tell two contenders apart."""
+        return any(self._may_be_worse(*pair) for pair in permutations(self.contenders, 2))
+
+    def _may_be_worse(self, name: str, other: str) -> bool:
+        at_worst, correction = self._at_worst(other, name)
+        return self.change(other, name).change_points is None and p_of_drop(at_worst) <= correction.level
+
+    def _at_worst(self, a: str, b: str) -> tuple[list[Pair], Correction]:
+        both = Matched.of(self.variants[a], self.variants[b], self.comparisons_sharing(a, b))
+        return extremes([(both.a.tasks[id], task) for id, task in both.b.tasks.items()])[0], both.correction
+
+    def repetitions_to_tell(self, a: str, b: str) -> tuple[float, int]:
+        """A difference in points, and the repetitions that would find it with chance POWER.
+
+        It is the difference seen, but at least a quarter of the interval's width, since one near zero
+        would take without end.
+        """
+        score, (pairs, correction) = self.change(a, b), self._at_worst(a, b)
+        seen = abs(fmean(score.change_points_bounds)) / 100
+        difference = max(seen, (score.interval_points[1] - score.interval_points[0]) / 400)
+        rounds, level = pairs[0].trials_before, Correction(correction.comparisons).level
+        passes = [pair.passed_before + pair.passed_after for pair in pairs]
+        differing = fmean(n * (2 * rounds - n) / comb(2 * rounds, 2) for n in passes)
+        noise = max(0.0, differing - seen)
+        enough = bisect_left(
+            range(2**31), True, rounds + 1, key=lambda k: _detects(difference, k * len(pairs), noise, level)
+        )
+        return 100 * difference, enough
