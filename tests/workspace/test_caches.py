@@ -123,8 +123,9 @@ def test_modules_that_setup_downloads_reach_the_trials(project, go_project, tmp_
     setup = f"GOPROXY={(tmp_path / 'proxy').as_uri()} go mod download"
     env = {"GOMODCACHE": str(tmp_path / "empty")}
     tasks = task("with", setup=setup, graders=[checks("go test")]), task("not", graders=[checks("go test")])
-    outcomes = project.run(*tasks, env=env, mounts=[str(tmp_path / "proxy")]).outcomes
-    assert outcomes["with"] == "passed" and outcomes["not"] != "passed"
+    for _ in range(2):  # The second run takes `setup` from the cache.
+        outcomes = project.run(*tasks, env=env, mounts=[str(tmp_path / "proxy")]).outcomes
+        assert outcomes["with"] == "passed" and outcomes["not"] != "passed"
 
 
 def test_setup_cannot_pass_off_a_host_file_as_a_download(project, tmp_path):
