@@ -12,6 +12,7 @@ from bonsai_eval.core.errors import Fault
 from tests.sandbox.support import Sleeper, write
 from tests.support.programs import ENGINE
 from tests.support.waiting import until
+from tests.workspace.test_setup_cache import seen, showing
 
 
 @pytest.mark.full
@@ -60,3 +61,15 @@ def test_the_doctor_asks_the_container_engine(project, tmp_path):
     # With this variable, Podman too is only the client of a service.
     down = finding(**dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), f"unix://{tmp_path}/down.sock"))
     assert (down["status"], "down.sock" in down["detail"]) == ("gap", True), down
+
+
+@pytest.mark.full
+def test_setup_is_cached_while_the_whole_fixture_is_the_same(project, image, tmp_path):
+    def run():
+        env = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+        return seen(project.run(showing("t", "cat notes.txt > made"), image=image, env=env))["t"]
+
+    first = run()
+    assert (run(), first[1]) == (first, "first")
+    project.write("fixture/notes.txt", "second")
+    assert run()[1] == "second"
