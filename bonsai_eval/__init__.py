@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bonsai_eval.api.databases import DatabaseDiff as DatabaseDiff
     from bonsai_eval.api.databases import diff_databases as diff_databases
+    from bonsai_eval.api.runs import Experiment as Experiment
     from bonsai_eval.api.runs import LoadedSuite as LoadedSuite
     from bonsai_eval.api.runs import PlannedTrial as PlannedTrial
     from bonsai_eval.api.runs import Run as Run
     from bonsai_eval.api.runs import TrialResult as TrialResult
+    from bonsai_eval.api.runs import Variant as Variant
     from bonsai_eval.api.runs import compare_runs as compare_runs
     from bonsai_eval.api.runs import load_suite as load_suite
+    from bonsai_eval.api.runs import run_experiment as run_experiment
     from bonsai_eval.api.runs import run_suite as run_suite
     from bonsai_eval.api.workbench import Fork as Fork
     from bonsai_eval.api.workbench import Workbench as Workbench
@@ -23,15 +26,18 @@ _MODULES = {
     "BonsaiError": "core.errors",
     "Cancelled": "core.cancel",
     "DatabaseDiff": "api.databases",
+    "Experiment": "api.runs",
     "Fork": "api.workbench",
     "LoadedSuite": "api.runs",
     "PlannedTrial": "api.runs",
     "Run": "api.runs",
     "TrialResult": "api.runs",
+    "Variant": "api.runs",
     "Workbench": "api.workbench",
     "compare_runs": "api.runs",
     "diff_databases": "api.databases",
     "load_suite": "api.runs",
+    "run_experiment": "api.runs",
     "run_suite": "api.runs",
 }
 __all__ = list(_MODULES)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack, get_args, get_origin, get_type_hints
 
@@ -14,9 +14,9 @@ from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Outcome, trial_id
 from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.report.plain import inert
-from bonsai_eval.run.batch import load_suites, plan_suites
-from bonsai_eval.run.options import Options, RunOptions, StrPath
-from bonsai_eval.run.session import ProgressListener, start_run
+from bonsai_eval.run.batch import load_suites, plan_batch, run_batch
+from bonsai_eval.run.options import Options, RunOptions, StrPath, split_axes
+from bonsai_eval.run.session import FinishedRun, ProgressListener
 from bonsai_eval.store.locate import find_run
 from bonsai_eval.suite.find import find_suites
 from bonsai_eval.suite.model import select_tasks
@@ -86,11 +86,61 @@ class Run:
 
 def run_suite(suite: StrPath, **options: Unpack[Options]) -> Run:
     """Do what `bonsai eval` does, printing nothing."""
-    ((plan, baseline),) = plan_suites([one_suite(suite)], run_options(options))
-    finished = start_run(plan, baseline, ProgressListener(), CancelToken())
+    batch = plan_batch([str(one_suite(suite))], run_options(options))
+    (finished,) = run_batch(batch, ProgressListener, CancelToken())
+    return _run_of(finished.runs[0])
+
+
+def _run_of(finished: FinishedRun) -> Run:
     result = finished.result
     trials = tuple(TrialResult(t.id, t.task_id, t.repetition, t.outcome, t.reasons) for t in result.trials)
     return Run(finished.folder, finished.ok and (finished.gate is not None or not result.failed), trials)
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    name: str
+    run: Run
+    comparison: dict[str, Any] | None  # From the control to this variant, and so None for the control.
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    variants: tuple[Variant, ...]  # The control first.
+    conclusion: str
+
+
+def run_experiment(
+    suite: StrPath,
+    *,
+    agents: Sequence[str] = (),
+    models: Sequence[str] = (),
+    efforts: Sequence[str] = (),
+    tiers: Sequence[str] = (),
+    without: Sequence[str] = (),
+    until_decided: bool = False,
+    **options: Unpack[Options],
+) -> Experiment:
+    """Do what `bonsai eval` does when its flags make several variants, printing nothing."""
+    lists = {"agent": agents, "model": models, "effort": efforts, "tier": tiers, "without": without}
+    for name in sorted(name for name in lists.keys() & options.keys() if lists[name]):
+        raise UsageError(f"give `{name}` or `{name}s`, but not both")
+    fields, axes = split_axes({name: _checked(name, Sequence[str], value) for name, value in lists.items()})
+    if not axes:
+        raise UsageError(
+            "an experiment needs two or more `agents`, `models`, `efforts` or `tiers`, or `without`"
+        )
+    chosen = replace(run_options(options), until_decided=until_decided, **fields)
+    batch = plan_batch([str(one_suite(suite))], chosen, axes)
+    ((runs, experiment),) = run_batch(batch, ProgressListener, CancelToken())
+    assert experiment
+    from bonsai_eval.report.experiment import conclusion
+
+    variants = []
+    for name, run in zip(experiment.variants, runs, strict=True):
+        comparison = compare_stored(runs[0].folder, run.folder, len(runs) - 1).to_json() if variants else None
+        variants.append(Variant(name, _run_of(run), comparison))
+    return Experiment(tuple(variants), conclusion(experiment))
 
 
 def compare_runs(

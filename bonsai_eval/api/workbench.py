@@ -14,7 +14,7 @@ from bonsai_eval.core.errors import UsageError
 from bonsai_eval.core.text import suggest, well_formed
 from bonsai_eval.core.trial import AgentResult, Ending
 from bonsai_eval.models.meter import RunBudget
-from bonsai_eval.run.batch import plan_suites
+from bonsai_eval.run.batch import plan_batch
 from bonsai_eval.run.options import Options, StrPath
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.run.staging.prepare import prepare_run
@@ -93,7 +93,7 @@ class Workbench:
     def __init__(self, suite: StrPath, **options: Unpack[Options]) -> None:
         for name in sorted(options.keys() & _RUN_ONLY_OPTIONS):
             raise UsageError(f"`{name}` has no effect on single trials; use `bonsai eval` or `run_suite`")
-        ((plan, _),) = plan_suites([one_suite(suite)], run_options(options))
+        plan = plan_batch([str(one_suite(suite))], run_options(options)).runs[0].plan
         self._cancel = CancelToken()
         self._all_graded = True  # Of the forks that have ended.
         with ExitStack() as stack:

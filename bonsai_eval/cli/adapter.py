@@ -172,7 +172,7 @@ def import_swe_bench(
     Example: bonsai eval adapter import-swe-bench --result result.json --adapter-out results
     """
     from bonsai_eval.adapters.swebench.results import Source, import_run
-    from bonsai_eval.cli.closing import announce, write_outputs
+    from bonsai_eval.cli.closing import close_run
     from bonsai_eval.run.options import RunOptions
 
     with failure_reported(str(result), junit):
@@ -184,8 +184,7 @@ def import_swe_bench(
         options = RunOptions(os.path.abspath(out), **flags)
         with starting_run(out):
             finished = import_run(Source(result, adapter_out, identity), options)
-    announce(finished, as_json)
-    write_outputs([finished], as_json=as_json)
+    close_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)
 
 

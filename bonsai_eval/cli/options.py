@@ -1,7 +1,7 @@
 """Options that several commands share, and the flags that are derived from `RunOptions`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -75,16 +75,16 @@ def _option(name: str) -> Any:
     )
 
 
-def _parameter(name: str) -> Parameter:
+def _parameter(name: str, repeatable: bool) -> Parameter:
     """The parameter for a field of `RunOptions`. Its default is "not given", which `--resume` must see."""
     kind: Any = Path if FLAGS[name].path else RunOptions.__annotations__[name].__origin__
-    if kind == tuple[str, ...]:
+    if repeatable or kind == tuple[str, ...]:
         kind = list[str]
     kind, default = (bool, False) if kind is bool else (kind | None, None)
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, _option(name)])
 
 
-def with_run_flags(*names: str) -> Callable[[_Command], _Command]:
+def with_run_flags(*names: str, repeatable: Collection[str] = ()) -> Callable[[_Command], _Command]:
     """Give a command these fields of `RunOptions` as flags, which it receives in its `**flags`.
 
     `names` is the order of `--help`. It may include the command's own parameters; the others come first.
@@ -96,7 +96,7 @@ def with_run_flags(*names: str) -> Callable[[_Command], _Command]:
             for name, each in signature(command).parameters.items()
             if each.kind is not Parameter.VAR_KEYWORD
         }
-        listed = [own.pop(name) if name in own else _parameter(name) for name in names]
+        listed = [own.pop(name) if name in own else _parameter(name, name in repeatable) for name in names]
         command.__signature__ = Signature([*own.values(), *listed])  # type: ignore[attr-defined]
         return command
 

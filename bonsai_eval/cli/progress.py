@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.run import RunInfo
@@ -29,15 +30,16 @@ def listener_for_stderr() -> ProgressListener:
 class Lines(ProgressListener, logging.Handler):
     """Prints a line for each trial, and what the library logs meanwhile, such as waits between retries."""
 
-    def begin(self, info: RunInfo, to_run: int) -> None:
-        self._to_run, self._confirming = to_run, False
+    def begin(self, runs: Sequence[tuple[RunInfo, int]]) -> None:
+        self._to_run, self._confirming = sum(due for _, due in runs), False
         self._outcomes: Counter[str] = Counter()
-        who = info.identity
-        self._say(
-            f"{who.suite}: {count(to_run, 'trial')} on {who.provider}/{who.model}, "
-            f"sandbox {info.isolation['kind']}, run {info.run_id}"
-        )
-        if cause := info.isolation.get("fallback"):
+        for info, due in runs:
+            who = info.identity
+            self._say(
+                f"{info.labelled(who.suite)}: {count(due, 'trial')} on {who.provider}/{who.model}, "
+                f"sandbox {info.isolation['kind']}, run {info.run_id}"
+            )
+        if cause := runs[0][0].isolation.get("fallback"):
             self._say(f"warning: commands run without a sandbox, because {cause}")
         logging.getLogger("bonsai_eval").addHandler(self)
 
@@ -49,9 +51,13 @@ class Lines(ProgressListener, logging.Handler):
             )
         self._to_run, self._confirming = self._to_run + to_run, True
 
-    def trial_finished(self, trial: TrialSummary) -> None:
+    def decided(self, info: RunInfo, skipped: int) -> None:
+        self._to_run -= skipped
+        self._say(f"{info.variant}: decided after {info.decided_after} of {info.repetitions} repetitions")
+
+    def trial_finished(self, info: RunInfo, trial: TrialSummary) -> None:
         self._outcomes[trial.outcome] += 1
-        self._show(trial)
+        self._show(trial.outcome, info.labelled(trial.id))
 
     def end(self) -> None:
         logging.getLogger("bonsai_eval").removeHandler(self)
@@ -59,11 +65,11 @@ class Lines(ProgressListener, logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self._say(record.getMessage())
 
-    def _show(self, trial: TrialSummary) -> None:
+    def _show(self, outcome: str, trial: str) -> None:
         """Print every failure, but in a long run only a sample of passes, to keep a CI log readable."""
         done, stride = self._outcomes.total(), 1 + (self._to_run - 1) // _MOST_PASSES_LISTED
-        if trial.outcome != "passed" or done % stride == 0 or done == self._to_run:
-            self._say(f"[{done}/{self._to_run}] {trial.outcome} {trial.id}")
+        if outcome != "passed" or done % stride == 0 or done == self._to_run:
+            self._say(f"[{done}/{self._to_run}] {outcome} {trial}")
 
     def _say(self, line: str) -> None:
         sys.stderr.write(f"{one_line(line, 1000)}\n")
@@ -82,18 +88,18 @@ class Bar(Lines):
         self._bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
         self._drawn = 0.0
 
-    def begin(self, info: RunInfo, to_run: int) -> None:
-        super().begin(info, to_run)
-        self._task = self._bar.add_task("", total=to_run)
+    def begin(self, runs: Sequence[tuple[RunInfo, int]]) -> None:
+        super().begin(runs)
+        self._task = self._bar.add_task("", total=self._to_run)
         self._bar.start()
 
     def end(self) -> None:
         self._bar.stop()
         super().end()
 
-    def _show(self, trial: TrialSummary) -> None:
-        if trial.outcome != "passed":
-            self._say(f"{trial.outcome} {trial.id}")
+    def _show(self, outcome: str, trial: str) -> None:
+        if outcome != "passed":
+            self._say(f"{outcome} {trial}")
         tally = ", ".join(f"{number} {outcome}" for outcome, number in self._outcomes.items())
         self._bar.update(self._task, advance=1, total=self._to_run, description=tally)
         if time.monotonic() - self._drawn >= _REDRAW_SECONDS:

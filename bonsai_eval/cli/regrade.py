@@ -34,7 +34,7 @@ def regrade(
 
     Example: bonsai eval regrade latest
     """
-    from bonsai_eval.cli.closing import announce, write_outputs
+    from bonsai_eval.cli.closing import close_run
     from bonsai_eval.cli.interrupts import orderly_stop
     from bonsai_eval.cli.progress import listener_for_stderr
     from bonsai_eval.run.regrade import regrade_run
@@ -47,6 +47,5 @@ def regrade(
                 finished = regrade_run(
                     source, suite, given(out=out, **flags), listener_for_stderr(), shutdown
                 )
-        announce(finished, as_json)
-        write_outputs([finished], as_json=as_json)
+        close_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)

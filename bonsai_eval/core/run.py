@@ -59,6 +59,10 @@ class RunInfo:
         name: str | None = self.options.get("variant")
         return name
 
+    def labelled(self, name: str) -> str:
+        """The name of the suite or of a trial, with the variant's added in an experiment."""
+        return f"{name} [{self.variant}]" if self.variant else name
+
     @property
     def decided_after(self) -> int | None:
         """The repetitions after which `--until-decided` stopped the run, if it did."""

@@ -4,12 +4,14 @@
 `RunBudget` does the same for the cost of a whole run. `TrialClock` times a trial.
 """
 
+import copy
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Self
 
 from bonsai_eval.core.budgets import Budgets, Violation
 from bonsai_eval.core.cancel import CancelToken
@@ -127,7 +129,15 @@ class RunBudget:
         self._limiters: dict[str, Limiter] = {}  # By provider.
         self._rates: dict[str, int | None] = {}
         self._set_up_errors: Counter[Lane] = Counter()  # By lane, since a judge may have another model.
-        self._unusable_because: str | None = None
+        self._refusals: list[str] = []  # Why the provider cannot be used. Every share has this same list.
+        self.variant = 0  # Which of the `shares` this is.
+
+    def shares(self, count: int) -> list[Self]:
+        """A budget for each of an experiment's runs. They have one cap and pace, and close together."""
+        shares = [copy.copy(self) for _ in range(count)]
+        for variant, share in enumerate(shares):
+            share.variant, share._unsaved, share._set_up_errors = variant, [], Counter()
+        return shares
 
     def pace(self, provider: str, requests_per_minute: int | None) -> None:
         """Set the agent's rate limiter. An earlier suite's is reused if it has the same rate."""
@@ -161,9 +171,7 @@ class RunBudget:
             elif outcome.of_set_up:
                 self._set_up_errors[lane] += 1
                 if self._set_up_errors[lane] == _MOST_SET_UP_ERRORS:
-                    self._unusable_because = (
-                        f"{_MOST_SET_UP_ERRORS} requests in a row were refused: {outcome}"
-                    )
+                    self._refusals.append(f"{_MOST_SET_UP_ERRORS} requests in a row were refused: {outcome}")
 
     def take_unsaved(self) -> list[int | None]:
         with self._lock:
@@ -172,7 +180,7 @@ class RunBudget:
 
     @property
     def closed_because(self) -> str | None:
-        return self._unusable_because or self.spending.closed_because
+        return self._refusals[0] if self._refusals else self.spending.closed_because
 
     def check(self) -> None:
         if reason := self.closed_because:

@@ -52,7 +52,9 @@ def resume_command(result: RunResult) -> str:
     return _command(*words)
 
 
-def show_command(result: RunResult, trial_id: str) -> str:
+def show_command(result: RunResult, trial_id: str | None = None) -> str:
+    if trial_id is None:
+        return _command("show", _reference(result))
     return _command("show", _reference(result), *(["--"] if trial_id.startswith("-") else []), trial_id)
 
 

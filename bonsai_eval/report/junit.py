@@ -78,7 +78,7 @@ def _document(runs: _Runs, unstarted: Sequence[str], cause: str) -> Iterator[str
 
 def _name(info: RunInfo) -> str:
     """CI systems merge test cases whose names are equal, so a variant's include its own."""
-    return f"{info.identity.suite} [{info.variant}]" if info.variant else info.identity.suite
+    return info.labelled(info.identity.suite)
 
 
 def _counts(result: RunResult, gate: GateResult | None) -> dict[str, int]:

@@ -154,8 +154,8 @@ def _fitting(blocks: Iterable[str], room: int) -> list[str]:
     return kept
 
 
-def append_step_summary(run_folder: Path) -> None:
-    _append((run_folder / "summary.md").read_bytes)
+def append_step_summary(markdown: Path) -> None:
+    _append(markdown.read_bytes)
 
 
 def append_unstarted(suites: Sequence[tuple[str, str]], cause: str | None) -> None:

@@ -25,6 +25,7 @@ from bonsai_eval.report.wording import (
     reliability_line,
     reliability_table,
     score_line,
+    short_reason,
     trials_beyond,
     usage_line,
     verdict,
@@ -68,16 +69,34 @@ def closing_lines(
     return [*lines, *(one_line(line, 1000) for line in models), usage_line(result), last]
 
 
+def variant_lines(runs: Sequence[tuple[RunResult, Json | None]], stopped: str | None) -> Iterator[str]:
+    """What an experiment's table leaves out: each variant's run and gate, and why trials have no verdict."""
+    for result, gate in runs:
+        yield one_line(f"{result.info.variant}: {score_line(result)}", 1000)
+        if unscored := next((t for t in result.trials if t.outcome == "inconclusive" and t.reasons), None):
+            yield one_line(f"  INCONCLUSIVE {unscored.id}: {short_reason(unscored.reasons[0])}", 1000)
+        yield inert(f"  inspect: {show_command(result)}")
+        if gate:
+            yield from (f"  {line}" for line in _gate(result, gate) if line)
+    if stopped:
+        yield f"Stopped early: {one_line(stopped, 1000)}"
+    if any(can_resume(*run) for run in runs):
+        yield inert(f"To run what is missing or inconclusive: {resume_command(runs[0][0])}")
+    yield ""
+
+
 def batch_lines(
     runs: Sequence[tuple[RunResult, "GateResult | None"]], left: Sequence[tuple[str, str]]
 ) -> list[str]:
     """The verdict on several suites, so that the last one's score is not taken for the whole."""
     verdicts = [
-        (result.info.identity.suite, verdict(result, gate.passed if gate else None)) for result, gate in runs
+        (result.info.labelled(result.info.identity.suite), verdict(result, gate.passed if gate else None))
+        for result, gate in runs
     ]
     verdicts += left
     not_passed = [f"{one_line(suite)}: {words}" for suite, words in verdicts if words != "passed"]
-    return [*not_passed, f"{len(verdicts) - len(not_passed):,} of {count(len(verdicts), 'suite')} passed"]
+    total = count(len(verdicts), "run" if runs and runs[0][0].info.variant else "suite")
+    return [*not_passed, f"{len(verdicts) - len(not_passed):,} of {total} passed"]
 
 
 def _gate(result: RunResult, gate: Json) -> list[str]:

@@ -1,15 +1,18 @@
-"""A batch: the suites of one command, which share filters, a cost cap and rate limits, and resume together.
+"""A batch: all the runs of one command. They share filters, a cost cap and a pace, and resume together.
 
-All are checked before any starts, and each becomes a run of its own. The first run's `storage/batch.json`
-lists them all, and every run's `storage/batch-member.json` names that first run.
+It has a run for each suite, or in an experiment for each variant of each suite. All are planned before any
+starts. Suites then run one after another, and a suite's variants together.
+
+Where there are several runs, the first one's folder holds the `Manifest`, and each holds a `Member`.
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -18,54 +21,87 @@ from bonsai_eval.core.errors import BonsaiError, InputError, Problem, UsageError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.models.meter import RunBudget
-from bonsai_eval.report.commands import moved_path
-from bonsai_eval.run.options import RunOptions
+from bonsai_eval.run.options import Axes, RunOptions
 from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, ProgressListener, baseline_for, run_info, run_lock, start_run
-from bonsai_eval.run.staging.prepare import TEMP_PREFIX
+from bonsai_eval.run.session import (
+    EXPERIMENT_REPORT,
+    FinishedRun,
+    PlannedRun,
+    ProgressListener,
+    has_begun,
+    open_runs,
+    run_and_report,
+    run_info,
+    run_lock,
+)
 from bonsai_eval.run.staging.provenance import file_digests
-from bonsai_eval.store.connection import has_tables
-from bonsai_eval.store.locate import LOCK_FILE, new_run_folder, run_folders, store_path
-from bonsai_eval.store.store import Store
+from bonsai_eval.store.locate import VARIANTS_FILE
 from bonsai_eval.suite.code import code_files
-from bonsai_eval.suite.find import PLAN_FILE, find_suites, is_collection
+from bonsai_eval.suite.find import find_suites, is_collection
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite, select_across
-from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 
 if TYPE_CHECKING:
-    from bonsai_eval.analysis.baseline import Baseline
+    from bonsai_eval.analysis.experiment import Experiment
 
-
-_MANIFEST, _MEMBER = "storage/batch.json", "storage/batch-member.json"
-_FILTERS = ("task", "tag")
+MANIFEST, MEMBER = "storage/batch.json", "storage/batch-member.json"
 _Record = TypeVar("_Record")
 
 
 @dataclass
-class _Manifest:
-    suites: list[RunInfo]  # As planned, with no tasks or run id.
-    filters: dict[str, tuple[str, ...]]
+class Manifest:
+    """What `--resume` needs to plan the runs that never started."""
+
+    suites: list[RunInfo]  # Each run as planned, with no tasks or run id.
+    filters: dict[str, tuple[str, ...]]  # The flags that chose them: `--task`, `--tag` and an experiment's.
     folders: list[str]  # Those that `--suite` named.
     ids: dict[str, str]  # Each suite's id by its path, including suites that the filters left out.
+    one_suite: bool = False  # The command named just one, so the batch is a single experiment.
 
 
 @dataclass
-class _Member:
+class Member:
     first: str  # The id of the batch's first run.
     index: int
 
 
-@dataclass
-class Batch:
-    plans: "list[tuple[Plan, Baseline | None]]"
-    manifest: _Manifest | None = None  # None where the command names just one suite.
-    runs: dict[int, Path] = field(default_factory=dict)  # The folders that exist so far, by plan.
-    spent_micros: int = 0
+class Batch(NamedTuple):
+    runs: list[PlannedRun]  # By suite, then by variant.
+    manifest: Manifest | None = None
+    spent_micros: int = 0  # Before a resume.
 
-    def has_begun(self, index: int) -> bool:
-        return index in self.runs and _has_begun(self.runs[index])
+    @property
+    def by_suite(self) -> list[list[PlannedRun]]:
+        return [list(runs) for _, runs in groupby(self.runs, lambda run: run.plan.suite.path)]
+
+    @property
+    def names_several_suites(self) -> bool:
+        """Whether `--suite` was repeated or named a folder, however many suites that came to."""
+        return self.manifest is not None and not self.manifest.one_suite
+
+
+class FinishedSuite(NamedTuple):
+    runs: list[FinishedRun]  # One, unless it was an experiment.
+    experiment: "Experiment | None" = None
+
+
+# Planning.
+
+
+def plan_batch(names: Sequence[str], options: RunOptions, axes: Axes | None = None) -> Batch:
+    """Load and plan the suites. `names` are the values of `--suite`, and `axes` make an experiment."""
+    if options.until_decided and not axes:
+        raise UsageError("--until-decided needs variants; repeat --agent or --model, or add --without")
+    suites = load_suites(find_suites(*names), options.consent)
+    plans = [plan for suite, own in _with_own_filters(suites, options) for plan in _plans(suite, own, axes)]
+    runs, folders = list(map(PlannedRun, plans)), folders_among(names)
+    one_suite = len(names) == 1 and not folders
+    if one_suite and not axes:
+        return Batch(runs)
+    filters = {"task": options.task, "tag": options.tag, **(axes or {})}
+    ids = {str(suite.path): suite.id for suite in suites}
+    return batch_of(runs, Manifest([], filters, folders, ids, one_suite))
 
 
 def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Suite]:
@@ -82,52 +118,41 @@ def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Su
     return suites
 
 
-def plan_suites(paths: Sequence[Path], options: RunOptions) -> "list[tuple[Plan, Baseline | None]]":
-    return _plans(load_suites(paths, options.consent), options)
-
-
-def plan_batch(names: Sequence[str], options: RunOptions) -> Batch:
-    """Load and plan the suites. `names` are the values of `--suite`."""
-    suites = load_suites(find_suites(*names), options.consent)
-    plans, folders = _plans(suites, options), _folders(names)
-    if len(names) == 1 and not folders:
-        return Batch(plans)
-    filters = {name: getattr(options, name) for name in _FILTERS}
-    return _checked(plans, _Manifest([], filters, folders, {str(suite.path): suite.id for suite in suites}))
-
-
-def _plans(suites: Sequence[Suite], options: RunOptions) -> "list[tuple[Plan, Baseline | None]]":
-    if len(suites) == 1:
-        plans = [make_plan(suites[0], options)]
-    else:
-        plans = [make_plan(suite, own) for suite, own in _with_own_filters(suites, options)]
-    return [(plan, baseline_for(plan)) for plan in plans]
-
-
 def _with_own_filters(suites: Sequence[Suite], options: RunOptions) -> Iterator[tuple[Suite, RunOptions]]:
     """Each suite that the filters match, with only the `--task` and `--tag` values that match in it."""
+    if len(suites) == 1:
+        yield suites[0], options
+        return
     for suite, tasks in select_across(suites, options.task, options.tag):
         ids = tuple(name for name in options.task if any(task.id == name for task in tasks))
         tags = tuple(name for name in options.tag if any(name in task.tags for task in tasks))
         yield suite, replace(options, task=ids, tag=tags)
 
 
-def _folders(names: Sequence[str]) -> list[str]:
+def _plans(suite: Suite, options: RunOptions, axes: Axes | None) -> list[Plan]:
+    if not axes:
+        return [make_plan(suite, options)]
+    from bonsai_eval.run.planning.variants import plan_variants
+
+    return plan_variants(suite, options, axes)
+
+
+def folders_among(names: Sequence[str]) -> list[str]:
     return [
         str(Path(name).expanduser().resolve()) for name in names if is_collection(name, find_suites(name))
     ]
 
 
-def _checked(plans: "list[tuple[Plan, Baseline | None]]", manifest: _Manifest) -> Batch:
-    """Make the batch. Raises if a suite that the baseline gates has gone from one of the folders."""
-    first, baseline = plans[0]
-    if baseline:
-        from bonsai_eval.run.gated_folder import refuse_missing_suites
+def batch_of(runs: list[PlannedRun], manifest: Manifest) -> Batch:
+    """List the runs in the manifest. Raises if a suite that the baseline gates has gone from a folder."""
+    for run in Batch(runs).by_suite[0]:
+        if run.baseline:
+            from bonsai_eval.run.gated_folder import refuse_missing_suites
 
-        ids = {Path(path): id for path, id in manifest.ids.items()}
-        for folder in manifest.folders:
-            refuse_missing_suites(Path(folder), ids, baseline, first.options)
-    return Batch(plans, replace(manifest, suites=[_as_planned(plan) for plan, _ in plans]))
+            ids = {Path(path): id for path, id in manifest.ids.items()}
+            for folder in manifest.folders:
+                refuse_missing_suites(Path(folder), ids, run.baseline, run.plan.options)
+    return Batch(runs, replace(manifest, suites=[_as_planned(run.plan) for run in runs]))
 
 
 def _as_planned(plan: Plan) -> RunInfo:
@@ -135,165 +160,90 @@ def _as_planned(plan: Plan) -> RunInfo:
     return replace(run_info(plan, provenance={"evaluation_code": code}), task_ids=())
 
 
+# Running.
+
+
 def run_batch(
     batch: Batch, new_listener: Callable[[], ProgressListener], shutdown: CancelToken
-) -> Iterator[FinishedRun]:
+) -> Iterator[FinishedSuite]:
     """Start or resume each suite in turn."""
-    run_budget = RunBudget(batch.plans[0][0].options.max_cost_micros, batch.spent_micros)
-    with ExitStack() as stack:
-        for index, (plan, baseline) in enumerate(batch.plans):
+    run_budget = RunBudget(batch.runs[0].plan.options.max_cost_micros, batch.spent_micros)
+    with ExitStack() as locks:
+        for planned in batch.by_suite:
             if shutdown.cancelled:
                 return
-            folder = batch.runs.get(index)
-            if not (begun := batch.has_begun(index)) and (reason := run_budget.closed_because):
-                raise BonsaiError(f"suite `{plan.suite.id}` was not started: {reason}")
-            if batch.manifest and folder is None:
-                folder = new_run_folder(Path(plan.options.out), plan.options.mode, plan.suite.seed)
-                batch.runs[index] = folder
-                (folder / _MEMBER).parent.mkdir()
-                if index == 0:
-                    (folder / LOCK_FILE).touch()  # Makes this run `latest`, even if its set-up is killed.
-                    stack.enter_context(_batch_lock(folder))
-            if batch.manifest and folder:
-                if index == 0:
-                    _write(folder / _MANIFEST, batch.manifest)
-                _write(folder / _MEMBER, _Member(batch.runs[0].name, index))
-            if folder and begun:
-                from bonsai_eval.run.resume import resume_run
+            if not planned[0].has_begun and (reason := run_budget.closed_because):
+                raise BonsaiError(f"suite `{planned[0].plan.suite.id}` was not started: {reason}")
+            if batch.manifest:
+                _enrol(planned, batch.runs, batch.manifest, locks)
+            with open_runs(planned, shutdown) as runs:
+                finished = run_and_report(runs, new_listener(), shutdown, run_budget)
+                experiment = _report_experiment(finished[0].folder) if len(runs) > 1 else None
+            yield FinishedSuite(finished, experiment)
 
-                yield resume_run(folder, plan, baseline, new_listener(), shutdown, run_budget)
-            else:
-                yield start_run(plan, baseline, new_listener(), shutdown, run_budget, folder)
+
+def _enrol(suite: list[PlannedRun], runs: list[PlannedRun], manifest: Manifest, locks: ExitStack) -> None:
+    """Make the folders of one suite's runs, with the files that tie them to the rest of the batch."""
+    is_new, first = runs[0].folder is None, runs[0].make_folder()
+    if runs[0] in suite:
+        _write(first / MANIFEST, asdict(manifest))
+    if is_new:
+        locks.enter_context(batch_lock(first))
+    folders = {run: run.make_folder() for run in suite}
+    variants = {run.plan.options.variant: folder.name for run, folder in folders.items()}
+    for run, folder in folders.items():
+        _write(folder / MEMBER, asdict(Member(first.name, runs.index(run))))
+        if len(suite) > 1:
+            _write(folder / VARIANTS_FILE, {"variants": variants})
+
+
+def _report_experiment(control: Path) -> "Experiment":
+    from bonsai_eval.report.experiment import experiment_markdown, experiment_of
+
+    experiment = experiment_of(control)
+    write_atomically(control / EXPERIMENT_REPORT, [experiment_markdown(experiment)])
+    return experiment
+
+
+# Finding a batch on disk.
 
 
 def runs_with(folder: Path) -> list[Path]:
-    """The runs of this run's batch, in order. Raises if one of its suites has no run."""
-    if not (folder / _MEMBER).exists():
+    """The runs of this run's batch, in order. Raises if one of them was never made."""
+    if not (member := member_in(folder)):
         return [folder]
-    runs = _members(folder.parent, _read(folder / _MEMBER, _Member).first)
+    runs = members_of(folder.with_name(member.first))
     alone = "or name one run by its id"
     if 0 not in runs:
         raise BonsaiError(f"the runs before {folder.name} are gone; run its suites again, {alone}")
-    for index, info in enumerate(_read(runs[0] / _MANIFEST, _Manifest).suites):
-        if index not in runs or not _has_begun(runs[index]):
+    for index, info in enumerate(manifest_in(runs[0]).suites):
+        if index not in runs or not has_begun(runs[index]):
             cause = f"the suite `{info.identity.suite}` of that command has no run"
             raise BonsaiError(f"{cause}; finish it with --resume {folder.name}, {alone}")
     return [runs[index] for index in sorted(runs)]
 
 
-def stopped_in_setup(out: Path) -> Path | None:
-    """The latest run's folder, if it is part of a batch and has no store yet."""
-    newest = run_folders(out)[-1:]
-    return next((run for run in newest if (run / _MEMBER).exists() and not store_path(run).exists()), None)
+def members_of(first: Path) -> dict[int, Path]:
+    """The folders that exist of the batch that began with this run, by their index."""
+    found = ((file.parents[1], _read(file, Member)) for file in sorted(first.parent.glob(f"*/{MEMBER}")))
+    return {member.index: run for run, member in found if member.first == first.name}
 
 
-@contextmanager
-def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Iterator[Batch]:
-    """The batch that `--resume` continues: the run's whole batch, or that run if `names` is one suite."""
-    from bonsai_eval.run.resume import plan_again
-
-    folder = folder.resolve()
-    paths, folders = find_suites(*names), _folders(names)
-    member = _read(folder / _MEMBER, _Member) if (folder / _MEMBER).exists() else None
-    if member is None and len(paths) > 1:
-        raise UsageError("that run had one suite, so --suite must name one suite, or be left out")
-    with ExitStack() as stack:
-        runs = {0: folder}
-        if member:
-            if (folder.with_name(member.first) / _MANIFEST).exists():
-                stack.enter_context(_batch_lock(folder.with_name(member.first)))
-            runs = _members(folder.parent, member.first)
-        for run in runs.values():
-            _clear_if_unbegun(run)
-        spent = sum(map(_spent_by, filter(_has_begun, runs.values())))
-        if member is None or (len(paths) == 1 and not folders):
-            with Store.open(folder) as store:
-                plan = plan_again(store.info, next(iter(paths), None), flags, folder.parent)
-            batch = Batch([(plan, baseline_for(plan))], runs={0: folder})
-        else:
-            batch = _whole_batch(folder, runs, paths, folders, flags)
-        yield replace(batch, spent_micros=spent)
+def member_in(folder: Path) -> Member | None:
+    return _read(folder / MEMBER, Member) if (folder / MEMBER).exists() else None
 
 
-def _whole_batch(
-    folder: Path, runs: dict[int, Path], paths: Sequence[Path], folders: list[str], flags: dict[str, Any]
-) -> Batch:
-    from bonsai_eval.run.resume import plan_again
-
-    refusal = f"cannot resume run {folder.name}"
-    if runs.keys() != set(range(len(runs))) or not runs:
-        raise BonsaiError(
-            f"{refusal}: it is one of several suites, and an earlier one's run is no longer beside it; "
-            "put that back, or pass --suite FILE to finish this run alone"
-        )
-    manifest = _read(runs[0] / _MANIFEST, _Manifest)
-    for name in _FILTERS:
-        if name in flags and flags[name] != manifest.filters[name]:
-            raise BonsaiError(f"{refusal}: --{name} differs from what it was started with; leave it out")
-    flags = {name: value for name, value in flags.items() if name not in _FILTERS}
-    moved = _new_places([Path(path) for path in manifest.ids], paths, refusal) if paths else {}
-    plans = []
-    for index, info in enumerate(manifest.suites):
-        if index in runs and _has_begun(runs[index]):
-            with Store.open(runs[index]) as store:
-                info = replace(store.info, options=info.options, suite_path=info.suite_path)
-        else:
-            code = {} if flags.get("trust_evaluation_code") else info.provenance["evaluation_code"]
-            info = replace(info, run_id=folder.name, provenance={"evaluation_code": code})
-        plan = plan_again(info, moved.get(Path(info.suite_path)), flags, folder.parent)
-        plans.append((plan, baseline_for(plan)))
-
-    def here(path: str) -> str:
-        found = moved.get(Path(path)) or Path(moved_path(manifest.suites[0], path) or path)
-        return str(found.parent.resolve() / found.name)
-
-    ids = {here(path): id for path, id in manifest.ids.items()}
-    folders = folders if paths else list(map(here, manifest.folders))
-    return replace(_checked(plans, replace(manifest, ids=ids, folders=folders)), runs=runs)
+def manifest_in(first: Path) -> Manifest:
+    return _read(first / MANIFEST, Manifest)
 
 
-def _new_places(before: Sequence[Path], now: Sequence[Path], refusal: str) -> dict[Path, Path]:
-    """Each suite's new path by its old one. `--suite` must name the same suites in the same order."""
-
-    def names(paths: Sequence[Path]) -> list[str]:
-        return [path.resolve().parent.name if path.name == PLAN_FILE else path.name for path in paths]
-
-    if names(before) != names(now):
-        cause = f"it had the suites {', '.join(names(before))}, and --suite names others"
-        raise BonsaiError(f"{refusal}: {cause}; leave out --suite, or start a new run")
-    return dict(zip(before, now, strict=True))
-
-
-def _members(out: Path, first: str) -> dict[int, Path]:
-    found = ((file.parents[1], _read(file, _Member)) for file in sorted(out.glob(f"*/{_MEMBER}")))
-    return {member.index: run for run, member in found if member.first == first}
-
-
-def _spent_by(run: Path) -> int:
-    with Store.open(run) as store:
-        return store.known_spent_micros
-
-
-def _clear_if_unbegun(run: Path) -> None:
-    """Remove what a kill during a suite's set-up left, so that it can start again in the same folder."""
-    with run_lock(run):
-        if (run / _MEMBER).exists() and not _has_begun(run):
-            for leftover in (*run.glob(f"{TEMP_PREFIX}*"), *run.glob(f"{store_path(Path())}*")):
-                remove_tree(leftover)
-
-
-def _has_begun(run: Path) -> bool:
-    """Whether the run's store has its tables, which a kill during set-up can prevent."""
-    return has_tables(store_path(run))
-
-
-def _batch_lock(first: Path) -> AbstractContextManager[None]:
+def batch_lock(first: Path) -> AbstractContextManager[None]:
     """Lock the batch. Unlike a run's lock, this is also held between one suite and the next."""
     return run_lock(first, "storage/batch.lock")
 
 
-def _write(file: Path, record: _Manifest | _Member) -> None:
-    write_atomically(file, [json.dumps(asdict(record))])
+def _write(file: Path, record: Mapping[str, object]) -> None:
+    write_atomically(file, [json.dumps(record)])
 
 
 def _read(file: Path, kind: type[_Record]) -> _Record:

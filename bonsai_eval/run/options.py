@@ -6,7 +6,7 @@ To add a flag, add a field to `RunOptions`. To offer it in the Python API too, a
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict
@@ -21,6 +21,9 @@ Keep = Literal["failed", "all", "none"]
 SandboxChoice = Literal["auto", "bwrap", "container", "none"]
 StrPath = str | os.PathLike[str]
 MAX_JOBS = 1000
+# Repeating one of these flags makes an experiment, with a run for each combination of their values.
+VARIED = ("agent", "model", "effort", "tier")
+Axes = Mapping[str, tuple[str, ...]]  # An experiment's values of those flags, and of `--without`.
 
 
 class Flag(NamedTuple):
@@ -71,6 +74,7 @@ class RunOptions:
         str | None, Flag("Gate the run on this baseline.", "FILE", path="input file", resume_may_change=True)
     ] = None
     stop_early: Annotated[bool, Flag("Stop once a regression is sure.")] = False
+    until_decided: Annotated[bool, Flag("Stop a variant once it is shown to be better or worse.")] = False
     fail_on_task_failure: Annotated[bool, Flag("Exit 1 if any trial fails.", resume_may_change=True)] = False
     junit: Annotated[
         str | None, Flag("Also write JUnit XML here.", "FILE", path="output file", resume_may_change=True)
@@ -99,6 +103,7 @@ class RunOptions:
         Flag("Run trials on Dask.", "ADDRESS|local", resume_may_change=True),
     ] = None
     cwd: str = "."  # Where to look for saved settings.
+    variant: str | None = None  # The run's name, if it is part of an experiment.
 
     def __post_init__(self) -> None:
         for flag in ("provider", "model", "effort", "tier"):
@@ -114,6 +119,12 @@ class RunOptions:
             raise UsageError("--cluster is blank; give a scheduler's address, `local` or `none`")
         if self.stop_early and not self.baseline:
             raise UsageError("--stop-early needs --baseline, with a profile that sets `significance`")
+        if self.stop_early and self.variant:
+            raise UsageError(
+                "--stop-early is for a single run; to shorten an experiment, use --until-decided"
+            )
+        if self.until_decided and self.baseline:
+            raise UsageError("--until-decided skips trials, and --baseline needs them all; leave one out")
         if self.max_cost is not None and not 0 < self.max_cost < 1e9:
             raise UsageError("--max-cost must be a positive number of dollars")
 
@@ -134,7 +145,9 @@ class RunOptions:
     @property
     def own_folders(self) -> list[Path]:
         """The folders that the run writes or replays. No agent may see them."""
-        return [Path(folder) for folder in (self.out, self.record, self.replay_dir) if folder]
+        recordings = [Path(folder) for folder in (self.record, self.replay_dir) if folder]
+        # A variant's recordings lie beside those of the other variants.
+        return [Path(self.out), *(folder.parent if self.variant else folder for folder in recordings)]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -156,6 +169,17 @@ FLAGS: dict[str, Flag] = {
 }
 # The options that hold paths, which must follow a project when it is moved or sent to a cluster.
 PROJECT_PATHS = ("cwd", *(name for name, flag in FLAGS.items() if flag.path))
+
+
+def split_axes(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Axes]:
+    """The fields of `RunOptions` among these flags, and the axes if they ask for an experiment.
+
+    A flag with one value is in both. Giving a value twice is the same as giving it once.
+    """
+    axes = {name: tuple(dict.fromkeys(flags[name])) for name in (*VARIED, "without") if flags.get(name)}
+    fields = {name: value for name, value in flags.items() if name not in (*VARIED, "without")}
+    single = {name: axes[name][0] for name in VARIED if len(axes.get(name, ())) == 1}
+    return fields | single, {} if single.keys() == axes.keys() else axes
 
 
 class Options(TypedDict, total=False):

@@ -13,7 +13,7 @@ from bonsai_eval.core.text import suggest
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import check_secrets
 from bonsai_eval.run.planning.plan import Plan, isolation_for, pinned
-from bonsai_eval.run.session import FinishedRun, ProgressListener, baseline_for, new_run, run_and_report
+from bonsai_eval.run.session import FinishedRun, PlannedRun, ProgressListener, open_runs, run_and_report
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
@@ -40,6 +40,7 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         tier=stored.tier,
         effort=stored.effort,
         max_cost=stored.max_cost,
+        variant=stored.variant,
     )
     options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)
@@ -79,10 +80,11 @@ def regrade_run(
         positions = [trial.position for trial in store.summaries()]
     plan = stored_plan(info, suite_path, flags)
     check_secrets(plan.tasks, plan.agents)
-    baseline = baseline_for(plan)
+    refusal = f"cannot regrade run {info.run_id}"
+    if info.decided_after and plan.options.baseline:
+        raise BonsaiError(f"{refusal} for a gate: --until-decided skipped trials; leave out --baseline")
 
     def check(provenance: dict[str, Any]) -> None:
-        refusal = f"cannot regrade run {info.run_id}"
         if provenance["agent_inputs"] != info.provenance["agent_inputs"]:
             keys = ", ".join(f"`{key}`" for key in sorted(GRADING_KEYS))
             raise BonsaiError(
@@ -91,6 +93,8 @@ def regrade_run(
         if changed := changed_paths(info.provenance, provenance, "fixtures", "database_sources"):
             raise BonsaiError(f"{refusal}: {changed_text(changed)}; undo that, or run again")
 
-    with new_run(plan, shutdown, source, check, rebuilding=info.provenance["fixtures"]) as (prepared, store):
-        store.add([], duration_ms)
-        return run_and_report(prepared, store, positions, baseline, listener, shutdown)
+    with open_runs([PlannedRun(plan)], shutdown, source, check, info.provenance["fixtures"]) as (run,):
+        if info.decided_after:
+            run.store.stop_after(info.decided_after)
+        run.store.add([], duration_ms)
+        return run_and_report([run._replace(due=positions)], listener, shutdown)[0]

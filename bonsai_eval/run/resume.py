@@ -1,71 +1,153 @@
-"""`--resume`: running a stored run's missing and inconclusive trials, into the same run."""
+"""`--resume`: planning a stored command again, and refusing if it would now measure something else."""
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.report.commands import moved_path
-from bonsai_eval.run.options import FLAGS, PROJECT_PATHS, RunOptions
-from bonsai_eval.run.planning.plan import Plan, make_plan
-from bonsai_eval.run.session import FinishedRun, ProgressListener, run_and_report, run_lock
-from bonsai_eval.run.staging.prepare import TEMP_PREFIX, prepare_run
-from bonsai_eval.run.staging.provenance import (
-    changed_paths,
-    changed_text,
-    comparable,
-    edited_code,
-    provenance_of,
+from bonsai_eval.run.batch import (
+    MANIFEST,
+    MEMBER,
+    Batch,
+    batch_lock,
+    batch_of,
+    folders_among,
+    manifest_in,
+    member_in,
+    members_of,
 )
+from bonsai_eval.run.options import FLAGS, PROJECT_PATHS, Axes, RunOptions, split_axes
+from bonsai_eval.run.planning.plan import Plan, make_plan
+from bonsai_eval.run.session import PlannedRun, cannot_resume, has_begun, run_lock
+from bonsai_eval.run.staging.prepare import TEMP_PREFIX
+from bonsai_eval.run.staging.provenance import changed_text, edited_code
+from bonsai_eval.store.locate import run_folders, store_path, variants_of
 from bonsai_eval.store.store import Store
+from bonsai_eval.suite.find import PLAN_FILE, find_suites
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.tree import remove_tree
 
-if TYPE_CHECKING:
-    from bonsai_eval.analysis.baseline import Baseline
+
+def stopped_in_setup(out: Path) -> Path | None:
+    """The latest run's folder, if it is part of a batch and has no store yet."""
+    newest = run_folders(out)[-1:]
+    return next((run for run in newest if (run / MEMBER).exists() and not store_path(run).exists()), None)
 
 
-def plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], out: Path) -> Plan:
-    """The plan that a run was started with. `flags` are the options given beside `--resume`."""
+@contextmanager
+def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Iterator[Batch]:
+    """The batch that this run is part of, or only this run's suite if `names` is one suite.
+
+    `names` and `flags` are the suites and options that were given beside `--resume`.
+    """
+    folder = folder.resolve()
+    paths, folders, member = find_suites(*names), folders_among(names), member_in(folder)
+    if member is None and len(paths) > 1:
+        raise UsageError("that run had one suite, so --suite must name one suite, or be left out")
+    with ExitStack() as stack:
+        runs, filters = {0: folder}, {}
+        if member:
+            if ((first := folder.with_name(member.first)) / MANIFEST).exists():
+                stack.enter_context(batch_lock(first))
+                filters = manifest_in(first).filters
+            runs = members_of(first)
+        for run in runs.values():
+            _clear_if_unbegun(run)
+        flags, names_one = _without_filters(flags, filters, folder), len(paths) == 1 and not folders
+        if member is None or (names_one and all(map(has_begun, variants_of(folder).values()))):
+            batch = _one_suite(folder, next(iter(paths), None), flags)
+        else:
+            batch = _whole_batch(folder, runs, paths, folders, flags)
+        yield batch._replace(spent_micros=sum(map(_spent_by, filter(has_begun, runs.values()))))
+
+
+def _without_filters(flags: dict[str, Any], filters: Axes, folder: Path) -> dict[str, Any]:
+    """The flags to check against each run. Those that chose the batch's runs are checked here instead."""
+    rest, axes = split_axes({name: value for name, value in flags.items() if name not in filters})
+    differing = [name for name in filters if name in flags and set(flags[name]) != set(filters[name])]
+    for name in (*differing, *(name for name, values in axes.items() if values[1:] or name == "without")):
+        cause = f"--{name} differs from what it was started with"
+        raise BonsaiError(f"cannot resume run {folder.name}: {cause}; leave it out")
+    return rest
+
+
+def _one_suite(folder: Path, suite_path: Path | None, flags: dict[str, Any]) -> Batch:
+    """The run, with the other variants if it is part of an experiment."""
+    runs = []
+    for run in variants_of(folder).values() or [folder]:
+        with Store.open(run) as store:
+            runs.append(PlannedRun(_plan_again(store.info, suite_path, flags, folder.parent), run))
+    return Batch(runs)
+
+
+def _whole_batch(
+    folder: Path, runs: dict[int, Path], paths: Sequence[Path], folders: list[str], flags: dict[str, Any]
+) -> Batch:
+    refusal = f"cannot resume run {folder.name}"
+    if runs.keys() != set(range(len(runs))) or not runs:
+        alone = "start again" if variants_of(folder) else "pass --suite FILE to finish this run alone"
+        raise BonsaiError(
+            f"{refusal}: it is one of several runs, and an earlier one is no longer beside it; "
+            f"put that back, or {alone}"
+        )
+    manifest = manifest_in(runs[0])
+    moved = _new_places([Path(path) for path in manifest.ids], paths, refusal) if paths else {}
+    planned = []
+    for index, info in enumerate(manifest.suites):
+        if index in runs and has_begun(runs[index]):
+            with Store.open(runs[index]) as store:
+                info = replace(store.info, options=info.options, suite_path=info.suite_path)
+        else:
+            code = {} if flags.get("trust_evaluation_code") else info.provenance["evaluation_code"]
+            info = replace(info, run_id=folder.name, provenance={"evaluation_code": code})
+        plan = _plan_again(info, moved.get(Path(info.suite_path)), flags, folder.parent)
+        planned.append(PlannedRun(plan, runs.get(index)))
+
+    def here(path: str) -> str:
+        found = moved.get(Path(path)) or Path(moved_path(manifest.suites[0], path) or path)
+        return str(found.parent.resolve() / found.name)
+
+    ids = {here(path): id for path, id in manifest.ids.items()}
+    folders = folders if paths else list(map(here, manifest.folders))
+    return batch_of(planned, replace(manifest, ids=ids, folders=folders))
+
+
+def _new_places(before: Sequence[Path], now: Sequence[Path], refusal: str) -> dict[Path, Path]:
+    """Each suite's new path by its old one. `--suite` must name the same suites in the same order."""
+
+    def names(paths: Sequence[Path]) -> list[str]:
+        return [path.resolve().parent.name if path.name == PLAN_FILE else path.name for path in paths]
+
+    if names(before) != names(now):
+        cause = f"it had the suites {', '.join(names(before))}, and --suite names others"
+        raise BonsaiError(f"{refusal}: {cause}; leave out --suite, or start a new run")
+    return dict(zip(before, now, strict=True))
+
+
+def _spent_by(run: Path) -> int:
+    with Store.open(run) as store:
+        return store.known_spent_micros
+
+
+def _clear_if_unbegun(run: Path) -> None:
+    """Remove what a kill during a run's set-up left, so that it can start again in the same folder."""
+    with run_lock(run):
+        if (run / MEMBER).exists() and not has_begun(run):
+            for leftover in (*run.glob(f"{TEMP_PREFIX}*"), *run.glob(f"{store_path(Path())}*")):
+                remove_tree(leftover)
+
+
+def _plan_again(info: RunInfo, suite_path: Path | None, flags: dict[str, Any], out: Path) -> Plan:
+    """The plan that a run was started with."""
     info = _in_this_checkout(info, suite_path)
     if source := info.provenance.get("regraded_from"):
         raise BonsaiError(f"run {info.run_id} is a regrading; regrade {source} again, or resume that run")
     return _same_plan(info, suite_path or Path(info.suite_path), replace(_options(info, flags), out=str(out)))
-
-
-def resume_run(
-    folder: Path,
-    plan: Plan,
-    baseline: "Baseline | None",
-    listener: ProgressListener,
-    shutdown: CancelToken,
-    run_budget: RunBudget,
-) -> FinishedRun:
-    """Run the trials that have no final verdict, unless the run's inputs have changed."""
-    with run_lock(folder), Store.open(folder, writable=True) as store:
-        info = store.info
-        settled = {
-            t.position
-            for t in store.summaries()
-            if t.outcome != "inconclusive" or not store.trial(t.id).retryable
-        }
-        with prepare_run(plan, folder, shutdown) as prepared:
-            sections = ("fixtures", "database_sources", "grader_files", "patches", "worlds")
-            now = provenance_of(prepared)
-            before = comparable(info.provenance, now, prepared.plan)
-            if changed := changed_paths(before, now, "agents"):
-                raise _refusal(info, f"the agent `{changed[0]}` changed")
-            if changed := changed_paths(before, now, *sections):
-                raise _refusal(info, changed_text(changed))
-            positions = [position for position in range(len(plan)) if position not in settled]
-            _remove_leftovers(folder, prepared.temp, {plan.trial_spec(position).id for position in positions})
-            return run_and_report(prepared, store, positions, baseline, listener, shutdown, run_budget)
 
 
 def _in_this_checkout(info: RunInfo, suite_path: Path | None) -> RunInfo:
@@ -90,7 +172,9 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
     changes = {name: value for name, value in flags.items() if FLAGS[name].resume_may_change}
     for name, value in flags.items():
         if name not in changes and value not in (getattr(stored, name), in_effect.get(name)):
-            raise _refusal(info, f"--{name.replace('_', '-')} differs from what the run was started with")
+            raise cannot_resume(
+                info, f"--{name.replace('_', '-')} differs from what the run was started with"
+            )
     if stored.mode == "live" and not stored.provider and not stored.tier:
         stored = replace(stored, provider=info.identity.provider)  # BONSAI_PROVIDER may no longer be set.
     return replace(stored, **changes)
@@ -100,42 +184,33 @@ def _same_plan(info: RunInfo, suite_path: Path, options: RunOptions) -> Plan:
     """Plan the run again, and raise if it would measure anything different."""
     # The stored --trust-evaluation-code covers only the code as it was, so check before importing it.
     if edited := edited_code(info.provenance, suite_path.parent):
-        raise _refusal(info, changed_text(edited))
+        raise cannot_resume(info, changed_text(edited))
     suite = load_suite(suite_path, options.consent)
     # A suite that never started has no digests, so what kept it from starting may be repaired.
     if suite.digest != info.provenance.get("suite", suite.digest):
-        raise _refusal(info, f"the suite {suite.path} changed")
+        raise cannot_resume(info, f"the suite {suite.path} changed")
     plan = make_plan(suite, options, pins=info.provenance.get("commits"))
     if plan.identity.agent != info.identity.agent:
-        raise _refusal(info, f"the agent changed from `{info.identity.agent}` to `{plan.identity.agent}`")
+        raise cannot_resume(
+            info, f"the agent changed from `{info.identity.agent}` to `{plan.identity.agent}`"
+        )
     if plan.identity != info.identity:
         was, now = (
             f"{who.provider}/{who.model} at effort {who.effort}" for who in (info.identity, plan.identity)
         )
-        raise _refusal(info, f"the model changed from {was} to {now}")
+        raise cannot_resume(info, f"the model changed from {was} to {now}")
     if plan.recordings and info.provenance.get("recordings") not in (None, plan.recordings.digest):
-        raise _refusal(info, f"the recordings in {options.replay_dir} changed")
+        raise cannot_resume(info, f"the recordings in {options.replay_dir} changed")
     if plan.isolation.kind != info.isolation["kind"]:
-        raise _refusal(info, f"the sandbox changed from {info.isolation['kind']} to {plan.isolation.kind}")
+        raise cannot_resume(
+            info, f"the sandbox changed from {info.isolation['kind']} to {plan.isolation.kind}"
+        )
     before, after = _image_ids(info.isolation), _image_ids(plan.isolation.describe())
     if changed := [whose for whose, image_id in before.items() if after.get(whose) != image_id]:
-        raise _refusal(info, f"the image of {changed[0]} changed")
+        raise cannot_resume(info, f"the image of {changed[0]} changed")
     return plan
 
 
 def _image_ids(isolation: Mapping[str, Any]) -> dict[str, str | None]:
     tasks = {f"task `{task_id}`": facts for task_id, facts in isolation.get("tasks", {}).items()}
     return {whose: facts.get("image_id") for whose, facts in (tasks or {"the suite": isolation}).items()}
-
-
-def _refusal(info: RunInfo, cause: str) -> BonsaiError:
-    return BonsaiError(f"cannot resume run {info.run_id}: {cause}; undo that, or start a new run")
-
-
-def _remove_leftovers(folder: Path, temp: Path, rerun: set[str]) -> None:
-    """Remove earlier temporary folders, and the kept worktrees of trials that will run again."""
-    temporary = (path for path in folder.glob(f"{TEMP_PREFIX}*") if path != temp)
-    kept = (path for path in folder.glob("worktrees/*") if path.name in rerun)
-    for leftover in (*temporary, *kept):
-        with suppress(OSError):
-            remove_tree(leftover)

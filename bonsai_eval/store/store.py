@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -135,6 +136,10 @@ class Store:
             self._execute(compiled.SET_INFO, info=exact_json(info))
             self._execute(compiled.DELETE_ENDING)
         self.info = info
+
+    def stop_after(self, rounds: int) -> None:
+        """Record that `--until-decided` needs no further repetitions."""
+        self.update_info(replace(self.info, provenance={**self.info.provenance, "decided_after": rounds}))
 
     def set_ending(self, gate: dict[str, Any] | None, stopped: str | None) -> None:
         """`gate` is the verdict as report.json holds it, and `stopped` why the run ended early."""

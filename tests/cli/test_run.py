@@ -99,9 +99,11 @@ def test_a_fixture_that_holds_the_suite_shows_neither_it_nor_the_runs(project):
 
 def test_a_long_run_lists_every_failure_but_only_some_passes(capsys):
     lines = Lines()
-    lines.begin(run_info(), 5001)
+    lines.begin([(info := run_info(), 5001)])
     for number in range(1, 5002):
-        lines.trial_finished(SimpleNamespace(id=f"t{number}", outcome="failed" if number == 7 else "passed"))
+        lines.trial_finished(
+            info, SimpleNamespace(id=f"t{number}", outcome="failed" if number == 7 else "passed")
+        )
     lines.end()
     log = capsys.readouterr().err.splitlines()
     assert (log[1], log[-1]) == ("[7/5001] failed t7", "[5001/5001] passed t5001")

@@ -432,3 +432,21 @@ def test_a_worker_holds_one_runs_python_at_a_time(bare):
         first.finish(holder)
         assert "another run's Python is loaded there" in refused.report["stopped"]
         assert bare.run(second, *flags).outcomes == {"t": "passed"}
+
+
+def test_an_experiments_variants_share_the_cap_and_keep_their_own_spend(cluster_with_workers, model, remote):
+    remote.write("bonsai.toml", f"{PRICES}[models.dear]\ninput_mtok = 2\noutput_mtok = 2\n")
+    model.respond = lambda request: Answer("Done" if request.body["model"] == "m" else "No.")
+    remote.suite(task("a"), task("b"), repetitions=4)
+    flags = [*LIVE, "--model", "dear", *UNCONFINED, "--record", "recordings", "--jobs", 1]
+    capped = cluster_with_workers.run(remote, *flags, "--max-cost", 0.00099)  # Three trials of each.
+    assert [each["report"]["spent_micros"] for each in capped.report["variants"]] == [330, 660]
+    resumed = remote.bonsai(
+        "eval", "--resume", "latest", "--json", "--max-cost", 1, env=cluster_with_workers.tls
+    )
+    replay = ["--mode", "replay", "--model", "m", "--model", "dear", *UNCONFINED]
+    for result in (resumed, cluster_with_workers.run(remote, *replay)):
+        scores = {
+            each["report"]["model"]: each["report"]["score"]["passed"] for each in result.report["variants"]
+        }
+        assert (result.code, scores, len(model.requests)) == (0, {"m": 8, "dear": 0}, 16)

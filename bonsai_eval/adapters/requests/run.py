@@ -18,13 +18,13 @@ from bonsai_eval.adapters.requests.sidecar import (
 from bonsai_eval.adapters.requests.trial import RequestRunner
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.run import Identity
+from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.secrets import redact
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
-from bonsai_eval.run.session import ProgressListener, new_run, run_and_report, run_lock
+from bonsai_eval.run.session import PlannedRun, ProgressListener, open_runs, run_and_report, run_lock
 from bonsai_eval.sandbox.base import Limits
 from bonsai_eval.sandbox.environment import Inherited
 from bonsai_eval.sandbox.unconfined import Unconfined
@@ -52,9 +52,9 @@ def run_requests(
                 summary.add(request, stored.terminal_state, stored.process.terminal_reason, reused=True)
         if due := _interleaved([each for each in requests if each.key not in summary.rows], path.parent):
             plan = _plan(due, path, RunOptions(str(out), mode="live", jobs=jobs))
-            with shutdown.child() as cancel, new_run(plan, cancel) as (prepared, store):
-                writer = _ResultWriter(due, store, summary, cancel)
-                stopped = run_and_report(prepared, store, range(len(due)), None, writer, cancel).stopped
+            with shutdown.child() as cancel, open_runs([PlannedRun(plan)], cancel) as runs:
+                writer = _ResultWriter(due, runs[0].store, summary, cancel)
+                stopped = run_and_report(runs, writer, cancel)[0].stopped
             if writer.error or (stopped and not shutdown.cancelled):
                 raise writer.error or BonsaiError(stopped)
         return summary.write(requests)
@@ -157,7 +157,7 @@ class _ResultWriter(ProgressListener):
         self._requests, self._store, self._summary, self._run = requests, store, summary, run
         self.error: Exception | None = None
 
-    def trial_finished(self, trial: TrialSummary) -> None:
+    def trial_finished(self, info: RunInfo, trial: TrialSummary) -> None:
         request = self._requests[trial.position]
         try:
             entry, folder = self._store.entry(trial.id), self._summary.folder_of(request)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bonsai_eval.agents.outside.preset import Program
     from bonsai_eval.settings import Settings
 
+WITHOUT = " without "  # `tuned without skills` names the agent `tuned`, less its skills.
 _BUILTIN_ONLY = (
     *("profile", "queued_messages", "resume_after_interruption", "shared_workspace_peer"),
     *("mock_context_window_tokens", "min_compactions", "max_compactions"),
@@ -77,24 +78,45 @@ def select_agents(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> A
     of_tier = _agent_of_tier(suite, options, settings)
     forced = options.agent if options.agent is not None else of_tier if options.tier else None
     agents = AgentSelection(forced, of_tier or recorded)
-    tables = {
-        **{name: (AgentSpec(), suite.folder) for name in PRESETS},
-        **settings.agents,
-        **{name: (spec, suite.folder) for name, spec in suite.agents.items()},
-    }
-    if options.agent is not None and options.agent not in tables:
+    tables = _tables(suite, settings)
+    if options.agent is not None and not _table_of(options.agent, tables):
         raise UsageError(f"--agent: {_unknown(options.agent, list(tables))}")
     for name in sorted(set(map(agents.name_for, tasks)) - {BUILTIN}):
-        if name not in tables:
+        if not (table := _table_of(name, tables)):
             raise InputError([_problem(suite, "agent", _unknown(name, list(tables)))])
         from bonsai_eval.agents.outside.preset import Program
 
-        agents.programs[name] = Program.of(name, *tables[name])
+        agents.programs[name] = Program.of(name, *table)
     if problems := [
         _problem(suite, f"task `{t.id}`", cause) for t in tasks for cause in _refusals(agents, t)
     ]:
         raise InputError(problems)
     return agents
+
+
+def _tables(suite: Suite, settings: "Settings") -> dict[str, tuple[AgentSpec, Path]]:
+    """Each agent's table by name, with the folder that its paths are relative to."""
+    return {
+        **{name: (AgentSpec(), suite.folder) for name in PRESETS},
+        **settings.agents,
+        **{name: (spec, suite.folder) for name, spec in suite.agents.items()},
+    }
+
+
+def _table_of(name: str, tables: dict[str, tuple[AgentSpec, Path]]) -> tuple[AgentSpec, Path] | None:
+    whole, _, what = name.partition(WITHOUT)
+    if name in tables or whole not in tables:
+        return tables.get(name)
+    spec, folder = tables[whole]
+    return (less, folder) if (less := spec.without(what, folder)) else None
+
+
+def parts_of(suite: Suite, options: RunOptions, agent: str) -> list[str]:
+    """What `--without` can take from this agent."""
+    from bonsai_eval.settings import load_settings
+
+    table = _tables(suite, load_settings(Path(options.cwd))).get(agent)
+    return table[0].parts(table[1]) if table else []
 
 
 def _recorded_agent(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> str:

@@ -20,50 +20,50 @@ from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.planning.plan import usable_cores
 from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, Update, run_trials, start_threads
 from bonsai_eval.run.staging.prepare import PreparedRun
-from bonsai_eval.run.trials.resources import resources_for
+from bonsai_eval.run.trials.resources import resources_for_all
 
-# All workers read positions from one pipe. A write of up to 512 bytes is atomic, so none is ever split.
-_POSITION = struct.Struct("I")
-_POSITIONS_PER_WRITE = 512 // _POSITION.size
+# All workers read jobs from one pipe. A write of up to 512 bytes is atomic, so none is ever split.
+_JOB = struct.Struct("I")
+_JOBS_PER_WRITE = 512 // _JOB.size
 _PIPE_BYTES = 2**20
 _GATHER_SECONDS = 0.01
 
 
 def run_in_processes(
-    prepared: PreparedRun, positions: Sequence[int], shutdown: CancelToken
+    runs: Sequence[PreparedRun], jobs: Sequence[int], shutdown: CancelToken
 ) -> Iterator[Update]:
     # Forking shares the loaded suite and the imports, but is not safe on macOS.
     forking = sys.platform == "linux"
     context = multiprocessing.get_context("fork") if forking else multiprocessing.get_context("spawn")
     queue, feeder = context.Pipe(duplex=False)
     lifeline, holder = context.Pipe(duplex=False)
-    jobs = min(prepared.plan.jobs, len(positions))
-    count = min(jobs, usable_cores())
+    at_once = min(runs[0].plan.jobs, len(jobs))
+    count = min(at_once, usable_cores())
     workers: dict[Connection, BaseProcess] = {}
     enlarged = True
     for number in range(count):
         receiver, sender = context.Pipe(duplex=False)
         enlarged &= _enlarge(sender)
-        threads = len(range(number, jobs, count))
+        threads = len(range(number, at_once, count))
         to_close = [feeder, holder, receiver, *workers]
         workers[receiver] = context.Process(
-            target=_worker_main, args=(prepared, threads, queue, lifeline, sender, to_close)
+            target=_worker_main, args=(runs, threads, queue, lifeline, sender, to_close)
         )
         workers[receiver].start()
         sender.close()
     queue.close()
     lifeline.close()
-    (feeding,) = start_threads(1, lambda: _feed(feeder, positions))
+    (feeding,) = start_threads(1, lambda: _feed(feeder, jobs))
     with holder, shutdown.on_cancel(holder.close):
         yield from _listen(workers, _GATHER_SECONDS if enlarged else 0)
     feeding.join()
 
 
-def _feed(feeder: Connection, positions: Sequence[int]) -> None:
+def _feed(feeder: Connection, jobs: Sequence[int]) -> None:
     with feeder, suppress(BrokenPipeError):
-        for start in range(0, len(positions), _POSITIONS_PER_WRITE):
-            chunk = positions[start : start + _POSITIONS_PER_WRITE]
-            os.write(feeder.fileno(), b"".join(map(_POSITION.pack, chunk)))
+        for start in range(0, len(jobs), _JOBS_PER_WRITE):
+            chunk = jobs[start : start + _JOBS_PER_WRITE]
+            os.write(feeder.fileno(), b"".join(map(_JOB.pack, chunk)))
 
 
 def _enlarge(pipe: Connection) -> bool:
@@ -101,7 +101,7 @@ def _join(worker: BaseProcess) -> RunError | None:
 
 
 def _worker_main(
-    prepared: PreparedRun,
+    runs: Sequence[PreparedRun],
     threads: int,
     queue: Connection,
     lifeline: Connection,
@@ -120,17 +120,15 @@ def _worker_main(
         wait([lifeline])
         shutdown.cancel("shutdown")
 
-    def next_position() -> int | None:
-        data = os.read(queue.fileno(), _POSITION.size)
-        return _POSITION.unpack(data)[0] if data else None
+    def next_job() -> int | None:
+        data = os.read(queue.fileno(), _JOB.size)
+        return _JOB.unpack(data)[0] if data else None
 
     def send(update: Update) -> None:
         with sending, suppress(BrokenPipeError):
             sender.send(update)
 
     start_threads(1, watch_lifeline)
-    with resources_for(prepared, RunBudget()) as resources:
-        for thread in start_threads(
-            threads, lambda: run_trials(prepared, resources, next_position, send, shutdown)
-        ):
+    with resources_for_all(runs, RunBudget().shares(len(runs))) as resources:
+        for thread in start_threads(threads, lambda: run_trials(runs, resources, next_job, send, shutdown)):
             thread.join()

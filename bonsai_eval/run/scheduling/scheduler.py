@@ -1,10 +1,10 @@
-"""Running a prepared run's trials, and committing them to the store as they finish."""
+"""Running the trials of a run, or of all an experiment's runs in turn, and committing them as they finish."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.cancel import CancelToken
@@ -13,30 +13,48 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.scheduling.processes import run_in_processes
-from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, Update, run_in_threads
+from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, TrialDone, Update, run_in_threads
 from bonsai_eval.run.staging.prepare import PreparedRun
-from bonsai_eval.run.trials.resources import resources_for
-from bonsai_eval.store.rows import PackedTrial
+from bonsai_eval.run.trials.resources import resources_for_all
 from bonsai_eval.store.store import Store
 
 if TYPE_CHECKING:
-    from bonsai_eval.analysis.baseline import Profile
+    from bonsai_eval.analysis.baseline import Baseline, Profile
     from bonsai_eval.analysis.confirmation import Confirmation
     from bonsai_eval.run.scheduling.cluster.client import Dispatcher
 
 _Executor = Callable[[Sequence[int], CancelToken], Iterator[Update]]
 
 
+class OpenRun(NamedTuple):
+    """A run that is prepared, with its store open."""
+
+    prepared: PreparedRun
+    store: Store
+    due: Sequence[int]  # The positions of the trials to run.
+    baseline: "Baseline | None"
+
+    @property
+    def profile(self) -> "Profile | None":
+        return self.baseline.profile_for(self.store.info) if self.baseline else None
+
+    def so_far(self) -> RunResult:
+        return RunResult.of(self.store.info, self.store.summaries(), 0)
+
+
 class ProgressListener:
     """Receives a run's progress. This base class shows nothing."""
 
-    def begin(self, info: RunInfo, to_run: int) -> None:
-        pass
+    def begin(self, runs: Sequence[tuple[RunInfo, int]]) -> None:
+        """Each run comes with the number of its trials that are due."""
 
     def confirming(self, confirmation: "Confirmation", to_run: int) -> None:
         """The gate is about to run `to_run` more trials, to confirm a regression."""
 
-    def trial_finished(self, trial: TrialSummary) -> None:
+    def decided(self, info: RunInfo, skipped: int) -> None:
+        """`--until-decided` has stopped this variant."""
+
+    def trial_finished(self, info: RunInfo, trial: TrialSummary) -> None:
         pass
 
     def end(self) -> None:
@@ -44,19 +62,24 @@ class ProgressListener:
 
 
 class Scheduler:
-    """Runs trials in threads, in processes or on a cluster. It alone writes them to the store."""
+    """Runs trials in threads, in processes or on a cluster. It alone writes them to the stores.
+
+    `runs` are an experiment's variants, the control first, or else a single run. threads.py explains jobs.
+    """
 
     def __init__(
         self,
-        prepared: PreparedRun,
-        store: Store,
+        runs: Sequence[OpenRun],
         run_budget: RunBudget,
         listener: ProgressListener,
         shutdown: CancelToken,
     ) -> None:
-        self._prepared, self._store, self._listener, self._shutdown = prepared, store, listener, shutdown
-        self._run_budget = run_budget
-        self._started = time.monotonic() - store.duration_ms / 1000
+        self._runs, self._listener, self._shutdown = runs, listener, shutdown
+        self._plan = runs[0].prepared.plan  # For what all variants have in common.
+        self._run_budget, self._budgets = run_budget, run_budget.shares(len(runs))
+        self._started = time.monotonic()
+        self._earlier_ms = [run.store.duration_ms for run in runs]
+        self._busy_seconds = [0.0] * len(runs)
         self._stack = ExitStack()
         self._execute: _Executor  # Set only if there is a trial to run.
         self._dispatcher: Dispatcher | None = None
@@ -64,26 +87,39 @@ class Scheduler:
         self._stop_cause: str | None = None
         self._capped: str | None = None  # The cost cap's message, from a cluster's worker.
 
-    def run(
-        self, positions: Sequence[int], profile: "Profile | None", on_ready: Callable[[], None]
-    ) -> str | None:
-        """Run these trials, then any that the gate needs. Returns why the run stopped short, if it did."""
+    def run(self, on_ready: Callable[[], None]) -> str | None:
+        """Run the trials that are due, then any that a gate needs. Returns why it stopped short, if so."""
+        options, jobs = self._plan.options, self._jobs()
         with self._stack:
-            if any_due := bool(positions or self._unfinished_confirmation(profile)):
+            if active := [run for run in self._runs if run.due or self._unfinished_confirmation(run)]:
                 self._execute = self._executor()
             on_ready()
-            open_spend = self._store.open_spend() if any_due and self._prepared.plan.live else None
-            if profile and self._prepared.plan.options.stop_early:
-                self._run_in_rounds(positions, profile)
+            open_spends = [(run.store, run.store.open_spend()) for run in active if self._plan.live]
+            if options.stop_early:
+                self._run_until_regressed(jobs)
+            elif options.until_decided:
+                self._run_until_decided(jobs)
             else:
-                self._run_all(positions)
-            if any_due and (confirmation := self._unfinished_confirmation(profile)):
-                self._confirm(confirmation)
+                self._run_all(jobs)
+            for variant, run in enumerate(self._runs):
+                if run in active and (confirmation := self._unfinished_confirmation(run)):
+                    self._confirm(variant, confirmation)
         lost = self._store_failed or (self._dispatcher and not self._dispatcher.all_spend_known)
-        if open_spend and not lost:
+        for store, open_spend in () if lost else open_spends:
             with suppress(BonsaiError):  # The spend then stays unknown, and the reports are still written.
-                self._store.close_spend(open_spend)
+                store.close_spend(open_spend)
         return self._stop_cause or self._run_budget.closed_because or self._capped
+
+    def _jobs(self) -> list[int]:
+        """The trials that are due, task by task, with the variants in turn."""
+        count = len(self._runs)
+        jobs = sorted(at * count + variant for variant, run in enumerate(self._runs) for at in run.due)
+        if count > 1 and self._plan.live:  # Round by round, so that what a cap leaves covers every task.
+            jobs.sort(key=self._round_of)
+        return jobs
+
+    def _round_of(self, job: int) -> int:
+        return job // len(self._runs) % self._plan.repetitions
 
     @property
     def _must_stop(self) -> bool:
@@ -91,94 +127,133 @@ class Scheduler:
             self._stop_cause or self._shutdown.cancelled or self._run_budget.closed_because or self._capped
         )
 
-    def _unfinished_confirmation(self, profile: "Profile | None") -> "Confirmation | None":
-        if not (profile and self._prepared.plan.live) or self._store_failed:
+    def _unfinished_confirmation(self, run: OpenRun) -> "Confirmation | None":
+        if not (self._plan.live and (profile := run.profile)) or self._store_failed:
             return None
         from bonsai_eval.analysis.gate import confirmation_of
 
-        confirmation = confirmation_of(profile, RunResult.of(self._store.info, self._store.summaries(), 0))
+        confirmation = confirmation_of(profile, run.so_far())
         return confirmation if confirmation and confirmation.status == "unfinished" else None
 
-    def _confirm(self, confirmation: "Confirmation") -> None:
+    def _confirm(self, variant: int, confirmation: "Confirmation") -> None:
         """Run the gate's confirmation trials. One that is inconclusive is left for `--resume`."""
-        plan, self._confirming = self._prepared.plan, True
-        index = {id: number for number, id in enumerate(self._store.info.task_ids)}
+        plan, store, self._confirming = self._plan, self._runs[variant].store, True
+        index = {id: number for number, id in enumerate(store.info.task_ids)}
         tried: set[tuple[str, int]] = set()
         while not self._must_stop and (due := confirmation.due(plan.jobs)) and tried.isdisjoint(due):
             tried.update(due)
             self._listener.confirming(confirmation, len(due))
-            self._run_all([plan.confirmation_position(index[id], repetition) for id, repetition in due])
+            positions = (plan.confirmation_position(index[id], repetition) for id, repetition in due)
+            self._run_all([position * len(self._runs) + variant for position in positions])
             if not self._store_failed:
-                confirmation = confirmation.after(self._store.confirmations())
+                confirmation = confirmation.after(store.confirmations())
 
-    def _run_in_rounds(self, positions: Sequence[int], profile: "Profile") -> None:
-        """For `--stop-early`: run one repetition of every task at a time, and test after each."""
+    def _rounds(self, jobs: Sequence[int]) -> Iterator[int]:
+        """Run one repetition of every task at a time. After each but the last, yield how many are done."""
+        repetitions, count = self._plan.repetitions, len(self._runs)
+        rounds: list[list[int]] = [[] for _ in range(repetitions)]
+        for job in jobs:
+            rounds[self._round_of(job)].append(job)
+        for number, members in enumerate(rounds, 1):
+            last = [run.store.info.decided_after or repetitions for run in self._runs]
+            self._run_all([job for job in members if number <= last[job % count]])
+            if self._must_stop or number == repetitions:
+                return
+            yield number
+
+    def _run_until_regressed(self, jobs: Sequence[int]) -> None:
+        """For `--stop-early`."""
         from bonsai_eval.analysis.early_stop import EarlyStop
 
-        early_stop, repetitions = EarlyStop(profile, self._store.info), self._prepared.plan.repetitions
-        rounds: list[list[int]] = [[] for _ in range(repetitions)]
-        for position in positions:
-            rounds[position % repetitions].append(position)
-        for done, members in enumerate(rounds, 1):
-            self._run_all(members)
-            if self._must_stop:
-                return
-            if done < repetitions and early_stop.regression_established(self._store.summaries(), done):
+        (run,), repetitions = self._runs, self._plan.repetitions
+        assert run.profile, "the options refuse --stop-early without a baseline"
+        early_stop = EarlyStop(run.profile, run.store.info)
+        for done in self._rounds(jobs):
+            if early_stop.regression_established(run.store.summaries(), done):
                 self._stop_cause = f"a regression was established after {done} of {repetitions} repetitions"
                 return
 
-    def _run_all(self, positions: Sequence[int]) -> None:
+    def _run_until_decided(self, jobs: Sequence[int]) -> None:
+        """For `--until-decided`: stop each rival at its verdict, and the control with the last of them."""
+        from bonsai_eval.analysis.experiment import is_decided
+
+        control, *rivals = self._runs
+        # A resume must not stop a variant at a round that stored trials have already gone past.
+        reached = max((trial.repetition for run in self._runs for trial in run.store.summaries()), default=0)
+        for done in self._rounds(jobs):
+            if done < reached or control.store.info.decided_after:
+                continue
+            theirs = control.so_far()
+            for rival in (run for run in rivals if not run.store.info.decided_after):
+                if is_decided(theirs, rival.so_far(), done, len(self._runs)):
+                    self._stop_variant(rival, done)
+            if all(run.store.info.decided_after for run in rivals):
+                self._stop_variant(control, done)
+
+    def _stop_variant(self, run: OpenRun, rounds: int) -> None:
+        run.store.stop_after(rounds)
+        self._listener.decided(run.store.info, (self._plan.repetitions - rounds) * len(self._plan.tasks))
+
+    def _run_all(self, jobs: Sequence[int]) -> None:
         """Run these trials. Those that finish together share a commit, and are announced after it."""
-        if not positions:
+        if not jobs:
             return
-        batch: list[PackedTrial] = []
+        finished: list[TrialDone] = []
         committed = time.monotonic()
         with self._shutdown.child() as stop, ExitStack() as ending:
             # An exception here, such as a caller's KeyboardInterrupt, must not leave trials spending.
             ending.callback(stop.cancel, "shutdown")
-            for update in self._execute(positions, stop):
+            for update in self._execute(jobs, stop):
                 if isinstance(update, RunError) and update.at_cost_cap:
                     self._capped = update.cause
                 elif isinstance(update, RunError):
                     self._stop_cause = self._stop_cause or update.cause
                 elif update:
-                    batch.append(update)
+                    finished.append(update)
+                    self._busy_seconds[update.job % len(self._runs)] += update.seconds
                 if time.monotonic() - committed >= TICK_SECONDS:
-                    self._commit(batch, stop)
-                    batch, committed = [], time.monotonic()
-            self._commit(batch, stop)
+                    self._commit(finished, stop)
+                    finished, committed = [], time.monotonic()
+            self._commit(finished, stop)
 
     def _executor(self) -> _Executor:
-        prepared, plan = self._prepared, self._prepared.plan
+        runs, plan = [run.prepared for run in self._runs], self._plan
         if plan.options.on_cluster:
             from bonsai_eval.run.scheduling.cluster.client import Dispatcher, connected
 
-            client = self._stack.enter_context(connected(prepared))
-            self._dispatcher = Dispatcher(client, prepared, self._run_budget)
+            client = self._stack.enter_context(connected(runs[0]))
+            self._dispatcher = Dispatcher(client, runs, self._budgets)
             return self._stack.enter_context(closing(self._dispatcher)).run
-        if not (plan.live or plan.recordings or plan.in_place) and min(plan.jobs, len(plan)) > 1:
-            return partial(run_in_processes, prepared)
+        if not (plan.live or plan.recordings or plan.in_place) and min(plan.jobs, len(plan) * len(runs)) > 1:
+            return partial(run_in_processes, runs)
         return partial(
-            run_in_threads, prepared, self._stack.enter_context(resources_for(prepared, self._run_budget))
+            run_in_threads, runs, self._stack.enter_context(resources_for_all(runs, self._budgets))
         )
 
-    def _commit(self, batch: list[PackedTrial], stop: CancelToken) -> None:
+    def _commit(self, finished: list[TrialDone], stop: CancelToken) -> None:
+        count = len(self._runs)
         try:
-            self._save_spend()
-            if batch:
-                elapsed_ms = round(1000 * (time.monotonic() - self._started))
-                # The run's duration is one of its totals, which leave out confirmation trials.
-                self._store.add(batch, self._store.duration_ms if self._confirming else elapsed_ms)
+            for variant, run in enumerate(self._runs):
+                self._save_spend(variant)
+                if trials := [done.trial for done in finished if done.job % count == variant]:
+                    run.store.add(trials, self._duration_ms(variant))
         except BonsaiError as error:
             self._stop_cause, self._store_failed = str(error), True
             stop.cancel("shutdown")
             return
-        for trial in batch:
-            self._listener.trial_finished(trial.summary)
+        for done in finished:
+            self._listener.trial_finished(self._runs[done.job % count].store.info, done.trial.summary)
 
-    def _save_spend(self) -> None:
-        charges = self._run_budget.take_unsaved()
-        if charges and (self._prepared.plan.live or self._prepared.plan.recordings):
-            self._store.add_spend(sum(micros or 0 for micros in charges))
+    def _duration_ms(self, variant: int) -> int:
+        """A run's wall time. Variants divide theirs by how long each kept the workers busy."""
+        if self._confirming:  # The duration is one of the run's totals, which leave out confirmation trials.
+            return self._runs[variant].store.duration_ms
+        share = self._busy_seconds[variant] / sum(self._busy_seconds)
+        return self._earlier_ms[variant] + round(1000 * share * (time.monotonic() - self._started))
+
+    def _save_spend(self, variant: int) -> None:
+        store, charges = self._runs[variant].store, self._budgets[variant].take_unsaved()
+        if charges and (self._plan.live or self._plan.recordings):
+            store.add_spend(sum(micros or 0 for micros in charges))
             if None in charges:
-                self._store.add_spend(None)
+                store.add_spend(None)

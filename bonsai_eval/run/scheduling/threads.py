@@ -1,9 +1,15 @@
-"""Running trials in threads, which suits trials that mostly wait. Worker processes use the same loop."""
+"""Running trials in threads, which suits trials that mostly wait. Worker processes use the same loop.
+
+Workers are given an experiment's runs, of which a single run is the case of one. A *job* numbers a trial
+among them all: it is `position * len(runs) + variant`, so jobs in order take the variants in turn.
+"""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import BonsaiError
@@ -15,6 +21,12 @@ from bonsai_eval.store.rows import PackedTrial
 TICK_SECONDS = 0.1
 
 
+class TrialDone(NamedTuple):
+    job: int
+    trial: PackedTrial
+    seconds: float  # How long it kept a worker busy.
+
+
 @dataclass(frozen=True, slots=True)
 class RunError:
     """A problem outside any trial's verdict, which leaves the run incomplete."""
@@ -24,31 +36,33 @@ class RunError:
 
 
 # What workers send to the scheduler. None means that nothing finished within `TICK_SECONDS`.
-Update = PackedTrial | RunError | None
+Update = TrialDone | RunError | None
 
 
 def run_trials(
-    prepared: PreparedRun,
-    resources: Resources,
-    next_position: Callable[[], int | None],
+    runs: Sequence[PreparedRun],
+    resources: Sequence[Resources],
+    next_job: Callable[[], int | None],
     send: Callable[[Update], None],
     shutdown: CancelToken,
 ) -> None:
     """One thread's loop: run trials until none is left, the run stops or the cost cap is reached."""
-    while not shutdown.cancelled and not resources.run_budget.closed_because:
-        if (position := next_position()) is None:
+    while not shutdown.cancelled and not resources[0].run_budget.closed_because:
+        if (job := next_job()) is None:
             return
+        position, variant = divmod(job, len(runs))
+        plan, started = runs[variant].plan, time.monotonic()
         try:
-            if in_place := prepared.plan.in_place:
-                send(in_place.run_trial(prepared.plan.trial_spec(position), shutdown))
+            if plan.in_place:
+                trial = plan.in_place.run_trial(plan.trial_spec(position), shutdown)
             else:
-                send(run_trial(prepared, position, resources, shutdown))
+                trial = run_trial(runs[variant], position, resources[variant], shutdown)
+            send(TrialDone(job, trial, time.monotonic() - started))
         except Cancelled:
             return
         except Exception as error:
-            send(
-                RunError(f"trial `{prepared.plan.trial_spec(position).id}` could not be run: {_cause(error)}")
-            )
+            whose = f" of `{plan.options.variant}`" if plan.options.variant else ""
+            send(RunError(f"trial `{plan.trial_spec(position).id}`{whose} could not be run: {_cause(error)}"))
             return
 
 
@@ -69,18 +83,18 @@ def start_threads(count: int, target: Callable[[], None]) -> list[threading.Thre
 
 
 def run_in_threads(
-    prepared: PreparedRun, resources: Resources, positions: Sequence[int], shutdown: CancelToken
+    runs: Sequence[PreparedRun], resources: Sequence[Resources], jobs: Sequence[int], shutdown: CancelToken
 ) -> Iterator[Update]:
-    pending = iter(positions)
+    pending = iter(jobs)
     updates: SimpleQueue[Update | threading.Thread] = SimpleQueue()
 
     def take_trials() -> None:
         try:
-            run_trials(prepared, resources, lambda: next(pending, None), updates.put, shutdown)
+            run_trials(runs, resources, lambda: next(pending, None), updates.put, shutdown)
         finally:
             updates.put(threading.current_thread())
 
-    working = set(start_threads(min(prepared.plan.jobs, len(positions)), take_trials))
+    working = set(start_threads(min(runs[0].plan.jobs, len(jobs)), take_trials))
     while working:
         try:
             item = updates.get(timeout=TICK_SECONDS)

@@ -89,6 +89,30 @@ def prepare_run(
             remove_tree(temp)
 
 
+def prepare_variants(
+    control: PreparedRun,
+    others: Iterable[tuple[Plan, Path]],
+    cancel: CancelToken,
+    unsent: Collection[Path] | None = None,
+) -> list[PreparedRun]:
+    """The control, then the experiment's other runs, each given as its plan and folder.
+
+    They share the control's inputs and starting states, and an agent is installed only once.
+    """
+    runs = [control]
+    for plan, folder in others:
+        same = (run.plan.agents for run in runs if run.plan.identity.agent == plan.identity.agent)
+        if agents := next(same, None):
+            plan = replace(
+                plan, agents=replace(agents, forced=plan.agents.forced, default=plan.agents.default)
+            )
+        elif plan.agents.programs:
+            plan = _with_agents_installed(plan, PrivateFiles(plan, unsent), control.temp, cancel)
+        plan = replace(plan, tasks=control.plan.tasks, commits=control.plan.commits)
+        runs.append(replace(control, plan=plan, folder=folder))
+    return runs
+
+
 def _with_agents_installed(plan: Plan, private: PrivateFiles, temp: Path, cancel: CancelToken) -> Plan:
     from bonsai_eval.agents.outside.install import install
 

@@ -1,8 +1,8 @@
 """What the trials in one process share: worktrees, the cost cap, the gateway and the model's connection."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,28 +34,41 @@ class Resources:
 
 @contextmanager
 def resources_for(prepared: PreparedRun, run_budget: RunBudget) -> Iterator[Resources]:
-    prepared.code.activate()  # A spawned worker, unlike a forked one, has not done this yet.
+    with resources_for_all([prepared], [run_budget]) as (resources,):
+        yield resources
+
+
+@contextmanager
+def resources_for_all(runs: Sequence[PreparedRun], budgets: Sequence[RunBudget]) -> Iterator[list[Resources]]:
+    """The resources of each of an experiment's runs, which have one pool and one gateway."""
+    runs[0].code.activate()  # A spawned worker, unlike a forked one, has not done this yet.
     with ExitStack() as stack:
-        pool = stack.enter_context(closing(WorktreePool(prepared.temp)))
+        pool = stack.enter_context(closing(WorktreePool(runs[0].temp)))
         gateway = stack.enter_context(closing(Gateway()))
-        shared = pool, run_budget, gateway, prepared.folder, _agents_of(prepared)
-        if prepared.regrading:
-            from bonsai_eval.store.store import Store
+        yield [
+            _with_model(Resources(pool, budget, gateway, run.folder, _agents_of(run)), run, stack)
+            for run, budget in zip(runs, budgets, strict=True)
+        ]
 
-            yield Resources(*shared, regrading=stack.enter_context(Store.open(prepared.regrading)))
-        elif live := prepared.plan.live:
-            from bonsai_eval.models.formats import maker_of
-            from bonsai_eval.models.live.connect import connect
-            from bonsai_eval.models.live.others import OtherModels
 
-            run_budget.pace(maker_of(live.provider), live.requests_per_minute)
-            yield Resources(
-                *shared,
-                stack.enter_context(closing(connect(live))),
-                stack.enter_context(closing(OtherModels(live))),
-            )
-        else:
-            yield Resources(*shared)
+def _with_model(resources: Resources, prepared: PreparedRun, stack: ExitStack) -> Resources:
+    """Add what answers the agent: a live model, or in a regrade the stored run."""
+    if prepared.regrading:
+        from bonsai_eval.store.store import Store
+
+        return replace(resources, regrading=stack.enter_context(Store.open(prepared.regrading)))
+    if live := prepared.plan.live:
+        from bonsai_eval.models.formats import maker_of
+        from bonsai_eval.models.live.connect import connect
+        from bonsai_eval.models.live.others import OtherModels
+
+        resources.run_budget.pace(maker_of(live.provider), live.requests_per_minute)
+        return replace(
+            resources,
+            connection=stack.enter_context(closing(connect(live))),
+            other_models=stack.enter_context(closing(OtherModels(live))),
+        )
+    return resources
 
 
 def _agents_of(prepared: PreparedRun) -> AgentSelection:

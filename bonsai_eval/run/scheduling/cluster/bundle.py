@@ -5,7 +5,7 @@ import io
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
+from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.live.endpoint import read_address
 from bonsai_eval.run.options import PROJECT_PATHS, RunOptions
 from bonsai_eval.run.planning.plan import ClientPlan, Plan, hidden_folders, make_plan
@@ -22,6 +23,7 @@ from bonsai_eval.run.staging.private import PrivateFiles, is_run
 from bonsai_eval.run.staging.provenance import changed_paths, provenance_of
 from bonsai_eval.sandbox.view import private_paths
 from bonsai_eval.suite.load import load_suite
+from bonsai_eval.suite.model import Suite
 from bonsai_eval.workspace.ignore import is_installed
 from bonsai_eval.workspace.user_code import stop_importing_from
 
@@ -34,52 +36,31 @@ _CONFINEMENT_KEYS = ("files_confined", "network_confined")
 
 
 @dataclass(frozen=True)
-class Bundle:
-    """Everything that a worker needs to make the same plan as the client."""
+class SentRun:
+    """A run as the client planned and prepared it."""
 
-    suite_path: Path
     options: RunOptions
     identity: Identity
     isolation: dict[str, Any]
-    client_plan: ClientPlan
+    live: LiveModel | None
     provenance: dict[str, Any]
-    files: "InputFiles"
 
     @classmethod
-    def of(cls, prepared: PreparedRun) -> "Bundle":
+    def of(cls, prepared: PreparedRun) -> "SentRun":
         plan = prepared.plan
         options = replace(plan.options, cluster=None, keep="none", sandbox=plan.isolation.kind)
-        isolation, provenance = plan.isolation.describe(), provenance_of(prepared)
-        client_plan = ClientPlan(plan.live, plan.suite.folder, hidden_folders(plan.suite, options))
-        with tempfile.TemporaryDirectory(prefix="bonsai-") as temp:
-            commits = plan.commits and plan.commits.copied_to(Path(temp).resolve(), plan.suite)
-            files = pack_inputs(plan, [Path(temp).resolve()] if commits else [])
-        client_plan = replace(client_plan, commits=commits)
-        return cls(plan.suite.path, options, plan.identity, isolation, client_plan, provenance, files)
+        return cls(options, plan.identity, plan.isolation.describe(), plan.live, provenance_of(prepared))
 
-    def plan_in(self, folder: Path) -> Plan:
-        """Unpack the inputs into `folder` and plan the run there, hiding from agents what the client hid."""
-        if (theirs := self.provenance["versions"]["bonsai-eval"]) != VERSION:
-            raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
-        self.files.unpack(folder)
+    def plan_in(self, folder: Path, suite: Suite, client_plan: ClientPlan) -> Plan:
         moved: dict[str, Any] = {
             name: str(mirrored(folder, path))
             for name in PROJECT_PATHS
             if (path := getattr(self.options, name))
         }
         options = replace(self.options, out=str(folder / "out"), **moved)
-        Path(options.out).mkdir()
-        if live := self.client_plan.live:
+        if live := self.live:
             live = replace(live, own_address=read_address(live.provider).is_own)
-        if options.consent.code:
-            stop_importing_from(self.client_plan.folder)
-        try:
-            suite = load_suite(mirrored(folder, self.suite_path), options.consent)
-        except InputError as error:
-            found = str(error).replace(str(mirrored(folder, "/")), "")
-            raise BonsaiError(f"{_PATH_ADVICE}, since there:\n{found}") from None
-        commits = self.client_plan.commits and self.client_plan.commits.moved(partial(mirrored, folder))
-        return make_plan(suite, options, replace(self.client_plan, live=live, commits=commits))
+        return make_plan(suite, options, replace(client_plan, live=live))
 
     def check(self, prepared: PreparedRun) -> None:
         """Raise unless the worker's inputs, agent and sandbox match the client's, which the report names."""
@@ -100,6 +81,43 @@ class Bundle:
             raise BonsaiError("it cannot confine trials as the client does; run `bonsai eval doctor` there")
 
 
+@dataclass(frozen=True)
+class Bundle:
+    """Everything that a worker needs to make the same plans as the client."""
+
+    suite_path: Path
+    variants: list[SentRun]  # An experiment's runs, or the one run.
+    client_plan: ClientPlan  # Without its model, which each variant has its own of.
+    files: "InputFiles"
+
+    @classmethod
+    def of(cls, runs: Sequence[PreparedRun]) -> "Bundle":
+        plan = runs[0].plan
+        with tempfile.TemporaryDirectory(prefix="bonsai-") as temp:
+            commits = plan.commits and plan.commits.copied_to(Path(temp).resolve(), plan.suite)
+            files = pack_inputs([run.plan for run in runs], [Path(temp).resolve()] if commits else [])
+        client_plan = ClientPlan(None, plan.suite.folder, hidden_folders(plan.suite, plan.options), commits)
+        return cls(plan.suite.path, list(map(SentRun.of, runs)), client_plan, files)
+
+    def plans_in(self, folder: Path) -> list[Plan]:
+        """Unpack the inputs into `folder` and plan the runs there, hiding from agents what the client hid."""
+        if (theirs := self.variants[0].provenance["versions"]["bonsai-eval"]) != VERSION:
+            raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
+        self.files.unpack(folder)
+        (folder / "out").mkdir()
+        if (consent := self.variants[0].options.consent).code:
+            stop_importing_from(self.client_plan.folder)
+        try:
+            suite = load_suite(mirrored(folder, self.suite_path), consent)
+        except InputError as error:
+            found = str(error).replace(str(mirrored(folder, "/")), "")
+            raise BonsaiError(f"{_PATH_ADVICE}, since there:\n{found}") from None
+        commits = self.client_plan.commits and self.client_plan.commits.moved(partial(mirrored, folder))
+        return [
+            run.plan_in(folder, suite, replace(self.client_plan, commits=commits)) for run in self.variants
+        ]
+
+
 @dataclass(frozen=True, slots=True)
 class InputFiles:
     """A run's input files and folders, as tar archives."""
@@ -118,8 +136,8 @@ class InputFiles:
             (target.parent / _TOP).rename(target)
 
 
-def pack_inputs(plan: Plan, more: Iterable[Path] = ()) -> InputFiles:
-    selection, files, room = _Selection(plan, more), InputFiles({}, {}, set()), MAX_BYTES
+def pack_inputs(plans: Sequence[Plan], more: Iterable[Path] = ()) -> InputFiles:
+    selection, files, room = _Selection(plans, more), InputFiles({}, {}, set()), MAX_BYTES
     for path in selection.inputs:
         if files.places.keys().isdisjoint(map(str, path.parents)):
             archive = _archive(path, selection, room, files.unsent)
@@ -132,19 +150,20 @@ def pack_inputs(plan: Plan, more: Iterable[Path] = ()) -> InputFiles:
 class _Selection:
     """Which files are sent. Whatever the suite names goes whole; agents' roots and code are filtered."""
 
-    def __init__(self, plan: Plan, more: Iterable[Path]) -> None:
-        named = {*_named_inputs(plan), *more}
-        roots = {program.root for program in plan.agents.programs.values() if program.root}
+    def __init__(self, plans: Sequence[Plan], more: Iterable[Path]) -> None:
+        plan, programs = plans[0], [program for each in plans for program in each.agents.programs.values()]
+        named = {*(path for each in plans for path in _named_inputs(each)), *more}
+        roots = {program.root for program in programs if program.root}
         # The user's code may import or open any file beside it, so its whole folder is sent.
         code = [plan.suite.folder] if plan.options.consent.code else []
         self.inputs = sorted({Path(os.path.abspath(path)) for path in (*named, *roots, *code)})
         self._named, self._roots = _real(named), _real(roots)
         self._needed = {place for path in _real(self.inputs) for place in (path, *path.parents)}
         self._keys = _real([*private_paths(), Path(plan.options.cwd, "target/eval")])
-        self._written = _real(Path(path) for path in (plan.options.out, plan.options.record) if path)
+        self._written = _real(plan.options.own_folders)
         private = PrivateFiles(plan)
         self._answers = private.declared.answers
-        searched = {*roots, *(path for each in plan.agents.programs.values() for path in each.files.values())}
+        searched = {*roots, *(path for each in programs for path in each.files.values())}
         if not plan.suite.path.is_dir():
             searched |= {plan.suite.folder / t.fixture_folder for t in plan.suite.tasks if t.fixture_folder}
         self._dotenvs = {path for top in _real(searched) for path in private.ignored_dotenvs(top)}

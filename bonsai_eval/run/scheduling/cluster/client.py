@@ -25,9 +25,8 @@ from bonsai_eval.run.scheduling.cluster import signals
 from bonsai_eval.run.scheduling.cluster.bundle import Bundle
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, open_ledger
 from bonsai_eval.run.scheduling.cluster.worker import BatchResult, close_run, run_batch
-from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, Update
+from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, TrialDone, Update
 from bonsai_eval.run.staging.prepare import PreparedRun
-from bonsai_eval.store.rows import PackedTrial
 
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
 _FIX = "check the address, such as tls://scheduler:8786, and the DASK_DISTRIBUTED__COMM__TLS__* settings"
@@ -81,16 +80,15 @@ def _local_cluster(prepared: PreparedRun) -> Any:
 
 class _Batch(NamedTuple):
     worker: str
-    positions: list[int]
+    jobs: list[int]
     submitted_at: float
 
 
 class Dispatcher:
     """Sends trials to the workers in batches, whose size adapts to how long a trial takes."""
 
-    def __init__(self, client: Any, prepared: PreparedRun, run_budget: RunBudget) -> None:
-        self._client, self._plan, self._run_budget = client, prepared.plan, run_budget
-        self._folder = prepared.folder
+    def __init__(self, client: Any, runs: Sequence[PreparedRun], budgets: Sequence[RunBudget]) -> None:
+        self._client, self._runs, self._budgets, self._plan = client, runs, budgets, runs[0].plan
         self._key = f"bonsai-{uuid.uuid4().hex}"
         self._ledger = LedgerLink(client, self._key)
         self._threads: dict[str, int] = {}  # By worker.
@@ -103,9 +101,9 @@ class Dispatcher:
         self._size, self._fetch_seconds = 1, _ANSWER_SECONDS
         self._stopping = False
         self.all_spend_known = True  # False if a lost worker may have had requests in flight.
-        bundle = Bundle.of(prepared)
+        bundle = Bundle.of(runs)
         try:
-            client.run_on_scheduler(open_ledger, self._key, client.id, replace(run_budget.spending))
+            client.run_on_scheduler(open_ledger, self._key, client.id, replace(budgets[0].spending))
         except Exception as error:
             raise ClusterUnusable(
                 f"the cluster's scheduler cannot take the run ({error!r}); install this bonsai-eval there"
@@ -113,8 +111,8 @@ class Dispatcher:
         # Dask can recompute a task's result if its workers die, which it cannot do for scattered data.
         self._bundle = client.submit(_identity, bundle, key=f"{self._key}-bundle")
 
-    def run(self, positions: Sequence[int], stop: CancelToken) -> Iterator[Update]:
-        self._pending.extend(positions)
+    def run(self, jobs: Sequence[int], stop: CancelToken) -> Iterator[Update]:
+        self._pending.extend(jobs)
         self.all_spend_known = False
         try:
             while (self._running or (self._pending and not self._stopping)) and not stop.cancelled:
@@ -158,18 +156,18 @@ class Dispatcher:
         while self._pending and len(self._running) < at_once:
             worker = min(self._threads, key=lambda name: load[name] / self._threads[name])
             size = min(self._size, math.ceil(len(self._pending) / places))
-            positions = [self._pending.popleft() for _ in range(size)]
+            jobs = [self._pending.popleft() for _ in range(size)]
             bundle = None if worker in self._has_bundle else self._bundle
             future = self._client.submit(
                 run_batch,
                 self._key,
-                positions,
+                jobs,
                 bundle,
                 workers=[worker],
                 allow_other_workers=True,
                 pure=False,
             )
-            self._running[future] = _Batch(worker, positions, time.monotonic())
+            self._running[future] = _Batch(worker, jobs, time.monotonic())
             future.add_done_callback(self._finished.put)
             load[worker] += 1
 
@@ -195,8 +193,8 @@ class Dispatcher:
             return
         batch = self._running.pop(future)
         self._stopping |= any(isinstance(each, RunError) for each in updates)
-        done = {each.summary.position for each in updates if isinstance(each, PackedTrial)}
-        self._pending.extendleft(each for each in reversed(batch.positions) if each not in done)
+        done = {each.job for each in updates if isinstance(each, TrialDone)}
+        self._pending.extendleft(each for each in reversed(batch.jobs) if each not in done)
         if done:
             per_trial = (time.monotonic() - batch.submitted_at) / len(done)
             self._size = max(1, min(int(2 * _BATCH_SECONDS / per_trial), 2 * len(done), _LARGEST_BATCH))
@@ -207,15 +205,16 @@ class Dispatcher:
             return [RunError(_failure(future.exception()))]
         result: BatchResult = future.result(self._fetch_seconds)
         (self._has_bundle.add if result.has_bundle else self._has_bundle.discard)(result.worker)
-        for name, recording in result.recordings.items():
-            save_recording(Path(self._plan.options.record or ""), self._folder, name, recording)
+        for (variant, name), recording in result.recordings.items():
+            run = self._runs[variant]
+            save_recording(Path(run.plan.options.record or ""), run.folder, name, recording)
         return result.updates
 
     def _collect_spend(self) -> None:
         if self._plan.live or self._plan.recordings:
             self._charged_at = time.monotonic()
-            for micros, status in self._ledger.ask("take_charges"):
-                self._run_budget.charge(micros, status)
+            for variant, micros, status in self._ledger.ask("take_charges"):
+                self._budgets[variant].charge(micros, status)
 
 
 def _failure(error: BaseException) -> str:

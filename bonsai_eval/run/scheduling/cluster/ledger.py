@@ -20,13 +20,13 @@ _JITTER_SECONDS = 0.01  # Without jitter, the nearest worker would get every req
 class _Ledger:
     client_id: str
     spending: Spending
-    untaken: list[tuple[int | None, AttemptStatus]] = field(default_factory=list)
+    untaken: list[tuple[int, int | None, AttemptStatus]] = field(default_factory=list)
     paces: dict[str, Pace] = field(default_factory=dict)
 
     def answer(self, question: str, facts: list[Any]) -> Any:
         match question, facts:
-            case "charge", [micros, status]:
-                self.untaken.append((micros, status))
+            case "charge", [variant, micros, status]:
+                self.untaken.append((variant, micros, status))
                 return self.spending.add(micros, status)
             case "take_charges", []:
                 taken, self.untaken = self.untaken, []
@@ -85,12 +85,12 @@ class WorkerBudget(RunBudget):
         self._ledger = ledger
 
     def charge(self, micros: int | None, status: AttemptStatus) -> None:
-        self._ledger.ask("charge", micros, status)
+        self._ledger.ask("charge", self.variant, micros, status)
 
     @property
     def closed_because(self) -> str | None:
         capped = self.spending.cap_micros is not None
-        return self._unusable_because or (self._ledger.ask("closed_because") if capped else None)
+        return super().closed_because or (self._ledger.ask("closed_because") if capped else None)
 
     def _new_limiter(self, provider: str, requests_per_minute: int | None) -> Limiter:
         return Limiter(requests_per_minute, lambda cap: _SharedPace(self._ledger, provider, cap))

@@ -18,15 +18,16 @@ from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.replay.folder import recording_name
 from bonsai_eval.run.scheduling.cluster.bundle import Bundle
 from bonsai_eval.run.scheduling.cluster.ledger import LedgerLink, WorkerBudget
-from bonsai_eval.run.scheduling.threads import RunError, Update, run_trials
-from bonsai_eval.run.staging.prepare import PreparedRun, mirrored, prepare_run
-from bonsai_eval.run.trials.resources import Resources, resources_for
-from bonsai_eval.store.rows import PackedTrial
+from bonsai_eval.run.scheduling.threads import RunError, TrialDone, Update, run_trials
+from bonsai_eval.run.staging.prepare import PreparedRun, mirrored, prepare_run, prepare_variants
+from bonsai_eval.run.trials.resources import Resources, resources_for_all
 from bonsai_eval.tree import remove_tree
 
 _WATCH_SECONDS = 2
 _IMPORT_WAIT_SECONDS = 15  # Long enough for a killed client's run to notice that, and end.
 _importing = threading.Lock()
+
+_Ready = tuple[list[PreparedRun], list[Resources]]  # Both by variant.
 
 
 @dataclass
@@ -36,7 +37,7 @@ class BatchResult:
     worker: str
     has_bundle: bool
     updates: list[Update] = field(default_factory=list)
-    recordings: dict[str, str] = field(default_factory=dict)  # By name in the folder of --record.
+    recordings: dict[tuple[int, str], str] = field(default_factory=dict)  # By variant and file name.
 
 
 class _WorkerRun:
@@ -45,22 +46,23 @@ class _WorkerRun:
     def __init__(self, ledger: LedgerLink, bundle: Bundle) -> None:
         self.shutdown = CancelToken()
         self._ledger = ledger
-        self._prepared: Future[tuple[PreparedRun, Resources]] = Future()
+        self._prepared: Future[_Ready] = Future()
         self._batches_running, self._batch_ended = 0, threading.Condition()
         self.thread = threading.Thread(target=self._main, args=(bundle,), daemon=True)
 
-    def run(self, positions: Sequence[int], result: BatchResult) -> None:
+    def run(self, jobs: Sequence[int], result: BatchResult) -> None:
         with self._counted():
             self.shutdown.check()
-            prepared, resources = self._prepared.result()
-            pending = iter(positions)
-            run_trials(prepared, resources, lambda: next(pending, None), result.updates.append, self.shutdown)
-            if folder := prepared.plan.options.record:
-                for trial in (each.summary for each in result.updates if isinstance(each, PackedTrial)):
-                    name = recording_name(prepared.plan.suite.id, trial.task_id, trial.repetition)
-                    result.recordings[name] = Path(folder, name).read_bytes().decode()
+            runs, resources = self._prepared.result()
+            pending = iter(jobs)
+            run_trials(runs, resources, lambda: next(pending, None), result.updates.append, self.shutdown)
+            for done in (each for each in result.updates if isinstance(each, TrialDone)):
+                variant, trial = done.job % len(runs), done.trial.summary
+                if folder := runs[variant].plan.options.record:
+                    name = recording_name(runs[variant].plan.suite.id, trial.task_id, trial.repetition)
+                    result.recordings[variant, name] = Path(folder, name).read_bytes().decode()
                     Path(folder, name).unlink()
-            if reason := resources.run_budget.closed_because:
+            if reason := resources[0].run_budget.closed_because:
                 result.updates.append(RunError(reason, at_cost_cap=True))
 
     @contextmanager
@@ -92,20 +94,20 @@ class _WorkerRun:
             del _runs[self._ledger.key]
 
     @contextmanager
-    def _set_up(self, bundle: Bundle) -> Iterator[tuple[PreparedRun, Resources]]:
+    def _set_up(self, bundle: Bundle) -> Iterator[_Ready]:
         self._ledger.ask("closed_because")  # Raises if this batch has outlived its run.
         folder = Path(tempfile.mkdtemp(prefix="bonsai-", dir=self._ledger.node.local_directory)).resolve()
         try:
-            plan = bundle.plan_in(folder)
-            unsent = {mirrored(folder, path) for path in bundle.files.unsent}
-            with prepare_run(plan, Path(plan.options.out), self.shutdown, unsent=unsent) as prepared:
-                bundle.check(prepared)
+            plan, *others = bundle.plans_in(folder)
+            out, unsent = Path(plan.options.out), {mirrored(folder, path) for path in bundle.files.unsent}
+            with prepare_run(plan, out, self.shutdown, unsent=unsent) as control:
+                runs = prepare_variants(control, ((each, out) for each in others), self.shutdown, unsent)
+                for sent, run in zip(bundle.variants, runs, strict=True):
+                    sent.check(run)
                 paying = plan.live or plan.recordings
-                run_budget = (
-                    WorkerBudget(self._ledger, plan.options.max_cost_micros) if paying else RunBudget()
-                )
-                with resources_for(prepared, run_budget) as resources:
-                    yield prepared, resources
+                budget = WorkerBudget(self._ledger, plan.options.max_cost_micros) if paying else RunBudget()
+                with resources_for_all(runs, budget.shares(len(runs))) as resources:
+                    yield runs, resources
         finally:
             remove_tree(folder)
 
@@ -113,7 +115,7 @@ class _WorkerRun:
 @contextmanager
 def _sole_importer(bundle: Bundle) -> Iterator[None]:
     """Let one run at a time import users' code here, since runs would share `sys.path` and its modules."""
-    if not bundle.options.consent.code:
+    if not bundle.variants[0].options.consent.code:
         yield
         return
     if not _importing.acquire(timeout=_IMPORT_WAIT_SECONDS):
@@ -129,7 +131,7 @@ _stopped: set[str] = set()
 _runs_lock = threading.Lock()
 
 
-def run_batch(key: str, positions: Sequence[int], bundle: Bundle | None) -> BatchResult:
+def run_batch(key: str, jobs: Sequence[int], bundle: Bundle | None) -> BatchResult:
     """The Dask task for one batch. `bundle` is sent only until this worker is known to have it."""
     worker: Any = get_worker()
     with _runs_lock:
@@ -140,7 +142,7 @@ def run_batch(key: str, positions: Sequence[int], bundle: Bundle | None) -> Batc
     result = BatchResult(worker.address, run is not None)
     try:
         if run:
-            run.run(positions, result)
+            run.run(jobs, result)
     except Cancelled:
         pass
     except (BonsaiError, OSError) as error:
