@@ -180,7 +180,7 @@ def _checked(name: str, kind: object, value: object) -> object:
     if kind == StrPath and isinstance(value, str | os.PathLike):
         return os.path.abspath(value)
     if kind == Sequence[str] and isinstance(value, Sequence) and all(isinstance(each, str) for each in value):
-        return (value,) if isinstance(value, str) else value
+        return (value,) if isinstance(value, str) else tuple(value)
     if get_origin(kind) is Literal and value not in get_args(kind):
         raise UsageError(f"`{name}` cannot be {value!r}; {suggest(str(value), get_args(kind))}")
     if get_origin(kind) is Literal or (kind in (str, bool) and type(value) is kind):

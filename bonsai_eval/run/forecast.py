@@ -13,7 +13,6 @@ from bonsai_eval.core.messages import Usage
 from bonsai_eval.core.text import count, dollars, listed, printable
 from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.models.prices import Terms
-from bonsai_eval.report.write import result_of
 from bonsai_eval.run.planning.agents import WITHOUT
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.store.locate import list_runs
@@ -58,7 +57,7 @@ def _earlier_runs(plan: Plan) -> Iterator[RunResult]:
                 and info.identity.suite == plan.suite.id
                 and ids.intersection(info.task_ids)
             ):
-                yield result_of(store)
+                yield RunResult.of(info, store.summaries(), 0, store.judge_totals())
 
 
 def _nearest(plan: Plan, runs: Sequence[RunResult]) -> RunResult | None:
@@ -79,7 +78,8 @@ def _cost_text(plans: Sequence[Plan], earlier: Sequence[RunResult | None]) -> st
     unknown = [f"`{name}`" for name, cost in costs.items() if cost is None]
     if len(unknown) == len(plans):
         return "unknown, since no earlier run of these tasks gives one"
-    text = f"about {dollars(round(total, 2 - len(str(total))))}"  # Two digits.
+    two_digits = dollars(round(total, 2 - len(str(total))))
+    text = f"{'up to ' if plans[0].options.until_decided else ''}about {two_digits}"
     text += (
         f", without {listed(unknown)}, for which no earlier run gives one"
         if unknown

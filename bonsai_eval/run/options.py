@@ -104,6 +104,8 @@ class RunOptions:
     ] = None
     cwd: str = "."  # Where to look for saved settings.
     variant: str | None = None  # The run's name, if it is part of an experiment.
+    # The control's provider, model and effort, where variants differ in them. Judges default to these.
+    judged_by: tuple[str, str, str] | None = None
 
     def __post_init__(self) -> None:
         for flag in ("provider", "model", "effort", "tier"):
@@ -159,7 +161,8 @@ class RunOptions:
             raise BonsaiError(f"this run has requests in place of a suite; to continue it, run: {command}")
         if "imported_by" in stored:
             raise BonsaiError("this run was imported, and has no suite; run its harness and import it again")
-        return cls(**{**stored, "task": tuple(stored["task"]), "tag": tuple(stored["tag"])})
+        lists: dict[str, Any] = {name: tuple(each) for name, each in stored.items() if isinstance(each, list)}
+        return cls(**stored | lists)
 
 
 FLAGS: dict[str, Flag] = {

@@ -41,6 +41,7 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         effort=stored.effort,
         max_cost=stored.max_cost,
         variant=stored.variant,
+        until_decided=stored.until_decided and not flags.get("baseline"),  # `compare` allows for it.
     )
     options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)

@@ -95,7 +95,8 @@ def test_until_decided_skips_trials_that_no_gate_then_counts_on(project, server)
 
 @pytest.mark.full
 def test_a_decided_variant_stays_stopped_while_the_others_go_on(project, server):
-    flags = [*LIVE, *models("good", "bad", "dear"), "--until-decided", "--max-cost", 220]
+    variants = [*models("good", "bad", "dear"), "--until-decided"]
+    flags = [*LIVE, *variants, "--record", "recordings", "--max-cost", 220]
     capped = project.run(*tasks(10), flags=flags, env=server.env, repetitions=8)
     bad = reports(capped)["bad"]
     assert (capped.code, bad["complete"], bad["score"]["skipped"] > 0) == (1, True, True)
@@ -103,6 +104,10 @@ def test_a_decided_variant_stays_stopped_while_the_others_go_on(project, server)
     resumed = project.bonsai(*RESUME, "--max-cost", 1000, env=server.env)
     assert (resumed.code, passes(resumed)) == (0, {"good": 80, "bad": 0, "dear": 80})
     assert {model for model, _ in asked(server)} == {"good", "dear"}
+    replayed = project.bonsai(
+        "eval", "--suite", "suite.toml", "--json", "--mode", "replay", *LIVE[-2:], *variants
+    )
+    assert (replayed.code, reports(replayed)["bad"]["score"]) == (0, bad["score"])
     regraded = project.bonsai("eval", "regrade", bad["run_id"], "--json")
     assert (regraded.code, regraded.report["score"]) == (0, bad["score"])
 
@@ -138,6 +143,16 @@ def test_each_variant_has_its_own_baseline_and_recordings(project, server):
     broken = project.run(*tasks(2), flags=flags, env=server.env)
     gates = {name: report["baseline"]["passed"] for name, report in reports(broken).items()}
     assert (broken.code, gates) == (1, {"bad": True, "good": False})
+
+
+@pytest.mark.full
+def test_the_controls_model_judges_every_variant(project, server):
+    rubric = "The reply is polite."
+    judge = {"type": "judge", "rubric": rubric, "severity": "required"}
+    judged = task(graders=[judge, judge | {"effort": "low"}])
+    project.run(judged, flags=[*LIVE, *models("good", "bad")], env=server.env)
+    by_role = Counter((rubric in request.text, request.body["model"]) for request in server.requests)
+    assert by_role == {(False, "good"): 1, (False, "bad"): 1, (True, "good"): 4}
 
 
 @pytest.mark.full

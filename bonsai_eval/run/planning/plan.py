@@ -298,12 +298,16 @@ def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions
 
 
 def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
-    """A judge's model. What it leaves unset comes from the agent's, where provider and model match."""
+    """A judge's model. What it leaves unset comes from the agent's, where provider and model match.
+
+    In an experiment that is the control's agent, since a judge of its own could flatter a variant.
+    """
     from bonsai_eval.settings import choose_model, load_settings
 
-    provider = PROVIDER_NAMES[judge.provider or agent.provider]
-    model = judge.model or (agent.model if provider == agent.provider else None)
-    effort = judge.effort or (agent.effort if model == agent.model else "default")
+    its_provider, its_model, its_effort = options.judged_by or (agent.provider, agent.model, agent.effort)
+    provider = PROVIDER_NAMES[judge.provider or its_provider]
+    model = judge.model or (its_model if provider == its_provider else None)
+    effort = judge.effort or (its_effort if model == its_model else "default")
     return choose_model(load_settings(Path(options.cwd)), provider=provider, model=model, effort=effort)
 
 
@@ -329,6 +333,9 @@ def _recordings_for(
     from bonsai_eval.models.replay.folder import check_recordings, recording_name
 
     rounds = range(1, repetitions + 1)
+    if options.until_decided:  # The recorded variant may have been stopped early too.
+        names = {n: recording_name(suite_id, tasks[0].id, n) for n in rounds}
+        rounds = rounds[: max((n for n in rounds if Path(options.replay_dir, names[n]).exists()), default=1)]
     by_task = {recording_name(suite_id, task.id, n): agents.name_for(task) for task in tasks for n in rounds}
     recordings = check_recordings(Path(options.replay_dir), by_task)
     if options.max_cost is not None and not recordings.priced:

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import quote_plus
 
 from bonsai_eval.core.errors import BonsaiError, InputError, UsageError
-from bonsai_eval.core.run import Identity
 from bonsai_eval.core.text import listed, printable, suggest
 from bonsai_eval.run.options import VARIED, Axes, RunOptions
 from bonsai_eval.run.planning.agents import WITHOUT, parts_of, select_agents
@@ -33,8 +32,11 @@ def plan_variants(suite: Suite, options: RunOptions, axes: Axes) -> list[Plan]:
     if without:
         choices = [_with_agent(suite, options, choice) for choice in choices]
         choices += [less for what in without for less in _without(suite, options, choices, what)]
-    plans: dict[Identity, Plan] = {}
-    for choice in choices:
+    control = _plan(suite, _options(options, choices[0]))
+    if (live := control.live) and varied.keys() - {"agent"}:
+        options = replace(options, judged_by=(live.provider, live.model, live.effort))
+    plans = {control.identity: control}
+    for choice in choices[1:]:
         plan = _plan(suite, _options(options, choice))
         if (same := plans.setdefault(plan.identity, plan)) is not plan:
             names = f"`{same.options.variant}` and `{plan.options.variant}`"

@@ -57,9 +57,8 @@ class JudgeClient:
             return run_budget
         from bonsai_eval.models.formats import maker_of
 
-        return run_budget.for_provider(
-            judge.entry or maker_of(PROVIDER_NAMES[judge.provider or live.provider])
-        )
+        provider = judge.provider or (self.plan.options.judged_by or [live.provider])[0]
+        return run_budget.for_provider(judge.entry or maker_of(PROVIDER_NAMES[provider]))
 
     def _provider(self, judge: JudgeModel) -> Provider:
         live = _LiveJudge(judge, self.plan, self.resources)
@@ -103,7 +102,7 @@ class _LiveJudge:
         if judge.entry:
             kind = load_object(judge.entry, folder, trust_code=options.trust_evaluation_code)
             return UserJudge(kind, folder).complete(request, cancel)
-        if self.resources.connection and not judge.choice:
+        if self.resources.connection and not (judge.choice or options.judged_by):
             return self.resources.connection.provider().complete(request, cancel)
         from bonsai_eval.models.live.connect import connect
 
