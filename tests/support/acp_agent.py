@@ -28,10 +28,12 @@ def say(text):
 
 
 def ask_model(text):
-    body = json.dumps({"messages": [{"role": "user", "content": text}]}).encode()
+    messages = [{"role": "system", "content": "Work."}, {"role": "user", "content": text}]
+    body = json.dumps({"stream": True, "messages": messages}).encode()
     url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
     with urllib.request.urlopen(urllib.request.Request(url, body, {"x-api-key": key})) as answer:
-        return json.load(answer)["choices"][0]["message"]["content"]
+        chunks = [json.loads(line[5:]) for line in answer if line.startswith(b"data: {")]
+    return "".join(each["delta"].get("content") or "" for chunk in chunks for each in chunk["choices"])
 
 
 def permitted(id, call):

@@ -7,8 +7,10 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.support.agent_programs import TOOLS, environment_for
+from tests.support.model_server import Answer, live_flags
 from tests.support.programs import unavailable
 from tests.support.project import REPOSITORY, Project, call, script, task
+from tests.support.recording import by_prompt
 
 STAND_IN = (REPOSITORY / "tests/support/acp_agent.py").read_text()
 SCHEMA = TOOLS / "claude-acp/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
@@ -21,6 +23,7 @@ CALLS = [
     {"kind": "execute"},
     {"kind": "fetch"},
 ]
+IMPATIENT = "import bonsai_eval.agents.outside.acp as acp; acp.SILENCE_SECS = 10"
 TRUST = "--trust-evaluation-code"
 ALLOWED = {"ask": 1, "conservative": 2, "balanced": 3, "auto-accept": 4, "yolo": 6}
 RESUMED = {"cancel_after_provider_attempts": 1, "resume_after_interruption": True, "resume_prompt": "Repeat."}
@@ -69,13 +72,10 @@ def test_one_session_holds_a_conversation_and_survives_an_interruption(project, 
     assert {id: t["reasons"] for id, t in result.trials.items()} == {"talks": [], "resumes": []}
 
 
-def check_blame(project, expected):
-    prompt = json.dumps([CALLS[3]])
-    trials = run(project, *(task(how, agent=how, prompt=prompt) for how in expected)).trials
+def check_blame(trials, expected):
     for how, (outcome, words) in expected.items():
-        assert trials[how]["outcome"] == outcome and words in trials[how]["reasons"][0], trials[how][
-            "reasons"
-        ]
+        reasons = trials[how]["reasons"]
+        assert trials[how]["outcome"] == outcome and words in reasons[0], reasons
 
 
 def test_what_goes_wrong_is_named_and_blamed(project):
@@ -88,13 +88,20 @@ def test_what_goes_wrong_is_named_and_blamed(project):
         "login": ("inconclusive", "wants a login"),
         "newer": ("inconclusive", "version `7` of ACP"),
     }
-    check_blame(project, expected)
+    tasks = [task(how, agent=how, prompt=json.dumps([CALLS[3]])) for how in expected]
+    check_blame(run(project, *tasks).trials, expected)
 
 
 @pytest.mark.full
-def test_an_agent_that_never_answers_fails(project):
+def test_an_agent_that_never_answers_fails_but_a_slow_model_is_no_silence(project):
     expected = {"silent": "initialize", "mute": "session/prompt"}
-    check_blame(project, {how: ("failed", f"did not answer `{method}`") for how, method in expected.items()})
+    project.write("site/sitecustomize.py", IMPATIENT)
+    tasks = [task(how, agent=how, prompt=f"Do [[{how}]]") for how in (*expected, "good")]
+    with by_prompt({"mute": [Answer("Done")], "good": [Answer("Done", delay=12)]}) as server:
+        env = server.env | {"PYTHONPATH": str(project.root / "site")}
+        trials = run(project, *tasks, flags=[*live_flags("openai-chat"), "--jobs", "3"], env=env).trials
+    check_blame(trials, {how: ("failed", f"did not answer `{method}`") for how, method in expected.items()})
+    assert trials["good"]["reasons"] == []
 
 
 @pytest.mark.parametrize(

@@ -133,11 +133,15 @@ print("Done")
 def test_a_side_request_may_come_late_but_must_come(project):
     require("bwrap")
     project.write("agent/main.py", RACER)
-    project.write("fixture/delays.txt", "0 1")
+    delays = {"late": "1 0", "never": "600 0"}
+    for id in delays:
+        project.write(f"{id}/delays.txt", "0 1")
+    tasks = [task(id, fixture=id) for id in delays]
     keys = {"agent": "mine", "agents": {"mine": puppet()}}
-    live = record(project, ModelServer(Answer("Done")), task(), provider="openai-chat", **keys)
-    assert live.trial["reasons"] == []
-    project.write("fixture/delays.txt", "1 0")
-    assert project.run(task(), flags=REPLAY, **keys).trial["reasons"] == []
-    project.write("fixture/delays.txt", "600 0")
-    assert "was never made" in project.run(task(), flags=REPLAY, **keys).trial["reasons"][0]
+    live = record(project, ModelServer(Answer("Done")), *tasks, provider="openai-chat", **keys)
+    assert [trial["reasons"] for trial in live.trials.values()] == [[], []]
+    for id, text in delays.items():
+        project.write(f"{id}/delays.txt", text)
+    trials = project.run(*tasks, flags=REPLAY, **keys).trials
+    assert trials["late"]["reasons"] == []
+    assert "was never made" in trials["never"]["reasons"][0]
