@@ -45,7 +45,7 @@ llama-check: $(READY)
 	$(BIN)/python scripts/llama_check.py $(ARGS)
 
 docker-check: $(READY)
-	scripts/docker_check.sh $(BIN)/pytest --full tests/sandbox tests/suite/harbor/test_images.py -k 'container and not ordinary' $(ARGS)
+	scripts/docker_check.sh $(BIN)/pytest --full tests/sandbox tests/suite/harbor/test_images.py -k 'container and not ordinary or rootful' $(ARGS)
 
 $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'

@@ -59,12 +59,12 @@ _ENTRYPOINT_TRIES, _HEALTH_TRIES = 50, 400
 # the engine's session open for children that outlive the command. A line with the token ends each stream,
 # even if the command kills its parent, which is a spare subshell.
 _RUN = r"""
-token=$1 blocks=$2 memory=$3 folder=$4 merge=$5; shift 5
+token=$1 blocks=$2 memory=$3 folder=$4 merge=$5 after=$6; shift 6
 ulimit -f "$blocks"; ulimit -d "$memory"; ulimit -c 0
 exec 4>&2 2>/dev/null
 { { printf '%s-\n' "$token"
     ( (exec 2>&"$merge" 3>&- 4>&-; cd "$folder" || exit 126; exec "$@"); exit $? )
-    code=$?; printf '%s%s\n' "$token" "$code" >&3; printf '%s%s\n' "$token" "$code"
+    code=$?; eval "$after"; printf '%s%s\n' "$token" "$code" >&3; printf '%s%s\n' "$token" "$code"
   } 3>&1 >&5 5>&- | cat >&4; } 5>&1 | cat
 """
 # Shells count the limit in blocks of 512 bytes or of 1024.
@@ -79,7 +79,6 @@ while [ "$found" ]; do
     case ${state##*) } in Z*) ;; *) found=1 ;; esac
   done
 done 2>/dev/null
-:
 """
 
 # Engines accept limits that they cannot enforce, so ask the container what it got.
@@ -120,10 +119,39 @@ class StatusLineFilter:
             self._notice(b"")
 
 
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """Scripts that give the user what a container's users wrote in the mounts, to read, edit and remove."""
+
+    after_command: str = ":"
+    at_end: str = ""
+
+    @classmethod
+    def of(cls, place: Place, engine: Engine) -> "Handover":
+        if not place.layout or os.getuid() == 0 or not (engine.rootless or engine.root_is_foreign):
+            return cls()
+        folders = shlex.join(str(mount.inside) for mount in _fixed_mounts(place) if mount.writable)
+        owner, quietly = "0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}", ">/dev/null 2>&1"
+        roots = f"find {folders} -xdev -user 0 -exec chown -h {owner} {{}} + {quietly}"
+        return cls(
+            ":" if engine.rootless else roots,  # Other users keep their files while they may need them.
+            f"kill -9 -1 {quietly}; chown -hR {owner} {folders} {quietly}",
+        )
+
+
 class RunningContainer:
     def __init__(
-        self, engine: Engine, image: str, options: Sequence[str], limits: Limits, root: Path, init: str
+        self,
+        engine: Engine,
+        image: str,
+        options: Sequence[str],
+        limits: Limits,
+        root: Path,
+        entering: str,
+        handover: Handover,
     ) -> None:
+        self._handover = handover
+        init = f"trap {shlex.quote(handover.at_end)} EXIT\n{entering}{handover.after_command}\n{_INIT}"
         self._engine, self._image, self._limits, self._root = engine, image, limits, root
         self._name = f"bonsai-{os.urandom(8).hex()}"
         self._numbers = itertools.count()
@@ -163,17 +191,22 @@ class RunningContainer:
             for name, value in command.env.items()
         ]
         settings = [token, mark, self._limits.memory_mb * 1024, self._root / command.cwd]
-        script = ["/bin/sh", "-c", _RUN, "sh", *map(str, settings), "3" if command.split_stderr else "1"]
+        settings += ["3" if command.split_stderr else "1", self._handover.after_command]
+        script = ["/bin/sh", "-c", _RUN, "sh", *map(str, settings)]
         self._spawn(["exec", "--interactive", *env, self._name, *script, *command.argv], streams)
 
     def kill_marked(self, mark: int) -> None:
-        script = ["/bin/sh", "-c", _KILL, "sh", str(mark * _BLOCK), str(mark * 2 * _BLOCK)]
+        text = f"{_KILL}{self._handover.after_command}; :"
+        script = ["/bin/sh", "-c", text, "sh", str(mark * _BLOCK), str(mark * 2 * _BLOCK)]
         try:
             self._engine.ask("exec", self._name, *script, timeout=_KILL_SECS)
         except Fault:
             self.abandon()
 
     def abandon(self) -> None:
+        if self._handover.at_end and not self._broken:
+            with suppress(Fault):
+                self._engine.ask("exec", self._name, "/bin/sh", "-c", self._handover.at_end)
         self._broken = True
         now = ["--time=0"] if self._engine.name == "podman" else []
         with suppress(Fault):
@@ -297,8 +330,10 @@ class Container(Isolation):
 
     def start(self, place: Place) -> Backend:
         options = [*self._confinement(place), *self._variables(place), *self._volumes(place)]
-        init = self._entering() + _INIT
-        return RunningContainer(self.engine, self.image.id, options, self.limits, place.workdir, init)
+        handover = Handover.of(place, self.engine)
+        return RunningContainer(
+            self.engine, self.image.id, options, self.limits, place.workdir, self._entering(), handover
+        )
 
     def _entering(self) -> str:
         """The script that runs the image's entrypoint, which only a task with a layout expects."""
@@ -317,7 +352,7 @@ class Container(Isolation):
 
     @property
     def _ids(self) -> tuple[int, int]:
-        """The user and group of commands. Either way, files in the worktree belong to the user."""
+        """The user and group of commands. Either way, files in the worktree end up the user's."""
         return (0, 0) if self.engine.rootless or self.layout else (os.getuid(), os.getgid())
 
     def _surveyed(self) -> "Container":
@@ -367,14 +402,15 @@ class Container(Isolation):
         elif place.network == "deny" or self.engine.has_proxy_login():
             env = {name: self.image.env.get(name, "") for name in PROXIES}
         env |= {"TMPDIR": "/tmp", **self.layout.env} if self.layout else fixed_variables(FIXED)
+        if self.layout and self.engine.root_is_foreign:  # Git then lets root use the user's repository.
+            env["SUDO_UID"] = str(os.getuid())
         env |= place.seed_variables(FIXED.home)
         yield from (f"--env={name}={value}" for name, value in env.items())
 
     def _volumes(self, place: Place) -> Iterator[str]:
         masks_folder = Path(tempfile.mkdtemp(dir=place.private))
         view = self.view.hiding([place.private.parent])
-        images_own = str(FIXED.tmp) if self.layout and self.layout.workdir != str(FIXED.tmp) else None
-        fixed = {mount.inside: mount for mount in place.fixed_mounts() if mount.inside != images_own}
+        fixed = {mount.inside: mount for mount in _fixed_mounts(place)}
         for inside, text in () if self.layout else self.accounts.items():  # A mount would stop `useradd`.
             fixed[inside] = Mount(masks_folder / os.path.basename(inside), inside)
             fixed[inside].host.write_text(text)
@@ -392,6 +428,11 @@ class Container(Isolation):
                 mask.touch()
             given.setdefault(inside, Mount(mask, inside, writable=True))
         yield from map(_volume, given.values())
+
+
+def _fixed_mounts(place: Place) -> list[Mount]:
+    """A task with a layout keeps its image's own /tmp."""
+    return [mount for mount in place.fixed_mounts() if not (place.layout and mount.host == place.folders.tmp)]
 
 
 def _volume(mount: Mount) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +28,6 @@ class Image:
     id: str
     env: dict[str, str]
     workdir: str
-    user: str
     entrypoint: tuple[str, ...]
     health_check: tuple[str, ...]  # The command, if it has one.
 
@@ -47,6 +47,11 @@ class Engine:
         # Without a daemon, `info` gives no cause, and some versions of it succeed.
         ask("version", "--format={{.Server.Version}}", timeout=_ANSWER_SECS)
         return cls(program, "docker", "rootless" in ask("info", "--format={{.SecurityOptions}}"))
+
+    @property
+    def root_is_foreign(self) -> bool:
+        """Whether what a container's root writes in a mount belongs to another user than this one."""
+        return sys.platform == "linux" and not self.rootless and os.getuid() != 0
 
     def ask(self, *arguments: str, timeout: float = START_SECS) -> str:
         try:
@@ -77,7 +82,6 @@ class Engine:
             found["Id"],
             dict(each.partition("=")[::2] for each in config.get("Env") or ()),
             config.get("WorkingDir") or "/",
-            config.get("User") or "root",
             tuple(filter(None, config.get("Entrypoint") or ())),
             ("/bin/sh", "-c", *words) if form == "CMD-SHELL" else tuple(words),
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.support import write
-from tests.support.programs import unavailable
+from tests.support.programs import PRIVATE_DOCKER, unavailable
 from tests.support.project import REPOSITORY
 
 USER = "bonsai-test"
@@ -59,24 +59,32 @@ def user():
         os.chown(home, account.pw_uid, account.pw_gid)
         user = User(account, Path(home))
         yield user
-        if shutil.which("podman"):
+        if shutil.which("podman") and not PRIVATE_DOCKER:
             user.run("podman", "system", "migrate")  # Ends the process that holds its user namespace.
 
 
 @pytest.mark.parametrize("kind", ["bwrap", "container"])
 def test_the_sandbox_conforms_for_an_ordinary_user(user, kind):
+    selection = f"{kind} and not ordinary and not real and not 500000000"
+    run_tests(user, "tests/sandbox", "tests/suite/harbor/test_images.py", "-k", selection)
+
+
+@pytest.mark.skipif(not PRIVATE_DOCKER, reason="needs `make docker-check`")
+def test_harbor_tasks_run_for_an_ordinary_user_of_rootful_docker(user):
+    client = shutil.copy(shutil.which("docker"), user.home)
+    user.env["PATH"] = f"{os.path.dirname(client)}:{user.env['PATH']}"
+    user.env |= {"DOCKER_HOST": PRIVATE_DOCKER, "BONSAI_TEST_DOCKER_HOST": PRIVATE_DOCKER}
+    os.chown(PRIVATE_DOCKER.removeprefix("unix://"), user.account.pw_uid, -1)
+    run_tests(user, "tests/suite/harbor/test_images.py", "-k", "runs or pulled")
+
+
+def run_tests(user, *selection):
     python = f"/usr/bin/python{sysconfig.get_python_version()}"
     if not os.path.exists(python):
         python = user.readable(Path(sys.base_prefix), "python") / "bin/python3"
     source = user.readable(REPOSITORY, "source")
     user.env["PYTHONPATH"] = f"{source}:{user.readable(sysconfig.get_path('purelib'), 'packages')}"
     options = ["--full", "-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={user.home}-tests"]
-    selection = [
-        "tests/sandbox",
-        "tests/suite/harbor/test_images.py",
-        "-k",
-        f"{kind} and not ordinary and not real and not 500000000",
-    ]
     try:
         done = user.run(python, "-m", "pytest", *options, *selection, cwd=source)
     finally:

@@ -25,9 +25,9 @@ from bonsai_eval.sandbox.choose import Requested, choose_isolation
 from bonsai_eval.sandbox.container import Container
 from bonsai_eval.sandbox.engine import Engine
 from bonsai_eval.sandbox.isolation import Isolation
-from bonsai_eval.sandbox.layout import Layout, Mount, Place
+from bonsai_eval.sandbox.layout import FIXED, Layout, Mount, Place
 from bonsai_eval.sandbox.session import Backend
-from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all, is_root
+from bonsai_eval.suite.harbor.dockerfile import Recipe, copying_all
 from bonsai_eval.suite.harbor.task import HarborTask, TaskEnvironment
 from bonsai_eval.suite.model import Suite, select_tasks
 from bonsai_eval.tree import OwnedTree
@@ -180,12 +180,12 @@ class _Chooser:
             return reason
         assert not isinstance(self._engines, Fault)
         try:
-            engine, image = obtain(task.id, environment, self._engines, cancel)
-            if not is_root(image.user):
-                raise Fault(f"that runs as `{image.user}`, a user other than root; run it with `harbor run`")
+            engine, image = obtain(f"task `{task.id}`", environment, self._engines, cancel)
             if not (container := self._containers.get(image.name)):
                 hidden, limits = self._arguments["hidden"], self._arguments["limits"]
                 container = self._containers[image.name] = Container.of(engine, image, (), hidden, limits)
+            if engine.root_is_foreign and not {"find", "chown"} <= container.programs:
+                raise Fault("that lacks `find` or `chown`; use a rootless Podman or Docker")
         except (Fault, OSError) as fault:
             raise BonsaiError(f"needs an image ({reason}), and {fault}") from fault
         workdir, context = _workdir(environment.workdir or image.workdir), environment.folder / "environment"
@@ -321,9 +321,12 @@ def _fill_from_copies(recipe: Recipe, workdir: str, target: Path) -> None:
 
 
 def _fill_from_image(
-    container: Isolation, workdir: str, uploads: Path | None, tests: Path, target: Path
+    container: Container, workdir: str, uploads: Path | None, tests: Path, target: Path
 ) -> None:
     """Copy the working folder out of the image. `container` has no layout, so no mount hides it."""
+    if container.engine.root_is_foreign:  # Only root can read all of it, and a layout's commands are root.
+        image = replace(container.image, entrypoint=())
+        container = replace(container, image=image, layout=Layout(str(FIXED.worktree)))
     with (
         tempfile.TemporaryDirectory(dir=target.parent) as temp,
         closing(container.open(target, Path(temp), "deny")) as sandbox,

@@ -1,4 +1,4 @@
-"""The images of Harbor tasks: built or pulled when they are missing, and kept until `clean --images`."""
+"""The images of suites and Harbor tasks, which are pulled or built when they are missing."""
 
 import fcntl
 import hashlib
@@ -8,7 +8,6 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections import deque
@@ -20,10 +19,10 @@ from typing import BinaryIO
 
 from platformdirs import user_cache_path
 
-from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.core.cancel import SHUTDOWN, CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.secrets import redact
-from bonsai_eval.core.text import clip
+from bonsai_eval.core.text import clip, printable
 from bonsai_eval.report.plain import one_line
 from bonsai_eval.sandbox.engine import PROXIES, Engine, Image, engines
 from bonsai_eval.suite.harbor.task import TaskEnvironment
@@ -47,26 +46,21 @@ _PROGRESS = re.compile(
     r"(\[\d+/\d+\] )?step \d+/\d+|#\d+ \[.*\d+/\d+\]|copying blob|\w+: pull complete", re.I
 )
 _TAIL_LINES = 20
+_PULL_SECS = 3600
 _RETRY_SECS = 0.2
 _log = logging.getLogger(__name__)
 
 
 def task_engines() -> list[Engine]:
-    """The engines in which a task can be root, and still leave files that are the user's."""
+    """The engines that answer. Raises Fault if there is none."""
     causes: list[str] = []
-    usable = []
-    for engine in engines(causes.append):
-        if engine.rootless or os.getuid() == 0 or sys.platform != "linux":
-            usable.append(engine)
-        else:
-            causes.append(f"{engine.name}: a task runs as root, which needs a rootless Podman or Docker")
-    if not usable:
+    if not (usable := list(engines(causes.append))):
         raise Fault("; ".join(causes) or "that needs Podman or Docker, and neither is installed")
     return usable
 
 
 def obtain(
-    task_id: str, environment: TaskEnvironment, usable: Sequence[Engine], cancel: CancelToken
+    whose: str, environment: TaskEnvironment, usable: Sequence[Engine], cancel: CancelToken
 ) -> tuple[Engine, Image]:
     """The task's image, and the engine that has it. One process makes it while the others wait."""
     fcntl.flock(_use_lock(), fcntl.LOCK_SH)
@@ -80,22 +74,33 @@ def obtain(
 
     with _lock_file(hashlib.sha256(content.encode()).hexdigest()) as lock:
         if not _try_lock(lock):
-            _tell(task_id, "waiting for its image, which is being made")
+            _tell(whose, "waiting for its image, which is being made")
             while not _try_lock(lock):
                 cancel.wait(_RETRY_SECS)
                 cancel.check()
         if found := present():
             return found
         if environment.image:
-            _pull(task_id, usable[0], environment.image, environment.build_secs, cancel)
+            _pull(whose, usable[0], environment.image, environment.build_secs, cancel)
             return usable[0], usable[0].image(environment.image)
         engine = max(usable, key=lambda engine: len(_base_ids(engine, environment)))
-        built = _build(task_id, engine, environment, cancel)
+        built = _build(whose, engine, environment, cancel)
         if _context_digest(environment) != content:
             raise Fault("environment/ changed during the build; run it again")
         tag = _tag(engine, environment, content)  # The build may have pulled its base.
         engine.ask("tag", built, tag)
         return engine, engine.image(tag)
+
+
+def pull_if_missing(name: str) -> None:
+    """Pull a suite's image, unless its name says that it is built here."""
+    if name.startswith("localhost/") or not (usable := list(engines(lambda cause: None))):
+        return
+    if not any(engine.image_id(name) for engine in usable):
+        try:
+            _pull(f"image `{name}`", usable[0], name, _PULL_SECS, SHUTDOWN.get(CancelToken()))
+        except Fault as fault:
+            raise BonsaiError(printable(f"the suite's image `{name}` is missing, and {fault}")) from fault
 
 
 def remove_images() -> int:
@@ -140,15 +145,15 @@ def _tag(engine: Engine, environment: TaskEnvironment, content: str) -> str:
     return f"{_REPOSITORY}:{digest.hexdigest()[:24]}"
 
 
-def _pull(task_id: str, engine: Engine, name: str, seconds: float, cancel: CancelToken) -> None:
+def _pull(whose: str, engine: Engine, name: str, seconds: float, cancel: CancelToken) -> None:
     first, slash, _ = name.partition("/")
     if not (slash and (first == "localhost" or "." in first or ":" in first)):
         name = f"docker.io/{name}"  # As Docker reads it. Podman would ask which registry is meant.
-    _tell(task_id, f"pulling {name}")
-    _follow(task_id, "pull", [engine.program, "pull", "--", name], seconds, cancel)
+    _tell(whose, f"pulling {name}")
+    _follow(whose, "pull", [engine.program, "pull", "--", name], seconds, cancel)
 
 
-def _build(task_id: str, engine: Engine, environment: TaskEnvironment, cancel: CancelToken) -> str:
+def _build(whose: str, engine: Engine, environment: TaskEnvironment, cancel: CancelToken) -> str:
     """Build with no tag, and return the image's id."""
     context, podman = environment.folder / "environment", engine.name == "podman"
     # Podman's own format drops SHELL and HEALTHCHECK, and it would prefer a Containerfile.
@@ -158,17 +163,17 @@ def _build(task_id: str, engine: Engine, environment: TaskEnvironment, cancel: C
         options += ["--http-proxy=false"] if podman else [f"--build-arg={name}=" for name in PROXIES]
         by_hand = shlex.join([Path(engine.program).name, "build", *words])
         advice = f"\nIt got no proxy, since yours has a login. If you trust the task, first run `{by_hand}`."
-    _tell(task_id, f"building its image with {engine.name}")
+    _tell(whose, f"building its image with {engine.name}")
     with tempfile.TemporaryDirectory(prefix="bonsai-build-") as temp:
         command = [engine.program, "build", *options, f"--iidfile={temp}/id", *words]
         try:
-            _follow(task_id, "build", command, environment.build_secs, cancel)
+            _follow(whose, "build", command, environment.build_secs, cancel)
         except Fault as fault:
             raise Fault(f"{fault}{advice}") from fault
         return Path(temp, "id").read_text().strip()
 
 
-def _follow(task_id: str, work: str, command: Sequence[str], seconds: float, cancel: CancelToken) -> None:
+def _follow(whose: str, work: str, command: Sequence[str], seconds: float, cancel: CancelToken) -> None:
     """Run a build or pull, and log its steps. Raises Fault with the end of its output."""
     tail: deque[str] = deque(maxlen=_TAIL_LINES)
     with subprocess.Popen(
@@ -188,22 +193,23 @@ def _follow(task_id: str, work: str, command: Sequence[str], seconds: float, can
                     if line := re.sub(r"\x1b\[\d*m", "", line).strip():
                         tail.append(f"    {clip(redact(line), 500)}")
                     if _PROGRESS.match(line):
-                        _tell(task_id, line)
+                        _tell(whose, line)
                 client.wait()
         finally:
             timer.cancel()
         cancel.check()
         if client.stdin.closed:
-            cause = f"took over {seconds:g} s; raise `build_timeout_sec` under [environment] in its task.toml"
-            raise Fault("\n".join([f"the {work} {cause}", *tail]))
+            fix = "raise `build_timeout_sec` under [environment] in its task.toml"
+            fix = fix if whose.startswith("task") else "pull it by hand"
+            raise Fault("\n".join([f"the {work} took over {seconds:g} s; {fix}", *tail]))
         with suppress(OSError):
             os.killpg(client.pid, signal.SIGKILL)  # Only the watcher is left.
         if client.returncode:
             raise Fault("\n".join([f"the {work} failed:", *tail]))
 
 
-def _tell(task_id: str, news: str) -> None:
-    _log.warning("task `%s`: %s", task_id, one_line(redact(news), 1000)[:120])
+def _tell(whose: str, news: str) -> None:
+    _log.warning("%s: %s", whose, one_line(redact(news), 1000)[:120])
 
 
 @cache

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -14,9 +15,9 @@ import pytest
 
 from tests.sandbox.conftest import image, image_tar  # noqa: F401
 from tests.sandbox.support import Sleeper
-from tests.support.harbor_tasks import OFFLINE, harbor_task, rewarding
+from tests.support.harbor_tasks import GREET, OFFLINE, harbor_task, rewarding
 from tests.support.programs import ENGINE, HAS_CONTAINERS
-from tests.support.project import BONSAI
+from tests.support.project import BONSAI, task
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.full, pytest.mark.skipif(not HAS_CONTAINERS, reason="Podman is tested rootless")]
@@ -46,7 +47,15 @@ def run(project, *flags):
     return project.bonsai("eval", "--suite", "tasks", "--json", *flags)
 
 
-def test_a_container_runs_a_task(project, built, image):  # noqa: F811
+def test_a_container_runs_a_task(project, built, image, monkeypatch):  # noqa: F811
+    proxy = "http://me:hunter2@127.0.0.1:9"
+    project.write("docker/config.json", json.dumps({"proxies": {"default": {"ftpProxy": proxy}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(project.root / "docker"))
+    monkeypatch.setenv("FTP_PROXY", proxy)
+    built("no_login", "RUN env > /seen", "true", rewarding("grep -q PATH /seen && ! grep -q hunter2 /seen"))
+    solve = "umask 077; mkdir -p a/b /logs/agent/c; cp private/seed a/b/made; touch /logs/agent/c/d"
+    test = "umask 077; mkdir late; touch late/file; chown -R 99 late; " + rewarding("grep -q x a/b/made")
+    built("private", "RUN umask 077 && mkdir private && echo x > private/seed", solve, test)
     solve, test = (
         "cat seed /opt/tool > /opt/out; sleep 300 &",
         "test $(wc -l < /opt/out) = 2 && pidof sleep >&2",
@@ -64,7 +73,10 @@ def test_a_container_runs_a_task(project, built, image):  # noqa: F811
     assert project.bonsai("eval", "validate", "--suite", "tasks").code == 0
     assert "bonsai-harbor" not in engine("images")
     result = run(project)
-    assert result.outcomes == {"built": "passed", "uploaded": "passed", "planted": "failed"}, result.report
+    passed = dict.fromkeys(["built", "uploaded", "no_login", "private"], "passed")
+    assert result.outcomes == {**passed, "planted": "failed"}, result.report
+    assert result.trials["private"]["changed_files"] == ["a/b/made"]
+    assert os.getuid() == 0 or {path.lstat().st_uid for path in project.root.rglob("*")} == {os.getuid()}
     assert result.report["isolation"]["tasks"]["built"]["workdir"] == "/job"
     assert "task `built`: step 4/4" in result.stderr.lower()
 
@@ -127,15 +139,6 @@ def test_a_container_build_ends_with_the_run(project, built, number):
     until(lambda: not sleeper.running)
 
 
-def test_a_container_build_gets_no_proxy_password(project, built, tmp_path, monkeypatch):
-    proxy = "http://me:hunter2@127.0.0.1:9"
-    project.write("docker/config.json", json.dumps({"proxies": {"default": {"ftpProxy": proxy}}}))
-    monkeypatch.setenv("DOCKER_CONFIG", str(project.root / "docker"))
-    monkeypatch.setenv("FTP_PROXY", proxy)
-    built("t", "RUN env > /seen", "true", rewarding("grep -q PATH /seen && ! grep -q hunter2 /seen"))
-    assert run(project).trial["outcome"] == "passed"
-
-
 def test_a_container_runs_its_images_entrypoint_first(project, built):
     entry = 'ENTRYPOINT ["sh", "-c", "{}", "sh"]'.format
     ready = rewarding("test -e /job/answer")
@@ -189,11 +192,13 @@ def registry(image_tar, project, monkeypatch):  # noqa: F811
 
 
 def test_a_container_image_is_pulled_and_its_settings_count(project, registry):
-    for tag in ("entered", "owned", "absent"):
-        harbor_task(project, tag, "true", config=f'{OFFLINE}docker_image = "{registry}:{tag}"')
+    assert project.run(task(), image=f"{registry}:owned").trial["outcome"] == "passed"
+    assert "is missing, and the pull failed" in project.run(task(), image=f"{registry}:absent").stderr
+    for tag, solve in {"entered": "true", "owned": f"touch /bin/x && {GREET}", "absent": "true"}.items():
+        harbor_task(project, tag, solve, config=f'{OFFLINE}docker_image = "{registry}:{tag}"')
     refused = run(project).stderr
     assert f"task `entered`: pulling {registry}:entered" in refused
-    assert "runs as `app`, a user other than root" in refused
     assert "task `absent` needs an image (it has a `docker_image`), and the pull failed" in refused
-    result = run(project, "--task", "entered")
-    assert (result.trial["outcome"], "pulling" in result.stderr) == ("passed", False)
+    shutil.rmtree(project.root / "tasks/absent")
+    result = run(project)
+    assert (result.outcomes, "pulling" in result.stderr) == ({"entered": "passed", "owned": "passed"}, False)
