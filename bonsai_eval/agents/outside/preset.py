@@ -51,6 +51,7 @@ class Preset(Spec):
 
     command: list[str] = Field(default_factory=list)
     continue_command: list[str] | None = None
+    starter: list[str] = Field(default_factory=list)  # A command that is given either one to run.
     acp_command: list[str] | None = None  # In place of both, under `protocol = "acp"`.
     version_command: list[str] | None = None
     version_pattern: str = r"(\S.*)"
