@@ -35,6 +35,8 @@ _MASKS = [
         # Ids of processes, files, workers and Codex's chunks, and the seeds of shuffled tests.
         (r'("(?:pid|chunk_id|session_id|original_token_count)": ?)(?:\d+|"[0-9a-f]{6}")', r"\1<id>"),
         (r"\ba[0-9a-f]{16}\b", "<id>"),  # A sub-agent of Claude Code's.
+        (r"(<task-id>|<duration_ms>|in background with ID: )\w+", r"\1<id>"),
+        (r"(?<=/tasks/)\w+(?=\.output\b)", "<id>"),
         (r"(Process Group PGID: |Background PIDs: )\d[\d, ]*", r"\1<id>"),
         (r"(Device: |Inode: )[\w,/]+[ \t]*", r"\1<id> "),
         (r"(\[gw|--randomly-seed=|-test\.shuffle |Randomized with seed )\d+", r"\1<id>"),

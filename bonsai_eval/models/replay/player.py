@@ -37,7 +37,8 @@ class Player:
         self._lock = threading.Condition()
         self._unplayed = {exchange.number: exchange for exchange in recording.requests}
         self._by_request: defaultdict[object, deque[Exchange]] = defaultdict(deque)
-        self._without_tools: list[Exchange] = []
+        self._main_without_tools: list[int] = []
+        self._waits = True  # Until one wait has been in vain.
         self._begun = 0
         self._stops: dict[Stop, threading.Timer] = {}
 
@@ -50,8 +51,8 @@ class Player:
             self._begun += exchange.lane not in SIDE_LANES
             self._start_timers()
             self._lock.notify_all()
-            if request.wire and request.tools and exchange.reply and not exchange.reply.calls:
-                self._await_stragglers(exchange)
+            if request.wire and request.tools and exchange.reply:
+                self._await_stragglers(exchange, is_final=not exchange.reply.calls)
         if exchange.cancelled and request.wire:
             cancel.wait(_HANG_UP_SECONDS)  # The program gave up on this request, or ended without it.
         elif exchange.cancelled and not cancel.cancelled:
@@ -82,19 +83,19 @@ class Player:
                 self._differ(f"request {number} of {total} ({exchange.lane}) was never made{cause}")
                 return
 
-    def _await_stragglers(self, last: Exchange) -> None:
-        """Hold a final reply for the side requests that came before it in the recording.
+    def _await_stragglers(self, held: Exchange, *, is_final: bool) -> None:
+        """Hold a reply for the requests that were answered before it in the recording.
 
-        A program does not wait for a title, and with instant replies may end before it has asked for one.
-        One in the main lane came before any request with tools, even if it was answered after them.
+        With instant replies, a program may end before it has asked for a title, and a sub-agent may overtake
+        its parent. A main request without tools came before any with tools, even if it was answered later.
         """
-        due = {
-            each.number for each in self._without_tools if each.number < last.number or each.lane == "main"
-        }
-        if not self._lock.wait_for(
-            lambda: self.difference or due.isdisjoint(self._unplayed), _STRAGGLER_SECONDS
-        ):
-            self._without_tools.clear()
+        earlier = takewhile(lambda each: each.number < held.number, self._unplayed.values())
+        due = {each.number for each in earlier if not each.cancelled and each.lane != "judge"}
+        if is_final:
+            due.update(self._main_without_tools)
+        self._waits = self._waits and self._lock.wait_for(
+            lambda: bool(self.difference) or due.isdisjoint(self._unplayed), _STRAGGLER_SECONDS
+        )
 
     def _match(self, request: Request, labels: Mapping[str, str], cancel: CancelToken) -> deque[Exchange]:
         """The unplayed exchanges that asked this, in order. There is at least one."""
@@ -105,8 +106,8 @@ class Player:
         if not self._by_request:  # Built late: the trial's paths are known once its agent has started.
             for exchange, recorded in self._recorded_requests():
                 self._by_request[recorded.key()].append(exchange)
-                if not recorded.tools and exchange.lane in ("main", "side") and not exchange.cancelled:
-                    self._without_tools.append(exchange)
+                if not recorded.tools and exchange.lane == "main" and not exchange.cancelled:
+                    self._main_without_tools.append(exchange.number)
         self._start_timers(overtaken=request.lane not in SIDE_LANES)
         masked = self._masker.mask(request, labels)
         waiting = self._by_request[masked.key()]

@@ -39,7 +39,8 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: [AP]M)?(?:Z| ?[+-]\d\d:?\d\d| [A-
 _Masks = list[tuple[re.Pattern[str], str]]
 
 _RUNS_GIT = re.compile(r"(?:\b|\\n)git ")
-_QUOTES_OUTPUT = ("Output from ", "I ran this command:")  # Aider sends a command's output as the user.
+# Output that is sent as the user's: a command's by Aider, and a background task's by Claude Code.
+_QUOTES_OUTPUT = re.compile(r"\AOutput from |\AI ran this command:|^<task-notification>$", re.MULTILINE)
 # Gemini CLI lists skills in the order in which it happens to find them: each list, and what parts its items.
 _SKILL_LISTS = (
     (
@@ -253,7 +254,7 @@ class RequestMasker:
 
     def _comparable(self, said: MaskedMessage) -> MaskedMessage:
         self._git_calls.update(call.id for call in said.calls if _RUNS_GIT.search(call.arguments))
-        quoted = said.role == "user" and said.text.startswith(_QUOTES_OUTPUT)
+        quoted = said.role == "user" and bool(_QUOTES_OUTPUT.search(said.text))
         if said.role not in ("tool", "note") and not quoted:
             return said
         text = said.text

@@ -1,11 +1,14 @@
-"""Which agent a replay runs, and one that does not speak the recorded format."""
+"""Which agent a replay runs, one that does not speak the recorded format, and one with a sub-agent."""
+
+import threading
 
 import pytest
 
+from tests.support.agent_programs import environment_for
 from tests.support.model_server import Answer, ModelServer
 from tests.support.outside import puppet
 from tests.support.programs import require
-from tests.support.project import task
+from tests.support.project import call, task
 from tests.support.recording import REPLAY, record
 
 pytestmark = pytest.mark.full
@@ -59,3 +62,24 @@ def test_its_recording_is_inconclusive_too(project, carries_on):
     live = recorded(project, "anthropic")
     replay = project.run(task(), flags=REPLAY, agents=AGENTS).trial
     assert (replay["outcome"], replay["reasons"]) == ("inconclusive", live["reasons"])
+
+
+def test_claude_code_replays_with_a_sub_agent_that_outlasts_its_parents_steps(project):
+    parent_waits, env = threading.Event(), environment_for("claude-code")
+    job = call("Agent", description="Look", prompt="[[sub]]", subagent_type="general-purpose", model="haiku")
+    steps = [job, *(call("Bash", command=f"sleep 1; echo {n}") for n in range(2))]
+
+    def respond(request):
+        if "[[sub]]" in str(request.history[0]):
+            parent_waits.wait(60)
+            return Answer("Nothing there.", delay=2)
+        if request.turn < len(steps):
+            return Answer(calls=[steps[request.turn]])
+        parent_waits.set()
+        return Answer("Done")
+
+    server, suite = ModelServer(respond=respond), {"agent": "claude-code", "autonomy": "yolo"}
+    live = record(project, server, task(), env=env, **suite).trial
+    assert live["outcome"] == "passed" and "<task-notification>" in server.requests[-1].text
+    replay = project.run(task(), flags=REPLAY, env=env, **suite).trial
+    assert (replay["reasons"], replay["other_models"]) == ([], live["other_models"])
