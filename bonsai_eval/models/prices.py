@@ -30,6 +30,8 @@ class Terms:
     hour_cache_tokens: int = 0
     context: Mapping[str, str] = field(default_factory=dict)  # `service_tier` and `speed`, as answered.
     web_searches: int = 0  # Made by the provider, for a fee.
+    # The part of the usage that other models had, such as an advisor: each one's name, usage and terms.
+    shares: "tuple[tuple[str, Usage, Terms], ...]" = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.core.messages import Message, ToolCall, Usage
@@ -166,14 +166,11 @@ class AnthropicReader(Reader):
         return self._stop_reason is not None
 
     def terms(self) -> Terms:
-        hour = self._count_in("cache_creation", "ephemeral_1h_input_tokens")
-        searches = self._count_in("server_tool_use", "web_search_requests")
-        return Terms(hour, price_context(self._counts), searches)
-
-    def _count_in(self, group: str, name: str) -> int:
-        tables = (counts.get(group) for counts in self._billed())
-        found = (table.get(name) for table in tables if isinstance(table, dict))
-        return sum(max(count, 0) for count in found if isinstance(count, int))
+        counts, *apart = self._billed()
+        advice = [each for each in apart if each["type"] == "advisor_message"]
+        own = [counts, *(each for each in apart if each not in advice)]
+        shares = tuple((str(each.get("model")), _usage_of([each]), _terms_of([each])) for each in advice)
+        return replace(_terms_of(own), shares=shares)
 
     def _billed(self) -> list[Json]:
         rounds = self._counts.get("iterations")
@@ -229,15 +226,7 @@ class AnthropicReader(Reader):
         # The opening event's output count is a placeholder, true only if the provider gave up at once.
         if not self._output_counted and (self._blocks or not self._errors):
             return None
-        billed = self._billed()
-        read, written = (
-            sum(found) if (found := [tokens(c[name]) for c in billed if c.get(name) is not None]) else None
-            for name in _PROMPT_COUNTS[1:]
-        )
-        prompt = sum(tokens(counts["input_tokens"]) for counts in billed) + (read or 0) + (written or 0)
-        output = sum(tokens(counts["output_tokens"]) for counts in billed)
-        thinking = tokens_in(self._counts.get("output_tokens_details"), "thinking_tokens")
-        return Usage(prompt, output, read, written, thinking)
+        return _usage_of(self._billed())
 
     def _reply(self) -> Reply:
         if self._stop_reason == "schema_enforcement_failed":
@@ -261,6 +250,27 @@ class AnthropicReader(Reader):
         for (index, part), pieces in self._deltas.items():
             blocks[index][part] = (blocks[index].get(part) or "") + "".join(pieces)
         return list(blocks.values())
+
+
+def _usage_of(billed: list[Json]) -> Usage:
+    read, written = (
+        sum(found) if (found := [tokens(c[name]) for c in billed if c.get(name) is not None]) else None
+        for name in _PROMPT_COUNTS[1:]
+    )
+    prompt = sum(tokens(counts["input_tokens"]) for counts in billed) + (read or 0) + (written or 0)
+    output = sum(tokens(counts["output_tokens"]) for counts in billed)
+    thinking = tokens_in(billed[0].get("output_tokens_details"), "thinking_tokens")
+    return Usage(prompt, output, read, written, thinking)
+
+
+def _terms_of(billed: list[Json]) -> Terms:
+    def count_in(group: str, name: str) -> int:
+        tables = (counts.get(group) for counts in billed)
+        found = (table.get(name) for table in tables if isinstance(table, dict))
+        return sum(max(count, 0) for count in found if isinstance(count, int))
+
+    hour = count_in("cache_creation", "ephemeral_1h_input_tokens")
+    return Terms(hour, price_context(billed[0]), count_in("server_tool_use", "web_search_requests"))
 
 
 def _prompt_total(counts: Json) -> int:

@@ -14,6 +14,7 @@ from bonsai_eval.models.formats.reader import Reader
 from bonsai_eval.models.formats.writer import CallIds, Writer
 from bonsai_eval.models.live.endpoint import Address, Key, read_address, read_key
 from bonsai_eval.models.live.transport import Transport
+from bonsai_eval.models.prices import Prices, look_up
 
 _LONGEST_ERROR = 1000
 _FENCED = re.compile(r"```(?:json)?\n(.*)```", re.S)
@@ -112,8 +113,19 @@ class LiveProvider:
         return self._main[1]
 
     def _cost(self, usage: Usage | None, reader: Reader) -> int | None:
-        prices = self._model.prices
-        return prices.cost_micros(usage, reader.terms()) if prices and usage else None
+        if not (usage and (prices := self._model.prices)):
+            return None
+        terms, cost = reader.terms(), 0
+        for name, share, its_terms in terms.shares:
+            if not (its_prices := self._prices_of(name)):
+                return None
+            cost += its_prices.cost_micros(share, its_terms)
+            usage = _less(usage, share)
+        return cost + prices.cost_micros(usage, terms)
+
+    def _prices_of(self, name: str) -> Prices | None:
+        address = read_address(self._model.provider)
+        return self._model.own_prices.get(name) or look_up(name, address.maker, address.url).prices
 
     def _tidy(self, message: Message) -> Message:
         """Remove the key, and give every call an id of its own."""
@@ -125,3 +137,12 @@ class LiveProvider:
         # Signed reasoning cannot be edited, only left out.
         native = message.native if message.native and redact(message.native) == message.native else None
         return Message("assistant", redact(message.text), calls, native=native)
+
+
+def _less(whole: Usage, part: Usage) -> Usage:
+    return Usage(
+        whole.prompt_tokens - part.prompt_tokens,
+        whole.completion_tokens - part.completion_tokens,
+        (whole.cache_read_tokens or 0) - (part.cache_read_tokens or 0),
+        (whole.cache_write_tokens or 0) - (part.cache_write_tokens or 0),
+    )

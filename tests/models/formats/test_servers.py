@@ -15,6 +15,7 @@ from bonsai_eval.core.provider import ProviderError, Request, Wire
 from bonsai_eval.models.choice import LiveModel
 from bonsai_eval.models.formats import FORMATS
 from bonsai_eval.models.live.connect import connect
+from bonsai_eval.models.prices import OwnPrices
 from tests.support.model_server import SOME_USAGE, Answer, ModelServer, body_for
 
 CHAT = "openai-chat"
@@ -554,3 +555,15 @@ def test_a_workaround_that_does_not_help_is_tried_once_and_forgotten(client):
         with pytest.raises(ProviderError, match="Unsupported"):
             client.ask()
     assert ["max_tokens" in each.body for each in client.server.requests] == [True, False, True] * 2
+
+
+@pytest.mark.parametrize(
+    ("advisor", "cost"), [("large", 60 + 8 * 2 + 1000 * 10 + 100 * 20), ("unlisted", None)]
+)
+def test_an_advisor_is_priced_as_its_own_model(client, advisor, cost):
+    advice = {"type": "advisor_message", "model": advisor, "input_tokens": 1000, "output_tokens": 100}
+    events = messages_stream({"input_tokens": 60}, {"iterations": [advice]})
+    prices = {"prices": OwnPrices(1, 2, 1, 1), "own_prices": {"large": OwnPrices(10, 20, 10, 10)}}
+    client.connect("anthropic", lambda _: Answer(events=events), **prices)
+    reply = client.ask()
+    assert (reply.usage, reply.cost_micros) == (Usage(1060, 108), cost)
