@@ -342,8 +342,8 @@ class Handler:
             else:
                 self._has_tools |= bool(tools)
                 request.messages = self._transcript.read(messages)
-                if is_side:
-                    self.prompts.read(messages)
+            if is_side and not format.embeds:
+                self.prompts.read(request)
             return request
 
     def _ask(self, format: WireFormat, request: Request, stop: CancelToken) -> Reply:
@@ -361,8 +361,8 @@ class Handler:
             reply = replace(reply, message=self._profile.translate(reply.message, request))
         with self._lock:
             self._failures, self._last_outage = 0, None
-            if request.lane == "side" and self._profile.is_side:
-                self.prompts.read_side(request.messages, reply.message)
+            if self._profile.is_side and not format.embeds:
+                self.prompts.read_reply(request, reply.message)
             if request.lane == "main":
                 self._transcript.add(reply, format.hosted_calls(reply.response or {}))
                 self._outage, self.last_refusal, self.final_text = None, None, reply.message.text

@@ -22,10 +22,21 @@ _NO_CONNECTION = re.compile(
     "|(cannot|could ?n[o']t|failed to|unable to) connect|connecterror|error sending request|fetch failed",
     re.IGNORECASE,
 )
+_PORT = re.compile(r"(?:(?:localhost|\d\.\d{1,3}|\]|::1):|\bport[ =]|\.\d{1,3}', )(\d{2,5})\b")
+# A command that starts a program away from this loopback. A program's name alone is no sign of one.
 _WRAPPER = re.compile(
-    r"\b(apptainer|bwrap|docker|firejail|kubectl|nerdctl|netns|nsenter|nsjail|podman|sandbox-exec|singularity"
-    r"|ssh|systemd-run|unshare)\b"
+    r"""(?<![\w.-])(?:
+        (?:docker|podman|nerdctl|kubectl)(?:[\s-]+compose\b.{0,200}?|\s+container)?\s+(?:run|exec|start|up)\b
+      | bwrap\b.{0,2000}?--unshare-(?:net|all)
+      | (?:unshare|nsenter|firejail|apptainer|singularity)\s.{0,200}?(?<!\S)(?:--net\b|-[a-z]*n)
+      | systemd-run\b.{0,200}?PrivateNetwork
+      | netns\s+exec | (?:nsjail|sandbox-exec)\s+- | ssh\s+(?:-|\S+@)
+    )|(?:^|\bexec\s+)ssh\s""",
+    re.VERBOSE | re.MULTILINE,
 )
+_SHARED_LOOPBACK = re.compile(r"--net(?:work)?[=\s]+host\b|--share-net\b")
+_COMMENT = re.compile(r"(?:^|\s)(?:#|//).*")
+_LIST_PUNCTUATION = re.compile(r"""[\\,]\r?\n|["',\[\]]""")
 _SCRIPT_BYTES = 2**16
 
 
@@ -34,13 +45,15 @@ def ran_out_of_reach(program: Program, printed: str, port: str) -> bool:
     failures = [line for line in printed.splitlines() if _NO_CONNECTION.search(line)]
     if any(re.search(rf"\b{port}\b", line) for line in failures):
         return True
-    return bool(failures) and any(map(_WRAPPER.search, _commands(program)))
+    if not failures or any(map(_PORT.search, failures)):  # Another port is a service of the agent's own.
+        return False
+    commands = _LIST_PUNCTUATION.sub(" ", "\n".join(_commands(program)))
+    return any(_WRAPPER.search(line) and not _SHARED_LOOPBACK.search(line) for line in commands.splitlines())
 
 
 def _commands(program: Program) -> Iterator[str]:
-    """The words of the agent's command, and the start of each script in its root that they name."""
-    for word in (*program.preset.command, *program.spec.args):
-        yield word
-        for name in re.findall(r"\{root}/[^\s:;'\"]+", word):
-            with suppress(OSError), Path(fill(name, {"root": str(program.root)})).open("rb") as script:
-                yield script.read(_SCRIPT_BYTES).decode(errors="replace")
+    """The agent's command, and the start of each script in its root that it names, less the comments."""
+    yield (command := " ".join((*program.preset.command, *program.spec.args)))
+    for name in re.findall(r"\{root}/[^\s:;'\"]+", command):
+        with suppress(OSError), Path(fill(name, {"root": str(program.root)})).open("rb") as script:
+            yield _COMMENT.sub("", script.read(_SCRIPT_BYTES).decode(errors="replace"))

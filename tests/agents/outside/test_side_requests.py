@@ -2,9 +2,11 @@
 
 import json
 import sys
+from types import SimpleNamespace as Plain
 
 import pytest
 
+from bonsai_eval.agents.outside.reach import ran_out_of_reach
 from bonsai_eval.agents.outside.spec import MAX_ARGUMENT_BYTES
 from bonsai_eval.models.mock import CANNED_SUMMARY
 from bonsai_eval.models.placeholders import example_of
@@ -63,11 +65,14 @@ HEARD = {
     "as-html": "import html; work(html.escape(PROMPT))",
     "numbered": "work(''.join(f'{n}: {line}' for n, line in enumerate(PROMPT.splitlines(True))))",
     "planned": f"work('Follow this: ' + ask(PROMPT, {TYPED})['content'])",
+    "plain-plan": "work('Follow this: ' + ask(PROMPT)['content'])",
     "turned-away": f"ask(PROMPT, {TYPED}); print('Done')",
 }
 LOST = {
     "first-line": "work(PROMPT.splitlines()[0])",
     "title-only": f"ask(PROMPT, {TYPED}); work('Help me.')",
+    "plain-title-only": "ask('Name this: ' + PROMPT); work('Help me.')",
+    "blank-title": "ask('Name this: ' + PROMPT); work('Help me.')",
     "embedded-only": "embed(PROMPT); work('Help me.')",
     "asks-nothing": "print('Done')",
 }
@@ -86,6 +91,7 @@ def run(tmp_path_factory):
     agents["forgets"] = asker("work()", continue_command=asker("work('Go on.')")["command"])
     agents["own-database"] = asker(REFUSED)
     scripts = {name: mock for name, (_, mock, _) in ANSWERS.items()}
+    scripts["blank-title"] = script(NOTE, side_response="")
     more = {"forgets": {"turns": ["Now the tests."]}}
     tasks = [task(n, agent=n, prompt=PROMPT, mock=scripts.get(n, {}), **more.get(n, {})) for n in agents]
     tasks.append(task("excused", agent="asks-nothing", mock={"expects_prompt": False}))
@@ -155,6 +161,28 @@ def test_only_an_agent_cut_off_from_the_gateway_is_inconclusive(project):
     )
     assert result.outcomes == {"crashes": "inconclusive", "carries-on": "inconclusive", "has-a-bug": "failed"}
     assert "could not be reached from where the agent ran" in result.trials["crashes"]["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "error", "cut_off"),
+    [
+        ('exec docker run --rm -i \\\n  agent "$@"', "Connection refused", True),
+        ('run([\n  "docker",\n  "compose", "-f", "a.yml",\n  "run"])', "Connection error.", True),
+        ("unshare -rn python3 main.py", "Network is unreachable", True),
+        ("ssh box ./agent", "fetch failed", True),
+        ("python3 main.py", "connect ECONNREFUSED 127.0.0.1:4000", True),
+        ("docker run agent", "connect ECONNREFUSED 127.0.0.1:5432", False),
+        ("docker run agent", "KeyError: 'x'", False),
+        ("docker run --network host agent", "Connection refused", False),
+        ("bwrap --dev-bind / / python3 main.py", "Connection refused", False),
+        ("connect()  # Start it with docker run postgres", "Connection refused", False),
+        ("SYSTEM = 'Never use ssh or docker.'", "Connection refused", False),
+    ],
+)
+def test_a_connection_error_is_excused_only_away_from_the_loopback(tmp_path, wrapper, error, cut_off):
+    (tmp_path / "start").write_text(wrapper)
+    program = Plain(root=tmp_path, preset=Plain(command=["sh", "{root}/start"]), spec=Plain(args=[]))
+    assert ran_out_of_reach(program, error, "4000") == cut_off
 
 
 def test_a_made_up_value_follows_its_schema():
