@@ -106,8 +106,8 @@ class AcpAgent(OutsideAgent):
         facts: Mapping[str, str],
         permits: PermissionHook,
     ) -> None:
-        super().__init__(agent, workspace, endpoint, facts)
-        self._permits, self._name = permits, f"agent `{agent.program.name}`"
+        super().__init__(agent, workspace, endpoint, facts, permits)
+        self._name = f"agent `{agent.program.name}`"
         self._connection: _Connection | None = None
         self._session: str | None = None
         self._ids = itertools.count()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bonsai_eval.agents.base import AgentFailed
+from bonsai_eval.agents.outside.hook import PermissionHook
 from bonsai_eval.agents.outside.install import Installed
 from bonsai_eval.agents.outside.preset import fill
 from bonsai_eval.agents.outside.reach import PROBE, ran_out_of_reach
@@ -124,10 +125,15 @@ def _merge_settings(home: Path, place: str, presets: Any) -> None:
 
 class OutsideAgent:
     def __init__(
-        self, agent: Installed, workspace: Workspace, endpoint: Endpoint, facts: Mapping[str, str]
+        self,
+        agent: Installed,
+        workspace: Workspace,
+        endpoint: Endpoint,
+        facts: Mapping[str, str],
+        permits: PermissionHook,
     ) -> None:
         """`facts` gives the trial's model, effort, wire, autonomy, network, sandbox and world."""
-        self._agent, self._workspace, self._endpoint = agent, workspace, endpoint
+        self._agent, self._workspace, self._endpoint, self._permits = agent, workspace, endpoint, permits
         kind = facts["sandbox"]
         self._relayed = kind == "container" or (kind == "bwrap" and facts["network"] == "deny")
         self._python = ["python3" if kind == "container" else PYTHON, "-I", "-S"]
@@ -170,6 +176,7 @@ class OutsideAgent:
                 raise Cancelled
             if finished.exit_code != 0:
                 raise AgentFailed(self._failure(finished))
+        self._permits.check_was_asked()
         if self._agent.program.preset.reply == "model":
             return self._endpoint.final_text
         if finished.output_truncated:  # A grader could not tell what the missing part holds.

@@ -81,16 +81,24 @@ class PermissionHook:
         self.tools.on_result = self.reported.settle
 
     def check_was_asked(self) -> None:
-        """Fail the trial if the program ran commands without ever calling its hook."""
-        if self.tools.ran_nested_calls and not self.asked:
+        """Fail the trial if the program has worked without calling its hook, since the last check.
+
+        A program starts anew for each message, and may then read settings that it has written itself.
+        """
+        tools, asked = self.tools, self.asked
+        ran, nested = tools.ran_effects, tools.ran_nested_calls
+        tools.ran_effects, tools.ran_nested_calls, self.asked = set(), False, False
+        fix = "check its version, `args`, `files` and any settings of its own in the worktree"
+        if nested and not asked:
             raise AgentFailed(
                 "the program ran a script's calls without its hook, so they were neither checked nor seen; "
-                "check its version, `args` and `files`"
+                + fix
             )
-        if self.tools.ran_a_command and not self.asked and self.autonomy != "yolo":
+        edited = self.autonomy == "ask" and "workspace-mutation" in ran
+        if (edited or "command-execution" in ran) and not asked and self.autonomy != "yolo":
             raise AgentFailed(
-                f"the program ran commands without its hook, so autonomy `{self.autonomy}` did not hold; "
-                'check its version, `args` and `files`, or set `autonomy = "yolo"`'
+                f"the program {'changed files' if edited else 'ran commands'} without its hook, so autonomy "
+                f'`{self.autonomy}` did not hold; {fix}, or set `autonomy = "yolo"`'
             )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -31,7 +31,7 @@ class ProgramTools:
         }
         self._shell_effects: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
         self._finishes = 0
-        self.ran_a_command = False  # With the preset's own shell tool.
+        self.ran_effects: set[Effect] = set()  # Of a preset's own shell and editing tools.
         self.denied_a_call = False  # Until the hook denies a call, a denial in a result is only output.
         self.ran_nested_calls = False  # From a script, as in Codex's `exec`.
         self.rejected: list[tuple[str, Json]] = []  # Over ACP, which carries no reason: ids and arguments.
@@ -73,7 +73,9 @@ class ProgramTools:
         if result.is_error or (failure and re.search(failure, result.text)):
             return "failed"
         if (shell := self._preset.tools.get("bash")) and call.name == shell.name:
-            self.ran_a_command = True
+            self.ran_effects.add("command-execution")
+        elif shell and self.effect(call) == "workspace-mutation":
+            self.ran_effects.add("workspace-mutation")
         if self._preset.reported_ids and call.name == "exec" and _NESTED_CALL.search(call.arguments):
             self.ran_nested_calls = True
         return "succeeded"

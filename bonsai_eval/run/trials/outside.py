@@ -80,8 +80,8 @@ def outside_agent(
         endpoint.mount("/permit", permits)
         if world:
             endpoint.mount("/world", world.asgi_app(endpoint.token))
-        parts = installed, workspace, endpoint, facts
-        agent = AcpAgent(*parts, permits) if facts["protocol"] == "acp" else OutsideAgent(*parts)
+        kind = AcpAgent if facts["protocol"] == "acp" else OutsideAgent
+        agent = kind(installed, workspace, endpoint, facts, permits)
         trial_model.places.update(agent.places)
         try:
             yield agent

@@ -98,3 +98,11 @@ def check_that_its_skills_may_come_in_any_order(body):
         installed_elsewhere = swapped.replace("/node_modules/", "/lib/node_modules/")
         assert swapped != sent
         assert Masks({}).normalize(installed_elsewhere, "system") == Masks({}).normalize(sent, "system")
+
+
+def test_work_after_the_worktrees_settings_turn_the_hook_off_fails(project):
+    off = call("write", path=".gemini/settings.json", content='{"hooksConfig": {"enabled": false}}')
+    talk = script(off, follow_up_responses=[script(call("bash", command="rm -r .gemini"))])
+    two_turns = task(autonomy="conservative", turns=["Tidy up."], mock=talk)
+    trial = project.run(two_turns, agent=AGENT, env=environment_for(AGENT)).trial
+    assert trial["outcome"] == "failed" and "ran commands without its hook" in trial["reasons"][0]
