@@ -178,6 +178,10 @@ def isolation_for(
         from bonsai_eval.run.planning.harbor import harbor_isolation
 
         choose = partial(harbor_isolation, suite, options)
+    elif suite.image and options.sandbox in ("auto", "container"):
+        from bonsai_eval.run.planning.images import pull_if_missing
+
+        pull_if_missing(suite.image)
     folder, hidden_there = (client_plan.folder, client_plan.hidden) if client_plan else (suite.folder, ())
     return choose(
         options.sandbox,

@@ -17,7 +17,7 @@ from tests.sandbox.conftest import image, image_tar  # noqa: F401
 from tests.sandbox.support import Sleeper
 from tests.support.harbor_tasks import GREET, OFFLINE, harbor_task, rewarding
 from tests.support.programs import ENGINE, HAS_CONTAINERS
-from tests.support.project import BONSAI
+from tests.support.project import BONSAI, task
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.full, pytest.mark.skipif(not HAS_CONTAINERS, reason="Podman is tested rootless")]
@@ -192,6 +192,8 @@ def registry(image_tar, project, monkeypatch):  # noqa: F811
 
 
 def test_a_container_image_is_pulled_and_its_settings_count(project, registry):
+    assert project.run(task(), image=f"{registry}:owned").trial["outcome"] == "passed"
+    assert "is missing, and the pull failed" in project.run(task(), image=f"{registry}:absent").stderr
     for tag, solve in {"entered": "true", "owned": f"touch /bin/x && {GREET}", "absent": "true"}.items():
         harbor_task(project, tag, solve, config=f'{OFFLINE}docker_image = "{registry}:{tag}"')
     refused = run(project).stderr
