@@ -4,7 +4,8 @@
 
 The script keeps one clone, with its build caches, and uses no sandbox. It gets the commands of `mine`,
 and sets up again only when they or a manifest change. It RUNS THE REPOSITORY'S CODE on this machine.
-Times are CPU seconds, of child processes too. Linux only.
+Times are CPU seconds, of child processes too. Linux only. For `setup` to start with an empty cache, point
+XDG_CACHE_HOME at a new folder.
 """
 
 import argparse
@@ -50,7 +51,7 @@ def plain_script(repo, last, suite, clone):
         output = sh(test)
         return {"".join(groups) for groups in PASSED.findall(output)} - set(FAILED_TAP.findall(output))
 
-    subprocess.run(["git", "clone", "-q", repo, clone], check=True)
+    subprocess.run(["git", "-c", "advice.detachedHead=false", "clone", "-q", repo, clone], check=True)
     project, found, installed = Project.open(str(clone)), set(), None
     for commit in sh(f"git rev-list --first-parent -{last} HEAD").split():
         changed = sh(f"git diff --name-only --no-renames {commit}^ {commit}").splitlines()
@@ -98,8 +99,8 @@ def mine(repo, last, suite, out, spent):
 
         setattr(Check, name, run)
 
-    timed("leave_out_flaky")
-    timed("prove")
+    for name in ("find", "leave_out_flaky", "prove"):
+        timed(name)
     miner = mining.Miner(suite, RunOptions(str(out), jobs=1), lambda line: print(line[:200], flush=True))
     miner.mine(mining.commits_of(Project.open(repo), suite, last, []), CancelToken())
     return miner.result
@@ -121,7 +122,7 @@ def main():
         result = mine(given.repo, given.last, suite, temp / "out", spent)
         between = cpu()
         found = plain_script(given.repo, given.last, suite, temp / "clone")
-        script, finding = cpu() - between, between - started - spent.total()
+        script, finding = cpu() - between, between - started - spent.total() + spent["find"]
     kept = {task["commit"] for task in result.tasks}
     for each in result.dropped:
         if each["commit"] in found:
@@ -130,6 +131,7 @@ def main():
         f"{result.examined} commits: the script found {len(found)}, of which mine kept {len(found & kept)}, "
         f"and {len(kept - found)} more\n"
         f"script {script:.1f} s, finding {finding:.1f} s ({finding / script:.2f}x), "
+        f"of which starting states {finding - spent['find']:.1f} s; "
         f"flake checks {spent['leave_out_flaky']:.1f} s, proving {spent['prove']:.1f} s"
     )
 
