@@ -58,11 +58,12 @@ def reopened(folder: Path, names: Sequence[str], flags: dict[str, Any]) -> Itera
             runs = members_of(first)
         for run in runs.values():
             _clear_if_unbegun(run)
-        flags, names_one = _without_filters(flags, filters, folder), len(paths) == 1 and not folders
+        names_one = len(paths) == 1 and not folders
         if member is None or (names_one and all(map(has_begun, variants_of(folder).values()))):
-            batch = _one_suite(folder, next(iter(paths), None), flags)
+            axes = {name: values for name, values in filters.items() if name not in ("task", "tag")}
+            batch = _one_suite(folder, next(iter(paths), None), _without_filters(flags, axes, folder))
         else:
-            batch = _whole_batch(folder, runs, paths, folders, flags)
+            batch = _whole_batch(folder, runs, paths, folders, _without_filters(flags, filters, folder))
         yield batch._replace(spent_micros=sum(map(_spent_by, filter(has_begun, runs.values()))))
 
 
@@ -70,8 +71,9 @@ def _without_filters(flags: dict[str, Any], filters: Axes, folder: Path) -> dict
     """The flags to check against each run. Those that chose the batch's runs are checked here instead."""
     rest, axes = split_axes({name: value for name, value in flags.items() if name not in filters})
     differing = [name for name in filters if name in flags and set(flags[name]) != set(filters[name])]
-    for name in (*differing, *(name for name, values in axes.items() if values[1:] or name == "without")):
-        cause = f"--{name} differs from what it was started with"
+    differing += [name for name in axes if name not in rest]  # These ask for variants that it did not have.
+    if differing:
+        cause = f"--{differing[0]} differs from what it was started with"
         raise BonsaiError(f"cannot resume run {folder.name}: {cause}; leave it out")
     return rest
 
