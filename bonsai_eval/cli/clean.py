@@ -23,7 +23,7 @@ def clean(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove what runs made in the output folder, and the cache of fixtures and `setup`.
+    """Remove what runs made, and the cache of fixtures and `setup`.
 
     Example: bonsai eval clean --keep-latest 5
     """

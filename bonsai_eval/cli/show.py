@@ -23,7 +23,7 @@ def show(
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a run or an experiment, or a trial's transcript, changes and graders.
+    """Show a run, an experiment, or one trial with its transcript.
 
     \b
     Examples:
