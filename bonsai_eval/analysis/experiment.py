@@ -10,7 +10,7 @@ from itertools import permutations
 from math import comb, inf, sqrt
 from statistics import NormalDist, fmean
 
-from bonsai_eval.analysis.compare import Comparison, Matched, ScoreChange, compare_runs, extremes
+from bonsai_eval.analysis.compare import Comparison, Figure, Matched, ScoreChange, compare_runs, extremes
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import POWER, Correction, Pair, least_share, p_of_drop
 from bonsai_eval.core.metrics import total
@@ -49,12 +49,18 @@ def _detects(difference: float, trials: int, noise: float, level: float) -> bool
     return trials * difference - 1 >= spread * sqrt(trials)
 
 
+def per_trial(run: RunResult, figure: Figure) -> float | None:
+    """The mean over the trials with a verdict, since an outage would look cheap. None if it is unknown."""
+    scored = [trial for trial in run.trials if trial.outcome != "inconclusive"]
+    spent = total(map(figure, scored))
+    return None if spent is None or not scored else spent / len(scored)
+
+
 def cost_per_pass(run: RunResult) -> float | None:
-    """In micros, over the trials with a verdict. None if it is unknown, and infinite if none passed."""
-    spent = total(trial.totals.cost_micros for trial in run.trials if trial.outcome != "inconclusive")
-    if spent is None or not run.passed + run.failed:
+    """In micros. None if it is unknown, and infinite if no trial passed."""
+    if (cost := per_trial(run, lambda trial: trial.totals.cost_micros)) is None:
         return None
-    return spent / run.passed if run.passed else inf
+    return cost * (run.passed + run.failed) / run.passed if run.passed else inf
 
 
 @dataclass(frozen=True)

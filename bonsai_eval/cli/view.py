@@ -27,7 +27,7 @@ def view(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     out: OutOption = DEFAULT_OUT,
 ) -> None:
-    """Open a run in the browser, or write it as one HTML file.
+    """Open a run or an experiment in the browser, or write it as one HTML file.
 
     \b
     Examples:
@@ -40,7 +40,8 @@ def view(
     from bonsai_eval.report.viewer.page import ViewServer, page
     from bonsai_eval.report.viewer.views import Views
 
-    views = Views(named_run(run, out).resolve(), named_run(against, out).resolve() if against else None)
+    folder = named_run(run, out, any_variant=against is None).resolve()
+    views = Views(folder, named_run(against, out).resolve() if against else None, whole=run == "latest")
     if str(html) == "-":
         sys.stdout.buffer.write(page(views, served=False).encode())
         return

@@ -6,11 +6,10 @@ from math import ceil, inf
 from pathlib import Path
 
 from bonsai_eval.analysis.compare import Figure, ScoreChange
-from bonsai_eval.analysis.experiment import Experiment, cost_per_pass
+from bonsai_eval.analysis.experiment import Experiment, cost_per_pass, per_trial
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import percent
-from bonsai_eval.core.metrics import total
 from bonsai_eval.core.text import count, dollars
 from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.report.plain import aligned, code_span, one_line
@@ -42,7 +41,7 @@ def experiment_of(run_folder: Path) -> Experiment:
 def experiment_lines(experiment: Experiment) -> list[str]:
     header, *rows = experiment_table(experiment)
     table = aligned([header, *([one_line(name), *figures] for name, *figures in rows)])
-    return [*table, "", *experiment_notes(experiment, quoted), "", conclusion(experiment)]
+    return [*table, "", *experiment_notes(experiment, _quoted), "", conclusion(experiment)]
 
 
 def experiment_markdown(experiment: Experiment) -> str:
@@ -108,22 +107,19 @@ def _rates(run: RunResult, k: int) -> list[str]:
 
 
 def _spending(run: RunResult) -> list[str]:
-    """The cost of a pass, and means over the trials with a verdict, since an outage would look cheap."""
-    scored = [trial for trial in run.trials if trial.outcome != "inconclusive"]
-
     def mean(figure: Figure, form: str, unit: int = 1) -> str:
-        spent = total(map(figure, scored))
-        return "unknown" if spent is None or not scored else form.format(spent / len(scored) / unit)
+        spent = per_trial(run, figure)
+        return "unknown" if spent is None else form.format(spent / unit)
 
     return [
-        "-" if run.info.mode == "mock" else price(cost_per_pass(run)),
+        "-" if run.info.mode == "mock" else _price(cost_per_pass(run)),
         mean(lambda trial: trial.totals.total_tokens, "{:,.0f}"),
         mean(lambda trial: trial.logical_turns, "{:,.1f}"),
         mean(lambda trial: trial.duration_ms, "{:,.1f} s", 1000),
     ]
 
 
-def price(micros: float | None) -> str:
+def _price(micros: float | None) -> str:
     """To three digits."""
     if micros == inf:
         return "no pass"
@@ -144,7 +140,7 @@ def _difference(change: ScoreChange) -> str:
     return f"{_span(_points, *change.change_points_bounds)} ({low} to {high})"
 
 
-def quoted(name: str) -> str:
+def _quoted(name: str) -> str:
     return f"`{one_line(name)}`"
 
 
@@ -174,7 +170,7 @@ def _remarks(run: RunResult, measured: RunResult) -> Iterator[str]:
         yield f"{count(run.inconclusive, 'trial')} inconclusive"
 
 
-def conclusion(experiment: Experiment, quote: Quote = quoted) -> str:
+def conclusion(experiment: Experiment, quote: Quote = _quoted) -> str:
     """What to do: take the best, take the cheapest at a stated risk, or run more."""
     if experiment.best:
         return _best(experiment, experiment.best, quote)
@@ -185,11 +181,15 @@ def conclusion(experiment: Experiment, quote: Quote = quoted) -> str:
     words = f"Cannot tell which of {among} is best: {_what_it_takes(experiment, quote)}"
     if name := experiment.cheapest:
         points, other = experiment.shortfall(name)
-        cost = price(cost_per_pass(experiment.measured[name]))
+        cost = _price(cost_per_pass(experiment.measured[name]))
         return (
             f"{quote(name)} is the cheapest that is not shown to be worse, at {cost} a pass, but it could "
             f"still be up to {ceil(10 * points) / 10:.1f} points worse than {quote(other)}. {words}."
         )
+    live = experiment.variants[experiment.control].info.mode != "mock"
+    scored = {name: run for name in names if (run := experiment.measured[name]).passed + run.failed}
+    if live and (unpriced := [name for name, run in scored.items() if cost_per_pass(run) is None]):
+        return f"No variant is named cheapest, since the cost of {quote(unpriced[0])} is unknown. {words}."
     return f"{words}."
 
 
@@ -201,7 +201,7 @@ def _best(experiment: Experiment, best: str, quote: Quote) -> str:
     words += ", the runner-up" if len(others) > 1 else ""
     own, other = (cost_per_pass(experiment.measured[name]) for name in (best, second))
     if own is not None:
-        words += f", at {price(own)} a pass" + ("" if other in (None, inf) else f" against {price(other)}")
+        words += f", at {_price(own)} a pass" + ("" if other in (None, inf) else f" against {_price(other)}")
     return f"{words}."
 
 

@@ -9,7 +9,7 @@ import json
 import secrets
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from heapq import nsmallest
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,6 +26,7 @@ from bonsai_eval.store.store import Store
 MAX_TRIALS = 10_000
 MAX_PASSED_TRIALS = 2000
 MAX_DIVERGENCES = 200
+MAX_CELLS = 2000
 MAX_BYTES = 40_000_000
 # Views are compressed in packs of this size: similar trials compress well together, and a pack opens fast.
 _PACK_CHARS = 250_000
@@ -33,7 +34,8 @@ _PACK_CHARS = 250_000
 _ViewsByAddress = Iterator[tuple[str, Json]]
 
 # The scripts are joined into one module, so each may use what any other declares.
-_SCRIPTS = ("dom", "data", "charts", "transcript", "grid", "run", "trial", "compare", "history", "app")
+_PARTS = ("dom", "data", "charts", "transcript", "grid")
+_SCRIPTS = (*_PARTS, "run", "trial", "compare", "experiment", "history", "app")
 
 
 def page(views: Views, *, served: bool) -> str:
@@ -41,6 +43,8 @@ def page(views: Views, *, served: bool) -> str:
     data = {
         "run": views.run.name,
         "against": views.against and views.against.name,
+        "experiment": bool(views.variants),
+        "start": "experiment" if views.variants and views.whole else "run",
         "packs": None if served else _embedded_views(views),
     }
     style = _asset("base.css") + _asset("views.css")
@@ -67,8 +71,11 @@ def _embedded_views(views: Views) -> list[Json]:
 
 def _batches(addressed: _ViewsByAddress) -> Iterator[dict[str, str]]:
     batch: dict[str, str] = {}
-    size = 0
+    size, seen = 0, set()
     for address, view in addressed:
+        if address in seen:
+            continue
+        seen.add(address)
         batch[address] = public_json(view)
         size += len(batch[address])
         if size >= _PACK_CHARS:
@@ -82,15 +89,39 @@ def _most_useful_first(views: Views) -> _ViewsByAddress:
     run = views.run.name
     for address in (f"run/{run}", "history"):
         yield address, views.at(address)
+    if views.variants:
+        yield from _experiment(views)
     with Store.open(views.run) as store:
         if views.against:
             # The two may have no task in common.
             with suppress(BonsaiError), Store.open(views.against) as before:
                 yield from _comparison(before, store)
-        # Failed, then inconclusive, then passed.
-        trials = nsmallest(MAX_TRIALS, ((t.outcome, t.position, t.id) for t in store.summaries()))
-        not_passed = sum(outcome != "passed" for outcome, _, _ in trials)
-        yield from _trials(store, [id for _, _, id in trials[: not_passed + MAX_PASSED_TRIALS]])
+    runs = views.variants if views.run in views.variants else [views.run]
+    for folder in runs:
+        with Store.open(folder) as store:
+            # Failed, then inconclusive, then passed.
+            ranked = ((t.outcome, t.position, t.id) for t in store.summaries())
+            trials = nsmallest(MAX_TRIALS // len(runs), ranked)
+            kept = sum(outcome != "passed" for outcome, _, _ in trials) + MAX_PASSED_TRIALS // len(runs)
+            yield from _trials(store, [id for _, _, id in trials[:kept]])
+
+
+def _experiment(views: Views) -> _ViewsByAddress:
+    yield "experiment", (experiment := views.at("experiment"))
+    yield from ((f"run/{run.name}", views.at(f"run/{run.name}")) for run in views.variants)
+    pairs = [cell["pair"] for task in experiment["tasks"] for cell in task["cells"] if cell["pair"]]
+    with ExitStack() as stack:
+        stores = [
+            each["run"] and stack.enter_context(views.open(each["run"])) for each in experiment["variants"]
+        ]
+        for (at_a, a), (at_b, b) in pairs[:MAX_CELLS]:
+            yield from _side_by_side(stores[at_a], stores[at_b], a, b)
+
+
+def _side_by_side(before: Store, after: Store, a: str, b: str) -> _ViewsByAddress:
+    yield from _trials(before, [a])
+    yield from _trials(after, [b])
+    yield f"divergence/{before.folder.name}/{after.folder.name}/{a}/{b}", divergence_data(before, after, a, b)
 
 
 def _trials(store: Store, ids: list[str]) -> _ViewsByAddress:
@@ -102,8 +133,7 @@ def _comparison(before: Store, after: Store) -> _ViewsByAddress:
     yield f"compare/{runs}", comparison
     pairs = [task["pair"] for task in comparison["tasks"] if task["pair"]]
     for a, b in pairs[:MAX_DIVERGENCES]:
-        yield f"divergence/{runs}/{a}/{b}", divergence_data(before, after, a, b)
-        yield from _trials(before, [a])
+        yield from _side_by_side(before, after, a, b)
 
 
 def _asset(name: str) -> str:

@@ -1,4 +1,7 @@
-"""The viewer's data by address: a run, a comparison of two, and the history. A trial's is in trial.py."""
+"""The viewer's data by address: a run, a comparison of two, and the history.
+
+A trial's is in trial.py, and an experiment's in experiment.py.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,8 +17,10 @@ from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json
 from bonsai_eval.report.commands import resume_command, stored_path
 from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
+from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
+from bonsai_eval.report.viewer.experiment import experiment_data
 from bonsai_eval.report.viewer.trial import shown, trial_data
 from bonsai_eval.report.wording import (
     can_resume,
@@ -28,17 +33,21 @@ from bonsai_eval.report.wording import (
     verdict,
 )
 from bonsai_eval.report.write import result_of
-from bonsai_eval.store.locate import list_runs
+from bonsai_eval.store.locate import list_runs, store_path, variants_of
 from bonsai_eval.store.store import Store
 
 MAX_HISTORY = 50
 
 
 class Views:
-    """The views of one run and of the others in its folder. `against` is the run to compare it with."""
+    """The views of one run and of the others in its folder. `against` is the run to compare it with.
 
-    def __init__(self, run: Path, against: Path | None = None) -> None:
-        self.run = run
+    If the run is a variant, `whole` makes the page open on its experiment.
+    """
+
+    def __init__(self, run: Path, against: Path | None = None, *, whole: bool = False) -> None:
+        self.run, self.whole = run, whole
+        self.variants = [folder for folder in variants_of(run).values() if store_path(folder).is_file()]
         self.against = against or _previous_run(run)
         if against and against != run and against.name == run.name:  # Addresses hold only the name.
             raise BonsaiError(f"the page cannot tell {against} from {run} by name; rename one of the folders")
@@ -47,41 +56,48 @@ class Views:
         match address.split("/"):
             case ["history"]:
                 return history_data(self._folders().values())
+            case ["experiment"] if self.variants:
+                return experiment_data(experiment_of(self.run))
             case ["run", run]:
-                with self._open(run) as store:
+                with self.open(run) as store:
                     return run_data(store)
             case ["trial", run, trial]:
-                with self._open(run) as store:
+                with self.open(run) as store:
                     return trial_data(store, trial)
             case ["compare", a, b]:
-                with self._open(a) as before, self._open(b) as after:
+                with self.open(a) as before, self.open(b) as after:
                     return comparison_data(before, after)
             case ["divergence", a, b, trial_a, trial_b]:
-                with self._open(a) as before, self._open(b) as after:
+                with self.open(a) as before, self.open(b) as after:
                     return divergence_data(before, after, trial_a, trial_b)
         raise BonsaiError("there is no such view")
 
     def _folders(self) -> dict[str, Path]:
         """The runs that may be opened, by name, oldest first."""
         recent = {folder.name: folder for folder in list_runs(self.run.parent)[-MAX_HISTORY:]}
-        named = {run.name: run for run in (self.against, self.run) if run and run.name not in recent}
+        wanted = (self.against, *self.variants, self.run)
+        named = {run.name: run for run in wanted if run and run.name not in recent}
         return named | recent
 
-    def _open(self, name: str) -> Store:
+    def open(self, name: str) -> Store:
         if folder := self._folders().get(name):
             return Store.open(folder)
         raise BonsaiError(f"there is no run `{name}` here")
 
 
 def _previous_run(run: Path) -> Path | None:
-    """The latest earlier run of the same suite. A filtered run is used only if there is no whole one."""
+    """The latest earlier run of the same suite. A filtered run is used only if there is no whole one.
+
+    A variant of an experiment is paired only with a run of the same agent and model.
+    """
     with Store.open(run) as store:
-        suite = store.info.identity.suite
+        info = store.info
     runs = list_runs(run.parent)
     filtered = None
     for folder in reversed(runs[: runs.index(run)][-MAX_HISTORY:] if run in runs else []):
         with suppress(BonsaiError), Store.open(folder) as store:
-            if store.info.identity.suite == suite:
+            who, variant = store.info.identity, info.variant or store.info.variant
+            if who == info.identity if variant else who.suite == info.identity.suite:
                 if not store.info.filtered:
                     return folder
                 filtered = filtered or folder

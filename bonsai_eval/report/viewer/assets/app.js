@@ -1,7 +1,13 @@
 // Showing the view that the address names, and the keys that work in every view.
 
 const VIEWS = new Map(
-  Object.entries({ run: runView, trial: trialView, compare: compareView, history: historyView }),
+  Object.entries({
+    experiment: experimentView,
+    run: runView,
+    trial: trialView,
+    compare: compareView,
+    history: historyView,
+  }),
 );
 const main = document.querySelector("main");
 // The link last followed from each address, so that going back returns to the same place.
@@ -14,16 +20,17 @@ function problemView(error) {
 async function viewAt(hash) {
   const [path, query] = hash.slice(2).split("?");
   const [name, ...parts] = path.split("/").map(decodeURIComponent);
-  if (!VIEWS.has(name)) return runView([PAGE.run], new URLSearchParams());
+  if (!VIEWS.has(name)) return PAGE.start === "run" ? runView([PAGE.run], new URLSearchParams()) : experimentView([]);
   return VIEWS.get(name)(parts, new URLSearchParams(query));
 }
 
 function tabs(hash) {
-  const current = hash.split("/")[1] || "run";
+  const current = hash.split("/")[1] || PAGE.start;
   const tab = (text, name, ...parts) =>
     h("a", { href: address(name, ...parts), "aria-current": name === current && "page" }, text);
   const comparable = PAGE.against && has("compare", PAGE.against, PAGE.run);
   return [
+    PAGE.experiment && tab("Experiment", "experiment"),
     tab("Run", "run", PAGE.run),
     comparable && tab("Compare", "compare", PAGE.against, PAGE.run),
     tab("History", "history"),

@@ -1,5 +1,5 @@
-// Bar charts. Each of `series` is drawn over the one before. A bar with no value in any of them is outlined,
-// so that it cannot be read as zero.
+// Bar charts and a scatter plot. Each of a bar chart's `series` is drawn over the one before. A bar with no
+// value in any of them is outlined, so that it cannot be read as zero.
 
 const FEWEST_SLOTS = 8;
 const MOST_BARS_WITH_TIPS = 300;
@@ -45,4 +45,51 @@ function barChart({ label, series, tips, marks = [], markName, format = number, 
     h("div", { class: "scale" }, h("span", {}, format(top)), h("span", {}, format(0))),
     plot,
   );
+}
+
+const PLOT = { width: 420, height: 250, left: 42, right: 384, top: 12, bottom: 226 };
+const LABEL_ROOM = 13;
+
+// Percentages against a quantity. Each point has `y` and `interval` as [low, high], and a number that the
+// legend explains. A point whose `x` is unknown is only in the legend, so that it cannot be read as zero.
+function scatterPlot({ label, points, format }) {
+  const most = largest([{ values: points.map((point) => point.x) }]);
+  const step = 10 ** Math.floor(Math.log10(most));
+  const end = Math.ceil((1.05 * most) / step) * step;
+  const across = (value) => PLOT.left + ((PLOT.right - PLOT.left) * value) / end;
+  const up = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * value) / 100;
+  const text = (x, y, anchor, words) => svg("text", { x, y, "text-anchor": anchor }, words);
+  const stroke = (kind, x, [low, high]) => svg("path", { class: kind, d: `M${x} ${up(low)}V${up(high)}` });
+  const figures = ({ x, y }) => (x == null ? "unknown" : `${[...new Set(y)].map(percent).join(" to ")}, ${format(x)}`);
+  const labelled = [];
+
+  function mark(point, at) {
+    if (point.x == null) return null;
+    const [x, y] = [across(point.x), up(point.y[0])];
+    let beside = x + 12;
+    while (labelled.some((other) => Math.hypot(other.x - beside, other.y - y) < LABEL_ROOM)) beside += 3;
+    labelled.push({ x: beside, y });
+    return svg(
+      "g",
+      { class: `point ${point.tone}` },
+      svg("title", {}, `${point.name}: ${figures(point)}`),
+      stroke("interval", x, point.interval),
+      stroke("rate", x, point.y),
+      text(beside, y + 4, "middle", `${at + 1}`),
+    );
+  }
+
+  const plot = svg(
+    "svg",
+    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label },
+    [0, 25, 50, 75, 100].map((value) => [
+      svg("path", { class: "rule", d: `M${PLOT.left} ${up(value)}H${PLOT.right}` }),
+      text(PLOT.left - 6, up(value) + 4, "end", percent(value)),
+    ]),
+    [0, end / 2, end].map((value) => text(across(value), PLOT.bottom + 18, "middle", format(value))),
+    points.map(mark),
+  );
+  const key = (point) =>
+    h("li", { class: point.tone }, point.name, " ", h("span", { class: "faint" }, figures(point)));
+  return h("figure", { class: "scatter" }, plot, h("figcaption", {}, h("ol", {}, points.map(key))));
 }

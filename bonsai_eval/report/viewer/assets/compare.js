@@ -9,6 +9,7 @@ const KIND_TONES = {
 };
 const VERDICT_TONES = { worse: "failed", better: "passed", "within-noise": "missing", inconclusive: "doubt" };
 const MOST_NAMED = 50;
+const WHERE_ELSE = ", so look at the replies, the graders, the budgets and the fixture";
 
 // A figure stays on one line, but a range or a count with a remark may wrap.
 const rangeCell = (text) => h("td", { class: /^between|\(/.test(text) ? "phrase" : "figure" }, text);
@@ -24,25 +25,23 @@ function sideView(name, place, trial, other, step) {
   );
 }
 
-async function divergenceView(a, b, task, scroll) {
-  const [placeA, placeB] = [
-    ["trial", a, task.pair[0]],
-    ["trial", b, task.pair[1]],
-  ];
-  const [{ step, part }, before, after] = await Promise.all([
-    load("divergence", a, b, ...task.pair),
-    load(...placeA),
-    load(...placeB),
+const divergenceAddress = (a, b) => ["divergence", a.run, b.run, a.trial, b.trial];
+
+// Each of the two `sides` has a name, a run and a trial.
+async function divergenceView(taskId, sides, scroll) {
+  const places = sides.map(({ run, trial }) => ["trial", run, trial]);
+  const [{ step, part }, ...trials] = await Promise.all([
+    load(...divergenceAddress(...sides)),
+    ...places.map((place) => load(...place)),
   ]);
-  const where = part
-    ? `the trials part at step ${step}, in ${part}`
-    : "the trials took the same steps, so look at the replies, the graders, the budgets and the fixture";
-  const reasons = after.gists.map((gist) => h("p", {}, gist));
+  const why = trials[0].outcome === trials[1].outcome ? "" : WHERE_ELSE;
+  const where = part ? `the trials part at step ${step}, in ${part}` : `the trials took the same steps${why}`;
+  const reasons = sides.map(({ name }, at) => trials[at].gists.map((gist) => h("p", {}, `${name}: ${gist}`)));
   return h(
     "div",
     { "data-target": scroll },
-    notice("doubt", `${task.id}: ${where}`, reasons),
-    columns(sideView("A", placeA, before, after, step), sideView("B", placeB, after, before, step)),
+    notice("doubt", `${taskId}: ${where}`, reasons),
+    columns(sides.map(({ name }, at) => sideView(name, places[at], trials[at], trials[1 - at], step))),
   );
 }
 
@@ -90,6 +89,7 @@ async function compareView([a, b, chosen]) {
   const comparison = await load("compare", a, b);
   const { verdict } = comparison;
   const opened = comparison.tasks.find((task) => task.pair && (!chosen || task.id === chosen));
+  const sides = opened?.pair.map((trial, at) => ({ name: "AB"[at], run: [a, b][at], trial }));
   const runLine = (name, id, identity) =>
     faint(`${name}: `, linkIfThere(id, "run", id), ` · ${who(identity)}`);
   // A small suite can lose a whole task and still be within noise.
@@ -104,7 +104,7 @@ async function compareView([a, b, chosen]) {
     runLine("B, after", b, comparison.b),
     columns(figuresView(comparison), changedTasksView(a, b, comparison, opened)),
     moversView(comparison),
-    opened && (await divergenceView(a, b, opened, Boolean(chosen)).catch(problemView)),
+    opened && (await divergenceView(opened.id, sides, Boolean(chosen)).catch(problemView)),
     !opened && chosen && faint(`${chosen} has no trial that passed in A to set beside a new failure in B.`),
   ];
 }
