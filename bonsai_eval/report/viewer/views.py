@@ -110,6 +110,7 @@ def run_data(store: Store) -> Json:
     info, ending = result.info, saved_ending(store, result)
     return {
         **asdict(info.identity),
+        "title": shown(info.labelled(info.identity.suite)),
         "mode": info.mode,
         "sandbox": info.isolation.get("kind"),
         "filtered": info.filtered,

@@ -2,7 +2,7 @@
 
 import http.client
 import os
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from bonsai_eval.report.viewer.page import MAX_PASSED_TRIALS
 from tests.report.outside import outside_trials
+from tests.report.variants import BAD, run_variants
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.programs import require
 from tests.support.project import Project, call, script, task
@@ -268,3 +269,54 @@ def test_a_confirmation_trial_opens_from_its_run(browser, project):
         expect(page.get_by_text("1 confirmation trial, outside the score")).to_be_visible()
         page.locator(".confirmations .square.passed").click()
         expect(page.get_by_text("Done at last").first).to_be_visible()
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("experiment"))
+    run_variants(project, priced=["good", BAD])
+    return project
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("served", [False, True])
+def test_from_an_experiments_answer_to_two_trials_side_by_side(browser, experiment, served):
+    with ExitStack() as stack:
+        url = served and stack.enter_context(serving(experiment))
+        page = stack.enter_context(opened(browser, url) if url else latest(browser, experiment))
+        expect(page.locator("section").first).to_contain_text("since the cost of “cheap” is unknown")
+        expect(page.locator(".variants .badge")).to_have_text(["control", "worse", "within noise"])
+        expect(page.locator("nav a")).to_have_text(["Experiment", "Run", "History"])
+        for kind, ids in {"apart": ["one", "two", "three"], "passed": ["easy"], "failed": ["hard"]}.items():
+            expect(page.locator(f"[data-kind={kind}] li")).to_have_text(ids)
+
+        expect(page.locator(".scatter li")).to_have_text(
+            ["good 80%, $1.00", f"{BAD} 20%, $0.02", "cheap 80%, cost unknown"]
+        )
+        good, bad = (point.bounding_box() for point in page.locator(".point .rate").all())
+        assert good["x"] > bad["x"] and good["y"] < bad["y"]
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator("main b").count() == 0
+        page.get_by_role("link", name=f"two, {BAD}: 0/4").click()
+        page.reload()
+        expect(page.locator(".columns h2")).to_have_text(
+            ["good: two-run-1 passed", f"{BAD}: two-run-1 failed"]
+        )
+        expect(page.locator(".marked p")).to_have_text(["Done", "I give up"])
+        page.go_back()
+        page.get_by_role("link", name=BAD, exact=True).click()
+        expect(page.get_by_role("heading", level=1)).to_contain_text(f"s [{BAD}]")
+        page.get_by_role("link", name="hard").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("hard-run-1 failed")
+
+
+@pytest.mark.full
+def test_a_variant_is_compared_with_its_own_earlier_run(browser, project):
+    earlier, later = (run_variants(project).report["variants"][1]["report"]["run_id"] for _ in range(2))
+    project.bonsai("eval", "view", later, "--html", "run.html")
+    with opened(browser, (project.root / "run.html").as_uri()) as page:
+        expect(page.get_by_role("heading", level=1)).to_contain_text(BAD)
+        page.get_by_role("link", name="Compare").click()
+        expect(page.get_by_text("A, before")).to_contain_text(earlier)

@@ -20,8 +20,8 @@ function problemView(error) {
 async function viewAt(hash) {
   const [path, query] = hash.slice(2).split("?");
   const [name, ...parts] = path.split("/").map(decodeURIComponent);
-  if (!VIEWS.has(name)) return PAGE.start === "run" ? runView([PAGE.run], new URLSearchParams()) : experimentView([]);
-  return VIEWS.get(name)(parts, new URLSearchParams(query));
+  if (VIEWS.has(name)) return VIEWS.get(name)(parts, new URLSearchParams(query));
+  return PAGE.start === "run" ? runView([PAGE.run], new URLSearchParams()) : experimentView([]);
 }
 
 function tabs(hash) {

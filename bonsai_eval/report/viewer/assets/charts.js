@@ -52,7 +52,7 @@ const LABEL_ROOM = 13;
 
 // Percentages against a quantity. Each point has `y` and `interval` as [low, high], and a number that the
 // legend explains. A point whose `x` is unknown is only in the legend, so that it cannot be read as zero.
-function scatterPlot({ label, points, format }) {
+function scatterPlot({ label, quantity, points, format }) {
   const most = largest([{ values: points.map((point) => point.x) }]);
   const step = 10 ** Math.floor(Math.log10(most));
   const end = Math.ceil((1.05 * most) / step) * step;
@@ -60,7 +60,8 @@ function scatterPlot({ label, points, format }) {
   const up = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * value) / 100;
   const text = (x, y, anchor, words) => svg("text", { x, y, "text-anchor": anchor }, words);
   const stroke = (kind, x, [low, high]) => svg("path", { class: kind, d: `M${x} ${up(low)}V${up(high)}` });
-  const figures = ({ x, y }) => (x == null ? "unknown" : `${[...new Set(y)].map(percent).join(" to ")}, ${format(x)}`);
+  const range = (ends) => [...new Set(ends)].map(percent).join(" to ");
+  const figures = ({ x, y }) => `${range(y)}, ${x == null ? `${quantity} unknown` : format(x)}`;
   const labelled = [];
 
   function mark(point, at) {

@@ -27,7 +27,8 @@ function answerView({ header, variants, notes }) {
 // Against tokens, if no variant's cost is known.
 function costPlot({ variants }) {
   const priced = variants.some((variant) => variant.cost_micros != null);
-  const [spending, format] = priced ? ["cost", dollars] : ["tokens", number];
+  const [quantity, show] = priced ? ["cost", dollars] : ["tokens", number];
+  const format = (value) => show(Math.round(value));
   const points = variants.map((variant) => ({
     name: variant.name,
     tone: variantTone(variant),
@@ -35,8 +36,8 @@ function costPlot({ variants }) {
     y: variant.percent,
     interval: variant.interval,
   }));
-  const label = `Pass rate against ${spending} per trial`;
-  return card(label, scatterPlot({ label, points, format: (value) => format(Math.round(value)) }));
+  const label = `Pass rate against ${quantity} per trial`;
+  return card(label, scatterPlot({ label, quantity, points, format }));
 }
 
 function taskKindsView({ tasks }) {
@@ -50,7 +51,7 @@ function taskKindsView({ tasks }) {
   return card(
     "What the tasks show",
     Object.entries(TASK_KINDS).map(list),
-    faint("A task is listed as telling variants apart if its pass rates differ by 50 points or more."),
+    faint("A task tells variants apart if its pass rates differ by 50 points or more, which luck can do."),
   );
 }
 

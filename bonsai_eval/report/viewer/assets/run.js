@@ -42,7 +42,7 @@ function verdictTone(verdict) {
 async function runView([id], query) {
   const run = await load("run", id);
   return [
-    h("h1", {}, run.suite, " ", badge(run.verdict, verdictTone(run.verdict))),
+    h("h1", {}, run.title, " ", badge(run.verdict, verdictTone(run.verdict))),
     faint(`${who(run)} · ${run.mode} mode · sandbox ${run.sandbox} · run ${id}`),
     card(
       run.score,
