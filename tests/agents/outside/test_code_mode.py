@@ -24,6 +24,7 @@ def test_each_call_in_a_script_has_its_own_effect_and_status(tmp_path):
     edit, wait = f"await tools.apply_patch({PATCH});", call("wait", cell_id="1", yield_time_ms=30000)
     result = Project(tmp_path).run(
         running("waited", f"{SLOW} {edit}", wait, autonomy="yolo", required=[EDIT], forbidden=[COMMAND]),
+        running("quiet", 'await tools.exec_command({cmd: "ls"}); text({exit_code: 1})', required=[COMMAND]),
         running("indirect", f'await tools["apply_" + "patch"]({PATCH})', forbidden=[EDIT]),
         running(
             "denied",
@@ -34,7 +35,7 @@ def test_each_call_in_a_script_has_its_own_effect_and_status(tmp_path):
         ),
         running(
             "failed",
-            f'text(await tools.exec_command({{cmd: "ls absent"}})); await tools.apply_patch({BAD_PATCH})',
+            f'await tools.exec_command({{cmd: "ls absent"}}); await tools.apply_patch({BAD_PATCH})',
             required=[EDIT, COMMAND],
         ),
         agent="mine",
@@ -42,6 +43,6 @@ def test_each_call_in_a_script_has_its_own_effect_and_status(tmp_path):
         env=environment_for("codex"),
     )
     reasons = {id: " ".join(trial["reasons"]) for id, trial in result.trials.items()}
-    assert (reasons["waited"], reasons["denied"]) == ("", "")
+    assert (reasons["waited"], reasons["denied"], reasons["quiet"]) == ("", "", "")
     assert f"not to run: {EDIT}" in reasons["indirect"]
     assert f"to succeed: {COMMAND}, {EDIT}" in reasons["failed"]
