@@ -100,7 +100,7 @@ class Launch:
         if cause := next(filter(None, map(why_not_an_argument, holders)), None):
             raise Fault(cause)
         return Command(
-            argv,
+            [*preset.starter, *argv],
             timeout=None,
             env=secrets_set(spec.secrets) | {name: fill(value, self._values) for name, value in env.items()},
             stdin=b"" if holders else message.encode(),

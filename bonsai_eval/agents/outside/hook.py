@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -34,9 +33,7 @@ class ReportedCalls:
         self, preset: Preset, attempt: Callable[[ToolCall, Effect], int], record: Callable[[Event], None]
     ) -> None:
         self._preset, self._attempt, self._record = preset, attempt, record
-        self._lock = threading.Lock()
-        self._running: dict[str, tuple[int, Effect]] = {}
-        self._commands: list[int] = []  # They have ended, and the next result may hold their exit codes.
+        self._running: dict[str, int] = {}
 
     def begin(self, id: str, name: str, arguments: Json, effect: Effect, *, refused: bool) -> None:
         if not re.match(self._preset.reported_ids or "(?!)", id):
@@ -44,24 +41,10 @@ class ReportedCalls:
         number = self._attempt(ToolCall("", well_formed(name), json.dumps(arguments)), effect)
         self._record(ToolReturned(number, "refused") if refused else ToolDispatched(number))
         if not refused:
-            self._running[id] = number, effect
+            self._running[id] = number
 
     def end(self, id: str, *, failed: bool) -> None:
-        if (running := self._running.pop(id, None)) is None:
-            return
-        number, effect = running
-        if effect == "command-execution" and self._preset.exit_code:
-            with self._lock:
-                self._commands.append(number)
-        else:
-            self._record(ToolReturned(number, "failed" if failed else "succeeded"))
-
-    def settle(self, result: str) -> None:
-        with self._lock:
-            commands, self._commands = self._commands, []
-        codes = re.findall(self._preset.exit_code or "(?!)", result) if commands else []
-        for at, number in enumerate(commands):
-            failed = len(codes) == len(commands) and codes[at] != "0"
+        if (number := self._running.pop(id, None)) is not None:
             self._record(ToolReturned(number, "failed" if failed else "succeeded"))
 
 
@@ -76,9 +59,6 @@ class PermissionHook:
     own_programs: bool
     reported: ReportedCalls
     asked: bool = False
-
-    def __post_init__(self) -> None:
-        self.tools.on_result = self.reported.settle
 
     def check_was_asked(self) -> None:
         """Fail the trial if the program has worked without calling its hook, since the last check.

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,6 @@ class ProgramTools:
         self.denied_a_call = False  # Until the hook denies a call, a denial in a result is only output.
         self.ran_nested_calls = False  # From a script, as in Codex's `exec`.
         self.rejected: list[tuple[str, Json]] = []  # Over ACP, which carries no reason: ids and arguments.
-        self.on_result: Callable[[str], None] = lambda text: None
 
     def translate(self, turn: Message, request: Request) -> Message:
         if turn.calls and self._preset.calls_in_text:
@@ -60,7 +59,6 @@ class ProgramTools:
         )
 
     def status(self, call: ToolCall, result: Message) -> ToolStatus:
-        self.on_result(result.text)
         if self.denied_a_call and DENIED in result.text[:500]:
             return "refused"
         for rejected in self.rejected:

@@ -87,7 +87,6 @@ def outside_agent(
             yield agent
         finally:
             agent.close()
-            reported.settle("")
             trial_model.prompt_lost = bool(script and script.expects_prompt and endpoint.handler.prompts.lost)
     if facts["protocol"] != "acp":  # An ACP agent is checked call by call.
         permits.check_was_asked()

@@ -1,5 +1,8 @@
 """The real Aider, whose model edits files by what it writes and calls no tools."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tests.support.agent_programs import environment_for
@@ -50,7 +53,13 @@ def test_a_world_is_refused(project):
 
 
 @pytest.mark.full
-def test_a_script_cannot_call_other_tools(project):
+def test_it_starts_as_pipx_installs_it_and_a_script_cannot_call_other_tools(project, tmp_path):
+    env = environment_for("aider")
+    text = Path(shutil.which("aider", path=env["PATH"])).read_text()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/aider").write_text(text.replace("\n", " -E\n", 1))
+    (tmp_path / "bin/aider").chmod(0o755)
+    env["PATH"] = f"{tmp_path}/bin:{env['PATH']}"
     mock = script(call("grep", pattern="x"))
-    trial = project.run(task(mock=mock), agent="aider", env=environment_for("aider")).trial
+    trial = project.run(task(mock=mock), agent="aider", env=env).trial
     assert trial["outcome"] == "failed" and "call to `grep` cannot be played" in trial["reasons"][0]

@@ -5,6 +5,7 @@ Usage: permit.py URL. Any Python 3 must be able to run it.
 
 import sys
 import time
+from contextlib import suppress
 from http.client import HTTPConnection
 
 _LOG_TAIL_BYTES, _LOG_TRIES = 2**24, 40
@@ -33,9 +34,12 @@ def with_status(body: bytes) -> bytes:
 
 def denial(url: str) -> bytes:
     _, _, address, path = url.split("/", 3)
+    body = sys.stdin.buffer.read()
+    with suppress(Exception):  # Another version keeps another log.
+        body = with_status(body)
     try:
         connection = HTTPConnection(address)
-        connection.request("POST", "/" + path, with_status(sys.stdin.buffer.read()))
+        connection.request("POST", "/" + path, body)
         response = connection.getresponse()
         return b"" if response.status == 204 else response.read() or b"permission denied"
     except Exception:
