@@ -136,7 +136,7 @@ def run_experiment(
     assert experiment
     from bonsai_eval.report.experiment import conclusion
 
-    variants = []
+    variants: list[Variant] = []
     for name, run in zip(experiment.variants, runs, strict=True):
         comparison = compare_stored(runs[0].folder, run.folder, len(runs) - 1).to_json() if variants else None
         variants.append(Variant(name, _run_of(run), comparison))
