@@ -14,6 +14,7 @@ import sys
 
 # What a call can learn of a path: that it is there, its size and time, its bytes, or all that is below it.
 EXISTS, STATUS, CONTENT, TREE, LISTING = "exists", "status", "content", "tree", "listing"
+CHANGING = "changing"  # Programs whose answer may differ next time: `date`, and those that used the network.
 _PROCESSORS = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 # A call's numbers on those processors; the arguments that are paths, each after its folder's descriptor if it
 # has one; and what it learns.
@@ -44,6 +45,13 @@ _IO_URING_SETUP = 425  # Refused, as many machines do, since its calls would go 
 _PYTHON_BUILD = re.compile(
     rb"(?:get_requires_for_build|prepare_metadata_for_build|build)_editable|\0egg_info\0"
 )
+# The start of a package manager's command line, after any interpreter and its flags.
+_INSTALLER = re.compile(
+    rb"(?:[^\0]*(?:python[\d.]*|node)\0(?:-[^\0]*\0)*)?(?:[^\0]*/)?"
+    rb"(?:pip[\d.]*|__pip-runner__|uv|poetry|pdm|pipenv|npm|npm-cli|pnpm|yarn(?:-[\d.]+)?|go|cargo)"
+    rb"(?:\.py|\.c?js)?[\0 ]"
+)
+_INTERNET, _DNS_PORT = (b"\2\0", b"\12\0"), b"\0\65"
 _NAME_SERVICE = re.compile(rb"/(?:nscd|sss|systemd/resolve|systemd/userdb)/")
 _TRACEME, _CONT, _SETOPTIONS, _GET_SYSCALL_INFO = 0, 7, 0x4200, 0x420E
 _OPTIONS = 0x10009E  # Follow fork, vfork, clone and exec; stop at the filter's calls; kill all on exit.
@@ -63,7 +71,8 @@ class Tracer:
         self._ctypes, self._libc = ctypes, ctypes.CDLL(None)
         self._libc.ptrace.argtypes, self._libc.prctl.argtypes = [ctypes.c_long] * 4, [ctypes.c_long] * 5
         self._info = ctypes.create_string_buffer(88)
-        self.paths: dict[str, set[str]] = {use: set() for use in (EXISTS, STATUS, CONTENT, TREE, LISTING)}
+        uses = (EXISTS, STATUS, CONTENT, TREE, LISTING, CHANGING)
+        self.paths: dict[str, set[str]] = {use: set() for use in uses}
         self.saw_all = True
 
     def submit(self) -> None:
@@ -122,6 +131,8 @@ class Tracer:
             address = _memory(own, arguments[1])
             socket = address[2:].partition(b"\0")[0] if address[:2] == b"\1\0" else b""
             self.saw_all &= not os.path.exists(socket) or _NAME_SERVICE.search(socket) is not None
+            if address[:2] in _INTERNET and address[2:4] != _DNS_PORT and not _INSTALLER.match(_words(own)):
+                self.paths[CHANGING].add(os.readlink(f"{own}/exe"))
         elif use == "unseen":
             self.saw_all = False
         for *folder, index in places:
@@ -134,6 +145,8 @@ class Tracer:
                 path = f"{start}/{path}"
             if number in (59, 221) and _raises_privilege(path):
                 raise Hindered
+            if number in (59, 221) and os.path.basename(path) == "date":
+                self.paths[CHANGING].add(path)
             self._note(path, EXISTS if use == STATUS and _is_python_build(own) else use)
 
     def _note(self, path: str, use: str) -> None:
@@ -163,9 +176,13 @@ def _real(path: str) -> str:
         os.close(descriptor)
 
 
-def _is_python_build(process: str) -> bool:
+def _words(process: str) -> bytes:
     with open(f"{process}/cmdline", "rb", buffering=0) as file:
-        words = file.read()
+        return file.read()
+
+
+def _is_python_build(process: str) -> bool:
+    words = _words(process)
     return b"python" in words.partition(b"\0")[0] and _PYTHON_BUILD.search(words) is not None
 
 

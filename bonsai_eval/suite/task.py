@@ -264,9 +264,10 @@ class Task(Spec):
     setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = Field(
         default=600, description="The time limit of `setup`."
     )
-    cache_setup: bool = Field(
-        default=True,
-        description="Whether what `setup` made is used again. Turn it off if it fetches data that changes.",
+    cache_setup: bool | None = Field(
+        default=None,
+        description="Whether what `setup` made is used again. By default it is for a fixture from git, "
+        "and for an install from a lock file.",
     )
     databases: list[DatabaseSpec] = Field(
         default_factory=list, description="SQLite databases to build in the starting state."

@@ -42,7 +42,7 @@ class StateSpec:
     folder: Path  # The suite's, which databases' sources are relative to.
     commands: tuple[str, ...] = ()  # The graders', which show the build caches to prepare.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # For `setup`.
-    cache_setup: bool = True
+    cache_setup: bool | None = None
 
     @property
     def fixture(self) -> Path:
@@ -151,12 +151,16 @@ def _after_setup(
     before: Snapshot, pack: Pack, spec: StateSpec, temp: Path, isolation: Isolation, cancel: CancelToken
 ) -> tuple[Snapshot, tuple[Seed, ...]]:
     """Take what `setup` makes from the cache, or else run it in a worktree like those of the trials."""
-    from bonsai_eval.workspace.caches.setups import SetupCache
+    from bonsai_eval.workspace.caches.setups import SetupCache, is_cached_by_default
     from bonsai_eval.workspace.setup import mask_secrets, run_setup
 
     assert spec.setup
     command = Command(["/bin/sh", "-c", spec.setup], spec.setup_timeout_secs)
-    cache = SetupCache(command, spec.secrets, isolation, temp) if spec.cache_setup else None
+    if (is_cached := spec.cache_setup) is None:
+        from_commit = not isinstance(spec.source, Path | BuiltFixture | None)
+        is_cached = is_cached_by_default(spec.setup, isolation, from_commit=from_commit)
+    forced = bool(spec.cache_setup)
+    cache = SetupCache(command, spec.secrets, isolation, temp, forced=forced) if is_cached else None
     with ExitStack() as stack:
         if cache and (found := stack.enter_context(cache.lookup(before, pack, cancel))):
             state = Snapshot(before.folder, found.nodes, found.anchor)

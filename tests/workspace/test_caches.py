@@ -122,7 +122,8 @@ def test_go_starts_warm_whatever_an_agent_does_to_its_caches(project, go_project
 def test_modules_that_setup_downloads_reach_the_trials(project, go_project, tmp_path):
     setup = f"GOPROXY={(tmp_path / 'proxy').as_uri()} go mod download"
     env = {"GOMODCACHE": str(tmp_path / "empty")}
-    tasks = task("with", setup=setup, graders=[checks("go test")]), task("not", graders=[checks("go test")])
+    cached = task("with", setup=setup, cache_setup=True, graders=[checks("go test")])
+    tasks = cached, task("not", graders=[checks("go test")])
     for _ in range(2):  # The second run takes `setup` from the cache.
         outcomes = project.run(*tasks, env=env, mounts=[str(tmp_path / "proxy")]).outcomes
         assert outcomes["with"] == "passed" and outcomes["not"] != "passed"

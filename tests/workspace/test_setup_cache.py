@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 
 import pytest
@@ -26,6 +27,7 @@ def cache(monkeypatch, tmp_path):
 
 def showing(id, setup, shown="cat made", **keys):
     line = f'echo "<$(cat stamp)|$({shown})>" | tr -d " \\n"; false'
+    keys = keys if "fixture" in keys else {"cache_setup": True} | keys
     return task(id, setup=f"{STAMP}; {setup}", graders=[{"type": "test-pass", "command": line}], **keys)
 
 
@@ -66,6 +68,38 @@ def test_a_result_is_shared_by_commits_that_differ_only_in_what_setup_never_look
         assert found[f"{name}-unrelated"] == found[f"{name}-first"]
         assert (found[f"{name}-first"][1], found[f"{name}-noticed"][1]) == (before, after)
     assert found["source"] == (found["lock-first"][0], "own")
+
+
+def test_by_default_what_may_differ_tomorrow_is_made_again(project):
+    history = History(project.root / "repo")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import socket; socket.create_connection({server.getsockname()})"
+        commit = {"git": "repo", "rev": history.commit({"fetch.py": code, "pip.py": code})}
+        fetch, install = (f"{sys.executable} -S {words} > made" for words in ("fetch.py", "-m pip"))
+        tasks = [
+            showing("folder", "touch -d yesterday made", fixture="fixture"),
+            showing("date", "date > made", fixture=commit),
+            showing("fetch", fetch, fixture=commit),
+            showing("install", install, fixture=commit),
+            showing("forced", fetch, fixture=commit, cache_setup=True),
+        ]
+        first, second = (seen(project.run(*tasks, flags=["--sandbox", "none"])) for _ in range(2))
+    assert {id for id in first if first[id][0] == second[id][0]} == {"install", "forced"}
+
+
+def test_a_folders_setup_is_cached_only_if_it_installs_from_a_lock_file():
+    locked = [
+        "npm ci --no-audit",
+        "cd web && pnpm install --frozen-lockfile\ncd ..; go mod download\n",
+        "python3 -m venv .venv && .venv/bin/pip install -q --require-hashes -r requirements.txt",
+        *("uv sync --locked", "cargo fetch --locked", "yarn --immutable"),
+    ]
+    others = [
+        *("npm install", "npm ci && npm run seed", "npm ci --tag=$(date)", "npm ci & ./serve", "uv sync"),
+        *("pip install -r requirements.txt", "go mod download a@latest", "yarn seed --frozen-lockfile"),
+    ]
+    cached = [each for each in locked + others if setups.is_cached_by_default(each, None, from_commit=False)]
+    assert cached == locked
 
 
 @pytest.mark.full
@@ -146,7 +180,8 @@ def test_its_size_and_age_are_bounded(project, cache, monkeypatch):
     import bonsai_eval
 
     monkeypatch.setattr(setups, "MAX_BYTES", 3 * 2**20)
-    tasks = [task(f"t{n}", setup=f"head -c {2**20 + n} /dev/urandom > made") for n in range(6)]
+    made = [f"head -c {2**20 + n} /dev/urandom > made" for n in range(6)]
+    tasks = [task(f"t{n}", setup=setup, cache_setup=True) for n, setup in enumerate(made)]
     bonsai_eval.run_suite(project.suite(*tasks), out=project.root / "out")
     kept = set(cache.glob("*/"))
     assert len(kept) == 2

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import stat
 import sys
 import time
@@ -21,7 +22,7 @@ from bonsai_eval.sandbox.environment import Inherited
 from bonsai_eval.sandbox.indexes import IndexSettings
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.supervised import PYTHON
-from bonsai_eval.sandbox.tracer import CONTENT, EXISTS, LISTING, STATUS, TREE
+from bonsai_eval.sandbox.tracer import CHANGING, CONTENT, EXISTS, LISTING, STATUS, TREE
 from bonsai_eval.tree import split
 from bonsai_eval.workspace.caches import store
 from bonsai_eval.workspace.ignore import is_disposable
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 8 * 2**30
 MAX_AGE_SECS = 7 * 86_400  # What a package index serves cannot be watched.
-_FORMAT = 1
+_FORMAT = 2
 _REPORT = ".bonsai-trace"
 # What seeds are made from, in setup's HOME. The rest, with its settings and logs, may hold secrets.
 _DOWNLOADS = (
@@ -40,6 +41,12 @@ _DOWNLOADS = (
     *(".npm/_cacache/content-v2", "go/pkg/mod/cache/download"),
 )
 _NOT_INPUTS = ("/proc/", "/sys/", "/dev/", "/bonsai/", "/etc/hosts/", "/etc/hostname/", "/etc/resolv.conf/")
+# A step that gives the same result on any day, since a lock file pins all that it fetches.
+_LOCKED_STEP = re.compile(
+    r"(?:\S*/)?(?:cd|python[\d.]* -m venv|uv venv|npm ci|go mod download"
+    r"|(?:pnpm|yarn|uv sync|cargo fetch)(?: install)?(?= .*--(?:frozen|locked|immutable))(?: -\S+)+$"
+    r"|(?:python[\d.]* -m |uv )?pip[\d.]* install(?= .*--require-hashes))(?: \S+)*"
+)
 
 Uses = Mapping[str, Sequence[str]]  # Paths, by the tracer's kinds of use.
 
@@ -50,12 +57,22 @@ class Cached(NamedTuple):
     home: Path
 
 
+def is_cached_by_default(setup: str, isolation: Isolation, *, from_commit: bool) -> bool:
+    """A commit's `setup` installs and builds. Another may make data from the clock, which is unseen."""
+    if from_commit and isolation.kind != "container":
+        return True
+    steps = [" ".join(step.split()) for step in re.split(r"&&|[;\n]", setup)]
+    return all(re.fullmatch(r"[\w ./=-]*", s) and _LOCKED_STEP.fullmatch(s) for s in steps if s)
+
+
 class SetupCache:
     """The entries of one command, with one set of settings, in one kind of sandbox."""
 
     def __init__(
-        self, command: Command, secrets: Mapping[str, str], isolation: Isolation, temp: Path
+        self, command: Command, secrets: Mapping[str, str], isolation: Isolation, temp: Path, *, forced: bool
     ) -> None:
+        """`forced` keeps a result even though it came from the network or the date."""
+        self._forced = forced
         self._command, self._isolation, self._run = command, isolation, temp.resolve().parent
         self._store, self._started_ns = store.store_folder("setups"), time.time_ns()
         settings = IndexSettings(secrets, isolation.kind)
@@ -73,7 +90,7 @@ class SetupCache:
         ]
         self._recipe = store.key_of(
             *(_FORMAT, command.argv, command.timeout, sorted(secrets.items()), isolation.describe(), sandbox),
-            *(sorted(settings.variables.items()), settings.files),
+            *(sorted(settings.variables.items()), settings.files, forced),
             _machine_digest({CONTENT: sorted([*map(str, shown), *files])}),
         )
 
@@ -122,7 +139,10 @@ class SetupCache:
             if self._isolation.kind == "container":  # The image and the mounts are in the recipe.
                 inside, outside = {TREE: [""]}, dict[str, list[str]]()
             else:
-                inside, outside = self._split(json.loads((home / _REPORT).read_bytes()), root)
+                uses = json.loads((home / _REPORT).read_bytes())
+                if uses.pop(CHANGING) and not self._forced:
+                    return
+                inside, outside = self._split(uses, root)
                 inside[CONTENT] += [*changed, *removed]
                 inside = _shortened(inside, before.nodes)
             if any(
