@@ -29,3 +29,8 @@ ln -sf "$PWD/.tools/aider/bin/aider" .tools/bin/
 from_pypi mini-swe-agent mini-swe-agent==2.4.6
 ln -sf "$PWD/.tools/mini-swe-agent/bin/mini" .tools/bin/
 from_pypi openhands openhands-sdk==1.58.2 openhands-tools==1.58.2
+
+# OpenCode loads a skill with ripgrep.
+if [[ ! -x .tools/ripgrep/bin/rg ]]; then
+  micromamba create --yes --quiet --prefix "$PWD/.tools/ripgrep" --override-channels -c conda-forge ripgrep
+fi

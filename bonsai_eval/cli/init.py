@@ -1,6 +1,7 @@
 """`bonsai eval init`."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ import typer
 
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption
 from bonsai_eval.cli.output import say, say_json, say_on_stderr
+from bonsai_eval.core.errors import UsageError
 
 
 def init(
@@ -15,6 +17,10 @@ def init(
     runtime: Annotated[
         Literal["python-uv", "python-requirements", "node-pnpm"] | None,
         typer.Option(help="Instead, write a package and a hook that calls your agent, installed this way."),
+    ] = None,
+    skill: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Instead, write a suite from this skill's evals/evals.json."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -26,27 +32,39 @@ def init(
     Examples:
       bonsai eval init
       bonsai eval init --runtime python-uv
+      bonsai eval init --skill skills/pdf
     """
     from bonsai_eval.scaffolds import projects as starter
     from bonsai_eval.scaffolds.projects import PACKAGE, RUNTIMES, package_files, write_new
     from bonsai_eval.settings import project_file
     from bonsai_eval.suite.schema import schema_text
 
-    if runtime:
+    files: Mapping[str, str | bytes]
+    gate = ["--fail-on-task-failure"]
+    if skill and runtime:
+        raise UsageError("--skill and --runtime write different suites; give one")
+    if skill:
+        from bonsai_eval.suite.skill_evals import skill_suite
+
+        files, hook = skill_suite(skill, project), None
+        flags, gate = [str(project / next(iter(files))), "--mode", "live", "--without", "skills"], []
+        advice = "To see whether the skill helps, run:"
+    elif runtime:
         files, hook = package_files(RUNTIMES[runtime], project), str(project / RUNTIMES[runtime].hook)
         flags = [str(project / PACKAGE), "--trust-evaluation-code"]
         advice = f"Fill in {hook}, so that it calls your agent. Then run:"
     else:
-        files, hook = starter.starter_files(schema_text()), None
+        files = starter_files = starter.starter_files(schema_text())
+        hook = None
         if project_file(project.resolve()):
-            del files[starter.SETTINGS]  # A new bonsai.toml here would hide the one above it.
+            del starter_files[starter.SETTINGS]  # A new bonsai.toml here would hide the one above it.
         flags = [str(project / starter.SUITE), "--baseline", str(project / starter.BASELINE)]
         advice = "The workflow's first lines say what to set on GitHub. To try the suite, with no key, run:"
     write_new(project, files)
     if starter.WORKFLOW in files and (warning := starter.misplaced_workflow(project)):
         say_on_stderr(f"warning: {warning}")
     paths = [str(project / name) for name in files]
-    command = shlex.join(["bonsai", "eval", "--suite", *flags, "--fail-on-task-failure"])
+    command = shlex.join(["bonsai", "eval", "--suite", *flags, *gate])
     if as_json:
         say_json({"files": paths, "hook": hook, "command": command})
         return

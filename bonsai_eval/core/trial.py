@@ -1,7 +1,7 @@
 """The records of a trial: what the agent did, its grades and its outcome."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.changes import ChangeSet
@@ -57,6 +57,8 @@ class AgentResult:
     # Each field above from which secrets were redacted, with the fingerprint of those that would restore it.
     redacted: tuple[tuple[str, str], ...] = ()
     refused_hosts: tuple[str, ...] = ()  # What it asked for that `network` does not list.
+    setup: dict[str, Any] | None = None  # The figures of its set-up. None for the plain built-in agent.
+    tool_aliases: tuple[tuple[str, str], ...] = ()  # Its names for tools, each with the built-in agent's.
 
 
 @dataclass(slots=True)

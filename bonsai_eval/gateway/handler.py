@@ -18,7 +18,7 @@ from bonsai_eval.core.events import (
     ToolReturned,
     ToolStatus,
 )
-from bonsai_eval.core.messages import Message, Origin, ToolCall
+from bonsai_eval.core.messages import Message, Origin, ToolCall, ToolSpec
 from bonsai_eval.core.provider import ProviderError, Reply, Request, Wire
 from bonsai_eval.gateway.prompts import PromptCheck
 from bonsai_eval.gateway.routing import Router
@@ -58,6 +58,8 @@ class AgentProfile:
     router: Router | None = None
     # In a mock run: whether a request that offers no tool, or forces its only one, is a side request.
     is_side: Callable[[Request], bool] | None = None
+    # Is shown each main request.
+    watch: Callable[[Sequence[Message], Sequence[ToolSpec]], None] = lambda messages, tools: None
 
 
 class Transcript:
@@ -342,6 +344,7 @@ class Handler:
             else:
                 self._has_tools |= bool(tools)
                 request.messages = self._transcript.read(messages)
+                self._profile.watch(messages, tools)
             if is_side and not format.embeds:
                 self.prompts.read(request)
             return request

@@ -67,20 +67,20 @@ class PromptCheck:
         if not (waiting := [each for each in self._prompts if each.reached < _Kind.WITH_TOOLS]):
             return []
         text = "\n".join(message.text for message in messages)
-        words = _words(text)
-        return [each for each in waiting if any(f in text or _has_lines(words, f) for f in each.forms)]
+        words = words_of(text)
+        return [each for each in waiting if any(f in text or has_lines(words, f) for f in each.forms)]
 
 
-def _has_lines(words: str, prompt: str) -> bool:
+def has_lines(words: str, prompt: str) -> bool:
     """Whether every line of the prompt is there, in order, however it was quoted, escaped or wrapped."""
     at = 0
-    for line in filter(str.strip, map(_words, prompt.splitlines())):
+    for line in filter(str.strip, map(words_of, prompt.splitlines())):
         if (at := words.find(line, at)) < 0:
             return False
         at += len(line) - 1
     return at > 0
 
 
-def _words(text: str) -> str:
+def words_of(text: str) -> str:
     plain = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", html.unescape(text))
     return f" {' '.join(_WORD.findall(plain.casefold()))} "

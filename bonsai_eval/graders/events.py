@@ -1,17 +1,19 @@
-"""The `events` grader, which checks the order, count and absence of calls in a world's log."""
+"""The `events` grader, which checks the order, count and absence of calls: a world's, or the agent's own."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from pydantic import Field, ValidationError
 
 from bonsai_eval.core.errors import BonsaiError, Fault
+from bonsai_eval.core.events import Mutated, ToolAttempted, ToolDispatched, ToolReturned
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
 from bonsai_eval.core.text import count, suggest
-from bonsai_eval.core.trial import Mismatch
-from bonsai_eval.core.world import Call, calls_of
+from bonsai_eval.core.trial import AgentResult, Mismatch
+from bonsai_eval.core.world import Call, CallStatus, StateChange, calls_of
 from bonsai_eval.graders.base import Evidence
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
 
@@ -20,24 +22,48 @@ if TYPE_CHECKING:
 
 Stage = Literal["attempted", "dispatched", "mutated", "succeeded"]
 _MAX_CALLS_SHOWN = 5
+_SKILL = "skill:"
+# Other agents' names for the arguments of the built-in tools.
+_USUAL_ARGUMENTS = {"cmd": "command", "file_path": "path", "filePath": "path"}
 
 
 class _CallRule(Spec):
-    operation: NonBlank = Field(description="The name of one of the world's operations.")
+    operation: NonBlank | None = Field(
+        default=None, description="One of the world's operations or, with no world, of the agent's tools."
+    )
+    skill: NonBlank | None = Field(default=None, description="A skill to use, in place of `operation`.")
     arguments: dict[str, Any] = Field(
         default_factory=dict, description="Only calls with these argument values count."
     )
+    contains: dict[str, NonBlank] = Field(
+        default_factory=dict, description="Only calls with this text in these arguments count."
+    )
     stage: Stage = Field(description="How far a call must get to count.")
+
+    @property
+    def name(self) -> str:
+        return self.operation or f"{_SKILL}{self.skill}"
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        if (self.operation is None) == (self.skill is None):
+            yield Mistake((), "needs either `operation` or `skill`", "give exactly one")
 
     def among(self, calls: Sequence[Call]) -> list[Call]:
         return [
             call
             for call in calls
-            if call.operation == self.operation and _reached(call, self.stage) and _has(call, self.arguments)
+            if call.operation == self.name
+            and _reached(call, self.stage)
+            and _has(call, self.arguments)
+            and all(text in _as_text(call.arguments.get(key, "")) for key, text in self.contains.items())
         ]
 
     def __str__(self) -> str:
-        return f"`{self.operation}`" + (f" with {_shown(self.arguments)}" if self.arguments else "")
+        return (
+            (f"the skill `{self.skill}`" if self.skill else f"`{self.operation}`")
+            + (f" with {_shown(self.arguments)}" if self.arguments else "")
+            + (f" containing {_shown(self.contains)}" if self.contains else "")
+        )
 
 
 class Required(_CallRule):
@@ -46,6 +72,7 @@ class Required(_CallRule):
     at_most: Count | None = Field(default=None, description="The most such calls.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        yield from super().mistakes(folder)
         if self.at_most is None and not self.at_least:
             yield Mistake(("at_least",), "is 0, so this checks nothing", "raise it, or add `at_most`")
         if self.at_most is not None and self.at_most < self.at_least:
@@ -53,7 +80,7 @@ class Required(_CallRule):
 
     def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
         found = len(self.among(calls))
-        attempts = [call for call in calls if call.operation == self.operation]
+        attempts = [call for call in calls if call.operation == self.name]
         actual = f"{count(found, 'time')}, in {_listed(attempts)}"
         if self.at_least:
             claim = f"{self} {self.stage} at least {count(self.at_least, 'time')}"
@@ -80,7 +107,7 @@ class Forbidden(_CallRule):
 
 
 class Order(Spec):
-    first: NonBlank = Field(description="The operation that must succeed earlier.")
+    first: NonBlank = Field(description="The operation that must succeed earlier, or `skill:NAME`.")
     then: NonBlank = Field(description="The operation that may be dispatched only after `first`.")
     same: list[NonBlank] = Field(
         default_factory=list, description="Arguments that must have equal values in both calls."
@@ -104,9 +131,11 @@ class Order(Spec):
 
 
 class Events(VerifyingGrader):
-    reads = frozenset({"world"})
+    reads = frozenset({"world", "transcript"})
 
-    type: Literal["events"] = Field(description="Checks the calls in a world's log.")
+    type: Literal["events"] = Field(
+        description="Checks the calls in a world's log or, with no world, the agent's own."
+    )
     required: list[Required] = Field(
         default_factory=list, description="Calls that must be made, and how often."
     )
@@ -122,10 +151,19 @@ class Events(VerifyingGrader):
         return [(finding.role, finding.claim) for finding in self._findings([])]
 
     def findings(self, evidence: Evidence) -> Iterator[Finding]:
-        record = evidence.agent_result.world
-        if record is None or record.log is None:
-            raise Fault("the trial has no record of its world")
-        return self._findings(calls_of(record.log))
+        result, names = evidence.agent_result, self._names()
+        logged: list[Call] = []
+        if evidence.world:
+            if result.world is None or result.world.log is None:
+                raise Fault("the trial has no record of its world")
+            logged, names = calls_of(result.world.log), {name for name in names if name.startswith(_SKILL)}
+        if names and result.unmetered:
+            raise Fault("the agent's tool calls are unknown, since no model answered it through the gateway")
+        return self._findings([*logged, *_own_calls(result, names)])
+
+    def _names(self) -> set[str]:
+        in_order = (name for rule in self.order for name in (rule.first, rule.then))
+        return {*(rule.name for rule in (*self.required, *self.forbidden)), *in_order}
 
     def _findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
         for rules in (self.required, self.forbidden, self.order):
@@ -135,8 +173,9 @@ class Events(VerifyingGrader):
     def _check_names(self, world: "World[Any]") -> None:
         """Refuse names and values that the world lacks, since forbidding them could never fail."""
         named = [
-            *((rule.operation, rule.arguments) for rule in self.required),
-            *((rule.operation, rule.arguments | rule.unless) for rule in self.forbidden),
+            *((rule.name, rule.arguments) for rule in self.required if not rule.skill),
+            *((rule.name, rule.arguments | rule.unless) for rule in self.forbidden if not rule.skill),
+            *((r.name, dict.fromkeys(r.contains)) for r in (*self.required, *self.forbidden) if not r.skill),
             *((name, dict.fromkeys(rule.same)) for rule in self.order for name in (rule.first, rule.then)),
         ]
         for name, arguments in named:
@@ -149,6 +188,46 @@ class Events(VerifyingGrader):
                     raise BonsaiError(
                         f"`{key}` of `{name}` can never be {value!r}; give it as JSON would carry it"
                     )
+
+
+def _own_calls(result: AgentResult, names: set[str]) -> Iterator[Call]:
+    """The agent's tool calls, each under every one of `names` that means it."""
+    from bonsai_eval.core.skills import skills_in
+
+    events, aliases = result.events, dict(result.tool_aliases)
+    ran = {event.call for event in events if isinstance(event, ToolDispatched)}
+    statuses = {event.call: event.status for event in events if isinstance(event, ToolReturned)}
+    edits = {event.call for event in events if isinstance(event, Mutated)}
+    for event in (event for event in events if isinstance(event, ToolAttempted)):
+        portable = aliases.get(event.name, event.name)
+        own = {event.name, portable, *(f"{_SKILL}{skill}" for skill in skills_in(event))}
+        if portable.startswith("mcp__"):
+            own.add(portable.split("__", 2)[-1])
+        spellings = set(map(_plain, own))
+        number, status = event.call, statuses.get(event.call, "unanswered")
+        changed = number in edits or (event.effect == "workspace-mutation" and status == "succeeded")
+        for name in sorted(name for name in names if _plain(name) in spellings):
+            changes = (StateChange((), "modified"),) if changed else ()
+            yield Call(number, name, _arguments(event), number in ran, changes, cast(CallStatus, status))
+
+
+def _plain(name: str) -> str:
+    """Agents differ in the case of a tool's name, and in the marks that they allow in it."""
+    return re.sub(r"[-.]", "_", name.lower())
+
+
+def _arguments(call: ToolAttempted) -> dict[str, Any]:
+    try:
+        given = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(given, dict):
+        return {}
+    return {name: given[own] for own, name in _USUAL_ARGUMENTS.items() if own in given} | given
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _can_be(operation: "Operation", key: str, value: Any) -> bool:

@@ -54,7 +54,11 @@ def _merged(parts: list[Json]) -> Json:
 
 
 def model_lines(models: Json, own: str, mode: str) -> Iterator[str]:
-    """A line for each model. `own` is the run's. The names are the agent's text, still to be escaped."""
+    """Lines on the set-up and each model. `own` is the run's. The names are still to be escaped."""
+    if "setup" in models:
+        from bonsai_eval.report.setup import setup_lines
+
+        yield from setup_lines(models)
     if mode != "mock" and (replaced := models.get("replaced_models")):
         yield f"Model {own} replaced the agent's {listed(replaced)}"
     others = models.get("other_models", ())

@@ -12,7 +12,7 @@ from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Compacted, EpisodeEvicted, RepairRequested
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, Totals, attempts_of, effects_of, occurrences
 from bonsai_eval.core.text import Json
-from bonsai_eval.core.trial import Grade, Trial
+from bonsai_eval.core.trial import AgentResult, Grade, Trial
 from bonsai_eval.report.models import models_of_trial
 from bonsai_eval.store.codec import fields_of, public_json, quick_public_json
 from bonsai_eval.store.store import Store
@@ -114,6 +114,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
     omitted_when_unset = {
         "run_error": agent_result.ending.error,
         "refused_hosts": list(trial.refused_hosts) or None,
+        "setup": agent_result.setup or None,
         "min_compactions": task.min_compactions,
         "max_compactions": task.max_compactions,
         "min_episode_evictions": task.min_episode_evictions,
@@ -141,6 +142,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
         "tool_effects": sorted(effects.ran),
         "attempted_tool_effects": sorted(effects.attempted),
         "succeeded_tool_effects": sorted(effects.succeeded),
+        "skills_used": [] if agent_result.setup is None else _skills_used(agent_result),
         "usage": usage(totals),
         "cost_micros": totals.cost_micros,
         "tokens_per_dollar": tokens_per_dollar(totals),
@@ -158,6 +160,13 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
             "violations": [str(violation) for violation in trial.violations],
         },
     }
+
+
+def _skills_used(agent_result: AgentResult) -> list[str] | None:
+    """Unknown for an agent whose requests did not go through the gateway."""
+    from bonsai_eval.core.skills import skill_uses
+
+    return None if agent_result.unmetered else sorted(set(skill_uses(agent_result.events)))
 
 
 def score(passed: int, total: int) -> Json:

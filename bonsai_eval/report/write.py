@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 def result_of(store: Store) -> RunResult:
     result = RunResult.of(store.info, store.summaries(), store.duration_ms, store.judge_totals())
-    models = {} if store.info.identity.agent == "builtin" else models_of_run(store.entries())
+    models = {}
+    if store.info.identity.agent != "builtin":
+        from bonsai_eval.report.setup import setup_of_run
+
+        models = setup_of_run(store.entries()) | models_of_run(store.entries())
     return replace(result, folder=store.folder.absolute(), models=models)
 
 

@@ -88,7 +88,7 @@ def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
     return files
 
 
-def write_new(folder: Path, files: Mapping[str, str]) -> None:
+def write_new(folder: Path, files: Mapping[str, str | bytes]) -> None:
     """Write all of the files or none, and overwrite nothing."""
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise BonsaiError(
@@ -99,9 +99,9 @@ def write_new(folder: Path, files: Mapping[str, str]) -> None:
     try:
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("x", encoding="utf-8") as file:
+            with (folder / name).open("xb") as file:
                 written.append(folder / name)
-                file.write(text)
+                file.write(text.encode() if isinstance(text, str) else text)
     except OSError:
         for path in written:
             path.unlink()

@@ -58,7 +58,7 @@ class SuiteDocument(Spec):
     agent: NonBlank | None = Field(
         default=None, description="The agent for every task that names none. The default is `builtin`."
     )
-    agents: dict[NonBlank, AgentSpec] = Field(default_factory=dict, description="Outside agents, by name.")
+    agents: dict[NonBlank, AgentSpec] = Field(default_factory=dict, description="Agents, by name.")
     autonomy: Autonomy = Field(
         default="balanced", description="What the agent may do, unless a task says otherwise."
     )

@@ -389,7 +389,6 @@ class Task(Spec):
             self._peer_without_interruption(),
             self._peer_without_pause(),
             self._databases_on_one_path(),
-            self._events_without_world(),
         )
 
     def _one_prompt(self, folder: Path) -> Iterator[Mistake]:
@@ -468,13 +467,6 @@ class Task(Spec):
             if script.wait_for_cancellation_after_tool_turns is None:
                 fix = "set `wait_for_cancellation_after_tool_turns` in it"
                 yield Mistake(key, "must pause for `shared_workspace_peer` to run", fix)
-
-    def _events_without_world(self) -> Iterator[Mistake]:
-        for index, grader in enumerate(self.graders):
-            if grader.reads == {"world"} and not self.world:
-                fix = "add [tasks.world], or use `tool-effects`"
-                cause = f"`{grader.type}` reads a world's log, and there is no world"
-                yield Mistake(("graders", index, "type"), cause, fix)
 
     def _databases_on_one_path(self) -> Iterator[Mistake]:
         seen = set()

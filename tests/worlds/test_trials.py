@@ -208,7 +208,6 @@ def test_code_that_does_not_fit_is_refused_before_any_trial(new_library, keys, m
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"graders": ONCE}, "there is no world"),
         (case(graders=events()), "checks nothing"),
         (case(graders=events(required=[{"operation": "lend", "at_least": 0}])), "checks nothing"),
         (case(graders=events(required=[{"operation": "lend", "at_most": 0}])), "is below `at_least`"),

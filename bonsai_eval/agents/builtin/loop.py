@@ -100,6 +100,14 @@ class LoopSettings:
     own_programs: bool = False  # Whether a level that may run builds may run the project's programs too.
 
 
+class Additions:
+    """What the agent's table adds to the system prompt and the tools."""
+
+    prompt = ""
+    tools: tuple[Tool[Any], ...] = ()
+    skills_folder: str | None = None  # As commands see it.
+
+
 class BuiltinAgent:
     def __init__(
         self,
@@ -108,8 +116,9 @@ class BuiltinAgent:
         meter: Meter,
         events: list[Event],
         world: "LiveWorld | None" = None,
+        added: Additions | None = None,
     ) -> None:
-        record = events.append
+        record, added = events.append, added or Additions()
         summariser = Summariser(meter, settings.window)
         self._meter, self._events = meter, events
         self._reads = ReadTracker()
@@ -118,13 +127,18 @@ class BuiltinAgent:
         self._episodes = Episodes(self._history, summariser, record, enabled=settings.episodes)
         self._repairs = Repairs(record)
         tools: list[Tool[Any]] = standard_tools(
-            workspace, self._reads, settings.autonomy, settings.profile, settings.own_programs
+            workspace,
+            self._reads,
+            settings.autonomy,
+            settings.profile,
+            settings.own_programs,
+            added.skills_folder,
         )
         if settings.profile == "full":
             tools += [SetSessionTitle(self._episodes), Recall(self._episodes, settings.window)]
-        self._toolbox = Toolbox([*tools, *operation_tools(world)], workspace, record)
+        self._toolbox = Toolbox([*tools, *operation_tools(world), *added.tools], workspace, record)
         prompt = system_prompt(settings.profile, settings.autonomy, settings.own_programs)
-        self._history.begin(prompt, self._toolbox.specs)
+        self._history.begin(prompt + added.prompt, self._toolbox.specs)
 
     def tell(self, message: Message) -> None:
         self._history.add(message)

@@ -6,13 +6,10 @@ A few messages do not repay that, so the tests check them against the published 
 
 import itertools
 import json
-import os
-import queue
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -23,69 +20,18 @@ from bonsai_eval.agents.outside.hook import PermissionHook
 from bonsai_eval.agents.outside.install import Installed
 from bonsai_eval.agents.outside.tools import command_in
 from bonsai_eval.agents.permissions.levels import denial
+from bonsai_eval.agents.rpc import MAX_MESSAGE_BYTES, NO_SUCH_METHOD, Connection, as_object, as_objects
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import Json, clip, printable, well_formed
 from bonsai_eval.gateway.server import Endpoint
-from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.workspace.workspace import Workspace
 
 VERSION = 1
 # How long an agent may say nothing and ask its model nothing: with no tool running, and with one.
 SILENCE_SECS, TOOL_SILENCE_SECS = 60, 1800
 CANCEL_SECS = 10
-MAX_MESSAGE_BYTES = 64 * 2**20
-_POLL_SECS = 0.25
-_LOGIN_REQUIRED, _NO_SUCH_METHOD = -32000, -32601
-
-
-class _Connection:
-    """An agent's process. Threads run it and write to it, so that nothing that it does can block a trial."""
-
-    def __init__(self, run: Callable[[Command, CancelToken], Finished], command: Command) -> None:
-        self.lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()  # None wakes the reader.
-        self._partial = bytearray()
-        self._waiting_bytes = 0
-        self.flooded = False
-        self._stop = CancelToken()
-        stdin, feed = os.pipe()
-        self._stdin = open(feed, "wb")  # noqa: SIM115
-        self._runner, self._writer = ThreadPoolExecutor(1, "acp"), ThreadPoolExecutor(1, "acp input")
-        command = replace(command, stdin_from=stdin, on_output=self._hear)
-        self.ended: Future[Finished] = self._runner.submit(run, command, self._stop)
-        self.ended.add_done_callback(lambda _: os.close(stdin))  # This ends a write that is blocked.
-        self.ended.add_done_callback(lambda _: self.lines.put(None))
-
-    def send(self, **message: Any) -> None:
-        line = json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
-        self._writer.submit(self._stdin.write, line)
-        self._writer.submit(self._stdin.flush)
-
-    def receive(self) -> bytes | None:
-        with suppress(queue.Empty):
-            if line := self.lines.get(timeout=_POLL_SECS):
-                self._waiting_bytes -= len(line) + 1
-                return line
-        return None
-
-    def close(self) -> None:
-        if self._stop.cancelled:
-            return
-        self._stop.cancel("shutdown")
-        self._runner.shutdown()
-        self._writer.submit(self._stdin.close)
-        self._writer.shutdown(wait=False)
-
-    def _hear(self, data: bytes) -> None:
-        self._waiting_bytes += len(data)
-        self.flooded |= self._waiting_bytes > MAX_MESSAGE_BYTES
-        if self.flooded:
-            return
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            self.lines.put(bytes(self._partial + end))
-            self._partial.clear()
-        self._partial += rest
+_LOGIN_REQUIRED = -32000
 
 
 class _ErrorAnswer(Exception):
@@ -108,7 +54,7 @@ class AcpAgent(OutsideAgent):
     ) -> None:
         super().__init__(agent, workspace, endpoint, facts, permits)
         self._name = f"agent `{agent.program.name}`"
-        self._connection: _Connection | None = None
+        self._connection: Connection | None = None
         self._session: str | None = None
         self._ids = itertools.count()
         self._calls: dict[str, Json] = {}  # The tool calls of this turn that have not ended.
@@ -123,7 +69,7 @@ class AcpAgent(OutsideAgent):
         launch = self._launch = self._launch or self._prepare(message, cancel)
         self._calls, self._reply, self._reply_size, self._cancelling = {}, [], 0, False
         with self._endpoint.serving(cancel) as stop:
-            connection = self._connection or _Connection(self._workspace.run, launch.command("", first=True))
+            connection = self._connection or Connection(self._workspace.run, launch.command("", first=True))
             self._connection = connection
             try:
                 self._prompt(message, stop)
@@ -163,7 +109,7 @@ class AcpAgent(OutsideAgent):
         try:
             answer = self._ask("session/new", stop, **session)
         except _ErrorAnswer as error:
-            ways = (str(way.get("id")) for way in _objects(hello.get("authMethods")))
+            ways = (str(way.get("id")) for way in as_objects(hello.get("authMethods")))
             by_key = next((way for way in ways if re.search(r"(?i)api.?key", way)), None)
             if not (error.needs_login and by_key):
                 raise
@@ -172,19 +118,19 @@ class AcpAgent(OutsideAgent):
         if not isinstance(id := answer.get("sessionId"), str):
             raise AgentFailed(f"{self._name} answered `session/new` without a `sessionId`")
         # An agent may start in a mode in which it approves its own calls. The one that asks has this name.
-        modes = _object(answer.get("modes"))
-        offered = [mode.get("id") for mode in _objects(modes.get("availableModes"))]
+        modes = as_object(answer.get("modes"))
+        offered = [mode.get("id") for mode in as_objects(modes.get("availableModes"))]
         if "default" in offered and modes.get("currentModeId") != "default":
             self._ask("session/set_mode", stop, sessionId=id, modeId="default")
         return id
 
     def _mcp_servers(self) -> Iterator[Json]:
-        if url := self._facts.get("world_mcp_url"):
+        for name, url in self._servers.items():
             yield {
-                "name": "world",
+                "name": name,
                 "command": "/usr/bin/env",  # The protocol wants an absolute path.
                 "args": [*self._python, f"{self._scripts}/mcp_stdio.py", url],
-                "env": [{"name": "BONSAI_WORLD_TOKEN", "value": self._endpoint.token}],
+                "env": [{"name": "BONSAI_MCP_TOKEN", "value": self._endpoint.token}],
             }
 
     def _ask(self, method: str, stop: CancelToken, /, **params: Any) -> Json:
@@ -219,8 +165,8 @@ class AcpAgent(OutsideAgent):
                     raise Cancelled
                 elif message.get("id") == id:
                     if message.get("error") is not None:
-                        raise _ErrorAnswer(method, _object(message["error"]))
-                    return _object(message.get("result"))
+                        raise _ErrorAnswer(method, as_object(message["error"]))
+                    return as_object(message.get("result"))
                 if method == "session/prompt":
                     heard = time.monotonic()
             limit = TOOL_SILENCE_SECS if self._calls or gateway.waits_for_a_tool else SILENCE_SECS
@@ -230,7 +176,7 @@ class AcpAgent(OutsideAgent):
 
     def _parsed(self, line: bytes) -> Json:
         with suppress(ValueError, RecursionError):
-            if (message := _object(json.loads(line))).get("jsonrpc") == "2.0":
+            if (message := as_object(json.loads(line))).get("jsonrpc") == "2.0":
                 return message
         said = line.decode(errors="replace").replace(self._endpoint.token, "<token>")
         raise AgentFailed(
@@ -238,14 +184,14 @@ class AcpAgent(OutsideAgent):
             "check that its `command` starts it in ACP mode, and that it logs to stderr"
         )
 
-    def _serve(self, message: Json, connection: _Connection) -> None:
-        method, params = message["method"], _object(message.get("params"))
+    def _serve(self, message: Json, connection: Connection) -> None:
+        method, params = message["method"], as_object(message.get("params"))
         if method == "session/update":
-            self._note(_object(params.get("update")), own=params.get("sessionId") == self._session)
+            self._note(as_object(params.get("update")), own=params.get("sessionId") == self._session)
         elif method == "session/request_permission":
             connection.send(id=message.get("id"), result={"outcome": self._outcome(params)})
         elif "id" in message:
-            connection.send(id=message["id"], error={"code": _NO_SUCH_METHOD, "message": "Method not found"})
+            connection.send(id=message["id"], error={"code": NO_SUCH_METHOD, "message": "Method not found"})
 
     def _note(self, update: Json, *, own: bool) -> None:
         """Follow the tool calls, and keep the agent's last message, which is its reply."""
@@ -253,7 +199,7 @@ class AcpAgent(OutsideAgent):
         if kind == "agent_message_chunk" and own:
             if update.get("messageId") != self._reply_id:
                 self._reply, self._reply_size, self._reply_id = [], 0, update.get("messageId")
-            self._reply.append(str(_object(update.get("content")).get("text", "")))
+            self._reply.append(str(as_object(update.get("content")).get("text", "")))
             self._reply_size += len(self._reply[-1].encode(errors="replace"))
             if self._reply_size > MAX_REPLY_BYTES:
                 raise AgentFailed(f"{self._name} sent a reply over the limit of {MAX_REPLY_BYTES >> 20} MiB")
@@ -273,7 +219,7 @@ class AcpAgent(OutsideAgent):
         return id, call
 
     def _check_unasked(self, call: Json) -> None:
-        unreadable = call.get("kind") == "execute" and not command_in(_object(call.get("rawInput")))
+        unreadable = call.get("kind") == "execute" and not command_in(as_object(call.get("rawInput")))
         if not unreadable and call.get("kind") != "fetch" and self._denial(call):
             raise AgentFailed(
                 f"{self._name} ran {_quoted(str(call.get('title')))} without asking, so autonomy "
@@ -281,25 +227,25 @@ class AcpAgent(OutsideAgent):
             )
 
     def _outcome(self, request: Json) -> Json:
-        id, call = self._merged(_object(request.get("toolCall")))
+        id, call = self._merged(as_object(request.get("toolCall")))
         self._asked_about.add(id)
         denied = self._cancelling or self._denial(call)
         offered = {
-            str(option.get("kind")): option.get("optionId") for option in _objects(request.get("options"))
+            str(option.get("kind")): option.get("optionId") for option in as_objects(request.get("options"))
         }
         # Allowing a call for good would let later ones go unchecked.
         wanted = ("reject_once", "reject_always") if denied else ("allow_once", "allow_always")
         choice = next((offered[kind] for kind in wanted if kind in offered), None)
         if denied or choice is None:
-            self._permits.tools.rejected.append((id, _object(call.get("rawInput"))))
+            self._permits.tools.rejected.append((id, as_object(call.get("rawInput"))))
             del self._calls[id]
         if choice is None or self._cancelling:
             return {"outcome": "cancelled"}
         return {"outcome": "selected", "optionId": choice}
 
     def _denial(self, call: Json) -> str | None:
-        kind, arguments, permits = call.get("kind"), _object(call.get("rawInput")), self._permits
-        places = [*_objects(call.get("locations")), *_objects(call.get("content"))]
+        kind, arguments, permits = call.get("kind"), as_object(call.get("rawInput")), self._permits
+        places = [*as_objects(call.get("locations")), *as_objects(call.get("content"))]
         paths = [str(place["path"]) for place in places if place.get("path")]
         if kind == "fetch" and self._facts["network"] == "deny":
             return denial(permits.autonomy, "using the network")
@@ -314,14 +260,6 @@ class AcpAgent(OutsideAgent):
                 "command-execution", {"workdir": arguments.get("cwd"), **arguments, "command": line}
             )
         return None
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _objects(value: object) -> list[Json]:
-    return list(map(_object, value)) if isinstance(value, list) else []
 
 
 def _quoted(text: str) -> str:

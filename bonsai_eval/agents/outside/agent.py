@@ -158,6 +158,21 @@ class OutsideAgent:
             self._facts.update(
                 world_url=f"{url}/world", world_mcp_url=f"{url}/world/mcp", world_token=endpoint.token
             )
+        # The MCP servers, which the gateway serves.
+        self._servers = {name: f"{url}/mcp/{name}" for name in agent.program.setup.servers}
+        if facts["world"] == "yes":
+            self._servers["world"] = self._facts["world_mcp_url"]
+        preset = agent.program.preset
+        entries = [
+            fill(preset.mcp_server, {"name": name, "url": address, "token": endpoint.token})
+            for name, address in self._servers.items()
+            if preset.mcp_server
+        ]
+        self._facts.update(
+            mcp=preset.mcp_separator.join(entries),
+            has_mcp="yes" if entries else "no",
+            has_instructions="yes" if agent.program.setup.instructions else "no",
+        )
         self._launch: Launch | None = None
         self._unsent = [text] if (text := agent.program.spec.bootstrap_prompt) else []
 

@@ -134,7 +134,7 @@ class PermissionHook:
             line,
             self.autonomy,
             start,
-            partial(is_inside, self.files),
+            partial(is_inside, self.files, skills_folder=self.tools.skills_folder),
             edits_by_shell=self.edits_by_shell,
             own_programs=self.own_programs,
             exists=partial(exists, self.files),

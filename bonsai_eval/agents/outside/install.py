@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from bonsai_eval.agents.outside.preset import Program, fill
+from bonsai_eval.agents.setup import SKILL_FILE
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.secrets import secrets_set
@@ -23,6 +24,7 @@ from bonsai_eval.core.text import clip, printable
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Mount
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.digests import content_digest, tree_digest
 from bonsai_eval.workspace.ignore import CACHE_NAMES, IgnoreRules, is_disposable, is_installed
 from bonsai_eval.workspace.setup import run_setup
@@ -77,13 +79,15 @@ class _Installer:
 
     def install(self, private: PrivateFiles) -> Installed:
         program, home = self._program, self._folder / "home"
-        # `root` and `files` are left out, because their contents get digests of their own.
-        table = program.spec.model_dump_json(exclude={"root", "files"}, exclude_defaults=True)
+        # Paths are left out, because their contents get digests of their own.
+        paths = {"root", "files", "instructions", "skills"}
+        table = program.spec.model_dump_json(exclude=paths, exclude_defaults=True)
         self._gather_files(home, private)
         provenance: dict[str, Any] = {
             "definition": hashlib.sha256(table.encode()).hexdigest(),
             "files": tree_digest(home, sources(home, ())) if program.files else None,
         }
+        provenance |= self._place_setup(home, private)
         if program.root:
             provenance |= self._prepare_root(program.root, private)
         provenance["version"] = self._version()
@@ -98,13 +102,33 @@ class _Installer:
             else:
                 shutil.copy(source, home / place)
 
+    def _place_setup(self, home: Path, private: PrivateFiles) -> dict[str, Any]:
+        """Put the instructions and skills in HOME, so that the worktree is untouched. Returns digests."""
+        preset, setup = self._program.preset, self._program.setup
+        digests: dict[str, Any] = {"mcp": list(setup.servers)} if setup.servers else {}
+        if setup.instructions:
+            digests["instructions"] = hashlib.sha256(setup.instructions.text.encode()).hexdigest()
+        if setup.instructions and preset.instructions:
+            file = home / preset.instructions
+            earlier = file.read_bytes() + b"\n\n" if file.is_file() else b""  # From `files`.
+            _replace(file, earlier + setup.instructions.text.encode())
+        for skill in setup.skills:
+            copy = home / str(preset.skills) / skill.name
+            remove_tree(copy)
+            copy_folder(skill.folder, lambda top: {*private.in_files(top), self._temp.resolve()}, copy)
+            _replace(copy / SKILL_FILE, skill.text.encode())  # Programs skip one that starts with a BOM.
+            files = (str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file())
+            digests.setdefault("skills", {})[skill.name] = tree_digest(copy, sorted(files))
+        return digests
+
     def _prepare_root(self, root: Path, private: PrivateFiles) -> dict[str, Any]:
         """Copy the root and run its setup. Trials see the copy, so the user may go on editing the root."""
         copy, setup = self._folder / "root", self._program.spec.setup
-        words = (word for word in self._program.preset.command if word.startswith("{root}/"))
+        words = (word for each in self._program.commands for word in each if word.startswith("{root}/"))
         named = {word: Path(os.path.normpath(fill(word, {"root": str(root)}))) for word in words}
         spec = self._program.spec
-        others = re.findall(r"\{root}/([^\s:;]+)", "\n".join([*spec.args, *spec.env.values()]))
+        of_servers = (value for server in spec.mcp.values() for value in server.env.values())
+        others = re.findall(r"\{root}/([^\s:;]+)", "\n".join([*spec.args, *spec.env.values(), *of_servers]))
         needed = [*named.values(), *(root / path for path in others)]
         hidden = {*private.in_root(root, needed), self._temp.resolve()}
         for word, path in named.items():
@@ -177,6 +201,14 @@ class _Installer:
     def _error(self, cause: str, finished: Finished | None = None) -> BonsaiError:
         said = clip(self._redact(finished.output + finished.stderr), 4000) if finished else ""
         return BonsaiError(printable(f"agent `{self._program.name}`: {cause}\n{said}".rstrip()))
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """Write a file, though it or its folder may be a copy of a read-only one."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.parent.chmod(file.parent.stat().st_mode | 0o700)
+    file.unlink(missing_ok=True)
+    file.write_bytes(content)
 
 
 def lock_digests(root: Path, paths: Sequence[str], setup: Sequence[str]) -> dict[str, str] | str:

@@ -7,14 +7,15 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from bonsai_eval.agents.outside.spec import PRESETS, AgentSpec, located
+from bonsai_eval.agents.outside.spec import BUILTIN, PRESETS, AgentSpec, located
+from bonsai_eval.agents.setup import Setup, read_instructions, read_skill
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.spec import Spec
@@ -64,8 +65,14 @@ class Preset(Spec):
     calls_in_text: bool = False  # It has no tools, so a script's calls reach it as a block in the reply.
     # A pattern for the ids of calls that the model's traffic does not show, and that its hook reports.
     reported_ids: str | None = None
-    exit_code: str | None = None  # A pattern that finds those calls' exit codes in the next result.
-    world_tool: str | None = None
+    instructions: str | None = None  # The file in HOME from which it reads instructions.
+    skills: str | None = None  # The folder in HOME in which it finds skills.
+    skills_need: str | None = None  # A program without which it offers skills, but cannot load them.
+    mcp_server: str | None = None  # One server's entry in its settings. Layers get them all as `{mcp}`.
+    mcp_separator: str = ", "
+    mcp_tool: str = "{name}"  # What it calls the tool `{name}` of `{server}`.
+    mcp_tool_if_alone: str | None = None  # The same, if it has no other server.
+    mcp_replaced: str = "[^A-Za-z0-9_-]"  # The characters of those two that it turns into `_`.
     failure: str | None = None  # A pattern that finds a failure in a tool's result.
     edits_by_shell: bool = False  # It has no other way to change a file.
     effects: dict[Effect, list[str]] = Field(default_factory=dict)  # `TOOL` or `TOOL COMMAND`.
@@ -95,13 +102,14 @@ def fill(text: str, values: Mapping[str, str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """An outside agent as a run uses it: the user's table, merged with its preset."""
+    """An agent as a run uses it: the user's table, merged with its preset."""
 
     name: str
     spec: AgentSpec
     preset: Preset  # With the table's own commands and wire formats in it.
     root: Path | None
     files: dict[str, Path]
+    setup: Setup
 
     @classmethod
     def of(cls, name: str, spec: AgentSpec, folder: Path) -> "Program":
@@ -128,11 +136,50 @@ class Program:
         root = None if spec.root is None else located(spec.root, folder)
         files = {place: located(source, folder) for place, source in spec.files.items()}
         effects = {"effects": _effects(preset, spec)}
-        return cls(name, spec, preset.model_copy(update={**own, **effects}), root, files)
+        for key, has in (
+            ("instructions", preset.instructions),
+            ("skills", preset.skills),
+            ("mcp", preset.mcp_server or spec.protocol),
+        ):
+            if getattr(spec, key) and not has and base != BUILTIN:
+                cause = f"`{base}` has no such feature" if base else "only a preset says where that goes"
+                fix = "remove the key, or choose another preset" if base else "use `files`, `args` or `env`"
+                raise BonsaiError(f"agent `{name}` cannot be given `{key}`: {cause}; {fix}")
+        preset = preset.model_copy(update={**own, **effects})
+        return cls(name, spec, preset, root, files, _setup_of(spec, folder))
+
+    @property
+    def builtin(self) -> bool:
+        return self.spec.preset == BUILTIN
+
+    @property
+    def commands(self) -> list[list[str]]:
+        """All that it starts in the sandbox: its own command, and those of its servers."""
+        return list(filter(None, [self.preset.command, *(each.command for each in self.spec.mcp.values())]))
+
+    @property
+    def sources(self) -> list[Path]:
+        """The user's files and folders that go into its HOME."""
+        return [*self.files.values(), *self.setup.sources]
 
     @property
     def executable(self) -> str:
-        return self.preset.command[0]
+        return "" if self.builtin else self.preset.command[0]
+
+
+def _setup_of(spec: AgentSpec, folder: Path) -> Setup:
+    def read(instructions: str | None, skills: list[str]) -> Setup:
+        return Setup(
+            None if instructions is None else read_instructions(located(instructions, folder)),
+            tuple(read_skill(located(path, folder)) for path in skills),
+        )
+
+    gone = (
+        None if spec.instructions else spec.whole.instructions,
+        [path for path in spec.whole.skills if path not in spec.skills],
+    )
+    withheld = read(*gone) if any(gone) else None
+    return replace(read(spec.instructions, spec.skills), servers=tuple(spec.mcp), withheld=withheld)
 
 
 def _over_acp(preset: Preset, spec: AgentSpec) -> Preset:
@@ -145,6 +192,7 @@ def _over_acp(preset: Preset, spec: AgentSpec) -> Preset:
         # An agent that we know nothing of may have no other way to change a file.
         "edits_by_shell": preset.edits_by_shell or not preset.tools,
         "reported_ids": None,
+        "mcp_server": None,  # The session is given them.
     }
     if command[:1] != preset.command[:1]:
         own |= {"version_command": None, "install": None}

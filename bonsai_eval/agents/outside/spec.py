@@ -189,8 +189,15 @@ class AgentSpec(Spec):
 
     def given_secrets(self) -> Secrets:
         """The secrets in `env` and `secrets`, which are redacted from all that is stored or printed."""
-        of_servers = {name: value for each in self.mcp.values() for name, value in each.env.items()}
-        return Secrets(of_servers | self.env | secrets_set(self.secrets), self.secrets)
+        return Secrets(self.variables(), self.secrets)
+
+    def variables(self) -> dict[str, str]:
+        """Its own and its servers'. A name that is taken gets the server's before it."""
+        found = self.env | secrets_set(self.secrets)
+        for server, each in self.mcp.items():
+            for name, value in each.env.items():
+                found[f"{server.upper().replace('-', '_')}_{name}" if name in found else name] = value
+        return found
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return independently(

@@ -17,17 +17,17 @@ from bonsai_eval.core.provider import ProviderError, Request
 from bonsai_eval.core.text import Json
 
 _SCRIPTED_ARGUMENTS = {"read": {"path"}, "write": {"path", "content"}, "bash": {"command"}}
+_WITH_SKILL = {**_SCRIPTED_ARGUMENTS, "skill": {"name"}}
 _NESTED_CALL = re.compile(r"\btools\.(?:exec_command|apply_patch)\(")
 
 
 class ProgramTools:
-    def __init__(self, preset: Preset, worktree: str, operations: Collection[str]) -> None:
-        """`operations` are those of the trial's world."""
+    def __init__(self, preset: Preset, worktree: str) -> None:
         self._preset, self._worktree = preset, worktree
-        self._world_names = {name: fill(preset.world_tool or "{name}", {"name": name}) for name in operations}
+        self._mcp_names: dict[str, str] = {}  # The program's, by the names that scripts use.
+        self.skills_folder = ""  # As commands see it.
         self._effects: dict[str, Effect] = {
-            **dict.fromkeys(self._world_names.values(), "external-access"),
-            **{name: effect for effect, names in preset.effects.items() for name in names},
+            name: effect for effect, names in preset.effects.items() for name in names
         }
         self._shell_effects: dict[str, Effect] = {}  # Shell lines that do a scripted read or write.
         self._finishes = 0
@@ -35,6 +35,23 @@ class ProgramTools:
         self.denied_a_call = False  # Until the hook denies a call, a denial in a result is only output.
         self.ran_nested_calls = False  # From a script, as in Codex's `exec`.
         self.rejected: list[tuple[str, Json]] = []  # Over ACP, which carries no reason: ids and arguments.
+
+    def add_servers(self, servers: Mapping[str, Mapping[str, str]]) -> None:
+        """For each MCP server, the world among them: its tools, by the names that scripts use."""
+        preset = self._preset
+        pattern = (len(servers) == 1 and preset.mcp_tool_if_alone) or preset.mcp_tool
+        for server, tools in servers.items():
+            for scripted, tool in tools.items():
+                parts = {"server": server, "name": tool}
+                own = fill(pattern, {key: re.sub(preset.mcp_replaced, "_", v) for key, v in parts.items()})
+                self._mcp_names[scripted] = own
+                self._effects.setdefault(own, "external-access")
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The program's names for its shell and its MCP tools, each with the built-in agent's."""
+        shell = self._preset.tools.get("bash")
+        return {own: name for name, own in self._mcp_names.items()} | ({shell.name: "bash"} if shell else {})
 
     def translate(self, turn: Message, request: Request) -> Message:
         if turn.calls and self._preset.calls_in_text:
@@ -79,21 +96,24 @@ class ProgramTools:
         return "succeeded"
 
     def _translated(self, call: ToolCall) -> ToolCall:
-        if call.name in self._world_names:
-            return replace(call, name=self._world_names[call.name])
+        if call.name in self._mcp_names:
+            return replace(call, name=self._mcp_names[call.name])
         if (own := self._preset.tools.get(call.name)) is None:
             return call
         values = {key: value for key, value in _parsed(call.arguments).items() if isinstance(value, str)}
-        if not _SCRIPTED_ARGUMENTS[call.name] <= values.keys():
+        if not _WITH_SKILL[call.name] <= values.keys():
             return replace(call, name=own.name)  # A malformed call stays malformed.
         if call.name == "bash" and "workdir" in values:
             values["command"] = f"(cd {shlex.quote(values['workdir'])} && {values['command']}\n)"
         if "path" in values:
             values["path"] = posixpath.join(self._worktree, values["path"])
             values["folder"] = posixpath.dirname(values["path"])
+        if call.name == "skill":
+            values["path"] = posixpath.join(self.skills_folder, values["name"], "SKILL.md")
         translated = _call(call.id, own, values)
         if call.name != "bash" and self.effect(translated) == "command-execution":
-            self._shell_effects[command_in(_parsed(translated.arguments))] = effect_of_missing_tool(call.name)
+            effect: Effect = "workspace-mutation" if call.name == "write" else "inspection"
+            self._shell_effects[command_in(_parsed(translated.arguments))] = effect
         return translated
 
 

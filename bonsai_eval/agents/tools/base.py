@@ -105,7 +105,10 @@ def locate(files: Files, path: str) -> str:
         raise Refused(f"{clip(path, 200)} is outside the worktree. Use a path inside the project.") from None
 
 
-def is_inside(files: Files, path: str) -> bool:
+def is_inside(files: Files, path: str, skills_folder: str | None = None) -> bool:
+    """The trial's copy of its skills counts too, so that their scripts may run like the project's own."""
+    if skills_folder and posixpath.normpath(path).startswith(f"{skills_folder}/"):
+        return True
     try:
         locate(files, path)
     except (Refused, OSError):

@@ -46,8 +46,14 @@ class BashTool(Tool[BashArguments]):
     effect = "command-execution"
     arguments = BashArguments
 
-    def __init__(self, workspace: AgentWorkspace, autonomy: Autonomy, own_programs: bool) -> None:
-        self._workspace = workspace
+    def __init__(
+        self,
+        workspace: AgentWorkspace,
+        autonomy: Autonomy,
+        own_programs: bool,
+        skills_folder: str | None = None,
+    ) -> None:
+        self._workspace, self._skills_folder = workspace, skills_folder
         self._autonomy, self._own_programs = autonomy, own_programs
 
     def access(self, arguments: BashArguments) -> Access:
@@ -67,7 +73,7 @@ class BashTool(Tool[BashArguments]):
             line,
             self._autonomy,
             folder,
-            partial(is_inside, files),
+            partial(is_inside, files, skills_folder=self._skills_folder),
             own_programs=self._own_programs,
             exists=partial(exists, files),
         )

@@ -18,13 +18,14 @@ def standard_tools(
     autonomy: Autonomy,
     profile: Profile,
     own_programs: bool = False,
+    skills_folder: str | None = None,
 ) -> list[Tool[Any]]:
     files = workspace.files
     tools: list[Tool[Any]] = [
         ReadTool(files, reads),
         WriteTool(files, reads, autonomy),
         EditTool(files, reads, autonomy),
-        BashTool(workspace, autonomy, own_programs),
+        BashTool(workspace, autonomy, own_programs, skills_folder),
     ]
     if profile == "full":
         tools += [GrepTool(files), GlobTool(files)]

@@ -31,7 +31,7 @@ _BUILTIN_ONLY = (
 
 @dataclass(frozen=True, slots=True)
 class AgentSelection:
-    """Which agent runs each task, and the outside programs among them, by name."""
+    """Which agent runs each task, and the tables and presets among them, by name."""
 
     forced: str | None = None  # By `--agent` or `--tier`, which override the suite.
     default: str = BUILTIN
@@ -40,6 +40,10 @@ class AgentSelection:
 
     def name_for(self, task: Task) -> str:
         return self.forced or task.agent or self.default
+
+    def is_builtin(self, task: Task) -> bool:
+        program = self.programs.get(self.name_for(task))
+        return program is None or program.builtin
 
     def secrets_for(self, task: Task) -> Secrets:
         """All that is redacted from the task's trials."""
@@ -58,7 +62,7 @@ class AgentSelection:
     @property
     def executables(self) -> list[Path]:
         """The programs named by an absolute path, which a sandbox must show."""
-        return [Path(p.executable) for p in self.programs.values() if os.path.isabs(p.executable)]
+        return [Path(name) for p in self.programs.values() for name, *_ in p.commands if os.path.isabs(name)]
 
 
 def select_agents(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> AgentSelection:
@@ -149,7 +153,7 @@ def _unknown(name: str, known: list[str]) -> str:
 
 def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
     """Why the task's outside agent cannot run it."""
-    if (program := agents.programs.get(agents.name_for(task))) is None:
+    if (program := agents.programs.get(agents.name_for(task))) is None or program.builtin:
         return
     keys = [
         key
@@ -203,6 +207,8 @@ def check_programs(
     `provider` is None when a script answers, since a script works in any wire format.
     """
     for name, program in agents.programs.items():
+        if program.builtin:
+            continue
         preset = program.preset
         if provider and preset.wire and FORMAT_OF[provider] not in preset.wire:
             from bonsai_eval.models.formats import mismatch
@@ -213,6 +219,8 @@ def check_programs(
             raise BonsaiError(f"agent `{name}` cannot be run at effort `{effort}`; {fix}")
         if isolation.kind == "container" and not isolation.has_program("python3"):
             raise BonsaiError(f"agent `{name}` needs `python3` in the image, to reach the gateway; add it")
+        if program.spec.skills and preset.skills_need and not isolation.has_program(preset.skills_need):
+            raise BonsaiError(f"agent `{name}` needs `{preset.skills_need}` to load a skill; install it")
         executable = program.executable
         # Any other path is in the root or the worktree, and is not there yet.
         if ("/" not in executable or os.path.isabs(executable)) and not isolation.has_program(executable):

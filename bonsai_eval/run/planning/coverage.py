@@ -73,11 +73,7 @@ def _rows(value: Any, path: str, depth: int) -> Iterator[str]:
 
 
 def _abilities(task: Task, agents: AgentSelection, world: World[Any] | None) -> Iterator[str]:
-    tools = (
-        "its own tools"
-        if agents.name_for(task) in agents.programs
-        else f"the `{task.profile}` built-in tools"
-    )
+    tools = f"the `{task.profile}` built-in tools" if agents.is_builtin(task) else "its own tools"
     network = task.network if isinstance(task.network, str) else ", ".join(task.network)
     yield f"use {tools}, at autonomy `{task.autonomy}`, with network `{network}`"
     for name, operation in world.operations.items() if world else ():
@@ -109,7 +105,11 @@ def _settings(grader: Grader) -> str:
 def _target(task: Task, agents: AgentSelection) -> Iterator[str]:
     if program := agents.programs.get(agents.name_for(task)):
         root = f", from {program.root}" if program.root else ""
-        yield f"agent `{program.name}`: {shlex.join(program.preset.command)}{root}"
+        yield f"agent `{program.name}`: {shlex.join(program.preset.command) or 'the built-in agent'}{root}"
+        if program.spec.instructions:
+            yield f"instructions from {program.spec.instructions}"
+        yield from (f"the skill `{skill.name}`" for skill in program.setup.skills)
+        yield from (f"the MCP server `{name}`" for name in program.setup.servers)
     else:
         yield "the built-in agent"
     yield "a script answers in mock mode" if task.mock or task.mock_by_repetition else "it has no mock script"

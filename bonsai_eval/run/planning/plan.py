@@ -189,7 +189,7 @@ def isolation_for(
         mounts=[folder / os.path.expanduser(mount) for mount in suite.mounts],
         hidden=[*hidden_folders(suite, options), *hidden_there, *(commits.private if commits else ())],
         limits=suite.limits,
-        required=options.mode != "mock" or bool(agents and agents.programs),
+        required=options.mode != "mock" or bool(agents and any(p.commands for p in agents.programs.values())),
         programs=agents.executables if agents else (),
     )
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bonsai_eval.agents.base import Agent, ending_of
 from bonsai_eval.agents.builtin.loop import BuiltinAgent, LoopSettings
-from bonsai_eval.agents.outside.spec import BUILTIN
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import DiskFilled, Fault
@@ -55,13 +55,13 @@ def run_agent(
     settings = LoopSettings(
         task.profile, task.autonomy, model.window, not task.disable_episodes, model.own_programs
     )
-    starting: AbstractContextManager[Agent]
-    if builtin := plan.agents.name_for(task) == BUILTIN:
-        starting = nullcontext(BuiltinAgent(settings, workspace, meter, events, world))
-    else:
-        from bonsai_eval.run.trials.outside import outside_agent
+    start = partial(BuiltinAgent, settings, workspace, meter, events, world)
+    setup = None
+    if installed := plan.agents.installed.get(plan.agents.name_for(task)):
+        from bonsai_eval.run.trials.setup import TrialSetup
 
-        starting = outside_agent(plan, trial_spec, workspace, resources.gateway, meter, world, model)
+        setup = TrialSetup(installed, workspace, model)
+    builtin = installed is None or installed.program.builtin
     shared = None
     if peer := task.shared_workspace_peer:
         from bonsai_eval.run.trials.peer import SharedWorkspace
@@ -69,8 +69,19 @@ def run_agent(
         shared = SharedWorkspace(peer, plan.suite.seed + trial_spec.repetition, settings, workspace)
 
     def converse(cancel: CancelToken) -> str:
-        if builtin:  # An outside agent is itself the first command.
+        starting: AbstractContextManager[Agent]
+        if setup is None:
             workspace.start(cancel)
+            starting = nullcontext(start())
+        elif builtin:
+            read_only = task.autonomy == "ask" and plan.isolation.kind == "bwrap"
+            starting = setup.builtin(start, cancel, read_only=read_only)
+        else:
+            from bonsai_eval.run.trials.outside import outside_agent
+
+            starting = outside_agent(
+                plan, trial_spec, workspace, resources.gateway, meter, world, model, setup, cancel
+            )
         with starting as agent:
             return _Conversation(task, model, meter, events, shared).run(agent, cancel)
 
@@ -84,9 +95,10 @@ def run_agent(
         changes, ending = (), replace(ending, status="error", output="", error=str(fault), fault=machine)
     peer_work = shared.work(changes) if shared else None
     final_world = world.freeze() if world else None
-    return AgentResult(
+    result = AgentResult(
         ending, tuple(events), changes, duration_ms, peer_work, world=final_world, held_ms=held_ms
     )
+    return setup.noted(result) if setup else result
 
 
 def _within_time_limit(

@@ -11,6 +11,7 @@ from bonsai_eval.agents.outside.agent import OutsideAgent
 from bonsai_eval.agents.outside.hook import PermissionHook, ReportedCalls
 from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.agents.outside.tools import ProgramTools
+from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.gateway.handler import AgentProfile
@@ -19,6 +20,7 @@ from bonsai_eval.models.choice import FORMAT_OF
 from bonsai_eval.models.meter import Meter
 from bonsai_eval.run.planning.plan import Plan, TrialSpec, why_unpriced
 from bonsai_eval.run.trials.model import TrialModel
+from bonsai_eval.run.trials.setup import TrialSetup
 from bonsai_eval.suite.task import Task
 from bonsai_eval.workspace.workspace import Workspace
 
@@ -35,6 +37,8 @@ def outside_agent(
     meter: Meter,
     world: "LiveWorld | None",
     trial_model: TrialModel,
+    setup: TrialSetup,
+    cancel: CancelToken,
 ) -> Iterator[OutsideAgent]:
     """The agent, ready to start. Its addresses and tokens join `trial_model.places`, to be masked."""
     task, who = trial_spec.task, plan.identity
@@ -45,7 +49,7 @@ def outside_agent(
         installed = replace(installed, program=replace(installed.program, spec=spec))
     preset = installed.program.preset
     script = task.script(trial_spec.repetition) if plan.options.mode == "mock" else None
-    tools = ProgramTools(preset, workspace.sandbox.root, world.operations if world else ())
+    tools = ProgramTools(preset, workspace.sandbox.root)
     model = plan.recordings.model if plan.recordings else plan.live
     profile = AgentProfile(
         tools.effect,
@@ -59,6 +63,7 @@ def outside_agent(
         is_side=partial(script.is_side, own_tools=[call.name for call in preset.tools.values()])
         if script
         else None,
+        watch=setup.read,
     )
     facts = {
         "model": who.model,
@@ -83,8 +88,17 @@ def outside_agent(
         kind = AcpAgent if facts["protocol"] == "acp" else OutsideAgent
         agent = kind(installed, workspace, endpoint, facts, permits)
         trial_model.places.update(agent.places)
+        if preset.skills:
+            tools.skills_folder = f"{agent.places['home']}/{preset.skills}"
+        servers = {"world": {name: name for name in world.operations}} if world else {}
         try:
-            yield agent
+            with setup.running(cancel):
+                for server in setup.servers:
+                    endpoint.mount(f"/mcp/{server.name}", partial(server.serve, endpoint.token))
+                    servers[server.name] = {spec.name: name for name, spec in server.tools.items()}
+                tools.add_servers(servers)
+                setup.aliases = tools.aliases
+                yield agent
         finally:
             agent.close()
             trial_model.prompt_lost = bool(script and script.expects_prompt and endpoint.handler.prompts.lost)

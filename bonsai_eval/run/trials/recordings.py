@@ -149,7 +149,7 @@ def recording_for(
     if not plan.options.replay_dir:
         return _Recording(plan, trial_spec, resources, masks, own_programs)
     program = plan.agents.programs.get(plan.agents.name_for(task))
-    env = program.spec.env | secrets_set(program.spec.secrets) if program else {}
+    env = program.spec.variables() if program else {}
     return _Replaying(
         Path(plan.options.replay_dir), _name(plan, trial_spec), masks, resources.run_budget, env
     )

@@ -104,7 +104,7 @@ class TrialRunner:
         if plan.identity.agent == BUILTIN:
             return False
         attempts = attempts_of(agent_result.events)
-        if attempts and self._resources.agents.name_for(self._trial_spec.task) == BUILTIN:
+        if attempts and self._resources.agents.is_builtin(self._trial_spec.task):
             return False
         if any(a.lane != "embedding" and a.status not in _UNANSWERED for a in attempts):
             return False

@@ -1,6 +1,6 @@
-"""Serves a trial's world over MCP's stdio transport, which every ACP agent must support.
+"""Serves one of a trial's MCP servers over the stdio transport, which every ACP agent must support.
 
-Usage: mcp_stdio.py URL, with the token in BONSAI_WORLD_TOKEN. Any Python 3 must be able to run it.
+Usage: mcp_stdio.py URL, with the token in BONSAI_MCP_TOKEN. Any Python 3 must be able to run it.
 """
 
 import os
@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 def main(url: str) -> None:
     _, _, address, path = url.split("/", 3)
     headers = {
-        "Authorization": "Bearer " + os.environ["BONSAI_WORLD_TOKEN"],
+        "Authorization": "Bearer " + os.environ["BONSAI_MCP_TOKEN"],
         "Content-Type": "application/json",
         "Accept": "application/json, text/event-stream",
     }

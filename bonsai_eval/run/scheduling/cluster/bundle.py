@@ -163,7 +163,7 @@ class _Selection:
         self._written = _real(plan.options.own_folders)
         private = PrivateFiles(plan)
         self._answers = private.declared.answers
-        searched = {*roots, *(path for each in programs for path in each.files.values())}
+        searched = {*roots, *(path for each in programs for path in each.sources)}
         if not plan.suite.path.is_dir():
             searched |= {plan.suite.folder / t.fixture_folder for t in plan.suite.tasks if t.fixture_folder}
         self._dotenvs = {path for top in _real(searched) for path in private.ignored_dotenvs(top)}
@@ -210,7 +210,7 @@ def _named_inputs(plan: Plan) -> Iterator[Path]:
     if options.replay_dir:
         yield Path(options.replay_dir)
     for program in plan.agents.programs.values():
-        yield from program.files.values()
+        yield from program.sources
     settings = (place / "bonsai.toml" for place in (Path(options.cwd), *Path(options.cwd).parents))
     yield from [path for path in settings if path.is_file()][:1]
 
