@@ -43,6 +43,7 @@ class Evidence:
     fresh_fork: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # Of the starting state.
     solution: "MockScript | None" = None  # The task's `mock`, which is taken to be a right answer.
     prompt: str = ""  # What the task asks, with its later turns.
+    was_patched: bool = False  # Whether a script's `patch` changed the files, in place of a tool.
 
     @property
     def reply(self) -> str:

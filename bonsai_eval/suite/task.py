@@ -181,14 +181,14 @@ def prompt_in(file: Path) -> str:
             raise ValueError(f"is larger than the limit of {MAX_PROMPT_BYTES >> 20} MiB", "shorten it")
         content = file.read_bytes()
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n")
+        text = content.decode("utf-16" if wide else "utf-8-sig")
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}", "check the file") from None
     except UnicodeDecodeError:
         raise ValueError("is not UTF-8", "save it as UTF-8") from None
     if not text.strip():
         raise ValueError("is blank", "write the prompt in it")
-    return text
+    return re.sub(r"\r\n?", "\n", text).rstrip()  # So that an editor's last newline does not change the task.
 
 
 class Peer(Spec):

@@ -306,6 +306,8 @@ def _is_under(path: str, places: Collection[str]) -> bool:
 
 def _missing(repository: Repository, what: str, commit: str, paths: Sequence[str], fix: str) -> Missing:
     names = listed([f"`{path}`" for path in paths]) + (f" of commit {commit[:12]}" if commit else "")
+    if _URL.match(repository.name):
+        fix = "clone it yourself, with its submodules and LFS files, and give that folder as `git`"
     text = f"{repository.name} lacks {what} {names}; {fix}, or list it in the fixture's `without`"
     return Missing(printable(text), paths)
 

@@ -31,7 +31,7 @@ graders = [{ type = "test-pass", command = "true" }]
 
 
 def loaded(project, text):
-    project.write("prompt.md", b"\xef\xbb\xbfOne\r\nTwo")
+    project.write("prompt.md", b"\xef\xbb\xbfOne\r\nTwo\r\n")
     return load_suite(project.write("suite.toml", text))
 
 

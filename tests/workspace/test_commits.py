@@ -8,10 +8,13 @@ import sys
 
 import pytest
 
+from bonsai_eval.models.replay.recording import HEADING
 from tests.support.history import ENV, History
+from tests.support.model_server import Answer
 from tests.support.outside import PUPPET, puppet, running
 from tests.support.programs import require
-from tests.support.project import task
+from tests.support.project import call, task
+from tests.support.recording import REPLAY, by_prompt, record
 
 TEST = (
     "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(calc.{}, {})\n"
@@ -75,6 +78,7 @@ def test_a_past_fix_is_a_task_and_the_clone_is_only_read(project, history):
     )
     project.write("fix.patch", patch)
     project.write("saved.patch", b"\xef\xbb\xbf" + patch.replace(b"\n", b"\r\n"))
+    project.write("wide.patch", patch.decode().replace("\n", "\r\n").encode("utf-16"))
     trap = project.write("trap.sh", f"#!/bin/sh\ntouch '{project.root}/sprung'\ncat\n")
     trap.chmod(0o755)
     for key in ("core.fsmonitor", "filter.x.smudge", "diff.x.textconv", "diff.external", "core.pager"):
@@ -88,13 +92,15 @@ def test_a_past_fix_is_a_task_and_the_clone_is_only_read(project, history):
         fixing(history, "idle", mock={}),
         fixing(history, "ask", autonomy="ask"),
     ]
-    tasks += [fixing(history, name, mock={"patch": f"{name}.patch"}) for name in ("fix", "saved")]
+    tasks += [fixing(history, name, mock={"patch": f"{name}.patch"}) for name in ("fix", "saved", "wide")]
     for each in tasks:
         each["graders"].append({"type": "test-pass", "command": whole})
+    for key in ("required", "forbidden"):
+        tasks.append(fixing(history, key, graders=[{"type": "tool-effects", key: ["workspace-mutation"]}]))
     result = project.run(*tasks)
     assert result.outcomes == {
-        **dict.fromkeys(("by-rev", "fix", "saved"), "passed"),
-        **dict.fromkeys(("idle", "ask"), "failed"),
+        **dict.fromkeys(("by-rev", "fix", "saved", "wide", "required"), "passed"),
+        **dict.fromkeys(("idle", "ask", "forbidden"), "failed"),
     }
     assert contents(history.folder) == untouched
     assert not (project.root / "sprung").exists()
@@ -157,12 +163,13 @@ def test_only_the_selected_tasks_commits_are_needed_but_validate_checks_all(proj
 
 def test_a_commit_that_holds_the_suite_lacks_its_private_files(project):
     history = History(project.root / "repo")
-    line = 'test "$(git ls-files | xargs)" = "code.txt evals/notes.md"'
+    line = 'test "$(git ls-files | xargs)" = "code.txt evals/notes.md evals/recordings/own.toml"'
     grader = {"type": "test-pass", "command": line, "hidden": "hidden"}
     each = task(fixture={"git": "..", "rev": "main"}, prompt=None, prompt_file="t.md", graders=[grader])
     text = project.suite(each, file="repo/evals/suite.toml").read_text()
     names = ("code.txt", "evals/notes.md", "evals/t.md", "evals/hidden/check.txt")
-    history.commit({"evals/suite.toml": text, **dict.fromkeys(names, "text")})
+    tapes = {"evals/recordings/s/t-run-1.toml": HEADING, "evals/recordings/own.toml": ""}
+    history.commit({"evals/suite.toml": text, **dict.fromkeys(names, "text"), **tapes})
     assert project.bonsai("eval", "--suite", "repo/evals/suite.toml").code == 0
 
 
@@ -202,6 +209,18 @@ def test_a_branch_stays_pinned_for_resume_regrade_and_checkout(project, history)
     assert project.bonsai("eval", "checkout", run["run_id"], "t", "copy").code == 0
     assert (project.root / "copy/calc.py").read_text() == AFTER["calc.py"]
     assert not (project.root / "copy/new.txt").exists()
+
+
+@pytest.mark.full
+def test_a_live_run_and_its_replay_get_no_patch(project, history):
+    steps = [call("bash", command="git log; ls -l; cat made"), call("bash", command="sed -i s/-/+/ calc.py")]
+    scripts = {"fix": (*(Answer("", [each]) for each in steps), Answer("Done")), "idle": (Answer("Done"),)}
+    tasks = [
+        fixing(history, id, prompt=f"[[{id}]]", setup="echo 1 > made", autonomy="yolo") for id in scripts
+    ]
+    expected = {"fix": "passed", "idle": "failed"}
+    assert record(project, by_prompt(scripts), *tasks).outcomes == expected
+    assert project.run(*tasks, flags=REPLAY).outcomes == expected
 
 
 @pytest.mark.full
@@ -280,6 +299,10 @@ def test_a_url_is_cloned_once_and_fetched_for_a_branch(project, history):
     assert run(history.before) == run(history.after[:10]) == 1
     history.commit({"new.txt": ""})
     assert run("main", "test -e new.txt") == 2
+    history.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},theme")
+    history.commit({})
+    refused = project.run(task(fixture={"git": "git@localhost:x.git", "rev": "main"}), env=env)
+    assert "lacks the submodule `theme`" in refused.stderr and "clone it yourself" in refused.stderr
 
 
 @pytest.mark.full

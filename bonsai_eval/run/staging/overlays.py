@@ -3,6 +3,7 @@
 In a prepared run each is named by the digest of its content, which takes the place of its `rev` or file.
 """
 
+import codecs
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -66,9 +67,11 @@ def _from_commit(overlay: Overlay, inputs: Path, written: dict[Blob, Path]) -> s
 def _from_patch(file: Path, start: Snapshot, inputs: Path, temp: Path) -> str:
     """Apply the patch to a copy of the files that it names."""
     try:
-        saved = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        saved = file.read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise GitError(f"the patch cannot be read: {error.strerror}") from error
+    if saved.startswith(codecs.BOM_UTF16_LE):  # As PowerShell's `>` saves it.
+        saved = saved.decode("utf-16", errors="replace").encode()
     # An editor or a checkout may have changed the patch's own line endings.
     patches = [saved.replace(b"\r\n", b"\n"), saved] if b"\r\n" in saved else [saved]
     if not saved.partition(b"\n")[0].endswith(b"\r"):

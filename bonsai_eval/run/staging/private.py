@@ -138,7 +138,14 @@ class PrivateFiles:
     def in_commit(self, checkout: Path) -> list[str]:
         """The suite's own files in a clone's folder, by their paths there. A commit may have them too."""
         found = self.always | self.declared.answers_in(checkout) | self.declared.code_in(checkout)
+        found |= self._recordings
         return sorted(str(path.relative_to(checkout)) for path in found if checkout in path.parents)
+
+    @cached_property
+    def _recordings(self) -> set[Path]:
+        """Those in the usual place, which hold solutions. The project may keep other files there."""
+        walk = _walk(real(self._suite.folder / "recordings"), ())
+        return {path for folder, _, files in walk for path, _ in _documents(folder, files, ())}
 
     def in_root(self, root: Path, needed: Collection[Path] = ()) -> set[Path]:
         """What to hide in an agent's `root`. Other suites cannot hide `needed` files or their imports."""

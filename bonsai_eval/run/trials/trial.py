@@ -91,12 +91,15 @@ class TrialRunner:
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
 
     def _give_patch(self, model: TrialModel) -> None:
-        """Let a script make its `patch`, unless the autonomy forbids every change."""
+        if (patch := self._patch()) and isinstance(model.provider, MockProvider):
+            folder = overlay_folder(self._prepared.inputs, patch.rev)
+            model.provider.apply_patch = partial(self.workspace.overlay, folder)
+
+    def _patch(self) -> Revision | None:
+        """The script's `patch`, unless the autonomy forbids every change."""
         task = self._trial_spec.task
         script = task.script(self._trial_spec.repetition) if task.autonomy != "ask" else None
-        if script and isinstance(script.patch, Revision) and isinstance(model.provider, MockProvider):
-            folder = overlay_folder(self._prepared.inputs, script.patch.rev)
-            model.provider.apply_patch = partial(self.workspace.overlay, folder)
+        return script.patch if script and isinstance(script.patch, Revision) else None
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
         """Whether usage is unknown: an outside agent that the gateway never answered may use any model."""
@@ -120,6 +123,7 @@ class TrialRunner:
             else changed_files(agent_result.changes)
         )
         judge_client = JudgeClient(plan, self._resources, self._trial_spec.id, self._model, self._shutdown)
+        scripted = plan.options.mode == "mock"
         evidence = Evidence(
             agent_result,
             own_files,
@@ -132,8 +136,8 @@ class TrialRunner:
             fresh_fork=self._fresh_fork,
             solution=task.mock,
             prompt="\n".join([task.prompt, *task.turns]),
+            was_patched=scripted and self._patch() is not None,
         )
-        scripted = plan.options.mode == "mock"
         self.workspace.variables = secrets_set(task.secrets)  # Only now, since the agent has stopped.
         grades = grade_all(task.graders, evidence)
         if fault := fault_in(task, agent_result, scripted):
