@@ -7,7 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
-from math import comb, inf, sqrt
+from math import comb, inf, log, sqrt
 from statistics import NormalDist, fmean
 
 from bonsai_eval.analysis.compare import Comparison, Figure, Matched, ScoreChange, compare_runs, extremes
@@ -34,7 +34,7 @@ def smallest_difference(
     Without an `earlier` run that repeated its tasks, they are taken to be as noisy as tasks can be.
     """
     level = Correction(variants - 1, repetitions if until_decided else 1).level
-    if p_of_drop([Pair(repetitions, repetitions, 0, repetitions)] * tasks) > level:
+    if -tasks * log(comb(2 * repetitions, repetitions)) > log(level):  # The p of all against none.
         return None
     repeated = [task for task in earlier.tasks.values() if task.scored > 1] if earlier else []
     noise = fmean([t.passed * t.failed / comb(t.scored, 2) for t in repeated] or [_MOST_NOISE])

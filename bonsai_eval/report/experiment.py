@@ -14,10 +14,12 @@ from bonsai_eval.core.text import count, dollars
 from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.report.plain import aligned, code_span, one_line
 from bonsai_eval.report.run_json import report_chunks, saved_ending
+from bonsai_eval.report.setup import setup_lines
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.codec import public_json
 from bonsai_eval.store.locate import store_path, variants_of
 from bonsai_eval.store.store import Store
+from bonsai_eval.suite.document import MAX_REPETITIONS
 
 Quote = Callable[[str], str]  # Makes a name safe for where it is shown, and sets it off from the words.
 
@@ -41,7 +43,7 @@ def experiment_of(run_folder: Path) -> Experiment:
 def experiment_lines(experiment: Experiment) -> list[str]:
     header, *rows = experiment_table(experiment)
     table = aligned([header, *([one_line(name), *figures] for name, *figures in rows)])
-    return [*table, "", *experiment_notes(experiment, _quoted), "", conclusion(experiment)]
+    return [*table, "", *experiment_notes(experiment, _quoted, one_line), "", conclusion(experiment)]
 
 
 def experiment_markdown(experiment: Experiment) -> str:
@@ -52,7 +54,7 @@ def experiment_markdown(experiment: Experiment) -> str:
     blocks = [
         f"# {code_span(suite)}: {count(len(rows), 'variant')}",
         "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *named)),
-        "\n".join(f"- {note}" for note in experiment_notes(experiment, code_span)),
+        "\n".join(f"- {note}" for note in experiment_notes(experiment, code_span, code_span)),
         conclusion(experiment, code_span),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -144,7 +146,8 @@ def _quoted(name: str) -> str:
     return f"`{one_line(name)}`"
 
 
-def experiment_notes(experiment: Experiment, quote: Quote) -> Iterator[str]:
+def experiment_notes(experiment: Experiment, quote: Quote, escape: Callable[[str], str]) -> Iterator[str]:
+    """The lines below the table. `escape` makes safe a line that names skills and tools."""
     rivals = len(experiment.rivals)
     corrected = f", corrected for {rivals} comparisons" if rivals > 1 else ""
     yield (
@@ -154,6 +157,7 @@ def experiment_notes(experiment: Experiment, quote: Quote) -> Iterator[str]:
     for name, run in experiment.variants.items():
         if remarks := list(_remarks(run, experiment.measured[name])):
             yield f"{quote(name)}: {'; '.join(remarks)}."
+        yield from (f"{quote(name)}: {escape(line)}" for line in setup_lines(run.models))
 
 
 def _remarks(run: RunResult, measured: RunResult) -> Iterator[str]:
@@ -220,7 +224,6 @@ def _what_it_takes(experiment: Experiment, quote: Quote) -> str:
     points, repetitions = experiment.repetitions_to_tell(second, first)
     more = sum(max(0, repetitions - run.info.repetitions) * len(run.tasks) for run in runs)
     between = f" between {quote(first)} and {quote(second)}" if len(runs) > 2 else ""
-    return (
-        f"finding a difference of {points:.1f} points{between} would take about {count(more, 'more trial')}, "
-        f"in a run with --repetitions {repetitions}"
-    )
+    how = f"in a run with --repetitions {repetitions}" if repetitions <= MAX_REPETITIONS else "on more tasks"
+    trials = count(more, "more trial")
+    return f"finding a difference of {points:.1f} points{between} would take about {trials}, {how}"

@@ -175,10 +175,15 @@ def test_the_smallest_difference_follows_the_design():
     assert smallest_difference(50, 10, 2, False, run(many(50, "PPP") | many(5, "PFP"))) < plain / 2
     assert smallest_difference(50, 10, 2, False, run(many(50, "P"))) == plain
     assert smallest_difference(5, 1, 2, False) is None
+    assert 0.8 < (smallest_difference(6, 1, 2, False) / 100) ** 6 <= 1  # All six must differ.
 
 
-def test_a_variants_name_stays_text():
-    result = Experiment({HOSTILE: passing(20), "a|b @admin": passing(2)})
+def test_the_names_of_variants_and_skills_stay_text():
+    setup = {"trials": 20, "skills": {HOSTILE: {"trials": 7, "calls": 9}}, "mcp_tools": {}}
+    setup["prompt_tokens"] = {"skills": 40, "total": 40}
+    result = Experiment({HOSTILE: passing(20), "a|b @admin": replace(passing(2), models={"setup": setup})})
+    assert "`a|b @admin`: Set-up adds about 40 tokens to the prompt: skills 40" in experiment_lines(result)
+    assert "used in 7 of 20 trials" in experiment_markdown(result)
     assert_inert("\n".join(experiment_lines(result)))
     assert_inert(markdown := experiment_markdown(result))
     table = [line for line in markdown.splitlines() if line.startswith("|")]

@@ -23,7 +23,7 @@ def experiment_data(experiment: Experiment) -> Json:
         "mode": runs[0].info.mode,
         "conclusion": conclusion(experiment, _quoted),
         "decided": experiment.best is not None,
-        "notes": list(experiment_notes(experiment, _quoted)),
+        "notes": list(experiment_notes(experiment, _quoted, shown)),
         "header": header,
         "variants": [_variant(experiment, name, figures) for name, *figures in rows],
         "tasks": [_task(tallies) for tallies in sorted(tasks, key=_gap, reverse=True)],
