@@ -27,7 +27,7 @@ def view(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     out: OutOption = DEFAULT_OUT,
 ) -> None:
-    """Open a run or an experiment in the browser, or write it as one HTML file.
+    """Open a run or experiment in the browser, or write it as HTML.
 
     \b
     Examples:
