@@ -46,8 +46,8 @@ class ToolEffects(Grader):
     def grade(self, evidence: Evidence) -> Verdict:
         effects = effects_of(evidence.agent_result.events)
         if evidence.was_patched:
-            kinds = effects.attempted, effects.ran, effects.succeeded
-            effects = Effects(*(each | {"workspace-mutation"} for each in kinds))
+            patch: set[Effect] = {"workspace-mutation"}
+            effects = Effects(effects.attempted | patch, effects.ran | patch, effects.succeeded | patch)
         summary = f"attempted: {named(effects.attempted)}; succeeded: {named(effects.succeeded)}"
         failures = [*self._missing(effects), *self._unknowns(evidence.agent_result.events)]
         return Verdict.of(failures, summary, list(self._violations(effects)))
