@@ -171,6 +171,9 @@ def _options(info: RunInfo, flags: dict[str, Any]) -> RunOptions:
         **info.options,
         **{key: getattr(info.identity, key) for key in ("provider", "model", "effort", "agent")},
     }
+    for name in ("record", "replay_dir"):
+        if stored.variant and in_effect[name]:  # A variant's folder is inside the one that was given.
+            in_effect[name] = os.path.dirname(in_effect[name])
     changes = {name: value for name, value in flags.items() if FLAGS[name].resume_may_change}
     for name, value in flags.items():
         if name not in changes and value not in (getattr(stored, name), in_effect.get(name)):
