@@ -6,11 +6,11 @@ import os
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from job import Job
-from runners import BONSAI, INSPECT, PROMPTFOO, PYDANTIC, Measurement, Runner, measure
+from runners import APART, BONSAI, EXPERIMENT, INSPECT, PROMPTFOO, PYDANTIC, Measurement, Runner, measure
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ def growth(larger: Job, smaller: Job, at_most: float) -> Row:
     return Row(Side(BONSAI, larger), Side(BONSAI, smaller), at_most=at_most)
 
 
+def together(job: Job) -> Row:
+    return Row(Side(EXPERIMENT, job), Side(APART, job), at_most=1.1)
+
+
 def long_trial(turns: int) -> Job:
     return Job(1, files=turns, turns=turns)
 
@@ -74,6 +78,8 @@ ROWS = {
     "ten-times-the-tasks": growth(Job(10_000), Job(1000), 12),
     "hundred-times-the-tasks": growth(Job(100_000), Job(1000), 120),
     "hundred-repetitions": growth(Job(100_000, repetitions=100), Job(1000), 120),
+    "experiment": together(Job(1000, repetitions=10)),
+    "large-experiment": together(Job(5000, repetitions=10)),
 }
 
 
@@ -87,6 +93,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}; by default all")
     parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument(
+        "--cpu", action="store_true", help="compare CPU time, which a busy machine blurs less"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
@@ -94,6 +103,8 @@ def main() -> None:
         first, second = ROWS[name].first, ROWS[name].second
         # The sides alternate, so that whatever else the machine does falls on both.
         pairs = [(first.run(), second.run()) for _ in range(arguments.repeat)]
+        if arguments.cpu:
+            pairs = [tuple(replace(run, seconds=run.cpu_seconds) for run in pair) for pair in pairs]
         ratios = [one.seconds / other.seconds for one, other in pairs]
         ratio = statistics.median(ratios)
         print(f"{name}: {ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {ROWS[name].verdict(ratio)}")

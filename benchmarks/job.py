@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ANSWER, TARGET, REPLY = "ANSWER = 42\n", "pkg0/m0.py", "Done: updated m0.py"
+VARIANTS = ("a", "b", "c")  # Agents that are all alike, for an experiment.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Job:
             "reply": REPLY,
         }
         (folder / "job.json").write_text(json.dumps(facts))
+        tables = (f'[agents.{name}]\npreset = "builtin"\n' for name in VARIANTS)
+        (folder / "bonsai.toml").write_text("".join(tables))
         body = self._task_body()
         with (folder / "suite.toml").open("w") as suite:
             suite.write(f'id = "job"\nseed = 1\nrepetitions = {self.repetitions}\n')

@@ -2,16 +2,19 @@
 
 import json
 import os
+import shlex
 import shutil
 import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from job import VARIANTS
 
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parent / ".tools" / "bench"
@@ -25,6 +28,7 @@ OFFLINE = ["unshare", "--map-root-user", "--net"]
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
+    cpu_seconds: float  # Of all its processes.
     megabytes: float  # Of the largest process.
     output_bytes: int
 
@@ -59,9 +63,19 @@ def _pydantic() -> str:
 
 
 def _passed_in_store(folder: Path) -> int:
-    (path,) = folder.glob("out/*/storage/bonsai.db")
-    with closing(sqlite3.connect(path)) as store:
-        return store.execute("SELECT count(*) FROM trials WHERE outcome = 'passed'").fetchone()[0]
+    (passed,) = _passed_in_stores(folder)
+    return passed
+
+
+def _passed_by_each_variant(folder: Path) -> int:
+    passed = list(_passed_in_stores(folder))
+    return min(passed) if len(passed) == len(VARIANTS) else 0
+
+
+def _passed_in_stores(folder: Path) -> Iterator[int]:
+    for path in folder.glob("out/*/storage/bonsai.db"):
+        with closing(sqlite3.connect(path)) as store:
+            yield store.execute("SELECT count(*) FROM trials WHERE outcome = 'passed'").fetchone()[0]
 
 
 def _passed_on_stdout(folder: Path) -> int:
@@ -90,6 +104,20 @@ BONSAI = Runner(
     lambda: [_bonsai(), "eval", "--suite", "suite.toml", "--out", "out"],
     _passed_in_store,
     lambda: [_bonsai(), "--help"],
+)
+EXPERIMENT = Runner(
+    f"bonsai, {len(VARIANTS)} variants together",
+    lambda: [*BONSAI.command(), *(f"--agent={name}" for name in VARIANTS)],
+    _passed_by_each_variant,
+)
+APART = Runner(
+    f"bonsai, {len(VARIANTS)} variants apart",
+    lambda: [
+        "sh",
+        "-ec",
+        f"for name in {' '.join(VARIANTS)}; do {shlex.join(BONSAI.command())} --agent=$name; done",
+    ],
+    _passed_by_each_variant,
 )
 PYDANTIC = Runner(
     "pydantic-evals",
@@ -126,4 +154,5 @@ def measure(command: list[str], folder: Path, variables: dict[str, str] | None =
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{(folder / 'stderr').read_text()[-2000:]}")
     written = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
-    return Measurement(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), written)
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Measurement(seconds, usage.ru_utime + usage.ru_stime, megabytes, written)
