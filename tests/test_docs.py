@@ -262,7 +262,12 @@ def supply_a_history(reader):
     history.commit({"a.py": "x = 2\n", "test_a.py": "import a\ndef test_x():\n    assert a.x == 2\n"})
 
 
+def supply_the_example(reader):
+    shutil.copytree(REPOSITORY / "examples/experiment", reader.project.root / "examples/experiment")
+
+
 SUPPLIES = {
+    "docs/experiments.md": supply_the_example,
     "docs/mine.md": supply_a_history,
     "docs/agents.md": supply_an_agent,
     "docs/harbor.md": supply_harbor_tasks,

@@ -13,7 +13,7 @@ import bonsai_eval
 from bonsai_eval.core.messages import Usage
 from tests.support.model_server import Answer, ModelServer
 from tests.support.outside import new_project, puppet
-from tests.support.project import call, script, task
+from tests.support.project import REPOSITORY, call, script, task
 from tests.support.waiting import until
 
 # A trial of `good` or `bad` costs a dollar, and one of `dear` two.
@@ -79,6 +79,37 @@ def test_variants_take_turns_under_one_cap_and_resume_together(project, server):
     assert {each.get("name"): each.get("failures") for each in suites} == {"s [good]": "0", "s [bad]": "4"}
 
 
+def test_the_example_shows_that_its_skill_helps(project):
+    flags = ["--without", "skills", "--without", "instructions", "--json"]
+    result = project.bonsai("eval", "--suite", REPOSITORY / "examples/experiment/suite.toml", *flags)
+    assert result.code == 0
+    assert passes(result) == {"tuned": 16, "tuned without skills": 4, "tuned without instructions": 16}
+    verdicts = [line.split("  ")[-1].strip() for line in result.stderr.splitlines() if "/16 " in line]
+    assert verdicts == ["control", "worse", "within noise"]
+
+
+@pytest.mark.full
+def test_an_agent_less_a_part_is_an_agent_of_its_own(project, server):
+    project.write("AGENTS.md", "Always answer in rhyme.\n")
+    agents = {"tuned": {"preset": "builtin", "instructions": "AGENTS.md"}}
+    server.respond = lambda request: Answer("Done" if "in rhyme" in request.text else "No.")
+    variants = ["--agent", "tuned", "--agent", "builtin", "--without", "instructions"]
+    flags = [*LIVE, *models("good"), *variants, "--record", "recordings"]
+    recorded = project.run(task(), flags=flags, env=server.env, agents=agents)
+    less = "tuned without instructions"
+    assert passes(recorded) == {"tuned": 1, "builtin": 0, less: 0}
+    assert passes(project.bonsai(*RESUME, *flags, env=server.env)) == passes(recorded)
+    assert (
+        project.bonsai("eval", "regrade", reports(recorded)[less]["run_id"], "--json").report["agent"] == less
+    )
+
+    replay = ["eval", "--suite", "suite.toml", "--json", "--mode", "replay", "--sandbox", "none"]
+    assert passes(project.bonsai(*replay, *variants)) == passes(recorded)
+    alone = project.bonsai(*replay, "--replay-dir", "recordings/tuned+without+instructions")
+    assert (alone.code, alone.report["agent"], len(server.requests)) == (0, less, 3)
+
+
+@pytest.mark.full
 def test_until_decided_skips_trials_that_no_gate_then_counts_on(project, server):
     flags = [*LIVE, *models("good", "bad"), "--until-decided", "--junit", "junit.xml"]
     result = project.run(*tasks(10), flags=flags, env=server.env, repetitions=10)
