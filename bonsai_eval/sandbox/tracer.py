@@ -2,7 +2,7 @@
 
 It runs in the sandbox, on the standard library alone: `tracer.py REPORT COMMAND...`. REPORT, in HOME,
 gets the paths by kind of use, as JSON. There is none if anything may have gone unseen. A command that cannot
-work while traced, since it needs `sudo` or is a debugger, is killed, and the report is then `null`.
+work while traced, since it needs `sudo` or is a debugger, is killed, and so fails.
 """
 
 import json
@@ -37,6 +37,7 @@ _CALLS: list[tuple[tuple[tuple[int, ...], tuple[int, ...]], tuple[tuple[int, ...
     (((78, 217), (61,)), (), LISTING),  # getdents
     (((42,), (203,)), (), "connect"),
     (((101,), (117,)), (), "ptrace"),
+    (((56,), (220,)), (), "clone"),
     # pivot_root chroot mount name_to_handle_at open_tree move_mount, after which paths mean something else.
     (((155, 161, 165, 303, 428, 429), (40, 41, 51, 264, 428, 429)), (), "unseen"),
 ]
@@ -55,6 +56,7 @@ _INTERNET, _DNS_PORT = (b"\2\0", b"\12\0"), b"\0\65"
 _NAME_SERVICE = re.compile(rb"/(?:nscd|sss|systemd/resolve|systemd/userdb)/")
 _TRACEME, _CONT, _SETOPTIONS, _GET_SYSCALL_INFO = 0, 7, 0x4200, 0x420E
 _OPTIONS = 0x10009E  # Follow fork, vfork, clone and exec; stop at the filter's calls; kill all on exit.
+_CLONE_UNTRACED = 0x800000  # LeakSanitizer starts such a child, in which the filtered calls would fail.
 _SECCOMP_STOP, _ALL_CHILDREN, _AT_FDCWD = 7, 0x40000000, -100
 
 
@@ -123,7 +125,7 @@ class Tracer:
         places, use = self._calls[number if architecture == self._architecture else -1]
         own = f"/proc/{process}"
         self.paths[CONTENT].add(os.readlink(f"{own}/exe"))  # The kernel opens a script's interpreter.
-        if use == "ptrace":
+        if use == "ptrace" or (use == "clone" and arguments[0] & _CLONE_UNTRACED):
             raise Hindered
         if use == LISTING:
             self.paths[use].add(os.readlink(f"{own}/fd/{arguments[0] & 0xFFFFFFFF}"))
@@ -201,16 +203,13 @@ def main(report: str, *command: str) -> int:
         if tracer:
             tracer.submit()
         os.execv(command[0], command)
-    found = None
     try:
         code = tracer.follow(child)
-        if not (tracer.saw_all and command[0] in tracer.paths[CONTENT]):
-            return code
-        found = {use: list(paths) for use, paths in tracer.paths.items()}
     except Hindered:
-        code = 1
-    with open(report, "w") as file:
-        json.dump(found, file)
+        return 1
+    if tracer.saw_all and command[0] in tracer.paths[CONTENT]:
+        with open(report, "w") as file:
+            json.dump({use: list(paths) for use, paths in tracer.paths.items()}, file)
     return code
 
 

@@ -157,6 +157,15 @@ def test_a_setup_that_changes_the_machine_or_cannot_be_traced_runs_every_time(pr
 
 
 @pytest.mark.full
+def test_tracing_does_not_change_what_setup_makes(project):
+    require("cc")
+    project.write("fixture/a.c", "int main() { return 0; }")
+    sanitizer = showing("sanitizer", "cc -fsanitize=leak a.c && ./a.out; echo $? > made")
+    wary = showing("wary", "awk '/TracerPid/ { print $2; exit $2 != 0 }' /proc/self/status > made")
+    assert [made for _, made in seen(project.run(sanitizer, wary)).values()] == ["0", "0"]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("sandbox", ["none", "bwrap"])
 def test_a_cached_editable_install_runs_the_trials_own_code(project, sandbox):
     if sandbox == "bwrap":

@@ -101,11 +101,6 @@ class SetupCache:
         source = Path(tracer.__file__).read_text(encoding="utf-8")
         return replace(self._command, argv=[PYTHON, "-I", "-S", "-c", source, _REPORT, *self._command.argv])
 
-    @staticmethod
-    def was_hindered(home: Path) -> bool:
-        """Whether the traced command was stopped because it must run untraced."""
-        return (home / _REPORT).is_file() and (home / _REPORT).stat().st_size == len("null")
-
     @contextmanager
     def lookup(self, before: Snapshot, pack: Pack, cancel: CancelToken) -> Iterator[Cached | None]:
         """The state after `setup`, with its content added to `pack`. Its HOME lasts for the block.
