@@ -164,6 +164,13 @@ def test_a_fixture_that_holds_what_was_taken_away_is_inconclusive(project):
     assert "in spite of --without" in result.trials["copy"]["reasons"][0]
 
 
+def test_a_skill_that_reads_like_the_one_taken_away_is_no_copy(project):
+    for name, rest in (("pdf", "has a PDF"), ("xlsx", "has a sheet, and not a pdf")):
+        project.write(f"{name}/SKILL.md", f"---\ndescription: Use this skill whenever the user {rest}\n---\n")
+    table = {"preset": "builtin", "skills": ["xlsx", "pdf"]}
+    assert run(project, table, task(), flags=["--agent", "a without pdf"]).trial["reasons"] == []
+
+
 @pytest.mark.full
 def test_calls_that_the_gateway_did_not_see_are_unknown(tmp_path):
     project = new_project(tmp_path)

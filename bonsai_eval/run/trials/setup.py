@@ -30,6 +30,7 @@ from bonsai_eval.workspace.workspace import Workspace, as_fault
 # What programs drop from instructions, or replace: comments, and the names of files to import.
 _NOT_PASSED_ON = re.compile(r"<!--.*?(?:-->|\Z)|(?<!\S)@\S+", re.DOTALL)
 _FIRST_WORDS = 6  # Programs cut long descriptions.
+_TELLING_WORDS = 25  # Many descriptions begin alike.
 _FEWEST_TELLING_WORDS = 6  # Shorter instructions may be in a prompt by chance.
 
 
@@ -114,11 +115,12 @@ class TrialSetup:
         words = words_of("\n".join([*texts, *(f"{t.name} {t.description} {t.parameters}" for t in tools)]))
         if setup.instructions and _holds(words, setup.instructions.text):
             self._instructions_due = False
-            words = words.replace(words_of(setup.instructions.text), " ")  # They may speak of a skill.
+        # The user's own words may list a skill's name too.
+        own_text = "\n".join(text for text in texts if "skill" in text.lower())
+        own_text = own_text.replace(setup.instructions.text.strip(), "") if setup.instructions else own_text
         for skill in setup.skills:
-            listed = re.compile(rf"^- {skill.name}$", re.MULTILINE)  # As when there is no room for more.
-            if _offers(words, skill) or any(map(listed.search, texts)):
-                described = _opening(skill.description) in words
+            described = _describes(words, skill.name, skill.description)
+            if described or _lists(own_text, skill):
                 self._skill_chars.setdefault(skill.name, len(skill.name) + described * len(skill.description))
         if unmeasured and all(server.offered for server in self.servers):
             self._mcp_chars = sum(_chars_shown(words, server) for server in self.servers)
@@ -126,7 +128,10 @@ class TrialSetup:
             text = withheld.instructions.text if withheld.instructions else ""
             if len(words_of(text).split()) >= _FEWEST_TELLING_WORDS and _holds(words, text):
                 self._leaks.append("the instructions")
-            self._leaks += [f"the skill `{skill.name}`" for skill in withheld.skills if _offers(words, skill)]
+            for skill in withheld.skills:
+                described = _describes(words, skill.name, skill.description, _TELLING_WORDS)
+                if described or _lists(own_text, skill):
+                    self._leaks.append(f"the skill `{skill.name}`")
 
     def noted(self, result: AgentResult) -> AgentResult:
         """The result with the set-up's figures. It ends in a fault if the model got another set-up."""
@@ -177,20 +182,23 @@ def _holds(words: str, instructions: str) -> bool:
     return has_lines(words, text) or not words_of(text).strip()
 
 
-def _opening(description: str) -> str:
-    return " ".join(words_of(description).split()[:_FIRST_WORDS])[:60]
+def _describes(words: str, name: str, description: str, length: int = _FIRST_WORDS) -> bool:
+    """Whether the name is followed, after any markup, by the first words of the description."""
+    opening = " ".join(words_of(description).split()[:length])[: 10 * length]
+    return re.search(rf"{words_of(name).strip()}( \S+){{0,4}}? {opening}", words) is not None
 
 
-def _offers(words: str, skill: Skill) -> bool:
-    """Whether the skill is named with its description, or with its file."""
-    described = words_of(skill.name) in words and _opening(skill.description) in words
-    return described or words_of(f"{skill.name}/{SKILL_FILE}") in words
+def _lists(text: str, skill: Skill) -> bool:
+    """Whether a list has the skill with no description, as when a program has no room for one."""
+    return re.search(rf"(?m)^- {skill.name}(: .*/{SKILL_FILE}\))?$", text) is not None
 
 
 def _chars_shown(words: str, server: Server) -> int:
     """How much of a server is in a request. Some programs only name a tool until it is searched for."""
-    chars = len(server.instructions) if _opening(server.instructions) in words else 0
+    chars = len(server.instructions) if _describes(words, "", server.instructions) else 0
     for name, spec in server.tools.items():
-        if words_of(name).strip() in words:
-            chars += spec.chars if _opening(spec.description) in words else len(spec.name)
+        if _describes(words, name, spec.description):
+            chars += spec.chars
+        elif re.search(f"{words_of(server.name).strip()}[_ ]+{words_of(name).strip()}", words):
+            chars += len(spec.name)
     return chars
