@@ -115,7 +115,7 @@ class RunResult:
         """The reasons why this run does not measure its whole suite. Empty if it does."""
         found = []
         if self.info.filtered:
-            found.append("the run is filtered: --task or --tag left out some of the suite's tasks")
+            found.append("the run is filtered: --task, --tag or --sample left out some of the suite's tasks")
         planned = count(self.info.planned, "trial")
         if self.skipped:
             found.append(f"--until-decided skipped {count(self.skipped, 'trial')}")

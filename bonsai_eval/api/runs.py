@@ -55,7 +55,7 @@ def load_suite(suite: StrPath, **options: Unpack[Options]) -> LoadedSuite:
     repetitions = chosen.repetitions or loaded.repetitions
     trials = tuple(
         PlannedTrial(trial_id(task.id, number, repetitions), task.id, number, task.prompt, tuple(task.tags))
-        for task in select_tasks(loaded, chosen.task, chosen.tag)
+        for task in select_tasks(loaded, chosen.task, chosen.tag, chosen.sample)
         for number in range(1, repetitions + 1)
     )
     return LoadedSuite(loaded.id, loaded.path, repetitions, trials)

@@ -44,6 +44,7 @@ class RunOptions:
     out: str  # Every command has `--out`, so `cli.options` declares that flag.
     task: Annotated[tuple[str, ...], Flag("Only this task. Repeatable.", "ID")] = ()
     tag: Annotated[tuple[str, ...], Flag("Only tasks with this tag. Repeatable.", "NAME")] = ()
+    sample: Annotated[int | None, Flag("Only this many tasks, drawn by the suite's seed.", "N", min=1)] = None
     agent: Annotated[
         str | None,
         Flag("The agent for every task: builtin, a preset or your own.", "NAME"),
@@ -190,6 +191,7 @@ class Options(TypedDict, total=False):
 
     task: Sequence[str]
     tag: Sequence[str]
+    sample: int
     mode: Mode
     provider: str
     model: str

@@ -1,5 +1,6 @@
-"""A loaded suite, and selecting its tasks by `--task` and `--tag`."""
+"""A loaded suite, and selecting its tasks by `--task`, `--tag` and `--sample`."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,9 +40,16 @@ class Suite:
         return self.path.parent
 
 
-def select_tasks(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> Sequence[Task]:
+def select_tasks(
+    suite: Suite, ids: Sequence[str], tags: Sequence[str], sample: int | None = None
+) -> Sequence[Task]:
     ((_, tasks),) = select_across([suite], ids, tags)
-    return tasks
+    if sample is None:
+        return tasks
+    # Drawn by id, so that reordering the tasks changes nothing, and a larger sample holds a smaller one.
+    drawn = sorted(tasks, key=lambda task: hashlib.sha256(f"{suite.seed} {task.id}".encode()).digest())
+    chosen = {task.id for task in drawn[:sample]}
+    return [task for task in tasks if task.id in chosen]
 
 
 def select_across(

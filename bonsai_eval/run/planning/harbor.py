@@ -93,7 +93,11 @@ def harbor_isolation(
         raise BonsaiError(
             "Harbor tasks need a sandbox, to have paths such as /app and /tests; drop `--sandbox none`"
         )
-    tasks = [task for task in select_tasks(suite, options.task, options.tag) if isinstance(task, HarborTask)]
+    tasks = [
+        task
+        for task in select_tasks(suite, options.task, options.tag, options.sample)
+        if isinstance(task, HarborTask)
+    ]
     elsewhere = [
         task.environment.folder for task in tasks if not task.environment.folder.is_relative_to(suite.folder)
     ]

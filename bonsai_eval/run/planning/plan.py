@@ -113,7 +113,7 @@ def make_plan(
         raise BonsaiError(f"--cluster needs Dask; {fix}")
     if options.mode == "replay" and not options.replay_dir:
         options = replace(options, replay_dir=str(suite.folder / "recordings"))
-    tasks = select_tasks(suite, options.task, options.tag)
+    tasks = select_tasks(suite, options.task, options.tag, options.sample)
     repetitions = options.repetitions or suite.repetitions
     if repetitions > MAX_REPETITIONS or repetitions * len(tasks) > MAX_TRIALS:
         raise UsageError(f"a run may have {MAX_REPETITIONS:,} repetitions and {MAX_TRIALS:,} trials at most")

@@ -69,7 +69,7 @@ def _plan(suite: Suite, options: RunOptions) -> Plan:
 
 def _with_agent(suite: Suite, options: RunOptions, choice: _Choice) -> _Choice:
     """The choice with its agent named, which the suite or a tier may have chosen."""
-    tasks = select_tasks(suite, options.task, options.tag)
+    tasks = select_tasks(suite, options.task, options.tag, options.sample)
     agents = select_agents(suite, tasks, replace(options, mode="live", replay_dir=None, **choice))
     agent, *others = sorted(set(map(agents.name_for, tasks)))
     if others:
