@@ -21,6 +21,7 @@ from tests.support.outside import PUPPET, puppet, running
 from tests.support.programs import require
 from tests.support.project import REPOSITORY, Project, call, script, task
 from tests.support.reports import comparable
+from tests.support.setups import tuned, using_everything
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.full
@@ -316,6 +317,13 @@ def test_a_package_with_a_world_runs_there_as_here(cluster_with_workers, remote)
     here = remote.bonsai("eval", "--suite", "desk", "--json", "--trust-evaluation-code")
     there = cluster_with_workers.run(remote, "--trust-evaluation-code", suite="desk")
     assert there.report["score"]["passed"] == there.report["score"]["total"]
+    assert comparable(there.report) == comparable(here.report)
+
+
+def test_an_agents_set_up_reaches_the_workers(cluster_with_workers, remote):
+    here = remote.run(using_everything(), agent="a", agents={"a": tuned(remote)})
+    there = cluster_with_workers.run(remote)
+    assert there.trial["outcome"] == "passed", there.trial["reasons"]
     assert comparable(there.report) == comparable(here.report)
 
 
