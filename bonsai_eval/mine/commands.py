@@ -78,11 +78,12 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
         return Commands("", own_test or f"python3 {test}")
     # A fixture has no tags to take a version from.
     tagless = re.search(r"setuptools.scm|hatch-vcs", f"{manifest} {older}")
-    pip = f"{'SETUPTOOLS_SCM_PRETEND_VERSION=99 ' if tagless else ''}.venv/bin/pip install -q"
+    variables = "SETUPTOOLS_SCM_PRETEND_VERSION=99 " if tagless else ""
+    pip = ".venv/bin/pip install --no-compile -q"  # A starting state keeps no bytecode.
     steps = ["python3 -m venv .venv", "echo '*' > .venv/.gitignore"]
-    steps += [f"{pip} {shlex.join(wanted)}"] if wanted else []
+    steps += [f"{variables}{pip} {shlex.join(wanted)}"] if wanted else []
     # Apart, since an old commit may pin a pytest that today's Python cannot run.
-    steps += [] if is_django else [".venv/bin/pip install -q 'pytest>=7'"]
+    steps += [] if is_django else [f"{pip} 'pytest>=7'"]
     if own_test and ".venv" not in own_test:
         own_test = f". .venv/bin/activate && {own_test}"
     return Commands(" && ".join(steps), own_test or f".venv/bin/python {test}")

@@ -21,6 +21,10 @@ _TEST_SUPPORT = re.compile(
 )
 # Prose, and the settings of tools and CI.
 _NOT_BEHAVIOUR = re.compile(r"^\.|^docs?/|^requirements|\.(md|rst|lock)$|^(tox\.ini|CHANGE\w*|LICENSE\w*)$")
+_CHANGELOG = re.compile(
+    r"(?i)^(docs?/)?((change(s|log)|history|news|release[-_]?notes)(\.(md|rst|txt))?"
+    r"|(changelog(\.d)?|\.changeset|newsfragments)/[^/]+\.(md|rst|txt))$"
+)
 
 
 class Dropped(Exception):
@@ -150,6 +154,15 @@ class Fix:
         ]
         message = re.sub(r"(?m)^commit [0-9a-f]{40,64}$", "", "\n".join(texts))
         return cls(before, after, message, source, tests, inline)
+
+    @cached_property
+    def changelog(self) -> list[str]:
+        """The lines that the commit adds to a changelog, which say what a user will notice."""
+        lines = []
+        for path in filter(_CHANGELOG.search, self.source_paths):
+            old = set((self.before.read(path) or "").splitlines())
+            lines += [line for line in (self.after.read(path) or "").splitlines() if line not in old]
+        return lines
 
     def _edits(self, paths: Sequence[str]) -> list[Edit]:
         return [Edit(p, self.before.read(p) or "", self.after.read(p) or "") for p in paths if language_of(p)]

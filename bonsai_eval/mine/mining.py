@@ -1,5 +1,6 @@
 """Mining: each commit becomes a candidate, each candidate is checked, and the good ones join the suite."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -228,7 +229,8 @@ class Miner:
         reason = str(outcome.dropped)
         result.dropped.append({"commit": key, "reason": reason})
         cause, *output = reason.splitlines()
-        self.say(f"{place} dropped {_short(key)}: {' ... '.join([cause, *output[-1:]])}")
+        errors = [line for line in output if "error" in line.lower() and len(re.findall(r"\w+", line)) > 4]
+        self.say(f"{place} dropped {_short(key)}: {' ... '.join([cause, *(errors[:1] or output[-1:])])}")
         for path in candidate.files if candidate else ():
             remove_tree(path)
         if not isinstance(outcome.dropped, Broken):

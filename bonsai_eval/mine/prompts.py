@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bonsai_eval.core.messages import Message, human
 from bonsai_eval.core.text import clip
 from bonsai_eval.mine.fixes import Edit, Fix
-from bonsai_eval.mine.signatures import added_lines, declarations, needed_signatures, words
+from bonsai_eval.mine.signatures import added_lines, declarations, expected_texts, needed_signatures, words
 
 MIN_WORDS = 6
 _MAX_CHARS = 20_000
@@ -25,6 +25,7 @@ _BOOKKEEPING = re.compile(
     r"|#? ?conflicts:(?:\n#?\t.*)*)[ \t]*$"
 )
 _REFERENCE = r"(?:[\w.-]+/[\w.-]+)?(?:#|\bGH-)\d+\b|\b(?:[a-z]+://|www\.)[^\s<>)]*[^\s<>).,]"
+_REFERENCE += r"|[:{](?:issue|pr|pull|gh\w*|user)[:}]`[^`\n]*`"  # Sphinx's roles.
 _POINTERS = re.compile(
     r"(?i) ?\(?(?:\b(?:this|clos\w+|fix\w*|resolv\w+|refs?|see|issue|in):? )*"
     rf"<?(?:{_REFERENCE})>?(?:(?<!\()\))?"
@@ -34,6 +35,11 @@ _POINTERS = re.compile(
 _TOKEN = re.compile(r"\w+|[^\w\s]")
 _OPERATORS = frozenset("=+-*/<>()[]{}&|%^")
 _MIN_TOKENS = 3
+# Words joined by hyphens or slashes are prose, and `name()` only names a function.
+_NOT_OPERATORS = re.compile(r"\(\)|(?<=\w)[-/](?=\w)")
+_DOCSTRING = re.compile(r'''(?s)(?<=:\n)[ \t]*r?""".*?"""''')
+_HEADING = re.compile(r"(?i)#.*|[\W\d]*(?:(?:version|unreleased|v)[\W\d]*)*")
+_MAX_CHANGELOG_LINES = 40  # More is a release's notes, or a file laid out anew.
 
 
 class Prompt(NamedTuple):
@@ -48,23 +54,21 @@ def _tokens(text: str) -> str:
 
 def leaks(text: str, fix: Fix) -> Iterator[tuple[int, int]]:
     """The spans of the text that quote code which the fix adds. A signature is not the fix."""
-    lines = [line for edit in fix.source for line in added_lines(edit)]
+    edits = (edit._replace(after=_DOCSTRING.sub("", edit.after)) for edit in fix.source)
+    lines = [line for edit in edits for line in added_lines(edit)]
     added, whole = "".join(map(_tokens, lines)), {_tokens(line.rstrip(";{ ")) for line in lines}
     public = [each.text for edit in fix.source for each in declarations(edit.path, edit.after)]
     known = "".join(map(_tokens, [*public, *(edit.before for edit in fix.source)]))
     found = list(_TOKEN.finditer(text))
-    start = 0
+    masked, start = _NOT_OPERATORS.sub(lambda match: " " * len(match[0]), text), 0
     while start < len(found):
         end, run = start, " "
         while end < len(found) and (longer := run + _tokens(found[end][0])[1:]) in added:
             end, run = end + 1, longer
-        tokens = run.split()
-        # Words joined by hyphens or slashes are prose, and `name()` only names a function.
-        is_code = not _OPERATORS.isdisjoint(re.sub(r"\( \)|(?<=\w) [-/] (?=\w)", "", run))
-        if len(tokens) >= _MIN_TOKENS:
+        if end - start >= _MIN_TOKENS:
             span = found[start].start(), found[end - 1].end()
-            is_spaced = re.search(r" [-/] ", text[slice(*span)])
-            if (is_code or is_spaced or run in whole) and len(words(run)) > 0 and run not in known:
+            is_code = run in whole or not _OPERATORS.isdisjoint(masked[slice(*span)])
+            if is_code and words(run) and run not in known:
                 yield span
                 start = end - 1
         start += 1
@@ -87,20 +91,30 @@ def cleaned(message: str, fix: Fix) -> str:
 
 
 def from_message(fix: Fix) -> Prompt:
-    description = cleaned(fix.message, fix)
-    is_thin = len(re.findall(r"[^\W\d][\w'.]*", description)) < MIN_WORDS
+    description = _description(fix)
+    # A merge's commits often say the same again.
+    is_thin = len(set(re.findall(r"[^\W\d][\w'.]*", description.lower()))) < MIN_WORDS
     text = f"Make this change to the project:\n\n{description or 'Fix the bug.'}"
-    return Prompt(_with_signatures(text, description, fix), ["thin-prompt"] if is_thin else [])
+    return Prompt(_made_fair(text, description, fix), ["thin-prompt"] if is_thin else [])
 
 
-def _with_signatures(text: str, description: str, fix: Fix) -> str:
-    if not (needed := needed_signatures(fix, description)):
-        return f"{text}\n"
-    files = (
+def _description(fix: Fix) -> str:
+    entry = [line for line in fix.changelog if not _HEADING.fullmatch(line)]
+    if len(entry) > _MAX_CHANGELOG_LINES:
+        entry = []
+    return cleaned("\n".join([fix.message, "", *entry]), fix)
+
+
+def _made_fair(text: str, description: str, fix: Fix) -> str:
+    """The text, with the names and the wording that the tests need and it does not give."""
+    files = [
         "\n    ".join([f"{path}{'' if path in fix.before.blobs else ' (a new file)'}", *lines])
-        for path, lines in needed.items()
-    )
-    return f"{text}\n\nThe tests will use these names:\n\n" + "\n".join(files) + "\n"
+        for path, lines in needed_signatures(fix, description).items()
+    ]
+    texts = [f"    {each}" for each in expected_texts(fix, description)]
+    lists = {"The tests will use these names:": files, "The tests expect this wording:": texts}
+    parts = ("\n".join([heading, "", *lines]) for heading, lines in lists.items() if lines)
+    return "\n\n".join([text, *parts]) + "\n"
 
 
 _INSTRUCTIONS = """\
@@ -112,15 +126,13 @@ quote none of the fix, and do not mention the commit or its tests. Reply with th
 
 def from_model(fix: Fix, ask: Callable[[list[Message]], str]) -> Prompt | None:
     """A model's bug report. None if two drafts in a row gave the fix away, or said too little."""
-    shown = (
-        f"{cleaned(fix.message, fix)}\n\n# The fix\n{_diff(fix.source)}\n\n# Its tests\n{_diff(fix.tests)}"
-    )
+    shown = f"{_description(fix)}\n\n# The fix\n{_diff(fix.source)}\n\n# Its tests\n{_diff(fix.tests)}"
     messages = [Message("system", _INSTRUCTIONS), human(shown)]
     for _ in range(2):
         draft = ask(messages).strip()[:_MAX_CHARS]
         quoted = [draft[start:end] for start, end in leaks(draft, fix)]
         if not quoted and len((report := cleaned(draft, fix)).split()) >= MIN_WORDS:
-            return Prompt(_with_signatures(report, report, fix), ["model-written"])
+            return Prompt(_made_fair(report, report, fix), ["model-written"])
         fault = f"That quotes the fix: {'; '.join(quoted)}" if quoted else "That says too little"
         messages = [*messages, Message("assistant", draft or _CUT), human(f"{fault}. Write the issue again.")]
     return None

@@ -1,4 +1,4 @@
-"""The declarations that a fix adds or changes and its tests use. An agent could not guess them."""
+"""The declarations and wording that a fix adds and its tests use. An agent could not guess them."""
 
 import ast
 import posixpath
@@ -57,6 +57,29 @@ def needed_signatures(fix: Fix, prompt: str) -> dict[str, list[str]]:
         if lines or (is_new_module and module not in given) or _is_new_home_of_tests(fix, edit.path, prompt):
             found[edit.path] = list(dict.fromkeys(lines))
     return found
+
+
+_MAX_TEXTS = 20  # More would be a table of data.
+_STRING = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\\n]){0,500})\1""")
+_PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[-+#.\d]*[a-z]|\\[nt]|\.[*+]")
+
+
+def expected_texts(fix: Fix, prompt: str) -> list[str]:
+    """New wording, such as an error's, that is in a string of the fix and in one of its tests."""
+    written, expected = _phrases(fix.source), _phrases(fix.tests)
+    in_source, in_tests = "\n".join(written), "\n".join(expected)
+    shared = [each for each in written if each in in_tests] + [each for each in expected if each in in_source]
+    known = "\n".join([prompt, *(edit.before for edit in fix.source)])
+    new = list(dict.fromkeys(each for each in shared if each not in known))[:_MAX_TEXTS]
+    return [each for each in new if not any(each != other and each in other for other in new)]
+
+
+def _phrases(edits: list[Edit]) -> list[str]:
+    """The fixed parts, of two words or more, of the strings in the added lines."""
+    lines = (line for edit in edits for line in added_lines(edit))
+    strings = (found[2] for line in lines for found in _STRING.finditer(line))
+    parts = (part.replace("\\", "").strip("^$ ") for each in strings for part in _PLACEHOLDER.split(each))
+    return list(dict.fromkeys(part for part in parts if re.search(r"[^\W\d]{2}\S* \S*[^\W\d]{2}", part)))
 
 
 def _is_new_home_of_tests(fix: Fix, path: str, prompt: str) -> bool:

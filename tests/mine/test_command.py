@@ -87,8 +87,12 @@ def test_a_fix_becomes_a_task_and_every_other_commit_has_a_reason(project, histo
 
 def test_a_project_where_nothing_works_gets_the_first_error(project, history):
     mend(history)
-    result = mine(project, "--setup", "echo no such index; exit 3", "--test", UNITTEST, "--sandbox", "none")
-    assert result.code == 1 and "no such index" in result.stderr.partition("error: no task was written")[2]
+    project.write("log", "tool error 404: no such index\ntool error: see the log for more\n")
+    result = mine(
+        project, "--setup", f"cat '{project.root}/log'; exit 3", "--test", UNITTEST, "--sandbox", "none"
+    )
+    progress, _, error = result.stderr.partition("error: no task was written")
+    assert result.code == 1 and "no such index" in progress and "no such index" in error
     assert not (project.root / SUITE).exists()
 
 

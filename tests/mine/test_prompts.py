@@ -109,6 +109,38 @@ def test_a_signature_that_the_message_gives_is_not_repeated(tmp_path):
     assert text.endswith("\n\nAdd area(box), the size of its face\n") and tags == []
 
 
+def test_the_changelogs_new_entry_is_in_the_prompt_without_the_fix(tmp_path):
+    old = "# Changes\n\n## 1.0\n\n- The first release.\n"
+    entry = "## Version 1.1\n\nUnreleased\n\n- `top` is one less\n  than the size, as `size - 1`. {pr}`12`\n"
+    after = {"a.py": "top = size - 1\n", "test_a.py": "", "CHANGES.md": entry + old, "bin/news": "exit"}
+    text, tags = from_message(fix_of(tmp_path, "Mend it", {"a.py": "", "CHANGES.md": old}, after))
+    assert text.endswith("\n\nMend it\n\n- `top` is one less\n  than the size, as [...].\n") and tags == []
+
+
+def test_a_message_that_repeats_itself_is_still_thin(tmp_path):
+    after = {"a.py": "a = 1\n", "test_a.py": ""}
+    assert from_message(fix_of(tmp_path, "Mend the `top`\n\nmend the top", {"a.py": ""}, after)).tags
+
+
+def test_prose_that_the_fix_also_has_is_kept(tmp_path):
+    message = "Find the top-level module\n\nNames (of any kind) are tried in turn."
+    code = 'def f():\n    """\n    Names (of any kind) are tried in turn.\n    """\n'
+    code += '    log("no low-level module")\n'
+    assert (
+        cleaned(message, fix_of(tmp_path, message, {"a.py": ""}, {"a.py": code, "test_a.py": ""})) == message
+    )
+
+
+def test_new_wording_that_the_tests_expect_is_listed(tmp_path):
+    old = 'fail("old words")\n'
+    code = 'fail(f"{n} is too large (at most {m})")\nfail("no such size here")\nlog("not tested")\n'
+    code += 'fail("is negative")\nwarn("old words")\n'
+    tests = 'assert e == "9 is too large (at most 5)"\nraises(match=r"^no such size")\nf("only input")\n'
+    tests += 'raises("is negative")\nraises("old words")\n'
+    fix = fix_of(tmp_path, "Say when it is negative", {"a.py": old}, {"a.py": old + code, "test_a.py": tests})
+    assert from_message(fix).text.endswith("wording:\n\n    is too large (at most\n    no such size\n")
+
+
 def package(test, **more):
     scripts = "".join(f', "{name}": "{line}"' for name, line in more.items())
     return {"package.json": f'{{"scripts": {{"test": "{test}"{scripts}}}, "devDependencies": {{"x": "1"}}}}'}
@@ -120,7 +152,7 @@ def package(test, **more):
         (
             {"pyproject.toml": '[build-system]\n[project.optional-dependencies]\ntests = ["b"]\n'},
             "a.py",
-            "pip install -q -e '.[tests]'",
+            "-q -e '.[tests]'",
             ".venv/bin/python -m pytest",
         ),
         (
@@ -129,7 +161,7 @@ def package(test, **more):
                 'dev = ["c", {include-group = "x"}]\nx = ["d>1"]'
             },
             "a.py",
-            "pip install -q c 'd>1' e &&",
+            "-q c 'd>1' e &&",
             "pytest",
         ),
         ({"setup.py": "", "requirements/tests.txt": ""}, "a.py", "-r requirements/tests.txt -e .", "pytest"),
@@ -177,4 +209,4 @@ def test_a_command_that_is_given_fits_the_one_that_is_found(tmp_path, setup, tes
     commit = History(tmp_path).commit({"setup.py": ""})
     found = detect(Version(Project.open(str(tmp_path)), commit), ["a.py"], setup, test)
     assert found.test.startswith(expected)
-    assert found.setup == setup or (setup is None and "install -q -e ." in found.setup)
+    assert found.setup == setup or (setup is None and "-q -e ." in found.setup)
