@@ -22,7 +22,8 @@ def validated_suite(
         return validated(data, folder, SuiteDocument, refusals)
     document, found = validated(with_defaults(data), folder, SuiteDocument, refusals)
     mistakes = [mistake._replace(key=as_written(data, mistake.key)) for mistake in found]
-    tasks = [task for task in data["tasks"] if isinstance(task, dict)]
+    datasets = data["datasets"] if isinstance(data.get("datasets"), list) else []
+    tasks = [task for task in (*data["tasks"], *datasets) if isinstance(task, dict)]
     if unused := {key for key in defaults if not any(key in _inherited(defaults, task) for task in tasks)}:
         from bonsai_eval.documents.diagnose import diagnose
 
@@ -53,7 +54,7 @@ def as_written(data: dict[str, Any], key: Key) -> Key:
         return key
     _, index, name, *rest = key
     task = data["tasks"][index]
-    if name not in _inherited(defaults, task):
+    if not isinstance(task, dict) or name not in _inherited(defaults, task):
         return key
     if name in task and isinstance(shared := defaults[str(name)], list):
         if not rest:

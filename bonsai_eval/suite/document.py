@@ -88,6 +88,10 @@ class SuiteDocument(Spec):
         default_factory=dict,
         description="Any task key but `id`. A task's own value wins; `graders` and `tags` add up.",
     )
+    datasets: list[dict[str, Any]] = Field(
+        default_factory=list,
+        description="Templates that make a task of each row of a `file`, by filling in each `{column}`.",
+    )
     tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)] = Field(
         description="The tasks, in the order in which they start."
     )

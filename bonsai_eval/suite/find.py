@@ -74,8 +74,8 @@ def _is_suite(path: Path) -> bool:
     try:
         text = read_text(path)
         return bool(
-            re.search(r"^\[\[tasks]]", text, re.MULTILINE)
-            or parse(text, path).keys() & {"id", "seed", "tasks"}
+            re.search(r"^\[\[(tasks|datasets)]]", text, re.MULTILINE)
+            or parse(text, path).keys() & {"id", "seed", "tasks", "datasets"}
         )
     except InputError:
         return True

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.spec import Mistake
@@ -32,7 +32,7 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
     if path.suffix == ".py":
         from bonsai_eval.suite.package import load_package
 
-        document, environment = load_package(path, consent, _REFUSALS)
+        document, environment = load_package(path, consent, _validated)
         return _assemble(document, path, document.model_dump_json(exclude_unset=True), environment)
     return suite_from_text(read_text(path), path)
 
@@ -40,10 +40,18 @@ def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
 def suite_from_text(text: str, path: Path) -> Suite:
     """The suite that a file at `path` would be, if it had this text."""
     _refuse_too_many_tasks(text, path)
-    document, mistakes = validated_suite(parse(text, path), path.parent.resolve(), _REFUSALS)
+    document, mistakes = _validated(parse(text, path), path.parent.resolve())
     if document is None:
         raise InputError(located(mistakes, text, path))
     return _assemble(document, path, text)
+
+
+def _validated(data: dict[str, Any], folder: Path) -> tuple[SuiteDocument | None, list[Mistake]]:
+    if "datasets" not in data:
+        return validated_suite(data, folder, _REFUSALS)
+    from bonsai_eval.suite.datasets import validated_with_datasets
+
+    return validated_with_datasets(data, folder, _REFUSALS)
 
 
 def error_in(suite: Suite, found: Iterable[tuple[Task, Mistake]]) -> InputError:
@@ -56,6 +64,8 @@ def error_in(suite: Suite, found: Iterable[tuple[Task, Mistake]]) -> InputError:
         keys = [("tasks", lines[suite.tasks[int(m.key[1])].id], *m.key[2:]) for m in mistakes]
         written = [m._replace(key=as_written(data, key)) for m, key in zip(mistakes, keys, strict=True)]
         return InputError(located(written, text, suite.path))
+    if suite.data_files:  # A row's task has no index that the user could find.
+        mistakes = [m._replace(key=("tasks", suite.tasks[int(m.key[1])].id, *m.key[2:])) for m in mistakes]
     return InputError(problem_at(str(suite.path), None, mistake) for mistake in mistakes)
 
 
@@ -73,6 +83,8 @@ def _assemble(
     prompts = {name: prompt_in(path.parent / name) for task in document.tasks if (name := task.prompt_file)}
     for prompt in prompts.values():
         digest.update(f"\0{prompt}".encode())
+    for task in document.tasks if document.datasets else ():
+        digest.update(task.model_dump_json(exclude_unset=True).encode())
     tasks = [_inherit(task, document) for task in document.tasks]
     if prompts:
         tasks = [
@@ -91,6 +103,7 @@ def _assemble(
         agents=document.agents,
         path=path.parent.resolve() / path.name,
         digest=digest.hexdigest(),
+        data_files=tuple(table["file"] for table in document.datasets),
         environment=environment,
     )
 

@@ -29,10 +29,11 @@ class Suite:
     mounts: list[str]  # As written: absolute, under `~`, or relative to `folder`.
     limits: Limits
     path: Path
-    digest: str  # SHA-256 of the file's text, whatever its line endings and byte order mark.
+    digest: str  # SHA-256 of the file's text, prompt files and rows, however they were saved.
     tier: str | None = None
     replay: ReplayPatterns = field(default_factory=ReplayPatterns)
     agents: dict[str, AgentSpec] = field(default_factory=dict)
+    data_files: tuple[str, ...] = ()  # Of `[[datasets]]`, relative to `folder`. They hold the answers.
     environment: "Environment | None" = None  # Only for a package, whose `digest` is that of its `PLAN`.
 
     @property

@@ -6,7 +6,7 @@ The keys are those of a suite file, and get the same checks.
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from bonsai_eval.core.text import printable, well_formed
 from bonsai_eval.documents.load import MAX_NESTING, problem_at
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.graders.python import Verifier
-from bonsai_eval.suite.defaults import validated_suite
 from bonsai_eval.suite.document import SuiteDocument
 from bonsai_eval.suite.package_environment import Environment, prepare_environment
 from bonsai_eval.workspace.user_code import Consent, import_afresh, load_object, modules_in, require_trust
@@ -63,7 +62,9 @@ def script(*turns: Table | Sequence[Table], **keys: Any) -> Table:
 
 
 def load_package(
-    path: Path, consent: Consent, refusals: Mapping[str, str]
+    path: Path,
+    consent: Consent,
+    validated: Callable[[dict[str, Any], Path], tuple[SuiteDocument | None, list[Mistake]]],
 ) -> tuple[SuiteDocument, Environment]:
     """Install the package's libraries, import its `PLAN`, and validate that as a suite."""
     require_trust(str(path), consent.code)
@@ -76,9 +77,7 @@ def load_package(
         raise InputError([Problem(printable(str(path)), None, "PLAN", f"is a {type(plan).__name__}", fix)])
     converter = _PlanConverter(folder)
     data = converter.plain(plan, ())
-    document, mistakes = (
-        (None, converter.mistakes) if converter.mistakes else validated_suite(data, folder, refusals)
-    )
+    document, mistakes = (None, converter.mistakes) if converter.mistakes else validated(data, folder)
     if document is None:
         raise InputError(problem_at(*converter.place(m.key, path), m) for m in dict.fromkeys(mistakes))
     return document, environment

@@ -24,6 +24,20 @@ class _ForToml(GenerateJsonSchema):
         return False
 
 
+def _or(schema: Any, placeholder: JsonSchemaValue) -> Any:
+    """A copy of a task's schema in which a placeholder may stand for any value that a cell can give."""
+    if isinstance(schema, list):
+        return [_or(each, placeholder) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {name: _or(value, placeholder) for name, value in schema.items() if name != "discriminator"}
+    if "$ref" in copy:
+        copy["$ref"] += "Template"
+    if "enum" in copy or copy.get("type") in ("array", "boolean", "integer", "number"):
+        return {"anyOf": [copy, placeholder]} | {name: copy[name] for name in copy.keys() & {"description"}}
+    return copy
+
+
 def schema_text() -> str:
     schema = SuiteDocument.model_json_schema(schema_generator=_ForToml)
     task = schema["$defs"]["Task"]
@@ -32,5 +46,13 @@ def schema_text() -> str:
     prompted = {"anyOf": [{"required": ["prompt"]}, {"required": ["prompt_file"]}]}
     schema["if"] = {"required": ["task_defaults"], "properties": {"task_defaults": prompted}}
     schema["else"] = {"properties": {"tasks": {"items": prompted}}}
+    placeholder = {"type": "string", "pattern": "^\\{.+\\}$"}
+    file = {"type": "string", "description": "A CSV or JSON Lines file, relative to the suite file."}
+    keys = {"file": file, **{name: _or(value, placeholder) for name, value in task["properties"].items()}}
+    dataset = {"type": "object", "properties": keys, "required": ["file"], "additionalProperties": False}
+    schema["properties"]["datasets"]["items"] = dataset
+    schema["$defs"] |= {f"{name}Template": _or(table, placeholder) for name, table in schema["$defs"].items()}
+    schema["required"].remove("tasks")
+    schema["anyOf"] = [{"required": ["tasks"]}, {"required": ["datasets"]}]
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A suite for bonsai eval"}
     return json.dumps(heading | schema | heading, indent=2) + "\n"

@@ -33,7 +33,7 @@ _RUN_ID = r"[0-9]{13}-[a-z]+-[0-9]+"
 _REPORT = re.compile(rf'"run_id": ?"{_RUN_ID}"|<testsuites name="bonsai eval"'.encode())
 _REPORT_HEAD_BYTES = 256
 _BASELINE = re.compile(r"^\s*\[\[\s*profiles\s*]]\s*$.*^\s*score_percent\s*=", re.MULTILINE | re.DOTALL)
-_TASKS = re.compile(r"^\s*\[\[\s*(tasks|profiles)\s*]]", re.MULTILINE)
+_TASKS = re.compile(r"^\s*\[\[\s*(tasks|datasets|profiles)\s*]]", re.MULTILINE)
 # What editors and Python leave beside a file.
 _COPIES = ("{}~", "{}.bak", "{}.orig", ".{}.swp", "#{}#", "{}c")
 
@@ -41,10 +41,17 @@ _COPIES = ("{}~", "{}.bak", "{}.orig", ".{}.swp", "#{}#", "{}c")
 class Declared:
     """The answers, code and fixtures that one suite's tasks name, as real paths."""
 
-    def __init__(self, tasks: Sequence[Task], folder: Path, more_entries: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        folder: Path,
+        more_entries: Iterable[str] = (),
+        data_files: Iterable[str] = (),
+    ) -> None:
         self._tasks, self._folder = tasks, folder
         self.entries = set(more_entries)
-        named: set[Path] = set()
+        self._data_files = {real(folder / name) for name in data_files}
+        named = set(self._data_files)
         for task in tasks:
             self.entries.update(entries_of(task))
             for grader in task.graders:
@@ -103,7 +110,8 @@ class Declared:
         for task in (task for task in self._tasks if task.fixture_folder):
             paths.update(f"{task.fixture}/{path}" for grader in task.graders for path in grader.subjects())
             paths.update(f"{task.fixture}/{path}" for _, script in task.scripts() for path in script.read)
-        return {real(self._folder / (path + end)) for path in paths for end in ("", *SQLITE_COMPANIONS)}
+        found = {real(self._folder / (path + end)) for path in paths for end in ("", *SQLITE_COMPANIONS)}
+        return found - self._data_files
 
 
 class PrivateFiles:
@@ -114,7 +122,7 @@ class PrivateFiles:
         self._plan, self._suite = plan, plan.suite
         self._unsent = None if unsent is None else _by_folder(unsent)
         package = [self._suite.path.stem] if self._suite.environment else []
-        self.declared = Declared(self._suite.tasks, self._suite.folder, package)
+        self.declared = Declared(self._suite.tasks, self._suite.folder, package, self._suite.data_files)
         self.always = {
             real(path) for path in (*plan.options.own_folders, self._suite.path, *cache_folders(self._suite))
         }
@@ -344,9 +352,12 @@ def _toml_document(path: Path) -> Iterator[tuple[Path, Declared | None]]:
 def other_suite(text: str, path: Path) -> Declared | None:
     """What another suite file declares. It is not validated, since a broken suite still has answers."""
     with suppress(InputError, LookupError, TypeError, AttributeError, ValueError, OSError):
-        tasks = [_unchecked_task(table) for table in with_defaults(parse(text, path))["tasks"]]
+        data = parse(text, path)
+        datasets = data.get("datasets", [])
+        tables = with_defaults(data | {"tasks": [*data.get("tasks", ()), *datasets]})["tasks"]
+        tasks = list(map(_unchecked_task, tables))
         if any(task.graders for task in tasks):
-            suite = Declared(tasks, path.parent)
+            suite = Declared(tasks, path.parent, data_files=[t["file"] for t in datasets if "file" in t])
             suite.everything()  # Raises here, if a value is of the wrong type.
             return suite
     return None

@@ -201,6 +201,7 @@ def _named_inputs(plan: Plan) -> Iterator[Path]:
     """The paths that the suite and options name. A worker loads every task, even those filtered out."""
     suite, options, folder = plan.suite, plan.options, plan.suite.folder
     yield suite.path
+    yield from (folder / name for name in suite.data_files)
     for task in suite.tasks:
         yield from (folder / name for name in (task.fixture_folder, *task.own_files()) if name)
         for database in task.databases:
