@@ -124,7 +124,7 @@ class Template:
 
         return scalar
 
-    def _text(self, template: str, key: Key, syntax: Syntax) -> Fill:
+    def _text(self, template: str, key: Key, syntax: Syntax) -> Callable[[Cells], str]:
         slots: list[tuple[str, str, Escape]] = []
         before = literal = ""
         for piece in _BRACES.split(template):
@@ -149,7 +149,7 @@ class Template:
         needs_text = is_check or key == ("id",) or syntax in (_path, _path_pattern, _glob)
 
         def fill(cells: Cells) -> str:
-            pieces = []
+            pieces: list[str] = []
             for lead, column, escape in slots:
                 if needs_text and _is_empty(cells[column]):
                     raise Unfillable(
@@ -282,7 +282,7 @@ _COMMAND_START = re.compile(
     r"\s*((\w+=\S*|[!{]|if|then|elif|else|do|while|until|env|exec|time)\s+)*(?!\w+=)\S*"
 )
 _INLINE_CODE = re.compile(
-    r"\b(((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|php)\s+(-\S+\s+|pipefail\s+)*(-[a-z]*[ceEpr]|--eval)\s*"
+    r"(?<![\w.-])(((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|php)\s+(-\S+\s+|pipefail\s+)*(-[a-z]*[ceEpr]|--eval)\s*"
     r"|([gm]?awk|sed|jq)\s+(-\S+\s+)*|sqlite3\s+(-\S+\s+)*\S+\s+)(?!-)\S*$"
 )
 

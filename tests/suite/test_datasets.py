@@ -254,7 +254,7 @@ def test_an_edited_row_changes_only_its_task_and_a_sample_passes_no_gate(project
     assert (sampled.code, "filtered" in sampled.stdout + sampled.stderr) == (1, True)
     edited = run(CLEAN.replace(",4", ",5"), "--baseline", baseline)
     said = edited.stdout + edited.stderr
-    assert (edited.code, "`q2`" in said, "`q1`" in said) == (1, True, False)
+    assert (edited.code, "1 task changed since the baseline was recorded: q2 " in said) == (1, True)
 
 
 @pytest.mark.full
