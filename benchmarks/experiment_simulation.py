@@ -1,6 +1,6 @@
 """How often an experiment gives a false verdict, how soon it finds a true one, and if its forecasts hold.
 
-    python benchmarks/experiment_simulation.py [--experiments 4000] [--targets]
+    python benchmarks/experiment_simulation.py [--experiments 4000]
 
 Exits 1 if a target is missed. numpy draws the outcomes, and every verdict is the product's own.
 """
@@ -104,17 +104,24 @@ def false_verdicts(experiments: int) -> bool:
 
 def detection(experiments: int) -> bool:
     header(
-        "Population", "Variants", "Found", "With `--until-decided`", "Within half the trials", "Mean spent"
+        "Population",
+        "Variants",
+        "Found",
+        "With `--until-decided`",
+        "Within half the trials",
+        "Mean spent",
+        "Target",
     )
-    met = True
+    met = []
     for population in (MIXED, COIN, STRONG, POLAR):
         for variants in (2, 5):
             outcomes, _ = draw(population, experiments // 4, 50, 10, [0, DROP, 0, 0, 0][:variants])
             (plain, _), (verdicts, rounds) = (judge(outcomes, flag) for flag in (False, True))
             found, spent = np.mean(verdicts[:, 0] < 0), np.mean(rounds[:, 0]) / 10
-            row(population.name, variants, np.mean(plain[:, 0] < 0), found, np.mean(rounds[:, 0] <= 5), spent)
-            met = met and (variants > 2 or (spent <= 0.5 and found >= 0.95))
-    return met
+            met.append(spent <= 0.5 and found >= 0.95)
+            shares = np.mean(plain[:, 0] < 0), found, np.mean(rounds[:, 0] <= 5), spent
+            row(population.name, variants, *shares, "met" if met[-1] else "MISSED")
+    return all(met)
 
 
 def intervals(experiments: int) -> bool:
@@ -165,9 +172,8 @@ def forecasts(experiments: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--experiments", type=int, default=4000, help="for each row of false verdicts")
-    parser.add_argument("--targets", action="store_true", help="only false verdicts and detection")
     flags = parser.parse_args()
-    tables = (false_verdicts, detection, intervals, forecasts)[: 2 if flags.targets else 4]
+    tables = (false_verdicts, detection, intervals, forecasts)
     missed = [table.__name__ for table in tables if not table(flags.experiments)]
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
 
