@@ -67,6 +67,9 @@ class Profile(Spec):
     path: NonBlank | None = Field(
         None, description="Where the suite was when it was recorded, from the baseline's folder."
     )
+    judged_by: NonBlank | None = Field(
+        None, description="The experiment's control, if its model was the judge. A live run's must match."
+    )
 
     score_percent: Score = Field(description="The recorded run's passes, as a percentage of its trials.")
     total_tokens: Count = Field(description="Tokens that the recorded run used.")
@@ -190,6 +193,7 @@ class Baseline(Spec):
         """The profile for this run. Raises if there is none, or if it could not judge the run."""
         for profile in self.profiles:
             if profile.identity == info.identity:
+                _check_judge(profile, info)
                 _check_repetitions(profile, info)
                 _check_reachable(profile, info)
                 return profile
@@ -207,6 +211,17 @@ def load_baseline(path: Path) -> Baseline:
 
 def describe(identity: Identity) -> str:
     return ", ".join(f"{key} `{value}`" for key, value in asdict(identity).items())
+
+
+def _check_judge(profile: Profile, info: RunInfo) -> None:
+    """Two judges' scores cannot be compared. A replay has the judge that was recorded."""
+    if info.mode == "live" and profile.judged_by != info.judged_by:
+        was, now = (judge or "its own model" for judge in (profile.judged_by, info.judged_by))
+        raise BonsaiError(
+            f"the baseline of `{profile.model}` was judged by {was}, and this run by {now}; "
+            f"run it as it was recorded, or give the suite's judges a `provider`, `model` and `effort` "
+            f"and record it again with {_RECORD_AGAIN}"
+        )
 
 
 def _check_repetitions(profile: Profile, info: RunInfo) -> None:

@@ -86,6 +86,7 @@ def _recorded(
                 f"{path} was left unchanged: its profile sets `{measure.tolerance}`, and this run's "
                 f"{measure.label} is unknown; remove that tolerance, or record a run that measures it"
             )
+    figures["judged_by"] = result.info.judged_by
     if suite_path:
         figures = {"path": suite_path, **figures}
     if index is None:

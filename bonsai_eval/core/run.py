@@ -59,6 +59,12 @@ class RunInfo:
         name: str | None = self.options.get("variant")
         return name
 
+    @property
+    def judged_by(self) -> str | None:
+        """The control's model, if it judged this variant in place of the variant's own."""
+        control = self.options.get("judged_by")
+        return "{}/{} at effort {}".format(*control) if control else None
+
     def labelled(self, name: str) -> str:
         """The name of the suite or of a trial, with the variant's added in an experiment."""
         return f"{name} [{self.variant}]" if self.variant else name

@@ -105,7 +105,7 @@ class RunOptions:
     ] = None
     cwd: str = "."  # Where to look for saved settings.
     variant: str | None = None  # The run's name, if it is part of an experiment.
-    # The control's provider, model and effort, where variants differ in them. Judges default to these.
+    # The control's provider, model and effort, where they change this variant's judges.
     judged_by: tuple[str, str, str] | None = None
 
     def __post_init__(self) -> None:

@@ -187,6 +187,23 @@ def test_the_controls_model_judges_every_variant(project, server):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("named", [{}, {"model": "dear"}])
+def test_a_baseline_gates_only_a_run_with_its_judge(project, server, named):
+    judged = task(graders=[{"type": "judge", "rubric": "Be polite.", "severity": "required", **named}])
+    verdict = Answer('{"reason": "It is.", "verdict": "pass"}', usage=Usage(1000, 1000))
+    server.respond = lambda request: verdict if "Be polite." in request.text else reply(request)
+
+    def gated(*names):
+        return project.run(judged, flags=[*LIVE, *models(*names), "--baseline", "b.toml"], env=server.env)
+
+    assert project.run(judged, flags=[*LIVE, *models("good", "bad")], env=server.env).code == 0
+    assert project.bonsai("eval", "baseline", "latest", "--write", "b.toml").code == 0
+    assert (gated("good", "bad").code, gated("good").code) == (0, 0)
+    for other in (gated("bad"), gated("bad", "good")):
+        assert (other.code, "was judged by" in other.stderr) == ((0, False) if named else (1, True))
+
+
+@pytest.mark.full
 def test_the_notice_prices_a_new_model_by_an_earlier_runs_tokens(project, server):
     project.run(*tasks(2), flags=[*LIVE, *models("good")], env=server.env)
     flags = [*LIVE, *models("good", "dear"), "--max-cost", 1]

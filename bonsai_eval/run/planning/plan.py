@@ -302,17 +302,22 @@ def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions
 
 
 def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
-    """A judge's model. What it leaves unset comes from the agent's, where provider and model match.
-
-    In an experiment that is the control's agent, since a judge of its own could flatter a variant.
-    """
+    """A judge's model. In an experiment the default is the control's, since a variant's could flatter it."""
     from bonsai_eval.settings import choose_model, load_settings
 
-    its_provider, its_model, its_effort = options.judged_by or (agent.provider, agent.model, agent.effort)
+    provider, model, effort = judge_choice(
+        judge, *options.judged_by or (agent.provider, agent.model, agent.effort)
+    )
+    return choose_model(load_settings(Path(options.cwd)), provider=provider, model=model, effort=effort)
+
+
+def judge_choice(
+    judge: JudgeModel, its_provider: str, its_model: str, its_effort: str
+) -> tuple[str, str | None, str]:
+    """A judge's provider, model and effort. What it leaves unset is the agent's, where those match."""
     provider = PROVIDER_NAMES[judge.provider or its_provider]
     model = judge.model or (its_model if provider == its_provider else None)
-    effort = judge.effort or (its_effort if model == its_model else "default")
-    return choose_model(load_settings(Path(options.cwd)), provider=provider, model=model, effort=effort)
+    return provider, model, judge.effort or (its_effort if model == its_model else "default")
 
 
 def _unpriced(cap: str, model: LiveModel, role: str = "") -> str:

@@ -10,9 +10,10 @@ from urllib.parse import quote_plus
 
 from bonsai_eval.core.errors import BonsaiError, InputError, UsageError
 from bonsai_eval.core.text import listed, printable, suggest
+from bonsai_eval.graders.judge import JudgeModel
 from bonsai_eval.run.options import VARIED, Axes, RunOptions
 from bonsai_eval.run.planning.agents import WITHOUT, parts_of, select_agents
-from bonsai_eval.run.planning.plan import Plan, make_plan
+from bonsai_eval.run.planning.plan import Plan, judge_choice, make_plan
 from bonsai_eval.suite.model import Suite, select_tasks
 
 MAX_VARIANTS = 50
@@ -38,11 +39,25 @@ def plan_variants(suite: Suite, options: RunOptions, axes: Axes) -> list[Plan]:
     plans = {control.identity: control}
     for choice in choices[1:]:
         plan = _plan(suite, _options(options, choice))
+        if not _borrows_a_judge(plan):
+            plan = replace(plan, options=replace(plan.options, judged_by=None))
         if (same := plans.setdefault(plan.identity, plan)) is not plan:
             names = f"`{same.options.variant}` and `{plan.options.variant}`"
             cause = f"the variants {names} have the same agent, provider, model and effort; leave one out"
             raise UsageError(printable(cause))
     return list(plans.values())
+
+
+def _borrows_a_judge(plan: Plan) -> bool:
+    """Whether the control's model gives this variant another judge than it would have in a run by itself."""
+    if not ((live := plan.live) and (control := plan.options.judged_by)):
+        return False
+    return any(
+        judge_choice(judge, *control) != judge_choice(judge, live.provider, live.model, live.effort)
+        for task in plan.tasks
+        for judge in task.graders
+        if isinstance(judge, JudgeModel) and not judge.entry
+    )
 
 
 def _options(options: RunOptions, choice: _Choice) -> RunOptions:
