@@ -304,7 +304,7 @@ def _paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> Pair
     means = []
     for a, b in tasks:
         if a.scored and b.scored:
-            before, after = _mean(a, figure), _mean(b, figure)
+            before, after = task_mean(a, figure), task_mean(b, figure)
             if before is None or after is None:
                 return None
             means.append(TaskMeans(a.id, before, after))
@@ -325,7 +325,7 @@ def _paired_change(tasks: Sequence[tuple[Tally, Tally]], figure: Figure) -> Pair
     )
 
 
-def _mean(task: Tally, figure: Figure) -> float | None:
+def task_mean(task: Tally, figure: Figure) -> float | None:
     spent = total(figure(trial) for trial in task.finished if trial.outcome != "inconclusive")
     return None if spent is None else spent / task.scored
 

@@ -4,16 +4,25 @@ docs/statistics.md explains the choices.
 """
 
 from bisect import bisect_left
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from math import comb, inf, log, sqrt
 from statistics import NormalDist, fmean
 
-from bonsai_eval.analysis.compare import Comparison, Figure, Matched, ScoreChange, compare_runs, extremes
+from bonsai_eval.analysis.compare import (
+    Comparison,
+    Figure,
+    Matched,
+    ScoreChange,
+    compare_runs,
+    extremes,
+    task_mean,
+)
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import POWER, Correction, Pair, least_share, p_of_drop
-from bonsai_eval.core.metrics import total
+from bonsai_eval.analysis.tally import Tally
 
 _MOST_NOISE = 0.5  # The chance that two trials of a task differ, if it passes half the time.
 
@@ -49,18 +58,23 @@ def _detects(difference: float, trials: int, noise: float, level: float) -> bool
     return trials * difference - 1 >= spread * sqrt(trials)
 
 
-def per_trial(run: RunResult, figure: Figure) -> float | None:
-    """The mean over the trials with a verdict, since an outage would look cheap. None if it is unknown."""
-    scored = [trial for trial in run.trials if trial.outcome != "inconclusive"]
-    spent = total(map(figure, scored))
-    return None if spent is None or not scored else spent / len(scored)
+def per_trial(tasks: Iterable[Tally], figure: Figure) -> float | None:
+    """The mean over the trials with a verdict, tasks weighted equally, or an outage would look cheap.
+
+    None if it is unknown.
+    """
+    means = [task_mean(task, figure) for task in tasks if task.scored]
+    known = [mean for mean in means if mean is not None]
+    return fmean(known) if known and known == means else None
 
 
-def cost_per_pass(run: RunResult) -> float | None:
-    """In micros. None if it is unknown, and infinite if no trial passed."""
-    if (cost := per_trial(run, lambda trial: trial.totals.cost_micros)) is None:
+def cost_per_pass(run: RunResult, ids: Iterable[str] | None = None) -> float | None:
+    """In micros, over these tasks or else all. None if it is unknown, and infinite if no trial passed."""
+    tasks = [run.tasks[id] for id in (run.tasks if ids is None else ids)]
+    if (cost := per_trial(tasks, lambda trial: trial.totals.cost_micros)) is None:
         return None
-    return cost * (run.passed + run.failed) / run.passed if run.passed else inf
+    rate = fmean(task.passed / task.scored for task in tasks if task.scored)
+    return cost / rate if rate else inf
 
 
 @dataclass(frozen=True)
@@ -124,20 +138,37 @@ class Experiment:
 
     @cached_property
     def cheapest(self) -> str | None:
-        """The contender that costs least per pass.
+        """The contender that costs least per pass, of those that no other is shown to beat.
 
-        None if a contender's cost is unknown, or if trials without a verdict may hide that this one is worse.
+        None if a cost is unknown, or if trials without a verdict may hide that it is worse or costs more.
         """
-        costs = {name: cost_per_pass(self.measured[name]) for name in self.contenders}
-        known = {name: cost for name, cost in costs.items() if cost is not None}
-        if len(known) < len(costs) or min(known.values()) == inf:
+        runs = [self.variants[name] for name in self.contenders]
+        if any(run.missing for run in runs):
             return None
-        name = min(known, key=known.__getitem__)
-        return None if any(self._may_be_worse(name, other) for other in known if other != name) else name
+        shared = [id for id in runs[0].tasks if all(run.tasks[id].scored for run in runs)]
+        name = self._cheapest_on(runs[0].tasks)
+        if name is None or name != self._cheapest_on(shared):
+            return None
+        return None if any(self._may_be_worse(name, other) for other in self._others(name)) else name
+
+    def _cheapest_on(self, ids: Collection[str]) -> str | None:
+        costs = {name: cost_per_pass(self.measured[name], ids) for name in self.contenders}
+        known = {name: cost for name, cost in costs.items() if cost is not None}
+        if len(known) < len(costs):
+            return None
+        by_cost = (name for name in sorted(known, key=known.__getitem__) if known[name] < inf)
+        return next((name for name in by_cost if not self.beaten_by(name)), None)
+
+    def _others(self, name: str) -> list[str]:
+        return [other for other in self.contenders if other != name]
+
+    def beaten_by(self, name: str) -> str | None:
+        """A contender that is ahead of this one by more than noise, though it did not beat the control."""
+        return next((o for o in self._others(name) if self.change(o, name).verdict == "worse"), None)
 
     def shortfall(self, name: str) -> tuple[float, str]:
         """The most points by which a contender could be worse than another one, and which."""
-        return max((-self.change(o, name).interval_points[0], o) for o in self.contenders if o != name)
+        return max((-self.change(o, name).interval_points[0], o) for o in self._others(name))
 
     @property
     def hangs_on_unscored(self) -> bool:
@@ -145,8 +176,9 @@ class Experiment:
         return any(self._may_be_worse(*pair) for pair in permutations(self.contenders, 2))
 
     def _may_be_worse(self, name: str, other: str) -> bool:
-        at_worst, correction = self._at_worst(other, name)
-        return self.change(other, name).change_points is None and p_of_drop(at_worst) <= correction.level
+        (at_worst, correction), change = self._at_worst(other, name), self.change(other, name)
+        undecided = change.change_points is None and change.verdict != "worse"
+        return undecided and p_of_drop(at_worst) <= correction.level
 
     def _at_worst(self, a: str, b: str) -> tuple[list[Pair], Correction]:
         both = Matched.of(self.variants[a], self.variants[b], self.comparisons_sharing(a, b))

@@ -10,6 +10,7 @@ from bonsai_eval.analysis.experiment import Experiment, cost_per_pass, per_trial
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import percent
+from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, dollars
 from bonsai_eval.report.comparison import compare_stored
 from bonsai_eval.report.plain import aligned, code_span, one_line
@@ -110,7 +111,7 @@ def _rates(run: RunResult, k: int) -> list[str]:
 
 def _spending(run: RunResult) -> list[str]:
     def mean(figure: Figure, form: str, unit: int = 1) -> str:
-        spent = per_trial(run, figure)
+        spent = per_trial(run.tasks.values(), figure)
         return "unknown" if spent is None else form.format(spent / unit)
 
     return [
@@ -185,7 +186,10 @@ def conclusion(experiment: Experiment, quote: Quote = _quoted) -> str:
     words = f"Cannot tell which of {among} is best: {_what_it_takes(experiment, quote)}"
     if name := experiment.cheapest:
         points, other = experiment.shortfall(name)
-        cost = _price(cost_per_pass(experiment.measured[name]))
+        costs = {each: cost_per_pass(experiment.measured[each]) or 0 for each in names}
+        cost, lowest = _price(costs[name]), min(names, key=costs.__getitem__)
+        if ahead := experiment.beaten_by(lowest):
+            words = f"{quote(lowest)} costs less, but is well behind {quote(ahead)}. {words}"
         return (
             f"{quote(name)} is the cheapest that is not shown to be worse, at {cost} a pass, but it could "
             f"still be up to {ceil(10 * points) / 10:.1f} points worse than {quote(other)}. {words}."
@@ -214,16 +218,26 @@ def _what_it_takes(experiment: Experiment, quote: Quote) -> str:
     if not all(run.folder for run in runs):
         return "a variant's run is missing, so run the experiment again"
     missing, inconclusive = sum(run.missing for run in runs), sum(run.inconclusive for run in runs)
+    resume = f"--resume {experiment.variants[experiment.control].info.run_id}"
     if missing:
-        return f"the experiment is unfinished, and --resume runs their {count(missing, 'missing trial')}"
+        return f"the experiment is unfinished, and {resume} runs their {count(missing, 'missing trial')}"
     if inconclusive and experiment.hangs_on_unscored:
         return (
-            f"that hangs on {count(inconclusive, 'inconclusive trial')}, so remove the cause and use --resume"
+            f"that hangs on {count(inconclusive, 'inconclusive trial')}, so remove the cause and use {resume}"
         )
     first, second = experiment.contenders[:2]
     points, repetitions = experiment.repetitions_to_tell(second, first)
-    more = sum(max(0, repetitions - run.info.repetitions) * len(run.tasks) for run in runs)
     between = f" between {quote(first)} and {quote(second)}" if len(runs) > 2 else ""
-    how = f"in a run with --repetitions {repetitions}" if repetitions <= MAX_REPETITIONS else "on more tasks"
-    trials = count(more, "more trial")
-    return f"finding a difference of {points:.1f} points{between} would take about {trials}, {how}"
+    # A finished run cannot be given more repetitions, so every trial of the new one counts.
+    trials = count(repetitions * sum(len(run.tasks) for run in runs), "more trial")
+    takes = f"finding a difference of {points:.1f} points{between} would take about {trials}"
+    return f"{takes}, so {_next_run(runs[0].info, len(runs), repetitions)}"
+
+
+def _next_run(info: RunInfo, variants: int, repetitions: int) -> str:
+    if repetitions > MAX_REPETITIONS:
+        return "add tasks"
+    flags = f"{'--mode live ' if info.mode == 'replay' else ''}--repetitions {repetitions}"
+    # It would stop two variants that beat the control before they could be told apart.
+    flags += " and no --until-decided" if info.options.get("until_decided") else ""
+    return f"run these {variants} again with {flags}"

@@ -1,9 +1,8 @@
 """An experiment's statistics, and what its table and last sentence make of them."""
 
 import re
-import subprocess
-import sys
 from dataclasses import replace
+from importlib import import_module
 from itertools import product
 from math import sqrt
 from pathlib import Path
@@ -121,7 +120,8 @@ def test_an_unfinished_experiment_is_judged_on_the_whole_rounds_that_both_ran():
     level = experiment(a=control, b=variant(many(20, "PPP-")))
     assert (level.change("a", "b").change_points, level.change("a", "b").verdict) == (0, "inconclusive")
     assert rows(level)["a"]["passed"] == "40/40"
-    assert "--resume runs their 55 missing trials" in conclusion(level)
+    assert "--resume 1-mock-5 runs their 55 missing trials" in conclusion(level)
+    assert level.cheapest is None
 
 
 def test_a_part_of_the_suite_does_not_speak_for_the_whole():
@@ -163,9 +163,39 @@ def test_it_says_how_many_more_trials_it_would_take():
     few = experiment(a=variant(many(20, "PFPF")), b=variant(many(20, "PFPF") | many(8, "PPPF")))
     found = re.search(r"of 10.0 points would take about ([\d,]+) more trials.* (\d+)\.$", conclusion(few))
     repetitions = int(found[2])
-    assert int(found[1].replace(",", "")) == 2 * 20 * (repetitions - 4)
+    assert int(found[1].replace(",", "")) == 2 * 20 * repetitions  # A new run starts from nothing.
     # The textbook's size for 50% against 60%, at 80% power, is 388 trials a side.
     assert 388 <= 20 * repetitions <= 460
+
+
+def test_the_next_run_is_one_that_could_tell():
+    stopped = variant(many(20, "P---"), until_decided=True, decided_after=1)
+    control = variant(many(20, "F---"), until_decided=True, decided_after=1)
+    words = conclusion(experiment(a=control, b=stopped, c=stopped))
+    assert re.search(r"run these 2 again with --repetitions \d+ and no --until-decided\.$", words)
+    replayed = replace(live := passing(18), info=replace(live.info, mode="replay"))
+    assert "again with --mode live --repetitions" in conclusion(experiment(a=replayed, b=replayed))
+
+
+def test_a_variant_that_another_rival_beats_is_not_the_cheapest():
+    result = experiment(a=passing(14, cost=5000), b=passing(19, cost=3000), c=passing(9, cost=10))
+    assert [row["verdict"] for row in rows(result).values()] == ["control", "within noise", "within noise"]
+    assert (result.change("b", "c").verdict, result.cheapest) == ("worse", "b")
+    assert "`c` costs less, but is well behind `b`." in conclusion(result)
+
+
+def test_nothing_hangs_on_an_inconclusive_trial_that_could_change_no_verdict():
+    result = experiment(a=passing(14), b=variant(many(20, "P") | {"t19": "I"}), c=passing(8))
+    assert result.change("b", "c").verdict == "worse" and "more trials" in conclusion(result)
+
+
+@pytest.mark.parametrize(("marks", "cheapest"), [("PI", "a"), ("II", None)])
+def test_an_outage_on_a_costly_task_does_not_make_a_variant_the_cheapest(marks, cheapest):
+    def priced(price, marks):
+        spending = dict.fromkeys(many(20, ""), spent(cost=price)) | {"long": spent(cost=100 * price)}
+        return replace(run(many(20, "PP") | {"long": marks}, spending, mode="live"), folder=Path())
+
+    assert experiment(a=priced(100, "PP"), b=priced(120, marks)).cheapest == cheapest
 
 
 def test_the_smallest_difference_follows_the_design():
@@ -192,8 +222,14 @@ def test_the_names_of_variants_and_skills_stay_text():
 
 
 @pytest.mark.full
-def test_the_simulation_meets_its_targets():
-    command = [sys.executable, "benchmarks/experiment_simulation.py", "--experiments", "600", "--targets"]
-    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| coin | ") == 5
+def test_simulated_verdicts_are_seldom_false_and_soon_found(monkeypatch):
+    """A small draw of the noisiest suite. The benchmark has every row."""
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    simulation = import_module("experiment_simulation")
+    monkeypatch.setattr(simulation, "AUDITED", 1)
+    alike, _ = simulation.draw(simulation.COIN, 1000, 50, 10, [0] * 5)
+    for until_decided in (False, True):
+        assert 0.01 < simulation.judge(alike, until_decided)[0].any(axis=1).mean() <= 0.05
+    apart, _ = simulation.draw(simulation.COIN, 200, 50, 10, [0, 0.15])
+    verdicts, rounds = simulation.judge(apart, True)
+    assert (verdicts < 0).mean() >= 0.95 and rounds.mean() <= 5

@@ -42,8 +42,8 @@ def _variant(experiment: Experiment, name: str, figures: list[str]) -> Json:
         "figures": figures,
         "percent": [run.percent, run.percent_at_best],
         "interval": [100 * end for end in run.reliability.interval],
-        "cost_micros": per_trial(run, lambda trial: trial.totals.cost_micros),
-        "tokens": per_trial(run, lambda trial: trial.totals.total_tokens),
+        "cost_micros": per_trial(run.tasks.values(), lambda trial: trial.totals.cost_micros),
+        "tokens": per_trial(run.tasks.values(), lambda trial: trial.totals.total_tokens),
     }
 
 
