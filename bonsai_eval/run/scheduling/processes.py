@@ -9,7 +9,6 @@ import signal
 import struct
 import sys
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -26,7 +25,7 @@ from bonsai_eval.run.trials.resources import resources_for_all
 _JOB = struct.Struct("I")
 _JOBS_PER_WRITE = 512 // _JOB.size
 _PIPE_BYTES = 2**20
-_GATHER_SECONDS = 0.01
+_GATHER_SECONDS = 0.03
 
 
 def run_in_processes(
@@ -81,7 +80,7 @@ def _listen(workers: dict[Connection, BaseProcess], gather_seconds: float) -> It
             selector.register(receiver, selectors.EVENT_READ, (receiver, worker))
         while selector.get_map():
             if not (ready := selector.select(0)):
-                time.sleep(gather_seconds)
+                wait([key.data[1].sentinel for key in selector.get_map().values()], gather_seconds)
                 if not (ready := selector.select(TICK_SECONDS)):
                     yield None
             for receiver, worker in (key.data for key, _ in ready):
