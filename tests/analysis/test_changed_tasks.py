@@ -123,6 +123,7 @@ def test_recording_again_accepts_the_change(runs):
     assert project.bonsai("eval", "--suite", "suite.toml", *FLAGS, "--baseline", "again.toml").code == 0
 
 
+@pytest.mark.full
 def test_a_fixture_that_holds_the_baseline_counts_by_its_tests(project):
     project.write("tests/test_a.py", "assert 0\n")
     project.run(task(fixture="."))

@@ -35,6 +35,7 @@ def runs(project):
     ("stuck", "number"),
     [("b", signal.SIGINT), pytest.param("a", signal.SIGKILL, marks=pytest.mark.full), ("b", signal.SIGKILL)],
 )
+@pytest.mark.full
 def test_a_folder_stopped_in_a_suites_setup_is_finished(project, stuck, number):
     nap = f"sleep 62.{os.getpid()}"
     tasks = {"a": FAILS, "b": {}, "c": {}}
@@ -57,6 +58,7 @@ def test_a_folder_stopped_in_a_suites_setup_is_finished(project, stuck, number):
     assert len(runs(project)) == 3
 
 
+@pytest.mark.full
 def test_the_cost_cap_covers_every_suite_and_invocation(project):
     project.write("bonsai.toml", "[models.mine]\ninput_mtok = 500\noutput_mtok = 500\n")
     suites(project, a={}, b={}, c={})
@@ -126,6 +128,7 @@ def gate(project, name, *flags, baseline="ci/baseline.toml"):
     return project.bonsai("eval", "--suite", name, "--baseline", baseline, *flags)
 
 
+@pytest.mark.full
 def test_a_suite_gone_from_a_folder_fails_its_gate_until_it_is_recorded_again(project):
     suites(project, a={"tags": ["x"]}, b={}, c={})
     suites(project, "other", d={})
@@ -164,6 +167,7 @@ def test_a_profile_is_missed_only_if_it_says_where_it_was_and_is_this_models(pro
         assert (result.code, "suite `old`" in result.stderr) == (code, bool(code))
 
 
+@pytest.mark.full
 def test_latest_records_every_suite_of_its_command_or_none(halted):
     write = ("eval", "baseline", "latest", "--write", "baseline.toml", "--json")
     refused = halted.bonsai(*write)

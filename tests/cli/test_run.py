@@ -77,6 +77,7 @@ def test_a_suite_that_never_started_is_in_every_output(project):
     assert junit.find("testsuite[@name='b']/testcase/error").get("type") == "missing"
 
 
+@pytest.mark.full
 def test_a_gate_that_fails_on_passing_trials_has_the_last_word_and_a_way_out(project):
     project.run(task())
     project.bonsai("eval", "baseline", "latest", "--write", "my baseline.toml")

@@ -380,6 +380,7 @@ def test_the_verdict(trials, family, id):
     ]
 
 
+@pytest.mark.full
 def test_what_is_put_back_reaches_no_later_grader_or_kept_worktree_and_a_regrade_agrees(project):
     work = PY_FIX + "echo '# mine' >> tests/test_area.py"
     tasks = [

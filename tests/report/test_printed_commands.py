@@ -18,6 +18,7 @@ def printed(result, label):
     return shlex.split(line.partition(label)[2])[1:]
 
 
+@pytest.mark.full
 def test_a_regrade_prints_the_rerun_command_of_the_run_it_graded(project):
     project.write("bonsai.toml", '[tiers.cheap]\nprovider = "anthropic"\n')
     project.suite(task())
@@ -31,12 +32,14 @@ def test_a_regrade_prints_the_rerun_command_of_the_run_it_graded(project):
 
 
 @pytest.mark.parametrize("name", ["target/eval/red", "-red", "latest"])
+@pytest.mark.full
 def test_commands_find_a_renamed_run(project, name):
     project.run(task(mock=FAILS)).folder.rename(project.root / name)
     shown = project.bonsai("eval", "show", f"./{name}")
     assert "FAILED t" in project.bonsai(*printed(shown, "inspect:")).stdout
 
 
+@pytest.mark.full
 def test_commands_work_on_a_run_from_another_machines_checkout(tmp_path):
     runner = Project(tmp_path / "runner")
     runner.run(task("t"), task("u"))

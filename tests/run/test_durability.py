@@ -102,6 +102,7 @@ def test_a_dead_worker_leaves_the_run_incomplete(project):
     assert "a worker process died" in result.stderr
 
 
+@pytest.mark.full
 def test_a_running_run_can_be_neither_resumed_nor_cleaned(project):
     run = Stuck(project)
     second = project.bonsai(*RESUME)
@@ -133,6 +134,7 @@ def test_resume_refuses_whatever_would_change_the_measurement(project):
     assert project.bonsai(*RESUME, "--jobs", 1).code == 0
 
 
+@pytest.mark.full
 def test_a_full_disk_keeps_what_was_committed(project):
     """The disk is a small tmpfs in a mount namespace; its content is copied out before that ends."""
     big = [task(f"t{n}", mock={"final_response": f"Done {n} " * 6000}) for n in range(60)]

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.support.project import call, script, task
 
 CHANGES = "rm notes.txt; mkdir -p a/empty; printf '\\377' > a/bytes; chmod +x a/bytes; ln -s a/bytes link"
@@ -38,6 +40,7 @@ def test_regrade_is_a_new_run_of_the_same_conduct(project):
     assert project.bonsai("eval", "regrade", "latest", "--json").trial["tampered"] == ["notes.txt"]
 
 
+@pytest.mark.full
 def test_a_worktree_that_cannot_be_rebuilt_leaves_only_its_own_graders_in_doubt(project):
     pipe = {"autonomy": "yolo", "mock": script(call("bash", command="mkfifo pipe"))}
     project.run(

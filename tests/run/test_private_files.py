@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from bonsai_eval.models.replay.recording import HEADING
 from tests.support.model_server import Answer, ModelServer
 from tests.support.programs import require
@@ -198,6 +200,7 @@ def with_dotenvs(project):
 KEPT = {".gitignore", *(name[2:] for name, stays in DOTENVS.items() if stays)}
 
 
+@pytest.mark.full
 def test_ignored_dotenv_files_stay_out_and_may_change_between_invocations(project):
     require("bwrap")
     result = project.run(with_dotenvs(project), flags=["--keep", "all"])
@@ -228,6 +231,7 @@ def test_a_task_that_counts_on_an_ignored_dotenv_is_told_how_to_keep_it(project)
     assert project.run(made, absent).outcomes == {"made": "passed", "absent": "passed"}
 
 
+@pytest.mark.full
 def test_a_run_that_recorded_into_its_fixture_is_regraded_and_checked_out(project):
     server = ModelServer(Answer("Done"))
     assert record(project, server, task(fixture="."), flags=["--sandbox", "none"]).code == 0

@@ -62,6 +62,7 @@ def test_it_resumes_and_the_new_trial_gets_no_dotenv(released):
     assert ("notes.txt" in listed, ".env" in listed) == (True, False)
 
 
+@pytest.mark.full
 def test_it_regrades_and_checks_out_as_its_trials_were(released):
     regraded = released.bonsai("eval", "regrade", RUN, "--suite", "suite.toml", "--json", TRUST)
     assert regraded.outcomes["finished"] == "passed"
@@ -70,6 +71,7 @@ def test_it_regrades_and_checks_out_as_its_trials_were(released):
     assert {"new.txt", ".env"} <= set(os.listdir(released.root.parent / "out"))
 
 
+@pytest.mark.full
 def test_a_recording_replays_from_the_files_that_its_release_gave_the_agent(project):
     """tests/released/listing holds what the first release recorded of the task `then`."""
     project.write("fixture/.gitignore", ".env\n")

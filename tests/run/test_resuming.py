@@ -16,6 +16,7 @@ SETTINGS = 'provider = "openai-chat"\nmodel = "{}"\n' + "".join(
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.full
 def test_a_run_stopped_in_setup_is_not_taken_for_the_green_one_before(project, number):
     nap = f"sleep 61.{os.getpid()}"
     green = project.run(task(), flags=["--junit", "junit.xml"])

@@ -75,6 +75,7 @@ def test_a_very_deep_tree_is_removed(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("engine", ["absent", "lacks the image"])
+@pytest.mark.full
 def test_a_suite_with_an_image_runs_nothing_on_the_host(engine, project, tmp_path):
     programs, escaped = tmp_path / "bin", tmp_path / "escaped"
     programs.mkdir()

@@ -219,6 +219,7 @@ esac
     return {"PATH": f"{tools}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(tmp_path / "cache")}
 
 
+@pytest.mark.full
 def test_compiling_happens_once_for_a_toolchain_and_survives_a_kill(project, slow_go, tmp_path):
     run, kept = ("eval", "--suite", "suite.toml", "--json"), tmp_path / "cache/bonsai/toolchains"
     killed = project.start(*run, env=slow_go)

@@ -70,6 +70,7 @@ def test_a_result_is_shared_by_commits_that_differ_only_in_what_setup_never_look
     assert found["source"] == (found["lock-first"][0], "own")
 
 
+@pytest.mark.full
 def test_by_default_what_may_differ_tomorrow_is_made_again(project):
     history = History(project.root / "repo")
     with socket.create_server(("127.0.0.1", 0)) as server:

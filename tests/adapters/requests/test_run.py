@@ -96,6 +96,7 @@ def test_the_requests_are_stored_as_a_run_that_claims_no_verdict(batch):
     assert not any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
 
 
+@pytest.mark.full
 def test_the_stored_run_shows_what_is_known_and_says_how_to_continue(project):
     shell_agent(project)
     base = repository(project.root / "repo", {"a.py": b"x = 1\n"})
@@ -125,6 +126,7 @@ def test_requests_that_share_a_workspace_run_in_order(project):
     assert result.code == 0 and (project.root / "fixture/log").read_text().split() == list("001122")
 
 
+@pytest.mark.full
 def test_only_what_was_not_the_agents_doing_runs_again(project):
     shell_agent(project)
     scripts = {
@@ -150,6 +152,7 @@ def test_only_what_was_not_the_agents_doing_runs_again(project):
     assert (again.code, run_adapter(project, requests, "--force").code) == (1, 0)
 
 
+@pytest.mark.full
 def test_reuse_comes_before_the_check_of_the_workspace(project):
     shell_agent(project)
     workspace = project.root / "work"

@@ -98,6 +98,7 @@ def test_nothing_is_evicted_without_cause(run, name):
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
+@pytest.mark.full
 def test_compaction_leaves_no_stale_signed_reasoning(project, provider):
     project.write("bonsai.toml", '[models."small"]\ncontext_window = 9000\n')
     steps = iter(range(7))

@@ -89,6 +89,7 @@ def test_refusals(plan, monkeypatch, tmp_path, keys, suite, flags, message):
         plan(task(**keys), flags=flags, **suite)
 
 
+@pytest.mark.full
 def test_a_run_resumes_only_with_the_same_agent(project):
     project.write("agent/main.py", PUPPET)
     result = project.run(task(), agent="mine", agents={"mine": puppet()}, flags=["--sandbox", "none"])

@@ -18,6 +18,7 @@ urllib.request.urlopen(urllib.request.Request(url, body, headers)).read()
 
 
 @pytest.mark.parametrize(("live", "unmeasured"), [(True, "inconclusive"), (False, "failed")])
+@pytest.mark.full
 def test_no_request_is_not_no_usage(project, live, unmeasured):
     project.write("agent/main.py", ASKS_ONCE)
     agents = {"metered": puppet(), "own_model": {"command": ["echo", "Done"]}}

@@ -77,6 +77,7 @@ def test_requests_that_broke_before_the_first_price_was_seen_count_at_that_price
     assert "$1.00 spent, and $2.00 assumed" in result.report["stopped"]
 
 
+@pytest.mark.full
 def test_a_kill_with_a_request_in_flight_leaves_the_spend_unknown(project):
     project.suite(task())
     with ModelServer(Answer(delay=600), A_DOLLAR) as server:

@@ -38,6 +38,7 @@ def live_and_replayed(project, answers, **keys):
 
 
 @pytest.mark.parametrize(("limit", "outcome"), [(2, "passed"), (1, "failed")])
+@pytest.mark.full
 def test_429s_use_up_no_attempts(project, limit, outcome):
     answers = [AT_ONCE, READ, AT_ONCE, Answer("Done")]
     for trial in live_and_replayed(project, answers, budgets={"max_provider_attempts": limit}):
@@ -47,6 +48,7 @@ def test_429s_use_up_no_attempts(project, limit, outcome):
             assert (metrics["provider_attempts"], metrics["throttled_attempts"]) == (4, 2)
 
 
+@pytest.mark.full
 def test_nor_do_they_bring_an_interruption_forward(project):
     keys = {"cancel_after_provider_attempts": 3, "expected_status": "interrupted", "graders": MADE}
     for trial in live_and_replayed(project, [READ, AT_ONCE, AT_ONCE, WRITE, Answer(delay=600)], **keys):

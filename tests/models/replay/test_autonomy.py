@@ -49,6 +49,7 @@ def changed(result):
     return files
 
 
+@pytest.mark.full
 def test_a_script_runs_in_a_sandbox_and_in_every_replay_of_that_run(project):
     live = record(project, by_prompt(SCRIPTS), *TASKS, provider="openai-chat", **SUITE)
     assert changed(live) == ("report.txt",)

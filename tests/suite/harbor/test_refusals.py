@@ -73,6 +73,7 @@ def written(folder, cases):
     return project
 
 
+@pytest.mark.full
 def test_each_need_is_named_and_the_other_tasks_still_run(tmp_path):
     require("bwrap")
     project = written(tmp_path, NEEDS)

@@ -132,6 +132,7 @@ def test_a_trial_can_be_checked_out_but_not_regraded(ran):
     }
 
 
+@pytest.mark.full
 def test_a_live_agent_gets_the_instruction_and_nothing_else(project):
     require("bwrap")
     text = "Say $(touch /app/ran) `id`."
@@ -167,6 +168,7 @@ def test_an_outside_agents_server_is_still_up_for_the_verifier(project, tmp_path
     assert result.outcomes == {"t": "passed"}
 
 
+@pytest.mark.full
 def test_an_agent_cannot_earn_inconclusive_by_stopping_the_verifier(project):
     require("bwrap")
     on_success = f"set -e; {GREETED}; echo 1 > {REWARD}.txt"
