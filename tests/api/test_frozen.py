@@ -15,6 +15,9 @@ from tests.support.project import REPOSITORY
 CALLS = {
     "load_suite": "(suite, **options)",
     "run_suite": "(suite, **options)",
+    "run_experiment": (
+        "(suite, *, agents=(), models=(), efforts=(), tiers=(), without=(), until_decided=False, **options)"
+    ),
     "compare_runs": "(before, after, *, out=PosixPath('target/eval'))",
     "diff_databases": "(expected, actual, *, ignore_tables=(), ignore_columns=())",
     "Run.report": "(self)",
@@ -44,6 +47,8 @@ ATTRIBUTES = {
     "LoadedSuite": "id path repetitions trials",
     "PlannedTrial": "id task_id repetition prompt tags",
     "Run": "folder passed trials",
+    "Experiment": "variants conclusion",
+    "Variant": "name run comparison",
     "TrialResult": "id task_id repetition outcome reasons passed",
     "DatabaseDiff": "equal text",
     "Fork": "path prompt",

@@ -264,15 +264,15 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
 
 def test_the_step_summary_is_appended_while_it_fits(tmp_path, monkeypatch, capsys):
     (tmp_path / "summary.md").write_text("# ours\n")
-    append_step_summary(tmp_path)
+    append_step_summary(tmp_path / "summary.md")
     target = tmp_path / "step.md"
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(target))
     target.write_text("theirs")
-    append_step_summary(tmp_path)
+    append_step_summary(tmp_path / "summary.md")
     assert (target.read_text(), capsys.readouterr().err) == ("theirs\n# ours\n", "")
     target.write_text("x" * 2**20)
-    append_step_summary(tmp_path)
+    append_step_summary(tmp_path / "summary.md")
     assert target.stat().st_size == 2**20 and "1 MiB" in capsys.readouterr().err
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "absent/step.md"))
-    append_step_summary(tmp_path)
+    append_step_summary(tmp_path / "summary.md")
     assert "No such file" in capsys.readouterr().err
