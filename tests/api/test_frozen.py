@@ -56,7 +56,7 @@ ATTRIBUTES = {
     "Call": "number operation arguments dispatched changes status succeeded result",
 }
 ERRORS = ["BonsaiError", "Cancelled", "Refusal"]
-OPTIONS = """task tag mode provider model effort tier agent repetitions jobs out baseline max_cost
+OPTIONS = """task tag sample mode provider model effort tier agent repetitions jobs out baseline max_cost
     requests_per_minute keep sandbox cluster record replay_dir trust_evaluation_code
     allow_unlocked_evaluation"""
 # Read as source, since their harnesses may not be installed.
