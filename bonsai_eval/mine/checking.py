@@ -206,6 +206,19 @@ class Check:
                 cause = f"not sound under `prove`: {hole.outcome} for an agent that {hole.cheat}"
                 raise Dropped(f"{cause}\n{hole.reason}".strip())
 
+    def has_fix_installed(self, fix: Fix) -> bool:
+        """Whether `setup` brought a later release of the project itself, as a dependency of another."""
+        start = self._runner.start_of(self._task)
+        for edit in fix.source:
+            added, whole = set(added_lines(edit)), set(added_lines(edit._replace(before="")))
+            tail = f"/{edit.path.removeprefix('src/')}"
+            for path, node in start.nodes.items():
+                if path.endswith(tail) and node.kind == "file" and path not in fix.before.blobs:
+                    lines = set(map(str.strip, start.read(path).decode(errors="replace").splitlines()))
+                    if all(2 * len(wanted & lines) > len(wanted) for wanted in (added, whole)):
+                        return True
+        return False
+
     @property
     def _grader(self) -> TestPass:
         """Its own, among any that the suite gives every task."""

@@ -191,6 +191,7 @@ class Miner:
                 check.find()
                 check.leave_out_flaky()
                 check.prove()
+                is_installed = candidate.fix and check.has_fix_installed(candidate.fix)
         except Dropped as dropped:
             outcome.dropped = dropped
         except BonsaiError as error:
@@ -198,6 +199,7 @@ class Miner:
         else:
             if write and candidate.fix and (prompt := prompts.from_model(candidate.fix, write)):
                 candidate.keys |= {"prompt": prompt.text, "tags": prompt.tags}
+            candidate.keys["tags"] += ["fix-installed"] if is_installed else []
         cancel.check()
         return outcome
 

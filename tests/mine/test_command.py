@@ -97,6 +97,15 @@ def test_a_project_where_nothing_works_gets_the_first_error(project, history):
 
 
 @pytest.mark.full
+def test_a_task_is_tagged_if_setup_installs_its_fix(project, history):
+    mend(history)
+    halve(history)
+    setup = f"mkdir -p libs/calc && echo '{ADD}' > libs/calc/calc.py"
+    mine(project, "--setup", setup, "--test", UNITTEST, "--sandbox", "none")
+    assert [each["tags"] for each in tasks_of(project)] == [["thin-prompt"], ["fix-installed"]]
+
+
+@pytest.mark.full
 def test_a_later_run_adds_only_new_commits_and_keeps_edits(project, history):
     mend(history)
     mine(project, "--test", UNITTEST)
