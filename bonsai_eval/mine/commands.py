@@ -55,10 +55,11 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
     wanted = ["-r", "requirements.txt"] if "requirements.txt" in version.blobs else []
     wanted += _test_requirements(version, manifest)
     extras = _table(manifest, "project", "optional-dependencies")
-    if "setup.py" in version.blobs or poetry or "build-system" in manifest:
+    is_package = "setup.py" in version.blobs or poetry or "build-system" in manifest
+    if is_package and not _is_one_module(version, manifest):
         names = re.findall(r"""(?m)(?:["']|^)(\w+)["']?\s*[:=]""", older.partition("extras_require")[2])
         wanted += ["-e", next((f".[{name}]" for name in _GROUPS if name in (*extras, *names)), ".")]
-    else:  # An application, which has dependencies but cannot be installed itself.
+    else:  # It has dependencies, and is imported from where it is.
         wanted += _group(_table(manifest, "project"), "dependencies")
         wanted += _group(extras, next(filter(extras.__contains__, _GROUPS), ""))
     is_django = "manage.py" in version.blobs and not any(p.endswith("conftest.py") for p in version.blobs)
@@ -74,7 +75,7 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
         python = f"{venv[1] or '.venv'}/bin/python" if venv else "python3"
         return Commands(setup, own_test or f"{python} {test}")
     has_runner = "pytest" not in (own_test or test) or _has_pytest()
-    if not wanted and has_runner and ".venv" not in (own_test or ""):
+    if not (wanted or is_package) and has_runner and ".venv" not in (own_test or ""):
         return Commands("", own_test or f"python3 {test}")
     # A fixture has no tags to take a version from.
     tagless = re.search(r"setuptools.scm|hatch-vcs", f"{manifest} {older}")
@@ -82,11 +83,21 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
     pip = ".venv/bin/pip install --no-compile -q"  # A starting state keeps no bytecode.
     steps = ["python3 -m venv .venv", "echo '*' > .venv/.gitignore"]
     steps += [f"{variables}{pip} {shlex.join(wanted)}"] if wanted else []
+    steps += [] if "-e" in wanted else ["(cd .venv/lib/*/site-packages && echo ../../../.. > project.pth)"]
     # Apart, since an old commit may pin a pytest that today's Python cannot run.
     steps += [] if is_django else [f"{pip} 'pytest>=7'"]
     if own_test and ".venv" not in own_test:
         own_test = f". .venv/bin/activate && {own_test}"
     return Commands(" && ".join(steps), own_test or f".venv/bin/python {test}")
+
+
+def _is_one_module(version: Version, manifest: dict[str, Any]) -> bool:
+    """Whether installing adds nothing. The build would read the module, so no commits could share it."""
+    project = _table(manifest, "project")
+    module = version.read(f"{project.get('name')}.py".replace("-", "_"))
+    is_static = project.get("dynamic", []) in ([], ["version"]) and "setup.py" not in version.blobs
+    needs = r"scripts'|entry-points|ext-modules|setuptools.scm|hatch-vcs|importlib.*metadata|pkg_resources"
+    return module is not None and is_static and not re.search(needs, f"{manifest} {module}")
 
 
 def _has_pytest() -> bool:

@@ -141,6 +141,9 @@ def test_new_wording_that_the_tests_expect_is_listed(tmp_path):
     assert from_message(fix).text.endswith("wording:\n\n    is too large (at most\n    no such size\n")
 
 
+MODULE = "[build-system]\n[project]\nname = 'a'\ndynamic = ['version']\ndependencies = ['e']\n"
+
+
 def package(test, **more):
     scripts = "".join(f', "{name}": "{line}"' for name, line in more.items())
     return {"package.json": f'{{"scripts": {{"test": "{test}"{scripts}}}, "devDependencies": {{"x": "1"}}}}'}
@@ -166,6 +169,10 @@ def package(test, **more):
         ),
         ({"setup.py": "", "requirements/tests.txt": ""}, "a.py", "-r requirements/tests.txt -e .", "pytest"),
         ({"setup.py": "", "tox.ini": "[testenv]\ndeps =\n  e\n  py3: f\n"}, "a.py", "-q e -e .", "pytest"),
+        ({"pyproject.toml": MODULE, "a.py": ""}, "a.py", "-q e && (cd .venv", "pytest"),
+        ({"pyproject.toml": MODULE, "a.py": "import importlib.metadata"}, "a.py", "-e .", "pytest"),
+        ({"pyproject.toml": f"{MODULE}scripts.a = 'a:main'", "a.py": ""}, "a.py", "-e .", "pytest"),
+        ({"pyproject.toml": MODULE, "a/__init__.py": ""}, "a.py", "-e .", "pytest"),
         ({"go.mod": "require a v1"}, "a.go", "go mod download", "go test"),
         ({"Cargo.toml": "[workspace]"}, "a.rs", "cargo fetch", "--no-fail-fast --tests --workspace"),
         (
