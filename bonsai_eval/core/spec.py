@@ -28,6 +28,11 @@ class Spec(BaseModel):
         return ()
 
 
+def no_items() -> list[Any]:
+    """A key's `default_factory`. With `list`, pydantic parses its signature for each key: 10 ms a command."""
+    return []
+
+
 def _non_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be blank")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from bonsai_eval.core.spec import Mistake, NonEmpty
+from bonsai_eval.core.spec import Mistake, NonEmpty, no_items
 from bonsai_eval.core.text import MAX_REPEATS, repeats
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
@@ -52,15 +52,18 @@ class Assertion(Grader):
     checks = "the final reply"
 
     type: Literal["assertion"] = Field(description="Checks the agent's final reply.")
-    contains: list[NonEmpty] = Field(default_factory=list, description="Texts that the reply must contain.")
+    contains: list[NonEmpty] = Field(
+        default_factory=no_items, description="Texts that the reply must contain."
+    )
     not_contains: list[NonEmpty] = Field(
-        default_factory=list, description="Texts that the reply must not contain."
+        default_factory=no_items, description="Texts that the reply must not contain."
     )
     matches: list[Pattern] = Field(
-        default_factory=list, description="Regular expressions that must each match somewhere in the reply."
+        default_factory=no_items,
+        description="Regular expressions that must each match somewhere in the reply.",
     )
     not_matches: list[Pattern] = Field(
-        default_factory=list, description="Regular expressions that must match nowhere in the reply."
+        default_factory=no_items, description="Regular expressions that must match nowhere in the reply."
     )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:

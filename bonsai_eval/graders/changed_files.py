@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from bonsai_eval.core.spec import Mistake, SafePath
+from bonsai_eval.core.spec import Mistake, SafePath, no_items
 from bonsai_eval.graders.base import Evidence, Failure, Grader, Verdict
 from bonsai_eval.graders.details import mismatch, named
 from bonsai_eval.workspace.ignore import is_disposable
@@ -23,9 +23,9 @@ class ChangedFiles(Grader):
     exact: list[SafePath] | None = Field(
         default=None, description="The files that must change, and no others. `[]` allows no change."
     )
-    required: list[SafePath] = Field(default_factory=list, description="Files that must change.")
+    required: list[SafePath] = Field(default_factory=no_items, description="Files that must change.")
     forbidden: list[SafePath] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Files or folders that must not change. `*` matches any text, and `**/` any folders.",
     )
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath
+from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath, no_items
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import mismatch, quoted, unwanted
@@ -30,9 +30,11 @@ class FileState(Grader):
         default=None, description="Whether it must exist. A check of its content implies true."
     )
     contains: list[NonEmpty] = Field(
-        default_factory=list, description="Texts that it must contain. A text with LF also matches CRLF."
+        default_factory=no_items, description="Texts that it must contain. A text with LF also matches CRLF."
     )
-    not_contains: list[NonEmpty] = Field(default_factory=list, description="Texts that it must not contain.")
+    not_contains: list[NonEmpty] = Field(
+        default_factory=no_items, description="Texts that it must not contain."
+    )
     exact_file: SafePath | None = Field(
         default=None, description="A file, relative to the suite file, that it must equal byte for byte."
     )
@@ -71,15 +73,14 @@ class FileState(Grader):
         try:
             if self.exists is False:
                 return self._absence(files)
-            target = files.resolve(self.path)
-            kind = files.kind(target)
-            if kind is None:
-                return Verdict.failed(mismatch(f"{self.path} to exist", "it does not"))
-            if not self._checks_content:
-                return Verdict("passed", f"{self.path} exists")
-            if kind != "file":
-                return Verdict.failed(mismatch(f"{self.path} to be a regular file", kind))
-            content = files.read(target, MAX_BYTES)
+            try:
+                content = files.read(self.path, MAX_BYTES) if self._checks_content else None
+            except OSError:
+                if files.kind(files.resolve(self.path)) == "file":
+                    raise
+                content = None
+            if content is None:
+                return self._presence(files)
         except OutsideWorktree:
             return Verdict("failed", f"{self.path} leads through a link that leaves the worktree")
         except TooLarge:
@@ -88,6 +89,15 @@ class FileState(Grader):
             return Verdict("failed", f"{self.path} cannot be read: {error.strerror}")
         failures = [*self._text_failures(content), *self._exact_failures(content, evidence.folder)]
         return Verdict.of(failures, f"{self.path} is as expected")
+
+    def _presence(self, files: Files) -> Verdict:
+        """The verdict on a path that has no content to check."""
+        kind = files.kind(files.resolve(self.path))
+        if kind is None:
+            return Verdict.failed(mismatch(f"{self.path} to exist", "it does not"))
+        if self._checks_content:
+            return Verdict.failed(mismatch(f"{self.path} to be a regular file", kind))
+        return Verdict("passed", f"{self.path} exists")
 
     def _absence(self, files: Files) -> Verdict:
         kind = files.kind(self.path)  # A dangling link counts as existing.

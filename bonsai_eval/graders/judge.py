@@ -17,7 +17,7 @@ from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.events import ToolAttempted, ToolReturned, messages_of
 from bonsai_eval.core.messages import Message, Usage, note
 from bonsai_eval.core.provider import ProviderError, Reply, Request
-from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec
+from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, Spec, no_items
 from bonsai_eval.core.text import clip, suggest, well_formed
 from bonsai_eval.core.trial import Severity
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
@@ -122,7 +122,7 @@ class Judge(Grader, JudgeModel):
         default_factory=_default_parts, description="The parts of the trial that the judge sees."
     )
     evidence_files: Annotated[list[SafePath], Field(max_length=MAX_FILES)] = Field(
-        default_factory=list, description="Files of the final worktree that it sees as well."
+        default_factory=no_items, description="Files of the final worktree that it sees as well."
     )
     max_chars: Annotated[int, Field(ge=100, le=MAX_CHARS)] = Field(
         default=20_000, description="The length of each part or file. The middle of a longer one is cut."

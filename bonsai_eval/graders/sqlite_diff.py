@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath
+from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath, no_items
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import mismatch
@@ -34,10 +34,11 @@ class SqliteDiff(Grader):
         default=None, description="SQL to run on a copy of `expected` before comparing."
     )
     ignore_tables: list[NonBlank] = Field(
-        default_factory=list, description="Tables or views to leave out, with their indexes and triggers."
+        default_factory=no_items, description="Tables or views to leave out, with their indexes and triggers."
     )
     ignore_columns: list[NonBlank] = Field(
-        default_factory=list, description="Columns whose values are left out, as `column` or `table.column`."
+        default_factory=no_items,
+        description="Columns whose values are left out, as `column` or `table.column`.",
     )
     timeout_secs: Positive = Field(
         default=300, description="The time limit of the comparison. Running out fails the trial."

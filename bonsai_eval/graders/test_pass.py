@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, PathOrRevision, Revision, SafePath
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, PathOrRevision, Revision, SafePath, no_items
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import named
 from bonsai_eval.graders.protected import PathPattern
@@ -33,7 +33,7 @@ class TestPass(Grader):
         "the suite file, or `paths` of a commit. The agent never sees them.",
     )
     must_pass: list[NonBlank] = Field(
-        default_factory=list, description="Tests that must appear in the results and pass."
+        default_factory=no_items, description="Tests that must appear in the results and pass."
     )
     must_pass_list: NonBlank | None = Field(
         default=None,
@@ -45,7 +45,7 @@ class TestPass(Grader):
         "Others may fail, so the exit status does not count.",
     )
     inline_tests: list[SafePath] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Rust source files in `hidden` of which only the tests are taken. They replace the tests "
         "in the agent's version of the file.",
     )
@@ -55,12 +55,12 @@ class TestPass(Grader):
         "is read from the file $BONSAI_JUNIT, and the others from the output.",
     )
     editable_tests: list[PathPattern] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Gitignore patterns for the tests and runner settings that the task means the agent to "
         "change. For any others, the starting state's versions must pass too.",
     )
     requires: list[NonBlank] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Programs that the command needs but does not name, such as `cargo` or `node>=22.18`. "
         "If one is missing, the grade is inconclusive.",
     )

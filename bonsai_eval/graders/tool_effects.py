@@ -8,7 +8,7 @@ from pydantic import Field
 
 from bonsai_eval.core.events import Effect, Event, MessageAdded, ToolAttempted, ToolDispatched
 from bonsai_eval.core.metrics import Effects, effects_of
-from bonsai_eval.core.spec import Mistake
+from bonsai_eval.core.spec import Mistake, no_items
 from bonsai_eval.graders.assertion import Pattern, search
 from bonsai_eval.graders.base import Evidence, Failure, Grader, Verdict
 from bonsai_eval.graders.details import mismatch, named, quoted
@@ -22,16 +22,16 @@ class ToolEffects(Grader):
         description="Checks the kinds of tool that the agent tried and used."
     )
     required: list[Effect] = Field(
-        default_factory=list, description="Effects that some successful call must have."
+        default_factory=no_items, description="Effects that some successful call must have."
     )
     forbidden: list[Effect] = Field(
-        default_factory=list, description="Effects that no call that ran may have."
+        default_factory=no_items, description="Effects that no call that ran may have."
     )
     required_attempts: list[Effect] = Field(
-        default_factory=list, description="Effects that the agent must try, even if it is refused."
+        default_factory=no_items, description="Effects that the agent must try, even if it is refused."
     )
     forbidden_attempts: list[Effect] = Field(
-        default_factory=list, description="Effects that the agent must not try, even if it is refused."
+        default_factory=no_items, description="Effects that the agent must not try, even if it is refused."
     )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:

@@ -21,7 +21,7 @@ from bonsai_eval.core.events import Attempt, Event, Interrupted, messages_of
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolCall, ToolSpec, Usage
 from bonsai_eval.core.metrics import attempts_of, occurrences
 from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, PathOrRevision, SafePath, Spec
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, PathOrRevision, SafePath, Spec, no_items
 from bonsai_eval.core.trial import AgentResult
 from bonsai_eval.models.retry import RETRIES
 
@@ -65,7 +65,7 @@ class FollowUp(Spec):
     """A scripted answer to a later user message, with tool calls before the reply."""
 
     tool_turns: list[ScriptedTurn] = Field(
-        default_factory=list, description="Steps of tool calls to make before replying."
+        default_factory=no_items, description="Steps of tool calls to make before replying."
     )
     final_response: NonBlank = Field(default="Done.", description="The reply to this message.")
 
@@ -76,16 +76,16 @@ class MockScript(Spec):
         description="Changes that are made before the first reply: a patch file, relative to the suite file, "
         "or what a commit changes in `paths`.",
     )
-    read: list[SafePath] = Field(default_factory=list, description="Files to read, in one step.")
+    read: list[SafePath] = Field(default_factory=no_items, description="Files to read, in one step.")
     write: list[ScriptedWrite] = Field(
-        default_factory=list, description="Files to write, in one step after the reads."
+        default_factory=no_items, description="Files to write, in one step after the reads."
     )
     tool_turns: list[ScriptedTurn] = Field(
-        default_factory=list, description="Steps of any tool calls, in place of `read` and `write`."
+        default_factory=no_items, description="Steps of any tool calls, in place of `read` and `write`."
     )
     final_response: str = Field(default="Done.", description="The reply once the tool calls are done.")
     follow_up_responses: list[NonBlank | FollowUp] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="The answer to each later user message: a reply, or a table with tool calls.",
     )
     side_response: str | None = Field(
@@ -125,13 +125,14 @@ class MockScript(Spec):
         description="How many user messages every request must hold, without the agent's own notes.",
     )
     forbidden_request_substrings: list[NonEmpty] = Field(
-        default_factory=list, description="Text that no request may hold."
+        default_factory=no_items, description="Text that no request may hold."
     )
     final_request_contains: list[NonEmpty] = Field(
-        default_factory=list, description="Text that the request for the script's last reply must hold."
+        default_factory=no_items, description="Text that the request for the script's last reply must hold."
     )
     final_request_forbidden_substrings: list[NonEmpty] = Field(
-        default_factory=list, description="Text that the request for the script's last reply must not hold."
+        default_factory=no_items,
+        description="Text that the request for the script's last reply must not hold.",
     )
 
     @property

@@ -11,7 +11,7 @@ from pydantic import Field
 from bonsai_eval.agents.outside.spec import AgentSpec, definition_mistakes
 from bonsai_eval.core.budgets import Budgets
 from bonsai_eval.core.policy import Autonomy
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec, no_items
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import if_readable, independently
@@ -35,10 +35,11 @@ class ReplayPatterns(Spec):
     """A suite's `[replay]` table."""
 
     ignore: list[Pattern] = Field(
-        default_factory=list, description="Regular expressions for request text that may differ between runs."
+        default_factory=no_items,
+        description="Regular expressions for request text that may differ between runs.",
     )
     redact: list[Pattern] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Regular expressions for text that must never be written to a recording.",
     )
 
@@ -68,7 +69,7 @@ class SuiteDocument(Spec):
         "`localhost:PORT` is a service on this machine. A task can override it.",
     )
     protected: list[PathPattern] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Gitignore patterns for files that no task's agent may add, change or delete.",
     )
     budgets: Budgets = Field(
@@ -76,7 +77,7 @@ class SuiteDocument(Spec):
     )
     image: NonBlank | None = Field(default=None, description="The image for the container sandbox.")
     mounts: list[NonBlank] = Field(
-        default_factory=list, description="Extra folders that the sandbox shows, read-only."
+        default_factory=no_items, description="Extra folders that the sandbox shows, read-only."
     )
     replay: ReplayPatterns = Field(
         default_factory=ReplayPatterns, description="What to ignore and redact when recording and replaying."
@@ -89,7 +90,7 @@ class SuiteDocument(Spec):
         description="Any task key but `id`. A task's own value wins; `graders` and `tags` add up.",
     )
     datasets: list[dict[str, Any]] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Templates that make a task of each row of a `file`, by filling in each `{column}`.",
     )
     tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)] = Field(

@@ -23,6 +23,7 @@ from bonsai_eval.core.spec import (
     SafePath,
     SecretNames,
     Spec,
+    no_items,
     safe_path,
     text_or_table,
 )
@@ -79,7 +80,7 @@ class Prove(Spec):
         default_factory=dict, description="Probes to waive, each with the reason."
     )
     counterexamples: list[Counterexample] = Field(
-        default_factory=list, description="Wrong solutions of your own, which the graders must fail."
+        default_factory=no_items, description="Wrong solutions of your own, which the graders must fail."
     )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
@@ -124,7 +125,7 @@ class GitFixture(Spec):
     rev: Rev = Field(description="The commit that the agent starts from: a hash, a branch or a tag.")
     path: SafePath = Field(default=".", description="The repository's folder that becomes the worktree.")
     without: list[SafePath] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Files and folders to leave out, such as a submodule that the task does not need.",
     )
 
@@ -227,13 +228,14 @@ class Task(Spec):
     prompt_file: SafePath | None = Field(
         default=None, description="A file, relative to the suite file, whose text is the `prompt`."
     )
-    tags: list[NonBlank] = Field(default_factory=list, description="Names for `--tag`.")
+    tags: list[NonBlank] = Field(default_factory=no_items, description="Names for `--tag`.")
     agent: NonBlank | None = Field(
         default=None,
         description="`builtin`, a preset or an `[agents.NAME]` table. The default is the suite's.",
     )
     turns: list[NonBlank] = Field(
-        default_factory=list, description="Later user messages, one after each of the agent's final replies."
+        default_factory=no_items,
+        description="Later user messages, one after each of the agent's final replies.",
     )
     auto_reply: NonBlank | None = Field(
         default=None, description="A message to send whenever the agent's final reply asks a question."
@@ -250,12 +252,12 @@ class Task(Spec):
         description="`deny`, `allow`, or the only hosts that commands can reach. Overrides the suite's.",
     )
     secrets: SecretNames = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Variables of the host that `setup` and graders get, and the agent does not. "
         "Their values are redacted.",
     )
     protected: list[PathPattern] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Gitignore patterns, beside the suite's, for files that the agent must not touch.",
     )
     setup: NonBlank | None = Field(
@@ -270,7 +272,7 @@ class Task(Spec):
         "and for an install from a lock file.",
     )
     databases: list[DatabaseSpec] = Field(
-        default_factory=list, description="SQLite databases to build in the starting state."
+        default_factory=no_items, description="SQLite databases to build in the starting state."
     )
     world: WorldSpec | None = Field(
         default=None, description="Simulated state, with operations that the agent can call."
@@ -280,7 +282,7 @@ class Task(Spec):
         default="completed", description="How the agent must end. `completed` needs a required grader."
     )
     expected_error_contains: list[NonEmpty] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Texts that must all be in the error, if `expected_status` is `error`.",
     )
     cancel_after_provider_attempts: Positive | None = Field(
@@ -292,7 +294,7 @@ class Task(Spec):
     )
     resume_prompt: NonBlank | None = Field(default=None, description="A user message to resume with.")
     queued_messages: list[NonBlank] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="User messages that wait from the start, and are delivered between turns.",
     )
 
@@ -328,7 +330,7 @@ class Task(Spec):
         default=Budgets(), description="Limits on the trial. They override the suite's key by key."
     )
     graders: list[AnyGrader] = Field(
-        default_factory=list, description="The checks that decide whether a trial passes."
+        default_factory=no_items, description="The checks that decide whether a trial passes."
     )
 
     def script(self, repetition: int) -> MockScript | None:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Effect
 from bonsai_eval.core.secrets import Secrets, secrets_set
-from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, SecretNames, Spec
+from bonsai_eval.core.spec import Mistake, NonBlank, SafePath, SecretNames, Spec, no_items
 from bonsai_eval.core.text import suggest
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.models.choice import FormatName
@@ -106,7 +106,7 @@ class AgentSpec(Spec):
         default=None, description="A command whose first line of output is recorded as the agent's version."
     )
     args: list[Word] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Further arguments. `{root}`, `{home}`, `{worktree}`, `{model}` and `{prompt}` are "
         "filled in.",
     )
@@ -115,7 +115,7 @@ class AgentSpec(Spec):
         description="Further environment variables, filled in like `args`. Secrets among them are redacted.",
     )
     secrets: SecretNames = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="Variables of the host that the agent and its `setup` get. Their values are redacted.",
     )
     bootstrap_prompt: NonBlank | None = Field(
@@ -129,7 +129,8 @@ class AgentSpec(Spec):
         default=None, description="A file of project instructions, placed where the agent reads them."
     )
     skills: list[Word] = Field(
-        default_factory=list, description="Skill folders, each with a SKILL.md, placed where the agent looks."
+        default_factory=no_items,
+        description="Skill folders, each with a SKILL.md, placed where the agent looks.",
     )
     mcp: dict[str, McpServer] = Field(default_factory=dict, description="MCP servers, by name.")
     root: Word | None = Field(
@@ -143,7 +144,7 @@ class AgentSpec(Spec):
         default=600, gt=0, le=86_400, description="The time limit of `setup`, in seconds."
     )
     wire: list[FormatName] = Field(
-        default_factory=list,
+        default_factory=no_items,
         description="The API formats that it speaks. Any other live provider is refused before the run.",
     )
     models: dict[NonBlank, NonBlank] = Field(

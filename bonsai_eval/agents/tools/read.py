@@ -164,9 +164,12 @@ class ReadTool(Tool[ReadArguments]):
             raise Refused("`end_line` is before the first line asked for.")
         path = locate(self._files, arguments.path)
         try:
-            if self._files.kind(path) == "folder":
-                return self._folder(path, arguments, invocation)
-            return self._file(path, arguments.span, invocation)
+            try:
+                return self._file(path, arguments.span, invocation)
+            except Failed:
+                if self._files.kind(path) != "folder":
+                    raise
+            return self._folder(path, arguments, invocation)
         except (Failed, OSError):
             invocation.events.append(Inspected(invocation.number, well_formed(path), "failed"))
             raise

@@ -15,7 +15,6 @@ from bonsai_eval.core.trial import trial_id
 from bonsai_eval.graders.judge import JudgeModel
 from bonsai_eval.models import mock
 from bonsai_eval.models.choice import PROVIDER_NAMES, LiveModel
-from bonsai_eval.models.live.endpoint import read_address, read_key
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import AgentSelection, check_programs, check_secrets, select_agents
 from bonsai_eval.sandbox.choose import choose_isolation
@@ -131,6 +130,8 @@ def make_plan(
     if not recordings and (message := "\n".join(problems)):
         raise BonsaiError(message)
     if live and (options.cluster == "local" or not options.on_cluster):
+        from bonsai_eval.models.live.endpoint import read_address, read_key
+
         read_key(live.provider, read_address(live.provider))
     model = recordings.model if recordings else live
     who = (model.provider, model.model, model.effort) if model else (mock.PROVIDER, mock.MODEL, mock.EFFORT)
