@@ -146,11 +146,14 @@ def _tag(engine: Engine, environment: TaskEnvironment, content: str) -> str:
 
 
 def _pull(whose: str, engine: Engine, name: str, seconds: float, cancel: CancelToken) -> None:
-    first, slash, _ = name.partition("/")
-    if not (slash and (first == "localhost" or "." in first or ":" in first)):
-        name = f"docker.io/{name}"  # As Docker reads it. Podman would ask which registry is meant.
     _tell(whose, f"pulling {name}")
-    _follow(whose, "pull", [engine.program, "pull", "--", name], seconds, cancel)
+    try:
+        _follow(whose, "pull", [engine.program, "pull", "--", name], seconds, cancel)
+    except Fault as fault:
+        if "short-name" not in str(fault):  # Unlike Docker, Podman may have no default registry.
+            raise
+        fix = "start the image's name with its registry, or set `unqualified-search-registries` for Podman"
+        raise Fault(f"{fault}\nTo mend that, {fix}.") from fault
 
 
 def _build(whose: str, engine: Engine, environment: TaskEnvironment, cancel: CancelToken) -> str:
