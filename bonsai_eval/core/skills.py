@@ -7,15 +7,20 @@ from bonsai_eval.core.events import Event, ToolAttempted, ToolReturned
 
 _SKILL_TOOLS = ("skill", "activate_skill", "invoke_skill")
 _NAMED = re.compile(r'"(?:skill|name)"\s*:\s*"/?([^"\\]+)"')
-_FOLDER = re.compile(r"\bskills/([\w-]+)")
+_OTHER_FILE = re.compile(r'"file"\s*:\s*"(?!(?:[^"]*/)?SKILL\.md")[^"]')
+_FILE = re.compile(r"\bskills/([\w-]+)/SKILL\.md")
+_FOLDER = re.compile(r"\bskills/([\w-]+)")  # As after `cd`, or in `workdir`.
+_PRINTS = re.compile(r"(?:\b|\\n)(?:cat|sed|head|tail|less|more|nl|awk|bat|grep|rg|open|read_text)[ (]")
 
 
 def skills_in(call: ToolAttempted) -> list[str]:
     """The skills that a call loads: with a tool made for that, or by reading `skills/NAME/SKILL.md`."""
     if call.name.lower() in _SKILL_TOOLS:
-        return _NAMED.findall(call.arguments)[:1]
-    if call.effect in ("inspection", "command-execution") and "SKILL.md" in call.arguments:
-        return list(dict.fromkeys(_FOLDER.findall(call.arguments)))
+        return [] if _OTHER_FILE.search(call.arguments) else _NAMED.findall(call.arguments)[:1]
+    if "SKILL.md" not in call.arguments or call.name.lower() == "glob":
+        return []
+    if call.effect == "inspection" or (call.effect == "command-execution" and _PRINTS.search(call.arguments)):
+        return list(dict.fromkeys(_FILE.findall(call.arguments) or _FOLDER.findall(call.arguments)))
     return []
 
 

@@ -59,6 +59,8 @@ class AgentResult:
     refused_hosts: tuple[str, ...] = ()  # What it asked for that `network` does not list.
     setup: dict[str, Any] | None = None  # The figures of its set-up. None for the plain built-in agent.
     tool_aliases: tuple[tuple[str, str], ...] = ()  # Its names for tools, each with the built-in agent's.
+    # Its tools, each with its arguments if those are known, and its skills as `skill:NAME`. None if unknown.
+    offered: dict[str, list[str]] | None = None
 
 
 @dataclass(slots=True)

@@ -159,7 +159,16 @@ class Events(VerifyingGrader):
             logged, names = calls_of(result.world.log), {name for name in names if name.startswith(_SKILL)}
         if names and result.unmetered:
             raise Fault("the agent's tool calls are unknown, since no model answered it through the gateway")
-        return self._findings([*logged, *_own_calls(result, names)])
+        calls = [*logged, *_own_calls(result, names)]
+        yield from self._findings(calls)
+        # A limit on what the agent lacks could never be broken. One that it did call is no misspelling.
+        limits = [*self.forbidden, *(rule for rule in self.required if not rule.at_least)]
+        for name, keys in (
+            *((rule.name, {*rule.arguments, *rule.contains}) for rule in limits),
+            *((rule.then, set(rule.same)) for rule in self.order),
+        ):
+            if name in names and (lack := _lack(result, name, keys, calls)):
+                yield Finding("invariant", f"the rule on `{name}` can be broken", "inconclusive", lack)
 
     def _names(self) -> set[str]:
         in_order = (name for rule in self.order for name in (rule.first, rule.then))
@@ -194,21 +203,43 @@ def _own_calls(result: AgentResult, names: set[str]) -> Iterator[Call]:
     """The agent's tool calls, each under every one of `names` that means it."""
     from bonsai_eval.core.skills import skills_in
 
-    events, aliases = result.events, dict(result.tool_aliases)
+    events = result.events
     ran = {event.call for event in events if isinstance(event, ToolDispatched)}
     statuses = {event.call: event.status for event in events if isinstance(event, ToolReturned)}
     edits = {event.call for event in events if isinstance(event, Mutated)}
     for event in (event for event in events if isinstance(event, ToolAttempted)):
-        portable = aliases.get(event.name, event.name)
-        own = {event.name, portable, *(f"{_SKILL}{skill}" for skill in skills_in(event))}
-        if portable.startswith("mcp__"):
-            own.add(portable.split("__", 2)[-1])
-        spellings = set(map(_plain, own))
+        spellings = _spellings(result, event.name) | {_plain(_SKILL + skill) for skill in skills_in(event)}
         number, status = event.call, statuses.get(event.call, "unanswered")
         changed = number in edits or (event.effect == "workspace-mutation" and status == "succeeded")
         for name in sorted(name for name in names if _plain(name) in spellings):
             changes = (StateChange((), "modified"),) if changed else ()
             yield Call(number, name, _arguments(event), number in ran, changes, cast(CallStatus, status))
+
+
+def _lack(result: AgentResult, name: str, keys: set[str], calls: Sequence[Call]) -> str | None:
+    """What the agent lacks of this tool or skill and these arguments, if that looks like a mistake."""
+    if result.offered is None:
+        return None
+    used = [list(call.arguments) for call in calls if call.operation == name]
+    listed = [each for own, each in result.offered.items() if _plain(name) in _spellings(result, own)]
+    if used or listed:
+        known = {key for each in (*used, *listed) for key in each}
+        known |= {_USUAL_ARGUMENTS[key] for key in known if key in _USUAL_ARGUMENTS}
+        unknown = sorted(keys - known) if any(listed) else None
+        return f"it has no argument `{unknown[0]}`; {suggest(unknown[0], sorted(known))}" if unknown else None
+    kind = next((prefix for prefix in (_SKILL, "mcp__") if name.startswith(prefix)), "")
+    aliases = dict(result.tool_aliases)
+    others = sorted({each for own in result.offered if (each := aliases.get(own, own)).startswith(kind)})
+    if kind and not others:  # It may be the control for an agent that has skills or servers.
+        return None
+    return f"the agent has no `{name}`; {suggest(name, others)}"
+
+
+def _spellings(result: AgentResult, tool: str) -> set[str]:
+    """The names by which a rule can mean this tool."""
+    portable = next((name for own, name in result.tool_aliases if own == tool), tool)
+    short = portable.split("__", 2)[-1] if portable.startswith("mcp__") else portable
+    return set(map(_plain, (tool, portable, short)))
 
 
 def _plain(name: str) -> str:

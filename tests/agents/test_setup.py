@@ -10,6 +10,8 @@ import pytest
 from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.agents.setup import read_instructions
 from bonsai_eval.core.errors import BonsaiError
+from bonsai_eval.core.events import ToolAttempted
+from bonsai_eval.core.skills import skills_in
 from bonsai_eval.suite.load import load_suite
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.outside import new_project, puppet
@@ -50,6 +52,7 @@ def builtin(tmp_path_factory):
         task(
             "files",
             mock=script(
+                LOAD,
                 call("skill", name="release-notes", file="scripts/stamp.py"),
                 call("skill", name="release-notes", file="../unused/SKILL.md"),
                 RUN_SCRIPT,
@@ -130,9 +133,10 @@ def stand_in(project, code):
         "server/agent.py",
         f"""import json, os, sys, urllib.request
 if "--version" in sys.argv: sys.exit(print(1))
-def ask(system):
-    body = dict(model="m", max_tokens=9, system=system, messages=[dict(role="user", content=input())])
-    body["tools"] = [dict(name="Bash", description="Run.", input_schema=dict(type="object"))]
+prompt = dict(type="text", text=input())
+def ask(system, tools=True):
+    body = dict(model="m", max_tokens=9, system=system, messages=[dict(role="user", content=[prompt])])
+    if tools: body["tools"] = [dict(name="Bash", description="Run.", input_schema=dict(type="object"))]
     headers = {{"x-api-key": os.environ["ANTHROPIC_API_KEY"], "content-type": "application/json"}}
     url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
     urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
@@ -144,12 +148,17 @@ def ask(system):
 
 def test_only_a_set_up_that_the_model_did_not_get_is_inconclusive(project):
     project.write("crash/crash", "")
-    table = stand_in(project, 'sys.exit(1) if os.path.exists("crash") else ask("Rules")')
-    trials = run(project, table, task("drops"), task("crashes", fixture="crash")).trials
-    assert [trial["outcome"] for trial in trials.values()] == ["inconclusive", "failed"]
+    project.write("mute/mute", "")
+    code = """if os.path.exists("mute"): sys.exit(print("Done."))
+sys.exit(1) if os.path.exists("crash") else ask("Rules")"""
+    mute = task("mute", fixture="mute", mock={"expects_prompt": False})
+    trials = run(
+        project, stand_in(project, code), task("drops"), task("crashes", fixture="crash"), mute
+    ).trials
+    assert [trial["outcome"] for trial in trials.values()] == ["inconclusive", "failed", "inconclusive"]
     for cause in ("instructions never reached", "`unused` was never offered", "MCP server `my-words`"):
         assert cause in trials["drops"]["reasons"][0]
-    assert [trial["setup"]["prompt_tokens"] for trial in trials.values()] == [None, None]
+    assert [trial["setup"]["prompt_tokens"] for trial in trials.values()] == [None] * 3
 
 
 @pytest.mark.full
@@ -162,6 +171,49 @@ def test_a_fixture_that_holds_what_was_taken_away_is_inconclusive(project):
     result = run(project, table, task("clean"), task("copy", fixture="copy"), flags=flags)
     assert result.outcomes == {"clean": "passed", "copy": "inconclusive"}
     assert "in spite of --without" in result.trials["copy"]["reasons"][0]
+
+
+@pytest.mark.full
+def test_a_request_for_a_title_does_not_hide_what_was_taken_away(project):
+    project.write("fixture/CLAUDE.md", RULES)
+    table = stand_in(project, 'ask("Give a title.", False); ask(open("CLAUDE.md").read())')
+    del table["skills"], table["mcp"]
+    with ModelServer(Answer("A title"), Answer("Done.")) as model:
+        flags = ["--agent", "a without instructions", *live_flags("anthropic")]
+        trial = run(project, table, task(), flags=flags, env=model.env).trial
+    assert "in spite of --without" in trial["reasons"][0]
+
+
+def test_a_limit_on_what_the_agent_lacks_is_inconclusive(project):
+    lacking = {
+        "`bash`": events(forbidden=[{"operation": "bsah"}]),
+        "`command`": events(forbidden=[{"operation": "bash", "contains": {"comand": "push"}}]),
+        "`write`": events(order=[{"first": "read", "then": "wirte"}]),
+        "`read`": events(required=[{"operation": "raed", "at_least": 0, "at_most": 1}]),
+        "`skill:release-notes`": events(forbidden=[{"skill": "release-note"}]),
+    }
+    fine = events(forbidden=[{"operation": "Bash"}, {"skill": "unused"}, {"operation": DEFINE}])
+    tasks = [task(f"t{number}", graders=graders) for number, graders in enumerate(lacking.values())]
+    tasks += [task("plain", agent="builtin", graders=lacking["`bash`"])]
+    controls = [task("fine", graders=fine), task("control", agent="builtin", graders=fine)]
+    result = run(project, tuned(project, mcp=None), *tasks, *controls)
+    assert list(result.outcomes.values()) == ["inconclusive"] * 6 + ["passed"] * 2
+    for meant, trial in zip(lacking, result.trials.values(), strict=False):
+        assert meant in trial["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("command", "used"),
+    [
+        ("sed -n 1,200p ~/.agents/skills/a/SKILL.md; ls ~/.agents/skills/b", ["a"]),
+        ("cd ~/.agents/skills/a\ncat SKILL.md", ["a"]),
+        ("rm ~/.agents/skills/a/SKILL.md", []),
+        ("find ~/.agents/skills/a -name SKILL.md", []),
+    ],
+)
+def test_a_command_uses_a_skill_only_by_printing_it(command, used):
+    attempt = ToolAttempted(1, "1", "bash", json.dumps({"command": command}), "command-execution")
+    assert skills_in(attempt) == used
 
 
 def test_a_skill_that_reads_like_the_one_taken_away_is_no_copy(project):

@@ -62,7 +62,7 @@ def using_everything(*more_heard):
             {"operation": DEFINE, "arguments": {"word": "otter"}},
             {"operation": "bash", "contains": {"command": "git status"}},
         ],
-        forbidden=[{"skill": "unused"}],
+        forbidden=[{"skill": "unused"}, {"operation": "bash", "contains": {"command": "git push"}}],
         order=[{"first": "skill:release-notes", "then": "define"}],
     )
     mock = script(*steps, final_request_contains=[*heard, "clean0", *more_heard])

@@ -138,7 +138,8 @@ class BuiltinAgent:
             tools += [SetSessionTitle(self._episodes), Recall(self._episodes, settings.window)]
         self._toolbox = Toolbox([*tools, *operation_tools(world), *added.tools], workspace, record)
         prompt = system_prompt(settings.profile, settings.autonomy, settings.own_programs)
-        self._history.begin(prompt + added.prompt, self._toolbox.specs)
+        self.tools = self._toolbox.specs
+        self._history.begin(prompt + added.prompt, self.tools)
 
     def tell(self, message: Message) -> None:
         self._history.add(message)

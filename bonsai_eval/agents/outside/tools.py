@@ -49,9 +49,18 @@ class ProgramTools:
 
     @property
     def aliases(self) -> dict[str, str]:
-        """The program's names for its shell and its MCP tools, each with the built-in agent's."""
-        shell = self._preset.tools.get("bash")
-        return {own: name for name, own in self._mcp_names.items()} | ({shell.name: "bash"} if shell else {})
+        """The program's names for tools, each with that of the built-in agent's which does the same."""
+        return {own: name for name, own in self._mcp_names.items()} | {
+            call.name: name
+            for name, call in self._preset.tools.items()
+            if name in _SCRIPTED_ARGUMENTS and self.effect_of(call.name, {}) == effect_of_missing_tool(name)
+        }
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its tools that a request need not list, as when a script or a search reaches them."""
+        in_text = ("read", "edit", "write", "bash") if self._preset.calls_in_text else ()
+        return [*self._effects, *self.aliases, *in_text]
 
     def translate(self, turn: Message, request: Request) -> Message:
         if turn.calls and self._preset.calls_in_text:

@@ -62,6 +62,7 @@ def run_agent(
 
         setup = TrialSetup(installed, workspace, model)
     builtin = installed is None or installed.program.builtin
+    offered: dict[str, list[str]] = setup.offered if setup else {}
     shared = None
     if peer := task.shared_workspace_peer:
         from bonsai_eval.run.trials.peer import SharedWorkspace
@@ -83,6 +84,10 @@ def run_agent(
                 plan, trial_spec, workspace, resources.gateway, meter, world, model, setup, cancel
             )
         with starting as agent:
+            if isinstance(agent, BuiltinAgent) and (setup or any(g.type == "events" for g in task.graders)):
+                offered.update(
+                    (tool.name, list(tool.parameters.get("properties", ()))) for tool in agent.tools
+                )
             return _Conversation(task, model, meter, events, shared).run(agent, cancel)
 
     ending, duration_ms = _within_time_limit(converse, task.budgets.max_duration_ms, model, started, shutdown)
@@ -98,6 +103,7 @@ def run_agent(
     result = AgentResult(
         ending, tuple(events), changes, duration_ms, peer_work, world=final_world, held_ms=held_ms
     )
+    result.offered = offered or None
     return setup.noted(result) if setup else result
 
 

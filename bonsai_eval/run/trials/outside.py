@@ -98,6 +98,7 @@ def outside_agent(
                     servers[server.name] = {spec.name: name for name, spec in server.tools.items()}
                 tools.add_servers(servers)
                 setup.aliases = tools.aliases
+                setup.offered.update((name, []) for name in tools.names)
                 yield agent
         finally:
             agent.close()

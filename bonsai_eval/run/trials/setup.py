@@ -12,7 +12,7 @@ from bonsai_eval.agents.builtin.loop import Additions, BuiltinAgent
 from bonsai_eval.agents.mcp import Http, Pipe, Server
 from bonsai_eval.agents.outside.install import Installed
 from bonsai_eval.agents.outside.preset import fill
-from bonsai_eval.agents.rpc import Connection
+from bonsai_eval.agents.rpc import Connection, as_object
 from bonsai_eval.agents.setup import FRONT_MATTER, SKILL_FILE, Skill
 from bonsai_eval.agents.tools.setup import McpTool, SkillTool
 from bonsai_eval.core.cancel import CancelToken
@@ -40,10 +40,11 @@ class TrialSetup:
         self._setup = agent.program.setup
         self.servers: list[Server] = []
         self.aliases: dict[str, str] = {}  # The program's names for tools, and the built-in agent's.
+        self.offered: dict[str, list[str]] = {}  # As in `AgentResult`.
         self._instructions_due = bool(self._setup.instructions)
         self._skill_chars: dict[str, int] = {}  # For each skill that has been offered.
         self._leaks: list[str] = []
-        self._asked = False
+        self._asked = False  # Whether the work has begun. A request for a title may come before it.
         self._mcp_chars: int | None = None
 
     @property
@@ -59,6 +60,9 @@ class TrialSetup:
         values = {"home": sandbox.home_inside, "worktree": sandbox.root}
         if root := self._agent.root:
             values["root"] = root
+        if place := self._agent.program.preset.skills:
+            skills = (*(self._agent.home / place).glob("*"), *self._workspace.root.glob(".*/skills/*"))
+            self.offered.update((f"skill:{folder.name}", []) for folder in skills)
         with ExitStack() as stack:
             for name, each in spec.mcp.items():
                 transport: Pipe | Http
@@ -105,7 +109,10 @@ class TrialSetup:
 
     def read(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> None:
         """Note a main request. Only what the program puts there counts, not what a tool happens to print."""
-        first, self._asked = not self._asked, True
+        for tool in tools:
+            self.offered[tool.name] = list(as_object(as_object(tool.parameters).get("properties")))
+        is_work = bool(tools) or not self._agent.program.preset.tools
+        first, self._asked = is_work and not self._asked, self._asked or is_work
         setup, unmeasured = self._setup, self._mcp_chars is None
         if not (setup.given or setup.withheld) or not (
             unmeasured or self._instructions_due or self._skills_due
@@ -122,7 +129,7 @@ class TrialSetup:
             described = _describes(words, skill.name, skill.description)
             if described or _lists(own_text, skill):
                 self._skill_chars.setdefault(skill.name, len(skill.name) + described * len(skill.description))
-        if unmeasured and all(server.offered for server in self.servers):
+        if unmeasured and is_work and all(server.offered for server in self.servers):
             self._mcp_chars = sum(_chars_shown(words, server) for server in self.servers)
         if first and (withheld := setup.withheld):
             text = withheld.instructions.text if withheld.instructions else ""
@@ -135,11 +142,16 @@ class TrialSetup:
 
     def noted(self, result: AgentResult) -> AgentResult:
         """The result with the set-up's figures. It ends in a fault if the model got another set-up."""
-        if self._asked and not result.ending.fault and (causes := list(self._faults())):
+        had_its_turn = self._asked or result.ending.status == "completed"
+        if had_its_turn and not result.ending.fault and (causes := list(self._faults())):
             ending = replace(result.ending, status="error", error="; ".join(causes), fault=True, spent=None)
             result = replace(result, ending=ending)
         figures = self._figures(Counter(skill_uses(result.events))) if self._setup.given else {}
-        return replace(result, setup=figures, tool_aliases=tuple(self.aliases.items()))
+        # A rule may name what was taken away. An agent that never began has not shown its tools.
+        withheld = self._setup.withheld
+        known = self._asked and not (withheld and (withheld.skills or withheld.servers))
+        offered = self.offered if known else None
+        return replace(result, setup=figures, tool_aliases=tuple(self.aliases.items()), offered=offered)
 
     def _faults(self) -> Iterator[str]:
         missing = [
