@@ -55,6 +55,8 @@ PRIVATE = {
     "more/other_helper.py": "# SECRET\n",
     "more/tape.toml": f"{HEADING}# SECRET\n",
     "more/gate.toml": 'schema_version = 1\n[[profiles]]\nsuite = "SECRET"\nscore_percent = 1\n',
+    "skills/pdf/SKILL.md": "",
+    "skills/pdf/evals/evals.json": "SECRET",
     "generated/evaluations.py": "from bonsai_eval.authoring import Plan\nPLAN = 'SECRET'\n",
 }
 ONLY_IN_ROOT = {

@@ -133,7 +133,8 @@ class PrivateFiles:
         found = self.declared.answers_in(fixture) | self.declared.code_in(fixture)
         holds_the_suite = self._suite.folder.is_relative_to(fixture)
         for folder, folders, files in _walk(fixture, self.always | found):
-            if folder != fixture and is_run(folder, [*folders, *files]):
+            is_answers = holds_the_suite and _is_skills_evals(folder)
+            if folder != fixture and (is_answers or is_run(folder, [*folders, *files])):
                 found.add(folder)
                 folders.clear()
             elif holds_the_suite:
@@ -272,12 +273,16 @@ def is_run(folder: Path, names: Collection[str]) -> bool:
     return LOCK_FILE in names and bool(re.fullmatch(_RUN_ID, folder.name))
 
 
+def _is_skills_evals(folder: Path) -> bool:
+    return folder.name == "evals" and os.path.isfile(folder.with_name("SKILL.md"))
+
+
 def _is_private_folder(folder: Path, names: Collection[str]) -> bool:
     is_bare_repository = all(name in names for name in ("HEAD", "objects", "refs"))
     return (
         is_run(folder, names)
         or is_bare_repository
-        or (folder.name == "evals" and os.path.isfile(folder.with_name("SKILL.md")))
+        or _is_skills_evals(folder)
         or ("task.toml" in names and is_harbor_task(folder))
         or (PLAN_FILE in names and _is_package(folder / PLAN_FILE))
     )
