@@ -327,7 +327,8 @@ def test_a_real_tool_installs_from_the_users_own_index(tmp_path, monkeypatch, re
 
 
 @pytest.mark.full
-def test_setup_sees_a_folder_of_packages_and_certificates_that_the_settings_name(tmp_path, home):
+def test_setup_sees_a_folder_of_packages_and_certificates_that_the_settings_name(tmp_path, home, monkeypatch):
+    put_uv_on_path(monkeypatch)
     with private_index(tmp_path / "index"):
         write_all(home, {"my ca.pem": "made up", ".npmrc": "cafile=~/my ca.pem\n"})
     setup = f"PIP_NO_INDEX=1 {PIP} && cp $(sed -n 's/^cafile=//p' ~/.npmrc) ca.pem"
@@ -337,7 +338,8 @@ def test_setup_sees_a_folder_of_packages_and_certificates_that_the_settings_name
 
 
 @pytest.mark.full
-def test_an_index_on_disk_comes_with_the_folder_that_its_pages_link_to(tmp_path, home):
+def test_an_index_on_disk_comes_with_the_folder_that_its_pages_link_to(tmp_path, home, monkeypatch):
+    put_uv_on_path(monkeypatch)
     with private_index(tmp_path / "index"):
         (wheel,) = (tmp_path / "index/simple/own").glob("*.whl")
     page = f'<a href="../../packages/{wheel.name}">{wheel.name}</a>'
