@@ -214,7 +214,8 @@ def test_a_worlds_log_and_state_are_redacted_and_can_be_graded_again(tmp_path):
     project.write("agent/main.py", ADD)
     project.write("library.py", (REPOSITORY / "tests/worlds/library.py").read_text())
     rule = {"type": "events", "forbidden": [{"operation": "add", "arguments": {"title": PASSWORD}}]}
-    result = project.run(task(world={"entry": "library:library"}, graders=[rule]), flags=[trust], **suite())
+    adding = task(world={"entry": "library:library"}, graders=[rule], mock={"expects_prompt": False})
+    result = project.run(adding, flags=[trust], **suite())
     again = project.bonsai("eval", "regrade", "latest", trust, "--json")
     assert result.trial["outcome"] == again.trial["outcome"] == "failed"
     assert "[redacted:PGPASSWORD" in again.trial["reasons"][0]
