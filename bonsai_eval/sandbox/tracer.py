@@ -2,7 +2,8 @@
 
 It runs in the sandbox, on the standard library alone: `tracer.py REPORT COMMAND...`. REPORT, in HOME,
 gets the paths by kind of use, as JSON. There is none if anything may have gone unseen. A command that cannot
-work while traced, since it needs `sudo` or is a debugger, is killed, and so fails.
+work while traced, since it needs `sudo` or is a debugger, is killed, and so fails. One that fails has a
+report only if tracing was not the cause.
 """
 
 import json
@@ -53,11 +54,13 @@ _INSTALLER = re.compile(
     rb"(?:\.py|\.c?js)?[\0 ]"
 )
 _INTERNET, _DNS_PORT = (b"\2\0", b"\12\0"), b"\0\65"
+_OWN_PROCESS = re.compile(r"^/proc/(thread-)?self(?=/)|^/dev(?=/fd/)")
+_SHOWS_TRACING = re.compile(r"/proc/.*/status")
 _NAME_SERVICE = re.compile(rb"/(?:nscd|sss|systemd/resolve|systemd/userdb)/")
 _TRACEME, _CONT, _SETOPTIONS, _GET_SYSCALL_INFO = 0, 7, 0x4200, 0x420E
 _OPTIONS = 0x10009E  # Follow fork, vfork, clone and exec; stop at the filter's calls; kill all on exit.
 _CLONE_UNTRACED = 0x800000  # LeakSanitizer starts such a child, in which the filtered calls would fail.
-_SECCOMP_STOP, _ALL_CHILDREN, _AT_FDCWD = 7, 0x40000000, -100
+_EXEC_STOP, _SECCOMP_STOP, _ALL_CHILDREN, _AT_FDCWD = 4, 7, 0x40000000, -100
 
 
 class Hindered(Exception):
@@ -76,6 +79,7 @@ class Tracer:
         uses = (EXISTS, STATUS, CONTENT, TREE, LISTING, CHANGING)
         self.paths: dict[str, set[str]] = {use: set() for use in uses}
         self.saw_all = True
+        self._is_build: dict[int, bool] = {}  # For each process that has been looked at since its last exec.
 
     def submit(self) -> None:
         """In the child: be traced, and have the kernel stop at each call that takes a path."""
@@ -101,6 +105,7 @@ class Tracer:
         while True:
             process, status = os.waitpid(-1, _ALL_CHILDREN)
             if not os.WIFSTOPPED(status):
+                self._is_build.pop(process, None)
                 if process == child:
                     code = os.waitstatus_to_exitcode(status)
                     return code if code >= 0 else 128 - code
@@ -109,7 +114,9 @@ class Tracer:
                 os.kill(child, signal.SIGKILL)
                 raise Hindered
             started, event, received = True, status >> 16, os.WSTOPSIG(status)
-            if event == _SECCOMP_STOP:
+            if event == _EXEC_STOP:
+                self._is_build.clear()  # Its other threads are gone too, without notice.
+            elif event == _SECCOMP_STOP:
                 try:
                     self._note_call(process)
                 except (ProcessLookupError, FileNotFoundError):
@@ -124,7 +131,9 @@ class Tracer:
         architecture, number, *arguments = struct.unpack_from("4xI16x7Q", self._info)
         places, use = self._calls[number if architecture == self._architecture else -1]
         own = f"/proc/{process}"
-        self.paths[CONTENT].add(os.readlink(f"{own}/exe"))  # The kernel opens a script's interpreter.
+        if process not in self._is_build:
+            self.paths[CONTENT].add(os.readlink(f"{own}/exe"))  # The kernel opens a script's interpreter.
+            self._is_build[process] = _is_python_build(own)
         if use == "ptrace" or (use == "clone" and arguments[0] & _CLONE_UNTRACED):
             raise Hindered
         if use == LISTING:
@@ -140,7 +149,7 @@ class Tracer:
         for *folder, index in places:
             if not (name := arguments[index] and _memory(own, arguments[index]).partition(b"\0")[0]):
                 continue  # It is about a descriptor, whose opening was seen.
-            path = re.sub(r"^/proc/(thread-)?self(?=/)|^/dev(?=/fd/)", own, os.fsdecode(name))
+            path = _OWN_PROCESS.sub(own, os.fsdecode(name))
             if not path.startswith("/"):
                 descriptor = self._ctypes.c_int(arguments[folder[0]]).value if folder else _AT_FDCWD
                 start = os.readlink(f"{own}/cwd" if descriptor == _AT_FDCWD else f"{own}/fd/{descriptor}")
@@ -149,14 +158,15 @@ class Tracer:
                 raise Hindered
             if number in (59, 221) and os.path.basename(path) == "date":
                 self.paths[CHANGING].add(path)
-            self._note(path, EXISTS if use == STATUS and _is_python_build(own) else use)
+            self._note(path, EXISTS if use == STATUS and self._is_build[process] else use)
 
     def _note(self, path: str, use: str) -> None:
         self.paths[use].add(_real(path))
-        for step in re.finditer(r"/\.\.(?=/|$)", path):
-            self.paths[EXISTS].add(_real(path[: step.start()] or "/"))
         if "/.." not in path:  # A link on the way may be pointed elsewhere.
             self.paths[use].add(os.path.normpath(path))
+            return
+        for step in re.finditer(r"/\.\.(?=/|$)", path):
+            self.paths[EXISTS].add(_real(path[: step.start()] or "/"))
 
 
 def _memory(process: str, address: int) -> bytes:
@@ -171,7 +181,14 @@ def _real(path: str) -> str:
     try:
         descriptor = os.open(path, os.O_PATH)
     except OSError:
-        return os.path.realpath(path)
+        folder, _, name = path.rpartition("/")
+        if (
+            name in ("", ".", "..")
+            or path.count("/") > 100
+            or os.access(path, os.F_OK, follow_symlinks=False)
+        ):
+            return os.path.realpath(path)  # Slow, since it asks about every folder on the way.
+        return f"{_real(folder or '/').rstrip('/')}/{name}"
     try:
         return os.readlink(f"/proc/self/fd/{descriptor}")
     finally:
@@ -207,7 +224,8 @@ def main(report: str, *command: str) -> int:
         code = tracer.follow(child)
     except Hindered:
         return 1
-    if tracer.saw_all and command[0] in tracer.paths[CONTENT]:
+    may_have_noticed = code != 0 and any(map(_SHOWS_TRACING.fullmatch, tracer.paths[CONTENT]))
+    if tracer.saw_all and not may_have_noticed and command[0] in tracer.paths[CONTENT]:
         with open(report, "w") as file:
             json.dump({use: list(paths) for use, paths in tracer.paths.items()}, file)
     return code

@@ -174,8 +174,8 @@ def _after_setup(
             finished = run_setup(
                 attempt, spec.secrets, isolation, root, temp, cancel, seeds=seeds, keep_home_at=home
             )
-            if attempt is command or (finished.exit_code == 0 and not finished.timed_out):
-                break  # Otherwise tracing may be why it failed.
+            if attempt is command or not SetupCache.may_have_hindered(finished, home):
+                break
         _check_setup(spec, finished)
         mask_secrets(root, before.nodes, spec.secrets)
         # Setup may write this worktree's path into files, as an editable install does. Forks rewrite it.

@@ -44,6 +44,8 @@ NOTICED = {
     "move": ("mv src moved; ln -s moved/code.txt made", {"src/code.txt": "two\n"}, "one", "two"),
     "list": ("echo src/* > made", {"src/new": ""}, "src/code.txt", "src/code.txtsrc/new"),
     "probe": ("test -f tools/generate; echo $? > made", {"tools/generate": ""}, "1", "0"),
+    "dangling": ("ln -s tools/new l; test -f l; echo $? > made", {"tools/new": ""}, "1", "0"),
+    "absent": ("ln -s tools l; test -f l/a/b; echo $? > made", {"tools/a/b": ""}, "1", "0"),
     "size": ("stat -c %s src/code.txt > made", {"src/code.txt": "three\n"}, "4", "6"),
     "link": ("ln -s src l; (cd tools; cat ../l/code.txt) > made", {"src/code.txt": "two\n"}, "one", "two"),
     "append": ("echo 2 >> src/code.txt; ln -s src/code.txt made", {"src/code.txt": "two\n"}, "one2", "two2"),
@@ -155,6 +157,13 @@ def test_a_setup_that_changes_the_machine_or_cannot_be_traced_runs_every_time(pr
     assert (project.root / "count").read_text() == "\n\n"
     assert first["debugger"] != second["debugger"]
     assert first["debugger"][1] == "0"
+
+
+@pytest.mark.full
+def test_a_setup_that_fails_by_itself_runs_once(project):
+    failing = showing("t", f"echo >> '{project.root}/count'; echo no such package; exit 3")
+    assert "no such package" in project.run(failing, flags=["--sandbox", "none"]).stderr
+    assert (project.root / "count").read_text() == "\n"
 
 
 @pytest.mark.full

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.sandbox import tracer
-from bonsai_eval.sandbox.base import Command
+from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.bubblewrap import Bubblewrap
 from bonsai_eval.sandbox.environment import Inherited
 from bonsai_eval.sandbox.indexes import IndexSettings
@@ -100,6 +100,11 @@ class SetupCache:
             return self._command
         source = Path(tracer.__file__).read_text(encoding="utf-8")
         return replace(self._command, argv=[PYTHON, "-I", "-S", "-c", source, _REPORT, *self._command.argv])
+
+    @staticmethod
+    def may_have_hindered(finished: Finished, home: Path) -> bool:
+        """Whether the traced command failed in a way that tracing could explain."""
+        return finished.timed_out or (finished.exit_code != 0 and not (home / _REPORT).exists())
 
     @contextmanager
     def lookup(self, before: Snapshot, pack: Pack, cancel: CancelToken) -> Iterator[Cached | None]:
