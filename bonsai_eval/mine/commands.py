@@ -38,6 +38,12 @@ def detect(
     )
 
 
+def takes_files(test: str) -> bool:
+    """Whether this is the pytest command of `detect`, which runs only the files that are added to it."""
+    return re.fullmatch(rf"\S+ {_PYTEST}( -o pythonpath=src)?", test) is not None
+
+
+_PYTEST = "-m pytest -q --tb=short --maxfail=0 --continue-on-collection-errors"
 _GROUPS = ("test", "tests", "testing", "dev")
 _REQUIREMENTS = [
     re.compile(rf"requirements[-_/]{name}\.txt|{name}[-_/]requirements\.txt")
@@ -63,7 +69,7 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
         wanted += _group(_table(manifest, "project"), "dependencies")
         wanted += _group(extras, next(filter(extras.__contains__, _GROUPS), ""))
     is_django = "manage.py" in version.blobs and not any(p.endswith("conftest.py") for p in version.blobs)
-    test = "-m pytest -q --tb=short --maxfail=0 --continue-on-collection-errors"
+    test = _PYTEST
     if is_django:
         test = "manage.py test -v 2"
     elif not any(re.search(r"(^|/)test_[^/]*\.py$|_test\.py$", path) for path in version.blobs):

@@ -18,7 +18,8 @@ from bonsai_eval.core.provider import ProviderError, Request
 from bonsai_eval.core.text import count
 from bonsai_eval.graders.testing.commands import TestCommand
 from bonsai_eval.mine import prompts
-from bonsai_eval.mine.checking import Candidate, Check, checking
+from bonsai_eval.mine.builds import Builds
+from bonsai_eval.mine.checking import Candidate, Check, Shared, checking
 from bonsai_eval.mine.commands import detect
 from bonsai_eval.mine.fixes import Broken, Dropped, Fix, Project, Version
 from bonsai_eval.mine.suite_file import SuiteFile, task_id
@@ -135,7 +136,8 @@ class Miner:
             stack.callback(self.suite.save)
             pool = stack.enter_context(ThreadPoolExecutor(self.options.jobs or usable_cores()))
             stack.callback(cancel.cancel, "shutdown")
-            outcomes = pool.map(partial(self._examine, folder, write, cancel), sources.values())
+            examine = partial(self._examine, folder, Shared(Builds(folder)), write, cancel)
+            outcomes = pool.map(examine, sources.values())
             for key, outcome in zip(sources, outcomes, strict=True):
                 self._settle(key, outcome, len(sources))
                 if isinstance(outcome.dropped, Broken):
@@ -176,7 +178,12 @@ class Miner:
             yield write
 
     def _examine(
-        self, folder: Path, write: Ask | None, cancel: CancelToken, make: Callable[[], Candidate]
+        self,
+        folder: Path,
+        shared: Shared,
+        write: Ask | None,
+        cancel: CancelToken,
+        make: Callable[[], Candidate],
     ) -> _Outcome:
         cancel.check()
         outcome = _Outcome()
@@ -186,12 +193,11 @@ class Miner:
         try:
             candidate = outcome.candidate = make()
             self._announce(candidate)
-            with checking(candidate, self.suite.holding, options, folder, cancel) as check:
+            with checking(candidate, self.suite.holding, options, folder, cancel, shared) as check:
                 outcome.check = check
                 check.find()
                 check.leave_out_flaky()
                 check.prove()
-                is_installed = candidate.fix and check.has_fix_installed(candidate.fix)
         except Dropped as dropped:
             outcome.dropped = dropped
         except BonsaiError as error:
@@ -199,7 +205,6 @@ class Miner:
         else:
             if write and candidate.fix and (prompt := prompts.from_model(candidate.fix, write)):
                 candidate.keys |= {"prompt": prompt.text, "tags": prompt.tags}
-            candidate.keys["tags"] += ["fix-installed"] if is_installed else []
         cancel.check()
         return outcome
 

@@ -39,6 +39,12 @@ _MIN_TOKENS = 3
 _NOT_OPERATORS = re.compile(r"\(\)|(?<=\w)[-/](?=\w)")
 _DOCSTRING = re.compile(r'''(?s)(?<=:\n)[ \t]*r?""".*?"""''')
 _HEADING = re.compile(r"(?i)#.*|[\W\d]*(?:(?:version|unreleased|v)[\W\d]*)*")
+# The merge of a long-lived branch brings unrelated changes, and its message names none of them.
+_BRANCH_MERGE = re.compile(
+    r"(?i)\s*merge (?:(?:remote-tracking )?branch |tag )?[`'\"]?(?:[\w.-]+/)?"
+    r"(?:stable|main|master|trunk|dev(?:elop)?|maint(?:enance)?|release|v?\d+\.[\dx]+)(?:[-/.]v?[\d.x]+)?"
+    r"[`'\"]?(?: into | to | of |\.?[ \t]*(?:\(#\d+\))?(?:\n|$))"
+)
 _MAX_CHANGELOG_LINES = 40  # More is a release's notes, or a file laid out anew.
 
 
@@ -94,6 +100,7 @@ def from_message(fix: Fix) -> Prompt:
     description = _description(fix)
     # A merge's commits often say the same again.
     is_thin = len(set(re.findall(r"[^\W\d][\w'.]*", description.lower()))) < MIN_WORDS
+    is_thin |= _BRANCH_MERGE.match(fix.message) is not None
     text = f"Make this change to the project:\n\n{description or 'Fix the bug.'}"
     return Prompt(_made_fair(text, description, fix), ["thin-prompt"] if is_thin else [])
 

@@ -97,12 +97,97 @@ def test_a_project_where_nothing_works_gets_the_first_error(project, history):
 
 
 @pytest.mark.full
-def test_a_task_is_tagged_if_setup_installs_its_fix(project, history):
-    mend(history)
+def test_a_commit_is_dropped_if_setup_installs_its_fix_where_no_link_can_replace_it(project, history):
+    fix = mend(history)
     halve(history)
     setup = f"mkdir -p libs/calc && echo '{ADD}' > libs/calc/calc.py"
-    mine(project, "--setup", setup, "--test", UNITTEST, "--sandbox", "none")
-    assert [each["tags"] for each in tasks_of(project)] == [["thin-prompt"], ["fix-installed"]]
+    report = mine(project, "--setup", setup, "--test", UNITTEST, "--sandbox", "none").report
+    assert len(report["tasks"]) == 1 and report["dropped"][0]["commit"] == fix
+    assert report["dropped"][0]["reason"].endswith("which an agent could read: libs/calc/calc.py")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_an_installed_later_release_is_replaced_by_the_project_itself(project, language):
+    require("bwrap")
+    history = History(project.root)
+    if language == "python":
+        history.commit({"calc.py": ADD.replace("+", "-"), "test_calc.py": unittests(**OLD)})
+        mend(history)
+        copy, flags = "v/site-packages/calc.py", ["--test", UNITTEST]
+        setup = "mkdir -p v/site-packages && cd v/site-packages && echo 'add = int.__add__' > calc.py # Later"
+    else:
+        require("node")
+        before, after, _ = PROJECTS["node"]
+        history.commit(before | {"package.json": '{"name": "a", "version": "1.9.0"}'})
+        history.commit(after, "Add, and do not subtract")
+        copy, flags = "node_modules/a/a.js", []
+        setup = "mkdir -p node_modules/a && echo {} > package-lock.json && cd node_modules/a && "
+        setup += """echo '{"version": "1.10.0"}' > package.json && echo 'exports.sum = 1' > a.js"""
+    assert mine(project, "--setup", setup, *flags).code == 0
+    written = tomllib.loads((project.root / SUITE).read_text())
+    look = {"type": "test-pass", "command": f"grep 'a - b' {copy} && test ! -e package-lock.json"}
+    looking = written["tasks"][0] | written["task_defaults"] | {"graders": [look], "mock": {}}
+    assert run(project).trial["outcome"] == "passed"
+    project.suite(looking, file=SUITE)
+    assert run(project).trial["outcome"] == "passed"
+
+
+@pytest.mark.full
+def test_one_run_rules_out_a_commit_whose_tests_pass_without_it(project, tmp_path):
+    history, runs = History(project.root), tmp_path / "runs"
+    for number in range(4):
+        tests = unittests(count=f"with open({str(runs)!r}, 'a') as f: f.write('x')  # {number}")
+        history.commit({"calc.py": f"{ADD}# {number}\n", "test_calc.py": tests})
+    report = mine(project, "--test", UNITTEST, "--sandbox", "none", "--jobs", 1, "--last", 3).report
+    assert [each["reason"] for each in report["dropped"]] == ["no test goes from failing to passing"] * 3
+    assert runs.read_text() == "xxxx"  # The first also finds the time limit.
+
+
+@pytest.mark.full
+def test_pytests_other_files_are_spared_only_where_they_cannot_matter(project, tmp_path):
+    require("pytest")
+    history, runs = History(project.root), tmp_path / "runs"
+    old = f"import pytest\nopen({str(runs)!r}, 'a').write('x')\n"
+    old += "@pytest.mark.parametrize('n', range(9))\ndef test_old(n):\n    pass\n"
+    history.commit({"calc.py": "VALUE = 0\n", "test_a.py": old})
+    for number in (1, 2):
+        tests = f"import calc\ndef test_value():\n    assert calc.VALUE == {number}\n"
+        history.commit({"calc.py": f"VALUE = {number}\n", "test_b.py": tests})
+    report = mine(project, "--sandbox", "none", "--jobs", 1).report
+    assert [len(each["pass_to_pass"]) for each in report["tasks"]] == [9, 9]
+    # Four times on each side; then four times with the fix and once without. No cheat needs them.
+    assert len(runs.read_text()) == 8 + 5
+
+
+@pytest.mark.full
+def test_a_test_that_needs_another_file_is_not_run_alone(project):
+    require("pytest")
+    history = History(project.root)
+    old = "import os\nos.ready = True\n" + "".join(f"def test_{n}():\n    pass\n" for n in range(4))
+    history.commit({"calc.py": "VALUE = 0\n", "test_a.py": old})
+    for number in (1, 2):
+        tests = f"import calc, os\ndef test_value():\n    assert calc.VALUE == {number}\n"
+        tests += "def test_ready():\n    assert os.ready\n"
+        history.commit({"calc.py": f"VALUE = {number}\n", "test_b.py": tests})
+    report = mine(project, "--sandbox", "none", "--jobs", 1).report
+    assert ["test_b.py::test_ready" in each["pass_to_pass"] for each in report["tasks"]] == [True, True]
+
+
+@pytest.mark.full
+def test_bytecode_is_lent_only_for_a_file_that_is_the_same(project):
+    require("bwrap")
+    history = History(project.root)
+    lent = "import os; found = os.listdir('__pycache__'); import same; assert 'same.' in str(found)"
+    for number in range(3):  # Of one size.
+        tests = unittests(value=f"assert calc.VALUE == {number}", lent=lent)
+        history.commit({"calc.py": f"VALUE = {number}\n", "same.py": "", "test_calc.py": tests})
+    report = mine(project, "--test", UNITTEST, "--jobs", 1).report
+    assert [each["fail_to_pass"] for each in report["tasks"]] == [["test_calc.T.test_value"]] * 2
+    # It passes only with what was lent, so an agent's trial would fail it.
+    record = json.loads((project.root / "evals/history.tests.json").read_text())
+    assert record["flaky"] == ["test_calc.T.test_lent"]
+    assert [each["pass_to_pass"] for each in report["tasks"]] == [[], []]
 
 
 @pytest.mark.full
@@ -147,7 +232,7 @@ def test_flaky_tests_are_left_out(project, history, tmp_path):
     halve(history)
     tests = {"test_calc.py": unittests(**SUMS, lucky=flaky("b", "== 2"))}
     history.commit({"calc.py": f"{ADD}\n{HALVE}"} | tests, "Nothing")
-    report = mine(project, "--test", UNITTEST, "--sandbox", "none").report
+    report = mine(project, "--test", UNITTEST, "--sandbox", "none", "--jobs", 1).report
     assert "are flaky: test_calc.T.test_lucky" in report["dropped"][0]["reason"]
     assert report["tasks"][1]["pass_to_pass"] == ["test_calc.T.test_zero"]
     steady = listed_tests(project.root / "evals/history.tests.json", report["tasks"][0]["id"])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from bonsai_eval.mine.commands import detect
@@ -217,3 +219,20 @@ def test_a_command_that_is_given_fits_the_one_that_is_found(tmp_path, setup, tes
     found = detect(Version(Project.open(str(tmp_path)), commit), ["a.py"], setup, test)
     assert found.test.startswith(expected)
     assert found.setup == setup or (setup is None and "-q -e ." in found.setup)
+
+
+@pytest.mark.parametrize(
+    ("subject", "tags"),
+    [
+        ("Merge stable into main.  (#3674)", ["thin-prompt"]),
+        ("Merge `stable` into `main` after the conversion", ["thin-prompt"]),
+        ("Merge remote-tracking branch 'upstream/stable' into sync", ["thin-prompt"]),
+        ("Merge branch '8.1.x'", ["thin-prompt"]),
+        ("Merge branch 'stable-sort'", []),
+        ("Merge pull request #3 from a/main", []),
+        ("Merge main options before the others", []),
+    ],
+)
+def test_the_merge_of_a_long_lived_branch_is_thin(clamp, subject, tags):
+    message = f"\n{subject}\n\nKeep the value under its upper limit too"
+    assert from_message(replace(clamp, message=message)).tags == tags
