@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 _IPV4, _IPV6 = b"\0\1", b"\0\x1c"  # The DNS record types.
 
@@ -75,7 +76,7 @@ def _resolve(resolver: socket.socket, path: str, names: "dict[str, str]") -> Non
 
 
 def main(path: str, text: str) -> None:
-    plan, threads = json.loads(text), []
+    plan, loops = json.loads(text), []
     for address, port, first_line in plan["listen"]:
         try:
             listener = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
@@ -85,17 +86,18 @@ def main(path: str, text: str) -> None:
                 continue
             sys.exit(f"cannot listen on port {port}: {error.strerror}")
         listener.listen(128)
-        threads.append(threading.Thread(target=_accept, args=(listener, path, first_line)))
+        loops.append(partial(_accept, listener, path, first_line))
     if "names" in plan:
         resolver = socket.socket(type=socket.SOCK_DGRAM)
         resolver.bind(("127.0.0.1", 53))
-        threads.append(threading.Thread(target=_resolve, args=(resolver, path, plan["names"])))
+        loops.append(partial(_resolve, resolver, path, plan["names"]))
     if os.fork():
         return
     os.setsid()
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(nowhere, stream)
+    threads = [threading.Thread(target=loop) for loop in loops]  # From 3.13, one made before a fork is dead.
     for thread in threads:
         thread.start()
     threads[0].join()  # Newer Pythons start no thread once the main one has ended.
