@@ -108,3 +108,11 @@ async function compareView([a, b, chosen]) {
     !opened && chosen && faint(`${chosen} has no trial that passed in A to set beside a new failure in B.`),
   ];
 }
+
+async function pairView([runA, trialA, runB, trialB]) {
+  const sides = [
+    { name: "A", run: runA, trial: trialA },
+    { name: "B", run: runB, trial: trialB },
+  ];
+  return [h("h1", {}, "Side by side"), await divergenceView(trialB, sides, true)];
+}
