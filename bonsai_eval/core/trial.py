@@ -13,6 +13,9 @@ Status = Literal["completed", "interrupted", "error"]
 Outcome = Literal["passed", "failed", "inconclusive"]
 Severity = Literal["required", "advisory"]
 
+# The score of a grade that has no degrees.
+SCORE_OF: dict[Outcome, float | None] = {"passed": 1.0, "failed": 0.0, "inconclusive": None}
+
 
 def trial_id(task_id: str, repetition: int, repetitions: int) -> str:
     return task_id if repetitions == 1 else f"{task_id}-run-{repetition}"
@@ -89,10 +92,15 @@ class Grade:
     violation: bool = False  # It failed for something forbidden that the agent did, not for work left undone.
     retryable: bool = True  # False if the agent's work may be why it is inconclusive.
     mismatches: tuple[Mismatch, ...] = ()  # In the order of `details`. Stores of format 1 have none.
+    score: float | None = None  # From 0 to 1. None if it is inconclusive, or an older store cannot tell.
+    weight: float = 1.0  # Its part in the trial's `mean_score`.
+    threshold: float = 1.0  # The least score that passes.
 
     def voided(self, reason: str) -> "Grade":
         """This grade made inconclusive, because the evidence behind it cannot be trusted."""
-        return replace(self, outcome="inconclusive", details=reason, violation=False, mismatches=())
+        return replace(
+            self, outcome="inconclusive", details=reason, violation=False, mismatches=(), score=None
+        )
 
 
 @dataclass(slots=True)
@@ -114,6 +122,20 @@ class Trial:
     retryable: bool = True  # False if running it again would give the agent a second try.
     refused_hosts: tuple[str, ...] = ()  # The agent's and the graders'.
 
+    @property
+    def mean_score(self) -> float | None:
+        """The weighted mean of its grades. Tampering earns nothing, since it may be what they measured."""
+        if self.tampered:
+            return 0.0
+        earned = weight = 0.0
+        for grade in self.grades:
+            if grade.weight:
+                if grade.score is None:
+                    return None
+                earned += grade.weight * grade.score
+                weight += grade.weight
+        return earned / weight if weight and self.outcome != "inconclusive" else SCORE_OF[self.outcome]
+
 
 @dataclass(slots=True)
 class TrialSummary:
@@ -129,3 +151,5 @@ class TrialSummary:
     logical_turns: int
     repair_turns: int
     duration_ms: int
+    mean_score: float | None = None
+    tags: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args
 
 from pydantic import Field
 
@@ -71,12 +71,15 @@ class Verdict:
     violation: bool = False
     retryable: bool = True
     mismatches: tuple[Mismatch, ...] = ()
+    # The credit that a failed verdict earns, from 0 to below 1. It passes if that reaches `threshold`.
+    score: float | None = None
 
     @classmethod
-    def failed(cls, *failures: Failure, violation: bool = False) -> "Verdict":
+    def failed(cls, *failures: Failure, violation: bool = False, score: float | None = None) -> "Verdict":
         """A failed verdict whose details have a line for each failure."""
         mismatches = tuple(failure for failure in failures if isinstance(failure, Mismatch))
-        return cls("failed", "\n".join(map(str, failures)), violation=violation, mismatches=mismatches)
+        details = "\n".join(map(str, failures))
+        return cls("failed", details, violation=violation, mismatches=mismatches, score=score)
 
     @classmethod
     def of(cls, failures: Sequence[Failure], otherwise: str, violations: Sequence[Failure] = ()) -> "Verdict":
@@ -104,6 +107,12 @@ class Grader(Spec):
     severity: Severity = Field(
         default="required",
         description="A `required` grader decides the trial's outcome. An `advisory` one is only reported.",
+    )
+    weight: Annotated[float, Field(ge=0, le=1_000_000)] = Field(
+        default=1.0,
+        exclude_if=lambda weight: weight == 1,  # So that it is in no digest unless it is used.
+        description="Its part in the trial's `mean_score`, the weighted mean of all its graders' scores, "
+        "advisory ones too. 0 leaves it out.",
     )
 
     @abstractmethod
@@ -169,3 +178,13 @@ class Grader(Spec):
             if item in wanted:
                 cause = f"`{item}` is in both `{required}` and `{forbidden}`, so no trial could pass"
                 yield Mistake((forbidden, index), cause, "remove it from one of them")
+
+
+class ScoredGrader(Grader):
+    """A grader whose failed verdicts can have a `score`. `grading.py` applies the threshold."""
+
+    threshold: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=1.0,
+        exclude_if=lambda threshold: threshold == 1,
+        description="The least score that passes, above 0 and at most 1.",
+    )

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, DiskFilled, Fault
 from bonsai_eval.core.text import printable, with_strings_edited
-from bonsai_eval.core.trial import Grade
+from bonsai_eval.core.trial import SCORE_OF, Grade, Outcome
 from bonsai_eval.graders.assertion import SearchTimeout
-from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.base import Evidence, Grader, ScoredGrader, Verdict
 
 if TYPE_CHECKING:
     from bonsai_eval.sandbox.isolation import Isolation
+
+_ROUNDING = 1e-12  # So that 0.7 + 0.1 reaches a threshold of 0.8.
 
 
 def missing_programs(graders: Sequence[Grader], isolation: "Isolation") -> frozenset[str]:
@@ -80,9 +82,11 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         details = f"the grader crashed: {type(error).__name__}: {error}"
         verdict = Verdict("inconclusive", details, retryable=isinstance(error, OSError | MemoryError))
     duration_ms = round(1000 * (time.monotonic() - started))
+    threshold = grader.threshold if isinstance(grader, ScoredGrader) else 1.0
+    outcome, score = _scored(verdict, threshold)
     return Grade(
         grader.type,
-        verdict.outcome,
+        outcome,
         printable(verdict.details),
         grader.severity,
         duration_ms,
@@ -91,4 +95,15 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         verdict.violation,
         verdict.retryable,
         with_strings_edited(verdict.mismatches, printable),
+        score,
+        grader.weight,
+        threshold,
     )
+
+
+def _scored(verdict: Verdict, threshold: float) -> tuple[Outcome, float | None]:
+    """The outcome and score. A violation earns nothing, nor does a failure that claims a full score."""
+    if verdict.outcome != "failed" or verdict.violation or not (verdict.score and 0 < verdict.score < 1):
+        return verdict.outcome, SCORE_OF[verdict.outcome]
+    reached = threshold < 1 and verdict.score >= threshold * (1 - _ROUNDING)
+    return "passed" if reached else "failed", verdict.score

@@ -131,6 +131,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
         "status": agent_result.ending.status,
         "expected_status": task.expected_status,
         "score": score(sum(grade.outcome == "passed" for grade in trial.grades), len(trial.grades)),
+        "mean_score": trial.mean_score,
         "graders": [_grader(grade) for grade in trial.grades],
         "prompt": task.prompt,
         "profile": task.profile,
@@ -198,7 +199,11 @@ def _grader(grade: Grade) -> Json:
         "severity": grade.severity,
         "duration_ms": grade.duration_ms,
         "passed": grade.outcome == "passed",
+        "score": grade.score,
+        "weight": grade.weight,
     }
+    if grade.threshold < 1:
+        fields["threshold"] = grade.threshold
     if grade.mismatches:
         fields["mismatches"] = [
             {"expected": each.expected, "actual": each.actual} for each in grade.mismatches

@@ -7,8 +7,23 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.store.compiled import CREATE
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"bnsi")
+
+_OLD_SCORE = """CASE WHEN grader_results.outcome = 'passed' THEN 1.0
+WHEN grader_results.outcome = 'failed' AND type NOT IN ('test-pass', 'python', 'harbor-verifier') THEN 0.0
+END"""
+# What the columns added by version 3 hold for older rows, as SQL. Any other added column is NULL.
+DERIVED = {
+    ("grader_results", "score"): _OLD_SCORE,
+    ("grader_results", "weight"): "1.0",
+    ("trials", "mean_score"): f"""CASE WHEN tampered IS NOT NULL THEN 0.0 WHEN outcome != 'inconclusive' THEN
+(SELECT CASE count(*) WHEN 0 THEN 1.0 * (trials.outcome = 'passed')
+WHEN count({_OLD_SCORE}) THEN avg({_OLD_SCORE}) END
+FROM main.grader_results WHERE grader_results.trial_id = trials.trial_id) END""",
+    ("trials", "tags"): """coalesce((SELECT json_extract(entry, '$.tags') FROM main.trial_records
+WHERE trial_records.position = trials.position), '[]')""",
+}
 
 _BUSY_SECONDS = 30
 _FIXES = {
@@ -98,16 +113,26 @@ def check_readable(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _add_temporary_tables(connection: sqlite3.Connection) -> None:
-    """Give this connection an empty table for each that an older store lacks. The file does not change.
+    """Give this connection the tables and columns that an older store lacks. The file does not change.
 
-    That is enough while migrations only add tables. tests/store/test_released.py fails once one does more.
+    That is enough while migrations only add. tests/store/test_released.py fails once one does more.
     """
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     query_only = _pragma(connection, "query_only")
     connection.execute("PRAGMA query_only = OFF")
-    for name in CREATE.keys() - present:
-        connection.execute(CREATE[name].replace("CREATE", "CREATE TEMP", 1))
+    with closing(sqlite3.connect(":memory:")) as current:
+        for name, statement in CREATE.items():
+            current.execute(statement)
+            if name not in present:
+                connection.execute(statement.replace("CREATE", "CREATE TEMP", 1))
+            elif added := _columns(current, name)[len(_columns(connection, name)) :]:
+                more = ", ".join(f"{DERIVED.get((name, column), 'NULL')} AS {column}" for column in added)
+                connection.execute(f"CREATE TEMP VIEW {name} AS SELECT *, {more} FROM main.{name}")
     connection.execute(f"PRAGMA query_only = {query_only}")
+
+
+def _columns(connection: sqlite3.Connection, table: str) -> list[str]:
+    return [row[1] for row in connection.execute(f"PRAGMA main.table_info({table})")]
 
 
 def drop_temporary_tables(connection: sqlite3.Connection) -> None:

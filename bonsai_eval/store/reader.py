@@ -15,7 +15,15 @@ from sqlalchemy.exc import DBAPIError
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.trial import Trial
-from bonsai_eval.store.tables import changes, contents, endings, messages, trial_records, trials
+from bonsai_eval.store.tables import (
+    changes,
+    contents,
+    endings,
+    grader_results,
+    messages,
+    trial_records,
+    trials,
+)
 
 _DIGESTS_PER_QUERY = 500
 _IDS_TO_SUGGEST_FROM = 5000
@@ -28,6 +36,11 @@ _ENTRY, _EVIDENCE = (
 )
 _MESSAGES = select(messages.c.digest, messages.c.text, messages.c.details).where(
     messages.c.digest.in_(bindparam("digests"))
+)
+_SCORES = (
+    select(grader_results.c.score)
+    .where(grader_results.c.trial_id == bindparam("trial_id"))
+    .order_by(grader_results.c.seq)
 )
 _before, _after = contents.alias(), contents.alias()
 _CHANGES = (
@@ -66,6 +79,9 @@ class Reader:
         agent_result = trial["agent_result"] = trial.pop("conduct")
         for agent in filter(None, (agent_result, agent_result["peer"])):
             agent["events"] = self._with_messages(agent["events"])
+        if trial["grades"] and "score" not in trial["grades"][0]:  # It was stored before version 3.
+            scores = self._connection.scalars(_SCORES, {"trial_id": trial_id})
+            trial["grades"] = [{**g, "score": s} for g, s in zip(trial["grades"], scores, strict=True)]
         agent_result["changes"] = self._changes(trial_id)
         return _adapters()[0].validate_python(trial)
 

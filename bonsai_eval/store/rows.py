@@ -54,10 +54,7 @@ def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTr
             _change_row(trial.id, *change, contents) for change in enumerate(agent_result.changes, 1)
         ],
         "contents": contents,
-        "grader_results": [
-            (trial.id, seq, g.type, g.severity, g.outcome, well_formed(g.details), g.duration_ms, *_usage(g))
-            for seq, g in enumerate(trial.grades, 1)
-        ],
+        "grader_results": [_grade_row(trial.id, *grade) for grade in enumerate(trial.grades, 1)],
     }
     rows["tool_calls"], rows["read_evidence"] = _tool_rows(trial.id, "primary", agent_result.events)
     if agent_result.peer:
@@ -67,9 +64,11 @@ def pack(trial: Trial, summary: TrialSummary, entry: dict[str, Any]) -> PackedTr
     return PackedTrial(summary, rows)
 
 
-def _usage(grade: Grade) -> Row:
+def _grade_row(trial_id: str, seq: int, grade: Grade) -> Row:
     usage = grade.usage or Totals()
-    return usage.prompt_tokens, usage.completion_tokens, usage.cost_micros
+    verdict = grade.type, grade.severity, grade.outcome, well_formed(grade.details), grade.duration_ms
+    used = usage.prompt_tokens, usage.completion_tokens, usage.cost_micros
+    return trial_id, seq, *verdict, *used, grade.score, grade.weight
 
 
 def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
@@ -92,16 +91,20 @@ def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
         totals.cache_write_tokens,
         totals.cache_measured_tokens,
         exact_json(trial.tampered) if trial.tampered else None,
+        summary.mean_score,
+        quick_json(summary.tags) if summary.tags else "[]",
     )
 
 
 def unpack_summary(row: Row) -> TrialSummary:
     """The reverse of `_trial_row`."""
-    position, trial_id, task_id, repetition, outcome, reasons, _, turns, repairs, duration, *totals, _ = row
-    reasons = () if reasons == "[]" else tuple(json.loads(reasons))
-    return TrialSummary(
-        position, trial_id, task_id, repetition, outcome, reasons, Totals(*totals), turns, repairs, duration
-    )
+    reasons, _, turns, repairs, duration, *totals, _, mean_score, tags = row[5:]
+    figures = Totals(*totals), turns, repairs, duration, mean_score
+    return TrialSummary(row[0], row[1], row[2], row[3], row[4], _texts(reasons), *figures, _texts(tags))
+
+
+def _texts(array: str) -> tuple[str, ...]:
+    return () if array == "[]" else tuple(json.loads(array))
 
 
 def _evidence(trial: Trial, messages: list[Row]) -> str:

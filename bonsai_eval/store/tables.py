@@ -6,7 +6,19 @@ scripts/compile_statements.py. rows.py builds rows as tuples, so the order of co
 
 from typing import Any
 
-from sqlalchemy import DDL, BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text, event
+from sqlalchemy import (
+    DDL,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    event,
+)
 
 metadata = MetaData()
 
@@ -67,6 +79,8 @@ trials = Table(
     Column("cache_write_tokens", Int64),
     Column("cache_measured_tokens", Int64),
     Column("tampered", Text),
+    Column("mean_score", Double),
+    Column("tags", Text),
 )
 
 trial_records = Table(
@@ -172,6 +186,8 @@ grader_results = _rows_of_trial(
     Column("prompt_tokens", Int64),
     Column("completion_tokens", Int64),
     Column("cost_micros", Int64),
+    Column("score", Double),
+    Column("weight", Double),
 )
 
 # Views for users' queries. They are created on SQLite only, since they use its JSON functions, and its

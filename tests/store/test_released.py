@@ -166,4 +166,4 @@ def test_a_kill_during_the_upgrade_leaves_version_1_and_the_next_keeps_every_row
     assert layout(run) == before
     with Store.open(run, writable=True) as store:
         store.set_ending(None, None)
-    assert layout(run)[0] == 2 and contents(run, rows) == rows
+    assert layout(run)[0] == 3 and contents(run, rows) == rows

@@ -173,7 +173,7 @@ def test_an_unknown_trial_names_the_nearest(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("PRAGMA user_version = 3", "schema version 3.*upgrade"),
+        ("PRAGMA user_version = 4", "schema version 4.*upgrade"),
         ("PRAGMA application_id = 0", "not a bonsai-eval store"),
         ("DELETE FROM messages", "damaged record"),
         ("UPDATE trial_records SET evidence = '{'", "damaged record"),

@@ -8,6 +8,7 @@ benchmark (no graders), and leaves a record even when it is interrupted.
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from bonsai_eval.adapters.requests.request import Request
 from bonsai_eval.adapters.requests.sidecar import Exit, Sidecar, TerminalState, prediction_of, sidecar_of
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, measure
-from bonsai_eval.core.trial import AgentResult, Ending, Grade, Status, Trial, TrialSummary
+from bonsai_eval.core.trial import SCORE_OF, AgentResult, Ending, Grade, Status, Trial, TrialSummary
 from bonsai_eval.report.run_json import trial_entry
 from bonsai_eval.run.planning.plan import TrialSpec
 from bonsai_eval.store.codec import fields_of
@@ -97,10 +98,12 @@ def packed_trial(trial_spec: TrialSpec, record: Sidecar | None, grade: Grade, **
         totals, duration_ms, repairs = record.totals, record.process.elapsed_ms, record.repair_turns or 0
     place, outcome = (trial_spec.position, trial_spec.id, trial_spec.task.id, 1), grade.outcome
     reasons = () if outcome == "passed" else (f"{grade.type}: {grade.details}",)
+    grade = replace(grade, score=SCORE_OF[outcome])
     trial = Trial(*place, AgentResult(ending, (), (), duration_ms), (grade,), (), totals, outcome, reasons)
     metrics = measure((), duration_ms)
     entry = trial_entry(trial_spec.task, trial, metrics)
     # There is no transcript, so the metrics that come from one are unknown.
     entry["budget"]["metrics"] = {**dict.fromkeys(fields_of(metrics)), "read_paths": []}
     entry |= {"repair_turns": record and record.repair_turns, "duration_ms": record and duration_ms, **more}
-    return pack(trial, TrialSummary(*place, outcome, reasons, totals, 0, repairs, duration_ms), entry)
+    summary = TrialSummary(*place, outcome, reasons, totals, 0, repairs, duration_ms, trial.mean_score)
+    return pack(trial, summary, entry)

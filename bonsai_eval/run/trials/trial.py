@@ -52,9 +52,8 @@ def run_trial(
         kept = runner.end(keep_at)
     if kept:
         trial = replace(trial, worktree_path=str(keep_at))
-    return pack(
-        trial, _summary(trial, metrics), trial_entry(runner.redaction.shown(trial_spec.task), trial, metrics)
-    )
+    task = runner.redaction.shown(trial_spec.task)
+    return pack(trial, _summary(trial, metrics, task.tags), trial_entry(task, trial, metrics))
 
 
 class TrialRunner:
@@ -247,7 +246,7 @@ def _place_to_keep(prepared: PreparedRun, trial: Trial) -> Path | None:
     return place
 
 
-def _summary(trial: Trial, metrics: Metrics) -> TrialSummary:
+def _summary(trial: Trial, metrics: Metrics, tags: Sequence[str]) -> TrialSummary:
     return TrialSummary(
         trial.position,
         trial.id,
@@ -259,4 +258,6 @@ def _summary(trial: Trial, metrics: Metrics) -> TrialSummary:
         metrics.logical_turns,
         occurrences(trial.agent_result.events, RepairRequested),
         metrics.duration_ms,
+        trial.mean_score,
+        tuple(tags),
     )
