@@ -34,10 +34,10 @@ def init(
       bonsai eval init --runtime python-uv
       bonsai eval init --skill skills/pdf
     """
+    from bonsai_eval.cli.schema import schema_text
     from bonsai_eval.scaffolds import projects as starter
     from bonsai_eval.scaffolds.projects import PACKAGE, RUNTIMES, package_files, write_new
     from bonsai_eval.settings import project_file
-    from bonsai_eval.suite.schema import schema_text
 
     files: Mapping[str, str | bytes]
     gate = ["--fail-on-task-failure"]
@@ -54,7 +54,7 @@ def init(
         flags = [str(project / PACKAGE), "--trust-evaluation-code"]
         advice = f"Fill in {hook}, so that it calls your agent. Then run:"
     else:
-        files = starter_files = starter.starter_files(schema_text())
+        files = starter_files = starter.starter_files(schema_text("suite"))
         hook = None
         if project_file(project.resolve()):
             del starter_files[starter.SETTINGS]  # A new bonsai.toml here would hide the one above it.

@@ -1,15 +1,47 @@
 """`bonsai eval schema`."""
 
+import json
+from typing import Annotated, Any, Literal
+
+import typer
+
 from bonsai_eval.cli.options import JsonOption
 
+Kind = Literal["suite", "settings", "baseline", "report"]
 
-def schema(as_json: JsonOption = False) -> None:
-    """Print a JSON Schema for suite files, for editors.
+
+def schema(
+    kind: Annotated[
+        Kind, typer.Argument(metavar="KIND", help="`suite`, `settings`, `baseline` or `report`.")
+    ] = "suite",
+    as_json: JsonOption = False,
+) -> None:
+    """Print the JSON Schema of a kind of file, for editors and scripts.
 
     It is JSON with or without --json.
 
     Example: bonsai eval schema > evals/suite.schema.json
     """
-    from bonsai_eval.suite.schema import schema_text
+    print(schema_text(kind), end="")
 
-    print(schema_text(), end="")
+
+def schema_text(kind: Kind) -> str:
+    return json.dumps(schema_of(kind), indent=2) + "\n"
+
+
+def schema_of(kind: Kind) -> dict[str, Any]:
+    from bonsai_eval.analysis.baseline import Baseline
+    from bonsai_eval.documents.schema import toml_schema
+    from bonsai_eval.report.schema import Report
+    from bonsai_eval.settings import SettingsFile
+    from bonsai_eval.suite.schema import suite_schema
+
+    match kind:
+        case "suite":
+            return suite_schema()
+        case "settings":
+            return toml_schema(SettingsFile, "Settings for bonsai eval")
+        case "baseline":
+            return toml_schema(Baseline, "A baseline for bonsai eval")
+        case "report":
+            return Report.model_json_schema()
