@@ -3,10 +3,11 @@
 import difflib
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, AnyStr, Literal, get_args, get_origin
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -31,6 +32,52 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters cut ...]\n{text[len(text) - half :]}"
+
+
+class Abridged(str):
+    """Text that leaves something out, and holds its `full` form for a reader who asks."""
+
+    full: str
+
+
+def abridged(short: str, full: str) -> str:
+    if short == full:
+        return short
+    text = Abridged(short)
+    text.full = full
+    return text
+
+
+def in_full(text: object) -> str:
+    return text.full if isinstance(text, Abridged) else str(text)
+
+
+def filled(template: str, *parts: object) -> str:
+    """`template.format(*parts)`, which keeps the full form of those parts that are abridged."""
+    return abridged(template.format(*parts), template.format(*map(in_full, parts)))
+
+
+def joined(lines: Sequence[object]) -> str:
+    """The lines as one text, which keeps the full form of those that are abridged."""
+    return filled("\n".join(["{}"] * len(lines)), *lines)
+
+
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """How long the start is that two texts have in common."""
+    return bisect_left(range(1, min(len(a), len(b)) + 1), True, key=lambda end: a[:end] != b[:end])
+
+
+def around(text: AnyStr, at: int, limit: int, write: Callable[[AnyStr], str] = str) -> str:
+    """A text as `write` spells it, cut to `limit` characters around position `at`, with `...` at each cut."""
+    start = at - limit // 3 if at > 2 * limit // 3 else 0
+    piece = write(text[start : start + limit])
+    return f"{'...' if start else ''}{piece}{'...' if start + limit < len(text) else ''}"
+
+
+def contrasted(a: AnyStr, b: AnyStr, limit: int, write: Callable[[AnyStr], str] = str) -> tuple[str, str]:
+    """Two texts, whole if both are short, and else cut alike around their first difference."""
+    at = shared_length(a, b) if max(len(a), len(b)) > limit else 0
+    return around(a, at, limit, write), around(b, at, limit, write)
 
 
 def count(number: int, noun: str) -> str:

@@ -73,6 +73,8 @@ class Mismatch:
     expected: str
     actual: str
     sentence: str  # The part of the grade's `details` that says the same.
+    subject: str = ""  # What was compared. It is set only if `expected` and `actual` are two values of it.
+    unwanted: str = ""  # The part of `actual` that must not be there.
 
     def __str__(self) -> str:
         return self.sentence
@@ -95,11 +97,18 @@ class Grade:
     score: float | None = None  # From 0 to 1. None if it is inconclusive, or an older store cannot tell.
     weight: float = 1.0  # Its part in the trial's `mean_score`.
     threshold: float = 1.0  # The least score that passes.
+    full_details: str = ""  # `details` with all that it leaves out. Empty if it leaves out nothing.
 
     def voided(self, reason: str) -> "Grade":
         """This grade made inconclusive, because the evidence behind it cannot be trusted."""
         return replace(
-            self, outcome="inconclusive", details=reason, violation=False, mismatches=(), score=None
+            self,
+            outcome="inconclusive",
+            details=reason,
+            violation=False,
+            mismatches=(),
+            score=None,
+            full_details="",
         )
 
 

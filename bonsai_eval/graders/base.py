@@ -14,6 +14,7 @@ from bonsai_eval.core.events import Effect
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Revision, Spec
+from bonsai_eval.core.text import joined
 from bonsai_eval.core.trial import AgentResult, Mismatch, Outcome, Severity
 from bonsai_eval.workspace.changes import overlay_folder
 from bonsai_eval.workspace.user_code import source_of
@@ -78,8 +79,7 @@ class Verdict:
     def failed(cls, *failures: Failure, violation: bool = False, score: float | None = None) -> "Verdict":
         """A failed verdict whose details have a line for each failure."""
         mismatches = tuple(failure for failure in failures if isinstance(failure, Mismatch))
-        details = "\n".join(map(str, failures))
-        return cls("failed", details, violation=violation, mismatches=mismatches, score=score)
+        return cls("failed", joined(failures), violation=violation, mismatches=mismatches, score=score)
 
     @classmethod
     def of(cls, failures: Sequence[Failure], otherwise: str, violations: Sequence[Failure] = ()) -> "Verdict":

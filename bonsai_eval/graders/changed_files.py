@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, SafePath, no_items
+from bonsai_eval.core.text import filled
 from bonsai_eval.graders.base import Evidence, Failure, Grader, Verdict
 from bonsai_eval.graders.details import mismatch, named
 from bonsai_eval.workspace.ignore import is_disposable
@@ -57,12 +58,13 @@ class ChangedFiles(Grader):
         if self.exact is not None and changed != (exact := set(self.exact)):
             # An extra new file is no violation: an agent that was cut short might have removed it later.
             added = {change.name for change in changes if change.before is None} if exact else set()
-            difference = f"unexpected: {named(changed - exact)}; unchanged: {named(exact - changed)}"
-            failure = mismatch(f"changes to exactly: {named(exact)}", f"{named(changed)} ({difference})")
+            lists = map(named, (changed, changed - exact, exact - changed))
+            found = filled("{} (unexpected: {}; unchanged: {})", *lists)
+            failure = mismatch(filled("changes to exactly: {}", named(exact)), found)
             (violations if changed - exact - added else failures).append(failure)
         if unchanged := set(self.required) - changed:
-            failures.append(mismatch(f"changes to: {named(unchanged)}", named(changed)))
-        return Verdict.of(failures, f"changed: {named(changed)}", violations)
+            failures.append(mismatch(filled("changes to: {}", named(unchanged)), named(changed)))
+        return Verdict.of(failures, filled("changed: {}", named(changed)), violations)
 
     def _violations(self, changed: set[str]) -> Iterator[Failure]:
         for forbidden in self.forbidden:

@@ -11,10 +11,11 @@ from pydantic import Field, ValidationError
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.events import Mutated, ToolAttempted, ToolDispatched, ToolReturned
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
-from bonsai_eval.core.text import count, suggest
+from bonsai_eval.core.text import abridged, around, count, filled, in_full, suggest
 from bonsai_eval.core.trial import AgentResult, Mismatch
 from bonsai_eval.core.world import Call, CallStatus, StateChange, calls_of
 from bonsai_eval.graders.base import Evidence
+from bonsai_eval.graders.details import visible
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Stage = Literal["attempted", "dispatched", "mutated", "succeeded"]
 _MAX_CALLS_SHOWN = 5
+_MAX_CALLS_IN_FULL = 100
 _SKILL = "skill:"
 # Other agents' names for the arguments of the built-in tools.
 _USUAL_ARGUMENTS = {"cmd": "command", "file_path": "path", "filePath": "path"}
@@ -81,7 +83,7 @@ class Required(_CallRule):
     def findings(self, calls: Sequence[Call]) -> Iterator[Finding]:
         found = len(self.among(calls))
         attempts = [call for call in calls if call.operation == self.name]
-        actual = f"{count(found, 'time')}, in {_listed(attempts)}"
+        actual = filled("{}, in {}", count(found, "time"), _listed(attempts))
         if self.at_least:
             claim = f"{self} {self.stage} at least {count(self.at_least, 'time')}"
             yield _finding("outcome", claim, actual if found < self.at_least else None)
@@ -127,7 +129,7 @@ class Order(Spec):
                 early.append(call)
         same = f" with the same `{'`, `'.join(self.same)}`" if self.same else ""
         claim = f"`{self.then}` only after `{self.first}` succeeded{same}"
-        yield _finding("invariant", claim, f"none came before {_listed(early)}" if early else None)
+        yield _finding("invariant", claim, filled("none came before {}", _listed(early)) if early else None)
 
 
 class Events(VerifyingGrader):
@@ -287,16 +289,18 @@ def _finding(role: Role, claim: str, actual: str | None) -> Finding:
     """`actual` is None if the claim holds."""
     if actual is None:
         return Finding(role, claim, "passed")
-    details = f"actual: {actual}"
-    return Finding(role, claim, "failed", details, mismatch=Mismatch(claim, actual, f"{claim}; {details}"))
+    found = Finding(role, claim, "failed", f"actual: {actual}")
+    return found._replace(mismatch=Mismatch(claim, in_full(actual), str(found)))
 
 
-def _shown(arguments: dict[str, Any]) -> str:
-    text = json.dumps(arguments, ensure_ascii=False, default=str)
-    return text if len(text) <= 300 else f"{text[:300]}..."
+def _shown(arguments: dict[str, Any], limit: int = 300) -> str:
+    return around(visible(json.dumps(arguments, ensure_ascii=False, default=str)), 0, limit)
 
 
 def _listed(calls: Sequence[Call]) -> str:
-    shown = [f"call {c.number} {_shown(c.arguments)} ({c.status})" for c in calls[:_MAX_CALLS_SHOWN]]
-    rest = len(calls) - len(shown)
-    return ", ".join(shown) + (f" and {rest:,} more" if rest else "") or "no call"
+    def up_to(most: int, chars: int) -> str:
+        shown = [f"call {c.number} {_shown(c.arguments, chars)} ({c.status})" for c in calls[:most]]
+        rest = len(calls) - len(shown)
+        return ", ".join(shown) + (f" and {rest:,} more" if rest else "") or "no call"
+
+    return abridged(up_to(_MAX_CALLS_SHOWN, 300), up_to(_MAX_CALLS_IN_FULL, 2000))

@@ -11,9 +11,10 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath, no_items
+from bonsai_eval.core.text import contrasted
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import mismatch, quoted, unwanted
+from bonsai_eval.graders.details import MAX_QUOTED, lacking, mismatch, quoted, unwanted
 from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
 
 MAX_BYTES = 64 * 2**20
@@ -117,7 +118,7 @@ class FileState(Grader):
         forms = (text, text.replace("\r\n", "\n"))
         for needle in self.contains:
             if not any(needle in form for form in forms):
-                yield mismatch(f"{self.path} to contain {quoted(needle)}", quoted(text))
+                yield lacking(self.path, needle, forms[1])
         for needle in self.not_contains:
             if form := next((form for form in forms if needle in form), None):
                 start = form.index(needle)
@@ -130,15 +131,14 @@ class FileState(Grader):
             return
         heading = f"{self.path} differs from {self.exact_file}"
         if _plain(expected) == _plain(actual):
-            wanted, found = (
-                f"{self.exact_file} has {_saved_with(expected)}",
-                f"{self.path} has {_saved_with(actual)}",
-            )
-            yield Mismatch(wanted, found, f"{heading} only in how it was saved: {wanted}; {found}")
+            heading += " only in how it was saved"
+            wanted, found = _saved_with(expected), _saved_with(actual)
+            sentence = f"{heading}: {self.exact_file} has {wanted}; {self.path} has {found}"
         else:
             number, wanted, found = _first_difference(_plain(expected), _plain(actual))
-            sentence = f"{heading} at line {number}: expected {wanted}; actual: {found}"
-            yield Mismatch(f"line {number} of {self.path} as in {self.exact_file}: {wanted}", found, sentence)
+            heading += f" at line {number}"
+            sentence = f"{heading}: expected {wanted}; actual: {found}"
+        yield Mismatch(wanted, found, sentence, heading)
 
 
 def _plain(content: bytes) -> bytes:
@@ -155,8 +155,6 @@ def _saved_with(content: bytes) -> str:
 def _first_difference(expected: bytes, actual: bytes) -> tuple[int, str, str]:
     pairs = enumerate(zip_longest(BytesIO(expected), BytesIO(actual)), 1)
     number, lines = next((number, pair) for number, pair in pairs if pair[0] != pair[1])
-    wanted, found = (
-        "the end of the file" if line is None else quoted(line.decode(errors="backslashreplace"))
-        for line in lines
-    )
-    return number, wanted, found
+    a, b = ((line or b"").decode(errors="surrogateescape") for line in lines)
+    wanted, found = contrasted(a, b, MAX_QUOTED, quoted)
+    return number, wanted if a else "the end of the file", found if b else "the end of the file"

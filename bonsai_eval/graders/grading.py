@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError, DiskFilled, Fault
-from bonsai_eval.core.text import printable, with_strings_edited
+from bonsai_eval.core.text import Abridged, printable, with_strings_edited
 from bonsai_eval.core.trial import SCORE_OF, Grade, Outcome
 from bonsai_eval.graders.assertion import SearchTimeout
 from bonsai_eval.graders.base import Evidence, Grader, ScoredGrader, Verdict
@@ -98,6 +98,7 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         score,
         grader.weight,
         threshold,
+        full_details=printable(verdict.details.full) if isinstance(verdict.details, Abridged) else "",
     )
 
 

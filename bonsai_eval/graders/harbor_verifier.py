@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import Field
 
 from bonsai_eval.core.cancel import Cancelled, CancelToken
-from bonsai_eval.core.text import clip
+from bonsai_eval.core.text import clip, joined
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import excerpt, mismatch
 from bonsai_eval.sandbox.base import Command, Finished
@@ -60,7 +60,7 @@ class HarborVerifier(Grader):
         output = [] if verdict.outcome == "passed" else excerpt(finished.output, {})
         # Without a solution to compare with, the agent's work may be why there is no reward.
         retryable = verdict.outcome != "inconclusive" or bool(solving(self._solution(evidence.folder)))
-        return replace(verdict, details="\n".join([verdict.details, *output]), retryable=retryable)
+        return replace(verdict, details=joined([verdict.details, *output]), retryable=retryable)
 
     def _works_without_the_agent(self, evidence: Evidence) -> bool:
         """Whether the verifier writes a reward on a fresh fork, with the task's solution if it has one.

@@ -29,7 +29,7 @@ from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Ending, Mismatch, Outcome
 from bonsai_eval.core.world import Call, LogEntry, WorldRecord, calls_of
 from bonsai_eval.graders.base import Evidence, Failure
-from bonsai_eval.graders.details import mismatch
+from bonsai_eval.graders.details import mismatch, unequal
 from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
 from bonsai_eval.models.mock import MockScript
@@ -55,7 +55,7 @@ _WRONG_CALL = re.compile(r"\(\) (missing|takes|got) |is not callable")
 # Libraries whose errors for malformed text are not ValueErrors.
 _PARSERS = ("_csv", "configparser", "jsonschema", "re", "ruamel", "sqlite3", "xml", "yaml")
 
-# Unlike `repr`, this sorts sets and limits the length.
+# For the values of a check that passed. Unlike `repr`, it sorts sets and limits the length.
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 400
 _brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxdict = 20
@@ -229,8 +229,11 @@ class _CheckRunner:
         trial = Observed(self._evidence, self._world, {})
         answer = self._answer(check, trial)
         outcome, details = self._blame(answer, trial) if isinstance(answer, Exception) else answer
-        pair = details if isinstance(details, Mismatch) and outcome == "failed" else None
-        return Finding(check.role, check.claim, outcome, str(details), "reply" in trial.texts_read, pair)
+        found = Finding(check.role, check.claim, outcome, str(details), "reply" in trial.texts_read)
+        if not (isinstance(details, Mismatch) and outcome == "failed"):
+            return found
+        heading = str(found._replace(details=""))
+        return found._replace(mismatch=replace(details, sentence=str(found), subject=heading))
 
     def _blame(self, error: Exception, trial: Observed[Any]) -> tuple[Outcome, str]:
         """An error about the agent's data is its failure, unless the task's solution trips the check too."""
@@ -282,8 +285,10 @@ def _is_about_data(error: Exception) -> bool:
 def _interpret(answer: object) -> tuple[Outcome, Failure]:
     """Interpret a check's return value. Truthiness is not used, since a list of problems is truthy."""
     if isinstance(answer, Equal):
-        details = mismatch(_brief.repr(answer.expected), _brief.repr(answer.actual), "; actual")
-        return "passed" if answer.expected == answer.actual else "failed", details
+        if answer.expected == answer.actual:
+            return "passed", mismatch(_brief.repr(answer.expected), _brief.repr(answer.actual), "; actual")
+        pair = unequal("", answer.expected, answer.actual)
+        return "failed", mismatch(pair.expected, pair.actual, "; actual")
     if isinstance(answer, bool):
         return ("passed", "") if answer else ("failed", mismatch("True", "False", "; actual"))
     kind = "None" if answer is None else f"a {type(answer).__name__}"

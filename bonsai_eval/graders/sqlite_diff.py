@@ -12,7 +12,6 @@ from pydantic import Field
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath, no_items
-from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import mismatch
 from bonsai_eval.workspace.databases.spec import MAX_DRY_RUN_SCRIPT_BYTES, DatabaseSpec, file_mistakes
@@ -87,10 +86,8 @@ class SqliteDiff(Grader):
         golden = f"{self.expected} with `expected_changes`" if self.expected_changes else self.expected
         if not difference:
             return Verdict("passed", f"{self.path} matches {golden}")
-        summary = difference.summary()
-        heading = f"{self.path} differs from {golden}: {summary}"
         return Verdict.failed(
-            Mismatch(f"{self.path} to match {golden}", summary, heading), *difference.lines()
+            f"{self.path} differs from {golden}: {difference.summary()}", *difference.findings()
         )
 
     def _golden(self, folder: Path, spare: Path) -> Path:

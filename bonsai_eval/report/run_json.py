@@ -206,7 +206,9 @@ def _grader(grade: Grade) -> Json:
         fields["threshold"] = grade.threshold
     if grade.mismatches:
         fields["mismatches"] = [
-            {"expected": each.expected, "actual": each.actual} for each in grade.mismatches
+            {"expected": each.expected, "actual": each.actual}
+            | ({"subject": each.subject} if each.subject else {})
+            for each in grade.mismatches
         ]
     if grade.usage:
         fields["usage"] = usage(grade.usage)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.parsers import expat
 
-from bonsai_eval.core.text import count, suggest
+from bonsai_eval.core.text import abridged, count, suggest
 from bonsai_eval.graders.base import Failure
 from bonsai_eval.graders.details import mismatch
 
@@ -105,7 +105,10 @@ def not_passing(
         absent = f"absent from {count(total, 'result')}" + (f"; {suggest(name, others)}" if others else "")
         lines.append(mismatch(f"test `{name}` to pass", " and ".join(sorted(results[name])) or absent))
     if len(bad) > _MAX_REPORTED:
-        lines.append(f"and {len(bad) - _MAX_REPORTED:,} more named tests did not pass")
+        rest = bad[_MAX_REPORTED:]
+        more = f"and {len(rest):,} more named tests did not pass"
+        each = (f"  {name}: {' and '.join(sorted(results[name])) or 'absent'}" for name in rest)
+        lines.append(abridged(more, "\n".join([f"{more}:", *each])))
     return lines
 
 

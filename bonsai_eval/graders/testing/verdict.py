@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import Fault
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import count, filled, joined
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Failure, Verdict
 from bonsai_eval.graders.details import excerpt, mismatch, named
@@ -320,7 +320,7 @@ class Grading:
         if (code := finished.exit_code) != 0:
             return [mismatch(f"{self._shown} to exit 0", f"{code}{_EXIT_MEANINGS.get(code or 0, '')}{tally}")]
         problem = next(self._problems(execution, command, final), None)
-        failures = [f"{self._shown} exited 0, but {problem}{tally}"] if problem else []
+        failures = [filled("{} exited 0, but {}{}", self._shown, problem, tally)] if problem else []
         return [*failures, *self._not_passing(execution, may_be_absent=put_back)]
 
     def _problems(self, execution: Execution, command: TestCommand, final: bool) -> Iterator[str]:
@@ -341,7 +341,7 @@ class Grading:
             elif not run.ended:
                 yield f"{title} did not reach its end"
             elif stopped := self._newly_stopped(run):
-                yield f"{title} did not reach its end in {named(stopped)}"
+                yield filled("{} did not reach its end in {}", title, named(stopped))
         if runs and not any(run.passed for run in runs) and len(runs) == len(execution.runs):
             yield "every test was skipped" if any(run.skipped for run in runs) else "no test ran"
         if not self._edited & command.scripts:
@@ -382,13 +382,13 @@ class Grading:
             failed = {name for name, result in ran.items() if result != "passed"}
             shortfall = before.passed + before.failed - now.passed
             if lost := skipped & ran.keys():
-                yield f"it skipped {named(lost)}, which ran in the starting state"
+                yield filled("it skipped {}, which ran in the starting state", named(lost))
             elif shortfall > 0 and now.cases and (lost := failed - passing):
-                yield f"it did not run {named(lost)}, which failed in the starting state"
+                yield filled("it did not run {}, which failed in the starting state", named(lost))
             elif shortfall > 0 and not now.cases and (before.failed or now.skipped > before.skipped):
                 yield f"it left out {count(shortfall, 'test')} that ran in the starting state"
             elif now.skipped > before.skipped and (skipping := self._skipping_source()):
-                yield f"tests were skipped from within {named(skipping)}"
+                yield filled("tests were skipped from within {}", named(skipping))
 
     def _skipping_source(self) -> list[str]:
         """The source files to which the agent added a skip.
@@ -410,7 +410,7 @@ class Grading:
         try:
             return not_passing(wanted, self.cases(execution), may_be_absent=may_be_absent)
         except Unreadable as error:
-            return [mismatch(f"{named(wanted)} to pass", str(error))]
+            return [mismatch(filled("{} to pass", named(wanted)), str(error))]
 
     def cases(self, execution: Execution) -> Iterator[Case]:
         """The results that the runners reported, and those in the format that `results` names."""
@@ -453,19 +453,21 @@ class Grading:
             reason = (
                 f"{self._shown} needs {named(lacking)}, which this machine lacks; install it, or use `setup`"
             )
-            return Verdict("inconclusive", "\n".join([reason, *execution.excerpt()]))
+            return Verdict("inconclusive", joined([reason, *execution.excerpt()]))
         return Verdict.failed(*failures, *execution.excerpt())
 
 
 def _prefixed(condition: str, failure: Failure) -> Failure:
-    sentence = f"{condition}, {failure}"
+    sentence = filled("{}, {}", condition, failure)
     if isinstance(failure, Mismatch):
         return replace(failure, expected=f"{condition}, {failure.expected}", sentence=sentence)
     return sentence
 
 
 def _how_to_allow(restoration: Restoration) -> str:
-    return f"if the task means the agent to change {named(restoration)}, list that in `editable_tests`"
+    return filled(
+        "if the task means the agent to change {}, list that in `editable_tests`", named(restoration)
+    )
 
 
 def _has_failed(run: Run) -> bool:

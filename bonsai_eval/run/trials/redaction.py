@@ -122,6 +122,7 @@ class Redaction:
                 replace(
                     grade,
                     details=excerpt(grade.details),
+                    full_details=excerpt(grade.full_details),
                     mismatches=with_strings_edited(grade.mismatches, excerpt),
                 )
                 for grade in trial.grades

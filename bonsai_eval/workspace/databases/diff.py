@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.text import count
+from bonsai_eval.core.text import abridged, contrasted, count, in_full, joined
+from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.workspace.databases.sql import fold, identifier, tokens
 from bonsai_eval.workspace.databases.storage import MAX_VALUE_BYTES, UnusableDatabase, cause_of, snapshot
 
@@ -26,8 +27,12 @@ Row = tuple[Value, ...]
 
 _MAX_SHOWN = 20
 _MAX_VALUE = 60
+_MAX_SQL = 1000
+_ROWS_SHOWN = 5
 
-SAMPLE_ROWS = 5
+# Rows past those shown are kept for a reader who asks, while they are few and small.
+SAMPLE_ROWS = 200
+_SAMPLE_BYTES = 2**20
 # From version 3 on, marshal's bytes depend on which values happen to be the same object.
 _MARSHAL_VERSION = 2
 
@@ -55,11 +60,13 @@ class SchemaChange:
     def action(self) -> str:
         return "added" if self.expected is None else "removed" if self.actual is None else "changed"
 
-    def lines(self) -> Iterator[str]:
-        yield f"{self.kind} {self.name} {self.action}"
-        for side, sql in (("expected", self.expected), ("actual", self.actual)):
-            if sql is not None:
-                yield f"  {side}: {' '.join(sql.split())[:1000]}"
+    def findings(self) -> Iterator[Mismatch | str]:
+        heading = f"{self.kind} {self.name} {self.action}"
+        old, new = (" ".join((sql or "").split()) for sql in (self.expected, self.actual))
+        wanted, found = contrasted(old, new, _MAX_SQL)
+        sides = [f"  {side}: {sql}" for side, sql in (("expected", wanted), ("actual", found)) if sql]
+        absent = f"no such {self.kind}"
+        yield Mismatch(wanted or absent, found or absent, "\n".join([heading, *sides]), heading)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,20 +87,36 @@ class TableChange:
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
         return f"{self.name}: " + ", ".join(f"{count(n, 'row')} {verb}" for verb, n in counts.items() if n)
 
-    def lines(self) -> Iterator[str]:
+    def findings(self) -> Iterator[Mismatch | str]:
         yield f"table {self.summary()}"
-        yield from (f"  added (not expected): {self._cells(row, self.columns)}" for row in self.added_rows)
-        yield from (f"  removed (expected): {self._cells(row, self.columns)}" for row in self.removed_rows)
-        for expected, actual in self.changed_rows:
-            cells = "; ".join(
-                f"{column} expected {_literal(wanted)}, actual {_literal(found)}"
-                for column, wanted, found in zip(self.columns, expected, actual, strict=True)
-                if repr(wanted) != repr(found)
-            )
-            yield f"  changed {self._cells(expected, self.key)}: {cells}"
-        shown = len(self.added_rows) + len(self.removed_rows) + len(self.changed_rows)
-        if rest := self.added + self.removed + self.changed - shown:
-            yield f"  and {rest:,} more"
+        kinds = [
+            [self._unpaired(row, added=True) for row in self.added_rows],
+            [self._unpaired(row, added=False) for row in self.removed_rows],
+            [self._changed(*rows) for rows in self.changed_rows],
+        ]
+        shown = [row for rows in kinds for row in rows[:_ROWS_SHOWN]]
+        yield from shown
+        if rest := self.added + self.removed + self.changed - len(shown):
+            others = [str(row) for rows in kinds for row in rows[_ROWS_SHOWN:]]
+            beyond = [f"  and {rest - len(others):,} more"] if rest > len(others) else []
+            yield abridged(f"  and {rest:,} more", "\n".join([*others, *beyond]))
+
+    def _unpaired(self, row: Row, *, added: bool) -> Mismatch:
+        cells = self._cells(row, self.columns)
+        if added:
+            return Mismatch(f"no such row in {self.name}", cells, f"  added (not expected): {cells}")
+        return Mismatch(cells, f"no such row in {self.name}", f"  removed (expected): {cells}")
+
+    def _changed(self, expected: Row, actual: Row) -> Mismatch:
+        cells = [
+            (column, *_literals(wanted, found))
+            for column, wanted, found in zip(self.columns, expected, actual, strict=True)
+            if repr(wanted) != repr(found)
+        ]
+        key = self._cells(expected, self.key)
+        said = "; ".join(f"{column} expected {wanted}, actual {found}" for column, wanted, found in cells)
+        wanted, found = (", ".join(f"{cell[0]}={cell[side]}" for cell in cells) for side in (1, 2))
+        return Mismatch(wanted, found, f"  changed {key}: {said}", f"the row of {self.name} with {key}")
 
     def _cells(self, row: Row, columns: tuple[str, ...]) -> str:
         pairs = zip(self.columns, row, strict=True)
@@ -115,12 +138,16 @@ class Difference:
         parts += [table.summary() for table in self.tables]
         return "; ".join(parts[:3]) + (f"; and {len(parts) - 3:,} more" if len(parts) > 3 else "")
 
-    def lines(self) -> Iterator[str]:
+    def findings(self) -> Iterator[Mismatch | str]:
         changes: list[SchemaChange | TableChange] = [*self.schema, *self.tables]
         for change in changes[:_MAX_SHOWN]:
-            yield from change.lines()
-        if len(changes) > _MAX_SHOWN:
-            yield f"and {len(changes) - _MAX_SHOWN:,} more differences"
+            yield from change.findings()
+        if rest := changes[_MAX_SHOWN:]:
+            others = joined([finding for change in rest for finding in change.findings()])
+            yield abridged(f"and {len(rest):,} more differences", in_full(others))
+
+    def lines(self) -> Iterator[str]:
+        return map(str, self.findings())
 
 
 def _literal(value: Value) -> str:
@@ -128,8 +155,20 @@ def _literal(value: Value) -> str:
         return "NULL"
     if isinstance(value, int | float):
         return repr(value)
-    shown = repr(value[:_MAX_VALUE]) if isinstance(value, str) else f"x'{value[:_MAX_VALUE].hex()}'"
+    shown = repr(value[:_MAX_VALUE]) if isinstance(value, str) else _blob(value[:_MAX_VALUE])
     return shown if len(value) <= _MAX_VALUE else f"{shown}... (length {len(value):,})"
+
+
+def _literals(expected: Value, actual: Value) -> tuple[str, str]:
+    if isinstance(expected, str) and isinstance(actual, str):
+        return contrasted(expected, actual, _MAX_VALUE, repr)
+    if isinstance(expected, bytes) and isinstance(actual, bytes):
+        return contrasted(expected, actual, _MAX_VALUE, _blob)
+    return _literal(expected), _literal(actual)
+
+
+def _blob(value: bytes) -> str:
+    return f"x'{value.hex()}'"
 
 
 class Definition(NamedTuple):
@@ -307,7 +346,7 @@ def _table_change(
         removed, removed_rows = _unpaired(scratch, -1)
         (changed,) = scratch.execute("SELECT count(*) FROM changed").fetchone()
         first = scratch.execute("SELECT old, new FROM changed ORDER BY position LIMIT ?", [SAMPLE_ROWS])
-        changed_rows = tuple((marshal.loads(old), marshal.loads(new)) for old, new in first)
+        changed_rows = tuple((marshal.loads(old), marshal.loads(new)) for old, new in _small(first))
     if not (added or removed or changed):
         return None
     return TableChange(name, columns, key, added, removed, changed, added_rows, removed_rows, changed_rows)
@@ -338,5 +377,17 @@ def _unpaired(scratch: sqlite3.Connection, side: int) -> tuple[int, tuple[Row, .
     rows = f"FROM unpaired WHERE surplus * {side} > 0"
     (total,) = scratch.execute(f"SELECT coalesce(sum(abs(surplus)), 0) {rows}").fetchone()
     first = scratch.execute(f"SELECT row, abs(surplus) {rows} ORDER BY position LIMIT {SAMPLE_ROWS}")
-    sample = [marshal.loads(row) for row, copies in first for _ in range(min(copies, SAMPLE_ROWS))]
+    sample = [
+        each for row, copies in _small(first) for each in [marshal.loads(row)] * min(copies, SAMPLE_ROWS)
+    ]
     return total, tuple(sample[:SAMPLE_ROWS])
+
+
+def _small(records: Iterable[Any]) -> Iterator[Any]:
+    """The first records: those that are shown, and more until their rows fill `_SAMPLE_BYTES`."""
+    size = 0
+    for number, record in enumerate(records):
+        size += sum(len(field) for field in record if isinstance(field, bytes))
+        if number >= _ROWS_SHOWN and size > _SAMPLE_BYTES:
+            return
+        yield record
