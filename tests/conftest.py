@@ -35,7 +35,7 @@ def no_user_settings(monkeypatch, tmp_path_factory):
     """No test may meet a real key, a real provider, or the developer's settings or Docker daemon."""
     for name in list(os.environ):
         if (
-            name.startswith((*PROVIDER_SETTINGS, "BONSAI_PROVIDER", "GITHUB_STEP_SUMMARY"))
+            name.startswith((*PROVIDER_SETTINGS, "BONSAI_PROVIDER", "BONSAI_HISTORY_URL", "GITHUB_"))
             and name not in NO_METADATA_SERVER
         ):
             monkeypatch.delenv(name)

@@ -21,7 +21,7 @@ from bonsai_eval.run.staging.prepare import prepare_run
 from bonsai_eval.run.trials.resources import resources_for
 from bonsai_eval.run.trials.trial import TrialRunner
 
-_RUN_ONLY_OPTIONS = {"baseline", "cluster", "keep"}
+_RUN_ONLY_OPTIONS = {"baseline", "cluster", "keep", "label"}
 _UNMETERED_BUDGETS = {"cache_warmup_turns", "max_duration_ms"}
 
 

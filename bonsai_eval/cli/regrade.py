@@ -19,7 +19,8 @@ from bonsai_eval.cli.stale import named_run, starting_run
 
 
 @with_run_flags(
-    "jobs", "out", "as_json", "baseline", "fail_on_task_failure", "junit", "keep", "sandbox", *CONSENT_FLAGS
+    *("jobs", "out", "as_json", "baseline", "fail_on_task_failure", "junit", "keep", "sandbox", "label"),
+    *CONSENT_FLAGS,
 )
 def regrade(
     run: RunArgument,

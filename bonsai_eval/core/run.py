@@ -1,8 +1,11 @@
 """What a run is, apart from its trials."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+from bonsai_eval.core.errors import UsageError
 
 DEFAULT_OUT = Path("target/eval")
 
@@ -16,6 +19,18 @@ def changed_parts(before: str, now: str) -> str:
     """What differs between two digests of a task, in words."""
     pairs = zip(TASK_PARTS, before.split("-"), now.split("-"), strict=False)
     return ", ".join(part for part, old, new in pairs if old != new) or "digest"
+
+
+def parse_labels(given: Iterable[str]) -> dict[str, str]:
+    """The values of `--label`, by key."""
+    labels: dict[str, str] = {}
+    for label in given:
+        key, equals, value = label.partition("=")
+        if not (key.strip() and equals):
+            raise UsageError(f"--label {label!r} is not KEY=VALUE; write it like --label team=search")
+        if labels.setdefault(key, value) != value:
+            raise UsageError(f"--label gives {key!r} two values; give it once")
+    return labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +57,7 @@ class RunInfo:
     isolation: dict[str, Any]
     provenance: dict[str, Any]
     options: dict[str, Any]  # The flags, kept for `--resume`.
+    nonce: str = ""  # Random, since runs that start together on two machines can have the same id.
 
     @property
     def planned(self) -> int:
@@ -52,6 +68,10 @@ class RunInfo:
         """By task id. An imported run has none, and nor has one in a store of version 1."""
         digests: dict[str, str] = self.provenance.get("tasks", {})
         return digests
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return parse_labels(self.options.get("label", ()))
 
     @property
     def variant(self) -> str | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.run import Mode
+from bonsai_eval.core.run import Mode, parse_labels
 
 if TYPE_CHECKING:
     from bonsai_eval.workspace.user_code import Consent
@@ -103,12 +103,16 @@ class RunOptions:
         str | None,
         Flag("Run trials on Dask.", "ADDRESS|local", resume_may_change=True),
     ] = None
+    label: Annotated[
+        tuple[str, ...], Flag("Store this with the run, for `history --label`. Repeatable.", "KEY=VALUE")
+    ] = ()
     cwd: str = "."  # Where to look for saved settings.
     variant: str | None = None  # The run's name, if it is part of an experiment.
     # The control's provider, model and effort, where they change this variant's judges.
     judged_by: tuple[str, str, str] | None = None
 
     def __post_init__(self) -> None:
+        parse_labels(self.label)
         for flag in ("provider", "model", "effort", "tier"):
             if getattr(self, flag) is not None and self.mode != "live":
                 raise UsageError(f"--{flag} is for live runs; add --mode live, or leave it out")
@@ -207,6 +211,7 @@ class Options(TypedDict, total=False):
     keep: Keep
     sandbox: SandboxChoice
     cluster: str
+    label: Sequence[str]
     record: StrPath
     replay_dir: StrPath
     trust_evaluation_code: bool

@@ -8,12 +8,13 @@ from typing import Any
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.run import RunInfo
+from bonsai_eval.core.run import RunInfo, parse_labels
 from bonsai_eval.core.text import suggest
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import check_secrets
 from bonsai_eval.run.planning.plan import Plan, isolation_for, pinned
 from bonsai_eval.run.session import FinishedRun, PlannedRun, ProgressListener, open_runs, run_and_report
+from bonsai_eval.run.staging.git_state import UNKNOWN_GIT
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
@@ -43,7 +44,8 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         variant=stored.variant,
         until_decided=stored.until_decided and not flags.get("baseline"),  # `compare` allows for it.
     )
-    options = replace(options, **flags)
+    labels = info.labels | parse_labels(flags.get("label", ()))
+    options = replace(options, **flags | {"label": tuple(map("=".join, labels.items()))})
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)
     # Hidden tests are among the graders, so their branches are read as they are now.
     planned, commits = pinned(
@@ -95,6 +97,10 @@ def regrade_run(
             raise BonsaiError(f"{refusal}: {changed_text(changed)}; undo that, or run again")
 
     with open_runs([PlannedRun(plan)], shutdown, source, check, info.provenance["fixtures"]) as (run,):
+        # The agent's work is that of the first run, and so is its commit.
+        first_run = info.provenance.get("first_run") or info.provenance.get("regraded_from") or info.run_id
+        origin = {"git": info.provenance.get("git", UNKNOWN_GIT), "first_run": first_run}
+        run.store.update_info(replace(run.store.info, provenance=run.store.info.provenance | origin))
         if info.decided_after:
             run.store.stop_after(info.decided_after)
         run.store.add([], duration_ms)

@@ -4,6 +4,7 @@ Each step takes a list of runs. That is an experiment's variants, the control fi
 """
 
 import fcntl
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import Plan
 from bonsai_eval.run.scheduling.scheduler import OpenRun, Scheduler
 from bonsai_eval.run.scheduling.scheduler import ProgressListener as ProgressListener
+from bonsai_eval.run.staging.git_state import GitState, asking_git
 from bonsai_eval.run.staging.prepare import TEMP_PREFIX, PreparedRun, prepare_run, prepare_variants
 from bonsai_eval.run.staging.provenance import changed_paths, changed_text, comparable, provenance_of
 from bonsai_eval.run.task_digests import task_digests
@@ -93,18 +95,22 @@ def open_runs(
         try:
             for _, folder in places:
                 stack.enter_context(run_lock(folder))
+            git = GitState() if regrading else stack.enter_context(asking_git(places[0][0]))
             control = stack.enter_context(prepare_run(*places[0], shutdown, regrading, rebuilding=rebuilding))
             runs = []
             for run, prepared in zip(planned, prepare_variants(control, places[1:], shutdown), strict=True):
                 folder, provenance = prepared.folder, provenance_of(prepared)
                 if folder in new:
                     check(provenance)
-                    info = run_info(run.plan, folder.name, provenance)
+                    info = run_info(run.plan, folder.name, provenance | {"git": git.facts()})
+                    info = replace(info, nonce=os.urandom(8).hex())
                     store, due = stack.enter_context(Store.create(folder, info)), list(range(len(run.plan)))
                 else:
                     store = stack.enter_context(Store.open(folder, writable=True))
                     due = _still_due(prepared, provenance, store)
-                runs.append(OpenRun(prepared, store, due, run.baseline))
+                if due and not regrading:
+                    git.record_in(store)
+                runs.append(OpenRun(prepared, store, due, run.baseline, git))
         except Cancelled:
             raise  # The folders stay, so that `latest` does not fall back on an earlier run.
         except BaseException:
@@ -183,6 +189,8 @@ def run_and_report(
         stopped = Scheduler(runs, run_budget, listener, shutdown).run(begin)
     finally:
         listener.end()
+    with suppress(BonsaiError):  # Write the reports even if the store can no longer be written.
+        control.git.save(wait=not shutdown.cancelled)
     return [_report(run, "the run was interrupted" if shutdown.cancelled else stopped) for run in runs]
 
 

@@ -58,7 +58,7 @@ ATTRIBUTES = {
 ERRORS = ["BonsaiError", "Cancelled", "Refusal"]
 OPTIONS = """task tag sample mode provider model effort tier agent repetitions jobs out baseline max_cost
     requests_per_minute keep sandbox cluster record replay_dir trust_evaluation_code
-    allow_unlocked_evaluation"""
+    allow_unlocked_evaluation label"""
 # Read as source, since their harnesses may not be installed.
 ADAPTERS = {
     "inspect_ai": {

@@ -14,6 +14,7 @@ from bonsai_eval.core.trial import TrialSummary
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.scheduling.processes import run_in_processes
 from bonsai_eval.run.scheduling.threads import TICK_SECONDS, RunError, TrialDone, Update, run_in_threads
+from bonsai_eval.run.staging.git_state import GitState
 from bonsai_eval.run.staging.prepare import PreparedRun
 from bonsai_eval.run.trials.resources import resources_for_all
 from bonsai_eval.store.store import Store
@@ -33,6 +34,7 @@ class OpenRun(NamedTuple):
     store: Store
     due: Sequence[int]  # The positions of the trials to run.
     baseline: "Baseline | None"
+    git: GitState
 
     @property
     def profile(self) -> "Profile | None":
@@ -235,6 +237,7 @@ class Scheduler:
         try:
             for variant, run in enumerate(self._runs):
                 self._save_spend(variant)
+                run.git.save()
                 if trials := [done.trial for done in finished if done.job % count == variant]:
                     run.store.add(trials, self._duration_ms(variant))
         except BonsaiError as error:
