@@ -7,7 +7,7 @@ and must not be reported as the agent's regression.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
-from math import isclose
+from math import inf, isclose
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,36 @@ from bonsai_eval.analysis.tally import Tally, percent
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, dollars, listed
+from bonsai_eval.core.trial import TrialSummary
 
 _ON_RECORDED = " on the baseline's own tasks"
+_MOST_NAMED = 10
+
+# A task's id, what a finding says after it, and the trial that shows it.
+_Named = tuple[str, str, str | None]
+
+
+class Finding(str):
+    """A violation or note that names tasks. Each of `mentions` is a name's offset, its task and a trial."""
+
+    __slots__ = ("mentions",)
+    mentions: list[tuple[int, str, str | None]]
+
+
+def _naming(lead: str, tasks: Sequence[_Named], tail: str = "") -> Finding:
+    items = [id + said for id, said, _ in tasks]
+    finding = Finding(lead + listed(items, _MOST_NAMED) + tail)
+    finding.mentions = [
+        (len(lead + listed([*items[:place], ""], _MOST_NAMED)), id, trial)
+        for place, (id, _, trial) in enumerate(tasks[:_MOST_NAMED])
+    ]
+    return finding
+
+
+def _named(task: Tally, said: str = "", outcome: str = "failed") -> _Named:
+    """Names a task with its first trial of this outcome, or else its first of all."""
+    trial = min(task.finished, key=lambda trial: trial.outcome != outcome, default=None)
+    return task.id, said, trial.id if trial else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +96,12 @@ class GateResult:
             "passed": self.passed,
             "violations": self.violations,
             "notes": self.notes,
+            "mentions": [
+                {"finding": place, "offset": offset, "task_id": task, "trial_id": trial}
+                for place, finding in enumerate((*self.violations, *self.notes))
+                if isinstance(finding, Finding)
+                for offset, task, trial in finding.mentions
+            ],
         }
 
 
@@ -79,7 +113,7 @@ def check_gate(path: Path, baseline: Baseline, result: RunResult) -> GateResult:
     checkpoint = _decisive_checkpoint(same, kept)
     confirmation = confirmation_of(profile, result)
     violations = [
-        *_changed_task_violations(changed),
+        *_changed_task_violations(changed, result),
         *(_correctness_violations(same, kept, checkpoint) if kept.tasks else ()),
         *(_confirmation_violations(profile, result, confirmation) if confirmation else ()),
         # Totals over part of the suite cannot be compared with the baseline's.
@@ -116,12 +150,12 @@ def _without(result: RunResult, changed: dict[str, str]) -> RunResult:
     return RunResult.of(info, (t for t in result.trials if t.task_id not in changed), result.duration_ms)
 
 
-def _changed_task_violations(changed: dict[str, str]) -> Iterator[str]:
+def _changed_task_violations(changed: dict[str, str], result: RunResult) -> Iterator[str]:
     if changed:
-        names = listed([f"{id} ({parts})" for id, parts in changed.items()])
-        yield (
-            f"{count(len(changed), 'task')} changed since the baseline was recorded: {names}; "
-            "undo that, or record the baseline again"
+        yield _naming(
+            f"{count(len(changed), 'task')} changed since the baseline was recorded: ",
+            [_named(result.tasks[id], f" ({parts})") for id, parts in changed.items()],
+            "; undo that, or record the baseline again",
         )
 
 
@@ -137,6 +171,8 @@ def _correctness_violations(
 
 def _gaps(profile: Profile, result: RunResult) -> list[str]:
     gaps = result.gaps
+    if unscored := [_named(task, "", "inconclusive") for task in result.tasks.values() if task.inconclusive]:
+        gaps[-1] = _naming(gaps[-1].removesuffix(listed([id for id, _, _ in unscored])), unscored)
     if absent := [id for id in profile.tasks if id not in result.tasks]:
         gaps.append(f"the run is missing {count(len(absent), 'task')} of the baseline: {listed(absent)}")
     return gaps
@@ -145,18 +181,19 @@ def _gaps(profile: Profile, result: RunResult) -> list[str]:
 def _confirmation_violations(
     profile: Profile, result: RunResult, confirmation: Confirmation
 ) -> Iterator[str]:
-    def record(suspect: Suspect) -> str:
+    def record(suspect: Suspect) -> _Named:
         was, failures = profile.tasks[suspect.id], confirmation.repetitions + len(suspect.scored)
-        return f"{suspect.id} passed 0/{failures} (was {was.passed}/{was.trials})"
+        return _named(result.tasks[suspect.id], f" passed 0/{failures} (was {was.passed}/{was.trials})")
 
-    names = listed([record(suspect) for suspect in confirmation.failing])
+    names = [record(suspect) for suspect in confirmation.failing]
     match confirmation.status:
         case "established":
-            yield f"a drop was confirmed by further trials ({_p_and_level(confirmation)}): {names}"
+            yield _naming(f"a drop was confirmed by further trials ({_p_and_level(confirmation)}): ", names)
         case "exhausted":
-            yield (
-                f"no pass within the bound of {confirmation.bound:,} further trials: {names}; "
-                "either it broke, or the baseline's pass was luck and it needs recording again"
+            yield _naming(
+                f"no pass within the bound of {confirmation.bound:,} further trials: ",
+                names,
+                "; either it broke, or the baseline's pass was luck and it needs recording again",
             )
         case "unfinished":
             source = result.info.provenance.get("regraded_from")
@@ -165,7 +202,7 @@ def _confirmation_violations(
                 if source
                 else "resume the run"
             )
-            yield f"a suspected drop was neither confirmed nor cleared: {names}; {fix}"
+            yield _naming("a suspected drop was neither confirmed nor cleared: ", names, f"; {fix}")
 
 
 def _notes(
@@ -174,12 +211,13 @@ def _notes(
     if checkpoint and not checkpoint.regressed and not result.gaps:
         yield f"no significant drop in the overall score ({_p_and_level(checkpoint)})"
     if confirmation and (cleared := [suspect.id for suspect in confirmation.suspects if suspect.passed]):
-        yield f"{count(len(cleared), 'suspect')} passed when run again: {listed(cleared)}"
+        names = [_named(result.tasks[id]) for id in cleared]
+        yield _naming(f"{count(len(cleared), 'suspect')} passed when run again: ", names)
     new = [task for id, task in result.tasks.items() if id not in profile.tasks]
     if profile.tasks and new:
         untested = ", and so outside the significance test" if checkpoint else ""
-        names = listed([f"{task.id} passed {task.passed}/{task.trials}" for task in new])
-        yield f"{count(len(new), 'task')} not in the baseline{untested}: {names}"
+        names = [_named(task, f" passed {task.passed}/{task.trials}") for task in new]
+        yield _naming(f"{count(len(new), 'task')} not in the baseline{untested}: ", names)
     if result.info.task_digests and not (profile.tasks and all(t.digest for t in profile.tasks.values())):
         yield "the baseline lacks its tasks' digests, so it cannot see a weakened task; record it again"
 
@@ -236,10 +274,8 @@ def _significance_violations(profile: Profile, result: RunResult, checkpoint: Ch
         passes = passes_at_best(profile, result.trials, checkpoint.rounds)
         early = checkpoint.rounds < result.info.repetitions
         when = f" after {checkpoint.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
-        yield (
-            f"the score's drop is significant{when} ({_p_and_level(checkpoint)})"
-            f"{_losses(profile, passes, checkpoint.rounds)}"
-        )
+        finding = f"the score's drop is significant{when} ({_p_and_level(checkpoint)})"
+        yield _with_losses(finding, profile, result, passes, checkpoint.rounds)
 
 
 def _p_and_level(test: Checkpoint | Confirmation) -> str:
@@ -285,10 +321,8 @@ def _score_violations(profile: Profile, result: RunResult) -> Iterator[str]:
             shown, least = percent(score), percent(lowest)
             if shown == least:
                 shown, least = (f"{figure}%" for figure in _distinct_texts(score, lowest))
-            yield (
-                f"score{scope} {_at_best(result)}{shown} is below the floor of {least}"
-                f"{_losses(profile, passes, trials)}"
-            )
+            finding = f"score{scope} {_at_best(result)}{shown} is below the floor of {least}"
+            yield _with_losses(finding, profile, result, passes, trials)
             return
 
 
@@ -307,8 +341,10 @@ def _pass_hat_violations(profile: Profile, result: RunResult) -> Iterator[str]:
         if reliability < profile.min_pass_hat_k:
             shown, least = _distinct_texts(reliability, profile.min_pass_hat_k)
             unreliable = sorted((task for task in tasks if task.failed), key=lambda task: -task.failed)
-            causes = listed([f"{task.id} passed {task.passed}/{trials}" for task in unreliable])
-            yield f"pass^{k}{scope} {_at_best(result)}{shown} is below the floor of {least}: {causes}"
+            yield _naming(
+                f"pass^{k}{scope} {_at_best(result)}{shown} is below the floor of {least}: ",
+                [_named(task, f" passed {task.passed}/{trials}") for task in unreliable],
+            )
             return
 
 
@@ -338,17 +374,19 @@ def _distinct_texts(actual: float, floor: float) -> tuple[str, str]:
     return f"{actual:.{digits}g}", f"{floor:.{digits}g}"
 
 
-def _losses(profile: Profile, passes: Mapping[str, int], trials: int) -> str:
-    """The tasks that pass less often than they did, the worst first."""
+def _with_losses(
+    finding: str, profile: Profile, result: RunResult, passes: Mapping[str, int], trials: int
+) -> str:
+    """Adds the tasks that pass less often than they did, the worst first."""
     losses = []
     for id, passed in passes.items():
         before = profile.tasks.get(id)
         loss = (before.passed / before.trials if before else 1) - passed / trials
         if loss > 0:
             was = f" (was {before.passed}/{before.trials})" if before else " (new)" if profile.tasks else ""
-            losses.append((loss, f"{id} passed {passed}/{trials}{was}"))
+            losses.append((loss, _named(result.tasks[id], f" passed {passed}/{trials}{was}")))
     losses.sort(key=lambda loss: -loss[0])
-    return f": {listed([text for _, text in losses])}" if losses else ""
+    return _naming(f"{finding}: ", [task for _, task in losses]) if losses else finding
 
 
 # Checks on what the run spent.
@@ -361,7 +399,7 @@ class Measure:
     key: str  # Its name in a profile, in a task's table and in the report.
     tolerance: str  # The profile's key that sets the limit.
     label: str
-    read: Callable[[RunResult | Tally], int | None]
+    read: Callable[[RunResult | Tally | TrialSummary], int | None]
     limit: Callable[[int, int], int]  # The worst figure that passes, from the reference and the tolerance.
     show: Callable[[int], str] = "{:,}".format
     worse: int = 1  # The sign of a change for the worse.
@@ -429,13 +467,13 @@ def _efficiency_violations(profile: Profile, result: RunResult) -> Iterator[str]
             yield violation
         elif measure is _CACHE_REUSE and (blind := _no_longer_measured(profile, tasks)):
             rule = f"{measure.tolerance} = {profile.allowed_cache_reuse_drop_points}"
-            yield f"cache reuse could not be measured ({rule}): now unknown for {listed(blind)}"
+            yield _naming(f"cache reuse could not be measured ({rule}): now unknown for ", blind)
 
 
-def _no_longer_measured(profile: Profile, tasks: Sequence[Tally]) -> list[str]:
+def _no_longer_measured(profile: Profile, tasks: Sequence[Tally]) -> list[_Named]:
     """Tasks that stopped reporting cache data. Cache reuse leaves them out, which could hide a drop."""
     recorded = {id for id, task in profile.tasks.items() if task.cache_reuse_percent is not None}
-    return [task.id for task in tasks if task.id in recorded and _CACHE_REUSE.read(task) is None]
+    return [_named(task) for task in tasks if task.id in recorded and _CACHE_REUSE.read(task) is None]
 
 
 def _violation(
@@ -444,20 +482,31 @@ def _violation(
     reference, allowed = getattr(profile, measure.key), getattr(profile, measure.tolerance)
     rule = f"{measure.tolerance} = {allowed}"
     if actual is None:
-        unknown = listed([task.id for task in tasks if measure.read(task) is None])
-        return f"{measure.label}{scope} could not be measured ({rule}): unknown for {unknown}"
+        unknown = [(task.id, "", _worst_trial(measure, task)) for task in tasks if measure.read(task) is None]
+        return _naming(f"{measure.label}{scope} could not be measured ({rule}): unknown for ", unknown)
     limit = measure.limit(reference, allowed)
     if measure.worse * (actual - limit) <= 0:
         return None
     causes = _causes(measure, profile, tasks)
-    return (
+    return _naming(
         f"{measure.label}{scope} {'rose' if measure.worse > 0 else 'fell'} from {measure.show(reference)} "
         f"to {measure.show(actual)}, past the limit of {measure.show(limit)} ({rule})"
-        f"{': ' if causes else ''}{listed(causes)}"
+        f"{': ' if causes else ''}",
+        causes,
     )
 
 
-def _causes(measure: Measure, profile: Profile, tasks: Sequence[Tally]) -> list[str]:
+def _worst_trial(measure: Measure, task: Tally) -> str | None:
+    """The task's trial with the worst figure. Unknown is the worst of all."""
+
+    def harm(trial: TrialSummary) -> float:
+        figure = measure.read(trial)
+        return inf if figure is None else measure.worse * figure
+
+    return max(task.finished, key=harm).id if task.finished else None
+
+
+def _causes(measure: Measure, profile: Profile, tasks: Sequence[Tally]) -> list[_Named]:
     """The tasks that got worse, the worst first. One with no recorded figure is named with its own."""
     causes = []
     for task in tasks:
@@ -467,11 +516,11 @@ def _causes(measure: Measure, profile: Profile, tasks: Sequence[Tally]) -> list[
         if before is None:
             harm = now if measure.worse > 0 else getattr(profile, measure.key) - now
             new = " (new)" if profile.tasks and task.id not in profile.tasks else ""
-            text = f"{task.id} {measure.show(now)}{new}"
+            text = f" {measure.show(now)}{new}"
         else:
             harm = measure.worse * (now - before)
             change = f"+{measure.show(harm)}" if measure.worse > 0 else f"-{harm} points"
-            text = f"{task.id} {change} ({measure.show(before)} to {measure.show(now)})"
+            text = f" {change} ({measure.show(before)} to {measure.show(now)})"
         if harm > 0:
-            causes.append((harm, text))
-    return [text for _, text in sorted(causes, key=lambda cause: -cause[0])]
+            causes.append((harm, (task.id, text, _worst_trial(measure, task))))
+    return [task for _, task in sorted(causes, key=lambda cause: -cause[0])]
