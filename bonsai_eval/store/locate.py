@@ -1,5 +1,6 @@
 """Where runs live: `<out>/<epoch ms>-<mode>-<seed>/`."""
 
+import errno
 import json
 import os
 import re
@@ -51,6 +52,21 @@ def run_folders(out: Path) -> list[Path]:
     dated = sorted((int(found[1]), name) for name in names if (found := _RUN_ID.fullmatch(name)))
     folders = (out.absolute() / name for _, name in dated)
     return [folder for folder in folders if _is_run(folder) or os.path.isfile(folder / LOCK_FILE)]
+
+
+def is_running(run_folder: Path) -> bool:
+    """Whether another process holds the run's lock, which a kill releases.
+
+    It only tests the lock, since taking it could turn away a `--resume`. Never call it from the run's own
+    process: closing the file would release the lock.
+    """
+    try:
+        with (run_folder / LOCK_FILE).open("rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        # A held lock gives EACCES or EAGAIN, and a file that cannot be opened is named in the error.
+        return error.filename is None and error.errno in (errno.EACCES, errno.EAGAIN)
+    return False
 
 
 def variants_of(run_folder: Path) -> dict[str, Path]:

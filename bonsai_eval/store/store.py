@@ -168,8 +168,19 @@ class Store:
 
     @property
     def spent_micros(self) -> int | None:
+        """What this run paid to models, resumes included, or None if any of that is unknown.
+
+        A script or a recording costs nothing, and a regrading pays only for its judges.
+        """
+        regraded = self.info.provenance.get("regraded_from")
+        if self.info.mode != "live" and not regraded:
+            return 0  # A replay's ledger holds the recorded costs, for --max-cost.
         ((known, unknown_amounts),) = self._execute(compiled.SPEND)
-        return None if unknown_amounts else int(known)
+        # An agent that goes round the meter leaves nothing in the ledger, and its trial has no cost.
+        own_trials = () if regraded or "imported_by" in self.info.options else self.summaries()
+        if unknown_amounts or any(trial.totals.cost_micros is None for trial in own_trials):
+            return None
+        return int(known)
 
     @property
     def known_spent_micros(self) -> int:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import get_args
 
@@ -17,6 +18,7 @@ from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event, MessageAdded, ToolAttempted
 from bonsai_eval.core.messages import Message
+from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.trial import Grade, PeerWork
 from bonsai_eval.store.locate import store_path
 from bonsai_eval.store.query import run_query
@@ -138,16 +140,17 @@ def test_tables_answer_by_trial_id(tmp_path):
 
 
 def test_a_trial_run_again_replaces_the_first_but_not_its_spend(tmp_path):
-    first = trial(
+    priced = partial(trial, totals=Totals(10, 1, 7))
+    first = priced(
         outcome="inconclusive", events=reading(1) + reading(2), changes=[Change("a", None, file(b"a"))]
     )
-    with stored(tmp_path, [first]) as store:
+    with stored(tmp_path, [first], run_info(mode="live")) as store:
         assert store.spent_micros == 0
         store.add_spend(14)
     with Store.open(tmp_path, writable=True) as store:
-        store.add([packed(first), packed(trial())], 9)
+        store.add([packed(first), packed(priced())], 9)
         store.add_spend(7)
-        assert store.trial("t") == trial()
+        assert store.trial("t") == priced()
         assert store.spent_micros == 21
         store.add_spend(None)
         assert (store.spent_micros, store.known_spent_micros) == (None, 21)
