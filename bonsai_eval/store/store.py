@@ -208,6 +208,12 @@ class Store:
         rows = self._pages(query, planned) if confirmations else self._pages(query, 0, planned)
         return (entry for _, entry in rows)
 
+    def entry_at(self, position: int) -> dict[str, Any]:
+        """A trial's entry in report.json. Unlike `entry`, this does not import SQLAlchemy."""
+        with self._explained():
+            ((_, entry),) = self._execute(compiled.ENTRIES, start=position, end=position + 1)
+            return dict(json.loads(entry))
+
     def judge_totals(self) -> Totals | None:
         """What the judges of the planned trials used, or None if there were no judges."""
         rows = self._execute(compiled.JUDGE_USAGE, planned=self.info.planned)
