@@ -19,11 +19,17 @@ def view(
         Path | None, typer.Option(metavar="FILE", help="Write one file instead of serving; - is stdout.")
     ] = None,
     against: Annotated[
-        str | None, run_option("Compare with this.  [default: the suite's run before]")
+        str | None, run_option("Compare with this.  [default: the last comparable whole run]")
     ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes any free one.")
-    ] = 0,
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            metavar="N",
+            help="The port; 0 takes any free one.  [default: one for each --out]",
+        ),
+    ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     out: OutOption = DEFAULT_OUT,
 ) -> None:
@@ -37,7 +43,8 @@ def view(
     import webbrowser
 
     from bonsai_eval.documents.write import write_atomically
-    from bonsai_eval.report.viewer.page import ViewServer, page
+    from bonsai_eval.report.viewer.page import page
+    from bonsai_eval.report.viewer.server import ViewServer
     from bonsai_eval.report.viewer.views import Views
 
     folder = named_run(run, out, any_variant=against is None).resolve()

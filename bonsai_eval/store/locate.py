@@ -12,7 +12,7 @@ from bonsai_eval.core.text import printable, suggest
 
 LOCK_FILE = ".lock"
 VARIANTS_FILE = "storage/experiment.json"  # In each run of an experiment: {"variants": {NAME: RUN_ID}}.
-_RUN_ID = re.compile(r"([0-9]+)-[a-z]+-[0-9]+")
+RUN_ID = re.compile(r"([0-9]+)-[a-z]+-[0-9]+")
 
 
 def store_path(run_folder: Path) -> Path:
@@ -49,7 +49,7 @@ def run_folders(out: Path) -> list[Path]:
         return []
     except OSError as error:
         raise BonsaiError(f"cannot list the runs in {out}: {error.strerror}") from error
-    dated = sorted((int(found[1]), name) for name in names if (found := _RUN_ID.fullmatch(name)))
+    dated = sorted((int(found[1]), name) for name in names if (found := RUN_ID.fullmatch(name)))
     folders = (out.absolute() / name for _, name in dated)
     return [folder for folder in folders if _is_run(folder) or os.path.isfile(folder / LOCK_FILE)]
 

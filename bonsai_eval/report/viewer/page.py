@@ -1,23 +1,20 @@
 """The viewer's page: one file that loads nothing and runs no script but its own.
 
-It either carries its views inside it, compressed, or gets them from a read-only server on loopback.
+It either carries its views inside it, compressed, or gets them from the server in server.py.
 """
 
 import base64
 import hashlib
 import json
-import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from heapq import nsmallest
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
-from urllib.parse import unquote
+from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.text import Json, well_formed
+from bonsai_eval.core.text import Json
 from bonsai_eval.report.viewer.trial import trial_data
 from bonsai_eval.report.viewer.views import Views, comparison_data, divergence_data
 from bonsai_eval.store.codec import public_json
@@ -33,22 +30,18 @@ _PACK_CHARS = 250_000
 
 _ViewsByAddress = Iterator[tuple[str, Json]]
 
-# The scripts are joined into one module, so each may use what any other declares.
-_PARTS = ("dom", "data", "charts", "transcript", "grid")
-_SCRIPTS = (*_PARTS, "run", "trial", "compare", "experiment", "history", "app")
-
 
 def page(views: Views, *, served: bool) -> str:
     """The page's HTML. Untrusted text enters it only as JSON, which the script shows only as text."""
     data = {
         "run": views.run.name,
         "against": views.against and views.against.name,
-        "experiment": bool(views.variants),
         "start": "experiment" if views.variants and views.whole else "run",
         "packs": None if served else _embedded_views(views),
     }
-    style = _asset("base.css") + _asset("views.css")
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    style = "".join(_assets(".css", first=("base.css", "views.css")))
+    # The scripts are joined into one module, so each may use what any other declares.
+    script = "\n".join(_assets(".js", first=("dom.js", "data.js"), last=("app.js",)))
     allowed = f"connect-src 'self'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
     return _asset("page.html").format(
         policy=f"default-src 'none'; {allowed}",
@@ -87,10 +80,13 @@ def _batches(addressed: _ViewsByAddress) -> Iterator[dict[str, str]]:
 
 def _most_useful_first(views: Views) -> _ViewsByAddress:
     run = views.run.name
-    for address in (f"run/{run}", "history"):
+    for address in (f"run/{run}", f"related/{run}", "history"):
         yield address, views.at(address)
     if views.variants:
         yield from _experiment(views)
+    if views.against:
+        with suppress(BonsaiError):
+            yield from _run_page(views, views.against)
     with Store.open(views.run) as store:
         if views.against:
             # The two may have no task in common.
@@ -106,9 +102,15 @@ def _most_useful_first(views: Views) -> _ViewsByAddress:
             yield from _trials(store, [id for _, _, id in trials[:kept]])
 
 
+def _run_page(views: Views, run: Path) -> _ViewsByAddress:
+    return ((address, views.at(address)) for address in (f"run/{run.name}", f"related/{run.name}"))
+
+
 def _experiment(views: Views) -> _ViewsByAddress:
-    yield "experiment", (experiment := views.at("experiment"))
-    yield from ((f"run/{run.name}", views.at(f"run/{run.name}")) for run in views.variants)
+    experiment = views.at(f"experiment/{views.run.name}")
+    yield f"experiment/{views.at(f'related/{views.run.name}')['experiment']}", experiment
+    for run in views.variants:
+        yield from _run_page(views, run)
     pairs = [cell["pair"] for task in experiment["tasks"] for cell in task["cells"] if cell["pair"]]
     with ExitStack() as stack:
         stores = [
@@ -140,54 +142,10 @@ def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
+def _assets(suffix: str, first: tuple[str, ...], last: tuple[str, ...] = ()) -> Iterator[str]:
+    names = {file.name for file in (files(__package__) / "assets").iterdir() if file.name.endswith(suffix)}
+    return map(_asset, (*first, *sorted(names - {*first, *last}), *last))
+
+
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-
-class ViewServer(ThreadingHTTPServer):
-    """The viewer's server. Its URL holds a secret, since the machine's other users can reach loopback."""
-
-    def __init__(self, views: Views, port: int) -> None:
-        self.views, self.secret = views, secrets.token_urlsafe(16)
-        self.page = page(views, served=True)
-        try:
-            super().__init__(("127.0.0.1", port), _Handler)
-        except OSError as error:
-            raise BonsaiError(
-                f"cannot serve on port {port}: {error.strerror}; choose another --port"
-            ) from error
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_port}/{self.secret}/"
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: ViewServer
-
-    def do_GET(self) -> None:
-        secret, _, address = unquote(self.path).removeprefix("/").partition("/")
-        # Check Host against DNS rebinding: another site can point its name here, but not set this header.
-        if self.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
-            self._reply(HTTPStatus.FORBIDDEN, "text/plain", "wrong Host header")
-        elif not secrets.compare_digest(well_formed(secret).encode(), self.server.secret.encode()):
-            self._reply(HTTPStatus.NOT_FOUND, "text/plain", "use the address that `bonsai eval view` printed")
-        elif not address:
-            self._reply(HTTPStatus.OK, "text/html", self.server.page)
-        else:
-            try:
-                self._reply(HTTPStatus.OK, "application/json", public_json(self.server.views.at(address)))
-            except BonsaiError as error:
-                self._reply(HTTPStatus.NOT_FOUND, "text/plain", well_formed(str(error)))
-
-    def _reply(self, status: HTTPStatus, kind: str, text: str) -> None:
-        with suppress(ConnectionError):
-            self.send_response(status)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
-            self.send_header("X-Content-Type-Options", "nosniff")
-            self.send_header("Cache-Control", "no-store")
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass

@@ -14,7 +14,7 @@ from bonsai_eval.analysis.significance import p_text
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
-from bonsai_eval.core.text import Json
+from bonsai_eval.core.text import Json, clip
 from bonsai_eval.report.commands import resume_command, stored_path
 from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
 from bonsai_eval.report.experiment import experiment_of
@@ -33,10 +33,11 @@ from bonsai_eval.report.wording import (
     verdict,
 )
 from bonsai_eval.report.write import result_of
-from bonsai_eval.store.locate import list_runs, store_path, variants_of
+from bonsai_eval.store.locate import RUN_ID, is_running, list_runs, store_path, variants_of
 from bonsai_eval.store.store import Store
 
 MAX_HISTORY = 50
+_MAX_REASON_CHARS = 2000
 
 
 class Views:
@@ -56,8 +57,10 @@ class Views:
         match address.split("/"):
             case ["history"]:
                 return history_data(self._folders().values())
-            case ["experiment"] if self.variants:
-                return experiment_data(experiment_of(self.run))
+            case ["related", run]:
+                return self._related(self.folder(run))
+            case ["experiment", run] if variants_of(self.folder(run)):
+                return experiment_data(experiment_of(self.folder(run)))
             case ["run", run]:
                 with self.open(run) as store:
                     return run_data(store)
@@ -72,17 +75,32 @@ class Views:
                     return divergence_data(before, after, trial_a, trial_b)
         raise BonsaiError("there is no such view")
 
+    def _related(self, run: Path) -> Json:
+        """What the tabs need: the run to compare this one with, and the control of its experiment."""
+        against = self.against if run == self.run else _previous_run(run)
+        control = next(iter(variants_of(run).values()), None)
+        return {
+            "against": against and against.name,
+            "experiment": control and control.name,
+            "running": is_running(run),
+        }
+
     def _folders(self) -> dict[str, Path]:
-        """The runs that may be opened, by name, oldest first."""
+        """The runs in the history, by name, oldest first."""
         recent = {folder.name: folder for folder in list_runs(self.run.parent)[-MAX_HISTORY:]}
         wanted = (self.against, *self.variants, self.run)
         named = {run.name: run for run in wanted if run and run.name not in recent}
         return named | recent
 
-    def open(self, name: str) -> Store:
-        if folder := self._folders().get(name):
-            return Store.open(folder)
+    def folder(self, name: str) -> Path:
+        """A run that the command named, or any other in the same output folder."""
+        for folder in (self.run, self.against, self.run.parent / name if RUN_ID.fullmatch(name) else None):
+            if folder and folder.name == name and store_path(folder).is_file():
+                return folder
         raise BonsaiError(f"there is no run `{name}` here")
+
+    def open(self, name: str) -> Store:
+        return Store.open(self.folder(name))
 
 
 def _previous_run(run: Path) -> Path | None:
@@ -106,30 +124,39 @@ def _previous_run(run: Path) -> Path | None:
 
 def run_data(store: Store) -> Json:
     """A run's verdict, and its grid of tasks by repetitions."""
+    running = is_running(store.folder)  # Asked first, so that a run that ends meanwhile is not called killed.
     result = result_of(store)
-    info, ending = result.info, saved_ending(store, result)
+    info, ending = result.info, SavedEnding() if running else saved_ending(store, result)
+    killed = not running and result.missing and not store.ending() and not ending.stopped
+    stopped = "the run was killed, or its machine went down" if killed else ending.stopped
+    resumable = not running and can_resume(result, ending.gate, ending.gate_lost)
     return {
         **asdict(info.identity),
         "title": shown(info.labelled(info.identity.suite)),
         "mode": info.mode,
         "sandbox": info.isolation.get("kind"),
         "filtered": info.filtered,
-        "verdict": _verdict(result, ending),
-        "score": score_line(result),
+        "running": running,
+        "verdict": "in progress" if running else _verdict(result, ending),
+        "score": _score_so_far(result) if running else score_line(result),
         "counts": {name: getattr(result, name) for name in ("passed", "failed", "inconclusive", "missing")},
         "figures": [
             *([reliability_line(result)] if info.repetitions > 1 else []),
             usage_line(result),
             *model_lines(result.models, info.identity.model, info.mode),
         ],
-        "stopped": ending.stopped and shown(ending.stopped),
-        "resume": shown(resume_command(result))
-        if can_resume(result, ending.gate, ending.gate_lost)
-        else None,
+        "stopped": stopped and shown(stopped),
+        "resume": shown(resume_command(result)) if resumable else None,
         "gate": ending.gate and _gate(info, ending.gate),
-        "tasks": [_task_row(task) for task in result.tasks.values()],
+        "tasks": [_task_row(task, running) for task in result.tasks.values()],
         "confirmation": _confirmation(result) if result.confirmations else None,
     }
+
+
+def _score_so_far(result: RunResult) -> str:
+    counts = {"passed": result.passed, "failed": result.failed, "inconclusive": result.inconclusive}
+    so_far = [f"{number:,} {name}" for name, number in counts.items() if number]
+    return ", ".join([*so_far, f"{result.missing:,} to come"])
 
 
 def _confirmation(result: RunResult) -> Json:
@@ -146,22 +173,44 @@ def _verdict(result: RunResult, ending: SavedEnding) -> str:
 
 
 def _gate(info: RunInfo, gate: Json) -> Json:
-    findings = [shown(finding) for finding in (*gate["violations"], *gate["notes"])]
+    findings = (*gate["violations"], *gate["notes"])
+    mentions = gate.get("mentions", [])  # An earlier release stored none.
     return {
         "passed": gate["passed"],
         "source": shown(stored_path(info, gate["source"])),
-        "findings": findings,
+        "findings": [
+            list(_finding_parts(text, [each for each in mentions if each["finding"] == place]))
+            for place, text in enumerate(findings)
+        ],
     }
 
 
-def _task_row(task: Tally) -> Json:
-    trials: list[Json] = [{"outcome": "missing"}] * task.trials
-    for trial in task.finished:
-        trials[trial.repetition - 1] = {"id": trial.id, "outcome": trial.outcome}
+def _finding_parts(text: str, mentions: list[Json]) -> Iterator[Json]:
+    done = 0
+    for mention in mentions:
+        yield {"text": shown(text[done : mention["offset"]])}
+        yield {"text": mention["task_id"], "trial": mention["trial_id"]}
+        done = mention["offset"] + len(mention["task_id"])
+    yield {"text": shown(text[done:])}
+
+
+def _task_row(task: Tally, running: bool) -> Json:
+    """Each distinct reason is listed once, for the search; a trial has its places in that list."""
     failed_first = sorted(task.finished, key=lambda trial: trial.outcome != "failed")
-    unfinished = "the run ended before this task did" if len(task.finished) < task.trials else ""
+    trials: list[Json] = [{"outcome": "missing"}] * task.trials
+    reasons: dict[str, int] = {}
+    for trial in failed_first:
+        places = [reasons.setdefault(clip(each, _MAX_REASON_CHARS), len(reasons)) for each in trial.reasons]
+        trials[trial.repetition - 1] = {"id": trial.id, "outcome": trial.outcome, "reasons": places}
+    unfinished = "" if running or len(task.finished) == task.trials else "the run ended before this task did"
     cause = next((trial.reasons[0] for trial in failed_first if trial.reasons), unfinished)
-    return {"id": task.id, "trials": trials, "cause": shown(short_reason(cause))}
+    return {
+        "id": task.id,
+        "tags": [shown(tag) for trial in task.finished[:1] for tag in getattr(trial, "tags", ())],
+        "trials": trials,
+        "cause": shown(short_reason(cause)),
+        "reasons": [shown(reason) for reason in reasons],
+    }
 
 
 def comparison_data(a: Store, b: Store) -> Json:

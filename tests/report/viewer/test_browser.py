@@ -2,24 +2,23 @@
 
 import http.client
 import os
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from bonsai_eval.report.viewer.page import MAX_PASSED_TRIALS
 from tests.report.outside import outside_trials
 from tests.report.variants import BAD, run_variants
+from tests.report.viewer.browsing import latest, opened, serving
 from tests.support.model_server import Answer, ModelServer, live_flags
-from tests.support.programs import require
 from tests.support.project import Project, call, script, task
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"> \x1b[31m \u202e"
 READ = call("read", path="notes.txt")
 WRITE = call("write", path="notes.txt", content="second\n")
 SECOND = [{"type": "file-state", "path": "notes.txt", "contains": ["second"]}]
-CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 def tasks(*rewrite):
@@ -47,40 +46,6 @@ def regressed(tmp_path_factory):
     project.run(*tasks(READ, WRITE), repetitions=2, flags=["--task", "hostile"])
     assert project.run(*tasks(WRITE), repetitions=2, flags=["--baseline", "baseline.toml"]).code == 1
     return project
-
-
-@contextmanager
-def serving(project):
-    process = project.start("eval", "view", "--no-browser")
-    try:
-        yield process.stdout.readline().split()[1]
-    finally:
-        process.terminate()
-        project.finish(process)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"), args=CHROMIUM_FLAGS)
-
-
-@contextmanager
-def opened(browser, url):
-    """The page must raise no error, and ask for nothing from anywhere else."""
-    trouble = []
-    with closing(browser.new_page()) as page:
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
-        page.goto(url)
-        yield page
-    assert trouble == []
-
-
-def latest(browser, project):
-    project.bonsai("eval", "view", "--html", "run.html")
-    return opened(browser, (project.root / "run.html").as_uri())
 
 
 @pytest.fixture(scope="module", params=["file", "served"])

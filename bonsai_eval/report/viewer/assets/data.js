@@ -15,6 +15,14 @@ async function load(...parts) {
   return loaded.get(key);
 }
 
+// Asks the server again for what the view on show has loaded. Returns whether any of it changed.
+async function reload() {
+  const before = [...loaded];
+  const now = await Promise.all(before.map(async ([key]) => [key, await request(key.split("/"))]));
+  for (const [key, view] of now) loaded.set(key, view);
+  return JSON.stringify(before) !== JSON.stringify(now);
+}
+
 async function request(parts) {
   const response = await fetch(parts.map(encodeURIComponent).join("/")).catch(() => {
     throw new Error("The server has stopped. Start `bonsai eval view` again.");

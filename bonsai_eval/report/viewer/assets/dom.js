@@ -2,6 +2,10 @@
 
 const PAGE_SIZE = 100;
 
+// What a view keeps when it is drawn again or returned to: how far its lists are shown, and its rows' order.
+const newLayout = () => ({ shown: new Map(), order: null });
+let layout = newLayout();
+
 // A child that is false, null or empty is left out, so `condition && child` works.
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -49,9 +53,10 @@ function command(label, text) {
 }
 
 // Fills `parent` a page at a time, so that a long list costs no more than a short one.
-// Returns the button that adds the next page.
+// Returns the button that adds the next page. A parent with `data-list` stays as far open as it was.
 function paged(parent, items, render, firstPage = PAGE_SIZE) {
   const more = h("button", { type: "button", onclick: showMore });
+  const { list } = parent.dataset;
   let shown = 0;
 
   function showUpTo(end) {
@@ -64,17 +69,18 @@ function paged(parent, items, render, firstPage = PAGE_SIZE) {
   function showMore() {
     const last = parent.lastElementChild;
     showUpTo(shown + PAGE_SIZE);
+    if (list) layout.shown.set(list, shown);
     const first = last.nextElementSibling;
-    (first.querySelector("a, summary") ?? first).focus();
+    (first.querySelector("a, summary, [tabindex]") ?? first).focus();
   }
 
-  showUpTo(firstPage);
+  showUpTo(Math.max(firstPage, layout.shown.get(list) ?? 0));
   return more;
 }
 
 function table(kind, headings, items, renderRow, firstPage) {
   const headingCells = headings.map((heading) => h("th", { scope: "col" }, heading));
-  const body = h("tbody");
+  const body = h("tbody", { "data-list": kind });
   const more = paged(body, items, renderRow, firstPage);
   return [h("table", { class: kind }, h("thead", {}, h("tr", {}, headingCells)), body), more];
 }

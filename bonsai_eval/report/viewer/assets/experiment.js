@@ -59,14 +59,14 @@ function pairPlaces(variants, pair) {
   return pair.map(([at, trial]) => ({ name: variants[at].name, run: variants[at].run, trial }));
 }
 
-function variantGrid({ variants, tasks }) {
+function variantGrid(run, { variants, tasks }) {
   function square(task, { text, tone, pair }, at) {
     const opens = pair && has(...divergenceAddress(...pairPlaces(variants, pair)));
-    const href = Boolean(opens) && address("experiment", task.id, at);
+    const href = Boolean(opens) && address("experiment", run, task.id, at);
     const title = `${task.id}, ${variants[at].name}: ${text}`;
     return cell(h(href ? "a" : "span", { class: `square ${tone}`, href, title, "aria-label": title }, text));
   }
-  const row = (task) => h("tr", {}, cell(task.id), task.cells.map((each, at) => square(task, each, at)));
+  const row = (task) => h("tr", { "data-key": task.id }, cell(task.id), task.cells.map((each, at) => square(task, each, at)));
   const grid = table("by-variant", ["Task", ...variants.map(({ name }) => name)], tasks, row);
   return card(
     "Tasks by variants",
@@ -75,22 +75,25 @@ function variantGrid({ variants, tasks }) {
   );
 }
 
-async function experimentView([taskId, at]) {
-  const experiment = await load("experiment");
+async function experimentView([run, taskId, at]) {
+  const { experiment: control, running } = await load("related", run);
+  const experiment = await load("experiment", control ?? run);
   const pair = experiment.tasks.find((task) => task.id === taskId)?.cells[at]?.pair;
   if (pair) {
     return [
       h("h1", {}, taskId),
-      faint(link("Back to the experiment", "experiment")),
+      faint(link("Back to the experiment", "experiment", run)),
       await divergenceView(taskId, pairPlaces(experiment.variants, pair), false),
     ];
   }
   return [
     h("h1", {}, experiment.suite, " ", badge(`${experiment.variants.length} variants`, "control")),
     faint(`${experiment.mode} mode · ${number(experiment.tasks.length)} tasks`),
-    notice(experiment.decided ? "passed" : "doubt", "Answer", h("p", {}, experiment.conclusion)),
+    running
+      ? notice("running", "In progress", h("p", { "data-unfinished": true }, "These are the figures so far."))
+      : notice(experiment.decided ? "passed" : "doubt", "Answer", h("p", {}, experiment.conclusion)),
     answerView(experiment),
     columns(costPlot(experiment), taskKindsView(experiment)),
-    variantGrid(experiment),
+    variantGrid(run, experiment),
   ];
 }

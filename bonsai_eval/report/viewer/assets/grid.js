@@ -23,11 +23,12 @@ function worstFirst(items, outcomeOf) {
   return Object.keys(SIGNS).flatMap((outcome) => groups[outcome] ?? []);
 }
 
-// A task's name links to its worst trial.
-function taskLink(run, task) {
-  const finished = task.trials.filter((trial) => trial.id);
-  const [trial] = worstFirst(finished, (each) => each.outcome);
-  return trial ? linkIfThere(task.id, "trial", run, trial.id) : task.id;
+// A task's name links to its worst trial. Without one it can still be reached by the arrow keys.
+function taskLink(run, task, trials = task.trials) {
+  const openable = trials.filter((trial) => trial.id);
+  const [trial] = worstFirst(openable, (each) => each.outcome);
+  if (trial && has("trial", run, trial.id)) return link(task.id, "trial", run, trial.id);
+  return h("span", { class: "name", tabindex: -1 }, task.id);
 }
 
 function square(run, { id, outcome, repetition }) {
@@ -41,34 +42,56 @@ function squares(run, task) {
   const trials = task.trials.map((trial, at) => ({ ...trial, repetition: at + 1 }));
   const render = (trial) => square(run, trial);
   if (trials.length <= MOST_SQUARES) return trials.map(render);
-  const list = h("div");
-  const ordered = worstFirst(trials, (trial) => trial.outcome);
-  return [list, paged(list, ordered, render, MOST_SQUARES)];
+  const list = h("div", { "data-list": `trials of ${task.id}` });
+  const sorted = worstFirst(trials, (trial) => trial.outcome);
+  return [list, paged(list, sorted, render, MOST_SQUARES)];
 }
 
-function taskRow(run, task) {
-  const cause = h("td", { class: "cause" }, task.cause);
-  return h("tr", {}, cell(taskLink(run, task)), cell(squares(run, task)), cause);
+// A row found by one of its reasons shows that reason, and opens a trial that has it.
+function taskRow(run, task, sought) {
+  const byName = [task.id, ...task.tags].some(sought);
+  const at = byName ? -1 : task.reasons.findIndex(sought);
+  const trials = task.trials.filter((trial) => at < 0 || trial.reasons?.includes(at));
+  const line = task.reasons[at]?.split("\n").find(sought);
+  const tags = task.tags.map((tag) => [" ", h("span", { class: "tag" }, tag)]);
+  return h(
+    "tr",
+    { "data-key": task.id },
+    cell(taskLink(run, task, trials), tags),
+    cell(squares(run, task)),
+    h("td", { class: "cause" }, line || task.cause),
+  );
 }
 
-// Up and down go from the search box through the tasks' names.
+// Up and down go from the search box through the tasks' names, and on into the next page.
 function moveInGrid(event) {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (!step || event.target.matches("select")) return;
-  const stops = [...event.currentTarget.querySelectorAll("input, td:first-child a")];
-  const here = event.target.closest("tr")?.querySelector("a") ?? event.target;
-  if (!stops.includes(here)) return;
+  const down = event.key === "ArrowDown";
+  if (!(down || event.key === "ArrowUp") || event.target.matches("select")) return;
+  const grid = event.currentTarget;
+  const row = event.target.closest("tr");
+  if (!row && !event.target.matches("input")) return;
   event.preventDefault();
-  stops[stops.indexOf(here) + step]?.focus();
+  const next = down ? (row ? row.nextElementSibling : grid.querySelector("tbody tr")) : row?.previousElementSibling;
+  if (next) next.querySelector("a, .name").focus();
+  else if (down) grid.querySelector("table + button:not([hidden])")?.click();
+  else grid.querySelector("input").focus();
 }
 
-function gridView(run, unsorted, query) {
-  const tasks = worstFirst(unsorted, worstOutcome);
+// While a run goes on, its rows stay where the reader first saw them.
+function ordered(tasks, running) {
+  const sorted = worstFirst(tasks, worstOutcome);
+  if (running) layout.order ??= new Map(sorted.map((task, at) => [task.id, at]));
+  return layout.order ? sorted.sort((a, b) => layout.order.get(a.id) - layout.order.get(b.id)) : sorted;
+}
+
+function gridView(run, { tasks: unsorted, running }, query) {
+  const tasks = ordered(unsorted, running);
   const search = h("input", {
     type: "search",
-    placeholder: "Search tasks and causes ( / )",
+    placeholder: "Search tasks, tags and reasons ( / )",
     "aria-label": "Search",
     value: query.get("q"),
+    dir: "auto",
     oninput: onChange,
   });
   const options = Object.entries(FILTERS).map(([value, { name }]) =>
@@ -81,9 +104,10 @@ function gridView(run, unsorted, query) {
 
   function narrow() {
     const text = search.value.trim().toLowerCase();
-    const matches = (task) => `${task.id} ${task.cause}`.toLowerCase().includes(text);
+    const sought = (words) => words.toLowerCase().includes(text);
+    const matches = (task) => [task.id, task.cause, ...task.tags, ...task.reasons].some(sought);
     const found = tasks.filter(FILTERS[filter.value].keeps).filter(matches);
-    const grid = table(kind, ["Task", "Trials", "Cause"], found, (task) => taskRow(run, task));
+    const grid = table(kind, ["Task", "Trials", "Cause"], found, (task) => taskRow(run, task, sought));
     results.replaceChildren(...(found.length ? grid : [faint("No task matches.")]));
     tally.textContent = `${number(found.length)} of ${number(tasks.length)}`;
   }

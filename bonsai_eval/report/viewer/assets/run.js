@@ -11,10 +11,10 @@ function outcomesBar(counts) {
   return h("div", { class: "outcomes", "aria-hidden": "true" }, parts);
 }
 
-function gateView(id, { gate, tasks }) {
-  const taskNamed = new Map(tasks.map((task) => [task.id, task]));
-  const linked = (word) => (taskNamed.has(word) ? taskLink(id, taskNamed.get(word)) : word);
-  const findingView = (text) => h("p", {}, text.split(/([\w-]+(?:\.[\w-]+)*)/).map(linked));
+// A finding is a list of texts, and of tasks with the trial that each stands for.
+function gateView(id, { gate }) {
+  const partView = (part) => (part.trial ? linkIfThere(part.text, "trial", id, part.trial) : part.text);
+  const findingView = (parts) => h("p", {}, parts.map(partView));
   const verdict = gate.passed ? "passed" : "failed";
   const source = faint(`Baseline: ${gate.source}`);
   return notice(verdict, `The gate ${verdict}`, gate.findings.map(findingView), source);
@@ -25,17 +25,25 @@ function confirmationView(id, { heading, tasks }) {
   return card("Run again by the gate", faint(heading), table("confirmations", ["Task", "Trials"], tasks, row));
 }
 
+function progressView({ counts }) {
+  const planned = Object.values(counts).reduce((sum, trials) => sum + trials);
+  const finished = `${number(planned - counts.missing)} of ${number(planned)} trials have finished.`;
+  const next = PAGE.packs ? "That was when this file was written." : "New ones appear here as they do.";
+  return notice("running", "In progress", h("p", { "data-unfinished": true }, `${finished} ${next}`));
+}
+
 function unfinishedView({ stopped, resume }) {
   return notice(
     "doubt",
     stopped ? "Stopped early" : "Some trials have no verdict",
     stopped && h("p", {}, stopped),
-    resume && command("To run what is missing or inconclusive:", resume),
+    resume && h("div", { "data-unfinished": true }, command("To run what is missing or inconclusive:", resume)),
   );
 }
 
 function verdictTone(verdict) {
   if (verdict === "passed") return "passed";
+  if (verdict.startsWith("in progress")) return "running";
   return verdict.includes("failed") ? "failed" : "doubt";
 }
 
@@ -43,16 +51,17 @@ async function runView([id], query) {
   const run = await load("run", id);
   return [
     h("h1", {}, run.title, " ", badge(run.verdict, verdictTone(run.verdict))),
-    faint(`${who(run)} · ${run.mode} mode · sandbox ${run.sandbox} · run ${id}`),
+    faint(`${who(run)} · ${run.mode} mode · sandbox ${run.sandbox}`),
     card(
       run.score,
       outcomesBar(run.counts),
       run.filtered && h("p", {}, "This run is filtered: some of the suite's tasks were left out."),
       run.figures.map((line) => faint(line)),
     ),
+    run.running && progressView(run),
     (run.stopped || run.resume) && unfinishedView(run),
     run.gate && gateView(id, run),
     run.confirmation && confirmationView(id, run.confirmation),
-    gridView(id, run.tasks, query),
+    gridView(id, run, query),
   ];
 }
