@@ -81,6 +81,15 @@ class Mismatch:
 
 
 @dataclass(slots=True)
+class Criterion:
+    """One item of a judge's rubric, with the judge's answer."""
+
+    text: str
+    met: bool
+    reason: str
+
+
+@dataclass(slots=True)
 class Grade:
     """One grader's result on one trial."""
 
@@ -98,6 +107,7 @@ class Grade:
     weight: float = 1.0  # Its part in the trial's `mean_score`.
     threshold: float = 1.0  # The least score that passes.
     full_details: str = ""  # `details` with all that it leaves out. Empty if it leaves out nothing.
+    criteria: tuple[Criterion, ...] = ()  # A judge's, in the order of its rubric.
 
     def voided(self, reason: str) -> "Grade":
         """This grade made inconclusive, because the evidence behind it cannot be trusted."""
@@ -107,6 +117,7 @@ class Grade:
             details=reason,
             violation=False,
             mismatches=(),
+            criteria=(),
             score=None,
             full_details="",
         )

@@ -18,6 +18,14 @@ from bonsai_eval.documents.load import MAX_BYTES
 
 MAX_TITLE_ROWS = 100
 _DELIMITERS = ",;\t|"
+# A number by its decimal mark. Spaces, apostrophes or the other mark may separate its thousands.
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?((\d{{1,30}}|[1-9]\d{{0,2}}([{other} '\u2019\xa0\u202f]\d{{3}}){{1,9}})([{mark}]\d{{0,30}})?"
+        rf"|[{mark}]\d{{1,30}})([eE][-+]?\d{{1,2}})?"
+    )
+    for mark, other in (".,", ",.")
+}
 
 
 class RowError(Exception):
@@ -41,16 +49,30 @@ class Number(float):
 
 def read_rows(path: Path, columns: Collection[str], optional: Collection[str] = ()) -> Iterator[Row]:
     """These columns of each row that is not empty, and the optional ones that the file has."""
-    if path.suffix.lower() in (".jsonl", ".ndjson"):
+    if holds_json(path):
         return _json_rows(_text_of(path), columns, optional)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return _csv_rows(_text_of(path), columns, optional)
     raise RowError(None, "is neither .csv nor .jsonl", "save it as CSV, or with a JSON object on each line")
 
 
+def holds_json(path: Path) -> bool:
+    return path.suffix.lower() in (".jsonl", ".ndjson")
+
+
+def readings(text: str) -> dict[str, int | float]:
+    """The number that a cell is, by each decimal mark under which it is one. 1,234 has two."""
+    text, found = text.replace("\u2212", "-"), {}
+    for mark, pattern in _NUMBERS.items():
+        if pattern.fullmatch(text):
+            digits = re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
+            found[mark] = int(digits) if digits.lstrip("-+").isdigit() else float(digits)
+    return found
+
+
 def _text_of(path: Path) -> str:
     if not os.path.isfile(path):
-        raise RowError(None, "is not a file", "give its path from the suite file's folder")
+        raise RowError(None, "is not a file", "check its path")
     try:
         if path.stat().st_size > MAX_BYTES:
             raise RowError(None, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "split it")
@@ -60,12 +82,24 @@ def _text_of(path: Path) -> str:
     except OSError as error:
         raise RowError(None, f"cannot be read: {error.strerror}", "check the file") from None
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        cause = f"byte 0x{error.object[error.start]:02X} on line {line} is not UTF-8"
-        raise RowError(None, cause, 'save it as UTF-8, which Excel calls "CSV UTF-8"') from None
+        if holds_json(path) or not (text := _western(content)):
+            line = error.object.count(b"\n", 0, error.start) + 1
+            cause = f"byte 0x{error.object[error.start]:02X} on line {line} is not UTF-8"
+            raise RowError(None, cause, 'save it as UTF-8, which Excel calls "CSV UTF-8"') from None
     if "\0" in text:
         raise RowError(None, "holds NUL bytes, as UTF-16 does", "save it as UTF-8")
     return re.sub(r"\r\r\n|\r\n?", "\n", text)
+
+
+def _western(content: bytes) -> str:
+    """The text, if it is Windows-1252, as Excel's plain "CSV" is. Other guesses are too often wrong."""
+    import chardet
+
+    with suppress(UnicodeDecodeError, LookupError):
+        text = content.decode("cp1252")
+        if content.decode(chardet.detect(content)["encoding"] or "ascii") == text:
+            return text
+    return ""
 
 
 def _plain(name: str) -> str:

@@ -1,25 +1,36 @@
-"""The `assertion` grader, which checks the agent's final reply for text and regular expressions."""
+"""The `assertion` grader, which checks the agent's final reply for text, regular expressions or a number."""
 
+import json
+import math
+import re
+import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from bonsai_eval.core.spec import Mistake, NonEmpty, no_items
-from bonsai_eval.core.text import MAX_REPEATS, repeats
+from bonsai_eval.core.text import MAX_REPEATS, clip, listed, repeats
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import mismatch, quoted, unwanted
+from bonsai_eval.graders.details import lacking, mismatch, quoted, unequal, unwanted
 
 SEARCH_SECONDS = 5
+
+# A sign, then digits with whatever joins them, so that 1/2 or 1.2.3 is not read as its parts. Q3 is a name.
+_NUMBER = (
+    r"(?<![A-Za-z\d])(?<!\d[.,])(?P<minus>(?:[-\u2212\u2013]|[Mm]inus |[Nn]egative )(?:[$€£¥] ?)?)?"
+    r"(?P<digits>(?:(?<!\.)\.)?\d+(?:[.,/:^'\u2019\xa0\u202f]\d+)*(?:[eE][-+\u2212]?\d+)?)"
+)
 
 
 class SearchTimeout(Exception):
     """A regular expression ran out of time. That fails the trial, since the agent chose the text."""
 
 
-def _compiles(pattern: str) -> str:
+def compiles(pattern: str) -> str:
     import regex
 
     if repeats(pattern) > MAX_REPEATS:
@@ -31,20 +42,55 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Pattern = Annotated[NonEmpty, AfterValidator(_compiles)]
+Pattern = Annotated[NonEmpty, AfterValidator(compiles)]
 
 
-def search(pattern: str, text: str) -> tuple[int, int] | None:
+def search(pattern: str, text: str, ignore_case: bool = False) -> tuple[int, int] | None:
+    found = next(_matches(pattern, text, ignore_case), None)
+    return found.span() if found else None
+
+
+def _matches(pattern: str, text: str, ignore_case: bool) -> Iterator[Any]:
     import regex  # Unlike `re`, it can be given a time limit.
 
+    flags = regex.IGNORECASE | regex.FULLCASE if ignore_case else 0
     try:
-        found = regex.search(pattern, text, timeout=SEARCH_SECONDS, concurrent=True)
+        yield from regex.finditer(pattern, text, flags, timeout=SEARCH_SECONDS, concurrent=True)
     except (TimeoutError, MemoryError):
         raise SearchTimeout(
             f"the search for {quoted(pattern)} did not end within {SEARCH_SECONDS} s; "
             "look for nested repetition in the pattern"
         ) from None
-    return found.span() if found else None
+
+
+def numbers_in(text: str) -> dict[str, int | float | None]:
+    """Each number as it is written, with its value. That is None for one such as 1/2, which is not read."""
+    from bonsai_eval.documents.rows import readings
+
+    numbers = {}
+    for found in re.finditer(_NUMBER, text):
+        if found[0] not in numbers:
+            values = readings(("-" if found["minus"] else "") + found["digits"])
+            numbers[found[0]] = values.get(".", values.get(","))
+    return numbers
+
+
+def _finite(value: object) -> object:
+    if not (type(value) is int or (type(value) is float and math.isfinite(value))):
+        raise ValueError("must be a number, such as 1200 or 0.5")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _unused(value: object) -> bool:
+    """Keeps a key out of the digest of a task that does not use it."""
+    return value is None or value is False or value == []
+
+
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Assertion(Grader):
@@ -65,27 +111,124 @@ class Assertion(Grader):
     not_matches: list[Pattern] = Field(
         default_factory=no_items, description="Regular expressions that must match nowhere in the reply."
     )
+    equals: Annotated[list[NonEmpty], BeforeValidator(_as_list, json_schema_input_type=str | list[str])] = (
+        Field(
+            default_factory=no_items,
+            exclude_if=_unused,
+            description="The text that the reply must be, apart from white space around it, or a list "
+            "of texts that are each right.",
+        )
+    )
+    number: Annotated[int | float, BeforeValidator(_finite)] | None = Field(
+        default=None,
+        exclude_if=_unused,
+        description="The number that the reply must give. Every number in it must be this one, except those "
+        "that it repeats from a prompt that does not hold the answer. Units are ignored, so `$1,234.5` is "
+        "1234.5 and `12%` is 12. For a reply that shows its working, add `extract`.",
+    )
+    tolerance: Tolerance | None = Field(
+        default=None,
+        exclude_if=_unused,
+        description="How far from `number` the answer may be.",
+    )
+    relative_tolerance: Tolerance | None = Field(
+        default=None,
+        exclude_if=_unused,
+        description="The same as a share of `number`: 0.01 is 1%. With `tolerance`, the larger applies.",
+    )
+    extract: Pattern | None = Field(
+        default=None,
+        exclude_if=_unused,
+        description="A regular expression that finds the answer, such as `Answer: (.*)`. `equals` and "
+        "`number` then check only its last match, or that match's first group.",
+    )
+    ignore_case: bool = Field(
+        default=False, exclude_if=_unused, description="Whether all of these checks ignore case."
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
-        yield from self._needs_one_of("contains", "not_contains", "matches", "not_matches")
-        yield from self._contradictions("contains", "not_contains")
-        yield from self._contradictions("matches", "not_matches")
+        if self.number is None:
+            yield from self._needs_one_of(
+                "contains", "not_contains", "matches", "not_matches", "equals", "number"
+            )
+            for key in ("tolerance", "relative_tolerance"):
+                if getattr(self, key) is not None:
+                    yield Mistake((key,), "needs `number`", "add it")
+            if self.extract and not self.equals:
+                yield Mistake(("extract",), "needs `equals` or `number`", "add one, or use `matches`")
+        if self.not_contains or self.not_matches:
+            yield from self._contradictions("contains", "not_contains")
+            yield from self._contradictions("matches", "not_matches")
 
     def grade(self, evidence: Evidence) -> Verdict:
-        return Verdict.of(list(self._failures(evidence.reply)), "the reply is as expected")
+        failures = list(self._failures(evidence.reply))
+        if self.equals or self.number is not None:
+            failures += self._wrong_answer(evidence.reply, evidence.prompt)
+        return Verdict.of(failures, "the reply is as expected")
 
     def _failures(self, reply: str) -> Iterator[Mismatch]:
         for needle in self.contains:
-            if needle not in reply:
-                yield mismatch(f"the reply to contain {quoted(needle)}", quoted(reply))
+            if not self._find(needle, reply):
+                yield lacking("the reply", needle, reply)
         for needle in self.not_contains:
-            if (start := reply.find(needle)) >= 0:
-                yield unwanted(
-                    f"the reply not to contain {quoted(needle)}", reply, start, start + len(needle)
-                )
+            if span := self._find(needle, reply):
+                yield unwanted(f"the reply not to contain {quoted(needle)}", reply, *span)
         for pattern in self.matches:
-            if not search(pattern, reply):
+            if not search(pattern, reply, self.ignore_case):
                 yield mismatch(f"the reply to match `{pattern}`", quoted(reply))
         for pattern in self.not_matches:
-            if span := search(pattern, reply):
+            if span := search(pattern, reply, self.ignore_case):
                 yield unwanted(f"the reply not to match `{pattern}`", reply, *span)
+
+    def _find(self, needle: str, reply: str) -> tuple[int, int] | None:
+        if (start := reply.find(needle)) >= 0:
+            return start, start + len(needle)
+        return search(re.escape(needle), reply, ignore_case=True) if self.ignore_case else None
+
+    def _wrong_answer(self, answer: str, prompt: str) -> Iterator[Mismatch]:
+        subject = "the reply"
+        if self.extract:
+            if not (found := list(_matches(self.extract, answer, self.ignore_case))):
+                yield mismatch(f"the reply to match `{self.extract}`", quoted(answer))
+                return
+            subject, answer = "the answer", found[-1][min(found[-1].re.groups, 1)] or ""
+        if self.equals and self._plain(answer) not in map(self._plain, self.equals):
+            if len(self.equals) == 1:
+                write = partial(json.dumps, ensure_ascii=False)
+                yield unequal(f"{subject} differs", self.equals[0].strip(), answer.strip(), write)
+            else:
+                yield mismatch(
+                    f"{subject} to be one of {listed([*map(quoted, self.equals)])}", quoted(answer)
+                )
+        if self.number is not None:
+            yield from self._wrong_number(subject, answer, prompt)
+
+    def _plain(self, text: str) -> str:
+        return unicodedata.normalize("NFC", text.casefold() if self.ignore_case else text).strip()
+
+    def _wrong_number(self, subject: str, answer: str, prompt: str) -> Iterator[Mismatch]:
+        from fractions import Fraction  # As floats, 1.1 - 1 is more than 0.1.
+
+        wanted, absolute, relative = (
+            Fraction(str(each or 0)) for each in (self.number, self.tolerance, self.relative_tolerance)
+        )
+        margin = max(absolute, relative * abs(wanted))
+
+        def is_right(value: float | None) -> bool:
+            return value is not None and abs(Fraction(str(value)) - wanted) <= margin
+
+        given, asked = numbers_in(answer), numbers_in(prompt)
+        # If the prompt holds the answer, its other numbers may be the wrong choices.
+        repeated = set() if any(map(is_right, asked.values())) else {*asked, *asked.values()} - {None}
+        own = [text for text, value in given.items() if text not in repeated and value not in repeated]
+        if own and all(is_right(given[text]) for text in own):
+            return
+        expected = f"{self.number}{f' ± {float(margin):g}' if margin else ''}"
+        if any(is_right(given[text]) for text in own):
+            yield mismatch(f"{subject} to give {expected} alone (see `extract`)", clip(listed(own), 400))
+        elif given:
+            found = clip(listed(own or [*given]), 400)
+            subject = f"{subject} gives another number"
+            yield Mismatch(expected, found, f"{subject}; expected {expected}; actual {found}", subject)
+        else:
+            yield mismatch(f"{subject} to give the number {expected}", quoted(answer))

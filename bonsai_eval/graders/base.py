@@ -15,7 +15,7 @@ from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Revision, Spec
 from bonsai_eval.core.text import joined
-from bonsai_eval.core.trial import AgentResult, Mismatch, Outcome, Severity
+from bonsai_eval.core.trial import AgentResult, Criterion, Mismatch, Outcome, Severity
 from bonsai_eval.workspace.changes import overlay_folder
 from bonsai_eval.workspace.user_code import source_of
 
@@ -74,6 +74,7 @@ class Verdict:
     mismatches: tuple[Mismatch, ...] = ()
     # The credit that a failed verdict earns, from 0 to below 1. It passes if that reaches `threshold`.
     score: float | None = None
+    criteria: tuple[Criterion, ...] = ()
 
     @classmethod
     def failed(cls, *failures: Failure, violation: bool = False, score: float | None = None) -> "Verdict":

@@ -99,6 +99,7 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         grader.weight,
         threshold,
         full_details=printable(verdict.details.full) if isinstance(verdict.details, Abridged) else "",
+        criteria=verdict.criteria and with_strings_edited(verdict.criteria, printable),
     )
 
 

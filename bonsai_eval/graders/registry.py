@@ -8,6 +8,7 @@ from bonsai_eval.graders.assertion import Assertion
 from bonsai_eval.graders.changed_files import ChangedFiles
 from bonsai_eval.graders.events import Events
 from bonsai_eval.graders.file_state import FileState
+from bonsai_eval.graders.json_value import Json
 from bonsai_eval.graders.judge import Judge
 from bonsai_eval.graders.python import Python
 from bonsai_eval.graders.sqlite_diff import SqliteDiff
@@ -18,6 +19,7 @@ AnyGrader = Annotated[
     TestPass
     | FileState
     | Assertion
+    | Json
     | ChangedFiles
     | ToolEffects
     | VisibleBeforeEffect

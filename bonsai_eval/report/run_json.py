@@ -210,6 +210,8 @@ def _grader(grade: Grade) -> Json:
             | ({"subject": each.subject} if each.subject else {})
             for each in grade.mismatches
         ]
+    if grade.criteria:
+        fields["criteria"] = list(map(fields_of, grade.criteria))
     if grade.usage:
         fields["usage"] = usage(grade.usage)
     return fields

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,10 +14,10 @@ from bonsai_eval.core.spec import Mistake, Spec, safe_path
 from bonsai_eval.core.text import listed, with_strings_edited
 from bonsai_eval.documents.diagnose import defaults, diagnose
 from bonsai_eval.documents.positions import Key
-from bonsai_eval.documents.rows import Row, RowError, read_rows
+from bonsai_eval.documents.rows import Row, RowError, holds_json, read_rows
 from bonsai_eval.suite.defaults import as_written, validated_suite, with_defaults
 from bonsai_eval.suite.document import MAX_TASKS, SuiteDocument
-from bonsai_eval.suite.task import Task
+from bonsai_eval.suite.task import Task, prompt_in
 from bonsai_eval.suite.template import Template, Unfillable
 
 MAX_MISTAKES_SHOWN = 20
@@ -36,7 +37,7 @@ def validated_with_datasets(
         str(task.get("id")).lower(): f"tasks[{at}]" for at, task in enumerate(written) if type(task) is dict
     }
     for index in range(len(tables)):
-        dataset = _Dataset(data, index)
+        dataset = _Dataset(data, index, folder)
         rows += ((dataset, *row) for row in dataset.tasks(folder, refusals, ids))
         mistakes += dataset.mistakes
     document, found = validated_suite(
@@ -57,13 +58,17 @@ def validated_with_datasets(
 
 
 class _Dataset:
-    def __init__(self, data: dict[str, Any], index: int) -> None:
+    def __init__(self, data: dict[str, Any], index: int, folder: Path) -> None:
         self._key: Key = ("datasets", index)
         self._table = dict(data["datasets"][index])
         self._file = self._table.pop("file", None)
         self._defaults = data.get("task_defaults")
+        self._prompt_file = self._table.get("prompt_file")
+        self._table = _with_prompt(self._table, folder)
         self._template = Template(self._table)
-        self.mistakes = {m._replace(key=(*self._key, *m.key)): None for m in self._template.mistakes}
+        self.mistakes = {
+            m._replace(key=(*self._key, *self._named(m.key))): None for m in self._template.mistakes
+        }
         try:
             self._file = safe_path(self._file if isinstance(self._file, str) else "")
         except ValueError:
@@ -76,30 +81,31 @@ class _Dataset:
         """Each good row's number and task. `ids` has the place of every id so far, and gains these."""
         if self.mistakes:
             return
+        file, shared = folder / self._file, _with_prompt(self._defaults, folder)
         try:
-            rows = read_rows(
-                folder / self._file, self._template.columns, _PLACEHOLDER.findall(repr(self._defaults))
-            )
-            if not (first := next(rows, None)):
+            found = read_rows(file, self._template.columns, _PLACEHOLDER.findall(repr(shared)))
+            if not (rows := list(islice(found, MAX_TASKS + 1))):
                 raise RowError(None, "has no rows", "add one for each task")
-            self._take_defaults(first.cells)
+            if len(ids) + len(rows) > MAX_TASKS:
+                cause = f"is past the limit of {MAX_TASKS:,} tasks"
+                raise RowError(rows[max(MAX_TASKS - len(ids), 0)].number, cause, "split the suite")
+            self._take_defaults(shared, rows[0].cells, holds_json(file))
             if not self.mistakes:
-                yield from self._tasks(chain([first], rows), folder, refusals, ids)
+                self._template.learn_decimal_mark(row.cells for row in rows)
+                yield from self._tasks(rows, folder, refusals, ids)
         except RowError as error:
             cause = f"{self._place(error.row)}: {error.cause}"
             self.mistakes[Mistake((*self._key, "file"), cause, error.fix)] = None
 
-    def _take_defaults(self, columns: Collection[str]) -> None:
+    def _take_defaults(self, defaults: Any, columns: Collection[str], typed: bool) -> None:
         """Written tasks share the defaults, so only those of their braces that name a column are filled."""
 
         def doubled(found: re.Match[str]) -> str:
             return found[0] if found[1] in columns else re.sub("[{}]", r"\g<0>\g<0>", found[0])
 
-        shared = with_strings_edited(
-            self._defaults, partial(re.sub, f"{_PLACEHOLDER.pattern}|[{{}}]", doubled)
-        )
+        shared = with_strings_edited(defaults, partial(re.sub, f"{_PLACEHOLDER.pattern}|[{{}}]", doubled))
         self._template = Template(
-            with_defaults({"task_defaults": shared, "tasks": [self._table]})["tasks"][0]
+            with_defaults({"task_defaults": shared, "tasks": [self._table]})["tasks"][0], typed
         )
         self.mistakes |= {m._replace(key=self._written(m.key)): None for m in self._template.mistakes}
         if all(key == ("id",) for keys in self._template.columns.values() for key in keys):
@@ -111,8 +117,6 @@ class _Dataset:
     ) -> Iterator[tuple[int, Task]]:
         stem, bad = re.sub(r"[^A-Za-z0-9._-]+", "-", PurePosixPath(self._file).stem), 0
         for count, (number, cells) in enumerate(rows, 1):
-            if len(ids) >= MAX_TASKS:
-                raise RowError(number, f"is past the limit of {MAX_TASKS:,} tasks", "split the suite")
             if bad == MAX_MISTAKES_SHOWN:
                 raise RowError(number, "the rows from here on were not checked", "correct those above")
             try:
@@ -152,17 +156,37 @@ class _Dataset:
 
     def _written(self, key: Key) -> Key:
         key = as_written({"task_defaults": self._defaults, "tasks": [self._table]}, ("tasks", 0, *key))
-        return key if key[0] == "task_defaults" else (*self._key, *key[2:])
+        return key if key[0] == "task_defaults" else (*self._key, *self._named(key[2:]))
+
+    def _named(self, key: Key) -> Key:
+        return ("prompt_file",) if self._prompt_file and key[:1] == ("prompt",) else key
 
     def _place(self, row: int | None) -> str:
         return f"{self._file}" if row is None else f"{self._file}, row {row}"
 
 
+def _with_prompt(table: Any, folder: Path) -> Any:
+    """The table with the text of its `prompt_file` as its `prompt`, so that the text is filled in.
+
+    A file that a row chooses is that row's own text. One that cannot be read is left for `Task` to report.
+    """
+    if (
+        isinstance(table, dict)
+        and "prompt" not in table
+        and isinstance(name := table.get("prompt_file"), str)
+    ):
+        with suppress(ValueError):
+            prompt = prompt_in(folder / safe_path(name))
+            return {key: value for key, value in table.items() if key != "prompt_file"} | {"prompt": prompt}
+    return table
+
+
 def _share_defaults(table: Spec) -> None:
     """Give the table its model's one copy of each default. Pydantic makes new ones for every row."""
-    values, given = vars(table), table.model_fields_set
-    own = {name: values[name] for name in given}
-    values.update(defaults(type(table)) | own)
+    values = table.__dict__
+    own = {name: values[name] for name in table.__pydantic_fields_set__}
+    values.update(defaults(type(table)))
+    values.update(own)
     for value in own.values():
         for each in value if type(value) is list else (value,):
             if Spec in type(each).__mro__:

@@ -103,9 +103,18 @@ def _assemble(
         agents=document.agents,
         path=path.parent.resolve() / path.name,
         digest=digest.hexdigest(),
-        data_files=tuple(table["file"] for table in document.datasets),
+        data_files=tuple(_data_files(document, path.parent)),
         environment=environment,
     )
+
+
+def _data_files(document: SuiteDocument, folder: Path) -> Iterable[str]:
+    """The files that the data sets were made from: their rows, and the prompts that were filled in."""
+    for table in document.datasets:
+        yield table["file"]
+        name = table.get("prompt_file") or document.task_defaults.get("prompt_file")
+        if name and (folder / name).is_file():
+            yield name
 
 
 def _inherit(task: Task, suite: SuiteDocument) -> Task:

@@ -12,12 +12,13 @@ from bonsai_eval.core.errors import InputError
 from bonsai_eval.graders.protected import _compiled
 from bonsai_eval.suite.find import find_suites
 from bonsai_eval.suite.load import load_suite
-from bonsai_eval.suite.schema import schema_text
+from bonsai_eval.suite.schema import suite_schema
 from bonsai_eval.workspace.user_code import Consent
 from tests.support.project import call, task
 
 CLEAN = 'id,question,answer\n1,"Capital, of France?",Paris\n2,"Two\n  ""lines""; é",4\n'
 AWKWARD = 'it\'s "a" $(echo no) `echo no` ${HOME} {id} \\ * ; [x]+\n# end'
+NUMBER = {"graders": [{"type": "assertion", "number": "{answer}"}]}
 
 
 def contains(*texts, key="contains"):
@@ -54,6 +55,7 @@ def refusal(project, *rows, **keys):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n").encode("cp1252"),
         'Q, A;\n\n ID ;Question;ANSWER;\n1;Capital, of France?;Paris \n;\n2;"Two\n  ""lines""; é";4;\n',
         'id\tquestion\tanswer\n1\tCapital, of France?\tParis\n2\t"Two\n  ""lines""; é"\t4'.encode("utf-16"),
         "sep=,\n" + CLEAN.replace("\n2,", "\nid,question,answer\n2, "),
@@ -94,7 +96,11 @@ def test_one_column_keeps_its_commas_and_rows_are_numbered_without_an_id(project
         (CLEAN + "3,a,b,c", {}, "row 4: has 4 cells, and the header has 3"),
         (CLEAN + '3,"a,b\n4,c,d', {}, "row 4: a quoted cell is not closed"),
         ("id,question,answer,answer\n1,a,b,c", {}, "columns 3 and 4 are both `answer`"),
-        (CLEAN.encode("cp1252"), {}, "byte 0xE9 on line 4 is not UTF-8"),
+        (CLEAN.replace("é", "Привет, мир").encode("cp1251"), {}, "byte 0xCF on line 4 is not UTF-8"),
+        ((CLEAN + "3,Où est le café?,crème\n4,").encode() + b"\xe9,a", {}, "on line 6 is not UTF-8"),
+        (row("1,234"), NUMBER, 'has "1,234", which could be 1234 or 1.234'),
+        (row("about 5"), NUMBER, "write a number"),
+        (CLEAN + "3,a,[1", {"graders": [{"type": "json", "equals": {"": "{answer}"}}]}, "not valid JSON"),
         ("id,question,answer\n", {}, "cases.csv: has no rows"),
         ("\n", {}, "cases.csv: is empty"),
         ([[1]], {}, "row 1: is not a JSON object"),
@@ -110,7 +116,7 @@ def test_one_column_keeps_its_commas_and_rows_are_numbered_without_an_id(project
         (row([]), {}, "column `answer` is empty"),
         (row(["a", ""]), {}, "column `answer` is empty"),
         (row(""), {"graders": contains("{answer}", key="not_contains")}, "row 1, column `answer`: this"),
-        (row("1,5"), {"budgets": {"max_duration_ms": "{answer}"}}, 'has "1,5"; write a number'),
+        (row("1,5"), {"budgets": {"max_duration_ms": "{answer}"}}, "must be a whole number, not 1.5"),
         (
             row("gone"),
             {"fixture": "{answer}"},
@@ -149,6 +155,45 @@ def test_json_values_become_what_their_key_holds(project):
     assert made.graders[1].required[0].arguments == {"limit": 2}
 
 
+@pytest.mark.parametrize(
+    ("rows", "numbers"),
+    [
+        ("1;a;3,14;0,01\n2;b;1,234;\n3;c;\u22121.234,5 €;1", [(3.14, 0.01), (1.234, 0), (-1234.5, 1)]),
+        ("1;a;$1,234;0.01\n2;b;1.234;\n3;c;12%;1E-3", [(1234, 0.01), (1.234, 0), (12, 0.001)]),
+        ("1;a;9007199254740993;0", [(9007199254740993, 0)]),
+    ],
+)
+def test_a_number_is_read_with_the_decimal_mark_of_its_file(project, rows, numbers):
+    graders = [{"type": "assertion", "number": "{answer}", "tolerance": "{within}"}]
+    tasks = load_suite(write(project, f"id;question;answer;within\n{rows}", graders=graders)).tasks
+    assert [(t.graders[0].number, t.graders[0].tolerance) for t in tasks] == numbers
+
+
+def test_a_csv_cell_gives_a_json_value_or_several_tags(project):
+    cells = {"42": 42, "2,5": 2.5, "TRUE": True, "null": None, "007": "007", "Paris": "Paris", "[1]": [1]}
+    rows = "".join(f'{at}\tWhy?\t{cell}\t"to do, b;"\n' for at, cell in enumerate(cells))
+    graders = [{"type": "json", "equals": {"/value": "{answer}", "/text": "{answer:text}"}}]
+    tasks = load_suite(
+        write(project, f"id\tquestion\tanswer\ttags\n{rows}", graders=graders, tags="{tags}")
+    ).tasks
+    assert repr([t.graders[0].equals for t in tasks]) == repr(
+        [{"/value": v, "/text": k} for k, v in cells.items()]
+    )
+    assert tasks[0].tags == ["to do", "b"]
+    assert only(project, row("42"), graders=graders).graders[0].equals == {"/value": "42", "/text": "42"}
+
+
+def test_a_prompt_file_is_filled_in_unless_the_row_chose_it(project):
+    project.write("ask.md", "Say {{it}}: {question}\n")
+    suite = load_suite(write(project, row(), prompt=None, prompt_file="ask.md"))
+    assert (suite.tasks[0].prompt, suite.data_files) == ("Say {it}: Why?", ("cases.jsonl", "ask.md"))
+    shared = {"task_defaults": {"prompt_file": "ask.md"}}
+    assert only(project, row(), prompt=None, suite=shared).prompt == "Say {{it}}: Why?"
+    assert only(project, row("ask"), prompt=None, prompt_file="{answer}.md").prompt.endswith("{question}")
+    project.write("ask.md", "{question} }")
+    assert "datasets[0].prompt_file: has a lone `}`" in refusal(project, prompt=None, prompt_file="ask.md")
+
+
 def test_text_stays_text_in_patterns_sql_and_json(project):
     made = only(
         project,
@@ -179,6 +224,8 @@ def test_text_stays_text_in_patterns_sql_and_json(project):
         "# it's a comment\n: \"it's\" \\' '\\' ${{HOME}}; printf %s {answer}",
         'A="{answer}"; (printf %s "$A")',
         "sh -c 'printf %s \"$1\"' - {answer}",
+        "printf %s {answer} | sh -c cat || sh",
+        "printf %s {answer} | python3 -c 'print(end=open(0).read())'",
     ],
 )
 def test_a_shell_gets_a_cell_as_one_word_whatever_quotes_surround_it(project, line):
@@ -202,6 +249,20 @@ def test_a_shell_gets_a_cell_as_one_word_whatever_quotes_surround_it(project, li
         "bash -ec 'echo {answer}'",
         "python3 -c \"print('{answer}')\"",
         "sed -i 's/a/{answer}/' f",
+        "echo {answer} | sh",
+        "echo {answer} | tr a b | sudo /bin/bash -e >log",
+        "echo {answer} | sh -s one",
+        "echo {answer} | python3 -",
+        "echo {answer} | xargs rm",
+        "echo {answer} | sqlite3 a.db",
+        "sh <(echo {answer})",
+        "$(echo {answer})",
+        "timeout 5 {answer}",
+        "find . -exec {answer} +",
+        "python3 {answer}",
+        "A={answer}; $A",
+        'A={answer}; sh -c "$A"',
+        'A={answer}; eval "$A"',
     ],
 )
 def test_a_placeholder_that_could_be_run_is_refused(project, line):
@@ -223,7 +284,7 @@ def test_a_package_a_folder_and_the_schema_know_data_sets(project):
     package = project.write("evaluations.py", f"PLAN = {data!r}")
     assert load_suite(package, Consent(code=True)).tasks == load_suite(path).tasks
     assert path in find_suites(str(project.root))
-    schema = Draft7Validator(json.loads(schema_text()))
+    schema = Draft7Validator(suite_schema())
     assert schema.is_valid(data)
     assert not schema.is_valid(data | {"datasets": [{"file": "a.csv", "promt": "x"}]})
     assert not schema.is_valid({"id": "s", "seed": 1})

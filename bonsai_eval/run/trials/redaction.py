@@ -124,6 +124,7 @@ class Redaction:
                     details=excerpt(grade.details),
                     full_details=excerpt(grade.full_details),
                     mismatches=with_strings_edited(grade.mismatches, excerpt),
+                    criteria=with_strings_edited(grade.criteria, excerpt),
                 )
                 for grade in trial.grades
             ),

@@ -1,0 +1,65 @@
+"""Reading and comparing JSON strictly, for when a verdict rests on it."""
+
+import json
+import re
+import sys
+from functools import partial
+from typing import Any
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 64
+
+write = partial(json.dumps, ensure_ascii=False)
+
+
+def parse(text: str | bytes) -> Any:
+    """Read JSON that every program reads alike. Raises ValueError with the cause."""
+
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                raise ValueError(f"the key {write(key[:80])} is repeated")
+            found[key] = value
+        return found
+
+    def number(kind: type[float], digits: str) -> float:
+        if not abs(float(digits)) <= sys.float_info.max:
+            raise ValueError(f"{digits[:80]} is not a finite number")
+        return kind(digits)
+
+    real, too_deep = partial(number, float), ValueError(f"it is nested deeper than {MAX_DEPTH} levels")
+    try:
+        value = json.loads(
+            text,
+            object_pairs_hook=members,
+            parse_int=partial(number, int),
+            parse_float=real,
+            parse_constant=real,
+        )
+    except RecursionError:
+        raise too_deep from None
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        groups = (
+            each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
+        )
+        level = [item for group in groups for item in group]
+    if any(type(each) in (dict, list) for each in level):
+        raise too_deep
+    return value
+
+
+def unfenced(reply: str) -> str:
+    """What the reply's one Markdown code block holds, or else the reply. Two blocks are two answers."""
+    parts = re.split(r"(?m)^[ \t]*```+[\w+-]*[ \t]*\r?$", reply)
+    return parts[1] if len(parts) == 3 else reply
+
+
+def comparable(value: Any) -> Any:
+    """A hashable form under which 1 equals 1.0 and not true, and the order of keys does not matter."""
+    if isinstance(value, dict):
+        return frozenset((key, comparable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(comparable, value))
+    return (bool, value) if isinstance(value, bool) else value

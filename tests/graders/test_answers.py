@@ -1,0 +1,134 @@
+"""The checks of an answer: `equals` and `number` of `assertion`, and the `json` grader."""
+
+import json
+
+import pytest
+
+from bonsai_eval.core.errors import InputError
+from bonsai_eval.suite.load import load_suite
+from tests.support.project import task
+
+ORDER = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "type": "object",
+    "required": ["total"],
+    "properties": {
+        "total": {"$ref": "#/$defs/money"},
+        "code": {"pattern": "^\\p{Lu}+$"},
+        "at": {"format": "date-time"},
+        "parts": {"items": {"$ref": "#"}, "uniqueItems": True},
+    },
+    "patternProperties": {"^x-": {"type": "string"}},
+    "additionalProperties": False,
+    "$defs": {"money": {"type": "number", "multipleOf": 0.01}},
+}
+SCHEMA, ONE = {"type": "json", "schema": "order.json"}, {"type": "json", "equals": {"/a": 1}}
+# The grader, the reply, and a part of the failure's details, or None for a pass.
+CASES = [
+    ({"equals": "Paris"}, " Paris\n", None),
+    ({"equals": "Paris"}, "paris", 'expected "Paris"; actual "paris"'),
+    ({"equals": ["Rome", "Straße"], "ignore_case": True}, "STRASSE", None),
+    ({"equals": ["Rome", "Paris"]}, "Rome or Paris", "to be one of"),
+    ({"contains": ["paris (fr)"], "matches": ["^it"], "ignore_case": True}, "It is PARIS (FR)", None),
+    ({"not_contains": ["sorry"], "ignore_case": True}, "SORRY", "not to contain"),
+    ({"equals": "B", "extract": "Answer: (.)"}, "Answer: A. No, Answer: B", None),
+    ({"equals": "B", "extract": "Answer: (.)"}, "B", "to match"),
+    ({"number": 1234.5}, "In Q3 it was **$1,234.50**.", None),
+    ({"number": 234.5}, "1,234.5", "expected 234.5; actual 1,234.5"),
+    ({"number": -5}, "\u22125 °C, that is minus 5", None),
+    ({"number": 5}, "It is -$5", "actual -$5"),
+    ({"number": 0}, "0", None),
+    ({"number": 12.5}, "12,5%", None),
+    ({"number": 1, "tolerance": 0.1}, "1.1", None),
+    ({"number": 1, "tolerance": 0.1}, "1.11", "expected 1 ± 0.1"),
+    ({"number": -200, "relative_tolerance": 0.01}, "-1.98e2", None),
+    ({"number": 42}, "6 times 7 is 42", None),
+    ({"number": 42}, "40, 41 or 42", "alone"),
+    ({"number": 42}, "6 times 7", "actual 6, 7"),
+    ({"number": 7}, "6 or 7", "alone"),
+    ({"number": 1}, "1/6", "actual 1/6"),
+    ({"number": 42}, "No idea", "to give the number 42"),
+    ({"number": 42, "extract": "= (.*)"}, "21 + 21 = 42", None),
+    (ONE, 'Here:\n```json\n{"a": 1.0}\n```\nDone.', None),
+    (ONE, '```\n{"a": 2}\n```\n```\n{"a": 1}\n```', "to be JSON"),
+    (ONE, '{"a": true}', "expected 1; actual true"),
+    (ONE, '{"a": "1"}', 'expected 1; actual "1"'),
+    (ONE, '{"a": 2, "a": 1}', "is repeated"),
+    (ONE, '{"a": 1, "b": NaN}', "not a finite number"),
+    (ONE, '{"A": 1}', "no `a` in the keys A"),
+    (ONE, "[" * 5000 + "]" * 5000, "nested deeper"),
+    ({"type": "json"}, "[" * 65 + "]" * 65, "nested deeper"),
+    ({"type": "json", "equals": {"/a~1b/1": {"x": [1], "y": 2}}}, '{"a/b": [0, {"y": 2, "x": [1.0]}]}', None),
+    ({"type": "json", "equals": {"": [[0]]}}, "[[false]]", "expected [[0]]; actual [[false]]"),
+    ({"type": "json", "equals": {"/0": "a"}}, '"abc"', "no `0`"),
+    ({**ONE, "path": "out.json"}, "Written", None),
+    ({**ONE, "path": "gone.json"}, '{"a": 1}', "to be a JSON file"),
+    (SCHEMA, '{"total": 19.99, "code": "É", "x-a": "b", "at": "2026-01-02T03:04:05Z"}', None),
+    (SCHEMA, '{"total": 1, "parts": [' * 31 + '{"total": 19.99}' + "]}" * 31, None),
+    (SCHEMA, "{}", "'total' is a required property"),
+    (SCHEMA, '{"total": 1.001}', "`/total` of the reply to meet the schema's `multipleOf`: 0.01"),
+    (SCHEMA, '{"total": 1, "code": "A\\n"}', "`pattern`"),
+    (SCHEMA, '{"total": 1, "at": "today"}', "`format`"),
+    (SCHEMA, '{"total": 1, "x-a": 1}', "`/x-a`"),
+    (SCHEMA, '{"total": 1, "y": 1}', "'y' was unexpected"),
+    (SCHEMA, '{"total": 1, "parts": [{"total": 1}, {"total": 1.0}]}', "`uniqueItems`"),
+]
+
+
+def answering(id, grader, reply, **keys):
+    graders = [{"type": "assertion", **grader}]
+    return task(id, prompt="What is 6 times 7?", graders=graders, mock={"final_response": reply}, **keys)
+
+
+def test_answers_get_the_right_verdict_and_a_failure_has_expected_and_actual(project):
+    project.write("order.json", json.dumps(ORDER))
+    project.write("fixture/out.json", '\ufeff{"a": 1}\r\n')
+    trials = project.run(*(answering(f"t{at}", *case[:2]) for at, case in enumerate(CASES))).trials
+    for trial, (grader, reply, failure) in zip(trials.values(), CASES, strict=True):
+        (grade,) = trial["graders"]
+        assert grade["outcome"] == ("failed" if failure else "passed"), (grader, reply, grade)
+        assert not failure or (failure in grade["details"] and grade["mismatches"]), grade
+
+
+@pytest.mark.parametrize(
+    ("grader", "schema", "message"),
+    [
+        ({"contains": ["a"], "tolerance": 1}, "", "needs `number`"),
+        ({"contains": ["a"], "extract": "a"}, "", "needs `equals` or `number`"),
+        ({"number": "5"}, "", "must be a number"),
+        ({"type": "json", "equals": {"total": 1}}, "", "must be a JSON Pointer"),
+        ({"type": "json", "schema": "gone.json"}, "", "is not a file"),
+        ({"type": "json", "schema": 3}, "", "must be a string"),
+        (SCHEMA, "{", "is not JSON"),
+        (SCHEMA, '{"type": "text"}', "is not a JSON Schema: at `/type`"),
+        (SCHEMA, '{"$schema": "mine"}', "unknown `$schema`"),
+        (SCHEMA, '{"items": {"$ref": "http://127.0.0.1:1/s.json"}}', "which is not in the file"),
+        (SCHEMA, '{"$ref": "#/x/a", "x": {"a": {"$ref": "other.json"}}}', "`other.json`, which is not in"),
+        (SCHEMA, '{"pattern": "("}', "not a valid regular expression"),
+    ],
+)
+def test_a_check_that_cannot_work_is_refused(project, grader, schema, message):
+    project.write("order.json", schema)
+    with pytest.raises(InputError) as raised:
+        load_suite(project.suite(answering("t", grader, "1")))
+    (line,) = str(raised.value).splitlines()
+    assert message in line
+
+
+@pytest.mark.full
+def test_a_catastrophic_pattern_fails_the_trial_in_time(project):
+    project.write("order.json", json.dumps({"patternProperties": {"^(a|aa)+$": {}}}))
+    trial = project.run(answering("t", SCHEMA, json.dumps({"a" * 100 + "!": 1}))).trial
+    assert (trial["outcome"], "did not end within" in trial["reasons"][0]) == ("failed", True)
+
+
+@pytest.mark.full
+def test_the_schema_is_private_and_part_of_the_digest(project):
+    def digest(schema):
+        project.write("order.json", json.dumps(schema))
+        hidden = {"type": "test-pass", "command": "test -e fixture && test ! -e order.json"}
+        result = project.run(answering("t", SCHEMA, "1", fixture=".") | {"graders": [SCHEMA, hidden]})
+        assert result.outcomes == {"t": "passed"}
+        return result.report["provenance"]["tasks"]["t"]
+
+    assert digest({"minimum": 0}) != digest({"minimum": 1})
