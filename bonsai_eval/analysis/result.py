@@ -98,6 +98,17 @@ class RunResult:
     def totals(self) -> Totals:
         return Totals.of([trial.totals for trial in self.trials])
 
+    @cached_property
+    def users(self) -> Totals | None:
+        """What the simulated users spent, if any trial has one."""
+        spent = [trial.user.usage for trial in self.trials if trial.user]
+        return Totals.of(spent) if spent else None
+
+    @property
+    def user_findings(self) -> list[TrialSummary]:
+        """The failed trials that may be the simulated user's fault."""
+        return [trial for trial in self.trials if trial.user and trial.user.fault]
+
     @property
     def confirmation_totals(self) -> Totals:
         return Totals.of([trial.totals for trial in self.confirmations])

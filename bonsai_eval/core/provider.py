@@ -8,7 +8,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolSpec, Usage
 
 # `side`: what an outside agent asks beside its work, such as a title for the conversation.
-Lane = Literal["main", "compaction", "episode", "side", "embedding", "judge"]
+Lane = Literal["main", "compaction", "episode", "side", "embedding", "judge", "user"]
 SIDE_LANES = ("side", "embedding")  # Their requests come at any time, and belong to no conversation.
 
 Finish = Literal[

@@ -6,12 +6,15 @@ from typing import Any, Literal
 from bonsai_eval.core.budgets import Violation
 from bonsai_eval.core.changes import ChangeSet
 from bonsai_eval.core.events import Event
+from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.world import WorldRecord
 
 Status = Literal["completed", "interrupted", "error"]
 Outcome = Literal["passed", "failed", "inconclusive"]
 Severity = Literal["required", "advisory"]
+UserEnding = Literal["goal_met", "gave_up", "max_turns"]
+UserFault = Literal["strayed", "gave_up_early", "could_not_read"]
 
 # The score of a grade that has no degrees.
 SCORE_OF: dict[Outcome, float | None] = {"passed": 1.0, "failed": 0.0, "inconclusive": None}
@@ -42,6 +45,17 @@ class PeerWork:
 
 
 @dataclass(slots=True)
+class UserRecord:
+    """What a simulated user did."""
+
+    ended: UserEnding | None  # None if something else ended the conversation.
+    turns: int
+    usage: Totals
+    fault: UserFault | None = None  # What it may have done wrong, which `details` shows.
+    details: str = ""
+
+
+@dataclass(slots=True)
 class AgentResult:
     """Everything that the agent did. With the fixture, it is enough to grade the trial again."""
 
@@ -64,6 +78,9 @@ class AgentResult:
     tool_aliases: tuple[tuple[str, str], ...] = ()  # Its names for tools, each with the built-in agent's.
     # Its tools, each with its arguments if those are known, and its skills as `skill:NAME`. None if unknown.
     offered: dict[str, list[str]] | None = None
+    # The user's messages and the agent's final replies. Empty if the prompt was all that could be said.
+    conversation: tuple[Message, ...] = ()
+    user: UserRecord | None = None
 
 
 @dataclass(slots=True)
@@ -143,6 +160,12 @@ class Trial:
     refused_hosts: tuple[str, ...] = ()  # The agent's and the graders'.
 
     @property
+    def user(self) -> UserRecord | None:
+        """Its simulated user, whose faults are reported only if the trial failed."""
+        user = self.agent_result.user
+        return replace(user, fault=None, details="") if user and self.outcome != "failed" else user
+
+    @property
     def mean_score(self) -> float | None:
         """The weighted mean of its grades. Tampering earns nothing, since it may be what they measured."""
         if self.tampered:
@@ -173,3 +196,4 @@ class TrialSummary:
     duration_ms: int
     mean_score: float | None = None
     tags: tuple[str, ...] = ()
+    user: UserRecord | None = None

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args
 from pydantic import Field
 
 from bonsai_eval.core.cancel import CancelToken
-from bonsai_eval.core.events import Effect
+from bonsai_eval.core.events import Effect, messages_of
+from bonsai_eval.core.messages import Message, human
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.provider import Reply, Request
 from bonsai_eval.core.spec import Mistake, Revision, Spec
@@ -44,6 +45,7 @@ class Evidence:
     fresh_fork: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # Of the starting state.
     solution: "MockScript | None" = None  # The task's `mock`, which is taken to be a right answer.
     prompt: str = ""  # What the task asks, with its later turns.
+    scripted_messages: Sequence[str] = ()  # The user's messages that `solution` answers.
     was_patched: bool = False  # Whether a script's `patch` changed the files, in place of a tool.
 
     @property
@@ -51,6 +53,21 @@ class Evidence:
         """The final reply. It is empty if the agent ended in an error, whatever it had said until then."""
         ending = self.agent_result.ending
         return "" if ending.status == "error" else ending.output
+
+    @property
+    def conversation(self) -> Sequence[Message]:
+        """The user's messages and the agent's final replies, in order."""
+        if self.agent_result.conversation:
+            return self.agent_result.conversation
+        said: list[Message] = []  # An older store has them only in the transcript.
+        answer: list[Message] = []
+        for message in messages_of(self.agent_result.events):
+            if message.from_human:
+                said += [*answer, message]
+                answer = []
+            elif said and message.role == "assistant" and not message.calls:
+                answer = [message]
+        return [*(said or [human(self.prompt)]), Message("assistant", self.reply)]
 
     def patched_files(self) -> dict[str, str]:
         """The text of the files that the solution's `patch` writes, by path."""

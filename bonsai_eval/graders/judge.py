@@ -26,7 +26,7 @@ from bonsai_eval.models.choice import EFFORT_NAMES, PROVIDER_NAMES
 from bonsai_eval.workspace.files import OutsideWorktree, TooLarge
 from bonsai_eval.workspace.user_code import Reference, call_user_code, describe, missing_module
 
-Part = Literal["prompt", "reply", "changed_files", "diff", "tool_calls"]
+Part = Literal["prompt", "reply", "conversation", "changed_files", "diff", "tool_calls"]
 
 MAX_CHARS = 200_000
 MAX_FILES = 20
@@ -119,7 +119,9 @@ class Judge(Grader, JudgeModel):
     )
     rubric: Annotated[NonBlank, Field(max_length=MAX_CHARS)] = Field(description="What must hold for a pass.")
     evidence: list[Part] = Field(
-        default_factory=_default_parts, description="The parts of the trial that the judge sees."
+        default_factory=_default_parts,
+        description="The parts of the trial that the judge sees. `conversation` is each user message and "
+        "final reply in order. With a simulated user, the default has that in place of `prompt` and `reply`.",
     )
     evidence_files: Annotated[list[SafePath], Field(max_length=MAX_FILES)] = Field(
         default_factory=no_items, description="Files of the final worktree that it sees as well."
@@ -138,7 +140,10 @@ class Judge(Grader, JudgeModel):
     def grade(self, evidence: Evidence) -> Verdict:
         if evidence.agent_result.ending.fault or evidence.ask_judge is None:
             return Verdict("inconclusive", "the judge was not asked, since the trial was not run to its end")
-        whole: dict[str, str] = {part: _PARTS[part](evidence) for part in self.evidence}
+        parts = self.evidence
+        if evidence.agent_result.user and parts == _default_parts():
+            parts = ["conversation", "diff"]
+        whole: dict[str, str] = {part: _PARTS[part](evidence) for part in parts}
         whole |= {f"file {path}": _final_text(path, evidence) for path in self.evidence_files}
         shown = {name: well_formed(clip(text, self.max_chars)) for name, text in whole.items()}
         cut = ", ".join(f"`{name}`" for name, text in whole.items() if len(text) > self.max_chars)
@@ -198,6 +203,14 @@ def _prompt(evidence: Evidence) -> str:
     return "\n\n".join(message.text for message in messages if message.from_human)
 
 
+def _conversation(evidence: Evidence) -> str:
+    """Each message is quoted on one line, so that the agent cannot write a line of the user's."""
+    return "\n".join(
+        f"{'user' if message.role == 'user' else 'agent'}: {json.dumps(message.text, ensure_ascii=False)}"
+        for message in evidence.conversation
+    )
+
+
 def _tool_calls(evidence: Evidence) -> str:
     events = evidence.agent_result.events
     status = {event.call: event.status for event in events if isinstance(event, ToolReturned)}
@@ -237,6 +250,7 @@ def _lines(entry: Entry | None) -> list[str] | None:
 _PARTS: dict[Part, Callable[[Evidence], str]] = {
     "prompt": _prompt,
     "reply": lambda evidence: evidence.reply,
+    "conversation": _conversation,
     "changed_files": lambda evidence: "\n".join(evidence.changed_files),
     "diff": _diff,
     "tool_calls": _tool_calls,

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
@@ -23,7 +24,7 @@ from pydantic import Field
 from bonsai_eval.core.cancel import Cancelled
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event, ToolAttempted
-from bonsai_eval.core.messages import ToolCall
+from bonsai_eval.core.messages import Message, ToolCall, human
 from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Ending, Mismatch, Outcome
@@ -174,6 +175,12 @@ class Observed(Generic[S]):
         self.texts_read.add("reply")
         return self._evidence.reply
 
+    @property
+    def conversation(self) -> list[Message]:
+        """The user's messages and the agent's final replies, in order. Each has a `role` and a `text`."""
+        self.texts_read.add("reply")
+        return [replace(message) for message in self._evidence.conversation]
+
     @cached_property
     def events(self) -> tuple[Event, ...]:
         return copy.deepcopy(self._evidence.agent_result.events)
@@ -313,7 +320,12 @@ def _with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None
         record = simulate(evidence.world, evidence.folder, record.initial, texts)
         if record.bug or not record.log:
             return None
-    agent_result = replace(evidence.agent_result, ending=Ending("completed", reply), world=record)
+    replies = [answer.final_response for answer in (evidence.solution, *evidence.solution.follow_ups())]
+    turns = zip(evidence.scripted_messages, chain(replies, repeat(reply)), strict=False)
+    said = tuple(each for asked, answer in turns for each in (human(asked), Message("assistant", answer)))
+    agent_result = replace(
+        evidence.agent_result, ending=Ending("completed", reply), world=record, conversation=said
+    )
     return replace(evidence, agent_result=agent_result), evidence.patched_files() | dict(_written(calls))
 
 

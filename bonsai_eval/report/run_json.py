@@ -12,7 +12,7 @@ from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Compacted, EpisodeEvicted, RepairRequested
 from bonsai_eval.core.metrics import UNKNOWN_TOTALS, Metrics, Totals, attempts_of, effects_of, occurrences
 from bonsai_eval.core.text import Json
-from bonsai_eval.core.trial import AgentResult, Grade, Trial
+from bonsai_eval.core.trial import AgentResult, Grade, Trial, UserRecord
 from bonsai_eval.report.models import models_of_trial
 from bonsai_eval.store.codec import fields_of, public_json, quick_public_json
 from bonsai_eval.store.store import Store
@@ -28,6 +28,9 @@ def report_chunks(
     fields |= result.models
     if result.judges:
         fields["judge_usage"] = usage(result.judges if result.complete else UNKNOWN_TOTALS)
+    if result.users:
+        fields["user_usage"] = usage(result.users if result.complete else UNKNOWN_TOTALS)
+        fields["user_findings"] = [trial.id for trial in result.user_findings]
     if result.confirmations:
         fields["confirmation_usage"] = usage(result.confirmation_totals)
     if baseline:
@@ -115,6 +118,8 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
         "run_error": agent_result.ending.error,
         "refused_hosts": list(trial.refused_hosts) or None,
         "setup": agent_result.setup or None,
+        "conversation": [{"role": m.role, "text": m.text} for m in agent_result.conversation] or None,
+        "user": _user(user) if (user := trial.user) else None,
         "min_compactions": task.min_compactions,
         "max_compactions": task.max_compactions,
         "min_episode_evictions": task.min_episode_evictions,
@@ -161,6 +166,11 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
             "violations": [str(violation) for violation in trial.violations],
         },
     }
+
+
+def _user(user: UserRecord) -> Json:
+    finding = {"kind": user.fault, "details": user.details} if user.fault else None
+    return {"ended": user.ended, "turns": user.turns, "usage": usage(user.usage), "finding": finding}
 
 
 def _skills_used(agent_result: AgentResult) -> list[str] | None:

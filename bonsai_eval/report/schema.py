@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bonsai_eval.core.events import AttemptStatus, Effect
 from bonsai_eval.core.run import Mode
-from bonsai_eval.core.trial import Outcome, Severity, Status
+from bonsai_eval.core.trial import Outcome, Severity, Status, UserEnding, UserFault
 
 Digests = dict[str, str]
 Figures = dict[str, float | None]
@@ -152,6 +152,39 @@ class Grade(_Fields):
     """What a judge used."""
 
 
+class Said(_Fields):
+    """One message of a conversation."""
+
+    role: Literal["user", "assistant"]
+    """Who said it."""
+    text: str
+    """A user's message, or the agent's final reply to it."""
+
+
+class UserFinding(_Fields):
+    """A sign that a failure is the simulated user's fault. It changes no outcome or score."""
+
+    kind: UserFault
+    """`strayed`: it gave a number, code or email address that neither its brief nor the conversation held.
+    `gave_up_early`: it ended on a question that it had not been asked before.
+    `could_not_read`: its model failed on a reply of the agent's, so it asked for the reply again."""
+    details: str
+    """What it said, or left unanswered."""
+
+
+class User(_Fields):
+    """What a simulated user did."""
+
+    ended: UserEnding | None
+    """Why it ended the conversation. Null if something else did."""
+    turns: int
+    """The messages that it sent after the prompt."""
+    usage: Usage
+    """What it used. The trial's `usage` and budgets leave that out."""
+    finding: UserFinding | None
+    """Null unless the trial failed, and the user may be at fault."""
+
+
 class Trial(_Spending):
     """One try at one task."""
 
@@ -193,6 +226,10 @@ class Trial(_Spending):
     """From the task."""
     output: str
     """The final reply."""
+    conversation: list[Said] = []
+    """What each side said, if there was a simulated user or more than one user message."""
+    user: User | None = None
+    """The simulated user."""
     changed_files: list[str] | None
     """What changed, less ignored files and a peer's changes. Null for `adapter run`."""
     attempted_tool_effects: list[Effect]
@@ -399,11 +436,15 @@ class Report(_Spending):
     """In an incomplete run, what the finished trials used."""
     judge_usage: Usage | None = None
     """What judges used."""
+    user_usage: Usage | None = None
+    """What simulated users used."""
+    user_findings: list[str] = []
+    """The ids of the trials that have a `user.finding`."""
     confirmation_usage: Usage | None = None
     """What the gate's confirmation trials used. No other figure but `spent_micros` counts them."""
     spent_micros: int | None
-    """All that the run paid, with judges, and with trials that were unfinished or replaced by `--resume`.
-    Null if any of it is unknown, as after a live run was killed."""
+    """All that the run paid, with judges and simulated users, and with trials that were unfinished or
+    replaced by `--resume`. Null if any of it is unknown, as after a live run was killed."""
     setup: dict[str, Any] = {}
     """The trials' `setup`, added up: the `trials` that used each skill and tool and their `calls`, and the
     mean `prompt_tokens`."""

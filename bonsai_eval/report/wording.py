@@ -145,6 +145,8 @@ def usage_line(result: RunResult) -> str:
         parts.append(f"agent cost {dollars(totals.cost_micros)}")
     if result.judges and result.info.mode != "mock":
         parts.append(f"judge cost {dollars(result.judges.cost_micros)}")
+    if result.users and result.info.mode != "mock":
+        parts.append(f"simulated user cost {dollars(result.users.cost_micros)}")
     if result.repair_turns:
         parts.append(count(result.repair_turns, "repair turn"))
     scope = f" of the {count(len(result.trials), 'finished trial')} only" if result.missing else ""

@@ -97,9 +97,10 @@ def _cost(plan: Plan, run: RunResult) -> int | None:
         if known := [cost for cost in costs if cost is not None]:
             by_task.append(fmean(known))
     judges = run.judges.cost_micros if run.judges else 0
-    if not by_task or judges is None:
+    users = run.users.cost_micros if run.users else 0
+    if not by_task or judges is None or users is None:
         return None
-    return round((fmean(by_task) + judges / len(run.trials)) * len(plan))
+    return round((fmean(by_task) + (judges + users) / len(run.trials)) * len(plan))
 
 
 def _repriced(plan: Plan, run: RunResult, trial: TrialSummary) -> int | None:

@@ -121,6 +121,7 @@ def task_digests(prepared: PreparedRun) -> dict[str, str]:
     def digest(task: Task) -> str:
         keys = task.model_dump(exclude=_LEFT_OUT, exclude_unset=True, exclude_defaults=True)
         keys.get("shared_workspace_peer", {}).pop("mock", None)
+        keys.get("user", {}).pop("mock", None)
         graders = sorted(map(grader_text, task.graders, keys.pop("graders", ())))
         if limits := _take(keys, _GRADING):
             graders.append(_canonical(limits))

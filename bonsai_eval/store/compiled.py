@@ -7,7 +7,7 @@ CREATE = {
     'run_records': 'CREATE TABLE run_records ( info TEXT )',
     'endings': 'CREATE TABLE endings ( gate_passed BOOLEAN, gate TEXT, stopped TEXT )',
     'spend': 'CREATE TABLE spend ( seq INTEGER NOT NULL, micros INTEGER, PRIMARY KEY (seq) )',
-    'trials': 'CREATE TABLE trials ( position INTEGER NOT NULL, trial_id TEXT, task_id TEXT, repetition INTEGER, outcome TEXT, reasons TEXT, status TEXT, logical_turns INTEGER, repair_turns INTEGER, duration_ms INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER, cost_micros INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, cache_measured_tokens INTEGER, tampered TEXT, mean_score DOUBLE, tags TEXT, PRIMARY KEY (position), UNIQUE (trial_id) )',
+    'trials': 'CREATE TABLE trials ( position INTEGER NOT NULL, trial_id TEXT, task_id TEXT, repetition INTEGER, outcome TEXT, reasons TEXT, status TEXT, logical_turns INTEGER, repair_turns INTEGER, duration_ms INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER, cost_micros INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, cache_measured_tokens INTEGER, tampered TEXT, mean_score DOUBLE, tags TEXT, simulated_user TEXT, PRIMARY KEY (position), UNIQUE (trial_id) )',
     'trial_records': 'CREATE TABLE trial_records ( position INTEGER NOT NULL, entry TEXT, evidence TEXT, PRIMARY KEY (position) )',
     'messages': 'CREATE TABLE messages ( digest TEXT NOT NULL, role TEXT, text TEXT, details TEXT, PRIMARY KEY (digest) )',
     'contents': 'CREATE TABLE contents ( digest TEXT NOT NULL, content BLOB, PRIMARY KEY (digest) )',
@@ -26,7 +26,7 @@ INSERT = {
     'run_records': 'INSERT INTO run_records (info) VALUES (?)',
     'endings': 'INSERT INTO endings (gate_passed, gate, stopped) VALUES (?, ?, ?)',
     'spend': 'INSERT INTO spend (seq, micros) VALUES (?, ?)',
-    'trials': 'INSERT INTO trials (position, trial_id, task_id, repetition, outcome, reasons, status, logical_turns, repair_turns, duration_ms, prompt_tokens, completion_tokens, cost_micros, cache_read_tokens, cache_write_tokens, cache_measured_tokens, tampered, mean_score, tags) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)',
+    'trials': 'INSERT INTO trials (position, trial_id, task_id, repetition, outcome, reasons, status, logical_turns, repair_turns, duration_ms, prompt_tokens, completion_tokens, cost_micros, cache_read_tokens, cache_write_tokens, cache_measured_tokens, tampered, mean_score, tags, simulated_user) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)',
     'trial_records': 'INSERT INTO trial_records (position, entry, evidence) VALUES (?, ?, ?)',
     'messages': 'INSERT INTO messages (digest, role, text, details) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING',
     'contents': 'INSERT INTO contents (digest, content) VALUES (?, ?) ON CONFLICT DO NOTHING',
@@ -73,6 +73,6 @@ JUDGE_USAGE = "SELECT grader_results.prompt_tokens, grader_results.completion_to
 
 GRADING_MS = 'SELECT grader_results.trial_id, sum(grader_results.duration_ms) AS sum_1 FROM grader_results GROUP BY grader_results.trial_id'
 
-SUMMARIES = 'SELECT trials.position, trials.trial_id, trials.task_id, trials.repetition, trials.outcome, trials.reasons, trials.status, trials.logical_turns, trials.repair_turns, trials.duration_ms, trials.prompt_tokens, trials.completion_tokens, trials.cost_micros, trials.cache_read_tokens, trials.cache_write_tokens, trials.cache_measured_tokens, trials.tampered, trials.mean_score, trials.tags FROM trials WHERE trials.position >= :start AND trials.position < :end ORDER BY trials.position LIMIT 100 OFFSET 0'
+SUMMARIES = 'SELECT trials.position, trials.trial_id, trials.task_id, trials.repetition, trials.outcome, trials.reasons, trials.status, trials.logical_turns, trials.repair_turns, trials.duration_ms, trials.prompt_tokens, trials.completion_tokens, trials.cost_micros, trials.cache_read_tokens, trials.cache_write_tokens, trials.cache_measured_tokens, trials.tampered, trials.mean_score, trials.tags, trials.simulated_user FROM trials WHERE trials.position >= :start AND trials.position < :end ORDER BY trials.position LIMIT 100 OFFSET 0'
 
 ENTRIES = 'SELECT trial_records.position, trial_records.entry FROM trial_records WHERE trial_records.position >= :start AND trial_records.position < :end ORDER BY trial_records.position LIMIT 100 OFFSET 0'

@@ -26,7 +26,7 @@ from bonsai_eval.core.events import (
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.text import well_formed
-from bonsai_eval.core.trial import Grade, Trial, TrialSummary
+from bonsai_eval.core.trial import Grade, Trial, TrialSummary, UserRecord
 from bonsai_eval.store.codec import exact_json, fields_of, quick_json, quick_public_json
 
 Row = tuple[Any, ...]
@@ -93,14 +93,20 @@ def _trial_row(trial: Trial, summary: TrialSummary) -> Row:
         exact_json(trial.tampered) if trial.tampered else None,
         summary.mean_score,
         quick_json(summary.tags) if summary.tags else "[]",
+        exact_json(summary.user) if summary.user else None,
     )
 
 
 def unpack_summary(row: Row) -> TrialSummary:
     """The reverse of `_trial_row`."""
-    reasons, _, turns, repairs, duration, *totals, _, mean_score, tags = row[5:]
-    figures = Totals(*totals), turns, repairs, duration, mean_score
-    return TrialSummary(row[0], row[1], row[2], row[3], row[4], _texts(reasons), *figures, _texts(tags))
+    reasons, _, turns, repairs, duration, *totals, _, mean_score, tags, user = row[5:]
+    figures = Totals(*totals), turns, repairs, duration, mean_score, _texts(tags), user and _user(user)
+    return TrialSummary(row[0], row[1], row[2], row[3], row[4], _texts(reasons), *figures)
+
+
+def _user(text: str) -> UserRecord:
+    fields = json.loads(text)
+    return UserRecord(**fields | {"usage": Totals(**fields["usage"])})
 
 
 def _texts(array: str) -> tuple[str, ...]:

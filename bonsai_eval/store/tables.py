@@ -81,6 +81,7 @@ trials = Table(
     Column("tampered", Text),
     Column("mean_score", Double),
     Column("tags", Text),
+    Column("simulated_user", Text),
 )
 
 trial_records = Table(

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import PydanticKnownError
@@ -33,6 +33,7 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.graders.registry import AnyGrader
+from bonsai_eval.models.choice import EFFORT_NAMES, PROVIDER_NAMES
 from bonsai_eval.models.mock import MockScript
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.worlds.spec import WorldSpec
@@ -56,6 +57,7 @@ PROBE_NAMES: tuple[ProbeName, ...] = get_args(ProbeName)
 MAX_ID_LENGTH = 200
 MAX_SETUP_SECS = 86_400
 MAX_PROMPT_BYTES = 16 * 2**20
+MAX_USER_TURNS = 100
 _ID = re.compile(r"[A-Za-z0-9._-]+")
 
 
@@ -213,6 +215,45 @@ class Peer(Spec):
             yield Mistake(("mock", "patch"), "a peer changes files only with its tools", "use `write`")
 
 
+class SimulatedUser(Spec):
+    """A model that plays the user, and writes each message after the `prompt`."""
+
+    entry: ClassVar[None] = None  # Its model is chosen as a judge's is, but is never the suite's own Python.
+
+    goal: NonBlank = Field(description="What the user wants. The agent sees only what the user then says.")
+    persona: str = Field(default="", description="Who the user is, and how they write.")
+    facts: list[NonBlank] = Field(
+        default_factory=no_items, description="What the user knows, and gives only when asked."
+    )
+    max_turns: Annotated[int, Field(gt=0, le=MAX_USER_TURNS)] = Field(
+        default=10,
+        description="The most messages that it sends after the `prompt`. The trial is then graded as it is.",
+    )
+    provider: str | None = Field(default=None, description="Its provider. By default, the run's own.")
+    model: NonBlank | None = Field(
+        default=None, description="Its model. By default the run's own, and in an experiment the control's."
+    )
+    effort: str | None = Field(default=None, description="Its reasoning effort.")
+    timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = Field(
+        default=300, description="The time limit of one request to its model."
+    )
+    mock: list[NonBlank] | None = Field(
+        default=None,
+        description="What it says in a mock run, one message after each of the agent's replies. "
+        "Then it is done.",
+    )
+
+    @property
+    def choice(self) -> dict[str, str]:
+        """The keys that are set. Empty if it is the run's own model."""
+        return {key: value for key in ("provider", "model", "effort") if (value := getattr(self, key))}
+
+    def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        for key, known in (("provider", PROVIDER_NAMES), ("effort", EFFORT_NAMES)):
+            if (name := getattr(self, key)) is not None and name not in known:
+                yield Mistake((key,), f"unknown {key} `{name}`", suggest(name, known))
+
+
 class Task(Spec):
     """A starting state, a prompt for the agent, and the graders that judge the result."""
 
@@ -241,6 +282,11 @@ class Task(Spec):
         default=None, description="A message to send whenever the agent's final reply asks a question."
     )
     max_auto_replies: Count = Field(default=3, description="The most times that `auto_reply` is sent.")
+    user: SimulatedUser | None = Field(
+        default=None,
+        description="A model that plays the user. It answers each of the agent's final replies, "
+        "until its goal is met or hopeless.",
+    )
     profile: Profile = Field(
         default="full", description="`smol` gives the built-in agent a shorter system prompt and fewer tools."
     )
@@ -372,6 +418,12 @@ class Task(Spec):
             yield from ((("graders", index, name), each) for name, each in grader.revisions().items())
 
     @property
+    def scripted_messages(self) -> list[str]:
+        """The prompt, and the later messages that a mock run is sure to send."""
+        later = (self.user.mock or [])[: self.user.max_turns] if self.user else self.turns
+        return [self.prompt, *later]
+
+    @property
     def has_cancel_key(self) -> bool:
         return self.cancel_after_provider_attempts is not None or self.cancel_after_ms is not None
 
@@ -383,6 +435,7 @@ class Task(Spec):
             self._error_text_without_error(),
             self._two_cancel_keys(),
             self._limit_without_auto_reply(),
+            self._messages_beside_a_user(),
             self._answers_without_messages(),
             self._resume_without_cancel(),
             self._prompt_without_resume(),
@@ -424,12 +477,24 @@ class Task(Spec):
         if "max_auto_replies" in self.model_fields_set and not self.auto_reply:
             yield Mistake(("max_auto_replies",), "limits nothing", "set `auto_reply` to the text to send")
 
+    def _messages_beside_a_user(self) -> Iterator[Mistake]:
+        if self.user:
+            for key in ("turns", "auto_reply", "queued_messages", "resume_prompt"):
+                if getattr(self, key):
+                    cause = "cannot be used with `user`, which writes every message after the prompt"
+                    yield Mistake((key,), cause, "keep one")
+
     def _answers_without_messages(self) -> Iterator[Mistake]:
         most = len(self.turns) + (self.max_auto_replies if self.auto_reply else 0)
+        fix = "add to `turns`, or set `auto_reply`"
+        if self.user:
+            if self.user.mock is None:
+                return
+            most, fix = len(self.user.mock), "add to the user's `mock`"
         for key, script in self.scripts():
             if len(script.follow_up_responses) > most:
                 cause = f"answers more messages than the task can send, which is {most}"
-                yield Mistake((*key, "follow_up_responses"), cause, "add to `turns`, or set `auto_reply`")
+                yield Mistake((*key, "follow_up_responses"), cause, fix)
 
     def _two_cancel_keys(self) -> Iterator[Mistake]:
         if self.cancel_after_provider_attempts and self.cancel_after_ms:

@@ -179,7 +179,7 @@ def _refusals(agents: AgentSelection, task: Task) -> Iterator[str]:
     ):
         if any(map(holds_prompt, (*words, *program.spec.args))):
             yield from filter(None, map(why_not_an_argument, texts))
-    for key in ("turns", "auto_reply"):
+    for key in ("turns", "auto_reply", "user"):
         if getattr(task, key) and not (program.preset.continue_command or program.spec.protocol):
             fix = (
                 "remove the key, or choose another agent"

@@ -45,6 +45,9 @@ def coverage_of(suite: Suite, task: Task, agents: AgentSelection, *, trust_code:
 def _behaviour(task: Task) -> Iterator[str]:
     yield task.prompt
     yield from (f"then: {text}" for text in (*task.queued_messages, *task.turns))
+    if user := task.user:
+        yield f"then up to {count(user.max_turns, 'message')} from a simulated user, who wants: {user.goal}"
+        yield from (f"the user says, if asked: {fact}" for fact in user.facts)
     if task.expected_status != "completed":
         yield f"the trial must end as `{task.expected_status}`"
 

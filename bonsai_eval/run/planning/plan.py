@@ -21,7 +21,7 @@ from bonsai_eval.sandbox.choose import choose_isolation
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.suite.document import MAX_REPETITIONS, MAX_TRIALS
 from bonsai_eval.suite.model import Suite, select_tasks
-from bonsai_eval.suite.task import GitFixture, Task
+from bonsai_eval.suite.task import GitFixture, SimulatedUser, Task
 
 if TYPE_CHECKING:
     from bonsai_eval.core.cancel import CancelToken
@@ -245,6 +245,8 @@ def _mock_problems(tasks: Sequence[Task], repetitions: int, options: RunOptions)
     rounds = range(1, repetitions + 1)
     if unscripted := [task for task in tasks if not task.mock and not all(map(task.script, rounds))]:
         yield f"{_named(unscripted)}: no [tasks.mock] script; write one, or use --mode live"
+    if silent := [task for task in tasks if task.user and task.user.mock is None]:
+        yield f"{_named(silent)}: the `user` has no `mock`; list what it says there, or use --mode live"
     if options.max_cost is not None:
         yield "--max-cost cannot be enforced, because the mock model has no price; leave it out of mock runs"
 
@@ -279,22 +281,33 @@ def why_unpriced(model: LiveModel, tasks: Sequence[Task], options: RunOptions) -
     return _unpriced("max_cost_micros", model) if capped else None
 
 
+def own_models(task: Task) -> "list[JudgeModel | SimulatedUser]":
+    """The parts of a task that ask a model of their own: its judges and its simulated user."""
+    judges = [grader for grader in task.graders if isinstance(grader, JudgeModel)]
+    return [*judges, task.user] if task.user else [*judges]
+
+
 def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions) -> Iterator[str]:
-    """What would stop a judge from working, found before any trial is paid for."""
+    """What would stop a judge or a simulated user from working, found before any trial is paid for."""
     judges = {
-        repr(judge.choice): (task.id, judge)
+        (type(judge), repr(judge.choice)): (task.id, judge)
         for task in reversed(tasks)
-        for judge in task.graders
-        if isinstance(judge, JudgeModel) and judge.choice
+        for judge in own_models(task)
+        if judge.choice
     }
     for task_id, judge in judges.values():
-        whose = f"the judge of task `{task_id}`"
+        is_user = isinstance(judge, SimulatedUser)
+        whose = f"the {'simulated user' if is_user else 'judge'} of task `{task_id}`"
         if judge.entry:
             if not options.trust_evaluation_code:
                 yield f"{whose} is the Python `{judge.entry}`; read it, then pass --trust-evaluation-code"
             continue
         try:
             model = live_judge(judge, agent, options)
+            if is_user and (options.cluster == "local" or not options.on_cluster):
+                from bonsai_eval.models.live.endpoint import read_address, read_key
+
+                read_key(model.provider, read_address(model.provider))
         except BonsaiError as error:
             yield f"{whose}: {str(error).replace('pass --model', 'give it a `model`')}"
             continue
@@ -302,8 +315,8 @@ def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions
             yield _unpriced("--max-cost", model, f", {whose},")
 
 
-def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> LiveModel:
-    """A judge's model. In an experiment the default is the control's, since a variant's could flatter it."""
+def live_judge(judge: JudgeModel | SimulatedUser, agent: LiveModel, options: RunOptions) -> LiveModel:
+    """A judge's or a user's model. An experiment uses the control's, as a variant's could flatter it."""
     from bonsai_eval.settings import choose_model, load_settings
 
     provider, model, effort = judge_choice(
@@ -313,7 +326,7 @@ def live_judge(judge: JudgeModel, agent: LiveModel, options: RunOptions) -> Live
 
 
 def judge_choice(
-    judge: JudgeModel, its_provider: str, its_model: str, its_effort: str
+    judge: JudgeModel | SimulatedUser, its_provider: str, its_model: str, its_effort: str
 ) -> tuple[str, str | None, str]:
     """A judge's provider, model and effort. What it leaves unset is the agent's, where those match."""
     provider = PROVIDER_NAMES[judge.provider or its_provider]

@@ -10,10 +10,9 @@ from urllib.parse import quote_plus
 
 from bonsai_eval.core.errors import BonsaiError, InputError, UsageError
 from bonsai_eval.core.text import listed, printable, suggest
-from bonsai_eval.graders.judge import JudgeModel
 from bonsai_eval.run.options import VARIED, Axes, RunOptions
 from bonsai_eval.run.planning.agents import WITHOUT, parts_of, select_agents
-from bonsai_eval.run.planning.plan import Plan, judge_choice, make_plan
+from bonsai_eval.run.planning.plan import Plan, judge_choice, make_plan, own_models
 from bonsai_eval.suite.model import Suite, select_tasks
 
 MAX_VARIANTS = 50
@@ -49,14 +48,14 @@ def plan_variants(suite: Suite, options: RunOptions, axes: Axes) -> list[Plan]:
 
 
 def _borrows_a_judge(plan: Plan) -> bool:
-    """Whether the control's model gives this variant another judge than it would have in a run by itself."""
+    """Whether the control's model gives this variant another judge or user than it would have by itself."""
     if not ((live := plan.live) and (control := plan.options.judged_by)):
         return False
     return any(
         judge_choice(judge, *control) != judge_choice(judge, live.provider, live.model, live.effort)
         for task in plan.tasks
-        for judge in task.graders
-        if isinstance(judge, JudgeModel) and not judge.entry
+        for judge in own_models(task)
+        if not judge.entry
     )
 
 

@@ -26,6 +26,7 @@ from bonsai_eval.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from bonsai_eval.run.trials.peer import SharedWorkspace
+    from bonsai_eval.run.trials.user import UserPlayer
     from bonsai_eval.worlds.live import LiveWorld
 
 # A question mark that ends a sentence, perhaps inside quotes, brackets or emphasis.
@@ -68,6 +69,12 @@ def run_agent(
         from bonsai_eval.run.trials.peer import SharedWorkspace
 
         shared = SharedWorkspace(peer, plan.suite.seed + trial_spec.repetition, settings, workspace)
+    user = None
+    if task.user:
+        from bonsai_eval.run.trials.user import UserPlayer
+
+        user = UserPlayer(task.user, task.prompt, plan, resources, model)
+    conversation = _Conversation(task, model, meter, events, shared, user)
 
     def converse(cancel: CancelToken) -> str:
         starting: AbstractContextManager[Agent]
@@ -88,11 +95,11 @@ def run_agent(
                 offered.update(
                     (tool.name, list(tool.parameters.get("properties", ()))) for tool in agent.tools
                 )
-            return _Conversation(task, model, meter, events, shared).run(agent, cancel)
+            return conversation.run(agent, cancel)
 
     ending, duration_ms = _within_time_limit(converse, task.budgets.max_duration_ms, model, started, shutdown)
     # An outside agent may have gone on working while the rate limiter held one of its requests.
-    held_ms = 0 if builtin else int(1000 * model.clock.lost_seconds)
+    held_ms = 0 if builtin else int(1000 * (model.clock.lost_seconds - (user.seconds if user else 0)))
     try:
         changes = workspace.freeze()
     except Fault as fault:
@@ -104,6 +111,9 @@ def run_agent(
         ending, tuple(events), changes, duration_ms, peer_work, world=final_world, held_ms=held_ms
     )
     result.offered = offered or None
+    if user or sum(message.role == "user" for message in conversation.said) > 1:
+        result.conversation = tuple(conversation.said)
+        result.user = user.record(conversation.said) if user else None
     return setup.noted(result) if setup else result
 
 
@@ -141,17 +151,19 @@ class _Conversation:
         meter: Meter,
         events: list[Event],
         shared: "SharedWorkspace | None",
+        user: "UserPlayer | None",
     ) -> None:
         self._task, self._model, self._meter, self._events = task, model, meter, events
-        self._shared = shared
+        self._shared, self._user = shared, user
         self._follow_ups = FollowUps(task)
+        self.said: list[Message] = []  # The user's messages and the agent's final replies.
 
     def run(self, agent: Agent, cancel: CancelToken) -> str:
         """Returns the agent's last reply."""
         task = self._task
-        agent.tell(human(task.prompt))
+        self._tell(agent, human(task.prompt))
         for text in task.queued_messages:
-            agent.tell(Message("user", text, origin="queued"))
+            self._tell(agent, Message("user", text, origin="queued"))
         if not task.has_cancel_key:
             return self._work(agent, cancel)
         reply, pause = self._work_until_interrupted(agent, cancel), self._model.pause
@@ -165,18 +177,27 @@ class _Conversation:
         if self._shared:
             self._shared.let_peer_work(agent, cancel)
         if task.resume_prompt:
-            agent.tell(human(task.resume_prompt))
+            self._tell(agent, human(task.resume_prompt))
         return self._work(agent, cancel)
 
-    def _work(self, agent: Agent, cancel: CancelToken) -> str:
-        """Let the agent work, sending each follow-up message in turn. Returns its last reply."""
-        reply = agent.work(cancel)
-        while (message := self._follow_ups.after(reply)) is not None:
+    def _tell(self, agent: Agent, message: Message) -> None:
+        self.said.append(message)
+        agent.tell(message)
+
+    def _work(self, agent: Agent, cancel: CancelToken, agents_own: CancelToken | None = None) -> str:
+        """Let the agent work, sending each follow-up message in turn. Returns its last reply.
+
+        `agents_own` interrupts the agent, and not a simulated user.
+        """
+        while True:
+            reply = agent.work(agents_own or cancel)
+            self.said.append(Message("assistant", reply))
+            message = self._user.after(reply, cancel) if self._user else self._follow_ups.after(reply)
+            if message is None:
+                return reply
             if isinstance(self._model.provider, MockProvider):
                 self._model.provider.follow_up()
-            agent.tell(human(message))
-            reply = agent.work(cancel)
-        return reply
+            self._tell(agent, human(message))
 
     def _work_until_interrupted(self, agent: Agent, cancel: CancelToken) -> str | None:
         """The final reply, or None if the task's `cancel_after_*` setting interrupted the agent first."""
@@ -189,7 +210,7 @@ class _Conversation:
 
             self._meter.on_attempt = on_attempt
             try:
-                return self._work(agent, token)
+                return self._work(agent, cancel, token)
             except Cancelled:
                 cancel.check()
                 return None

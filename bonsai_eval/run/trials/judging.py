@@ -20,6 +20,7 @@ from bonsai_eval.models.retry import ask
 from bonsai_eval.run.planning.plan import Plan, live_judge
 from bonsai_eval.run.trials.model import TrialModel, cancel_after
 from bonsai_eval.run.trials.resources import Resources
+from bonsai_eval.suite.task import SimulatedUser
 from bonsai_eval.workspace.user_code import load_object
 
 
@@ -40,29 +41,34 @@ class JudgeClient:
         question = hashlib.sha256(said.encode()).hexdigest()[:32]
         if store := not scripted and self.resources.regrading:
             return _stored_verdict(question, store.trial(self.trial_id).grades)
-        if (provider := judge.mock if scripted else self._provider(judge)) is None:
+        provider = judge.mock if scripted else live_provider(judge, self.plan, self.resources, self.model)
+        if provider is None:
             return Verdict("inconclusive", "a mock run asks no model; give this judge a `mock` table")
         events: list[Event] = []
-        meter = Meter(provider, Budgets(), events.append, self._run_budget(judge))
+        meter = Meter(provider, Budgets(), events.append, run_budget_for(judge, self.plan, self.resources))
         try:
             verdict = read(ask(meter, request, self.shutdown))
         except (ProviderError, BonsaiError) as error:
             verdict = Verdict("inconclusive", f"the judge is unavailable: {error}")
         return replace(verdict, usage=totals_of(attempts_of(events), scripted=scripted), question=question)
 
-    def _run_budget(self, judge: JudgeModel) -> RunBudget:
-        """A judge counts towards the run's cost cap, but has the rate limit of its own provider."""
-        run_budget, live = self.resources.run_budget, self.plan.live
-        if live is None:
-            return run_budget
-        from bonsai_eval.models.formats import maker_of
 
-        provider = judge.provider or (self.plan.options.judged_by or [live.provider])[0]
-        return run_budget.for_provider(judge.entry or maker_of(PROVIDER_NAMES[provider]))
+def run_budget_for(judge: JudgeModel | SimulatedUser, plan: Plan, resources: Resources) -> RunBudget:
+    """A judge or a user counts towards the run's cost cap, but has the rate limit of its own provider."""
+    if plan.live is None:
+        return resources.run_budget
+    from bonsai_eval.models.formats import maker_of
 
-    def _provider(self, judge: JudgeModel) -> Provider:
-        live = _LiveJudge(judge, self.plan, self.resources)
-        return self.model.for_judge(live, judge.choice) if self.model else live
+    provider = judge.provider or (plan.options.judged_by or [plan.live.provider])[0]
+    return resources.run_budget.for_provider(judge.entry or maker_of(PROVIDER_NAMES[provider]))
+
+
+def live_provider(
+    judge: JudgeModel | SimulatedUser, plan: Plan, resources: Resources, model: TrialModel | None
+) -> Provider:
+    """A judge's or a user's model, which is recorded and replayed with the agent's."""
+    live = _LiveJudge(judge, plan, resources)
+    return model.for_judge(live, judge.choice) if model else live
 
 
 def _stored_verdict(question: str, grades: Sequence[Grade]) -> Verdict:
@@ -76,9 +82,9 @@ def _stored_verdict(question: str, grades: Sequence[Grade]) -> Verdict:
 
 @dataclass(slots=True)
 class _LiveJudge:
-    """A live judge with its time limit. Every failure is a ProviderError, so that it is recorded too."""
+    """A live judge or user with its time limit. Every failure is a ProviderError, so it is recorded."""
 
-    judge: JudgeModel
+    judge: JudgeModel | SimulatedUser
     plan: Plan
     resources: Resources
 
@@ -92,7 +98,7 @@ class _LiveJudge:
             except ProviderError as error:
                 if error.kind != "cancelled" or cancel.cancelled:
                     raise
-                cause = f"no verdict came within `timeout_secs`, {seconds} s"
+                cause = f"no reply came within `timeout_secs`, {seconds} s"
                 raise ProviderError(
                     cause, "fatal", usage=error.usage, cost_micros=error.cost_micros
                 ) from None

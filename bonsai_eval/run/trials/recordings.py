@@ -79,7 +79,7 @@ class _Replaying:
         self.window, self.own_programs = recording.recorded.context_window, recording.own_programs
         self.other_models = recording.other_models if recording.requests else []
         # A trial that ended before its first request may have ended because its wire format was wrong.
-        asked = any(exchange.lane != "judge" for exchange in recording.requests)
+        asked = any(exchange.lane not in ("judge", "user") for exchange in recording.requests)
         self.wire_proven = asked or not recording.end.unfinished
         # Mask the same variables as the recording did. One that is now unset gets a made-up value.
         present = Secrets({key: env.get(key, "") for key in recording.secrets}, recording.secrets).variables

@@ -24,6 +24,7 @@ _STAR = ord("*")
 # The fields of an AgentResult that graders read, each in words for the user.
 _PARTS = {
     "ending": "the reply or error",
+    "conversation": "the conversation",
     "events": "the transcript",
     "changes": "the changed files",
     "world": "the world's log",
@@ -115,6 +116,7 @@ class Redaction:
                 agent_result,
                 **hidden,
                 replay_difference=difference,
+                user=with_strings_edited(agent_result.user, excerpt),
                 redacted=tuple(redacted.items()),
                 refused_hosts=tuple(map(secrets.redact, agent_result.refused_hosts)),
             ),
@@ -174,6 +176,8 @@ class Redaction:
 def why_unreadable(grader: Grader, agent_result: AgentResult) -> str | None:
     """The reason, if the grader reads evidence that holds a placeholder in place of a secret."""
     read = {_SOURCES[part] for part in grader.reads}
+    if "reply" in grader.reads:
+        read.add("conversation")
     return next((_why_unknown(part) for part, _ in agent_result.redacted if part in read), None)
 
 

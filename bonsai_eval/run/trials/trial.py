@@ -135,6 +135,7 @@ class TrialRunner:
             fresh_fork=self._fresh_fork,
             solution=task.mock,
             prompt="\n".join([task.prompt, *task.turns]),
+            scripted_messages=task.scripted_messages,
             was_patched=scripted and self._patch() is not None,
         )
         self.workspace.variables = secrets_set(task.secrets)  # Only now, since the agent has stopped.
@@ -260,4 +261,5 @@ def _summary(trial: Trial, metrics: Metrics, tags: Sequence[str]) -> TrialSummar
         metrics.duration_ms,
         trial.mean_score,
         tuple(tags),
+        trial.user,
     )

@@ -125,8 +125,9 @@ def _why_unmetered(agent_result: AgentResult) -> str:
 def _lost_prompt(task: Task, agent_result: AgentResult) -> Iterator[str]:
     """An agent that was interrupted, or failed anyway, may not have come so far."""
     if agent_result.prompt_lost and agent_result.ending.status == task.expected_status != "interrupted":
+        what = "a message of the conversation" if task.turns or task.user else "the prompt"
         yield (
-            f"{'a message of the conversation' if task.turns else 'the prompt'} never reached the model; "
+            f"{what} never reached the model; "
             "have the agent read it from stdin, or put `{prompt}` in its command. "
             "If it rewrites or answers prompts itself, give the script `expects_prompt = false`"
         )

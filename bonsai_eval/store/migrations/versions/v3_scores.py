@@ -1,4 +1,4 @@
-"""Add scores and tags. Older rows get the values that follow exactly from what they hold."""
+"""Add scores, tags and simulated users. Older rows get the values that follow exactly from what they hold."""
 
 from alembic import op
 from sqlalchemy import Column, Double, Text
@@ -14,5 +14,6 @@ def upgrade() -> None:
     op.add_column("grader_results", Column("weight", Double))
     op.add_column("trials", Column("mean_score", Double))
     op.add_column("trials", Column("tags", Text))
+    op.add_column("trials", Column("simulated_user", Text))
     for (table, column), value in DERIVED.items():
         op.execute(f"UPDATE {table} SET {column} = {value}")
