@@ -70,6 +70,7 @@ def _identity(result: RunResult, run_folder: Path, stopped: str | None) -> Json:
         "model": who.model,
         "reasoning": who.effort,
         "seed": info.seed,
+        "labels": info.labels,
         "isolation": info.isolation,
         "provenance": info.provenance,
         "output_dir": str(run_folder.absolute()),
