@@ -204,11 +204,12 @@ def _prompt(evidence: Evidence) -> str:
 
 
 def _conversation(evidence: Evidence) -> str:
-    """Each message is quoted on one line, so that the agent cannot write a line of the user's."""
-    return "\n".join(
-        f"{'user' if message.role == 'user' else 'agent'}: {json.dumps(message.text, ensure_ascii=False)}"
-        for message in evidence.conversation
-    )
+    """Every line of a message is indented, so that the agent cannot write a heading of the user's."""
+    lines = []
+    for message in evidence.conversation:
+        lines.append("user:" if message.role == "user" else "agent:")
+        lines += (f"  {line}" for line in message.text.splitlines())
+    return "\n".join(lines)
 
 
 def _tool_calls(evidence: Evidence) -> str:
