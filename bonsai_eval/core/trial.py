@@ -124,6 +124,7 @@ class Grade:
     weight: float = 1.0  # Its part in the trial's `mean_score`.
     threshold: float = 1.0  # The least score that passes.
     full_details: str = ""  # `details` with all that it leaves out. Empty if it leaves out nothing.
+    failed_tests: tuple[str, ...] = ()  # By their short names, if a test runner gave them.
     criteria: tuple[Criterion, ...] = ()  # A judge's, in the order of its rubric.
 
     def voided(self, reason: str) -> "Grade":
@@ -137,6 +138,7 @@ class Grade:
             criteria=(),
             score=None,
             full_details="",
+            failed_tests=(),
         )
 
 

@@ -91,6 +91,7 @@ class Verdict:
     mismatches: tuple[Mismatch, ...] = ()
     # The credit that a failed verdict earns, from 0 to below 1. It passes if that reaches `threshold`.
     score: float | None = None
+    failed_tests: tuple[str, ...] = ()
     criteria: tuple[Criterion, ...] = ()
 
     @classmethod

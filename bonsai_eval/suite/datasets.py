@@ -116,6 +116,7 @@ class _Dataset:
         self, rows: Iterable[Row], folder: Path, refusals: Mapping[str, str], ids: dict[str, str]
     ) -> Iterator[tuple[int, Task]]:
         stem, bad = re.sub(r"[^A-Za-z0-9._-]+", "-", PurePosixPath(self._file).stem), 0
+        graded = self._template.columns_at(("graders",))
         for count, (number, cells) in enumerate(rows, 1):
             if bad == MAX_MISTAKES_SHOWN:
                 raise RowError(number, "the rows from here on were not checked", "correct those above")
@@ -131,6 +132,7 @@ class _Dataset:
                 if not (earlier := ids.get(task.id.lower())):
                     ids[task.id.lower()] = self._place(number)
                     _share_defaults(task)
+                    task._cells = {column: cells.get(column) for column in graded}
                     yield number, task
                     continue
                 cause, fix = (

@@ -257,6 +257,8 @@ class SimulatedUser(Spec):
 class Task(Spec):
     """A starting state, a prompt for the agent, and the graders that judge the result."""
 
+    _cells: dict[str, object] | None = None
+
     id: Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_task_id)] = Field(
         description="The task's name, made of letters, digits, `.`, `_` and `-`. Unique regardless of case."
     )
@@ -422,6 +424,11 @@ class Task(Spec):
         """The prompt, and the later messages that a mock run is sure to send."""
         later = (self.user.mock or [])[: self.user.max_turns] if self.user else self.turns
         return [self.prompt, *later]
+
+    @property
+    def cells(self) -> dict[str, object]:
+        """For a data set's task: the values that its row gave to its graders, by column."""
+        return self._cells or {}
 
     @property
     def has_cancel_key(self) -> bool:
