@@ -1,20 +1,22 @@
 """Plain `bonsai eval init`."""
 
 import json
+import os
 import shlex
 import subprocess
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
 
 from bonsai_eval.scaffolds.projects import BASELINE, SUITE, WORKFLOW, starter_files
-from bonsai_eval.suite.schema import schema_text
+from bonsai_eval.cli.schema import schema_text
 from tests.support.programs import require
 
-STEPS = {
-    step.get("name"): step for step in yaml.safe_load(starter_files("")[WORKFLOW])["jobs"]["evals"]["steps"]
-}
+JOBS = yaml.safe_load(starter_files("")[WORKFLOW])["jobs"]
+STEPS = {step.get("name"): step for job in JOBS.values() for step in job["steps"]}
 
 
 def test_the_suite_passes_its_baseline_which_is_what_a_run_records(project):
@@ -22,7 +24,7 @@ def test_the_suite_passes_its_baseline_which_is_what_a_run_records(project):
     folder = project.root / "new folder"
     assert sorted(made["files"]) == sorted(f"new folder/{name}" for name in starter_files(""))
     pointer = (folder / SUITE).read_text().splitlines()[0].removeprefix("#:schema ")
-    assert json.loads((folder / "evals" / pointer).read_text()) == json.loads(schema_text())
+    assert json.loads((folder / "evals" / pointer).read_text()) == json.loads(schema_text("suite"))
 
     run = project.bonsai(*shlex.split(made["command"])[1:], "--json")
     assert (run.code, set(run.outcomes.values()), run.report["baseline"]["passed"]) == (0, {"passed"}, True)
@@ -86,3 +88,90 @@ def test_the_workflow_is_well_formed_and_its_steps_work(project):
     assert "fix_discount" in (project.root / "summary.md").read_text().replace("\\", "")
     uploaded = STEPS["Upload the results"]["with"]["path"].split()
     assert [pattern for pattern in uploaded if not list(project.root.glob(pattern))] == []
+
+
+class Comments(BaseHTTPRequestHandler):
+    """GitHub's API for the comments on pull request 7, one to a page."""
+
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        assert path == "/repos/o/r/issues/7/comments"
+        page, comments = int(query[5:]) if query.startswith("page=") else 0, self.server.comments
+        link = f'<{self.server.url}{path}?page={page + 1}>; rel="next"' if page + 1 < len(comments) else ""
+        self.answer(comments[page : page + 1], link)
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["body"]
+        comments = self.server.comments
+        if self.command not in self.server.refused and len(body) <= 65_536:
+            if (self.command, self.path) == ("POST", "/repos/o/r/issues/7/comments"):
+                comments.append({"id": len(comments), "user": {"login": "github-actions[bot]"}, "body": body})
+            else:
+                comments[int(self.path.removeprefix("/repos/o/r/issues/comments/"))]["body"] = body
+        self.answer({})
+
+    do_PATCH = do_POST  # noqa: N815
+
+    def answer(self, value, link=""):
+        refused = self.command in self.server.refused
+        self.send_response(403 if refused else 200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Link", link)
+        self.end_headers()
+        self.wfile.write(json.dumps({"message": "Resource not accessible"} if refused else value).encode())
+
+
+@pytest.fixture
+def github():
+    with HTTPServer(("127.0.0.1", 0), Comments) as server:
+        server.url, server.refused = f"http://127.0.0.1:{server.server_port}", ()
+        server.comments = [
+            {"id": 0, "user": {"login": "someone"}, "body": "<!-- bonsai-eval --> quoted"},
+            {"id": 1, "user": {"login": "github-actions[bot]"}, "body": "Another workflow's."},
+        ]
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.full
+def test_the_workflow_keeps_one_comment_up_to_date(project, github):
+    require("gh")
+    step, theirs = STEPS["Comment on the pull request"], json.dumps(github.comments)
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(project.root),
+        "GH_TOKEN": "made-up",
+        "GH_TELEMETRY": "false",
+    }
+    env |= {"GH_NO_UPDATE_NOTIFIER": "1", "GITHUB_API_URL": github.url, "GITHUB_SERVER_URL": github.url}
+    env |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_RUN_ID": "9", "NUMBER": "7", "MARK": step["env"]["MARK"]}
+
+    def comment(commit):
+        command = [require("bash"), "-eo", "pipefail", "-c", step["run"]]
+        variables = env | {"COMMIT": commit, "RESULT": "failure"}
+        done = subprocess.run(command, cwd=project.root, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert json.dumps(github.comments[:2]) == theirs
+        (ours,) = github.comments[2:]
+        return ours["body"], done.stdout
+
+    assert "/o/r/actions/runs/9) of first: failure" in comment("first")[0]
+    text = "# `s`: failed\n\n`$(touch made)` \"; touch made; ' ${{ github.token }} {owner} \u00e9\n"
+    project.write("results/eval/1/summary.md", text)
+    project.write("results/eval/2/summary.md", "long\n" * 20_000)
+    body, said = comment("second")
+    assert text in body and "of second" in body and body.endswith("More is on the run's page.\n")
+    assert (said, (project.root / "made").exists()) == ("", False)
+    for github.refused in ["POST", "PATCH"], ["GET"]:
+        unchanged, said = comment("third")
+        assert unchanged == body and said.startswith("::warning::")
+
+
+def test_only_a_job_without_the_projects_code_may_write():
+    assert {name: job.get("permissions") for name, job in JOBS.items()} == {
+        "evals": None,
+        "comment": {"pull-requests": "write"},
+    }
+    assert "checkout" not in str(JOBS["comment"])
+    assert not [name for name, step in STEPS.items() if "${{" in step.get("run", "")]
