@@ -1,11 +1,29 @@
-"""A trial's changes as diffs for people to read. `bonsai eval checkout` rebuilds the exact bytes."""
+"""A trial's changes for people to read: their diffs, and the steps that made them.
+
+`bonsai eval checkout` rebuilds the exact bytes.
+"""
+
+import json
+import posixpath
+import re
+from collections import defaultdict
 
 from bonsai_eval.agents.tools.diff import describe_change
 from bonsai_eval.core.changes import Change, Entry
+from bonsai_eval.core.events import MessageAdded, Mutated, ToolAttempted, ToolDispatched, ToolReturned
 from bonsai_eval.core.text import count
-from bonsai_eval.core.trial import Trial
+from bonsai_eval.core.trial import AgentResult, Trial
 
 _MAX_DIFFED_BYTES = 4 * 1024 * 1024
+
+_WORD = re.compile(r"[\w@+-]+(?:\.[\w@+-]+)*")
+_READER = re.compile(
+    r"\s*(?:$|(?:cat|cd|diff|echo|git (?:diff|log|show|status)|grep|head|ls|nl|pwd|rg|sed -n|tail|wc)\b)"
+)
+_WRITING_EFFECTS = ("workspace-mutation", "command-execution", "delegation", "unknown")
+
+# How sure it is that some steps changed a file, in words that their numbers follow.
+Origin = tuple[str, list[int]]
 
 
 def changes_to_show(trial: Trial) -> list[Change]:
@@ -15,7 +33,7 @@ def changes_to_show(trial: Trial) -> list[Change]:
     return [change for change in files if not change.ignored or change.name in tampered]
 
 
-def change_diff(change: Change) -> str:
+def change_diff(change: Change, *, full: bool = False) -> str:
     before, after = change.before, change.after
     lines = []
     if before and after and before.kind != after.kind:
@@ -30,7 +48,7 @@ def change_diff(change: Change) -> str:
     if old is None or new is None:
         lines.append(f"not shown as text: {_size(before)} before, {_size(after)} after")
     elif old != new:
-        lines.append(describe_change(old, new))
+        lines.append(describe_change(old, new, full=full))
     return "\n".join(lines)
 
 
@@ -44,3 +62,70 @@ def _text(entry: Entry | None) -> str | None:
 
 def _size(entry: Entry | None) -> str:
     return count(entry.size, "byte") if entry else "absent"
+
+
+class Origins:
+    """Finds the steps that changed a file. The built-in tools record it; a command can only name it."""
+
+    def __init__(self, agent_result: AgentResult) -> None:
+        self._by_peer = set(agent_result.peer.peer_changed_files if agent_result.peer else ())
+        self._by_agent = set(agent_result.peer.primary_changed_files if agent_result.peer else ())
+        self._written: dict[str, list[int]] = defaultdict(list)
+        asked: dict[int, tuple[int, ToolAttempted]] = {}
+        ran, explained, step = [], set(), 0
+        for event in agent_result.events:
+            match event:
+                case MessageAdded(message) if message.role == "assistant":
+                    step += 1
+                case ToolAttempted():
+                    asked[event.call] = step, event
+                case ToolDispatched(call) if asked[call][1].effect in _WRITING_EFFECTS:
+                    ran.append(call)
+                case Mutated(call, path):
+                    self._written[posixpath.normpath(path)].append(asked[call][0])
+                    explained.add(call)
+                case ToolReturned(call, "failed") if asked[call][1].effect == "workspace-mutation":
+                    explained.add(call)
+        # The calls that may have changed any file, and the same by each word of their arguments.
+        suspects = (asked[call] for call in ran if call not in explained)
+        texts = [(step, text) for step, call in suspects if (text := _unless_read_only(call)) is not None]
+        self._suspects = sorted({step for step, _ in texts})
+        self._naming: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        for step, text in texts:
+            for word in set(_WORD.findall(text)):
+                self._naming[word].append((step, text))
+
+    def of(self, path: str) -> list[Origin]:
+        peer: list[Origin] = [("changed by the peer", [])] if path in self._by_peer else []
+        if peer and path not in self._by_agent:
+            return peer
+        name = posixpath.basename(path)
+        calls = self._naming.get(max(_WORD.findall(name), key=len, default=""), [])
+        named = {step for step, text in calls if path in text} or {
+            step for step, text in calls if name in text
+        }
+        written = set(self._written.get(path, ()))
+        if not written and len(self._suspects) == 1:
+            return [("in", self._suspects), *peer]
+        found = [
+            ("in", sorted(written)),
+            ("perhaps also in" if written else "probably in", sorted(named - written)),
+        ]
+        if not (written or named):
+            found = [("perhaps in", self._suspects)]
+        return [*(origin for origin in found if origin[1]), *peer]
+
+
+def _unless_read_only(call: ToolAttempted) -> str | None:
+    """The text of a call's arguments, or None for a command that plainly changes nothing."""
+    try:
+        arguments = dict(json.loads(call.arguments))
+    except (ValueError, TypeError, RecursionError):
+        return call.arguments
+    command = arguments.get("command", arguments.get("cmd"))
+    if isinstance(command, list) and command:  # Such as ["bash", "-lc", LINE].
+        command = command[-1]
+    is_plain = isinstance(command, str) and not re.search(r"[>`]|\$\(", command)
+    if is_plain and all(map(_READER.match, re.split(r"[|;&\n]", str(command)))):
+        return None
+    return "\n".join(map(str, arguments.values()))

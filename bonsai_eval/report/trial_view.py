@@ -4,23 +4,29 @@ Text from users, agents and models is always indented below a heading, so it can
 """
 
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len
 
 from bonsai_eval.core.events import Attempt, Event, messages_of
 from bonsai_eval.core.messages import Message
-from bonsai_eval.core.metrics import attempts_of
+from bonsai_eval.core.metrics import Totals, attempts_of
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.steps import steps
-from bonsai_eval.core.text import Json, clip, dollars
-from bonsai_eval.core.trial import AgentResult, Trial
+from bonsai_eval.core.text import Json, around, clip, dollars, listed, shared_length
+from bonsai_eval.core.trial import AgentResult, Grade, Mismatch, Trial
 from bonsai_eval.core.world import Attempted, Dispatched, Mutation, StateChange, WorldRecord
 from bonsai_eval.report.commands import rerun_command
-from bonsai_eval.report.diff import change_diff, changes_to_show
+from bonsai_eval.report.diff import Origins, change_diff, changes_to_show
 from bonsai_eval.report.plain import aligned, indented, inert, one_line
 from bonsai_eval.store.codec import fields_of
 
 _MAX_MESSAGE_CHARS = 2000
 _MAX_SYSTEM_CHARS = 300
+_MAX_DIFF_CHARS = 6000
+_MAX_VALUE_CHARS = 66  # With its label, a value then fits on a line of 80.
+_SEE_FULL = "  (--full shows what is left out)"
 
 
 def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterator[str]:
@@ -35,9 +41,9 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
             if trial.refused_hosts
             else {}
         ),
-        "Changes": iter(indented(note, 4)) if note else _changes(trial),
+        "Changes": iter(indented(note, 4)) if note else _changes(trial, full),
         "Budgets": _budgets(trial, entry),
-        "Graders": _graders(trial),
+        "Graders": _graders(trial, full),
     }
     for title, lines in sections.items():
         yield f"== {title} =="
@@ -47,6 +53,7 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     yield f"{trial.outcome.upper()} {trial.id} (the agent's status: {trial.agent_result.ending.status})"
     for reason in trial.reasons:
         yield from indented(reason, 4)
+    yield f"  {'; '.join(f'{name}: {value}' for name, value in figures(info, trial))}"
     if trial.worktree_path:
         yield f"  worktree: {one_line(trial.worktree_path, 4096)}"
     yield inert(f"  rerun: {rerun_command(info, trial.task_id)}")
@@ -55,7 +62,12 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
 def trial_json(trial: Trial, entry: Json) -> Json:
     agent_result = trial.agent_result
     changes = [
-        {"path": change.name, "action": change.action, "ignored": change.ignored, "diff": change_diff(change)}
+        {
+            "path": change.name,
+            "action": change.action,
+            "ignored": change.ignored,
+            "diff": change_diff(change, full=True),
+        }
         for change in agent_result.changes
     ]
     peer_events = agent_result.peer.events if agent_result.peer else None
@@ -99,6 +111,8 @@ def _transcript(events: Iterable[Event], full: bool) -> Iterator[str]:
     for step in steps(events):
         event = step.event
         if step.message:
+            if step.message.role == "assistant":
+                yield f"-- step {step.turn}"
             yield from _message(step.message, full)
         elif isinstance(event, Attempt):
             yield _attempt(event)
@@ -120,7 +134,9 @@ def _message(message: Message, full: bool) -> Iterator[str]:
 
 
 def _body(text: str, full: bool, limit: int = _MAX_MESSAGE_CHARS) -> list[str]:
-    return indented(text if full else clip(text, limit), 4) if text else []
+    if full or len(text) <= limit:
+        return indented(text, 4) if text else []
+    return [*indented(clip(text, limit), 4), _SEE_FULL]
 
 
 def _attempt(attempt: Attempt) -> str:
@@ -180,15 +196,51 @@ def instead_of_changes(info: RunInfo, entry: Json) -> str | None:
     return "unknown"
 
 
-def _changes(trial: Trial) -> Iterator[str]:
+def _changes(trial: Trial, full: bool) -> Iterator[str]:
     shown, tampered = changes_to_show(trial), set(trial.tampered)
+    origins = Origins(trial.agent_result)
     for change in shown:
         mark = " (protected)" if change.name in tampered else ""
-        yield f"{change.action} {one_line(change.name, 4096)}{mark}"
-        if diff := change_diff(change):
-            yield from indented(diff, 4)
+        where = "; ".join(f"{how} {_steps(numbers)}".rstrip() for how, numbers in origins.of(change.name))
+        yield f"{change.action} {one_line(change.name, 4096)}{mark}{f' ({where})' if where else ''}"
+        if diff := change_diff(change, full=True):
+            yield from _body(diff, full, _MAX_DIFF_CHARS)
     if ignored := sum(not change.is_folder for change in trial.agent_result.changes) - len(shown):
         yield f"and {ignored:,} more that the fixture's .gitignore ignores"
+
+
+def _steps(numbers: list[int]) -> str:
+    return f"step{'s' * (len(numbers) > 1)} {listed(list(map(str, numbers)))}" if numbers else ""
+
+
+def figures(info: RunInfo, trial: Trial) -> Iterator[tuple[str, str]]:
+    """The trial's score and what it spent, each with its name."""
+    yield "mean score", _score(trial.mean_score)
+    attempts, totals = attempts_of(trial.agent_result.events), trial.totals
+    tokens = sum(each.usage.prompt_tokens + each.usage.completion_tokens for each in attempts if each.usage)
+    cost = sum(each.cost_micros or 0 for each in attempts)
+    # An outage often leaves one request unmeasured, and those before it were paid for all the same.
+    if totals.total_tokens is None:
+        yield "tokens", f"at least {tokens:,}" if tokens else "unknown"
+    else:
+        yield "tokens", f"{totals.total_tokens:,}"
+    if info.mode != "mock":
+        yield (
+            "cost",
+            f"at least {dollars(cost)}"
+            if cost and totals.cost_micros is None
+            else dollars(totals.cost_micros),
+        )
+        if judges := [grade.usage for grade in trial.grades if grade.usage]:
+            yield "judge's cost", dollars(Totals.of(judges).cost_micros)
+    yield "time", f"{trial.agent_result.duration_ms / 1000:,.1f} s"
+
+
+def _score(score: float | None) -> str:
+    """Two decimals, which never round to a full score or to none."""
+    if score is None:
+        return "unknown"
+    return f"{score if score in (0, 1) else min(max(round(score, 2), 0.01), 0.99):g}"
 
 
 def budget_use(trial: Trial, entry: Json) -> Iterator[tuple[str, int | None, int | None]]:
@@ -215,8 +267,65 @@ def _budgets(trial: Trial, entry: Json) -> Iterator[str]:
     yield from entry["budget"]["violations"]
 
 
-def _graders(trial: Trial) -> Iterator[str]:
+def _graders(trial: Trial, full: bool) -> Iterator[str]:
     for grade in trial.grades:
-        yield f"{grade.outcome} {one_line(grade.type)}{' (advisory)' if grade.severity == 'advisory' else ''}"
-        if grade.details:
-            yield from indented(grade.details, 4)
+        notes = ", ".join(grade_notes(trial, grade))
+        yield f"{standing(trial, grade)} {one_line(grade.type)}{f' ({notes})' if notes else ''}"
+        for part in parts_of(grade, full):
+            yield from indented(part if isinstance(part, str) else "\n".join(_mismatch(part, full)), 4)
+        if grade.full_details and not full:
+            yield _SEE_FULL
+
+
+def standing(trial: Trial, grade: Grade) -> str:
+    """A grade's outcome. A failure says nothing of an agent that something outside it kept from finishing."""
+    return "not counted" if (trial.outcome, grade.outcome) == ("inconclusive", "failed") else grade.outcome
+
+
+def grade_notes(trial: Trial, grade: Grade) -> Iterator[str]:
+    if grade.severity == "advisory":
+        yield "advisory"
+    if grade.score is not None and standing(trial, grade) == grade.outcome:
+        yield f"score {_score(grade.score)}"
+    if grade.threshold < 1:
+        yield f"threshold {grade.threshold:g}"
+    if grade.weight != 1:
+        yield f"weight {grade.weight:g}"
+
+
+def parts_of(grade: Grade, full: bool) -> Iterator[Mismatch | str]:
+    """A grade's details in order, with each mismatch in place of its sentence."""
+    rest = grade.full_details if full and grade.full_details else grade.details
+    for mismatch in grade.mismatches:
+        before, found, after = rest.partition(mismatch.sentence)
+        if found:
+            yield from [before.strip("\n")] if before.strip() else []
+            yield mismatch
+            rest = after
+    yield from [rest.strip("\n")] if rest.strip() else []
+
+
+def _mismatch(mismatch: Mismatch, full: bool) -> Iterator[str]:
+    """Expected above actual, with a caret below the first character at fault."""
+    expected, actual = mismatch.expected, mismatch.actual
+    if mismatch.subject:
+        yield mismatch.subject
+        at = shared_length(expected, actual)
+    elif not mismatch.unwanted or (at := actual.find(mismatch.unwanted, actual.find('"') + 1)) < 0:
+        shown = (text if full else clip(text, _MAX_MESSAGE_CHARS) for text in (expected, actual))
+        yield from map("  {:9} {}".format, ("expected:", "actual:"), shown)
+        return
+    limit = 10**9 if full or max(len(expected), len(actual)) <= _MAX_VALUE_CHARS else _MAX_VALUE_CHARS
+    yield f"  expected: {around(expected, at, limit) if mismatch.subject else expected}"
+    yield f"  actual:   {around(actual, at, limit)}"
+    yield f"{' ' * (12 + cell_len(around(actual[:at], at, limit)))}^ {lookalikes(mismatch)}".rstrip()
+
+
+def lookalikes(mismatch: Mismatch) -> str:
+    """Names the first characters that differ, unless both are ASCII, since the two may look the same."""
+    at = shared_length(mismatch.expected, mismatch.actual)
+    letters = mismatch.expected[at : at + 1] + mismatch.actual[at : at + 1]
+    if not mismatch.subject or len(letters) < 2 or letters.isascii():
+        return ""
+    wanted, found = (f"U+{ord(each):04X} {unicodedata.name(each, '')}".rstrip() for each in letters)
+    return f"{found} in place of {wanted}"

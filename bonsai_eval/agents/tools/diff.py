@@ -10,7 +10,7 @@ MAX_DIFF_CHARS = 6000
 _MAX_LINE_CHARS = 400
 
 
-def describe_change(before: str, after: str) -> str:
+def describe_change(before: str, after: str, *, full: bool = False) -> str:
     old, new = lines_of(before), lines_of(after)
     if old == new:
         return "(only line endings or the byte order mark differ)"
@@ -28,7 +28,8 @@ def describe_change(before: str, after: str) -> str:
                 if tag != "equal":
                     yield map("+".__add__, new[j:j_end])
 
-    shown = fitting(chain.from_iterable(blocks()), _MAX_LINE_CHARS, MAX_DIFF_CHARS)
+    lines = chain.from_iterable(blocks())
+    shown = list(lines) if full else fitting(lines, _MAX_LINE_CHARS, MAX_DIFF_CHARS)
     cut = len([line for line in shown if line[0] in "+-"]) < added + removed
     return "\n".join([f"(+{added} -{removed})", *shown, *(["[the rest of the diff is cut]"] if cut else [])])
 

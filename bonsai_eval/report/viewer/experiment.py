@@ -77,15 +77,18 @@ def _tone(task: Tally) -> str:
 def _pair(tallies: Sequence[Tally], at: int) -> list[tuple[int, str]] | None:
     """The trials that a cell opens, each with its variant's place: the control's, and the cell's own.
 
-    The control's own cell is set beside the rival that differs most. The two trials show how the variants
-    differ if they do, and have one seed if they can.
+    The control's own cell is set beside the rival that differs most.
     """
     others = [place for place, task in enumerate(tallies) if task.finished and place != at]
     if not tallies[at].finished or not others:
         return None
     other = 0 if 0 in others else max(others, key=lambda place: _gap([tallies[at], tallies[place]]))
     places = sorted((at, other))
-    a, b = (tallies[place] for place in places)
+    return list(zip(places, telling_pair(*(tallies[place] for place in places)), strict=True))
+
+
+def telling_pair(a: Tally, b: Tally) -> list[str]:
+    """A trial of each, which show how the results differ if they do, and have one seed if they can."""
     fell = a.passed * b.scored >= b.passed * a.scored
     wanted = ("passed", "failed") if fell else ("failed", "passed")
     left, right = (
@@ -93,4 +96,4 @@ def _pair(tallies: Sequence[Tally], at: int) -> list[tuple[int, str]] | None:
         for task, outcome in zip((a, b), wanted, strict=True)
     )
     shared = left.keys() & right.keys()
-    return [(place, ids[min(shared or ids)]) for place, ids in zip(places, (left, right), strict=True)]
+    return [ids[min(shared or ids)] for ids in (left, right)]

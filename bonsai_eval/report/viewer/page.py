@@ -16,7 +16,7 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import Json
 from bonsai_eval.report.viewer.trial import trial_data
-from bonsai_eval.report.viewer.views import Views, comparison_data, divergence_data
+from bonsai_eval.report.viewer.views import Views, comparison_data
 from bonsai_eval.store.codec import public_json
 from bonsai_eval.store.store import Store
 
@@ -35,7 +35,6 @@ def page(views: Views, *, served: bool) -> str:
     """The page's HTML. Untrusted text enters it only as JSON, which the script shows only as text."""
     data = {
         "run": views.run.name,
-        "against": views.against and views.against.name,
         "start": "experiment" if views.variants and views.whole else "run",
         "packs": None if served else _embedded_views(views),
     }
@@ -94,12 +93,18 @@ def _most_useful_first(views: Views) -> _ViewsByAddress:
                 yield from _comparison(before, store)
     runs = views.variants if views.run in views.variants else [views.run]
     for folder in runs:
-        with Store.open(folder) as store:
-            # Failed, then inconclusive, then passed.
-            ranked = ((t.outcome, t.position, t.id) for t in store.summaries())
-            trials = nsmallest(MAX_TRIALS // len(runs), ranked)
-            kept = sum(outcome != "passed" for outcome, _, _ in trials) + MAX_PASSED_TRIALS // len(runs)
-            yield from _trials(store, [id for _, _, id in trials[:kept]])
+        yield from _trials_of_run(folder, len(runs))
+    if views.against:
+        with suppress(BonsaiError):
+            yield from _trials_of_run(views.against, len(runs))
+
+
+def _trials_of_run(folder: Path, sharers: int) -> _ViewsByAddress:
+    """Failed, then inconclusive, then passed, within the limits that `sharers` runs divide."""
+    with Store.open(folder) as store:
+        trials = nsmallest(MAX_TRIALS // sharers, ((t.outcome, t.position, t.id) for t in store.summaries()))
+        kept = sum(outcome != "passed" for outcome, _, _ in trials) + MAX_PASSED_TRIALS // sharers
+        yield from _trials(store, [id for _, _, id in trials[:kept]])
 
 
 def _run_page(views: Views, run: Path) -> _ViewsByAddress:
@@ -123,7 +128,6 @@ def _experiment(views: Views) -> _ViewsByAddress:
 def _side_by_side(before: Store, after: Store, a: str, b: str) -> _ViewsByAddress:
     yield from _trials(before, [a])
     yield from _trials(after, [b])
-    yield f"divergence/{before.folder.name}/{after.folder.name}/{a}/{b}", divergence_data(before, after, a, b)
 
 
 def _trials(store: Store, ids: list[str]) -> _ViewsByAddress:
@@ -133,7 +137,9 @@ def _trials(store: Store, ids: list[str]) -> _ViewsByAddress:
 def _comparison(before: Store, after: Store) -> _ViewsByAddress:
     runs, comparison = f"{before.folder.name}/{after.folder.name}", comparison_data(before, after)
     yield f"compare/{runs}", comparison
-    pairs = [task["pair"] for task in comparison["tasks"] if task["pair"]]
+    of_task = dict(comparison["pairs"])
+    named = [*(task["id"] for task in comparison["tasks"]), *(row[0] for row in comparison["movers"])]
+    pairs = [of_task[id] for id in dict.fromkeys(named) if id in of_task]
     for a, b in pairs[:MAX_DIVERGENCES]:
         yield from _side_by_side(before, after, a, b)
 

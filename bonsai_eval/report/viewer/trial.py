@@ -3,49 +3,54 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from bonsai_eval.core.changes import Change
 from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted
 from bonsai_eval.core.messages import Message, ToolCall
-from bonsai_eval.core.steps import steps
+from bonsai_eval.core.steps import Step, steps
 from bonsai_eval.core.text import Json, clip, printable
-from bonsai_eval.core.trial import AgentResult, Grade
+from bonsai_eval.core.trial import AgentResult, Grade, Mismatch, Trial
 from bonsai_eval.report.commands import rerun_command
-from bonsai_eval.report.diff import change_diff, changes_to_show
+from bonsai_eval.report.diff import Origins, change_diff, changes_to_show
 from bonsai_eval.report.trial_view import (
     budget_use,
+    figures,
+    grade_notes,
     instead_of_changes,
+    lookalikes,
+    parts_of,
     prompt_not_in_transcript,
     reply_not_in_transcript,
+    standing,
     world_lines,
 )
 from bonsai_eval.report.wording import short_reason
 from bonsai_eval.store.store import Store
 
-MAX_TEXT_CHARS = 20_000
-MAX_CHANGES = 200
+MAX_TEXT_CHARS = 2_000_000
+MAX_DIFFS_CHARS = 10_000_000
+_MAX_STEPS_OF_A_CHANGE = 100
 
 
 def trial_data(store: Store, trial_id: str) -> Json:
     trial, entry = store.trial(trial_id), store.entry(trial_id)
-    agent_result, changes = trial.agent_result, changes_to_show(trial)
+    agent_result = trial.agent_result
     return {
         "task": trial.task_id,
         "outcome": trial.outcome,
         "status": agent_result.ending.status,
+        "figures": list(figures(store.info, trial)),
         "reasons": [shown(reason) for reason in trial.reasons],
         "gists": [shown(short_reason(reason)) for reason in trial.reasons],
         "rerun": shown(rerun_command(store.info, trial.task_id)),
-        "graders": [_grader(grade) for grade in trial.grades],
+        "graders": [_grader(trial, grade) for grade in trial.grades],
         "budgets": [
             {"name": name, "limit": limit, "used": used} for name, limit, used in budget_use(trial, entry)
         ],
-        "turns": list(_turns(entry)),
+        "requests": _requests(steps(agent_result.events)),
         "transcript": _with_refusals(_conversation(agent_result, entry["prompt"]), trial.refused_hosts),
         "peer_transcript": agent_result.peer and _transcript(agent_result.peer.events),
-        "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=False))),
-        "changes": [_change(change, change.name in trial.tampered) for change in changes[:MAX_CHANGES]],
+        "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=True))),
+        "changes": list(_changes(trial)),
         "instead_of_changes": shown(instead_of_changes(store.info, entry) or ""),
-        "more_changes": len(changes[MAX_CHANGES:]),
     }
 
 
@@ -75,9 +80,8 @@ def _transcript(events: Iterable[Event]) -> list[Json]:
     for step in steps(events):
         if (message := step.message) and not step.call:
             calls = [_call(call, step.results.get(index)) for index, call in enumerate(message.calls)]
-            entries.append(
-                {"step": step.turn, "role": _role(message), "text": shown(message.text), "calls": calls}
-            )
+            said = {"step": step.turn, "role": _role(message), "text": shown(message.text), "calls": calls}
+            entries.append(said | ({"turn": step.attempt.turn} if step.attempt else {}))
         elif text := _event_text(step.event):
             entries.append({"step": step.turn, "role": "event", "text": shown(text)})
     return entries
@@ -90,19 +94,23 @@ def _role(message: Message) -> str:
 def _call(call: ToolCall, result: Message | None) -> Json:
     try:
         pairs = [
-            (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True))
             for name, value in json.loads(call.arguments).items()
         ]
     except (ValueError, AttributeError, RecursionError):
         pairs = [("arguments", call.arguments)]
-    entry: Json = {"name": shown(call.name), "arguments": [list(map(shown, pair)) for pair in pairs]}
+    # A carriage return is spelled out, since it may be all that sets two calls apart.
+    entry: Json = {
+        "name": shown(call.name),
+        "arguments": [[shown(printable(text)) for text in pair] for pair in pairs],
+    }
     return entry | ({"result": shown(result.text), "failed": result.is_error} if result else {})
 
 
 def _event_text(event: Event) -> str | None:
     match event:
-        case Attempt(status=status, error=error) if status != "completed":
-            return f"Request {status}" + (f": {error}" if error else "")
+        case Attempt(turn=turn, status=status, error=error) if status != "completed":
+            return f"Turn {turn}: request {status}" + (f": {error}" if error else "")
         case Compacted(tokens_before=before, tokens_after=after):
             return f"Compacted from about {before:,} tokens to {after:,}"
         case EpisodeEvicted(episode=number, tokens_saved=saved):
@@ -112,38 +120,59 @@ def _event_text(event: Event) -> str | None:
     return None
 
 
-def _grader(grade: Grade) -> Json:
-    details = list(_details(grade))
-    return {"type": grade.type, "outcome": grade.outcome, "severity": grade.severity, "details": details}
+def _grader(trial: Trial, grade: Grade) -> Json:
+    return {
+        "type": grade.type,
+        "outcome": standing(trial, grade),
+        "notes": list(grade_notes(trial, grade)),
+        "details": list(map(_detail, parts_of(grade, full=False))),
+        "full_details": grade.full_details and list(map(_detail, parts_of(grade, full=True))),
+    }
 
 
-def _details(grade: Grade) -> Iterator[Json]:
-    """The details in order, with each mismatch's expected and actual in place of its sentence."""
-    rest = shown(grade.details)
-    for mismatch in grade.mismatches:
-        before, found, after = rest.partition(mismatch.sentence)
-        if found:  # It may lie in the part of long details that was cut.
-            yield from _plain(before)
-            yield {"expected": shown(mismatch.expected), "actual": shown(mismatch.actual)}
-            rest = after
-    yield from _plain(rest)
+def _detail(part: Mismatch | str) -> Json:
+    if isinstance(part, str):
+        return {"text": shown(part)}
+    optional = {"subject": part.subject, "unwanted": part.unwanted, "note": lookalikes(part)}
+    return {"expected": shown(part.expected), "actual": shown(part.actual)} | {
+        key: shown(value) for key, value in optional.items() if value
+    }
 
 
-def _plain(text: str) -> list[Json]:
-    return [{"text": text.strip("\n")}] if text.strip() else []
+def _requests(all_steps: list[Step]) -> list[Json]:
+    """Each request that was sent, with the step that it led to. Retries of one share its turn."""
+    last = all_steps[-1].turn if all_steps else 0
+    requests, rewritten = [], False
+    for step in all_steps:
+        rewritten = rewritten or isinstance(step.event, Compacted | EpisodeEvicted)
+        if isinstance(attempt := step.event, Attempt) and attempt.status != "refused":
+            usage, is_main = attempt.usage, attempt.lane == "main"
+            requests.append(
+                {
+                    "turn": attempt.turn,
+                    "step": min(step.turn + 1, last),
+                    "lane": attempt.lane,
+                    "status": attempt.status,
+                    "prompt": usage and usage.prompt_tokens,
+                    "cached": usage and usage.cache_read_tokens,
+                    "completion": usage and usage.completion_tokens,
+                    "cost_micros": attempt.cost_micros,
+                    "rewritten": rewritten and is_main,
+                }
+            )
+            rewritten = rewritten and not is_main
+    return requests
 
 
-def _turns(entry: Json) -> Iterator[Json]:
-    for turn in entry["usage_turns"]:
-        if turn["lane_kind"] == "main" and turn["status"] == "completed":
-            yield {
-                "prompt": turn["prompt_tokens"],
-                "cached": turn["cache_read_input_tokens"],
-                "completion": turn["completion_tokens"],
-                "rewritten": bool(turn["history_rewrite"]),
-            }
-
-
-def _change(change: Change, protected: bool) -> Json:
-    diff = shown(change_diff(change))
-    return {"path": shown(change.name), "action": change.action, "protected": protected, "diff": diff}
+def _changes(trial: Trial) -> Iterator[Json]:
+    origins, tampered, room = Origins(trial.agent_result), set(trial.tampered), MAX_DIFFS_CHARS
+    for change in changes_to_show(trial):
+        diff = shown(change_diff(change, full=True)) if room > 0 else None
+        room -= len(diff or "")
+        yield {
+            "path": shown(change.name),
+            "action": change.action,
+            "protected": change.name in tampered,
+            "origins": [(how, found[-_MAX_STEPS_OF_A_CHANGE:]) for how, found in origins.of(change.name)],
+            "diff": diff,
+        }

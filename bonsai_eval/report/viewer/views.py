@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs, first_divergence
+from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import p_text
 from bonsai_eval.analysis.tally import Tally
@@ -16,11 +16,11 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json, clip
 from bonsai_eval.report.commands import resume_command, stored_path
-from bonsai_eval.report.comparison import FIGURES, PARTS, counts_text, p_suffix, power_line, score_texts
+from bonsai_eval.report.comparison import FIGURES, counts_text, p_suffix, power_line, score_texts
 from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
-from bonsai_eval.report.viewer.experiment import experiment_data
+from bonsai_eval.report.viewer.experiment import experiment_data, telling_pair
 from bonsai_eval.report.viewer.trial import shown, trial_data
 from bonsai_eval.report.wording import (
     can_resume,
@@ -70,9 +70,6 @@ class Views:
             case ["compare", a, b]:
                 with self.open(a) as before, self.open(b) as after:
                     return comparison_data(before, after)
-            case ["divergence", a, b, trial_a, trial_b]:
-                with self.open(a) as before, self.open(b) as after:
-                    return divergence_data(before, after, trial_a, trial_b)
         raise BonsaiError("there is no such view")
 
     def _related(self, run: Path) -> Json:
@@ -215,7 +212,9 @@ def _task_row(task: Tally, running: bool) -> Json:
 
 def comparison_data(a: Store, b: Store) -> Json:
     """Two runs compared. It reads no transcript: a divergence is found only when its pair is opened."""
-    comparison = compare_runs(result_of(a), result_of(b), lambda _: (), lambda _: ())
+    before, after = result_of(a), result_of(b)
+    shared = [(before.tasks[id], task) for id, task in after.tasks.items() if id in before.tasks]
+    comparison = compare_runs(before, after, lambda _: (), lambda _: ())
     kinds = ("broken", "flaky", "fixed", "unscored", "changed")
     return {
         "a": asdict(comparison.a.identity),
@@ -225,14 +224,10 @@ def comparison_data(a: Store, b: Store) -> Json:
         "movers": list(_movers(comparison)),
         "power": power_line(comparison.score),
         "tasks": [_changed_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],
+        "pairs": [[y.id, telling_pair(x, y)] for x, y in shared if x.finished and y.finished],
         "only_in_a": comparison.only_in_a,
         "only_in_b": comparison.only_in_b,
     }
-
-
-def divergence_data(a: Store, b: Store, trial_a: str, trial_b: str) -> Json:
-    found = first_divergence(a.trial(trial_a).agent_result.events, b.trial(trial_b).agent_result.events)
-    return {"step": found.step, "part": PARTS[found.part]} if found else {}
 
 
 def _changed_task(task: TaskChange, kind: str) -> Json:
@@ -241,7 +236,6 @@ def _changed_task(task: TaskChange, kind: str) -> Json:
         "kind": "edited" if kind == "changed" else kind,
         "a": counts_text(task.a, " of "),
         "b": counts_text(task.b, " of "),
-        "pair": task.parting and [task.parting.trial_a, task.parting.trial_b],
     }
 
 

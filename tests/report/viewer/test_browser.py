@@ -97,7 +97,7 @@ def test_through_a_comparison(page):
     expect(page.get_by_role("heading", level=1)).to_contain_text("1 broken")
     expect(page.get_by_role("heading", name="rewrite: the trials part at step 2")).to_be_visible()
     expect(page.locator(".marked summary strong")).to_have_text(["read", "write"])
-    expect(page.locator(".marked mark").first).to_contain_text("first")
+    expect(page.locator(".marked mark")).to_have_text(["read", "write"])
     page.get_by_role("link", name="History").click()
     rows = ["4 of 6 passed (66.7%) gate failed", "2 of 2 passed (100%), filtered", "6 of 6 passed"]
     expect(page.locator("tbody tr")).to_contain_text(rows)

@@ -2,7 +2,7 @@
 // value in any of them is outlined, so that it cannot be read as zero.
 
 const FEWEST_SLOTS = 8;
-const MOST_BARS_WITH_TIPS = 300;
+const MOST_TICKS = 6;
 
 function largest(series) {
   return series.flatMap((each) => each.values).reduce((most, value) => Math.max(most, value ?? 0), 1);
@@ -15,35 +15,88 @@ function barsPath({ kind, values }, top) {
   return svg("path", { class: kind, d: outline });
 }
 
-function tipArea(text, at) {
-  return svg("rect", { class: "tip", x: at, width: 1, height: 100 }, svg("title", {}, text));
+// The least round number from `value` up that has a whole half.
+function roundedUp(value) {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return [10, 12, 16, 20, 30, 40, 60, 80, 100].map((tenths) => (tenths * unit) / 10).find((top) => top >= value && top % 2 === 0);
 }
 
-// `tips` has a line for each bar, and `marks` the bars before which a line is drawn.
-function barChart({ label, series, tips, marks = [], markName, format = number, top = largest(series) }) {
+// Labels for a few bars, evenly spaced, at round numbers where the labels are numbers.
+function ticksView(labels, slots) {
+  const room = slots / MOST_TICKS;
+  const every = room <= 1 ? 1 : room <= 5 ? Math.ceil(room) : roundedUp(room);
+  const counts = labels.every((label) => /^\d+$/.test(label));
+  const ticks = [];
+  let last = -Infinity;
+  for (const [at, label] of labels.entries()) {
+    const round = counts ? label % every === 0 && label !== labels[at - 1] : at % every === 0;
+    if (at > 0 && !(round && at - last > room / 2)) continue;
+    const tick = h("span", {}, label);
+    tick.style.left = `${(100 * (at + 0.5)) / slots}%`;
+    ticks.push(tick);
+    last = at;
+  }
+  return h("div", { class: "ticks" }, ticks);
+}
+
+// The plot, with one tooltip and one link that follow the pointer or the arrow keys, however many bars it has.
+function pointable(plot, slots, tips, links) {
+  const cursor = svg("rect", { class: "cursor", width: 1, height: 100 });
+  const tip = h("div", { class: "tooltip", role: "tooltip", "aria-live": "polite" });
+  plot.append(cursor);
+  const area = h(links ? "a" : "div", { class: "plot", tabindex: 0 }, plot, tip);
+  let current;
+
+  function point(at) {
+    current = Math.max(0, Math.min(at, tips.length - 1));
+    const share = `${(100 * (current + 0.5)) / slots}%`;
+    cursor.setAttribute("x", current);
+    tip.textContent = tips[current];
+    Object.assign(tip.style, { left: share, translate: `-${share}` });
+    if (links) area.setAttribute("href", links[current]);
+  }
+
+  function follow({ clientX }) {
+    const { left, width } = plot.getBoundingClientRect();
+    point(Math.floor((slots * (clientX - left)) / width));
+  }
+
+  function onKey(event) {
+    const at = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: Infinity }[event.key];
+    if (at === undefined || event.altKey) return;
+    event.preventDefault();
+    point(at);
+  }
+
+  point(0);
+  return fill(area, { onpointermove: follow, onpointerdown: follow, onkeydown: onKey }, []);
+}
+
+// `tips`, `labels` and `links` have an item for each bar. `across` names what the labels are, and `marks` lists
+// the bars before which a line is drawn.
+function barChart({ label, series, tips, labels, links, across, marks = [], markName, format = number, top }) {
+  top ??= roundedUp(largest(series));
+  const slots = Math.max(tips.length, FEWEST_SLOTS);
   const gaps = tips.map((_, at) => (series.every(({ values }) => values[at] == null) ? top : null));
   const unknown = gaps.includes(top) ? [{ kind: "unknown", name: "unknown", values: gaps }] : [];
   const drawn = [...series, ...unknown];
   const plot = svg(
     "svg",
-    {
-      viewBox: `0 0 ${Math.max(tips.length, FEWEST_SLOTS)} 100`,
-      preserveAspectRatio: "none",
-      role: "img",
-      "aria-label": label,
-    },
+    { viewBox: `0 0 ${slots} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label },
+    svg("path", { class: "rule", d: `M0 0H${slots}M0 50H${slots}` }),
     drawn.map((each) => barsPath(each, top)),
     marks.map((at) => svg("path", { class: "mark", d: `M${at} 0V100` })),
-    tips.length <= MOST_BARS_WITH_TIPS && tips.map(tipArea),
   );
   const keys = marks.length ? [...drawn, { kind: "mark", name: markName }] : drawn;
   const legend = keys.map(({ kind, name }) => h("span", { class: `key ${kind}` }, name));
+  const scale = [top, top / 2, 0].map((value) => h("span", {}, format(value)));
   return h(
     "figure",
     { class: "chart" },
-    h("figcaption", {}, h("strong", {}, label), keys.length > 1 && legend),
-    h("div", { class: "scale" }, h("span", {}, format(top)), h("span", {}, format(0))),
-    plot,
+    h("figcaption", {}, h("strong", {}, label), (keys.length > 1 || across) && legend),
+    h("div", { class: "scale" }, scale),
+    pointable(plot, slots, tips, links),
+    labels && [h("div", { class: "across" }, across), ticksView(labels, slots)],
   );
 }
 

@@ -61,7 +61,7 @@ function pairPlaces(variants, pair) {
 
 function variantGrid(run, { variants, tasks }) {
   function square(task, { text, tone, pair }, at) {
-    const opens = pair && has(...divergenceAddress(...pairPlaces(variants, pair)));
+    const opens = pair && canPair(...pairPlaces(variants, pair));
     const href = Boolean(opens) && address("experiment", run, task.id, at);
     const title = `${task.id}, ${variants[at].name}: ${text}`;
     return cell(h(href ? "a" : "span", { class: `square ${tone}`, href, title, "aria-label": title }, text));
@@ -83,7 +83,7 @@ async function experimentView([run, taskId, at]) {
     return [
       h("h1", {}, taskId),
       faint(link("Back to the experiment", "experiment", run)),
-      await divergenceView(taskId, pairPlaces(experiment.variants, pair), false),
+      await divergenceView(taskId, pairPlaces(experiment.variants, pair), true),
     ];
   }
   return [

@@ -1,21 +1,39 @@
 // One trial: why it ended as it did, what changed, what it spent, and what was said.
 
 const CHANGES_OPENED = 10;
+const CHANGES_LISTED = 30;
+const STEPS_LISTED = 6;
 const DIFF_TONES = { "+": "added", "-": "removed", "@": "hunk" };
+const NOT_COUNTED = "not counted";
+const LANES = { compaction: "a compaction", episode: "an episode's summary", embedding: "an embedding" };
+const LOOKS_LIKE_NOTHING = /[\u00a0\u00ad\u200b\u2060\ufeff]/g;
 
-function whyView(run, id, trial) {
+function diffView(diff) {
+  const toneOf = ([mark]) => DIFF_TONES[mark];
+  return h("pre", { class: "diff" }, textView(diff.replace(LOOKS_LIKE_NOTHING, spelled), { toneOf }));
+}
+
+function trialFigures({ figures }) {
+  const figure = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl", { class: "facts" }, figures.map(figure));
+}
+
+function whyView(run, id, trial, against) {
   const stumble = trial.transcript.findLast((entry) => entry.calls?.some((call) => call.failed));
-  const comparable = run === PAGE.run && PAGE.against && has("compare", PAGE.against, run);
+  const undecided = trial.outcome === "inconclusive";
   const leads = [
     stumble &&
       link(`Go to the last call that failed, in step ${stumble.step}`, "trial", run, id, stumble.step),
-    comparable && link("Compare with the earlier run", "compare", PAGE.against, run, trial.task),
+    against &&
+      has("compare", against, run) &&
+      link("Compare with the earlier run", "compare", against, run, trial.task),
   ];
   return notice(
     trial.outcome,
-    "Why",
+    undecided ? "Why there is no verdict" : "Why",
     trial.reasons.map((reason) => reasonView(reason, trial.graders)),
-    h("p", { class: "leads" }, leads),
+    undecided && faint("This counts as neither a pass nor a failure of the agent."),
+    !undecided && h("p", { class: "leads" }, leads),
     command("To run it again:", trial.rerun),
   );
 }
@@ -24,43 +42,82 @@ function whyView(run, id, trial) {
 function reasonView(reason, graders) {
   const [first, ...rest] = reason.split("\n");
   const fromGrader = graders.some((grader) => first.startsWith(`${grader.type}: `));
-  return [h("p", {}, first), !fromGrader && rest.length > 0 && h("pre", {}, rest.join("\n"))];
+  return [
+    h("p", { class: "reason" }, textView(first)),
+    !fromGrader && rest.length > 0 && h("pre", {}, textView(rest.join("\n"))),
+  ];
 }
 
-function detailView({ text, expected, actual }) {
-  if (expected == null) return text.includes("\n") ? h("pre", {}, text) : faint(text);
-  const half = (name, value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
-  return h("dl", { class: "mismatch" }, half("Expected", expected), half("Actual", actual));
+function mismatchMarks({ expected, actual, subject, unwanted }) {
+  if (subject) return differences(expected, actual);
+  const at = unwanted ? actual.indexOf(unwanted, actual.indexOf('"') + 1) : -1;
+  return [[], at < 0 ? [] : [[at, at + unwanted.length]]];
 }
 
-function graderView({ type, outcome, severity, details }) {
-  const title = h(
-    "p",
-    {},
-    badge(outcome),
+function detailView(detail) {
+  const { text, subject, note } = detail;
+  if (text != null) return h(text.includes("\n") ? "pre" : "p", { class: "detail" }, textView(text));
+  const marks = mismatchMarks(detail);
+  const half = (name, value, at) =>
+    h("div", {}, h("dt", {}, name), h("dd", {}, textView(value, { marks: marks[at] })));
+  return [
+    subject && h("p", { class: "detail" }, subject),
+    h("dl", { class: "mismatch" }, half("Expected", detail.expected, 0), half("Actual", detail.actual, 1)),
+    note && faint(note),
+  ];
+}
+
+function graderView({ type, outcome, notes, details, full_details: full }) {
+  const title = [
+    badge(outcome, outcome === NOT_COUNTED ? "missing" : outcome),
     " ",
     h("strong", {}, type),
-    severity === "advisory" && " (advisory)",
-  );
-  return h("div", { class: "grader" }, title, details.map(detailView));
+    h("span", { class: "faint" }, notes.map((note) => ` · ${note}`)),
+  ];
+  const body = h("div", {}, details.map(detailView));
+  function showAll() {
+    body.replaceChildren();
+    fill(body, { tabindex: -1 }, full.map(detailView));
+    for (const gap of body.querySelectorAll(".gap")) gap.click();
+    body.focus({ preventScroll: true });
+  }
+  if (full) body.append(h("button", { type: "button", class: "gap", onclick: showAll }, "Show what is left out"));
+  return h("div", { class: "grader" }, outcome === NOT_COUNTED ? fold(title, () => body) : [h("p", {}, title), body]);
 }
 
-function changeView({ path, action, protected: isProtected, diff }, at) {
-  const lineView = (line) => h("span", { class: DIFF_TONES[line[0]] }, `${line}\n`);
-  return h(
-    "details",
-    { open: at < CHANGES_OPENED },
-    h("summary", {}, h("strong", {}, path), ` ${action} `, isProtected && badge("protected", "failed")),
-    diff && h("pre", {}, diff.split("\n").map(lineView)),
-  );
+function gradersView({ graders }) {
+  const rank = ({ outcome }) => ["failed", "inconclusive", "passed", NOT_COUNTED].indexOf(outcome);
+  return graders.length ? graders.toSorted((a, b) => rank(a) - rank(b)).map(graderView) : faint("None.");
 }
 
-function changesView({ changes, more_changes: more, instead_of_changes: note }) {
-  if (note) return card("Changes", h("pre", {}, note));
-  return card(
-    "Changes",
-    changes.length ? changes.map(changeView) : faint("No file changed."),
-    more > 0 && faint(`And ${number(more)} more, which `, code("bonsai eval show"), " lists."),
+function originView([how, steps], place) {
+  const links = (some) => some.map((step) => [step !== steps[0] && ", ", link(`step ${step}`, ...place, step)]);
+  const rest = steps.slice(STEPS_LISTED);
+  const more = rest.length > 0 && gapButton(`and ${number(rest.length)} more`, () => links(rest));
+  return h("span", { class: "origin" }, ` ${how} `, links(steps.slice(0, STEPS_LISTED)), more);
+}
+
+// A file's name leads to the last step that changed it, or is the likeliest to have.
+function changeView({ path, action, protected: isProtected, origins, diff }, place, open) {
+  const step = origins[0]?.[1].at(-1);
+  const title = [
+    h("strong", {}, h("bdi", {}, step == null ? path : link(path, ...place, step))),
+    isProtected && [" ", badge("protected", "failed")],
+    h("span", { class: "faint" }, ` ${action}`, origins.map((origin) => originView(origin, place))),
+  ];
+  const tooMuch = () => faint("The changes are too large for this page. ", code("bonsai eval show --full"), " has them.");
+  return fold(title, () => (diff == null ? tooMuch() : diff && diffView(diff)), open);
+}
+
+function changesView({ changes, instead_of_changes: note }, place) {
+  if (note) return diffView(note);
+  if (changes.length === 0) return faint("No file changed.");
+  const opened = new Set(changes.slice(0, CHANGES_OPENED));
+  return withGaps(
+    changes,
+    (change, at) => at < CHANGES_LISTED || change.protected,
+    (change) => changeView(change, place, opened.has(change)),
+    (hidden) => `Show ${plural(hidden.length, "more file")}`,
   );
 }
 
@@ -78,51 +135,71 @@ function budgetRow(budget) {
   return h("tr", {}, cell(name), figureCell(number(budget.used)), figureCell(limit), cell(budgetUse(budget)));
 }
 
-function turnTip({ prompt, cached, completion }, at) {
+function requestTip({ turn, step, lane, status, prompt, cached, completion, cost_micros: cost }) {
+  const what = [
+    `Turn ${turn}`,
+    lane !== "main" && (LANES[lane] ?? "a side request"),
+    status !== "completed" && status,
+    lane === "main" && status === "completed" && step !== turn && `step ${step}`,
+  ];
   const fromCache = cached == null ? "" : ` (${number(cached)} cached)`;
-  return `Turn ${at + 1}: ${number(prompt)} in${fromCache}, ${number(completion)} out`;
+  const tokens = prompt == null ? "usage unknown" : `${number(prompt)} in${fromCache}, ${number(completion)} out`;
+  return `${what.filter(Boolean).join(", ")}: ${tokens}${cost ? `, ${dollars(cost)}` : ""}`;
 }
 
-function tokensView(turns) {
-  const each = (kind, name, pick) => ({ kind, name, values: turns.map(pick) });
+function tokensView(requests, place) {
+  const each = (kind, name, pick) => ({ kind, name, values: requests.map(pick) });
+  const known = ({ values }) => values.some((value) => value != null);
   const tokens = [
-    each("other", "completion", (turn) => (turn.prompt == null ? null : turn.prompt + turn.completion)),
-    each("plain", "prompt", (turn) => turn.prompt),
+    each("other", "output", ({ prompt, completion }) => (prompt == null ? null : prompt + completion)),
+    each("plain", "input", ({ prompt }) => prompt),
+    each("strong", "cached input", ({ cached }) => cached || null),
+    each("aside", "input of a summary or side request", ({ lane, prompt }) => (lane === "main" ? null : prompt)),
   ];
-  const cached = each("strong", "cached", (turn) => turn.cached || null);
-  const share = each("strong", "cached", (turn) =>
-    turn.prompt && turn.cached != null ? (100 * turn.cached) / turn.prompt : null,
+  const share = each("strong", "input read from the cache", ({ prompt, cached }) =>
+    prompt && cached != null ? (100 * cached) / prompt : prompt === 0 ? 0 : null,
   );
   const common = {
-    tips: turns.map(turnTip),
-    marks: turns.flatMap((turn, at) => (turn.rewritten ? [at] : [])),
+    tips: requests.map(requestTip),
+    across: "turn",
+    labels: requests.map(({ turn }) => `${turn}`),
+    links: requests.map(({ step }) => address(...place, step)),
+    marks: requests.flatMap((request, at) => (request.rewritten ? [at] : [])),
     markName: "compaction or eviction",
   };
-  const hasCache = share.values.some((value) => value != null);
   return card(
     "Context",
-    barChart({ ...common, label: "Tokens per turn", series: hasCache ? [...tokens, cached] : tokens }),
-    hasCache
+    barChart({ ...common, label: "Tokens per turn", series: tokens.filter(known) }),
+    requests.some(({ cached }) => cached != null)
       ? barChart({ ...common, label: "Cache share per turn", series: [share], top: 100, format: percent })
       : faint("No cache figures were reported."),
   );
 }
 
+// A link to the step that is already marked changes no address, so nothing else would scroll to it.
+function returnToStep({ target, currentTarget: page }) {
+  if (target.closest("a")?.getAttribute("href") === location.hash) page.querySelector(".marked")?.scrollIntoView();
+}
+
 async function trialView([run, id, step]) {
-  const trial = await load("trial", run, id);
-  const reading = { place: ["trial", run, id], markedStep: step && Number(step), scroll: true };
-  return [
-    h("h1", {}, id, " ", badge(trial.outcome)),
+  const [trial, { against }] = await Promise.all([load("trial", run, id), load("related", run)]);
+  const place = ["trial", run, id];
+  return h(
+    "div",
+    { onclick: returnToStep },
+    h("h1", {}, h("bdi", {}, id), " ", badge(trial.outcome)),
     faint(`The agent's status: ${trial.status} · run `, linkIfThere(run, "run", run)),
-    trial.reasons.length > 0 && whyView(run, id, trial),
-    card("Graders", trial.graders.length ? trial.graders.map(graderView) : faint("None.")),
-    changesView(trial),
+    trialFigures(trial),
+    trial.reasons.length > 0 && whyView(run, id, trial, against),
+    pickerView({ run, trial: id, task: trial.task, outcome: trial.outcome }, against),
+    card("Graders", gradersView(trial)),
+    card("Changes", changesView(trial, place)),
     columns(
       card("Budgets", table("budgets", ["Budget", "Used", "Limit", ""], trial.budgets, budgetRow)),
-      trial.turns.length > 0 && tokensView(trial.turns),
+      trial.requests.length > 0 && tokensView(trial.requests, place),
     ),
-    card("Transcript", transcriptView(trial.transcript, reading)),
+    card("Transcript", transcriptView(trial.transcript, place, step && Number(step))),
     trial.peer_transcript && card("The peer's transcript", transcriptView(trial.peer_transcript)),
-    trial.world && card("World", h("pre", {}, trial.world)),
-  ];
+    trial.world && card("World", h("pre", {}, textView(trial.world))),
+  );
 }
