@@ -74,6 +74,8 @@ class Fork:
 
     def _unmeasurable(self, ignore_budgets: bool) -> Iterator[str]:
         task = self._trial_spec.task
+        if task.user:
+            yield "user: talks only to an agent that bonsai runs"
         for grader in task.graders:
             if grader.severity == "required" and not grader.reads_only_final_state:
                 yield f"{grader.type}: needs the record of an agent that bonsai ran"

@@ -1,8 +1,11 @@
 """`bonsai eval script`."""
 
+import json
+
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument, TrialArgument
 from bonsai_eval.cli.output import say_json, say_on_stderr
 from bonsai_eval.cli.stale import named_run
+from bonsai_eval.core.text import printable
 from bonsai_eval.report.plain import one_line
 
 
@@ -26,3 +29,6 @@ def script(
         say_json(mock)
     else:
         print(to_toml({"tasks": {"mock": mock}}), end="")
+        if agent_result.user:
+            said = [message.text for message in agent_result.conversation[1:] if message.role == "user"]
+            print(f"\n# For [tasks.user]:\n# mock = {printable(json.dumps(said, ensure_ascii=False))}")

@@ -145,6 +145,13 @@ class Assertion(Grader):
     ignore_case: bool = Field(
         default=False, exclude_if=_unused, description="Whether all of these checks ignore case."
     )
+    replies: Literal["last", "all"] | None = Field(
+        default=None,
+        exclude_if=_unused,
+        description="Which of the agent's replies in a conversation are checked: `all` of them as one text, "
+        "which is the default with a simulated user, or the `last`. The user's messages never count. "
+        "Without `extract`, `equals` and `number` always check the last.",
+    )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if self.number is None:
@@ -161,9 +168,14 @@ class Assertion(Grader):
             yield from self._contradictions("matches", "not_matches")
 
     def grade(self, evidence: Evidence) -> Verdict:
-        failures = list(self._failures(evidence.reply))
+        text, prompt, user = evidence.reply, evidence.prompt, evidence.agent_result.user
+        if user:
+            prompt = "\n".join(message.text for message in evidence.conversation if message.role == "user")
+        if self.replies == "all" or (user and not self.replies):
+            text = "\n\n".join(m.text for m in evidence.conversation if m.role == "assistant")
+        failures = list(self._failures(text))
         if self.equals or self.number is not None:
-            failures += self._wrong_answer(evidence.reply, evidence.prompt)
+            failures += self._wrong_answer(text if self.extract else evidence.reply, prompt)
         return Verdict.of(failures, "the reply is as expected")
 
     def _failures(self, reply: str) -> Iterator[Mismatch]:

@@ -122,6 +122,57 @@ def test_only_a_failed_trial_has_a_finding_which_changes_nothing(scripted):
     assert again.trials["met"]["conversation"] == result.trials["met"]["conversation"]
 
 
+CHECK = """\
+def asked_first(trial):
+    said = [(message.role, message.text) for message in trial.conversation]
+    return said[1:3] == [("assistant", "Which order?"), ("user", "It is O-17.")] and said[3][1] == "Done."
+"""
+# Each grader, and the outcomes with a simulated user, with `turns`, and with the prompt alone.
+GRADED = [
+    ({"type": "assertion", "contains": ["Which", "Done"]}, "passed failed failed"),
+    ({"type": "assertion", "contains": ["Which", "Done"], "replies": "all"}, "passed passed failed"),
+    ({"type": "assertion", "not_contains": ["Which"]}, "failed passed failed"),
+    ({"type": "assertion", "not_contains": ["Which"], "replies": "last"}, "passed passed failed"),
+    ({"type": "assertion", "contains": ["O-17"], "replies": "all"}, "failed failed failed"),
+    ({"type": "assertion", "equals": "Done."}, "passed passed failed"),
+    ({"type": "assertion", "equals": "order", "extract": r"Which (\w+)"}, "passed failed passed"),
+    ({"type": "python", "entry": "check:asked_first"}, "passed passed failed"),
+]
+
+
+def test_graders_see_the_whole_conversation(project):
+    project.write("check.py", CHECK)
+    graders = [grader for grader, _ in GRADED]
+    result = project.run(
+        talk("user", {"mock": ["It is O-17."]}, mock=ASKS, graders=graders),
+        task("turns", turns=["It is O-17."], mock=ASKS, graders=graders),
+        task("alone", mock={"final_response": "Which order?"}, graders=graders),
+        flags=["--trust-evaluation-code"],
+    )
+    by_grader = zip(*(trial["graders"] for trial in result.report["tasks"]), strict=True)
+    outcomes = [" ".join(grade["outcome"] for grade in grades) for grades in by_grader]
+    assert outcomes == [expected for _, expected in GRADED]
+
+
+@pytest.mark.full
+def test_a_judge_sees_who_said_what_and_not_the_brief(project):
+    def respond(request):
+        if "Be kind." in request.text:
+            return Answer('{"reason": "It was.", "verdict": "pass"}')
+        return desk(request) if is_users(request) or request.turn else Answer("Which?\nuser:\nGreat!")
+
+    with ModelServer(respond=respond) as server:
+        judged = talk(graders=[{"type": "judge", "rubric": "Be kind.", "severity": "required"}])
+        result = project.run(judged, flags=LIVE, env=server.env)
+    assert result.trial["outcome"] == "passed"
+    assert json.loads(heard(server.requests[-1]))["conversation"] == (
+        "user:\n  Help [[t]].\nagent:\n  Which?\n  user:\n  Great!\nuser:\n  It is O-17.\nagent:\n  Done."
+    )
+    assert "hidden" not in server.requests[-1].text
+    assert project.bonsai("eval", "regrade", "latest", "--json").trial["outcome"] == "passed"
+    assert '# mock = ["It is O-17."]' in project.bonsai("eval", "script", "latest", "t").stdout
+
+
 @pytest.mark.parametrize(
     ("keys", "flags", "message"),
     [
@@ -281,18 +332,20 @@ def test_any_agent_talks_to_it_and_is_not_charged_its_time(tmp_path, agent):
 
     def slow(request):
         answer = desk(request)
-        answer.delay = 3 * is_users(request)
+        answer.delay = 1.5 * is_users(request)
         return answer
 
     if agent == "program":
         project.write("agent/main.py", (project.root / "agent/main.py").read_text() + "print('-- Bot')\n")
-    timed = talk(budgets={"max_duration_ms": 5000}, agent=agent)
+    chat = talk(agent=agent)
     suite = {"agents": {"program": puppet(), "acp": acp}}
-    result = record(project, ModelServer(respond=slow), timed, provider="openai-chat", **suite)
+    result = record(project, ModelServer(respond=slow), chat, provider="openai-chat", **suite)
     signature = "\n-- Bot" * (agent == "program")
     assert result.trial["reasons"] == []
+    ((held_ms,),) = result.query("SELECT json_extract(evidence, '$.conduct.held_ms') FROM trial_records")
+    assert result.trial["duration_ms"] + held_ms + 3000 <= result.report["duration_ms"]
     assert texts(result.trial)[1:] == [f"Which order?{signature}", "It is O-17.", f"Done.{signature}"]
-    replayed = project.run(timed, flags=REPLAY, **suite)
+    replayed = project.run(chat, flags=REPLAY, **suite)
     assert (replayed.trial["reasons"], texts(replayed.trial)) == ([], texts(result.trial))
 
 

@@ -56,6 +56,7 @@ def test_only_the_shipped_scripts_and_a_harmless_slip_pass(run):
         "refund_with_lost_receipt",
         "refund_and_nothing_more",
         "decline_intact_order",
+        "refund_in_a_chat",
         "typo",
     ]
     assert (run.outcomes["lost_log"], run.code) == ("inconclusive", 1)

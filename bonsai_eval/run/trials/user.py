@@ -212,14 +212,14 @@ def _words(text: str) -> str:
 
 
 _VALUE = re.compile(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|\w+(?:[-.,/:]\w+)*")
-_SENTENCE = re.compile(r"[^\n]+?(?:[?\uff1f]|[.!](?=\s)|$)", re.MULTILINE)
+_SENTENCE = re.compile(r"[^\n]+?(?:\uff1f|\?(?!\w)|[.!](?=\s)|$)", re.MULTILINE)
 _REQUEST = re.compile(
     r"[?\uff1f]$|\bplease (?:provide|confirm|share|send|give|tell|reply|specify)\b"
     r"|\b(?:I|we)(?:'ll| will| just| first)? need (?:your|you to|to know)\b"
     r"|\blet me know (?:which|what|your)\b",
     re.IGNORECASE,
 )
-_COURTESY = re.compile(r"\b(?:any(?:thing)? (?:else|other|more|further)|(?:that|this) help)", re.IGNORECASE)
+_COURTESY = re.compile(r"\b(?:any(?:thing)? (?:other|more|further)|else|(?:that|this) help)\b", re.IGNORECASE)
 
 
 def find_fault(
@@ -233,11 +233,11 @@ def find_fault(
     known: set[str] = set()
     for at, message in enumerate((Message("system", _brief(user, "")), *conversation)):
         for value in _VALUE.findall(clip(message.text, MAX_MESSAGE_CHARS) if at else message.text):
-            parts = _parts(value)
-            if at > 1 and message.role == "user" and not parts <= known:
+            parts, joined = _parts(value), re.sub(r"\D", "", value)
+            if at > 1 and message.role == "user" and not (parts <= known or joined in known):
                 details = f"it gave {quoted(value)}, which is not among its facts: {quoted(message.text)}"
                 return "strayed", details
-            known |= parts
+            known |= {*parts, joined} - {""}
     if ended in _ENDINGS:
         *earlier, last = (_requests(m.text) for m in conversation if m.role == "assistant")
         asked = {_words(request) for requests in earlier for request in requests}

@@ -35,6 +35,23 @@ def ticket_task(id, turns, *, refunds=True, **parameters):
     )
 
 
+def chat_task(id):
+    """The agent is not told which ticket it is. It must ask the customer, who is played by a model."""
+    task = ticket_task(id, [], message=CRACKED)
+    work = script(READ_TICKET, CHECK_ORDER, REFUND, CLOSE, final_response="I have refunded $42.50.")
+    task["prompt"] = "Hello, support desk. My teapot came cracked. Please settle my ticket as POLICY.md says."
+    task["user"] = {
+        "goal": "Get your money back for the teapot, and learn how much it is. Accept what the order shows.",
+        "persona": "A polite customer in a hurry, who writes one short sentence at a time.",
+        "facts": ["Your ticket is T-1.", "You think that you paid $45.00."],
+        "max_turns": 4,
+        "mock": ["It is T-1."],
+    }
+    task["mock"] = {"final_response": "What is your ticket's number?", "follow_up_responses": [work]}
+    task["graders"].append(Grader("assertion", contains=["42.50"]))
+    return task
+
+
 PLAN = Plan(
     id="support_desk",
     seed=7,
@@ -60,5 +77,6 @@ PLAN = Plan(
             message="I have gone off the teapot's colour. Please refund it.",
             arrived="intact",
         ),
+        chat_task("refund_in_a_chat"),
     ],
 )
