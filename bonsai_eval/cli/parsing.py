@@ -1,6 +1,7 @@
 """Changes to how Typer parses every command: repeated options, usage lines and `--junit` on errors."""
 
 import copy
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,11 @@ class Root(Group):
     """The top command. It writes usage errors to `--junit`, so that CI does not show an old report."""
 
     def invoke(self, ctx: Any) -> Any:
-        junit = _junit_in(ctx.args)
+        junit, arguments = _junit_in(ctx.args), list(ctx.args)
         try:
             return super().invoke(ctx)
         except typer.TyperException as error:
+            error.message = _without_passwords(error.message, arguments)
             if junit:
                 report_usage_error(junit, error.format_message())
             raise
@@ -56,6 +58,15 @@ def _refuse_conflicts(command: TyperCommand | TyperGroup, ctx: Any, args: list[s
             ctx.fail(
                 f"{option.opts[0]} takes one value, but got {values[0]!r} and {values[1]!r}; give it once"
             )
+
+
+def _without_passwords(message: str, args: list[str]) -> str:
+    """A usage error quotes arguments, and a misplaced one may be a database's URL."""
+    values = (word.partition("=")[2] if word.startswith("--") else word for word in args)
+    for value in sorted(values, key=len, reverse=True):
+        if re.search(r"(?is):.*@|password=", value):
+            message = message.replace(value, "URL").replace(repr(value)[1:-1], "URL")
+    return message
 
 
 def _junit_in(args: list[str]) -> Path | None:

@@ -273,10 +273,16 @@ class Store:
             yield connection
 
     @contextmanager
+    def snapshot(self) -> Iterator["Connection"]:
+        """A Core connection. Until it closes, every read sees one moment, though the run may go on."""
+        with self._transaction(), self._core() as core:
+            yield core
+
+    @contextmanager
     def _reading(self) -> Iterator["Reader"]:
         from bonsai_eval.store.reader import Reader
 
-        with self._transaction(), self._core() as core:
+        with self.snapshot() as core:
             yield Reader(core)
 
     def _core(self) -> AbstractContextManager["Connection"]:
@@ -288,6 +294,9 @@ class Store:
     @contextmanager
     def _transaction(self, kind: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
         with self._lock, self._explained():
+            if kind == "DEFERRED" and self._connection.in_transaction:  # A read within a snapshot.
+                yield self._connection
+                return
             try:
                 self._connection.execute(f"BEGIN {kind}")
                 yield self._connection

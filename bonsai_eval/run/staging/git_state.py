@@ -93,7 +93,7 @@ def _resumed(earlier: Json, now: Json) -> Json:
 
 def _from_github() -> Json:
     """For a pull request, Actions checks out a merge commit that it later discards."""
-    ref, pull = os.environ.get("GITHUB_REF", ""), {}
+    ref, pull = os.environ.get("GITHUB_REF", ""), dict[str, object]()
     with suppress(OSError, ValueError, LookupError, TypeError):
         event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]
         pull = {"pull_request": int(event["number"])}
@@ -137,7 +137,7 @@ def asking_git(plan: Plan) -> Iterator[GitState]:
 def _own_files(plan: Plan, top: Path, project: list[Path]) -> Iterator[str]:
     """Pathspecs that leave out what runs write."""
     options = plan.options
-    written = [options.out, Path(options.cwd) / DEFAULT_OUT, options.junit]
+    written: list[str | Path | None] = [options.out, Path(options.cwd) / DEFAULT_OUT, options.junit]
     written += options.own_folders[1:] if options.record else []
     yield ":(exclude,glob)**/__pycache__/**"
     for path in (Path(each).resolve() for each in written if each):
