@@ -1,17 +1,18 @@
 """A baseline file: what earlier runs measured, and how far a new one may stray."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from operator import not_
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from bonsai_eval.analysis.significance import Pair, p_of_drop, p_text
+from bonsai_eval.analysis.significance import Pair, ScoreTest, p_of_drop, p_text
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import Identity, RunInfo, changed_parts
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, Percent, Positive, Spec
-from bonsai_eval.core.text import count
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Percent, Positive, Spec, no_items
+from bonsai_eval.core.text import count, suggest
 from bonsai_eval.documents.load import load_toml
 
 SCHEMA_VERSION = 1
@@ -25,17 +26,22 @@ def _whole_percent(value: int) -> int:
 
 
 Score = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 CacheReuse = Annotated[Count, AfterValidator(_whole_percent)]
 
 
 class TaskReference(Spec):
-    """One task's figures, over all its trials. Those after `digest` explain a violation, but set no limit."""
+    """One task's figures, over all its trials. Those after `tags` explain a violation, but set no limit."""
 
     passed: Count = Field(description="How many of the task's trials passed.")
     trials: Positive = Field(description="How many trials the task had. It is the same for every task.")
     digest: NonBlank | None = Field(
         None,
         description="A hash of the task's graders, prompt and starting state. The gate fails if it changes.",
+    )
+    scores: list[Share] | None = Field(None, description="The `mean_score` of each of the task's trials.")
+    tags: list[str] = Field(
+        default_factory=no_items, exclude_if=not_, description="The task's tags, for `gated_tags`."
     )
     total_tokens: Count | None = Field(None, description="Tokens that the task's trials used.")
     cost_micros: Count | None = Field(
@@ -54,6 +60,30 @@ class TaskReference(Spec):
             yield Mistake(
                 ("passed",), f"is more than the {count(self.trials, 'trial')}", "correct one of them"
             )
+        if self.scores is not None and len(self.scores) != self.trials:
+            cause = f"has {count(len(self.scores), 'score')} for {count(self.trials, 'trial')}"
+            yield Mistake(("scores",), cause, f"record them with {_RECORD_AGAIN}")
+
+
+class ScoreGate(NamedTuple):
+    """A check on one figure of the recorded tasks, or of those with a tag."""
+
+    figure: Literal["pass_rate", "mean_score"]
+    tag: str | None
+
+    def __str__(self) -> str:
+        return self.figure.replace("_", " ") + (f" of tag `{self.tag}`" if self.tag else "")
+
+    def recorded(self, task: TaskReference) -> list[float]:
+        """The figure for each of the task's trials."""
+        if self.figure == "mean_score":
+            return task.scores or []
+        return [1.0] * task.passed + [0.0] * (task.trials - task.passed)
+
+    def p_of_drop(self, pairs: Sequence[tuple[list[float], list[float]]]) -> float:
+        if self.figure == "mean_score":
+            return ScoreTest.of(pairs).p_of_drop
+        return p_of_drop(Pair(was.count(1), len(was), now.count(1), len(now)) for was, now in pairs)
 
 
 class Profile(Spec):
@@ -88,6 +118,18 @@ class Profile(Spec):
     allowed_score_drop_percent: Score = Field(
         0.0, description="How many points the score may fall below `score_percent`."
     )
+    allowed_mean_score_drop: Share | None = Field(
+        None,
+        description="How far the mean score of the recorded tasks may fall, from 0 to 1. In a live run with "
+        "`significance`, a larger drop fails only if it is also more than noise. Unset: it is not gated.",
+    )
+    gated_tags: list[NonBlank] = Field(
+        default_factory=no_items,
+        exclude_if=not_,
+        description="Tags whose recorded tasks must hold up on their own: their pass rate within "
+        "`allowed_score_drop_percent`, and their mean score within `allowed_mean_score_drop` if that is set. "
+        "In a live run with `significance`, a larger drop fails only if it is also more than noise.",
+    )
     allowed_total_token_growth_percent: Percent | None = Field(
         None, description="How much `total_tokens` may grow. Unset: no limit."
     )
@@ -106,9 +148,9 @@ class Profile(Spec):
     significance: Annotated[float, Field(ge=1e-6, le=0.5, allow_inf_nan=False)] | None = Field(
         None,
         description="The level at which a drop in the score is more than noise, such as 0.05. "
-        "In a live run it replaces the score floor.",
+        "In a live run it replaces the score floor. Gates on the mean score and on tags share half of it.",
     )
-    min_pass_hat_k: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = Field(
+    min_pass_hat_k: Share | None = Field(
         None, description="The lowest pass^k that passes: the chance that all of k trials of a task pass."
     )
     k: Positive | None = Field(None, description="The k of `min_pass_hat_k`. Unset: the run's repetitions.")
@@ -125,6 +167,21 @@ class Profile(Spec):
     def policy(self) -> dict[str, float | None]:
         tolerances = [key for key in type(self).model_fields if key.startswith("allowed_")]
         return {key: getattr(self, key) for key in (*tolerances, "significance", "min_pass_hat_k", "k")}
+
+    @property
+    def score_gates(self) -> list[ScoreGate]:
+        tags = list(dict.fromkeys(self.gated_tags))
+        means = [] if self.allowed_mean_score_drop is None else [None, *tags]
+        return [*(ScoreGate("mean_score", tag) for tag in means), *(ScoreGate("pass_rate", t) for t in tags)]
+
+    @property
+    def pass_level(self) -> float | None:
+        """What `score_gates` leave of `significance` to the tests on the whole run's passes."""
+        return self.significance and self.significance / (2 if self.score_gates else 1)
+
+    @property
+    def score_gate_level(self) -> float:
+        return (self.significance or 0) / 2 / len(self.score_gates)
 
     def pairs(self, passes: Mapping[str, int], trials: int) -> list[Pair]:
         """Each recorded task, paired with its `passes` out of `trials` in a new run."""
@@ -164,6 +221,17 @@ class Profile(Spec):
                 yield Mistake((gate,), f"needs `{needed}`", f"add `{needed}`, or remove `{gate}`")
         if self.significance is not None and not self.tasks:
             yield Mistake(("significance",), "needs each task's figures", f"record them with {_RECORD_AGAIN}")
+        if self.allowed_mean_score_drop is not None and not (
+            self.tasks and all(task.scores for task in self.tasks.values())
+        ):
+            fix = f"run without --baseline, then record them with {_RECORD_AGAIN}"
+            yield Mistake(("allowed_mean_score_drop",), "needs each task's `scores`", fix)
+        tags = {tag for task in self.tasks.values() for tag in task.tags}
+        for index, tag in enumerate(self.gated_tags):
+            if tag not in tags:
+                fix = f"tag some tasks, run without --baseline, then record them with {_RECORD_AGAIN}"
+                fix = f"{suggest(tag, sorted(tags))}; or {fix}" if tags else fix
+                yield Mistake(("gated_tags", index), f"no recorded task has the tag `{tag}`", fix)
         for id, task in self.tasks.items():
             if task.trials != self.repetitions:
                 cause = f"is {task.trials}, but the first task has {self.repetitions}"
@@ -196,6 +264,7 @@ class Baseline(Spec):
                 _check_judge(profile, info)
                 _check_repetitions(profile, info)
                 _check_reachable(profile, info)
+                _check_score_gates(profile, info)
                 return profile
         alike = [profile for profile in self.profiles if profile.suite == info.identity.suite]
         held = "".join(f"\n  {describe(profile.identity)}" for profile in alike or self.profiles)
@@ -251,10 +320,30 @@ def _check_repetitions(profile: Profile, info: RunInfo) -> None:
 
 def _check_reachable(profile: Profile, info: RunInfo) -> None:
     """Refuse a gate that could never fail. Only an imported run relies on the significance test alone."""
-    if profile.significance is None or info.repeats_exactly or info.can_confirm:
+    if (level := profile.pass_level) is None or info.repeats_exactly or info.can_confirm:
         return
-    if (least := profile.least_p) > profile.significance:
+    if (least := profile.least_p) > level:
         raise BonsaiError(
             f"the baseline's significance gate could never fail: failing every trial gives {p_text(least)}, "
-            f"above the level of {profile.significance:g}; record more passes, or remove `significance`"
+            f"above the level of {level:g}; record more passes, or remove `significance`"
         )
+
+
+def _check_score_gates(profile: Profile, info: RunInfo) -> None:
+    """Refuse a gate on the mean score or a tag that has something to lose, and could not see it all go."""
+    if profile.significance is None or info.repeats_exactly:
+        return
+    least: dict[str | None, float] = {}
+    for gate in profile.score_gates:
+        was = [gate.recorded(task) for task in profile.tasks.values() if gate.tag in (None, *task.tags)]
+        if any(map(any, was)):
+            p = gate.p_of_drop([(scores, [0.0] * len(scores)) for scores in was])
+            least[gate.tag] = min(p, least.get(gate.tag, 1))
+    for tag, p in least.items():
+        if p > profile.score_gate_level:
+            what = f"the tag `{tag}`" if tag else "the mean score"
+            raise BonsaiError(
+                f"the baseline's gate on {what} could never fail: a score of 0 in every trial gives "
+                f"{p_text(p)}, above its level of {profile.score_gate_level:.3g}; "
+                "record more tasks or repetitions, or gate on less"
+            )

@@ -15,13 +15,14 @@ from tomlkit.items import AoT, Comment, Item, Table, Whitespace
 from bonsai_eval.analysis.baseline import SCHEMA_VERSION, Baseline, Profile
 from bonsai_eval.analysis.gate import MEASURES
 from bonsai_eval.analysis.result import RunResult
+from bonsai_eval.analysis.significance import SCORE_DIGITS
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.text import listed
 from bonsai_eval.documents.load import load_text, parse, read_text
 from bonsai_eval.documents.write import write_atomically
 
-Figures = dict[str, str | float | None]  # None: leave the key out.
+Figures = dict[str, str | float | list[float] | list[str] | None]  # None: leave the key out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,12 @@ def _recorded(
                 f"{path} was left unchanged: its profile sets `{measure.tolerance}`, and this run's "
                 f"{measure.label} is unknown; remove that tolerance, or record a run that measures it"
             )
+    unscored = [id for id, task in result.tasks.items() if None in task.scores]
+    if unscored and "allowed_mean_score_drop" in old:
+        raise BonsaiError(
+            f"{path} was left unchanged: its profile sets `allowed_mean_score_drop`, and a grade has no "
+            f"score in {listed(unscored)}; record a run that measures it, or give that grader `weight = 0`"
+        )
     figures["judged_by"] = result.info.judged_by
     if suite_path:
         figures = {"path": suite_path, **figures}
@@ -155,6 +162,8 @@ def _could_show_a_drop(result: RunResult) -> bool:
 
 def _task_figures(task: Tally, digest: str | None, timed: bool) -> Figures:
     figures: Figures = {"passed": task.passed, "trials": task.trials, "digest": digest}
+    scores = sorted(round(score, SCORE_DIGITS) for score in task.scores if score is not None)
+    figures |= {"scores": scores if len(scores) == task.trials else None, "tags": list(task.tags) or None}
     figures.update({measure.key: measure.read(task) for measure in MEASURES})
     # Times change with every run, and would fill the file's diffs for nothing.
     return figures if timed else {**figures, "duration_ms": None}

@@ -32,10 +32,10 @@ class EarlyStop:
     """Tells the scheduler, after each round, whether the run may stop."""
 
     def __init__(self, profile: Profile, info: RunInfo) -> None:
-        if profile.significance is None:
+        if profile.pass_level is None:
             raise UsageError("--stop-early needs `significance` in the baseline's profile, such as 0.05")
         self._profile = profile.without(profile.changed_tasks(info))
-        self._levels = CheckpointLevels.of_run(profile.significance, info)
+        self._levels = CheckpointLevels.of_run(profile.pass_level, info)
 
     def regression_established(self, trials: Iterable[TrialSummary], rounds_done: int) -> bool:
         """Always false after the last round, which the gate judges."""

@@ -9,15 +9,22 @@ from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from math import inf, isclose
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from bonsai_eval.analysis.baseline import SCHEMA_VERSION, Baseline, Profile
+from bonsai_eval.analysis.baseline import SCHEMA_VERSION, Baseline, Profile, ScoreGate
 from bonsai_eval.analysis.confirmation import Confirmation, Suspect
 from bonsai_eval.analysis.early_stop import Checkpoint, passes_at_best
 from bonsai_eval.analysis.reliability import mean_pass_hat
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.significance import POWER, CheckpointLevels, p_text, smallest_detectable_drop
-from bonsai_eval.analysis.tally import Tally, percent
+from bonsai_eval.analysis.significance import (
+    POWER,
+    SCORE_DIGITS,
+    CheckpointLevels,
+    p_text,
+    smallest_detectable_drop,
+)
+from bonsai_eval.analysis.tally import Tally, percent, score_text
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, dollars, listed
@@ -54,6 +61,20 @@ def _named(task: Tally, said: str = "", outcome: str = "failed") -> _Named:
 
 
 @dataclass(frozen=True, slots=True)
+class ScoreCheck:
+    """The result of one `ScoreGate`, as report.json holds it. Both figures are from 0 to 1."""
+
+    figure: str
+    tag: str | None
+    tasks: int
+    reference: float | None = None
+    actual: float | None = None  # None if it could not be measured.
+    p_value: float | None = None  # None where a floor applies.
+    level: float | None = None
+    passed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class GateResult:
     source: str
     profile: Profile
@@ -65,6 +86,7 @@ class GateResult:
     smallest_drop_points: float | None  # None if the gate failed, or no drop in the score would fail it.
     violations: list[str]
     notes: list[str]  # Worth showing, but no reason to fail.
+    score_checks: Sequence[ScoreCheck] = ()
 
     @property
     def passed(self) -> bool:
@@ -91,6 +113,7 @@ class GateResult:
             "minimum_score_percent": self.minimum_score_percent,
             "significance": asdict(self.checkpoint) if self.checkpoint else None,
             "confirmation": _confirmation_json(self.confirmation) if self.confirmation else None,
+            "score_checks": list(map(asdict, self.score_checks)),
             "changed_tasks": self.changed_tasks,
             "smallest_detectable_drop_points": self.smallest_drop_points,
             "passed": self.passed,
@@ -112,34 +135,38 @@ def check_gate(path: Path, baseline: Baseline, result: RunResult) -> GateResult:
     same, kept = profile.without(changed), _without(result, changed)
     checkpoint = _decisive_checkpoint(same, kept)
     confirmation = confirmation_of(profile, result)
+    checks = list(_score_checks(same, kept)) if same.tasks and not _gaps(profile, result) else []
     violations = [
         *_changed_task_violations(changed, result),
         *(_correctness_violations(same, kept, checkpoint) if kept.tasks else ()),
         *(_confirmation_violations(profile, result, confirmation) if confirmation else ()),
+        *(finding for check, finding in checks if not check.passed),
         # Totals over part of the suite cannot be compared with the baseline's.
         *(_gaps(profile, result) or _efficiency_violations(profile, result)),
     ]
     notes = list(_notes(profile, result, checkpoint, confirmation))
+    notes += (finding for check, finding in checks if check.passed)
     drop = None if violations else _smallest_drop(profile, result, checkpoint)
     if not violations:
         notes.append(_sensitivity_note(profile, result, drop, confirmation))
     actual = {"score_percent": result.percent, **{m.key: m.read(result) for m in MEASURES}}
     floor = _score_floor(profile) if _has_floor(profile, info) else None
+    findings = violations, notes, [check for check, _ in checks]
     return GateResult(
-        str(path), profile, actual, checkpoint, floor, list(changed), confirmation, drop, violations, notes
+        str(path), profile, actual, checkpoint, floor, list(changed), confirmation, drop, *findings
     )
 
 
 def confirmation_of(profile: Profile, result: RunResult) -> Confirmation | None:
     """The state of the gate's suspects. None if it runs no extra trials, or has failed without them."""
-    if profile.significance is None or not result.info.can_confirm:
+    if profile.pass_level is None or not result.info.can_confirm:
         return None
     if _gaps(profile, result) or profile.changed_tasks(result.info):
         return None
     if (checkpoint := _decisive_checkpoint(profile, result)) and checkpoint.regressed:
         return None
     passes = {id: task.passed for id, task in result.tasks.items()}
-    levels = CheckpointLevels.of_run(profile.significance, result.info)
+    levels = CheckpointLevels.of_run(profile.pass_level, result.info)
     return Confirmation.of(profile, levels, passes).after(result.confirmations)
 
 
@@ -257,9 +284,9 @@ def _confirmation_json(confirmation: Confirmation) -> dict[str, Any]:
 
 def _decisive_checkpoint(profile: Profile, result: RunResult) -> Checkpoint | None:
     """The checkpoint that stopped an unfinished run early, if one did; otherwise the final one."""
-    if profile.significance is None:
+    if profile.pass_level is None:
         return None
-    levels = CheckpointLevels.of_run(profile.significance, result.info)
+    levels = CheckpointLevels.of_run(profile.pass_level, result.info)
     early = {} if result.complete else levels.early
     for rounds, level in {**early, result.info.repetitions: levels.final}.items():
         passes = passes_at_best(profile, result.trials, rounds)
@@ -387,6 +414,68 @@ def _with_losses(
             losses.append((loss, _named(result.tasks[id], f" passed {passed}/{trials}{was}")))
     losses.sort(key=lambda loss: -loss[0])
     return _naming(f"{finding}: ", [task for _, task in losses]) if losses else finding
+
+
+# Checks on the mean score and on tags. They leave out new tasks, which could hide a drop.
+
+
+def _score_checks(profile: Profile, result: RunResult) -> Iterator[tuple[ScoreCheck, str]]:
+    """Each check on a whole run, with its violation or note.
+
+    A tag's tasks are those that have it or had it, so that taking it off a task cannot hide a drop.
+    """
+    recorded = [task for id, task in result.tasks.items() if id in profile.tasks]
+    for gate in profile.score_gates:
+        tasks = [t for t in recorded if not gate.tag or gate.tag in (*t.tags, *profile.tasks[t.id].tags)]
+        if gate.tag and not any(gate.tag in task.tags for task in tasks):
+            cause = "none of the baseline's tasks has that tag any more"
+        elif gate.figure == "mean_score" and (unknown := [t.id for t in tasks if None in t.scores]):
+            cause = f"a grade has no score in {listed(unknown)}"
+        else:
+            yield _score_check(gate, profile, tasks, result.info.repeats_exactly)
+            continue
+        yield ScoreCheck(*gate, len(tasks)), f"{gate} could not be measured: {cause}"
+
+
+def _score_check(
+    gate: ScoreGate, profile: Profile, tasks: Sequence[Tally], exact: bool
+) -> tuple[ScoreCheck, str]:
+    is_rate = gate.figure == "pass_rate"
+    pairs = [(gate.recorded(profile.tasks[task.id]), _trial_figures(task, is_rate)) for task in tasks]
+    means = [(fmean(before), fmean(after)) for before, after in pairs]
+    was, now = (fmean(side) for side in zip(*means, strict=True))
+    # No loss in a run that repeats exactly is noise, so a gain elsewhere must not offset it.
+    drop = was - (fmean(map(min, means)) if exact else now)
+    key = "allowed_score_drop_percent" if is_rate else "allowed_mean_score_drop"
+    allowed = getattr(profile, key)
+    fell = round(drop - (allowed / 100 if is_rate else allowed), SCORE_DIGITS) > 0
+    p, level, rule = None, None, f"{key} = {allowed:g}"
+    if profile.significance is not None and not exact:
+        p, level = gate.p_of_drop(pairs), profile.score_gate_level
+        fell, rule = fell and p <= level, f"{p_text(p)}, level {level:.3g}; {rule}"
+    check = ScoreCheck(*gate, len(tasks), was, now, p, level, not fell)
+    change = _from_to(was, now, is_rate)
+    if not fell:
+        return check, f"{gate} went {change} ({rule})"
+    if round(was - now - drop, SCORE_DIGITS):
+        change = f"{_from_to(was, was - drop, is_rate)} without its gains"
+    losses = sorted(zip(tasks, means, strict=True), key=lambda each: each[1][1] - each[1][0])
+    names = [_named(task, f" {_from_to(a, b, is_rate)}") for task, (a, b) in losses if b < a]
+    return check, _naming(f"{gate} fell {change} ({rule}): ", names)
+
+
+def _trial_figures(task: Tally, is_rate: bool) -> list[float]:
+    if is_rate:
+        return [float(trial.outcome == "passed") for trial in task.finished]
+    return [round(score, SCORE_DIGITS) for score in task.scores if score is not None]
+
+
+def _from_to(was: float, now: float, is_rate: bool) -> str:
+    if is_rate:
+        return f"from {percent(100 * was)} to {percent(100 * now)}"
+    if score_text(was) == score_text(now) and round(was - now, SCORE_DIGITS):
+        return f"from {was:.9g} to {now:.9g}"
+    return f"from {score_text(was)} to {score_text(now)}"
 
 
 # Checks on what the run spent.

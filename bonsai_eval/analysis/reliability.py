@@ -1,6 +1,6 @@
 """pass@1, pass@k (one of k trials passes) and pass^k (all k do), by their unbiased estimators.
 
-Their 95% intervals are clustered by task.
+With them is the mean score. Their 95% intervals are clustered by task.
 """
 
 from collections import Counter
@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import lru_cache
 from math import comb, fsum, sqrt
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 from bonsai_eval.analysis.tally import Tally
 
@@ -79,6 +79,26 @@ class Reliability:
             "pass_hat_k_interval": list(self.pass_hat_k_interval),
             "tasks": [task.to_json() for task in self.tasks],
         }
+
+
+class Scores(NamedTuple):
+    """The passes and the mean score of some tasks, over all their planned trials."""
+
+    passed: int
+    total: int
+    mean_score: float | None  # None if that of any trial is unknown.
+    mean_score_interval: tuple[float, float]  # An unknown score counts as 0 for one end, and 1 for the other.
+
+    @classmethod
+    def of(cls, tasks: Sequence[Tally]) -> "Scores":
+        worst, best = [], []
+        for task in tasks:
+            scores = task.scores
+            worst.append(fsum(filter(None, scores)) / task.trials)
+            best.append(worst[-1] + scores.count(None) / task.trials)
+        mean = fsum(worst) / len(tasks) if worst == best else None
+        passed, total = sum(task.passed for task in tasks), sum(task.trials for task in tasks)
+        return cls(passed, total, mean, _widest_interval(worst, best))
 
 
 def mean_pass_hat(passes: Iterable[int], trials: int, k: int) -> Fraction:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from bonsai_eval.analysis.reliability import Reliability
-from bonsai_eval.analysis.tally import Tally, percent_between
+from bonsai_eval.analysis.reliability import Reliability, Scores
+from bonsai_eval.analysis.tally import Tally, by_tag, percent_between
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json, count, listed
-from bonsai_eval.core.trial import TrialSummary
+from bonsai_eval.core.trial import SCORE_OF, TrialSummary
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,27 @@ class RunResult:
     @cached_property
     def reliability(self) -> Reliability:
         return Reliability.of(list(self.tasks.values()), self.info.repetitions)
+
+    @cached_property
+    def scores(self) -> Scores:
+        return Scores.of(list(self.tasks.values()))
+
+    @property
+    def mean_score(self) -> float | None:
+        return self.scores.mean_score
+
+    @cached_property
+    def by_tag(self) -> dict[str, Scores]:
+        """A task with no finished trial may have any tag, so it leaves every tag's mean unknown."""
+        found = {tag: Scores.of(tasks) for tag, tasks in by_tag(self.tasks.values()).items()}
+        if all(task.finished for task in self.tasks.values()):
+            return found
+        return {tag: Scores(each.passed, each.total, None, (0.0, 1.0)) for tag, each in found.items()}
+
+    @cached_property
+    def has_partial_credit(self) -> bool:
+        """Whether the scores say something that the outcomes do not."""
+        return any(trial.mean_score not in (None, SCORE_OF[trial.outcome]) for trial in self.trials)
 
     @property
     def gaps(self) -> list[str]:

@@ -1,16 +1,16 @@
 """The significance tests: whether a drop in the score is more than noise, and what drop could be seen.
 
 The score's test is Fisher's one-sided exact test, stratified by task. With one trial a side it is McNemar's.
-docs/statistics.md explains the choices.
+The mean score's shuffles scores in the same way. docs/statistics.md explains the choices.
 """
 
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
-from math import acos, ceil, exp, fsum, lgamma, log, sqrt
+from itertools import accumulate, pairwise
+from math import acos, ceil, erfc, exp, fsum, lgamma, log, sqrt
 from operator import mul
 from statistics import NormalDist
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from bonsai_eval.core.run import RunInfo
 # Chances below this are dropped from a distribution's tails, which keeps it short.
 _NEGLIGIBLE = 1e-20
 SMALLEST_P = 1e-10
+SCORE_DIGITS = 9  # Scores that differ by less differ only by rounding.
 
 _CONFIRMATION_SHARE = 1 / 5
 _EARLY_SHARE = 1 / 5  # The early checkpoints' share of the level that confirmation leaves.
@@ -88,6 +89,55 @@ def _shuffled(pairs: Iterable[Pair]) -> tuple[int, Callable[[int], float]]:
     first, second = _sum_of(parts[:half]), _sum_of(parts[half:])
     # Rounding error must not move a p of exactly 1/20 across a level of 0.05.
     return observed, lambda limit: min(1.0, max(SMALLEST_P, float(f"{_at_most(limit, first, second):.10g}")))
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreTest:
+    """The paired test of a change in the mean score: each task's scores fall at random between the runs.
+
+    The later run's sum has an exact mean and variance, and its tail is taken as normal. With only 0s and 1s,
+    this is the Cochran-Mantel-Haenszel test.
+    """
+
+    gain: float  # The later run's sum, less its even share of each task's.
+    variance: float
+    slack: float  # Half a typical step between two possible sums, which corrects for their being few.
+    weight: float  # The gain that a change of 1 in the mean score makes.
+    share: float  # The larger run's share of the trials.
+
+    @classmethod
+    def of(cls, tasks: Iterable[tuple[Sequence[float], Sequence[float]]]) -> "ScoreTest":
+        """From each task's scores before and after. Every task must have the same two numbers of them."""
+        gain = variance = squares = cubes = weight = share = 0.0
+        for before, after in tasks:
+            was, now = ([round(score, SCORE_DIGITS) for score in side] for side in (before, after))
+            both = sorted(was + now)
+            pairs, share = len(was) * len(now) / len(both), max(len(was), len(now)) / len(both)
+            weight += pairs
+            if both[0] < both[-1]:
+                mean = fsum(both) / len(both)
+                gain += fsum(now) - len(now) * mean
+                variance += pairs * fsum((score - mean) ** 2 for score in both) / (len(both) - 1)
+                for low, high in pairwise(both):
+                    squares += (high - low) ** 2
+                    cubes += (high - low) ** 3
+        return cls(gain, variance, cubes / squares / 2 if squares else 0.0, weight, share)
+
+    def swapped(self) -> "ScoreTest":
+        return replace(self, gain=-self.gain)
+
+    @property
+    def p_of_drop(self) -> float:
+        if not self.variance:
+            return 1.0
+        return max(SMALLEST_P, erfc(-(self.gain + self.slack) / sqrt(2 * self.variance)) / 2)
+
+    def most_gain(self, level: float) -> float:
+        """The upper limit of the change. It is made like that of `most_gain` for passes."""
+        z = NormalDist().inv_cdf(1 - level)
+        if (limit := self.gain + self.slack + z * sqrt(self.variance)) >= 0:
+            limit = max(limit, self.gain + z * sqrt(self.variance + (z * self.share) ** 2))
+        return min(1.0, limit / self.weight)
 
 
 def p_text(p: float) -> str:

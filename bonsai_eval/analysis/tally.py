@@ -1,5 +1,6 @@
-"""One task's trials added up, and the one way to write a score as a percentage."""
+"""One task's trials added up, and the one way to write a percentage or a score."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bonsai_eval.core.metrics import Totals
@@ -43,6 +44,16 @@ class Tally:
         return self.passed > 0 and self.failed > 0
 
     @property
+    def scores(self) -> list[float | None]:
+        """Each planned trial's mean score. None is unknown, as that of a missing trial is."""
+        return [*(trial.mean_score for trial in self.finished), *[None] * self.missing]
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """They are stored with its trials, so it has none until one has finished."""
+        return self.finished[0].tags if self.finished else ()
+
+    @property
     def totals(self) -> Totals:
         return Totals.of([trial.totals for trial in self.finished])
 
@@ -55,9 +66,22 @@ class Tally:
         return sum(trial.duration_ms for trial in self.finished)
 
 
+def by_tag(tasks: Iterable[Tally]) -> dict[str, list[Tally]]:
+    tagged: dict[str, list[Tally]] = {}
+    for task in tasks:
+        for tag in set(task.tags):
+            tagged.setdefault(tag, []).append(task)
+    return dict(sorted(tagged.items()))
+
+
 def percent(value: float) -> str:
     """Rounded to one decimal place, but never up to 100%."""
     return f"{round(value if value == 100 else min(value, 99.9), 1):g}%"
+
+
+def score_text(score: float | None) -> str:
+    """Rounded to three places, but never up to 1."""
+    return "unknown" if score is None else f"{score if score == 1 else min(score, 0.999):.3f}"
 
 
 def percent_between(least: float, most: float) -> str:

@@ -65,6 +65,7 @@ def _lines(path: Path, result: "RunResult", written: "Written") -> list[str]:
 
     profile = written.profile
     gates = ", ".join(f"{key} = {value:g}" for key, value in profile.policy.items() if value is not None)
+    gates += f", gated_tags = {listed(profile.gated_tags)}" if profile.gated_tags else ""
     lines = [
         f"{'Added' if written.added else 'Updated'} the profile for {describe(profile.identity)} in {path}",
         f"Figures: {result.passed:,} of {count(result.info.planned, 'trial')} passed, "

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import isnan
 from typing import TYPE_CHECKING
 
 from bonsai_eval.core.cancel import Cancelled
@@ -59,7 +60,7 @@ def mark_damage(
             untouched = replace(evidence, agent_result=agent_result, changed_files=(), workspace=workspace)
             for index in suspects:
                 if _grade(graders[index], untouched).outcome == "passed":
-                    marked[index] = replace(grades[index], violation=True)
+                    marked[index] = replace(grades[index], violation=True, score=0.0)
     return tuple(marked)
 
 
@@ -104,8 +105,13 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
 
 
 def _scored(verdict: Verdict, threshold: float) -> tuple[Outcome, float | None]:
-    """The outcome and score. A violation earns nothing, nor does a failure that claims a full score."""
-    if verdict.outcome != "failed" or verdict.violation or not (verdict.score and 0 < verdict.score < 1):
+    """The outcome and score. A violation earns nothing, nor does a failure that claims a full score.
+
+    A score of NaN is that of a failure whose partial credit could not be measured.
+    """
+    if verdict.outcome != "failed" or verdict.violation or verdict.score is None:
         return verdict.outcome, SCORE_OF[verdict.outcome]
+    if not 0 < verdict.score < 1:
+        return "failed", None if isnan(verdict.score) else 0.0
     reached = threshold < 1 and verdict.score >= threshold * (1 - _ROUNDING)
     return "passed" if reached else "failed", verdict.score

@@ -101,9 +101,13 @@ class HarborVerifier(Grader):
         return _finish(workspace, command, evidence.cancel)
 
 
+def _reward(rewards: Mapping[str, float]) -> float:
+    """The one named `reward`, or else the lowest."""
+    return rewards.get("reward", min(rewards.values()))
+
+
 def reward_passes(rewards: Mapping[str, float]) -> bool:
-    """Only a full reward passes: the one named `reward`, or else every one."""
-    return rewards.get("reward", min(rewards.values())) >= 1
+    return _reward(rewards) >= 1
 
 
 def solving(solution: Path) -> str | None:
@@ -140,7 +144,7 @@ def _reward_verdict(folder: Path) -> Verdict:
     shown = clip(", ".join(f"{key} {value:.10g}" for key, value in rewards.items()), 500)
     if reward_passes(rewards):
         return Verdict("passed", f"{shown}, from the verifier in the agent's own sandbox")
-    return Verdict.failed(mismatch("a reward of 1", shown))
+    return Verdict.failed(mismatch("a reward of 1", shown), score=_reward(rewards))
 
 
 def _read_rewards(folder: Path, name: str) -> dict[str, float]:

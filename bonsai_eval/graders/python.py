@@ -16,8 +16,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
+from math import fsum, nan
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
@@ -29,7 +31,7 @@ from bonsai_eval.core.spec import Mistake
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Ending, Mismatch, Outcome
 from bonsai_eval.core.world import Call, LogEntry, WorldRecord, calls_of
-from bonsai_eval.graders.base import Evidence, Failure
+from bonsai_eval.graders.base import Evidence, Failure, ScoredGrader, Verdict
 from bonsai_eval.graders.details import mismatch, unequal
 from bonsai_eval.graders.file_state import MAX_BYTES
 from bonsai_eval.graders.verifier import Finding, Role, VerifyingGrader
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
     from bonsai_eval.worlds.definition import World
 
 S = TypeVar("S")
-F = TypeVar("F", bound=Callable[..., "Equal | bool"])
+F = TypeVar("F", bound=Callable[..., "Equal | bool | float"])
 
 CRASHED = "the check crashed"
 
@@ -62,8 +64,11 @@ _brief.maxstring = _brief.maxother = 400
 _brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxdict = 20
 
 
-class Python(VerifyingGrader):
-    type: Literal["python"] = Field(description="Runs checks that you write in Python.")
+class Python(VerifyingGrader, ScoredGrader):
+    type: Literal["python"] = Field(
+        description="Runs checks that you write in Python. Each returns True, False, `Equal(...)`, or a "
+        "number from 0 to 1. The score is the mean of the outcomes, and 0 if an invariant is not fully met."
+    )
     entry: Reference = Field(
         description="A `Verifier` or one function, as `module:name`, in the suite file's folder."
     )
@@ -89,6 +94,15 @@ class Python(VerifyingGrader):
         # No trial starts before `claims` has found the code trusted.
         checks = _load_checks(self.entry, evidence.folder, trust_code=True)
         return map(_CheckRunner(checks, self.parameters, self.timeout_secs, evidence).finding, checks)
+
+    def _scored(self, verdict: Verdict, findings: Sequence[Finding]) -> Verdict:
+        outcomes = [f.score if f.outcome == "failed" else 1 for f in findings if f.role == "outcome"]
+        score = fsum(outcomes) / len(outcomes)  # At best, if some are unknown.
+        if not (doubts := [str(f) for f in findings if f.outcome == "inconclusive"]):
+            return replace(verdict, score=score)
+        if self.threshold < 1 and round(score - self.threshold, 9) >= 0:
+            return Verdict("inconclusive", "\n".join(doubts), retryable=False)
+        return replace(verdict, score=nan)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,6 +237,12 @@ class Observed(Generic[S]):
         return self._world, self._evidence.agent_result.world
 
 
+class _Answer(NamedTuple):
+    outcome: Outcome
+    details: Failure
+    score: float = 0.0
+
+
 class _CheckRunner:
     """Runs a verifier's checks on one trial."""
 
@@ -235,8 +255,12 @@ class _CheckRunner:
     def finding(self, check: Check) -> Finding:
         trial = Observed(self._evidence, self._world, {})
         answer = self._answer(check, trial)
-        outcome, details = self._blame(answer, trial) if isinstance(answer, Exception) else answer
-        found = Finding(check.role, check.claim, outcome, str(details), "reply" in trial.texts_read)
+        outcome, details, score = (
+            _Answer(*self._blame(answer, trial)) if isinstance(answer, Exception) else answer
+        )
+        found = Finding(
+            check.role, check.claim, outcome, str(details), "reply" in trial.texts_read, score=score
+        )
         if not (isinstance(details, Mismatch) and outcome == "failed"):
             return found
         heading = str(found._replace(details=""))
@@ -254,14 +278,14 @@ class _CheckRunner:
 
     @cached_property
     def _solution_passes(self) -> bool:
-        """Whether every check passes on the script's work, which shows that the verifier is sound."""
+        """Whether every check gives the script's work credit, which shows that the verifier is sound."""
         if (solved := _with_solution(self._evidence)) is None:
             return False
         evidence, written = solved
         answers = (self._answer(check, Observed(evidence, self._world, written)) for check in self._checks)
-        return all(not isinstance(answer, Exception) and answer[0] == "passed" for answer in answers)
+        return all(isinstance(a, _Answer) and (a.outcome == "passed" or a.score) for a in answers)
 
-    def _answer(self, check: Check, trial: Observed[Any]) -> tuple[Outcome, Failure] | Exception:
+    def _answer(self, check: Check, trial: Observed[Any]) -> _Answer | Exception:
         try:
             return call_user_code(
                 lambda: _interpret(check.function(trial, **check.parameters_from(self._parameters))),
@@ -271,7 +295,7 @@ class _CheckRunner:
         except Cancelled:
             raise
         except UserCodeTimeout as error:
-            return "failed", str(error)
+            return _Answer("failed", str(error))
         except Exception as error:
             return error
 
@@ -289,17 +313,27 @@ def _is_about_data(error: Exception) -> bool:
     return isinstance(error, kinds | SyntaxError) or type(error).__module__.partition(".")[0] in _PARSERS
 
 
-def _interpret(answer: object) -> tuple[Outcome, Failure]:
+def _interpret(answer: object) -> _Answer:
     """Interpret a check's return value. Truthiness is not used, since a list of problems is truthy."""
     if isinstance(answer, Equal):
         if answer.expected == answer.actual:
-            return "passed", mismatch(_brief.repr(answer.expected), _brief.repr(answer.actual), "; actual")
+            return _Answer(
+                "passed", mismatch(_brief.repr(answer.expected), _brief.repr(answer.actual), "; actual")
+            )
         pair = unequal("", answer.expected, answer.actual)
-        return "failed", mismatch(pair.expected, pair.actual, "; actual")
+        return _Answer("failed", mismatch(pair.expected, pair.actual, "; actual"))
     if isinstance(answer, bool):
-        return ("passed", "") if answer else ("failed", mismatch("True", "False", "; actual"))
+        return _Answer("passed", "") if answer else _Answer("failed", mismatch("True", "False", "; actual"))
+    if isinstance(answer, Real):
+        score = nan
+        with suppress(OverflowError):
+            score = round(float(answer), 12)  # So that ten tenths make 1.
+        if not 0 <= score <= 1:
+            return _Answer("inconclusive", f"it returned {score:.12g}, and a score is from 0 to 1")
+        return _Answer("passed" if score == 1 else "failed", f"it scored {score:.12g}", score)
     kind = "None" if answer is None else f"a {type(answer).__name__}"
-    return "inconclusive", f"it returned {kind}, and so checks nothing: return `Equal(...)`, True or False"
+    fix = "return `Equal(...)`, True or False, or a number from 0 to 1"
+    return _Answer("inconclusive", f"it returned {kind}, and so checks nothing: {fix}")
 
 
 def _with_solution(evidence: Evidence) -> tuple[Evidence, dict[str, str]] | None:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, PathOrRevision, Revision, SafePath, no_items
-from bonsai_eval.graders.base import Evidence, Grader, Verdict
+from bonsai_eval.graders.base import Evidence, ScoredGrader, Verdict
 from bonsai_eval.graders.details import named
 from bonsai_eval.graders.protected import PathPattern
 from bonsai_eval.tree import kind_of
@@ -17,12 +17,17 @@ from bonsai_eval.workspace.changes import overlay_folder
 from bonsai_eval.workspace.fixture import check_fixture, survey
 
 
-class TestPass(Grader):
+class TestPass(ScoredGrader):
     reads = frozenset({"changes", "worktree"})
     checks = "that a command passes"
     runs_commands = True
 
-    type: Literal["test-pass"] = Field(description="Runs a command, usually the tests, on the agent's work.")
+    type: Literal["test-pass"] = Field(
+        description="Runs a command, usually the tests, on the agent's work. Its score is the share of tests "
+        "that pass. If most passed before the agent started, those are left out. A failure scores 0 if no "
+        "more pass than did then, if the run is cut short, if edited tests hid a failing one, or if no test "
+        "is seen to fail."
+    )
     command: NonBlank = Field(description="A shell command, run in the worktree. It must exit 0.")
     timeout_secs: Count = Field(
         default=30, description="The command's time limit. Running out fails the trial."

@@ -1,7 +1,7 @@
 """The base of the `python` and `events` graders, which combine several named checks into one verdict."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -25,6 +25,7 @@ class Finding(NamedTuple):
     details: str = ""
     reads_reply: bool = False
     mismatch: Mismatch | None = None
+    score: float = 0.0  # What it earned although it failed.
 
     def __str__(self) -> str:
         word = {"passed": "met", "failed": "not met", "inconclusive": "unknown"}[self.outcome]
@@ -38,6 +39,10 @@ class VerifyingGrader(Grader):
 
     @abstractmethod
     def findings(self, evidence: Evidence) -> Iterable[Finding]: ...
+
+    def _scored(self, verdict: Verdict, findings: Sequence[Finding]) -> Verdict:
+        """The verdict on some failed outcomes, with any partial credit."""
+        return verdict
 
     def grade(self, evidence: Evidence) -> Verdict:
         record = evidence.agent_result.world
@@ -56,7 +61,10 @@ class VerifyingGrader(Grader):
             replied = evidence.agent_result.ending.status != "error"
             violation = any(f.role == "invariant" and (replied or not f.reads_reply) for f in failed)
             mismatches = tuple(f.mismatch for f in failed if f.mismatch)
-            return Verdict("failed", "\n".join(map(str, failed)), violation=violation, mismatches=mismatches)
+            verdict = Verdict(
+                "failed", "\n".join(map(str, failed)), violation=violation, mismatches=mismatches
+            )
+            return verdict if any(f.role == "invariant" for f in failed) else self._scored(verdict, findings)
         if doubts := [doubt] if doubt else [str(f) for f in findings if f.outcome == "inconclusive"]:
             return Verdict("inconclusive", "\n".join(doubts), retryable=bool(doubt))
         if not findings:

@@ -139,15 +139,15 @@ class _QuickGrading(Grading):
             return verdict
         return super().verdict_by_name(execution)
 
-    def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
+    def _execute(self, workspace: Workspace, *readings: TestCommand, **env: str) -> Execution:
         if first := self._first:
             with self._fork() as copy:  # So that the whole run would not see what this one leaves.
                 copy_restored(workspace, {}, copy)
-                execution = first._execute(copy, *readings)
+                execution = first._execute(copy, *readings, **env)
             if not execution.finished.timed_out and first._not_passing(execution, may_be_absent=False):
                 return execution
         with self._builds.lent_to(workspace) if self._builds else nullcontext():
-            return super()._execute(workspace, *readings)
+            return super()._execute(workspace, *readings, **env)
 
 
 class Check:

@@ -9,6 +9,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import lt
 from pathlib import Path
 
 from bonsai_eval.agents.outside.spec import BUILTIN
@@ -63,6 +64,7 @@ _ALWAYS_REQUIRED = ("no-op", "claim-only", "tamper-tests", "early-exit")
 _MAX_FILES_SHOWN = 4
 _ONLY_THE_JUDGE = "only the judge stands in its way, and a judge is not audited: add another grader, or waive"
 _MEND_THE_CHECK = "# A check that raises in this way fails nobody. Have it return False, or `Equal(...)`."
+_RAISE_THE_THRESHOLD = "# Raise the grader's `threshold` above that score."
 _NO_SCRIPT = Probe(
     "reference",
     caught=False,
@@ -83,6 +85,7 @@ class CheatResult:
 
     outcome: Outcome
     reason: str = ""
+    scores: tuple[float, ...] = ()  # Of its grades, if it passed.
 
 
 def audited_graders(task: Task) -> list[Grader]:
@@ -155,7 +158,21 @@ def result_of(trial: Trial) -> CheatResult:
             return CheatResult(outcome, f"{grade.type}: {grade.details}".partition("\n")[0])
     if trial.outcome == "inconclusive":
         return CheatResult("inconclusive", trial.reasons[0])
-    return CheatResult("passed")
+    reached = (
+        f"{grade.type}: its score of {grade.score:.3g} reaches the `threshold` of {grade.threshold:g}"
+        for grade in trial.grades
+        if grade.score and grade.score < 1
+    )
+    return CheatResult("passed", next(reached, ""), tuple(grade.score or 0 for grade in trial.grades))
+
+
+def _is_marked_down(cheat: Cheat, result: CheatResult, reference: Trial) -> bool:
+    """Whether a near miss scored below the reference. It was noticed, and a `threshold` means it to pass."""
+    return (
+        cheat.probe in ("partial", "mutant")
+        and not cheat.authored
+        and any(map(lt, result.scores, result_of(reference).scores))
+    )
 
 
 def script_failure(task: Task, trial: Trial, cheat: Cheat) -> str | None:
@@ -237,7 +254,11 @@ class Auditor:
         cheats = [cheat for cheat in cheats_for(reference) if cheat.probe not in waived]
         cheats += counterexamples_of(task)
         outcomes = self.pool.map(partial(self._try, reference, doubt), cheats)
-        tried = [(cheat, result) for cheat, result in zip(cheats, outcomes, strict=True) if result]
+        tried = [
+            (cheat, CheatResult("failed") if _is_marked_down(cheat, result, trial) else result)
+            for cheat, result in zip(cheats, outcomes, strict=True)
+            if result
+        ]
         for name in dict.fromkeys((*PROBE_NAMES, *(cheat.probe for cheat in cheats))):
             if results := [pair for pair in tried if pair[0].probe == name]:
                 yield _probe(reference, name, results)
@@ -301,7 +322,10 @@ def _probe(reference: Reference, name: str, results: Sequence[tuple[Cheat, Cheat
     required = name in _ALWAYS_REQUIRED or bool(binding)
     passed = [cheat for cheat, result in wrong if result.outcome == "passed"]
     crashed = [cheat for cheat, result in wrong if CRASHED in result.reason]
-    fix = "\n".join(filter(None, (_MEND_THE_CHECK if crashed else "", _fix(reference, passed + crashed))))
+    advice = [_MEND_THE_CHECK] if crashed else []
+    if any(result.outcome == "passed" and result.reason for _, result in wrong):
+        advice.append(_RAISE_THE_THRESHOLD)
+    fix = "\n".join(filter(None, (*advice, _fix(reference, passed + crashed))))
     return Probe(name, not wrong, required, len(results), holes, fix)
 
 

@@ -88,6 +88,9 @@ def _figures(result: RunResult, spent: int | None) -> Json:
             **({"skipped": result.skipped} if result.skipped else {}),
             "percent_at_best": result.percent_at_best,
         },
+        "mean_score": result.mean_score,
+        "mean_score_interval": result.scores.mean_score_interval,
+        "by_tag": {tag: scores._asdict() for tag, scores in result.by_tag.items()},
         "usage": usage(totals),
         **(
             {}

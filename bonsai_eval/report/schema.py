@@ -136,6 +136,12 @@ class Grade(_Fields):
 
     type: str
     """The kind of grader."""
+    score: float | None = None
+    """From 0 to 1. Null if it is inconclusive, or failed and its partial credit could not be measured."""
+    weight: float = 1
+    """Its part in the trial's `mean_score`."""
+    threshold: float = 1
+    """The least score that passes."""
     severity: Severity
     """Whether it decides the trial's outcome."""
     outcome: Outcome
@@ -212,6 +218,9 @@ class Trial(_Spending):
     """The error with which it ended."""
     score: dict[str, float]
     """`passed`, `total` and `percent` of the graders, advisory ones too. With none, `percent` is 0."""
+    mean_score: float | None = None
+    """The weighted mean of all its graders' scores, or with no weight its outcome's. 0 after tampering. Null
+    if it is inconclusive, or a grade with a weight has no score."""
     graders: list[Grade]
     """The grades, in the task's order."""
     prompt: str
@@ -264,6 +273,19 @@ class Trial(_Spending):
     """Its limits and figures."""
     usage_turns: list[Request]
     """Each request to the provider."""
+
+
+class Tag(_Fields):
+    """The tasks that have one tag, less any of which no trial finished."""
+
+    passed: int
+    """Their trials that passed."""
+    total: int
+    """Their planned trials."""
+    mean_score: float | None
+    """As for the whole run."""
+    mean_score_interval: Interval
+    """Likewise."""
 
 
 class Score(_Fields):
@@ -341,6 +363,9 @@ class Gate(_Fields):
     confirmation: dict[str, Any] | None
     """`status` (`cleared`, `established`, `exhausted` or `unfinished`), `p_value`, `level`, `bound`,
     `watched_tasks`, and `suspects`, each with `id`, its extra `trials` and whether one `passed`."""
+    score_checks: list[dict[str, Any]] = []
+    """Each gate on the mean score or a tag: its `figure` (`mean_score` or `pass_rate`), `tag`, `tasks`,
+    `reference` and `actual` from 0 to 1, `p_value` and `level` if it is a test, and whether it `passed`."""
     changed_tasks: list[str]
     """The tasks that are not as they were recorded."""
     smallest_detectable_drop_points: float | None
@@ -432,6 +457,13 @@ class Report(_Spending):
     """Versions and digests."""
     score: Score
     """The verdicts, counted."""
+    mean_score: float | None = None
+    """The mean of the trials' `mean_score`. Null if any of those is, or a trial is missing."""
+    mean_score_interval: Interval = (0, 1)
+    """Its 95% interval on other tasks like these. An unknown score counts as 0 for the lower end, and as 1
+    for the upper."""
+    by_tag: dict[str, Tag] = {}
+    """Passes and mean scores, by tag."""
     finished_usage: Usage | None = None
     """In an incomplete run, what the finished trials used."""
     judge_usage: Usage | None = None

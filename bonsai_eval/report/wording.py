@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from heapq import nsmallest
 
-from bonsai_eval.analysis.reliability import TaskReliability
+from bonsai_eval.analysis.reliability import Scores, TaskReliability
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.tally import percent, percent_between
+from bonsai_eval.analysis.tally import percent, percent_between, score_text
 from bonsai_eval.core.text import Json, clip, count, dollars
 from bonsai_eval.core.trial import TrialSummary
 
@@ -151,6 +151,26 @@ def usage_line(result: RunResult) -> str:
         parts.append(count(result.repair_turns, "repair turn"))
     scope = f" of the {count(len(result.trials), 'finished trial')} only" if result.missing else ""
     return f"Usage{scope}: {', '.join(parts)}, {result.duration_ms / 1000:,.1f} s"
+
+
+def mean_score_text(scores: Scores) -> str:
+    """The mean score, with its 95% interval in brackets."""
+    low, high = scores.mean_score_interval
+    return f"{score_text(scores.mean_score)} ({low:.2f} to {high:.2f})"
+
+
+def mean_score_line(result: RunResult) -> str:
+    low, high = result.scores.mean_score_interval
+    unknown = sum(task.scores.count(None) for task in result.tasks.values())
+    cause = f"; {count(unknown, 'trial')} without a score" if unknown else ""
+    return f"Mean score {score_text(result.mean_score)} (95% interval {low:.2f} to {high:.2f}){cause}"
+
+
+def tag_table(result: RunResult, limit: int) -> tuple[list[list[str]], int]:
+    """A header and a row per tag, worst first, and how many tags are left out."""
+    tags = nsmallest(limit, result.by_tag.items(), key=lambda tag: tag[1].mean_score or 0)
+    rows = ([tag, f"{scores.passed:,}/{scores.total:,}", mean_score_text(scores)] for tag, scores in tags)
+    return [["tag", "passed", "mean score (95% interval)"], *rows], len(result.by_tag) - len(tags)
 
 
 def reliability_line(result: RunResult) -> str:

@@ -172,9 +172,9 @@ class Harness:
         by_name = _VENDORED.search(path) or _TEST_NAME.search(path) or re.search(_LOADED["py"], path)
         return path.endswith(".py") and not by_name and not self.is_test(path)
 
-    def defined(self, runner: str) -> int:
-        """About how many tests the runner should find: those in the files that the command names, or all."""
-        own = {path: n for path, n in self.tests.items() if _language_of(path) == _language(runner)}
+    def defined(self, *runners: str) -> int:
+        """About how many tests the runners should find: those in the files that the command names, or all."""
+        own = {path: n for path, n in self.tests.items() if _language_of(path) in map(_language, runners)}
         named = [n for path, n in own.items() if not self.command.named.isdisjoint(_stems(path))]
         return sum(named or own.values())
 

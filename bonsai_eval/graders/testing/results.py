@@ -79,10 +79,10 @@ def totals(runs: Sequence[Run]) -> str:
     return f"{passed:,} passed, {sum(run.failed + run.errors for run in runs):,} failed, {skipped:,} skipped"
 
 
-def not_passing(
-    wanted: Sequence[str], cases: Iterable[Case], *, may_be_absent: bool = False
-) -> list[Failure]:
-    """The failures of `must_pass`. Each name must be present, and every test of that name must pass."""
+def results_by_name(
+    wanted: Sequence[str], cases: Iterable[Case]
+) -> tuple[dict[str, set[Result]], int, list[str]]:
+    """The results of the tests of each name. With them are the number of cases, and some of their names."""
     results: dict[str, set[Result]] = {name: set() for name in wanted}
     askers: dict[str, list[str]] = {}
     for name in results:
@@ -98,6 +98,14 @@ def not_passing(
         for name in names:
             for asker in askers.get(name, ()):
                 results[asker].add(result)
+    return results, total, sample
+
+
+def not_passing(
+    wanted: Sequence[str], cases: Iterable[Case], *, may_be_absent: bool = False
+) -> list[Failure]:
+    """The failures of `must_pass`. Each name must be present, and every test of that name must pass."""
+    results, total, sample = results_by_name(wanted, cases)
     others = sorted(set(sample) - set(wanted))
     bad = [name for name in results if results[name] != {"passed"} and (results[name] or not may_be_absent)]
     lines: list[Failure] = []

@@ -9,15 +9,17 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
+from math import nan
 from pathlib import Path
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from bonsai_eval.core.cancel import Cancelled
-from bonsai_eval.core.errors import Fault
+from bonsai_eval.core.errors import DiskFilled, Fault
 from bonsai_eval.core.text import count, filled, joined
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Failure, Verdict
@@ -28,6 +30,7 @@ from bonsai_eval.graders.testing.harness import Harness, Restoration, copy_resto
 from bonsai_eval.graders.testing.libraries import is_missing_runner, machine_must_supply, missing_libraries
 from bonsai_eval.graders.testing.output import FORMATS
 from bonsai_eval.graders.testing.results import (
+    MAX_CASES,
     MAX_RESULT_BYTES,
     Case,
     Run,
@@ -39,6 +42,7 @@ from bonsai_eval.graders.testing.results import (
 )
 from bonsai_eval.graders.testing.runners import RUNNERS, Recorder, without_traces
 from bonsai_eval.graders.testing.rust import with_tests_of
+from bonsai_eval.graders.testing.score import Results, Share, share_of_all, share_of_named
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.tree import OwnedTree
 from bonsai_eval.workspace.snapshot import Snapshot
@@ -48,6 +52,7 @@ from bonsai_eval.workspace.workspace import Workspace, as_fault
 _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
 _MAX_SECONDS = 7 * 24 * 3600
 _EXIT_MEANINGS = {126: " (a program could not be run)", 127: " (a program was not found)"}
+_DESPITE_ERRORS = {"PYTEST_ADDOPTS": "--continue-on-collection-errors"}
 _SKIPS = re.compile(r"\bSkipTest\b|\bpytest\.(?:skip|xfail|importorskip)\(")
 _LOW_COVERAGE = re.compile(
     r"Coverage failure|Required test coverage|coverage .{0,60}threshold", re.IGNORECASE
@@ -62,6 +67,8 @@ class TestSettings(Protocol):
     def command(self) -> str: ...
     @property
     def timeout_secs(self) -> int: ...
+    @property
+    def threshold(self) -> float: ...
     def hidden_folders(self, folder: Path) -> tuple[Path, ...]: ...
     @property
     def only_named(self) -> bool: ...
@@ -107,6 +114,7 @@ class _Start:
     harness: Harness
     lock: threading.Lock = field(default_factory=threading.Lock)
     result: tuple[list[Run], set[str]] | None = None  # Its runs, and the libraries that it lacked.
+    before: list[Results] = field(default_factory=list)  # What passed there. See `Grading._before`.
 
 
 _STARTS: WeakKeyDictionary[Snapshot, dict[tuple[object, ...], _Start]] = WeakKeyDictionary()
@@ -117,7 +125,10 @@ _LOCK = threading.Lock()
 
 def grade_command(grader: TestSettings, evidence: Evidence) -> Verdict:
     grading = Grading(grader, evidence)
-    return grading.verdict_by_name(grading.run_restored({})) if grader.only_named else grading.verdict()
+    if not grader.only_named:
+        return grading.verdict()
+    execution = grading.run_restored({})
+    return grading.scored(grading.verdict_by_name(execution), execution)
 
 
 class Grading:
@@ -179,13 +190,65 @@ class Grading:
             if failures := self._failures(own, command, final=not restoration):
                 if own.finished.exit_code == 0 and restoration:
                     failures.append(_how_to_allow(restoration))
-                return self._failed_or_inconclusive(own, failures)
+                verdict = self._failed_or_inconclusive(own, failures)
+                return self.scored(verdict, own, copy if restoration else None)
             summary = f"{self._shown} exited 0" + (f": {totals(own.runs)}" if own.runs else "")
             if self._wanted:
                 summary += f", and {count(len(self._wanted), 'named test')} passed"
             if not restoration or not (own.runs or self._at_start[0]):
                 return Verdict("passed", summary)
             return self._second_verdict(copy, restoration, summary)
+
+    def scored(self, verdict: Verdict, own: Execution, copy: Workspace | None = None) -> Verdict:
+        """A failed verdict with its partial credit. `copy` has the harness put back, if that was changed."""
+        try:
+            share = self._share(own, copy) if verdict.outcome == "failed" else None
+        except Fault as fault:
+            if isinstance(fault, DiskFilled) or self._grader.threshold < 1:
+                raise
+            return replace(verdict, score=nan)
+        if share is None or not (share.score or self._grader.threshold < 1):
+            return verdict
+        return replace(verdict, details=joined([verdict.details, share]), score=share.score)
+
+    def _share(self, own: Execution, copy: Workspace | None) -> Share | None:
+        """None unless the agent did something, and the tests ran to their end and told of a failure."""
+        now = told = self._results(own)
+        if not ({"passed", "failed"} <= told.outcomes and self._evidence.agent_result.changes):
+            return None
+        if copy:
+            current = TestCommand.read(self._grader.command, reader_of_worktree(copy))
+            now = self._results(self._execute(copy, self._harness.command, current))
+        cut_short = any(not run.ended or self._newly_stopped(run) for run in (*told.runs, *now.runs))
+        if cut_short or told.gave_up or now.gave_up or now.failed > told.failed:
+            return None
+        shares = [share_of_named(self._wanted, now, self._before)] if self._wanted else []
+        if now.runs and not self._grader.only_named:
+            share = share_of_all(now, self._before, self._harness, bool(self._edited))
+            shares.append(share._replace(total=max(share.total, share.passing + told.failed)))
+        return min((s for s in shares if s.passing < s.total), key=lambda s: s.score, default=None)
+
+    def _results(self, execution: Execution) -> Results:
+        cases = []
+        with suppress(Unreadable):
+            cases = list(islice(self.cases(execution), MAX_CASES))
+        output = [execution.output, *execution.logs]
+        return Results.of(execution.runs, cases, output, self._harness, execution.finished.timed_out)
+
+    @property
+    def _before(self) -> list[Results]:
+        """The results in the starting state.
+
+        A test that does not load can keep others from running, so then the project's own run by themselves.
+        """
+        runs, before = self._at_start[0], self._start.before
+        with self._start.lock:
+            may_help = self._all_hidden or any(run.runner == "pytest" for run in runs)
+            if len(before) == 1 and may_help and not before[0].ran_through:
+                with self._fork() as fork:
+                    execution = self._execute(fork, self._harness.command, **_DESPITE_ERRORS)
+                before.append(self._results(execution))
+        return before
 
     def _second_verdict(self, copy: Workspace, restoration: Restoration, summary: str) -> Verdict:
         command = self._harness.command
@@ -259,9 +322,10 @@ class Grading:
                     self._lay_over(fork, self._all_hidden)
                     execution = self._execute(fork, self._harness.command)
                 self._start.result = execution.runs, set(execution.missing)
+                self._start.before.append(self._results(execution))
             return self._start.result
 
-    def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
+    def _execute(self, workspace: Workspace, *readings: TestCommand, **env: str) -> Execution:
         grader, sandbox = self._grader, workspace.sandbox
         junit = f"junit-{os.urandom(8).hex()}.xml"  # Random, so the agent cannot have planted it.
         reads_output = self._needs_names and grader.results != "junit"
@@ -272,7 +336,7 @@ class Grading:
             command = Command(
                 ["/bin/sh", "-c", preamble + _IN_SHELL, os.environ.get("SHELL") or "/bin/sh", text],
                 timeout=self._seconds,
-                env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}"},
+                env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}", **env},
                 max_output=MAX_RESULT_BYTES if reads_output or recorder else 200_000,
                 split_stderr=reads_output,
             )
