@@ -342,6 +342,9 @@ class Gate(_Fields):
     """Each reason to fail, with the tasks behind it."""
     notes: list[str]
     """What is worth knowing, but no reason to fail."""
+    mentions: list[dict[str, int | str | None]] = []
+    """Each task that those name: `finding`, an index into `violations` followed by `notes`; `offset`, in
+    characters; `task_id`; and `trial_id`, a repetition that failed, had no verdict or spent most."""
     source: str
     """The baseline's file."""
     schema_version: int
@@ -476,7 +479,7 @@ class Report(_Spending):
     """What the gate's confirmation trials used. No other figure but `spent_micros` counts them."""
     spent_micros: int | None
     """All that the run paid, with judges and simulated users, and with trials that were unfinished or
-    replaced by `--resume`. Null if any of it is unknown, as after a live run was killed."""
+    replaced by `--resume`. Null if any of it is unknown, as after a live run was killed. A replay paid 0."""
     setup: dict[str, Any] = {}
     """The trials' `setup`, added up: the `trials` that used each skill and tool and their `calls`, and the
     mean `prompt_tokens`."""
