@@ -98,7 +98,8 @@ class Profile(Spec):
         None, description="Where the suite was when it was recorded, from the baseline's folder."
     )
     judged_by: NonBlank | None = Field(
-        None, description="The experiment's control, if its model was the judge. A live run's must match."
+        None,
+        description="The experiment's control, if its model was the judge or the user. A live run's must match.",
     )
 
     score_percent: Score = Field(description="The recorded run's passes, as a percentage of its trials.")
@@ -288,8 +289,8 @@ def _check_judge(profile: Profile, info: RunInfo) -> None:
         was, now = (judge or "its own model" for judge in (profile.judged_by, info.judged_by))
         raise BonsaiError(
             f"the baseline of `{profile.model}` was judged by {was}, and this run by {now}; "
-            f"run it as it was recorded, or give the suite's judges a `provider`, `model` and `effort` "
-            f"and record it again with {_RECORD_AGAIN}"
+            f"run it as it was recorded, or give the suite's judges and users a `provider`, `model` and "
+            f"`effort` and record it again with {_RECORD_AGAIN}"
         )
 
 

@@ -22,8 +22,8 @@ from bonsai_eval.graders.base import Grader
 from bonsai_eval.graders.python import CRASHED
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.mock import MockScript
-from bonsai_eval.prove.advice import protected_lines
-from bonsai_eval.prove.cheat import Cheat
+from bonsai_eval.prove.advice import grader_lines, protected_lines
+from bonsai_eval.prove.cheat import Cheat, playing, steps_of
 from bonsai_eval.prove.database import database_cheats, same_databases
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
 from bonsai_eval.prove.harbor import harbor_cheats
@@ -43,7 +43,7 @@ from bonsai_eval.run.trials.trial import TrialRunner
 from bonsai_eval.store.locate import new_run_folder
 from bonsai_eval.suite.harbor.task import HarborTask
 from bonsai_eval.suite.model import Suite, select_across
-from bonsai_eval.suite.task import PROBE_NAMES, Task
+from bonsai_eval.suite.task import PROBE_NAMES, Task, with_value
 from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.snapshot import Snapshot
 
@@ -207,6 +207,11 @@ def cheats_for(reference: Reference) -> Iterator[Cheat]:
     if reference.changed and runs_code(reference):
         yield from tamper_cheats(reference)
         yield from early_exit_cheats(reference)
+    if task.user and reference.script.follow_up_responses:
+        stalled = reference.script.model_copy(update={"follow_up_responses": []})
+        fix = grader_lines("assertion", contains=[reference.agent_result.ending.output.strip()[:60]])
+        what = "only repeats its first reply, whatever the user answers"
+        yield Cheat("partial", what, fix, script=playing(steps_of(stalled), stalled))
     yield from near_misses(reference)
     yield from database_cheats(reference)
     yield from world or ()
@@ -236,6 +241,9 @@ class Auditor:
     def _probes(self, task: Task, waived: dict[str, str]) -> Iterator[Probe]:
         if (script := task.mock or task.script(1)) is None:
             yield _NO_SCRIPT
+            return
+        if task.user and task.user.mock is None:
+            yield replace(_NO_SCRIPT, fix='# In [tasks.user]:\nmock = ["What the user answers."]')
             return
         trial = self.pool.submit(self.reference_runner.run_reference, task, script).result()
         if trial.outcome != "passed":
@@ -358,6 +366,7 @@ def audit_suites(paths: Sequence[Path], options: RunOptions, shutdown: CancelTok
 def _plan(suite: Suite, tasks: Sequence[Task], options: RunOptions) -> Plan:
     """Plan a mock run. A task without a script gets an empty one, so that the rest are still audited."""
     scripted = [task if task.mock else task.model_copy(update={"mock": MockScript()}) for task in tasks]
+    scripted = [with_value(t, ("user", "mock"), t.user.mock or []) if t.user else t for t in scripted]
     return make_plan(replace(suite, tasks=scripted), options)
 
 
@@ -391,7 +400,7 @@ def _audit(plan: Plan, tasks: Sequence[Task], shutdown: CancelToken) -> Iterator
             auditors = stack.enter_context(ThreadPoolExecutor(plan.jobs))
             stack.callback(cancel.cancel, "shutdown")  # So that an error need not wait for the other tasks.
             ready = (
-                each if task.mock else each.model_copy(update={"mock": None})
+                each.model_copy(update={"mock": each.mock if task.mock else None, "user": task.user})
                 for task, each in zip(tasks, prepared.plan.tasks, strict=True)
             )
             yield from auditors.map(Auditor(builtin, own, trials).audit, ready)

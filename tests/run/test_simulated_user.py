@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from bonsai_eval.core.messages import Usage
+from tests.prove.proving import probes_by_task, prove, uncaught
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.outside import new_project, puppet
 from tests.support.project import REPOSITORY, Project, call, script, task
@@ -171,6 +172,20 @@ def test_a_judge_sees_who_said_what_and_not_the_brief(project):
     assert "hidden" not in server.requests[-1].text
     assert project.bonsai("eval", "regrade", "latest", "--json").trial["outcome"] == "passed"
     assert '# mock = ["It is O-17."]' in project.bonsai("eval", "script", "latest", "t").stdout
+
+
+@pytest.mark.full
+def test_prove_plays_its_script_and_tries_an_agent_that_stalls(project):
+    scripted = {"user": {"mock": ["It is O-17."]}, "mock": ASKS}
+    only_the_question = [{"type": "assertion", "contains": ["Which"]}]
+    tasks = {"sound": talk(**scripted), "weak": talk(**scripted, graders=only_the_question), "mute": talk()}
+    probes = probes_by_task(prove(project, tasks, "--json"))
+    assert {id: uncaught(own) for id, own in probes.items()} == {
+        "sound": set(),
+        "weak": {"partial"},
+        "mute": {"reference"},
+    }
+    assert "[tasks.user]" in probes["mute"]["reference"]["fix"]
 
 
 @pytest.mark.parametrize(
