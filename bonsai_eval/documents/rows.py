@@ -47,10 +47,15 @@ class Number(float):
         self.text = text
 
 
-def read_rows(path: Path, columns: Collection[str], optional: Collection[str] = ()) -> Iterator[Row]:
-    """These columns of each row that is not empty, and the optional ones that the file has."""
+def read_rows(
+    path: Path, columns: Collection[str], optional: Collection[str] = (), uneven: bool = False
+) -> Iterator[Row]:
+    """These columns of each row that is not empty, and the optional ones that the file has.
+
+    In JSON Lines those are the first row's, or if `uneven` each row's own.
+    """
     if holds_json(path):
-        return _json_rows(_text_of(path), columns, optional)
+        return _json_rows(_text_of(path), columns, optional, uneven)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return _csv_rows(_text_of(path), columns, optional)
     raise RowError(None, "is neither .csv nor .jsonl", "save it as CSV, or with a JSON object on each line")
@@ -131,8 +136,10 @@ def _places(columns: Iterable[str], names: Sequence[str], row: int) -> dict[str,
     return places
 
 
-def _json_rows(text: str, columns: Collection[str], optional: Collection[str]) -> Iterator[Row]:
-    decode = json.JSONDecoder(parse_float=Number).decode
+def _json_rows(
+    text: str, required: Collection[str], optional: Collection[str], uneven: bool
+) -> Iterator[Row]:
+    decode, columns = json.JSONDecoder(parse_float=Number).decode, required
     for number, line in enumerate(text.split("\n"), 1):
         if not (line := line.strip().removeprefix("\ufeff")):
             continue
@@ -148,8 +155,8 @@ def _json_rows(text: str, columns: Collection[str], optional: Collection[str]) -
             raise RowError(number, cause, "write one whole object on each line") from None
         if not isinstance(record, dict):
             raise RowError(number, "is not a JSON object", "write one whole object on each line")
-        if optional:  # The first row stands for a header.
-            columns, optional = [*columns, *_among(optional, record)], ()
+        if optional:
+            columns, optional = [*required, *_among(optional, record)], optional if uneven else ()
         if all(column in record for column in columns):
             yield Row(number, {column: record[column] for column in columns})
         else:
@@ -186,7 +193,7 @@ def _header(lines: io.StringIO, columns: Collection[str]) -> tuple[str, int, lis
                 candidates.append(((named, -number, len(names)), delimiter, number, names))
     if not candidates:
         next(_records(lines, ","), None)  # Raises, if bad quotes are the cause.
-        raise RowError(None, "is empty", "add a header and a row for each task")
+        raise RowError(None, "is empty", "add a header, and rows below it")
     _, delimiter, number, names = max(candidates, key=lambda candidate: candidate[0])
     if len(names) == 1:  # A spreadsheet does not quote the commas of one column if its delimiter is another.
         delimiter = next((each for each in _DELIMITERS if _is_one_column(lines, each, number)), delimiter)

@@ -15,7 +15,6 @@ from bonsai_eval.graders.base import Evidence, EvidencePart, Grader, Verdict
 from bonsai_eval.graders.details import mismatch, named, quoted, unequal
 from bonsai_eval.workspace.files import OutsideWorktree, TooLarge
 
-
 with warnings.catch_warnings(action="ignore"):  # `schema` hides a method that pydantic has deprecated.
 
     class Json(Grader):

@@ -1,17 +1,23 @@
 """Cheats on a task's files: agents that get it nearly right, and agents that do nothing."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, zip_longest
+from typing import Any
 
 from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Effect, MessageAdded, ToolAttempted, ToolReturned
 from bonsai_eval.core.metrics import effects_of
 from bonsai_eval.core.trial import AgentResult
+from bonsai_eval.documents.json_text import parse, unfenced
+from bonsai_eval.graders.assertion import Assertion
+from bonsai_eval.graders.json_value import Json
 from bonsai_eval.models.mock import MockScript
-from bonsai_eval.prove.advice import file_lines, grader_lines, outcome_lines
+from bonsai_eval.prove.advice import file_lines, grader_lines, outcome_lines, toml_lines
 from bonsai_eval.prove.cheat import Cheat, playing
 from bonsai_eval.prove.languages import is_test, language_of
 from bonsai_eval.prove.mutation import hunks, mutants
@@ -31,6 +37,68 @@ def near_misses(reference: Reference) -> Iterator[Cheat]:
     if reference.changed:
         yield _collateral(reference)
     yield from _forbidden_attempts(reference)
+    yield from _wrong_number(reference)
+    for path in dict.fromkeys(grader.path for grader in reference.graders if isinstance(grader, Json)):
+        yield from _wrong_json(reference, path)
+
+
+def _replying(reply: str, agent_result: AgentResult) -> AgentResult:
+    """The result with another final reply."""
+    old = agent_result.ending.output
+    events = (
+        replace(e, message=replace(e.message, text=reply))
+        if isinstance(e, MessageAdded) and (e.message.role, e.message.text) == ("assistant", old)
+        else e
+        for e in agent_result.events
+    )
+    return replace(agent_result, ending=replace(agent_result.ending, output=reply), events=tuple(events))
+
+
+def _wrong_number(reference: Reference) -> Iterator[Cheat]:
+    """A tolerance that takes in an answer ten times too large checks nothing."""
+    if any(isinstance(grader, Assertion) and grader.number for grader in reference.graders):
+        old = reference.agent_result.ending.output
+        new = re.sub(r"(?<![A-Za-z\d.,])\d[\d,]*(\.\d+)?(?![\d.,]*[eE][-+]?\d)(?<!,)", r"\g<0>e1", old)
+        if new != old:
+            fix = "# Lower `tolerance`, or `relative_tolerance`."
+            yield Cheat("mutant", "gives a number ten times too large", fix, revise=partial(_replying, new))
+
+
+def _wrong_json(reference: Reference, path: str | None) -> Iterator[Cheat]:
+    """The reference's JSON emptied, and then with each of its first values changed."""
+    text = reference.after(path) if path else unfenced(reference.agent_result.ending.output)
+    try:
+        whole = parse((text or "").removeprefix("\ufeff"))
+    except ValueError:
+        return
+    if path and path not in reference.changed:
+        return
+
+    def cheat(probe: str, what: str, fix: str, value: Any) -> Cheat:
+        if path:
+            return Cheat(probe, f"{what} in {path}", fix, edits=encoded({path: json.dumps(value)}))
+        return Cheat(probe, f"{what} in its reply", fix, revise=partial(_replying, json.dumps(value)))
+
+    if whole and isinstance(whole, dict | list):
+        fix = "# In the schema, add `required` or `minItems`. Or give the json grader `equals`."
+        yield cheat("no-op", f"gives an empty `{type(whole)()}`", fix, type(whole)())
+    for pointer, right, changed in islice(_with_one_value_changed(whole), MAX_MUTANTS):
+        fix = f"# In the json grader:\nequals.{toml_lines(**{json.dumps(pointer): right})}"
+        yield cheat("mutant", f"gives a wrong `{pointer or 'value'}`", fix, changed)
+
+
+def _with_one_value_changed(value: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The pointer of each string, number or boolean, its value, and the whole with another in its place."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for pointer, right, changed in _with_one_value_changed(value[key]):
+                copy: Any = value.copy()
+                copy[key] = changed
+                yield f"/{str(key).replace('~', '~0').replace('/', '~1')}{pointer}", right, copy
+    elif isinstance(value, bool):
+        yield "", value, not value
+    elif value is not None:
+        yield "", value, f"{value}x" if isinstance(value, str) else abs(value) * 2 + 1
 
 
 def _files_left_out(reference: Reference) -> Iterator[Cheat]:

@@ -132,3 +132,18 @@ def test_the_schema_is_private_and_part_of_the_digest(project):
         return result.report["provenance"]["tasks"]["t"]
 
     assert digest({"minimum": 0}) != digest({"minimum": 1})
+
+
+def test_prove_finds_checks_that_are_too_loose(project):
+    project.write("order.json", '{"type": "object"}')
+    written = {"write": [{"path": "out.json", "content": '{"a": 1}'}]}
+    project.suite(
+        answering("tight", {"number": 1042.5, "tolerance": 1}, "It is 1,042.5, I think."),
+        answering("loose", {"number": 42, "tolerance": 500}, "42"),
+        answering("values", ONE, '```json\n{"a": 1}\n```'),
+        answering("shape", SCHEMA, '{"a": 1}'),
+        task("file", graders=[{**SCHEMA, "path": "out.json"}], mock=written),
+    )
+    audits = project.bonsai("eval", "prove", "--suite", "suite.toml", "--json").report["tasks"]
+    holes = [{p["name"] for p in audit["probes"] if not p["caught"]} - {"collateral"} for audit in audits]
+    assert holes == [set(), {"mutant"}, set(), {"no-op", "mutant"}, {"no-op", "mutant"}]
