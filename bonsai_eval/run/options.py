@@ -110,6 +110,7 @@ class RunOptions:
     variant: str | None = None  # The run's name, if it is part of an experiment.
     # The control's provider, model and effort, where they change this variant's judges.
     judged_by: tuple[str, str, str] | None = None
+    ask_judges: Literal["new", "all"] | None = None  # Which questions a regrade puts to live judges.
 
     def __post_init__(self) -> None:
         parse_labels(self.label)

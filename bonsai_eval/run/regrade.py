@@ -10,9 +10,10 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo, parse_labels
 from bonsai_eval.core.text import suggest
+from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.agents import check_secrets
-from bonsai_eval.run.planning.plan import Plan, isolation_for, pinned
+from bonsai_eval.run.planning.plan import Plan, isolation_for, pinned, with_live_judges
 from bonsai_eval.run.session import FinishedRun, PlannedRun, ProgressListener, open_runs, run_and_report
 from bonsai_eval.run.staging.git_state import UNKNOWN_GIT
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
@@ -36,7 +37,8 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         repetitions=stored.repetitions,
         sandbox=stored.sandbox,
         cwd=os.getcwd(),
-        # No agent acts and no model is asked, but the command that reruns a trial needs these.
+        judged_by=stored.judged_by,
+        # No agent acts, but the command that reruns a trial needs these.
         agent=stored.agent,
         tier=stored.tier,
         effort=stored.effort,
@@ -83,6 +85,11 @@ def regrade_run(
         positions = [trial.position for trial in store.summaries()]
     plan = stored_plan(info, suite_path, flags)
     check_secrets(plan.tasks, plan.agents)
+    budget = RunBudget(plan.options.max_cost_micros)
+    if plan.options.ask_judges and (live := (plan := with_live_judges(plan)).live):
+        from bonsai_eval.models.formats import maker_of
+
+        budget.pace(maker_of(live.provider), live.requests_per_minute)
     refusal = f"cannot regrade run {info.run_id}"
     if info.decided_after and plan.options.baseline:
         raise BonsaiError(f"{refusal} for a gate: --until-decided skipped trials; leave out --baseline")
@@ -104,4 +111,4 @@ def regrade_run(
         if info.decided_after:
             run.store.stop_after(info.decided_after)
         run.store.add([], duration_ms)
-        return run_and_report([run._replace(due=positions)], listener, shutdown)[0]
+        return run_and_report([run._replace(due=positions)], listener, shutdown, budget)[0]

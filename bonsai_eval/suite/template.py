@@ -27,7 +27,7 @@ _BRACES = re.compile(r"(\{\{|}}|\{[^{}\n]+}|[{}])")
 _WHOLE = re.compile(r"\{([^{}\n]+)}")
 _NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 # Lists in which an empty cell means that the row has no such item.
-_OPTIONAL_ITEMS = {"facts", "mock", "not_contains", "not_matches", "tags", "turns"}
+_OPTIONAL_ITEMS = {"facts", "mock", "not_contains", "not_matches", "rubric", "tags", "turns"}
 _UNITS = re.compile(r"\s*[$€£¥%]\s*")  # What a spreadsheet's format puts around a number.
 _AS_TEXT = ":text"
 

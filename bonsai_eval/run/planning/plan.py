@@ -315,6 +315,38 @@ def _judge_problems(tasks: Sequence[Task], agent: LiveModel, options: RunOptions
             yield _unpriced("--max-cost", model, f", {whose},")
 
 
+def with_live_judges(plan: Plan) -> Plan:
+    """A regrade's plan, with the judges' default model as `live`. Raises if a judge could not be asked."""
+    from bonsai_eval.models.live.endpoint import read_address, read_key
+    from bonsai_eval.settings import choose_model, load_settings
+
+    options, who = plan.options, plan.identity
+    tasks = [task.model_copy(update={"user": None}) if task.user else task for task in plan.tasks]
+    if not (judges := {repr(judge.choice): judge for task in tasks for judge in own_models(task)}.values()):
+        raise BonsaiError("--ask-judges has no judge to ask; add a `judge` grader, or leave it out")
+    asked, settings = [judge for judge in judges if not judge.entry], load_settings(Path(options.cwd))
+    if options.mode != "mock":
+        provider, model, effort = options.judged_by or (who.provider, who.model, who.effort)
+        live = choose_model(settings, provider=provider, model=model, effort=effort)
+    elif not asked:  # Only the user's own classes answer, so this model is never asked.
+        live = choose_model(settings, provider="anthropic")
+    else:
+        first = min(asked, key=lambda judge: len(judge.choice))
+        try:
+            live = choose_model(settings, provider=first.provider, model=first.model)
+        except BonsaiError as error:
+            fix = "give the judge a `provider` and a `model`, or set them in bonsai.toml"
+            raise BonsaiError(f"a mock run has no model to judge it; {fix}") from error
+    problems = list(_judge_problems(tasks, live, options))
+    if options.max_cost is not None and not live.priced and not all(judge.choice for judge in judges):
+        problems.append(_unpriced("--max-cost", live))
+    if problems:
+        raise BonsaiError("\n".join(problems))
+    for name in {live_judge(judge, live, options).provider for judge in asked}:
+        read_key(name, read_address(name))
+    return replace(plan, live=live)
+
+
 def live_judge(judge: JudgeModel | SimulatedUser, agent: LiveModel, options: RunOptions) -> LiveModel:
     """A judge's or a user's model. An experiment uses the control's, as a variant's could flatter it."""
     from bonsai_eval.settings import choose_model, load_settings

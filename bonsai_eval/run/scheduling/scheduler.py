@@ -132,6 +132,8 @@ class Scheduler:
     def _unfinished_confirmation(self, run: OpenRun) -> "Confirmation | None":
         if not (self._plan.live and (profile := run.profile)) or self._store_failed:
             return None
+        if run.prepared.regrading:  # Its live model is only a judge.
+            return None
         from bonsai_eval.analysis.gate import confirmation_of
 
         confirmation = confirmation_of(profile, run.so_far())

@@ -1,7 +1,7 @@
 """Sending a judge's request to a script, a model or a recording, with its usage metered separately."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -11,14 +11,15 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.metrics import attempts_of, totals_of
 from bonsai_eval.core.provider import Provider, ProviderError, Reply, Request
-from bonsai_eval.core.trial import Grade
+from bonsai_eval.core.trial import AgentResult, Grade
 from bonsai_eval.graders.base import Grader, Verdict
-from bonsai_eval.graders.judge import JudgeModel, UserJudge
+from bonsai_eval.graders.judge import JudgeModel, UserJudge, verdict_on
 from bonsai_eval.models.choice import PROVIDER_NAMES
 from bonsai_eval.models.meter import Meter, RunBudget
 from bonsai_eval.models.retry import ask
 from bonsai_eval.run.planning.plan import Plan, live_judge
 from bonsai_eval.run.trials.model import TrialModel, cancel_after
+from bonsai_eval.run.trials.redaction import why_unreadable
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.suite.task import SimulatedUser
 from bonsai_eval.workspace.user_code import load_object
@@ -33,14 +34,25 @@ class JudgeClient:
     trial_id: str
     model: TrialModel | None  # None if the agent did not act here.
     shutdown: CancelToken
+    agent_result: AgentResult
 
     def __call__(self, judge: Grader, request: Request, read: Callable[[Reply], Verdict]) -> Verdict:
         assert isinstance(judge, JudgeModel)
-        scripted = self.plan.options.mode == "mock"
+        asking = self.plan.options.ask_judges
+        scripted = self.plan.options.mode == "mock" and not asking
         said = repr((judge.choice, [message.text for message in request.messages]))
         question = hashlib.sha256(said.encode()).hexdigest()[:32]
         if store := not scripted and self.resources.regrading:
-            return _stored_verdict(question, store.trial(self.trial_id).grades)
+            was_scripted = store.info.mode == "mock" and not store.info.options.get("ask_judges")
+            grades = () if was_scripted or asking == "all" else store.trial(self.trial_id).grades
+            stored = next((grade for grade in grades if grade.question == question), None)
+            if stored and not (asking and stored.outcome == "inconclusive" and stored.retryable):
+                return _stored_verdict(stored)
+            if not asking:
+                cause = "regrade asks no model, and the run holds no answer to this judge's question"
+                return Verdict("inconclusive", f"{cause}; add --ask-judges new")
+            if reason := why_unreadable(judge, self.agent_result):
+                return Verdict("inconclusive", reason)
         provider = judge.mock if scripted else live_provider(judge, self.plan, self.resources, self.model)
         if provider is None:
             return Verdict("inconclusive", "a mock run asks no model; give this judge a `mock` table")
@@ -71,12 +83,11 @@ def live_provider(
     return model.for_judge(live, judge.choice) if model else live
 
 
-def _stored_verdict(question: str, grades: Sequence[Grade]) -> Verdict:
-    for grade in grades:
-        if grade.question == question:
-            return Verdict(grade.outcome, grade.details, grade.usage, question)
-    return Verdict(
-        "inconclusive", "regrade asks no model, and the run holds no answer to this judge's question"
+def _stored_verdict(grade: Grade) -> Verdict:
+    """The verdict behind a stored grade, so that the present `threshold` applies to it."""
+    verdict = verdict_on(grade.criteria) if grade.criteria else Verdict(grade.outcome, "")
+    return replace(
+        verdict, details=grade.details, usage=grade.usage, question=grade.question, retryable=grade.retryable
     )
 
 

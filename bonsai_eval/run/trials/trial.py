@@ -121,7 +121,9 @@ class TrialRunner:
             if agent_result.peer
             else changed_files(agent_result.changes)
         )
-        judge_client = JudgeClient(plan, self._resources, self._trial_spec.id, self._model, self._shutdown)
+        judge_client = JudgeClient(
+            plan, self._resources, self._trial_spec.id, self._model, self._shutdown, agent_result
+        )
         scripted = plan.options.mode == "mock"
         evidence = Evidence(
             agent_result,
