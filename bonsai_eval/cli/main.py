@@ -17,7 +17,18 @@ from bonsai_eval.core.errors import BonsaiError, Restart
 # In the order of `--help`. Each is the function, or Typer app, of that name in the module of that name.
 SUBCOMMANDS = (
     *("init", "mine", "doctor", "schema", "validate", "prove", "show", "view", "compare", "baseline"),
-    *("history", "publish", "regrade", "agreement", "checkout", "script", "export", "sql", "clean", "adapter"),
+    *(
+        "history",
+        "publish",
+        "regrade",
+        "agreement",
+        "checkout",
+        "script",
+        "export",
+        "sql",
+        "clean",
+        "adapter",
+    ),
 )
 
 

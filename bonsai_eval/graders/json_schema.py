@@ -32,9 +32,11 @@ _current = threading.local()
 _FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
 
 
-@_FORMATS.checks("date-time", raises=ValueError)
 def _is_date_time(value: object) -> bool:
     return not isinstance(value, str) or datetime.fromisoformat(value.upper()).tzinfo is not None
+
+
+_FORMATS.checks("date-time", raises=ValueError)(_is_date_time)
 
 
 def validator_in(file: Path) -> Any:
@@ -58,7 +60,7 @@ def _validator(content: bytes) -> Any:
     draft: Any = Draft202012Validator
     if isinstance(schema, dict) and "$schema" in schema:
         address = re.sub(r"^https(?=://json-schema.org/draft-)", "http", str(schema["$schema"]))
-        draft = validators.validator_for({"$schema": address}, default=None)  # type: ignore[arg-type]
+        draft = validators.validator_for({"$schema": address}, default=None)
         if draft is None:
             raise ValueError("has an unknown `$schema`", "name a draft of JSON Schema, or leave it out")
     try:
@@ -67,7 +69,7 @@ def _validator(content: bytes) -> Any:
         cause = f"is not a JSON Schema: at `{_pointer(error)}`, {clip(error.message, MAX_QUOTED)}"
         raise ValueError(cause, "correct it") from None
     _prepare(schema, draft)
-    own = {
+    own: dict[str, Any] = {
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": partial(_additional_properties, draft.VALIDATORS["additionalProperties"]),
@@ -75,7 +77,7 @@ def _validator(content: bytes) -> Any:
         "uniqueItems": _unique_items,
     }
     keywords = {name: partial(_in_time, own.get(name, check)) for name, check in draft.VALIDATORS.items()}
-    extended = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+    extended = validators.extend(draft, keywords)
     return extended(schema, registry=Registry(), format_checker=_FORMATS)  # This registry fetches nothing.
 
 

@@ -78,7 +78,7 @@ def _rubric(value: object) -> object:
     texts = value if isinstance(value, list) else [value]
     if not (texts and all(isinstance(text, str) and text.strip() for text in texts)):
         raise ValueError("must be a text or a list of criteria, and not be blank")
-    if len(texts) > MAX_CRITERIA or sum(map(len, texts)) > MAX_CHARS:
+    if len(texts) > MAX_CRITERIA or sum(len(str(text)) for text in texts) > MAX_CHARS:
         raise ValueError(f"is over the limit of {MAX_CRITERIA} criteria or {MAX_CHARS:,} characters")
     if len(set(texts)) < len(texts):
         raise ValueError("has a criterion twice")

@@ -47,7 +47,8 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         until_decided=stored.until_decided and not flags.get("baseline"),  # `compare` allows for it.
     )
     labels = info.labels | parse_labels(flags.get("label", ()))
-    options = replace(options, **flags | {"label": tuple(map("=".join, labels.items()))})
+    flags = flags | {"label": tuple(map("=".join, labels.items()))}
+    options = replace(options, **flags)
     suite = load_suite(suite_path or Path(info.suite_path), options.consent)
     # Hidden tests are among the graders, so their branches are read as they are now.
     planned, commits = pinned(

@@ -155,7 +155,7 @@ class Template:
                 return digits.lower() == "true"
             is_share = key[-1] in ("relative_tolerance", "threshold") and digits.endswith("%")
             bare = _UNITS.sub("", digits) if is_share or key[-1] == "number" else digits
-            number = _plain(cells[column]) if type(cells[column]) in (int, Number) else None
+            number: float | None = _plain(cells[column]) if type(cells[column]) in (int, Number) else None
             if number is None and (number := self._number(bare, column, key)) is None:
                 wanted = "true or false" if bool in kinds else "a number such as 1200 or 0.5"
                 raise Unfillable(Mistake(key, f"column `{column}` has {shown(digits)}", f"write {wanted}"))

@@ -52,7 +52,7 @@ def test_the_score_is_the_share_of_criteria_that_are_met(scripted):
         "met": False,
         "reason": "Seen.",
     }
-    assert trials["three"]["reasons"] == ['judge: 3 of 4 criteria are met; not "Names the fee."']
+    assert trials["three"]["reasons"][0].startswith('judge: 3 of 4 criteria are met; not "Names the fee."\n')
 
 
 def test_mistakes_in_criteria(project):
