@@ -34,6 +34,7 @@ bench: $(READY)
 	bash -euo pipefail .ci/install/50-neighbours.sh
 	$(BIN)/python benchmarks/bench.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/live_concurrency.py)
+	$(if $(ARGS),,$(BIN)/python benchmarks/history.py)
 
 limits: $(READY)
 	$(BIN)/python -m benchmarks.limits $(ARGS)

@@ -19,6 +19,7 @@ Status = Literal["broke", "suspect", "flaky", "failing", "fixed", "passing"]
 _LEAST_EXACT_RISE, _LEAST_NOISY_RISE = 1.1, 1.2
 _PLAUSIBLE = 4  # A change may lie at any place whose log-likelihood is within this of the best.
 _RECENT_RUNS = 10
+_UNUSUAL = 0.002  # A p that makes a suspect, with no allowance for other tasks and places.
 
 
 class Point(NamedTuple):
@@ -91,10 +92,23 @@ def _passes(points: Sequence[Point], repeats: bool, level: float) -> Trend:
         back = len(_flips(points)) == 1 and not failing and not flaky
         return Trend("fixed", change=_last_flip(points)) if back else Trend("broke", flaky, change)
     if flaky:
-        return Trend("flaky", True)
+        streak = _unusual_streak(points)
+        return Trend("suspect" if streak else "flaky", True, streak)
     if failing:
         return Trend("suspect", change=_last_flip(points)) if _flips(points) else Trend("failing")
     return Trend("fixed" if change else "passing", change=change)
+
+
+def _unusual_streak(points: Sequence[Point]) -> Change | None:
+    """Where the latest failures in a row began, if the task's earlier flakiness hardly explains them."""
+    at = max((at for at, point in enumerate(points, 1) if point.passed), default=0)
+    passed, earlier = sum(p.passed for p in points), sum(p.passed + p.failed for p in points[:at])
+    if (
+        at == len(points)
+        or p_of_drop([Pair(passed, earlier, 0, sum(p.failed for p in points[at:]))]) > _UNUSUAL
+    ):
+        return None
+    return Change(points[at - 1].run, points[at].run, passed / earlier, 0.0)
 
 
 def _last_flip(points: Sequence[Point]) -> Change:

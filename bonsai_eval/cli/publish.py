@@ -7,7 +7,6 @@ import typer
 from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption, OutOption, RunArgument
 from bonsai_eval.cli.output import say, say_json
 from bonsai_eval.cli.stale import named_run
-from bonsai_eval.core.errors import UsageError
 
 _OUTCOMES = {
     "published": "Published {run} to {name}, with {sent}",
@@ -47,8 +46,6 @@ def publish(
     from bonsai_eval.store.shared import SharedDatabase
     from bonsai_eval.store.store import Store
 
-    if "://" in run:
-        raise UsageError("RUN names a run, and the database's URL goes after --to")
     database, folders = SharedDatabase(to), [named_run(run, out, any_variant=True)]
     if run == "latest" and (member := member_in(folders[0])):
         folders = list(filter(has_begun, members_of(folders[0].with_name(member.first)).values())) or folders

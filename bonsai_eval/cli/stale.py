@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bonsai_eval.cli.output import say_on_stderr
-from bonsai_eval.core.errors import BonsaiError, Restart
+from bonsai_eval.core.errors import BonsaiError, Restart, UsageError
 from bonsai_eval.store.locate import find_run, list_runs, store_path
 
 
@@ -26,6 +26,8 @@ def starting_run(out: Path) -> Iterator[None]:
 
 def named_run(reference: str, out: Path, *, any_variant: bool = False) -> Path:
     """The folder of the run that a RUN argument names."""
+    if "://" in reference:  # It may hold a password, so it is not quoted.
+        raise UsageError("RUN names a run; a database's URL goes after --to or --from")
     run = find_run(reference, out, any_variant=any_variant)
     if reference == "latest" and _mark(run).exists():
         say_on_stderr(f"warning: a later run failed to start, so `latest` is still {run.name}")

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from bonsai_eval.cli.history import FromOption
 from bonsai_eval.cli.options import DEFAULT_OUT, OutOption, RunArgument, run_option
 from bonsai_eval.cli.output import say
 from bonsai_eval.cli.stale import named_run
@@ -31,6 +32,7 @@ def view(
         ),
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    url: FromOption = None,
     out: OutOption = DEFAULT_OUT,
 ) -> None:
     """Open a run or experiment in the browser, or write it as HTML.
@@ -43,12 +45,22 @@ def view(
     import webbrowser
 
     from bonsai_eval.documents.write import write_atomically
+    from bonsai_eval.report.history import opened
     from bonsai_eval.report.viewer.page import page
     from bonsai_eval.report.viewer.server import ViewServer
-    from bonsai_eval.report.viewer.views import Views
+    from bonsai_eval.report.viewer.views import NO_RUN, Views
+    from bonsai_eval.store.locate import list_runs
 
-    folder = named_run(run, out, any_variant=against is None).resolve()
-    views = Views(folder, named_run(against, out).resolve() if against else None, whole=run == "latest")
+    if url is not None:
+        with opened(out, url):  # So that a wrong URL is an error here, and not in the page.
+            pass
+    trend_only = url and run == "latest" and not list_runs(out)
+    folder = (
+        out.resolve() / NO_RUN if trend_only else named_run(run, out, any_variant=against is None).resolve()
+    )
+    views = Views(
+        folder, named_run(against, out).resolve() if against else None, whole=run == "latest", url=url
+    )
     if str(html) == "-":
         sys.stdout.buffer.write(page(views, served=False).encode())
         return

@@ -301,6 +301,10 @@ def series_title(series: Json) -> str:
     return f"{series['suite']}: {', '.join(filter(None, parts))}"
 
 
+def started_text(run: Json) -> str:
+    return datetime.fromtimestamp(started_ms(run["run_id"]) / 1000).strftime("%Y-%m-%d %H:%M")
+
+
 def commit_text(run: Json) -> str:
     commit = run.get("head_commit") or run["commit"]
     return f"{commit[:7]}{' (dirty)' if run['dirty'] else ''}" if commit else ""
@@ -319,8 +323,16 @@ def run_text(run: Json) -> str:
     return ", ".join([f"{run['passed']:,} of {run['planned']:,} passed", score, *filter(notes.get, notes)])
 
 
-def findings(task: Json) -> Iterator[tuple[str, str]]:
-    """Each heading that a task belongs under, with what there is to say."""
+def findings_by_heading(series: Json) -> dict[str, list[tuple[str, str, str]]]:
+    """Under each of HEADINGS that has any, its tasks: their ids, their marks and what there is to say."""
+    groups: dict[str, list[tuple[str, str, str]]] = {kind: [] for kind in HEADINGS}
+    for task in series["tasks"]:
+        for kind, text in _findings(task):
+            groups[kind].append((task["id"], task["marks"], text))
+    return {kind: rows for kind, rows in groups.items() if rows}
+
+
+def _findings(task: Json) -> Iterator[tuple[str, str]]:
     tally = f"passed {task['passed']:,} of {task['passed'] + task['failed']:,}"
     if change := task["change"]:
         rates = f"{percent(100 * change['before'])} to {percent(100 * change['after'])}"
@@ -363,26 +375,22 @@ def history_lines(history: Json, task: str | None) -> Iterator[str]:
     for series in reversed(history["series"]):
         yield f"{one_line(series_title(series))} ({count(len(series['runs']), 'run')})"
         yield from (f"  {line}" for line in aligned(list(map(_run_cells, series["runs"][-_RUNS_SHOWN:]))))
-        groups = defaultdict(list)
-        for each in series["tasks"]:
-            for heading, text in findings(each):
-                groups[heading].append([one_line(each["id"]), each["marks"][-_MARKS_SHOWN:], text])
-        for name, heading in HEADINGS.items():
-            if (rows := groups[name]) and name == "passing" and not task:
-                yield f"  {heading}: {count(len(rows), 'task')}"
-            elif rows:
-                yield f"  {heading}"
-                yield from (f"    {line}" for line in aligned(rows[:_TASKS_SHOWN]))
-                if rest := [row[0] for row in rows[_TASKS_SHOWN:]]:
-                    yield f"    and {listed(rest)}"
+        for kind, rows in findings_by_heading(series).items():
+            if kind == "passing" and not task:
+                yield f"  {HEADINGS[kind]}: {count(len(rows), 'task')}"
+                continue
+            yield f"  {HEADINGS[kind]}"
+            cells = [[one_line(id), marks[-_MARKS_SHOWN:], text] for id, marks, text in rows[:_TASKS_SHOWN]]
+            yield from (f"    {line}" for line in aligned(cells))
+            if rest := [row[0] for row in rows[_TASKS_SHOWN:]]:
+                yield f"    and {listed(rest)}"
         yield ""
     yield from (f"Damaged: {one_line(each['cause'], 500)}" for each in history["damaged"])
     yield LEGEND if history["series"] else "No runs were found."
 
 
 def _run_cells(run: Json) -> list[str]:
-    started = datetime.fromtimestamp(started_ms(run["run_id"]) / 1000).strftime("%Y-%m-%d %H:%M")
     tokens = "unknown" if run["total_tokens"] is None else f"{run['total_tokens']:,}"
     cost = "" if run["cost_micros"] is None else dollars(run["cost_micros"])
     labels = one_line(" ".join(map("=".join, run["labels"].items())), 60)
-    return [started, commit_text(run), run_text(run), f"{tokens} tokens", cost, labels]
+    return [started_text(run), commit_text(run), run_text(run), f"{tokens} tokens", cost, labels]

@@ -16,7 +16,7 @@ from pathlib import Path
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.text import Json
 from bonsai_eval.report.viewer.trial import trial_data
-from bonsai_eval.report.viewer.views import Views, comparison_data
+from bonsai_eval.report.viewer.views import NO_RUN, Views, comparison_data
 from bonsai_eval.store.codec import public_json
 from bonsai_eval.store.store import Store
 
@@ -35,7 +35,7 @@ def page(views: Views, *, served: bool) -> str:
     """The page's HTML. Untrusted text enters it only as JSON, which the script shows only as text."""
     data = {
         "run": views.run.name,
-        "start": "experiment" if views.variants and views.whole else "run",
+        "start": "trend" if views.url else "experiment" if views.variants and views.whole else "run",
         "packs": None if served else _embedded_views(views),
     }
     style = "".join(_assets(".css", first=("base.css", "views.css")))
@@ -79,7 +79,10 @@ def _batches(addressed: _ViewsByAddress) -> Iterator[dict[str, str]]:
 
 def _most_useful_first(views: Views) -> _ViewsByAddress:
     run = views.run.name
-    for address in (f"run/{run}", f"related/{run}", "history"):
+    yield from ((address, views.at(address)) for address in (f"related/{run}", "trend"))
+    if run == NO_RUN:
+        return
+    for address in (f"run/{run}", "history"):
         yield address, views.at(address)
     if views.variants:
         yield from _experiment(views)

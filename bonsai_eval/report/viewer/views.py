@@ -21,6 +21,7 @@ from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
 from bonsai_eval.report.viewer.experiment import experiment_data, telling_pair
+from bonsai_eval.report.viewer.trend import trend_data
 from bonsai_eval.report.viewer.trial import shown, trial_data
 from bonsai_eval.report.wording import (
     can_resume,
@@ -37,19 +38,23 @@ from bonsai_eval.store.locate import RUN_ID, is_running, list_runs, store_path, 
 from bonsai_eval.store.store import Store
 
 MAX_HISTORY = 50
+NO_RUN = "-"
 _MAX_REASON_CHARS = 2000
 
 
 class Views:
     """The views of one run and of the others in its folder. `against` is the run to compare it with.
 
-    If the run is a variant, `whole` makes the page open on its experiment.
+    If the run is a variant, `whole` makes the page open on its experiment. The trend comes from the shared
+    database at `url`, if there is one. Then `run` may be NO_RUN in the output folder, for the trend alone.
     """
 
-    def __init__(self, run: Path, against: Path | None = None, *, whole: bool = False) -> None:
-        self.run, self.whole = run, whole
+    def __init__(
+        self, run: Path, against: Path | None = None, *, whole: bool = False, url: str | None = None
+    ) -> None:
+        self.run, self.whole, self.url = run, whole, url
         self.variants = [folder for folder in variants_of(run).values() if store_path(folder).is_file()]
-        self.against = against or _previous_run(run)
+        self.against = None if run.name == NO_RUN else against or _previous_run(run)
         if against and against != run and against.name == run.name:  # Addresses hold only the name.
             raise BonsaiError(f"the page cannot tell {against} from {run} by name; rename one of the folders")
 
@@ -57,6 +62,10 @@ class Views:
         match address.split("/"):
             case ["history"]:
                 return history_data(self._folders().values())
+            case ["trend", *task] if len(task) < 2:
+                return trend_data(self.run.parent, self.url, *task)
+            case ["related", run] if run == NO_RUN:
+                return {"trend_only": True}
             case ["related", run]:
                 return self._related(self.folder(run))
             case ["experiment", run] if variants_of(self.folder(run)):

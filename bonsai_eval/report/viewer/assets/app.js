@@ -9,6 +9,7 @@ const VIEWS = new Map(
     trial: { draw: trialView, runAt: 0 },
     pair: { draw: pairView, runAt: 2 },
     compare: { draw: compareView, runAt: 1 },
+    trend: { draw: trendView, runAt: 0 },
     history: { draw: historyView, runAt: 0, follows: true },
   }),
 );
@@ -31,14 +32,16 @@ function route() {
   return { name, parts, query: new URLSearchParams(query), run: parts[VIEWS.get(name).runAt] };
 }
 
-function tabs(current, run, { against, experiment }) {
+function tabs(current, run, { against, experiment, trend_only: trendOnly }) {
   const tab = (text, name, ...parts) =>
     h("a", { href: address(name, ...parts), "aria-current": name === current && "page" }, text);
+  if (trendOnly) return [tab("Trend", "trend", run)];
   return [
     experiment && has("experiment", experiment) && tab("Experiment", "experiment", run),
     has("run", run) && tab("Run", "run", run),
     against && has("compare", against, run) && tab("Compare", "compare", against, run),
     tab("History", "history", run),
+    tab("Trend", "trend", run),
   ].filter(Boolean);
 }
 
@@ -49,7 +52,7 @@ async function build() {
     const { name, parts, query, run } = route();
     const related = await load("related", run).catch(() => ({}));
     nav = tabs(name, run, related);
-    which = [run, " ", related.running && badge("in progress", "running")];
+    which = [!related.trend_only && run, " ", related.running && badge("in progress", "running")];
     const content = await VIEWS.get(name).draw(parts, query);
     follows = VIEWS.get(name).follows && !PAGE.packs;
     return { nav, which, follows, content };
