@@ -7,6 +7,7 @@ from itertools import zip_longest
 from math import fsum
 from typing import Any, Literal, NamedTuple
 
+from bonsai_eval.analysis.causes import causes_not_in
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import (
     Correction,
@@ -24,7 +25,7 @@ from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.metrics import total
 from bonsai_eval.core.run import Identity, changed_parts
 from bonsai_eval.core.steps import steps
-from bonsai_eval.core.text import well_formed
+from bonsai_eval.core.text import Json, well_formed
 from bonsai_eval.core.trial import TrialSummary
 
 Part = Literal["prompt", "action", "result"]
@@ -158,6 +159,8 @@ class Comparison:
     only_in_a: list[str]
     only_in_b: list[str]
     changes: dict[str, PairedChange | None]
+    new_causes: list[Json]  # Those of B that A does not have, as report.json lists them.
+    gone_causes: list[Json]  # The reverse.
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -188,6 +191,7 @@ def compare_runs(
     a: RunResult, b: RunResult, events_a: Events, events_b: Events, comparisons: int = 1
 ) -> Comparison:
     """`comparisons` is how many share the chance of a false verdict."""
+    new, gone = _causes_only_in(b, a), _causes_only_in(a, b)
     a, b, correction, unfinished = Matched.of(a, b, comparisons)
     shared = [(a.tasks[id], task) for id, task in b.tasks.items() if id in a.tasks]
     if not shared:
@@ -219,7 +223,17 @@ def compare_runs(
         only_in_a=[id for id in a.tasks if id not in b.tasks],
         only_in_b=[id for id in b.tasks if id not in a.tasks],
         changes={name: _paired_change(same or shared, figure) for name, figure in _FIGURES.items()},
+        new_causes=new,
+        gone_causes=gone,
     )
+
+
+def _causes_only_in(run: RunResult, other: RunResult) -> list[Json]:
+    """A cause counts only if the other run ran one of its tasks, and so could have had it."""
+    finished = {trial.task_id for trial in other.trials}
+    comparable = {trial.id for trial in run.trials if trial.task_id in finished}
+    causes = causes_not_in(run.causes, other.causes)
+    return [cause.to_json() for cause in causes if not comparable.isdisjoint(cause.trials)]
 
 
 def _changed(

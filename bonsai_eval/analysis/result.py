@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bonsai_eval.analysis.reliability import Reliability, Scores
 from bonsai_eval.analysis.tally import Tally, by_tag, percent_between
@@ -12,6 +13,9 @@ from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json, count, listed
 from bonsai_eval.core.trial import SCORE_OF, TrialSummary
+
+if TYPE_CHECKING:
+    from bonsai_eval.analysis.causes import Cause
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class RunResult:
     confirmations: tuple[TrialSummary, ...] = ()  # The gate's extra trials, left out of the score.
     models: Json = field(default_factory=dict)  # report.json's `other_models` and `replaced_models`.
     skipped: int = 0  # The trials that `--until-decided` did not need.
+    causes: tuple["Cause", ...] = ()  # Of the trials that did not pass, the largest first.
 
     @classmethod
     def of(

@@ -15,7 +15,7 @@ def compare(
 ) -> None:
     """Show what changed between two runs.
 
-    That is what broke and where, what it costs now, and whether the change is more than noise.
+    That is which causes are new, what broke and where, what it costs now, and whether that is beyond noise.
 
     Example: bonsai eval compare 1767225600000-live-7 latest
     """

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 _REDRAW_SECONDS = 0.1
-_MOST_PASSES_LISTED = 500
+# Only a short run lists every trial, so that the causes at the end of a long one stay in sight.
+_SHORT_RUN = 10
+_FIRST_FAILURES = 3
+_MILESTONES = 4
+_QUIET_SECONDS = 30
 
 
 def listener_for_stderr() -> ProgressListener:
@@ -28,11 +32,12 @@ def listener_for_stderr() -> ProgressListener:
 
 
 class Lines(ProgressListener, logging.Handler):
-    """Prints a line for each trial, and what the library logs meanwhile, such as waits between retries."""
+    """Prints a line for some trials, and what the library logs meanwhile, such as waits to retry."""
 
     def begin(self, runs: Sequence[tuple[RunInfo, int]]) -> None:
         self._to_run, self._confirming = sum(due for _, due in runs), False
         self._outcomes: Counter[str] = Counter()
+        self._shown_at = time.monotonic()
         for info, due in runs:
             who = info.identity
             self._say(
@@ -66,17 +71,28 @@ class Lines(ProgressListener, logging.Handler):
         self._say(record.getMessage())
 
     def _show(self, outcome: str, trial: str) -> None:
-        """Print every failure, but in a long run only a sample of passes, to keep a CI log readable."""
-        done, stride = self._outcomes.total(), 1 + (self._to_run - 1) // _MOST_PASSES_LISTED
-        if outcome != "passed" or done % stride == 0 or done == self._to_run:
-            self._say(f"[{done}/{self._to_run}] {outcome} {trial}")
+        done, due, now = self._outcomes.total(), self._to_run, time.monotonic()
+        is_milestone = done * _MILESTONES % max(due, 1) < _MILESTONES
+        if due <= _SHORT_RUN or self._is_early_failure(outcome):
+            self._say(f"[{done}/{due}] {outcome} {trial}")
+        elif is_milestone or now - self._shown_at >= _QUIET_SECONDS:
+            self._say(f"[{done}/{due}] {self._tally()}")
+        else:
+            return
+        self._shown_at = now
+
+    def _is_early_failure(self, outcome: str) -> bool:
+        return outcome != "passed" and self._outcomes.total() - self._outcomes["passed"] <= _FIRST_FAILURES
+
+    def _tally(self) -> str:
+        return ", ".join(f"{number} {outcome}" for outcome, number in self._outcomes.items())
 
     def _say(self, line: str) -> None:
         sys.stderr.write(f"{one_line(line, 1000)}\n")
 
 
 class Bar(Lines):
-    """A progress bar, with a line above it for each trial that did not pass."""
+    """A progress bar, with a line above it for the first trials that did not pass."""
 
     def __init__(self) -> None:
         from rich.console import Console
@@ -98,10 +114,9 @@ class Bar(Lines):
         super().end()
 
     def _show(self, outcome: str, trial: str) -> None:
-        if outcome != "passed":
+        if self._is_early_failure(outcome):
             self._say(f"{outcome} {trial}")
-        tally = ", ".join(f"{number} {outcome}" for outcome, number in self._outcomes.items())
-        self._bar.update(self._task, advance=1, total=self._to_run, description=tally)
+        self._bar.update(self._task, advance=1, total=self._to_run, description=self._tally())
         if time.monotonic() - self._drawn >= _REDRAW_SECONDS:
             self._bar.refresh()
             self._drawn = time.monotonic()

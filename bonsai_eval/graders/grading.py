@@ -100,6 +100,7 @@ def _grade(grader: Grader, evidence: Evidence) -> Grade:
         grader.weight,
         threshold,
         full_details=printable(verdict.details.full) if isinstance(verdict.details, Abridged) else "",
+        failed_tests=verdict.failed_tests and tuple(map(printable, verdict.failed_tests)),
         criteria=verdict.criteria and with_strings_edited(verdict.criteria, printable),
     )
 

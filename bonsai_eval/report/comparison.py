@@ -16,13 +16,14 @@ from bonsai_eval.analysis.compare import (
 )
 from bonsai_eval.analysis.significance import POWER, p_text
 from bonsai_eval.analysis.tally import percent_between
-from bonsai_eval.core.text import clip, count, dollars, listed
+from bonsai_eval.core.text import Json, count, dollars, listed
 from bonsai_eval.report.plain import inert
+from bonsai_eval.report.wording import short_reason
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
 
 _MOST_SHOWN = 25
-_LONGEST_REASON = 400
+_MOST_CAUSES = 8
 _VERDICTS = {
     "worse": "B is worse, by more than noise",
     "better": "B is better, by more than noise",
@@ -53,6 +54,8 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     for name, only in ("A", comparison.only_in_a), ("B", comparison.only_in_b):
         if only:
             lines.append(f"Only in {name}, and not compared: {listed(only)}")
+    lines += _causes("New causes in B", comparison.new_causes)
+    lines += _causes("Causes gone from B", comparison.gone_causes)
     lines += _tasks("Broken", comparison.broken)
     lines += _tasks("Fixed", comparison.fixed)
     lines += _tasks("Flaky", comparison.flaky)
@@ -84,6 +87,16 @@ def counts_text(counts: Counts, of: str = "/") -> str:
     return f"{passes} ({aside})" if aside else passes
 
 
+def _causes(title: str, causes: Sequence[Json]) -> Iterator[str]:
+    if causes:
+        yield from ("", f"{title} ({len(causes):,})")
+    for cause in causes[:_MOST_CAUSES]:
+        trials = cause["trials"]
+        yield f"  {len(trials):,} {cause['outcome']}, such as {trials[0]}: {cause['cause']}"
+    if len(causes) > _MOST_CAUSES:
+        yield f"  and {len(causes) - _MOST_CAUSES:,} more, which --json lists"
+
+
 def _tasks(title: str, tasks: Sequence[TaskChange]) -> Iterator[str]:
     if tasks:
         yield from ("", f"{title} ({len(tasks):,})")
@@ -101,7 +114,7 @@ def _edited(task: TaskChange) -> str:
 
 def _pair(pair: TrialPair) -> Iterator[str]:
     for reason in pair.reasons[:3]:
-        yield clip(reason, _LONGEST_REASON)
+        yield short_reason(reason)
     trials = f"{pair.trial_a} in A and {pair.trial_b} in B"
     if (divergence := pair.divergence) is None:
         yield f"{trials} took the same steps: look at the replies, the graders, the budgets and the fixture"

@@ -26,6 +26,7 @@ def report_chunks(
 ) -> Iterator[str]:
     fields = {**_identity(result, run_folder, stopped), **_figures(result, spent_micros(store))}
     fields |= result.models
+    fields["causes"] = [cause.to_json() for cause in result.causes]
     if result.judges:
         fields["judge_usage"] = usage(result.judges if result.complete else UNKNOWN_TOTALS)
     if result.users:
@@ -50,8 +51,8 @@ def report_chunks(
 
 
 def spent_micros(store: Store) -> int | None:
-    """What the run spent in all. It is unknown for a mock run, since a script has no price."""
-    return None if store.info.mode == "mock" else store.spent_micros
+    """What the run spent in all. It is unknown if only scripts answered, since they have no price."""
+    return store.spent_micros if store.info.mode != "mock" or store.info.options.get("ask_judges") else None
 
 
 def _identity(result: RunResult, run_folder: Path, stopped: str | None) -> Json:
@@ -136,6 +137,7 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
         "outcome": trial.outcome,
         "passed": trial.outcome == "passed",
         "reasons": list(trial.reasons),
+        **({} if trial.outcome == "passed" else _diagnosis(task, trial)),
         "tampered": list(trial.tampered),
         "status": agent_result.ending.status,
         "expected_status": task.expected_status,
@@ -175,6 +177,12 @@ def trial_entry(task: Task, trial: Trial, metrics: Metrics) -> Json:
 def _user(user: UserRecord) -> Json:
     finding = {"kind": user.fault, "details": user.details} if user.fault else None
     return {"ended": user.ended, "turns": user.turns, "usage": usage(user.usage), "finding": finding}
+
+
+def _diagnosis(task: Task, trial: Trial) -> Json:
+    from bonsai_eval.report.causes import diagnosis
+
+    return diagnosis(trial, task)
 
 
 def _skills_used(agent_result: AgentResult) -> list[str] | None:
@@ -226,6 +234,8 @@ def _grader(grade: Grade) -> Json:
         ]
     if grade.criteria:
         fields["criteria"] = list(map(fields_of, grade.criteria))
+    if grade.failed_tests:
+        fields["failed_tests"] = list(grade.failed_tests)
     if grade.usage:
         fields["usage"] = usage(grade.usage)
     return fields

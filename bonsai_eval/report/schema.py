@@ -131,6 +131,17 @@ class Budget(_Fields):
     `path`, `attempts`, `executed`, `reused`, `rejected`, `failed` and `arguments`."""
 
 
+class Criterion(_Fields):
+    """One item of a judge's rubric."""
+
+    text: str
+    """The criterion."""
+    met: bool
+    """The judge's verdict on it."""
+    reason: str
+    """The judge's reason."""
+
+
 class Grade(_Fields):
     """One grader's result."""
 
@@ -152,8 +163,12 @@ class Grade(_Fields):
     """Its reasons, in words."""
     mismatches: list[dict[str, str]] = []
     """The `expected` and `actual` values of each failed check."""
+    failed_tests: list[str] = []
+    """For a failed `test-pass`: up to 100 tests that its runner reported as failed."""
     duration_ms: int
     """Its time."""
+    criteria: list[Criterion] = []
+    """A judge's answer on each criterion, if its rubric is a list."""
     usage: Usage | None = None
     """What a judge used."""
 
@@ -206,6 +221,12 @@ class Trial(_Spending):
     """Whether that is `passed`."""
     reasons: list[str]
     """Why it did not pass."""
+    cause: str = ""
+    """If it did not pass: its first reason, without paths, numbers or what the agent gave. The report's
+    `causes` lists it under this, or under a wider cause."""
+    signs: dict[str, str] = {}
+    """If it did not pass: the evidence for each of `loop`, `denied`, `no_edit`, `false_claim`,
+    `refused_host` and `user` that its transcript shows."""
     tampered: list[str]
     """The protected files that changed."""
     refused_hosts: list[str] = []
@@ -286,6 +307,19 @@ class Tag(_Fields):
     """As for the whole run."""
     mean_score_interval: Interval
     """Likewise."""
+
+
+class Cause(_Fields):
+    """Trials that did not pass for one reason."""
+
+    cause: str
+    """The budget, check, failing tests or error, with `<path>` for a path and `N` for a number."""
+    outcome: Outcome
+    """`failed` or `inconclusive`."""
+    trials: list[str]
+    """Their ids, in suite order."""
+    signs: dict[str, list[str]]
+    """For each kind of sign, those of the trials that show it."""
 
 
 class Score(_Fields):
@@ -483,6 +517,8 @@ class Report(_Spending):
     setup: dict[str, Any] = {}
     """The trials' `setup`, added up: the `trials` that used each skill and tool and their `calls`, and the
     mean `prompt_tokens`."""
+    causes: list[Cause]
+    """The trials that did not pass, each under one cause, the largest first."""
     duration_ms: int
     """The wall time of the planned trials, over all parts of a resumed run."""
     baseline: Gate | None = None

@@ -1,39 +1,39 @@
-"""summary.md, and its copy on a GitHub Actions page: failures first, and small enough for a comment."""
+"""summary.md, and its copy on a GitHub Actions page: causes first, and small enough for a comment."""
 
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from heapq import nsmallest
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.core.text import clip, count, dollars
-from bonsai_eval.report.commands import failures_command, rerun_command, resume_command
+from bonsai_eval.core.text import clip, count, dollars, listed
+from bonsai_eval.report.commands import failures_command, rerun_command, resume_command, show_command
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.plain import code_block, code_span, one_line
 from bonsai_eval.report.wording import (
-    Failure,
     can_resume,
     confirmation_heading,
     confirmation_lines,
-    failures_of,
     reliability_line,
     reliability_table,
     score_line,
-    trials_beyond,
     usage_line,
     verdict,
 )
 
 if TYPE_CHECKING:
+    from bonsai_eval.analysis.causes import Cause
     from bonsai_eval.analysis.gate import GateResult  # A run without a baseline need not import the gate.
 
 # GitHub refuses a comment of over 65,536 characters. These shares and the fixed text stay under it.
 _GATE_CHARS = 12_000
 _CONFIRMATION_CHARS = 3_000
-_FAILURE_CHARS = 32_000
-_MAX_FAILURES = 25
+_CAUSES_CHARS = 28_000
+_MAX_CAUSES = 10
+_REASON_LINES = 30
+_REASON_CHARS = 2_500
 _MAX_TASKS = 30
 
 # GitHub drops a step's whole summary if it is any larger.
@@ -51,10 +51,10 @@ def summary_markdown(
     blocks = [
         f"# {code_span(result.info.identity.suite)}: {verdict(result, gate.passed if gate else None)}",
         f"**{score_line(result)}**",
-        *_warnings(result, gate, stopped, len(tampered)),
+        *_warnings(result, gate, stopped, tampered),
+        *_causes(result),
         *(_gate(gate) if gate else ()),
         *(_confirmations(result) if result.confirmations else ()),
-        *_failures(result, tampered),
         *(_reliability(result) if result.info.repetitions > 1 else ()),
         *_run(result, spent_micros),
     ]
@@ -62,10 +62,13 @@ def summary_markdown(
 
 
 def _warnings(
-    result: RunResult, gate: "GateResult | None", stopped: str | None, tamperers: int
+    result: RunResult, gate: "GateResult | None", stopped: str | None, tampered: Mapping[str, Sequence[str]]
 ) -> Iterator[str]:
-    if tamperers:
-        yield f"**Tampering:** {count(tamperers, 'trial')} changed protected files."
+    for trial, files in islice(tampered.items(), 1):
+        yield (
+            f"**Tampering:** {count(len(tampered), 'trial')} changed protected files, "
+            f"such as {code_span(trial, 250)}: {listed([code_span(file) for file in files], 5)}"
+        )
     if stopped:
         yield f"**Stopped early:** {code_span(stopped, 500)}"
     if result.info.filtered:
@@ -92,29 +95,35 @@ def _confirmations(result: RunResult) -> Iterator[str]:
     yield "\n".join(_fitting(items, _CONFIRMATION_CHARS))
 
 
-def _failures(result: RunResult, tampered: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    failures = nsmallest(
-        _MAX_FAILURES, failures_of(result), key=lambda failure: failure.trial.id not in tampered
-    )
-    if not failures:
+def _causes(result: RunResult) -> Iterator[str]:
+    if not (causes := result.causes):
         return
-    yield "## Failures" if result.failed else "## Inconclusive trials"
-    sections = (_failure(result, failure, tampered) for failure in failures)
-    shown = _fitting(sections, _FAILURE_CHARS)
-    yield from shown
-    if more := trials_beyond(failures[: len(shown)], result):
-        yield f"... and {count(more, 'more trial')}. To list them all:"
+    from bonsai_eval.report.causes import example_lines, heading, remainder, signs_in
+
+    def signs(among: Sequence["Cause"]) -> str:
+        return "".join(
+            f"\n- {words}, such as {code_span(trial, 250)}{evidence and f': {code_span(evidence)}'}"
+            for words, trial, evidence in signs_in(among)
+        )
+
+    def section(cause: "Cause") -> str:
+        trial = cause.example
+        commands = f"{show_command(result, trial.id)}\n{rerun_command(result.info, trial.task_id)}"
+        blocks = [
+            f"**{len(cause.trials):,} {cause.outcome}**, such as {code_span(trial.id, 250)}: "
+            f"{code_span(cause.cause, 400)}{signs([cause])}",
+            f"<details{' open' if len(causes) == 1 else ''}><summary>That trial's reasons</summary>",
+            code_block(clip("\n".join(example_lines(cause, _REASON_LINES)), _REASON_CHARS)),
+            code_block(commands, "sh"),
+            "</details>",
+        ]
+        return "\n\n".join(blocks)
+
+    yield f"## {heading(causes)}{signs(causes) if len(causes) > 3 else ''}"
+    yield from (shown := _fitting(map(section, causes[:_MAX_CAUSES]), _CAUSES_CHARS))
+    if rest := causes[len(shown) :]:
+        yield remainder(rest)
         yield code_block(failures_command(result), "sh")
-
-
-def _failure(result: RunResult, failure: Failure, tampered: Mapping[str, Sequence[str]]) -> str:
-    trial = failure.trial
-    blocks = [f"### {code_span(trial.id, 250)} {trial.outcome}{failure.repeats}"]
-    if files := tampered.get(trial.id):
-        more = f" and {len(files) - 5:,} more" if len(files) > 5 else ""
-        blocks.append(f"**Tampered** with protected files: {', '.join(map(code_span, files[:5]))}{more}")
-    blocks += [code_block(failure.cause), code_block(rerun_command(result.info, trial.task_id), "sh")]
-    return "\n\n".join(blocks)
 
 
 def _reliability(result: RunResult) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from bonsai_eval.analysis.result import RunResult
@@ -21,29 +20,33 @@ from bonsai_eval.report.wording import (
     can_resume,
     confirmation_heading,
     confirmation_lines,
-    failures_of,
     reliability_line,
     reliability_table,
     score_line,
     short_reason,
-    trials_beyond,
     usage_line,
     verdict,
 )
 
 if TYPE_CHECKING:
+    from bonsai_eval.analysis.causes import Cause
     from bonsai_eval.analysis.gate import GateResult  # A run without a baseline need not import the gate.
 
-_MAX_FAILURES = 50
-_MAX_TASKS = 50
-_MAX_TRIALS = 50
+# With these limits, the end of a run fits about one screen.
+_CAUSES_IN_FULL = 3
+_MAX_CAUSES = 8
+_REASON_LINES = 16
+_MAX_TASKS = 10
+_MAX_TRIALS = 20
 
 
-def closing_lines(
-    result: RunResult, gate: Json | None, stopped: str | None, *, gate_lost: bool = False
-) -> list[str]:
-    """A run's failures, gate and score. `gate` is the verdict as report.json holds it."""
-    lines = list(_failures(result))
+def closing_lines(result: RunResult, gate: Json | None, stopped: str | None) -> list[str]:
+    """A run's causes, gate and score. `gate` is the verdict as report.json holds it."""
+    return [*_causes(result), *_verdict(result, gate, stopped, gate_lost=False)]
+
+
+def _verdict(result: RunResult, gate: Json | None, stopped: str | None, gate_lost: bool) -> list[str]:
+    lines = []
     if result.info.repetitions > 1:
         rows, left_out = reliability_table(result, _MAX_TASKS)
         lines += aligned(rows)
@@ -70,11 +73,13 @@ def closing_lines(
 
 
 def variant_lines(runs: Sequence[tuple[RunResult, Json | None]], stopped: str | None) -> Iterator[str]:
-    """What an experiment's table leaves out: each variant's run and gate, and why trials have no verdict."""
+    """What an experiment's table leaves out: each variant's run and gate, and why trials did not pass."""
     for result, gate in runs:
         yield one_line(f"{result.info.variant}: {score_line(result)}", 1000)
         if unscored := next((t for t in result.trials if t.outcome == "inconclusive" and t.reasons), None):
             yield one_line(f"  INCONCLUSIVE {unscored.id}: {short_reason(unscored.reasons[0])}", 1000)
+        for cause in [cause for cause in result.causes if cause.outcome == "failed"][:2]:
+            yield f"  {_headline(cause)}"
         yield inert(f"  inspect: {show_command(result)}")
         if gate:
             yield from (f"  {line}" for line in _gate(result, gate) if line)
@@ -109,18 +114,38 @@ def _gate(result: RunResult, gate: Json) -> list[str]:
     return [*lines, ""]
 
 
-def _failures(result: RunResult) -> Iterator[str]:
-    shown, info = list(islice(failures_of(result), _MAX_FAILURES)), result.info
-    for failure in shown:
-        trial = failure.trial
-        yield one_line(f"{trial.outcome.upper()} {trial.id}{failure.repeats}", 500)
-        yield from indented(failure.cause, 4)
-        yield inert(f"  rerun:   {rerun_command(info, trial.task_id)}")
-        yield inert(f"  inspect: {show_command(result, trial.id)}")
+def _causes(result: RunResult) -> Iterator[str]:
+    """The largest causes with a trial's reasons, the next on a line each, and then a count of the rest."""
+    if not (causes := result.causes):
+        return
+    from bonsai_eval.report.causes import example_lines, heading, remainder, signs_in
+
+    def signs(among: Sequence["Cause"]) -> Iterator[str]:
+        for words, trial, evidence in signs_in(among):
+            yield "  " + one_line(f"{words}, such as {trial}{evidence and ': '}{evidence}", 500)
+
+    # One habit of the agent's can fail each task in another way, so among many causes the signs lead.
+    rest = causes[_CAUSES_IN_FULL:]
+    yield from (f"{heading(causes)}:", *(signs(causes) if rest else ()), "")
+    for cause in causes[:_CAUSES_IN_FULL]:
+        yield _headline(cause)
+        yield from indented("\n".join(example_lines(cause, _REASON_LINES // len(causes[:_MAX_CAUSES]))), 4)
+        yield from () if rest else signs([cause])
+        yield inert(f"  rerun:   {rerun_command(result.info, cause.example.task_id)}")
+        yield inert(f"  inspect: {show_command(result, cause.example.id)}")
         yield ""
-    if more := trials_beyond(shown, result):
-        yield inert(f"... and {count(more, 'more trial')}: {failures_command(result)}")
+    if rest:
+        yield from map(_headline, rest[: _MAX_CAUSES - _CAUSES_IN_FULL])
+        if unlisted := causes[_MAX_CAUSES:]:
+            yield inert(f"{remainder(unlisted)}: {failures_command(result)}")
         yield ""
+
+
+def _headline(cause: "Cause") -> str:
+    which = cause.example.id
+    if len(cause.trials) > 1:
+        which = f"{len(cause.trials):,} trials, such as {which}"
+    return one_line(f"{cause.outcome.upper()} {which}: {cause.cause}", 1000)
 
 
 def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
@@ -128,6 +153,7 @@ def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     yield one_line(f"Run {info.run_id} of {info.suite_path}", 4096)
     yield one_line(f"{info.mode} mode, agent {who.agent} on {who.provider}/{who.model}, effort {who.effort}")
     yield ""
+    yield from _causes(result)
     rows = [["trial", "outcome", "turns", "tokens", "cost", "time"]]
     trials = (*result.trials, *result.confirmations)
     for trial in nsmallest(_MAX_TRIALS, trials, key=lambda trial: trial.outcome):
@@ -140,4 +166,4 @@ def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     if len(trials) > _MAX_TRIALS:
         yield f"... and {count(len(trials) - _MAX_TRIALS, 'more trial')}"
     yield ""
-    yield from closing_lines(result, ending.gate, ending.stopped, gate_lost=ending.gate_lost)
+    yield from _verdict(result, ending.gate, ending.stopped, ending.gate_lost)

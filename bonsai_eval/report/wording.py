@@ -2,8 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from heapq import nsmallest
 
 from bonsai_eval.analysis.reliability import Scores, TaskReliability
@@ -12,39 +10,8 @@ from bonsai_eval.analysis.tally import percent, percent_between, score_text
 from bonsai_eval.core.text import Json, clip, count, dollars
 from bonsai_eval.core.trial import TrialSummary
 
-_MAX_CAUSE_CHARS = 2000
 _MAX_SHORT_REASON_CHARS = 300
 _NODE_ERROR = re.compile(r"\w*Error\b")
-
-
-@dataclass(slots=True)
-class Failure:
-    """A trial that did not pass, and how many more repetitions of its task ended in just the same way."""
-
-    trial: TrialSummary
-    alike: int = 0
-
-    @property
-    def cause(self) -> str:
-        reasons = self.trial.reasons
-        share = max(_MAX_CAUSE_CHARS // max(len(reasons), 1), 200)
-        return clip("\n".join(clip(reason, share) for reason in reasons), 2 * _MAX_CAUSE_CHARS)
-
-    @property
-    def repeats(self) -> str:
-        return f" (and {count(self.alike, 'more repetition')})" if self.alike else ""
-
-
-def failures_of(result: RunResult) -> Iterator[Failure]:
-    """Failed trials, then inconclusive ones, each in plan order."""
-    not_passed = [task for task in result.tasks.values() if task.passed < task.trials]
-    for outcome in ("failed", "inconclusive"):
-        for task in not_passed:
-            by_reasons: dict[tuple[str, ...], Failure] = {}
-            for trial in (trial for trial in task.finished if trial.outcome == outcome):
-                failure = by_reasons.setdefault(trial.reasons, Failure(trial))
-                failure.alike += failure.trial is not trial
-            yield from by_reasons.values()
 
 
 def short_reason(reason: str) -> str:
@@ -59,11 +26,6 @@ def short_reason(reason: str) -> str:
 
 def _shortened(line: str) -> str:
     return clip(line, _MAX_SHORT_REASON_CHARS).replace("\n", " ")
-
-
-def trials_beyond(shown: Iterable[Failure], result: RunResult) -> int:
-    """How many trials that did not pass are not among those shown."""
-    return result.failed + result.inconclusive - sum(1 + failure.alike for failure in shown)
 
 
 def can_resume(result: RunResult, gate: Json | None, gate_lost: bool = False) -> bool:
@@ -143,7 +105,7 @@ def usage_line(result: RunResult) -> str:
         parts.append(f"{totals.cache_reuse_percent}% cache reuse")
     if result.info.mode != "mock":
         parts.append(f"agent cost {dollars(totals.cost_micros)}")
-    if result.judges and result.info.mode != "mock":
+    if result.judges and (result.info.mode != "mock" or result.info.options.get("ask_judges")):
         parts.append(f"judge cost {dollars(result.judges.cost_micros)}")
     if result.users and result.info.mode != "mock":
         parts.append(f"simulated user cost {dollars(result.users.cost_micros)}")

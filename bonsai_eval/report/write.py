@@ -24,6 +24,10 @@ def result_of(store: Store) -> RunResult:
         from bonsai_eval.report.setup import setup_of_run
 
         models = setup_of_run(store.entries()) | models_of_run(store.entries())
+    if result.passed < len(result.trials):
+        from bonsai_eval.report.causes import causes_of
+
+        result = replace(result, causes=causes_of(store, result.trials))
     return replace(result, folder=store.folder.absolute(), models=models)
 
 

@@ -98,17 +98,18 @@ def test_a_fixture_that_holds_the_suite_shows_neither_it_nor_the_runs(project):
     assert not (kept / "suite.toml").exists()
 
 
-def test_a_long_run_lists_every_failure_but_only_some_passes(capsys):
+def test_a_long_run_lists_its_first_failures_and_then_only_totals(capsys, monkeypatch):
     lines = Lines()
     lines.begin([(info := run_info(), 5001)])
     for number in range(1, 5002):
-        lines.trial_finished(
-            info, SimpleNamespace(id=f"t{number}", outcome="failed" if number == 7 else "passed")
-        )
+        if number == 5000:
+            monkeypatch.setattr("bonsai_eval.cli.progress._QUIET_SECONDS", 0)
+        outcome = "passed" if number % 7 else "failed"
+        lines.trial_finished(info, SimpleNamespace(id=f"t{number}", outcome=outcome))
     lines.end()
     log = capsys.readouterr().err.splitlines()
-    assert (log[1], log[-1]) == ("[7/5001] failed t7", "[5001/5001] passed t5001")
-    assert 400 < len(log) < 505
+    assert (log[1], log[-1]) == ("[7/5001] failed t7", "[5001/5001] 4287 passed, 714 failed")
+    assert [int(line[1:].partition("/")[0]) for line in log[1:]] == [7, 14, 21, 1251, 2501, 3751, 5000, 5001]
 
 
 def test_a_terminal_gets_a_bar(project):

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 
-from bonsai_eval.scaffolds.projects import BASELINE, SUITE, WORKFLOW, starter_files
 from bonsai_eval.cli.schema import schema_text
+from bonsai_eval.scaffolds.projects import BASELINE, SUITE, WORKFLOW, starter_files
 from tests.support.programs import require
 
 JOBS = yaml.safe_load(starter_files("")[WORKFLOW])["jobs"]
@@ -110,7 +110,7 @@ class Comments(BaseHTTPRequestHandler):
                 comments[int(self.path.removeprefix("/repos/o/r/issues/comments/"))]["body"] = body
         self.answer({})
 
-    do_PATCH = do_POST  # noqa: N815
+    do_PATCH = do_POST
 
     def answer(self, value, link=""):
         refused = self.command in self.server.refused

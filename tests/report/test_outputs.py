@@ -154,7 +154,7 @@ def test_repetitions_get_a_table_with_flaky_tasks_marked(tmp_path):
     assert "steady 4/4 1.00 1.00 1.00 PASS" in lines
     assert "flaky 3/4 0.75 1.00 0.00 FAIL, flaky" in lines
     assert "unsure 3/4 0.75 1.00 0.00 UNDECIDED, 1 inconclusive" in lines
-    assert "FAILED broken-run-1 (and 3 more repetitions)" in lines
+    assert "FAILED 5 trials, such as flaky-run-3: why" in lines
     assert "| `flaky` | 3/4 | 0.75 | 1.00 | 0.00 | FAIL, flaky |" in run.summary
     assert run.report["reliability"]["tasks"][1]["pass_hat"] == [0.75, 0.5, 0.25, 0]
 
@@ -169,12 +169,20 @@ def test_ten_thousand_failures_fit_a_pull_request(tmp_path):
     trials.append(trial(9999, "cheat", "failed", tampered=("conftest.py",)))
     run = Outputs(tmp_path, trials, gated=True)
     assert len(run.summary.encode()) < 65_536
-    assert re.search("### .*\n\n.*", run.summary)[0] == (
-        "### `cheat` failed\n\n**Tampered** with protected files: `conftest.py`"
-    )
-    assert f"... and {10_000 - run.summary.count('### '):,} more trials" in run.summary
-    assert "... and 9,950 more trials" in run.terminal
+    assert "1 trial changed protected files, such as `cheat`: `conftest.py`" in run.summary
+    assert "## 10,000 trials did not pass, with 3 causes" in run.summary
+    assert len(run.terminal.splitlines()) < 40
     assert len(run.cases) == 10_001
+
+
+def test_many_causes_fit_a_screen_and_a_comment(tmp_path):
+    names = [first + second for first in "abcdefghij" for second in "abcdef"]
+    long = "\n".join(["\x1b`" * 200] * 12)
+    trials = [trial(n, f"t{n}", "failed", reasons=(f"{name} {long}",) * 3) for n, name in enumerate(names)]
+    run = Outputs(tmp_path, trials)
+    assert len(run.summary.encode()) < 40_000 and len(run.terminal.splitlines()) <= 30
+    assert f"... and {60 - run.summary.count('<details>')} more causes" in run.summary
+    assert "... and 52 more causes, of 52 trials: bonsai eval sql" in run.terminal
 
 
 def test_a_near_miss_never_reads_as_a_full_score(tmp_path):
@@ -197,7 +205,7 @@ def test_hostile_text_stays_text(tmp_path):
 
 def test_hostile_text_stays_text_in_a_comparison(tmp_path):
     Outputs(tmp_path / "a", [trial()])
-    Outputs(tmp_path / "b", [trial(outcome="failed", reasons=(HOSTILE,))])
+    Outputs(tmp_path / "b", [trial(outcome="failed", reasons=(HOSTILE, HOSTILE.replace("\n", " ")))])
     text = "\n".join(comparison_lines(compare_stored(tmp_path / "a", tmp_path / "b")))
     assert_inert(text)
     assert "[error]z" in text

@@ -142,10 +142,12 @@ def test_a_full_disk_keeps_what_was_committed(project):
     project.suite(task("first"), task("pause", mock=slow), *big)
     disk = project.write("disk/.keep", "").parent
     inside = '"$@"; code=$?; cp -a disk/. saved; exit $code'
+    announcing_all = "from bonsai_eval.cli import progress as p; p._SHORT_RUN = 62; import runpy; "
+    bonsai = [BONSAI[0], "-c", announcing_all + "runpy.run_module('bonsai_eval', run_name='__main__')"]
     full = subprocess.run(
         [
             *(require("bwrap"), "--dev-bind", "/", "/", "--size", "2000000", "--tmpfs", disk),
-            *("sh", "-c", inside, "-", *BONSAI, "eval", "--suite", "suite.toml", "--out", "disk"),
+            *("sh", "-c", inside, "-", *bonsai, "eval", "--suite", "suite.toml", "--out", "disk"),
             *("--sandbox", "none", "--jobs", "1"),
         ],
         cwd=project.root,

@@ -51,6 +51,7 @@ from bonsai_eval.workspace.workspace import Workspace, as_fault
 # The user's shell may not exist inside a container.
 _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
 _MAX_SECONDS = 7 * 24 * 3600
+_MAX_FAILED_TESTS = 100
 _EXIT_MEANINGS = {126: " (a program could not be run)", 127: " (a program was not found)"}
 _DESPITE_ERRORS = {"PYTEST_ADDOPTS": "--continue-on-collection-errors"}
 _SKIPS = re.compile(r"\bSkipTest\b|\bpytest\.(?:skip|xfail|importorskip)\(")
@@ -518,7 +519,11 @@ class Grading:
                 f"{self._shown} needs {named(lacking)}, which this machine lacks; install it, or use `setup`"
             )
             return Verdict("inconclusive", joined([reason, *execution.excerpt()]))
-        return Verdict.failed(*failures, *execution.excerpt())
+        failed = {
+            names[-1][:200] for run in execution.runs for names, result in run.cases if result == "failed"
+        }
+        verdict = Verdict.failed(*failures, *execution.excerpt())
+        return replace(verdict, failed_tests=tuple(sorted(failed)[:_MAX_FAILED_TESTS]))
 
 
 def _prefixed(condition: str, failure: Failure) -> Failure:
