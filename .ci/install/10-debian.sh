@@ -1,5 +1,5 @@
 # Sandboxes, and the programs that tests check us against.
-packages=(bubblewrap busybox-static chromium git make openssl podman postgresql procps python3-venv runc sqlite3 uidmap)
+packages=(bubblewrap busybox-static chromium git make openssl podman procps python3-venv runc sqlite3 uidmap)
 missing=()
 for package in "${packages[@]}"; do
   [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *" installed" ]] || missing+=("$package")

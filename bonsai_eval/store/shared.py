@@ -56,7 +56,7 @@ _FIGURES = {
     "grader_results": {"trial_id", "type", "severity", "outcome"},
     "usage_turns": {"trial_id", "lane_kind", "lane_id", "status", "history_rewrite"},
 }
-_DIGESTS = ("suite", "tasks", "fixtures", "grader_files")  # The parts of the provenance that go likewise.
+_DIGESTS = ("suite", "tasks", "fixtures", "grader_files", "recordings")  # Of the provenance, likewise.
 _ROWS_PER_INSERT = 500
 _WAIT_SECONDS = 600
 _LOCK = int.from_bytes(b"bonsai")
@@ -109,9 +109,14 @@ class SharedDatabase:
         with self._transaction(writing=True) as target:
             earlier = target.execute(select(_listing).where(_listing.c.run_key == key)).first()
             if earlier:
-                if _progress(row) < _progress(earlier):
+                stored = target.execute(select(func.count()).where(_shared["trials"].c.run_key == key))
+                before = _progress(earlier, stored.scalar_one())
+                now = _progress(
+                    row, source.execute(select(func.count()).select_from(tables.trials)).scalar_one()
+                )
+                if now < before:
                     return "superseded"
-                same = (_progress(row), row.gate_passed) == (_progress(earlier), earlier.gate_passed)
+                same = (now, row.gate_passed) == (before, earlier.gate_passed)
                 if same and earlier.transcripts >= transcripts:
                     return "unchanged"
                 for table in (_listing, *_shared.values()):
@@ -195,9 +200,9 @@ class SharedDatabase:
             connection.execute(update(_schema).values(version=SCHEMA_VERSION))
 
 
-def _progress(run: Any) -> tuple[int, ...]:
+def _progress(run: Any, trials: int) -> tuple[int, ...]:
     """This only grows as a run goes on or is resumed, so that an old copy cannot replace a newer one."""
-    return run.passed + run.failed, run.duration_ms, -run.missing, run.ended
+    return trials, run.passed + run.failed, run.duration_ms, run.ended
 
 
 def _copy(source: Connection, target: Connection, table: Table, key: str, texts: set[str] | None) -> None:

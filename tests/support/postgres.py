@@ -22,15 +22,17 @@ def postgres_server():
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     programs = Path(initdb or unavailable("PostgreSQL")).resolve().parent
     user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None  # It refuses to run as root.
+    numbers = count()
     with TemporaryDirectory() as folder:
         os.chown(folder, user or -1, -1)
         Path(folder, "password").write_text(PASSWORD)
+        os.chown(Path(folder, "password"), user or -1, -1)
 
         def run(program, *words):
             command = [programs / program, "-D", "data", *words]
             subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
-        def new_database(numbers=count()):  # noqa: B008
+        def new_database():
             with psycopg.connect(host=folder, user="evals", password=PASSWORD, dbname="postgres") as server:
                 server.autocommit = True
                 server.execute(f"CREATE DATABASE {(name := f'history{next(numbers)}')}")
