@@ -55,7 +55,7 @@ def publish(
             head = stored_head(store)
             row = row_from(store.info.run_id, head)
             outcome = database.publish(
-                source, store.info, row, head.get("causes", []), transcripts=transcripts
+                source, store.info, row, head["causes"], transcripts=transcripts
             )
         published.append({"run_id": row.run_id, "outcome": outcome, "complete": not row.missing})
         if not as_json:

@@ -281,12 +281,16 @@ def saved_ending(store: Store, result: RunResult) -> SavedEnding:
     return SavedEnding(gate_lost=bool(result.info.options.get("baseline")))
 
 
+def head_of(lines: Iterable[str]) -> Json:
+    head = "".join(takewhile(lambda line: not line.startswith('  "reliability":'), lines)).rstrip()
+    return dict(json.loads(head[:-1] + "}"))
+
+
 def report_head(run_folder: Path) -> Json | None:
     """report.json without its long lists, which come last. A run that was killed, or goes on, has none."""
     try:
         with (run_folder / "report.json").open(encoding="utf-8-sig") as file:
-            head = "".join(takewhile(lambda line: not line.startswith('  "reliability":'), file)).rstrip()
-        report: Json = json.loads(head[:-1] + "}")
+            report = head_of(file)
     except (OSError, ValueError):
         return None
     return report if report.get("schema_version") == SCHEMA_VERSION else None
