@@ -1,16 +1,39 @@
-"""Time bonsai beside its peers, and beside itself on larger jobs. Prints ratios from this run alone."""
+"""Time bonsai beside its peers, beside tests run by hand, and beside itself on larger jobs.
+
+Prints ratios from this run alone.
+"""
 
 import argparse
+import json
 import math
 import os
+import shutil
 import statistics
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 from job import Job
-from runners import APART, BONSAI, EXPERIMENT, INSPECT, PROMPTFOO, PYDANTIC, Measurement, Runner, measure
+from projects import GO, LARGE, NODE, PYTHON, RUST, Project
+from runners import (
+    APART,
+    BONSAI,
+    EXPERIMENT,
+    INSPECT,
+    PROMPTFOO,
+    PYDANTIC,
+    Measurement,
+    Runner,
+    installed_bonsai,
+    measure,
+)
+
+TRIALS = 6  # In a run on a real project.
 
 
 @dataclass(frozen=True)
@@ -36,11 +59,22 @@ class Side:
 
 
 @dataclass(frozen=True)
+class RealSide:
+    """A side on a real project."""
+
+    title: str
+    run: Callable[[], Measurement]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+@dataclass(frozen=True)
 class Row:
     """The time of the first side over that of the second."""
 
-    first: Side
-    second: Side
+    first: Side | RealSide
+    second: Side | RealSide
     at_least: float = 0
     at_most: float = math.inf
 
@@ -59,6 +93,62 @@ def growth(larger: Job, smaller: Job, at_most: float) -> Row:
 
 def together(job: Job) -> Row:
     return Row(Side(EXPERIMENT, job), Side(APART, job), at_most=1.1)
+
+
+def further_trial(project: Project, task: Callable[[], dict]) -> RealSide:
+    """The median time from the end of one trial to the end of the next."""
+
+    def run() -> Measurement:
+        timeline = project.run(installed_bonsai(), task(), TRIALS)
+        seconds = statistics.median(end - before for before, end in pairwise(timeline.ends))
+        return Measurement(seconds, once=timeline.whole - TRIALS * seconds)
+
+    return RealSide(f"a trial of {project.name}", run)
+
+
+def against_hand(project: Project, at_most: float) -> Row:
+    def by_hand() -> Measurement:
+        return Measurement(statistics.median(project.by_hand() for _ in range(3)))
+
+    hand = RealSide(f"`{project.test}` by hand", by_hand)
+    return Row(further_trial(project, project.task), hand, at_most=at_most)
+
+
+def second_setup(project: Project) -> Row:
+    """The time until the first trial starts, when an earlier run had the same `setup`, and with none."""
+    task = {
+        "id": "t",
+        "prompt": "Wait.",
+        "mock": {},
+        "graders": [{"type": "assertion", "contains": ["Done"]}],
+    }
+    first_run = cache(lambda: project.run(installed_bonsai(), task | {"setup": project.setup}, 1))
+
+    def start(**keys: object) -> Measurement:
+        first_run()
+        timeline = project.run(installed_bonsai(), task | keys, 1)
+        return Measurement(timeline.first_start, once=timeline.whole - timeline.first_start)
+
+    with_setup = RealSide(f"{project.name}, `{project.setup}`", partial(start, setup=project.setup))
+    return Row(with_setup, RealSide(f"{project.name}, no setup", start), at_most=2)
+
+
+def fork(project: Project) -> Row:
+    """A whole trial in which the agent and a grader each run a command, so with two sandboxes."""
+
+    def task() -> dict:
+        call = {"name": "bash", "arguments": json.dumps({"command": project.edit()})}
+        check = {"type": "test-pass", "command": f"tail -1 {project.source} | grep '^//' > log"}
+        mock = {"tool_turns": [{"calls": [call]}]}
+        return project.task() | {"autonomy": "yolo", "mock": mock, "graders": [check]}
+
+    def copy() -> Measurement:
+        fixture, started = project.fixture, time.perf_counter()
+        with tempfile.TemporaryDirectory() as name:
+            shutil.copytree(fixture, Path(name, "copy"), symlinks=True)
+        return Measurement(time.perf_counter() - started)
+
+    return Row(RealSide("shutil.copytree and removal", copy), further_trial(project, task), at_least=50)
 
 
 def long_trial(turns: int) -> Job:
@@ -80,11 +170,21 @@ ROWS = {
     "hundred-repetitions": growth(Job(100_000, repetitions=100), Job(1000), 120),
     "experiment": together(Job(1000, repetitions=10)),
     "large-experiment": together(Job(5000, repetitions=10)),
+    "python": against_hand(PYTHON, 1.1),
+    "node": against_hand(NODE, 1.1),
+    "go": against_hand(GO, 1.2),
+    "rust": against_hand(RUST, 1.2),
+    "setup-pip": second_setup(PYTHON),
+    "setup-npm": second_setup(NODE),
+    "fork": fork(LARGE),
 }
 
 
-def describe(side: Side, runs: list[Measurement]) -> str:
+def describe(side: Side | RealSide, runs: list[Measurement]) -> str:
     seconds = statistics.median(run.seconds for run in runs)
+    if isinstance(side, RealSide):
+        once = statistics.median(run.once for run in runs)
+        return f"{side}: {seconds:.3f} s" + (f"; the rest of the run takes {once:.2f} s" if once else "")
     memory, written = max(run.megabytes for run in runs), runs[0].output_bytes / 1e6
     return f"{side}: {seconds:.2f} s, {memory:.0f} MB of memory, {written:.1f} MB written"
 
@@ -94,7 +194,9 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}; by default all")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument(
-        "--cpu", action="store_true", help="compare CPU time, which a busy machine blurs less"
+        "--cpu",
+        action="store_true",
+        help="compare CPU time, which a busy machine blurs less (scripted jobs only)",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
@@ -103,7 +205,7 @@ def main() -> None:
         first, second = ROWS[name].first, ROWS[name].second
         # The sides alternate, so that whatever else the machine does falls on both.
         pairs = [(first.run(), second.run()) for _ in range(arguments.repeat)]
-        if arguments.cpu:
+        if arguments.cpu and isinstance(first, Side):
             pairs = [tuple(replace(run, seconds=run.cpu_seconds) for run in pair) for pair in pairs]
         ratios = [one.seconds / other.seconds for one, other in pairs]
         ratio = statistics.median(ratios)

@@ -1,6 +1,7 @@
 """Installing, starting and checking each runner."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -28,9 +29,10 @@ OFFLINE = ["unshare", "--map-root-user", "--net"]
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
-    cpu_seconds: float  # Of all its processes.
-    megabytes: float  # Of the largest process.
-    output_bytes: int
+    cpu_seconds: float = math.nan  # Of all its processes.
+    megabytes: float = 0  # Of the largest process.
+    output_bytes: int = 0
+    once: float = 0  # Seconds of the run that are not in `seconds`.
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def environment(name: str, *requirements: str) -> Path:
     return folder / "bin"
 
 
-def _bonsai() -> str:
+def installed_bonsai() -> str:
     return str(
         environment("bonsai", str(HERE.parent), "--constraint", str(HERE.parent / "requirements-dev.txt"))
         / "bonsai"
@@ -101,9 +103,9 @@ def _promptfoo() -> list[str]:
 
 BONSAI = Runner(
     "bonsai",
-    lambda: [_bonsai(), "eval", "--suite", "suite.toml", "--out", "out"],
+    lambda: [installed_bonsai(), "eval", "--suite", "suite.toml", "--out", "out"],
     _passed_in_store,
-    lambda: [_bonsai(), "--help"],
+    lambda: [installed_bonsai(), "--help"],
 )
 EXPERIMENT = Runner(
     f"bonsai, {len(VARIANTS)} variants together",
