@@ -36,6 +36,10 @@ class WorktreePool:
                     self._idle.remove(worktree)
             worktree = worktree or Worktree(state)
         isolation = isolation.for_fixture(start.fixture)
+        if (
+            isolation.kind == "bwrap"
+        ):  # A container may be on another kernel; without one, a process can last.
+            worktree.replica.watch()
         return Workspace(worktree, start.databases, isolation, network, self._temp, start.seeds)
 
     def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:

@@ -12,10 +12,16 @@ from contextlib import suppress
 from functools import lru_cache
 from io import FileIO
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bonsai_eval.tree import OwnedTree, kind_of, remove_tree, split
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
 from bonsai_eval.workspace.snapshot import Node, Scan, Snapshot, Stamps, chunks_of, fold, stamp_of
+
+if TYPE_CHECKING:
+    from bonsai_eval.workspace.watch import Watch
+
+WATCHED_FROM = 1000  # Paths. Fewer are scanned in a few milliseconds.
 
 
 @lru_cache(16)
@@ -50,6 +56,8 @@ class Replica:
         self._ever_exposed = False  # Since the last reset.
         self._horizon_ns: int | None = None
         self._relocated_digests: dict[str, str] = {}
+        self._watch: Watch | None = None
+        self._wants_watch: bool | None = None  # True after the first full scan, and False once it was tried.
         root.mkdir()
         self._traits = _traits(root)
         with OwnedTree(root) as tree, snapshot.open_pack() as pack:
@@ -68,6 +76,24 @@ class Replica:
             os.utime(self.root.parent)
             self._horizon_ns = self.root.parent.stat().st_ctime_ns
 
+    def watch(self) -> None:
+        """Spare later scans the files that nothing touches. Call it while the copy is unused.
+
+        It costs about two scans, so it waits until there has been one. Only processes of this kernel that
+        end with their trial may change the copy.
+        """
+        if self._wants_watch and len(self.snapshot.nodes) >= WATCHED_FROM:
+            from bonsai_eval.workspace.watch import Watch
+
+            self._wants_watch = False
+            with suppress(OSError):
+                self._watch = Watch(self.root, self.snapshot.nodes)
+
+    def stop_watching(self) -> None:
+        if self._watch:
+            self._watch.close()
+            self._watch = None
+
     def original_digest(self, path: str) -> str:
         return self._relocated_digests.get(path) or self.snapshot.nodes[path].digest
 
@@ -85,7 +111,8 @@ class Replica:
         if self._horizon_ns is None:
             scan.only(names)
         else:
-            scan.everything(self._horizon_ns)
+            scan.everything(self._horizon_ns, self._watch and self._watch.touched())
+            self._wants_watch = self._wants_watch is not False
             if not stamps_mapped_writes(self.snapshot.folder.parent):
                 self._suspect_by_content(scan)
         if settle:
@@ -126,9 +153,14 @@ class Replica:
                         return False
                 for path in sorted(self._noted - nodes.keys()):
                     tree.remove(path)
-                self._restore(tree, pack, ["", *sorted(self._noted & nodes.keys())])
+                self._restore(tree, pack, restored := ["", *sorted(self._noted & nodes.keys())])
         except OSError:
             return False
+        if self._watch:
+            try:
+                self._watch.restart(restored)
+            except OSError:
+                self.stop_watching()
         self._noted.clear()
         self._used = self._ever_exposed = False
         return True

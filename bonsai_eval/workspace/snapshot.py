@@ -7,7 +7,7 @@ import pickle
 import stat
 import threading
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -222,16 +222,23 @@ class Scan:
     def overflowed(self) -> bool:
         return self.additions > MAX_ADDITIONS
 
-    def everything(self, horizon_ns: int) -> None:
-        """Scan the whole tree. Any file stamped from `horizon_ns` on may have changed in that clock tick."""
+    def everything(self, horizon_ns: int, touched: Mapping[str, Collection[str]] | None = None) -> None:
+        """Scan the whole tree. Any file stamped from `horizon_ns` on may have changed in that clock tick.
+
+        `touched` has, by folder, the only names that need a look, unless the folder itself has changed.
+        """
         pending = self._start()
         while pending:
             folder = pending.pop()
             known = self.stamps.get(folder, {})
+            names = known if touched is None else touched.get(folder, ())
+            if not names and folder not in self.suspects:
+                continue
             try:
                 descriptor = self.tree.enter(folder)
                 # Names come and go only in a folder whose own stamp has changed.
-                names = {*os.listdir(descriptor), *known} if folder in self.suspects else known
+                if folder in self.suspects:
+                    names = {*os.listdir(descriptor), *known}
             except OSError as error:
                 if error.errno not in GONE:
                     raise

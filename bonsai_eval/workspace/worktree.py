@@ -235,6 +235,7 @@ class Worktree:
             self.root.rename(target)
 
     def discard(self) -> None:
+        self.replica.stop_watching()
         # What cannot be removed costs only space, and goes with the run's temporary folder.
         with suppress(OSError):
             remove_tree(self.folder)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from bonsai_eval.workspace import replica
 from tests.workspace.nursery import state_of
 
 NAMES = ["a.txt", "b.txt", "src", "deep", "new", "A.TXT", "é", os.fsdecode(b"\xff\n")]
@@ -68,8 +69,11 @@ def change(workspace, chance, directly):
                 change_through_files(workspace, chance)
 
 
-@pytest.mark.parametrize("number", range(4))
-def test_random_changes(nursery, number):
+@pytest.mark.parametrize(
+    "number", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 12))]
+)
+def test_random_changes(nursery, monkeypatch, number):
+    monkeypatch.setattr(replica, "WATCHED_FROM", 0)
     chance = random.Random(number)
     (nursery.fixture / "empty").mkdir()
     (nursery.fixture / "link").symlink_to("src/b.txt")
@@ -81,6 +85,11 @@ def test_random_changes(nursery, number):
         workspace = nursery.fork(seed)
         roots.add(workspace.root)
         assert state_of(workspace.root, times=True) == pristine
+        if number % 2:
+            # Only now, since reading every file would count as touching it.
+            workspace.worktree.replica.stop_watching()
+            workspace.worktree.replica._wants_watch = True
+            workspace.worktree.replica.watch()
         for _ in range(2):
             change(workspace, chance, directly=chance.random() < 0.5)
             so_far = workspace.changes()
