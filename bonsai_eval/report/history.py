@@ -42,6 +42,7 @@ def row_of(folder: Path, *, check: bool = False) -> RunRow:
         head = report_head(folder)
         if check or not head:
             with Store.open(folder) as store:
+                next(store.summaries(), None)  # A store can open although its trials are damaged.
                 head = (head or stored_head(store)) | {"spent_micros": store.spent_micros}
         return row_from(folder.name, head)
     except BonsaiError as error:

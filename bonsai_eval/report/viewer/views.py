@@ -1,10 +1,9 @@
-"""The viewer's data by address: a run, a comparison of two, and the history.
+"""The viewer's data by address: a run, and a comparison of two.
 
-A trial's is in trial.py, and an experiment's in experiment.py.
+The other views each have a file beside this one.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
 from bonsai_eval.report.viewer.experiment import experiment_data, telling_pair
+from bonsai_eval.report.viewer.history import History
 from bonsai_eval.report.viewer.trend import trend_data
 from bonsai_eval.report.viewer.trial import shown, trial_data
 from bonsai_eval.report.wording import (
@@ -34,10 +34,9 @@ from bonsai_eval.report.wording import (
     verdict,
 )
 from bonsai_eval.report.write import result_of
-from bonsai_eval.store.locate import RUN_ID, is_running, list_runs, store_path, variants_of
+from bonsai_eval.store.locate import RUN_ID, is_running, store_path, variants_of
 from bonsai_eval.store.store import Store
 
-MAX_HISTORY = 50
 NO_RUN = "-"
 _MAX_REASON_CHARS = 2000
 
@@ -54,14 +53,19 @@ class Views:
     ) -> None:
         self.run, self.whole, self.url = run, whole, url
         self.variants = [folder for folder in variants_of(run).values() if store_path(folder).is_file()]
-        self.against = None if run.name == NO_RUN else against or _previous_run(run)
+        self.against = None
+        if run.name != NO_RUN:
+            Store.open(run).close()  # A damaged store is an error now, rather than in the page.
+            self.against = against or History(run.parent).comparable(run)
         if against and against != run and against.name == run.name:  # Addresses hold only the name.
             raise BonsaiError(f"the page cannot tell {against} from {run} by name; rename one of the folders")
 
     def at(self, address: str) -> Json:
         match address.split("/"):
-            case ["history"]:
-                return history_data(self._folders().values())
+            case ["history", *runs]:
+                asked = map(self.run.with_name, filter(RUN_ID.fullmatch, runs))
+                named = (self.against, *self.variants, self.run, *asked)
+                return History(self.run.parent).data(run for run in named if run and run.is_dir())
             case ["trend", *task] if len(task) < 2:
                 return trend_data(self.run.parent, self.url, *task)
             case ["related", run] if run == NO_RUN:
@@ -83,20 +87,13 @@ class Views:
 
     def _related(self, run: Path) -> Json:
         """What the tabs need: the run to compare this one with, and the control of its experiment."""
-        against = self.against if run == self.run else _previous_run(run)
+        against = self.against if run == self.run else History(run.parent).comparable(run)
         control = next(iter(variants_of(run).values()), None)
         return {
             "against": against and against.name,
             "experiment": control and control.name,
             "running": is_running(run),
         }
-
-    def _folders(self) -> dict[str, Path]:
-        """The runs in the history, by name, oldest first."""
-        recent = {folder.name: folder for folder in list_runs(self.run.parent)[-MAX_HISTORY:]}
-        wanted = (self.against, *self.variants, self.run)
-        named = {run.name: run for run in wanted if run and run.name not in recent}
-        return named | recent
 
     def folder(self, name: str) -> Path:
         """A run that the command named, or any other in the same output folder."""
@@ -109,31 +106,12 @@ class Views:
         return Store.open(self.folder(name))
 
 
-def _previous_run(run: Path) -> Path | None:
-    """The latest earlier run of the same suite. A filtered run is used only if there is no whole one.
-
-    A variant of an experiment is paired only with a run of the same agent and model.
-    """
-    with Store.open(run) as store:
-        info = store.info
-    runs = list_runs(run.parent)
-    filtered = None
-    for folder in reversed(runs[: runs.index(run)][-MAX_HISTORY:] if run in runs else []):
-        with suppress(BonsaiError), Store.open(folder) as store:
-            who, variant = store.info.identity, info.variant or store.info.variant
-            if who == info.identity if variant else who.suite == info.identity.suite:
-                if not store.info.filtered:
-                    return folder
-                filtered = filtered or folder
-    return filtered
-
-
 def run_data(store: Store) -> Json:
     """A run's verdict, and its grid of tasks by repetitions."""
     running = is_running(store.folder)  # Asked first, so that a run that ends meanwhile is not called killed.
     result = result_of(store)
     info, ending = result.info, SavedEnding() if running else saved_ending(store, result)
-    killed = not running and result.missing and not store.ending() and not ending.stopped
+    killed = not running and result.missing and not (store.ending() or report_head(store.folder))
     stopped = "the run was killed, or its machine went down" if killed else ending.stopped
     resumable = not running and can_resume(result, ending.gate, ending.gate_lost)
     return {
@@ -162,7 +140,7 @@ def run_data(store: Store) -> Json:
 def _score_so_far(result: RunResult) -> str:
     counts = {"passed": result.passed, "failed": result.failed, "inconclusive": result.inconclusive}
     so_far = [f"{number:,} {name}" for name, number in counts.items() if number]
-    return ", ".join([*so_far, f"{result.missing:,} to come"])
+    return ", ".join([*so_far, f"{result.missing:,} to come"]) if result.missing else score_line(result)
 
 
 def _confirmation(result: RunResult) -> Json:
@@ -212,7 +190,7 @@ def _task_row(task: Tally, running: bool) -> Json:
     cause = next((trial.reasons[0] for trial in failed_first if trial.reasons), unfinished)
     return {
         "id": task.id,
-        "tags": [shown(tag) for trial in task.finished[:1] for tag in getattr(trial, "tags", ())],
+        "tags": [shown(tag) for trial in task.finished[:1] for tag in trial.tags],
         "trials": trials,
         "cause": shown(short_reason(cause)),
         "reasons": [shown(reason) for reason in reasons],
@@ -270,30 +248,3 @@ def _movers(comparison: Comparison) -> Iterator[list[str]]:
         for task in change.largest if change else ():
             growth = f"{100 * (task.b - task.a) / task.a:+.1f}%" if task.a else "up"
             yield [task.id, name, show(task.a), show(task.b), growth]
-
-
-def history_data(folders: Iterable[Path]) -> Json:
-    """A row for each run, leaving out any whose store cannot be read."""
-    runs = []
-    for folder in folders:
-        with suppress(BonsaiError), Store.open(folder) as store:
-            who = {"id": folder.name, **asdict(store.info.identity), "filtered": store.info.filtered}
-            runs.append(who | _report_figures(folder) | _gate_verdict(store))
-    return {"runs": runs}
-
-
-def _gate_verdict(store: Store) -> Json:
-    gate, _ = store.ending() or (None, None)
-    return {"gate_passed": gate["passed"]} if gate else {}
-
-
-def _report_figures(folder: Path) -> Json:
-    """A run's figures, read from the head of report.json so that a large run takes no longer."""
-    if not (report := report_head(folder)):
-        return {}
-    return {
-        "score": report["score"],
-        "gate_passed": report.get("baseline", {}).get("passed"),
-        "tokens": report["usage"]["total_tokens"],
-        "cost_micros": report["cost_micros"],
-    }

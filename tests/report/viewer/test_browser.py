@@ -133,8 +133,8 @@ def test_a_file_holds_every_failure_of_a_large_run_and_says_what_it_lacks(browse
         page.locator(".square").first.click()
         expect(page.get_by_role("heading", level=1)).to_have_text(f"t-run-{size} failed")
         page.get_by_role("link", name="History").click()
-        expect(page.locator("tbody tr")).to_contain_text(["no report"])
-        expect(page.get_by_role("img", name="Tokens per run").locator(".unknown")).to_have_count(1)
+        expect(page.locator("tbody tr")).to_contain_text([f"{size - 1:,} of {size:,} passed"])
+        expect(page.get_by_role("img", name="Tokens per run").locator(".unknown")).to_have_count(0)
 
 
 @pytest.mark.full
@@ -251,7 +251,7 @@ def test_from_an_experiments_answer_to_two_trials_side_by_side(browser, experime
         page = stack.enter_context(opened(browser, url) if url else latest(browser, experiment))
         expect(page.locator("section").first).to_contain_text("since the cost of “cheap” is unknown")
         expect(page.locator(".variants .badge")).to_have_text(["control", "worse", "within noise"])
-        expect(page.locator("nav a")).to_have_text(["Experiment", "Run", "History"])
+        expect(page.locator("nav a")).to_have_text(["Experiment", "Run", "History", "Trend"])
         for kind, ids in {"apart": ["one", "two", "three"], "passed": ["easy"], "failed": ["hard"]}.items():
             expect(page.locator(f"[data-kind={kind}] li")).to_have_text(ids)
 

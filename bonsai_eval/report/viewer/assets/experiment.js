@@ -64,10 +64,11 @@ function variantGrid(run, { variants, tasks }) {
     const opens = pair && canPair(...pairPlaces(variants, pair));
     const href = Boolean(opens) && address("experiment", run, task.id, at);
     const title = `${task.id}, ${variants[at].name}: ${text}`;
-    return cell(h(href ? "a" : "span", { class: `square ${tone}`, href, title, "aria-label": title }, text));
+    const attributes = { class: `square ${tone}`, href, title, "aria-label": title };
+    return h("td", { "data-name": variants[at].name }, h(href ? "a" : "span", attributes, text));
   }
   const row = (task) => h("tr", { "data-key": task.id }, cell(task.id), task.cells.map((each, at) => square(task, each, at)));
-  const grid = table("by-variant", ["Task", ...variants.map(({ name }) => name)], tasks, row);
+  const grid = table("by-variant stacks", ["Task", ...variants.map(({ name }) => name)], tasks, row);
   return card(
     "Tasks by variants",
     faint("The widest gaps come first. A cell opens one of its trials beside the control's."),
