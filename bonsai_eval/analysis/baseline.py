@@ -99,7 +99,7 @@ class Profile(Spec):
     )
     judged_by: NonBlank | None = Field(
         None,
-        description="The experiment's control, if its model was the judge or the user. A live run's must match.",
+        description="The experiment's control, if its model was judge or user. A live run's must match.",
     )
 
     score_percent: Score = Field(description="The recorded run's passes, as a percentage of its trials.")
