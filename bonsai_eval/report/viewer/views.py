@@ -19,6 +19,7 @@ from bonsai_eval.report.comparison import FIGURES, counts_text, p_suffix, power_
 from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
+from bonsai_eval.report.viewer.causes import causes_data, new_causes_data
 from bonsai_eval.report.viewer.experiment import experiment_data, telling_pair
 from bonsai_eval.report.viewer.history import History
 from bonsai_eval.report.viewer.trend import trend_data
@@ -131,6 +132,7 @@ def run_data(store: Store) -> Json:
         ],
         "stopped": stopped and shown(stopped),
         "resume": shown(resume_command(result)) if resumable else None,
+        "causes": causes_data(result.causes),
         "gate": ending.gate and _gate(info, ending.gate),
         "tasks": [_task_row(task, running) for task in result.tasks.values()],
         "confirmation": _confirmation(result) if result.confirmations else None,
@@ -212,6 +214,7 @@ def comparison_data(a: Store, b: Store) -> Json:
         "power": power_line(comparison.score),
         "tasks": [_changed_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],
         "pairs": [[y.id, telling_pair(x, y)] for x, y in shared if x.finished and y.finished],
+        "new_causes": new_causes_data(comparison.new_causes),
         "only_in_a": comparison.only_in_a,
         "only_in_b": comparison.only_in_b,
     }

@@ -60,6 +60,7 @@ async function runView([id], query) {
     ),
     run.running && progressView(run),
     (run.stopped || run.resume) && unfinishedView(run),
+    run.causes && causesView(id, run.causes),
     run.gate && gateView(id, run),
     run.confirmation && confirmationView(id, run.confirmation),
     gridView(id, run, query),
