@@ -1,6 +1,6 @@
 """How often the gate cries wolf, what it finds and how soon, and how often intervals cover the truth.
 
-    python benchmarks/gate_simulation.py [--pairs 10000]
+    python benchmarks/gate_simulation.py [--pairs 10000] [TABLE ...]
 
 Exits 1 if a target is missed. numpy draws the outcomes, and every decision is the product's own.
 """
@@ -8,6 +8,7 @@ Exits 1 if a target is missed. numpy draws the outcomes, and every decision is t
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -21,7 +22,8 @@ from bonsai_eval.analysis.early_stop import Checkpoint, EarlyStop
 from bonsai_eval.analysis.gate import check_gate, confirmation_of
 from bonsai_eval.analysis.reliability import rate_interval
 from bonsai_eval.analysis.result import RunResult
-from bonsai_eval.analysis.significance import CheckpointLevels
+from bonsai_eval.analysis.significance import CheckpointLevels, ScoreTest
+from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
 from bonsai_eval.core.run import Identity, RunInfo
 from bonsai_eval.core.trial import TrialSummary
@@ -55,6 +57,17 @@ POPULATIONS = (
 )
 
 
+# How a trial's score is drawn, given a number from 0 to 1 for how easy its task is.
+Scorer = Callable[[np.random.Generator, np.ndarray], np.ndarray]
+SCORERS: dict[str, Scorer] = {
+    "even": lambda random, easy: random.beta(1 + 4 * easy, 3 - 2 * easy),
+    "skewed": lambda random, easy: random.beta(2 + 6 * easy, 0.2),
+    "steady": lambda random, easy: random.normal(0.9, 0.001, easy.shape) * (random.random(easy.shape) > 0.02),
+    "steps": lambda random, easy: random.binomial(4, 0.4 + 0.6 * easy) / 4,
+}
+THRESHOLD = 0.7
+
+
 @dataclass(frozen=True)
 class Pair:
     """A baseline's run and a later one of the same suite."""
@@ -62,14 +75,19 @@ class Pair:
     before: list[int]  # Each task's passes.
     outcomes: np.ndarray  # Of the later run, with a row for each round.
     first_pass: list[int]  # Which of a task's confirmation trials would be the first to pass.
+    scores: np.ndarray | None = None  # Laid out like `outcomes`.
+    tags: int = 0  # The tasks take them in turn.
+
+    def tags_of(self, task: int) -> list[str]:
+        return [f"tag{task % self.tags}"] if self.tags else []
 
     def trial(self, id: str, repetition: int) -> TrialSummary:
         extra = repetition - len(self.outcomes)
         passed = extra == self.first_pass[int(id)] if extra > 0 else self.outcomes[repetition - 1, int(id)]
         position = (repetition - 1) * len(self.before) + int(id)
-        return TrialSummary(
-            position, id, id, repetition, "passed" if passed else "failed", (), NOTHING, 1, 0, 0
-        )
+        score = None if self.scores is None or extra > 0 else float(self.scores[repetition - 1, int(id)])
+        figures = NOTHING, 1, 0, 0, score, tuple(self.tags_of(int(id)))
+        return TrialSummary(position, id, id, repetition, "passed" if passed else "failed", (), *figures)
 
 
 @dataclass(frozen=True)
@@ -110,7 +128,8 @@ def judge(profile: Profile, pair: Pair) -> Verdicts:
         return dict(zip(profile.tasks, counts[rounds - 1], strict=True))
 
     plain, levels = (
-        CheckpointLevels.plan(LEVEL, repetitions, stop_early=flag, confirming=True) for flag in (False, True)
+        CheckpointLevels.plan(profile.pass_level, repetitions, stop_early=flag, confirming=True)
+        for flag in (False, True)
     )
     final = Checkpoint.take(profile, passes(repetitions), repetitions, plain.final)
     early = (
@@ -248,13 +267,117 @@ def detection(pairs: int) -> bool:
     return met
 
 
+def scored_pair(
+    random: np.random.Generator, scorer: Scorer, tasks: int, repetitions: int, tags: int, drop: np.ndarray
+) -> tuple[Profile, Pair]:
+    """A baseline that gates on the mean score and on every tag, and a run whose tasks lose `drop`."""
+    easy = random.random(tasks)
+    before, after = scorer(random, np.tile(easy, (2, repetitions, 1)))
+    after = np.maximum(after - drop, 0)
+    first_pass = [0] * tasks
+    for task in np.flatnonzero((after < THRESHOLD).all(axis=0)):
+        further = scorer(random, np.full(1000, easy[task])) - drop[task] >= THRESHOLD
+        first_pass[task] = 1 + int(further.argmax()) if further.any() else 0
+    pair = Pair((before >= THRESHOLD).sum(axis=0).tolist(), after >= THRESHOLD, first_pass, after, tags)
+    recorded = {
+        str(n): TaskReference(passed=pair.before[n], trials=repetitions, scores=scores, tags=pair.tags_of(n))
+        for n, scores in enumerate(before.T.tolist())
+    }
+    gates = {"allowed_mean_score_drop": 0.0, "gated_tags": [f"tag{n}" for n in range(tags)]}
+    return profile_of(pair).model_copy(update={"tasks": recorded, **gates}), pair
+
+
+def judge_scores(
+    name: str, pairs: int, tasks: int, repetitions: int, tags: int, drop: np.ndarray
+) -> tuple[float, float, float]:
+    """How often the gate fails: by the tests on passes, by those on scores and tags, and by any."""
+    random = np.random.default_rng([SEED, list(SCORERS).index(name), tasks, repetitions, tags])
+    found = []
+    for number in range(pairs):
+        profile, pair = scored_pair(random, SCORERS[name], tasks, repetitions, tags, drop)
+        now = {"mean_score": pair.scores.T.tolist(), "pass_rate": pair.outcomes.T.tolist()}
+        least_p = min(
+            gate.p_of_drop(
+                [
+                    (gate.recorded(task), now[gate.figure][n])
+                    for n, task in enumerate(profile.tasks.values())
+                    if gate.tag in (None, *task.tags)
+                ]
+            )
+            for gate in profile.score_gates
+        )
+        found.append((judge(profile, pair).plain, least_p <= profile.score_gate_level))
+        if number < AUDITED:
+            with suppress(BonsaiError):  # A gate that could never fail is refused.
+                assert run_through_gate(profile, pair, False)[0] == any(found[-1])
+    return *np.mean(found, axis=0), np.mean(np.any(found, axis=1))
+
+
+def score_false_alarms(pairs: int) -> bool:
+    header("Scores", "Tasks", "Repetitions", "Tags", "By passes", "By scores and tags", "The gate")
+    worst = 0.0
+    sizes = ((3, 5, 0), (10, 1, 0), (50, 1, 0), (50, 5, 0), (40, 3, 8))
+    for name, size in product(SCORERS, sizes):
+        alarms = judge_scores(name, pairs // 5, *size, np.zeros(size[0]))
+        row(name, *size, *alarms)
+        worst = max(worst, alarms[2])
+    return worst <= LEVEL
+
+
+def score_detection(pairs: int) -> bool:
+    header("Scores", "Drop", "Tasks", "Repetitions", "Tags", "Found by passes", "Found")
+    least = 1.0
+    for name in SCORERS:
+        for drop, tasks, repetitions, tags in (
+            (0.05, 50, 5, 0),
+            (0.1, 50, 5, 0),
+            (0.1, 10, 3, 0),
+            (0.3, 40, 3, 4),
+        ):
+            drops = drop * (np.arange(tasks) % max(tags, 1) == 0)
+            by_passes, _, found = judge_scores(name, pairs // 20, tasks, repetitions, tags, drops)
+            row(name, f"{drop}{' in one tag' if tags else ''}", tasks, repetitions, tags, by_passes, found)
+            least = min(least, found) if (drop, tasks) == (0.1, 50) else least
+    return least >= 0.95
+
+
+def score_intervals(pairs: int) -> bool:
+    """The coverage of a mean score's interval, and the false verdicts of `compare`, whose runs may differ."""
+    header("Scores", "Tasks", "Repetitions", "Mean covered", "False verdicts")
+    met = True
+    for (name, scorer), tasks, (one, other) in product(SCORERS.items(), (10, 50), ((3, 3), (1, 10))):
+        random = np.random.default_rng([SEED, tasks, other])
+        mean = scorer(random, random.random(10**6)).mean()
+        covered, verdicts = [], []
+        for _ in range(pairs // 5):
+            scores = scorer(random, np.tile(random.random((tasks, 1)), one + other))
+            low, high = rate_interval(scores[:, :one].mean(axis=1).tolist())
+            test = ScoreTest.of(zip(scores[:, :one].tolist(), scores[:, one:].tolist(), strict=True))
+            covered.append(low <= mean <= high)
+            verdicts.append(min(test.p_of_drop, test.swapped().p_of_drop) <= LEVEL / 2)
+        row(name, tasks, f"{one} and {other}", np.mean(covered), np.mean(verdicts))
+        met = met and np.mean(covered) >= 0.93 and np.mean(verdicts) <= LEVEL
+    return met
+
+
+TABLES = (
+    false_alarms,
+    broken_tasks,
+    detection,
+    intervals,
+    score_false_alarms,
+    score_detection,
+    score_intervals,
+)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=10_000, help="pairs of runs for each row")
-    pairs = parser.parse_args().pairs
-    missed = [
-        table.__name__ for table in (false_alarms, broken_tasks, detection, intervals) if not table(pairs)
-    ]
+    tables = {table.__name__: table for table in TABLES}
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
+    arguments = parser.parse_args()
+    missed = [name for name in arguments.tables or tables if not tables[name](arguments.pairs)]
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
 
 
