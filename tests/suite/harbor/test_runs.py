@@ -206,3 +206,9 @@ def test_a_service_may_remove_a_file_while_the_changes_are_recorded(project):
     harbor_task(project, "t", solve=f"{GREET}; {churn}")
     result = project.bonsai("eval", "--suite", "tasks", "--json", "--repetitions", "8")
     assert set(result.outcomes.values()) == {"passed"}, result.trials
+
+
+def test_the_reward_is_the_score(ran):
+    trials = ran[1].trials
+    assert [trials[name]["mean_score"] for name in ("half", "empty", "infinite")] == [0.5, None, None]
+    assert {trial["mean_score"] for trial in trials.values() if trial["passed"]} == {1}
