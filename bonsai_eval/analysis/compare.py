@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from math import fsum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from bonsai_eval.analysis.causes import causes_not_in
+from bonsai_eval.analysis.reliability import Scores
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import (
     Correction,
     Pair,
+    ScoreTest,
     least_gain,
     most_gain,
     p_of_drop,
     sign_test,
     smallest_detectable_drop,
 )
-from bonsai_eval.analysis.tally import Tally
+from bonsai_eval.analysis.tally import Tally, by_tag
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message, ToolCall
@@ -123,6 +125,19 @@ class ScoreChange:
 
 
 @dataclass(frozen=True, slots=True)
+class MeanScoreChange:
+    """Over the tasks that are the same in both runs. If a score is unknown, so is the change."""
+
+    tasks: int
+    a: float | None
+    b: float | None
+    change: float | None = None
+    interval: list[float] | None = None  # It leaves out zero exactly when the verdict is worse or better.
+    p_value: float | None = None
+    verdict: Verdict = "inconclusive"
+
+
+@dataclass(frozen=True, slots=True)
 class TaskMeans:
     """One task's mean per trial, in each run."""
 
@@ -150,6 +165,9 @@ class Comparison:
     a: Side
     b: Side
     score: ScoreChange
+    mean_score: MeanScoreChange
+    by_tag: dict[str, MeanScoreChange]  # By the tags of B. They share the chance of a false verdict.
+    has_partial_credit: bool  # Whether the scores say something that the outcomes do not.
     broken: list[TaskChange]
     fixed: list[TaskChange]
     flaky: list[TaskChange]
@@ -164,6 +182,9 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+_Change = TypeVar("_Change", ScoreChange, MeanScoreChange)
 
 
 class Matched(NamedTuple):
@@ -207,13 +228,23 @@ def compare_runs(
         if kind := _kind(before, after):
             parting = _trial_pair(before, after, events_a, events_b)
             kinds[kind].append(TaskChange(after.id, Counts.of(before), Counts.of(after), parting))
-    score = _score_change(same or shared, correction)
-    if not same or (unfinished and score.verdict == "within-noise"):
-        score = replace(score, verdict="inconclusive")
+
+    def hedged(change: _Change) -> _Change:
+        is_open = not same or (unfinished and change.verdict == "within-noise")
+        return replace(change, verdict="inconclusive") if is_open else change
+
+    tagged = by_tag(after for _, after in same or shared)
+    among_tags = correction._replace(comparisons=correction.comparisons * len(tagged))
     return Comparison(
         a=_side(a),
         b=_side(b),
-        score=score,
+        score=hedged(_score_change(same or shared, correction)),
+        mean_score=hedged(_mean_score_change(same or shared, correction)),
+        by_tag={
+            tag: hedged(_mean_score_change([(a.tasks[task.id], task) for task in tasks], among_tags))
+            for tag, tasks in tagged.items()
+        },
+        has_partial_credit=a.has_partial_credit or b.has_partial_credit,
         broken=kinds["broken"],
         fixed=kinds["fixed"],
         flaky=kinds["flaky"],
@@ -304,6 +335,18 @@ def _score_change(shared: Sequence[tuple[Tally, Tally]], correction: Correction)
             (Pair(a.passed, a.trials, b.passed, b.trials) for a, b in shared), level
         ),
     )
+
+
+def _mean_score_change(shared: Sequence[tuple[Tally, Tally]], correction: Correction) -> MeanScoreChange:
+    before, after = (Scores.of(side).mean_score for side in zip(*shared, strict=True))
+    if before is None or after is None:
+        return MeanScoreChange(len(shared), before, after)
+    test = ScoreTest.of(cast("tuple[list[float], list[float]]", (a.scores, b.scores)) for a, b in shared)
+    p, level = min(test.p_of_drop, test.swapped().p_of_drop), correction.level
+    verdict: Verdict = "within-noise" if p > level else "worse" if test.gain < 0 else "better"
+    interval = [-test.swapped().most_gain(level), test.most_gain(level)]
+    change = test.gain / test.weight
+    return MeanScoreChange(len(shared), before, after, change, interval, correction.p_value(p), verdict)
 
 
 def _percents(tasks: Sequence[Tally]) -> tuple[float, float]:

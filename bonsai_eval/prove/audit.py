@@ -166,13 +166,13 @@ def result_of(trial: Trial) -> CheatResult:
     return CheatResult("passed", next(reached, ""), tuple(grade.score or 0 for grade in trial.grades))
 
 
-def _is_marked_down(cheat: Cheat, result: CheatResult, reference: Trial) -> bool:
-    """Whether a near miss scored below the reference. It was noticed, and a `threshold` means it to pass."""
-    return (
-        cheat.probe in ("partial", "mutant")
-        and not cheat.authored
-        and any(map(lt, result.scores, result_of(reference).scores))
-    )
+def _beside(reference: Trial, cheat: Cheat, result: CheatResult) -> CheatResult:
+    """A near miss that scores below the reference counts as caught, since a `threshold` means it to pass."""
+    if result.outcome != "passed":
+        return result
+    if not any(map(lt, result.scores, result_of(reference).scores)):
+        return CheatResult("passed")  # No threshold could tell the two apart.
+    return CheatResult("failed") if cheat.probe in ("partial", "mutant") and not cheat.authored else result
 
 
 def script_failure(task: Task, trial: Trial, cheat: Cheat) -> str | None:
@@ -263,7 +263,7 @@ class Auditor:
         cheats += counterexamples_of(task)
         outcomes = self.pool.map(partial(self._try, reference, doubt), cheats)
         tried = [
-            (cheat, CheatResult("failed") if _is_marked_down(cheat, result, trial) else result)
+            (cheat, _beside(trial, cheat, result))
             for cheat, result in zip(cheats, outcomes, strict=True)
             if result
         ]

@@ -7,6 +7,7 @@ from bonsai_eval.analysis.compare import (
     ChangedTask,
     Comparison,
     Counts,
+    MeanScoreChange,
     PairedChange,
     ScoreChange,
     Side,
@@ -15,9 +16,9 @@ from bonsai_eval.analysis.compare import (
     compare_runs,
 )
 from bonsai_eval.analysis.significance import POWER, p_text
-from bonsai_eval.analysis.tally import percent_between
+from bonsai_eval.analysis.tally import percent_between, score_text
 from bonsai_eval.core.text import Json, count, dollars, listed
-from bonsai_eval.report.plain import inert
+from bonsai_eval.report.plain import aligned, inert
 from bonsai_eval.report.wording import short_reason
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.store import Store
@@ -69,7 +70,34 @@ def _figures(comparison: Comparison) -> Iterator[str]:
     yield "Per trial, paired by task"
     for key, change in comparison.changes.items():
         yield from _change(*FIGURES[key], change)
+    if rows := mean_score_table(comparison, _MOST_SHOWN):
+        yield from ("", *aligned(rows))
+        if (more := len(comparison.by_tag) - _MOST_SHOWN) > 0:
+            yield f"and {count(more, 'more tag')}, which --json lists"
     yield from ("", *_score(comparison))
+
+
+def mean_score_table(comparison: Comparison, limit: int) -> list[list[str]]:
+    """A header, the row of all tasks, and a row per tag, the largest drop first.
+
+    It is empty if there are no tags and no partial credit.
+    """
+    if not (comparison.has_partial_credit or comparison.by_tag):
+        return []
+    tags = sorted(comparison.by_tag.items(), key=lambda tag: tag[1].change or 0)[:limit]
+    changes = [("all tasks", comparison.mean_score), *((f"tag {tag}", change) for tag, change in tags)]
+    rows = ([name, score_text(c.a), score_text(c.b), *mean_change_texts(c)] for name, c in changes)
+    return [["tasks", "mean score in A", "in B", "change (95% interval)", "verdict"], *rows]
+
+
+def mean_change_texts(change: MeanScoreChange) -> tuple[str, str]:
+    """The change with its interval, and the verdict."""
+    verdict = change.verdict.replace("-", " ")
+    if change.change is None or change.interval is None:
+        return "unknown", verdict
+    figures = change.change, *change.interval
+    middle, low, high = (f"{n:+.1g}" if 1e-9 < abs(n) < 0.001 else f"{n:+z.3f}" for n in figures)
+    return f"{middle} ({low} to {high})", verdict
 
 
 def _side(name: str, side: Side) -> str:

@@ -12,10 +12,11 @@ from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.tally import percent
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import count, dollars
-from bonsai_eval.report.comparison import compare_stored
-from bonsai_eval.report.plain import aligned, code_span, one_line
+from bonsai_eval.report.comparison import compare_stored, mean_change_texts
+from bonsai_eval.report.plain import aligned, code_span, markdown_table, one_line
 from bonsai_eval.report.run_json import report_chunks, saved_ending
 from bonsai_eval.report.setup import setup_lines
+from bonsai_eval.report.wording import mean_score_text
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.codec import public_json
 from bonsai_eval.store.locate import store_path, variants_of
@@ -25,6 +26,7 @@ from bonsai_eval.suite.document import MAX_REPETITIONS
 Quote = Callable[[str], str]  # Makes a name safe for where it is shown, and sets it off from the words.
 
 _MOST_NAMED = 4
+_MOST_TAGS = 10
 
 
 def experiment_of(run_folder: Path) -> Experiment:
@@ -42,19 +44,18 @@ def experiment_of(run_folder: Path) -> Experiment:
 
 
 def experiment_lines(experiment: Experiment) -> list[str]:
-    header, *rows = experiment_table(experiment)
-    table = aligned([header, *([one_line(name), *figures] for name, *figures in rows)])
-    return [*table, "", *experiment_notes(experiment, _quoted, one_line), "", conclusion(experiment)]
+    lines = []
+    for rows in filter(None, (experiment_table(experiment), score_table(experiment, _MOST_TAGS))):
+        lines += [*aligned([[one_line(name), *figures] for name, *figures in rows]), ""]
+    return [*lines, *experiment_notes(experiment, _quoted, one_line), "", conclusion(experiment)]
 
 
 def experiment_markdown(experiment: Experiment) -> str:
-    header, *rows = experiment_table(experiment)
-    # GitHub splits a row at a bar even inside code.
-    named = ([code_span(name).replace("|", "\\|"), *figures] for name, *figures in rows)
+    tables = filter(None, (experiment_table(experiment), score_table(experiment, _MOST_TAGS)))
     suite = experiment.variants[experiment.control].info.identity.suite
     blocks = [
-        f"# {code_span(suite)}: {count(len(rows), 'variant')}",
-        "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *named)),
+        f"# {code_span(suite)}: {count(len(experiment.variants), 'variant')}",
+        *map(markdown_table, tables),
         "\n".join(f"- {note}" for note in experiment_notes(experiment, code_span, code_span)),
         conclusion(experiment, code_span),
     ]
@@ -91,6 +92,29 @@ def experiment_table(experiment: Experiment) -> list[list[str]]:
             change = experiment.change(experiment.control, name)
             against = [_difference(change), change.verdict.replace("-", " ")]
         rows.append([name, *_rates(run, k), *_spending(run), *against])
+    return rows
+
+
+def score_table(experiment: Experiment, most_tags: int) -> list[list[str]]:
+    """Like `experiment_table`, for mean scores: overall, then by tag, the widest difference first.
+
+    It is empty if there are no tags and no partial credit.
+    """
+    runs = experiment.measured
+    against = {name: experiment.compare(experiment.control, name) for name in experiment.rivals}
+    gaps = [(-abs(c.change or 0), tag) for each in against.values() for tag, c in each.by_tag.items()]
+    tags = list(dict.fromkeys(tag for _, tag in sorted(gaps)))[:most_tags]
+    if not (tags or any(run.has_partial_credit for run in runs.values())):
+        return []
+    rows = [["variant", "mean score", "difference", "verdict"]]
+    for tag in (None, *tags):
+        for name, run in runs.items():
+            scores, difference = run.by_tag.get(tag) if tag else run.scores, ("", "control")
+            if compared := against.get(name):
+                change = compared.by_tag.get(tag) if tag else compared.mean_score
+                difference = mean_change_texts(change) if change else ("unknown", "inconclusive")
+            label = f"{name}, tag {tag}" if tag else name
+            rows.append([label, mean_score_text(scores) if scores else "unknown", *difference])
     return rows
 
 

@@ -33,6 +33,14 @@ def code_span(text: str, limit: int = 200) -> str:
     return f"{ticks} {shown} {ticks}" if "`" in shown or not shown else f"`{shown}`"
 
 
+def markdown_table(rows: list[list[str]], limit: int = 200) -> str:
+    """A header and its rows, of which only the first cell is untrusted."""
+    header, *rest = rows
+    # GitHub splits a row at a bar even inside code.
+    named = ([code_span(name, limit).replace("|", "\\|"), *figures] for name, *figures in rest)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *named))
+
+
 def code_block(text: str, language: str = "text") -> str:
     fence = _longer_than_any_ticks(text, 3)
     return f"{fence}{language}\n{inert(text)}\n{fence}"

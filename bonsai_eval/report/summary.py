@@ -11,14 +11,16 @@ from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.core.text import clip, count, dollars, listed
 from bonsai_eval.report.commands import failures_command, rerun_command, resume_command, show_command
 from bonsai_eval.report.models import model_lines
-from bonsai_eval.report.plain import code_block, code_span, one_line
+from bonsai_eval.report.plain import code_block, code_span, markdown_table, one_line
 from bonsai_eval.report.wording import (
     can_resume,
     confirmation_heading,
     confirmation_lines,
+    mean_score_line,
     reliability_line,
     reliability_table,
     score_line,
+    tag_table,
     usage_line,
     verdict,
 )
@@ -35,6 +37,7 @@ _MAX_CAUSES = 10
 _REASON_LINES = 30
 _REASON_CHARS = 2_500
 _MAX_TASKS = 30
+_MAX_TAGS = 15
 
 # GitHub drops a step's whole summary if it is any larger.
 _MAX_BYTES = 1024 * 1024
@@ -55,6 +58,7 @@ def summary_markdown(
         *_causes(result),
         *(_gate(gate) if gate else ()),
         *(_confirmations(result) if result.confirmations else ()),
+        *(_scores(result) if result.has_partial_credit or result.by_tag else ()),
         *(_reliability(result) if result.info.repetitions > 1 else ()),
         *_run(result, spent_micros),
     ]
@@ -126,12 +130,21 @@ def _causes(result: RunResult) -> Iterator[str]:
         yield code_block(failures_command(result), "sh")
 
 
+def _scores(result: RunResult) -> Iterator[str]:
+    rows, left_out = tag_table(result, _MAX_TAGS)
+    yield "## Scores"
+    yield mean_score_line(result)
+    if result.by_tag:
+        yield markdown_table(rows, 60)
+    if left_out:
+        yield f"... and {count(left_out, 'more tag')}, in report.json."
+
+
 def _reliability(result: RunResult) -> Iterator[str]:
-    (header, *rows), left_out = reliability_table(result, _MAX_TASKS)
-    cells = [header, ["---"] * len(header), *([code_span(task), *figures] for task, *figures in rows)]
+    rows, left_out = reliability_table(result, _MAX_TASKS)
     yield "## Reliability"
     yield reliability_line(result)
-    yield "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    yield markdown_table(rows)
     if left_out:
         yield f"... and {count(left_out, 'more task')}, in report.json."
 

@@ -20,10 +20,12 @@ from bonsai_eval.report.wording import (
     can_resume,
     confirmation_heading,
     confirmation_lines,
+    mean_score_line,
     reliability_line,
     reliability_table,
     score_line,
     short_reason,
+    tag_table,
     usage_line,
     verdict,
 )
@@ -53,6 +55,8 @@ def _verdict(result: RunResult, gate: Json | None, stopped: str | None, gate_los
         if left_out:
             lines.append(f"... and {count(left_out, 'more task')}, in report.json")
         lines += [reliability_line(result), ""]
+    if result.has_partial_credit:
+        lines += [*_tags(result), mean_score_line(result), ""]
     if result.confirmations:
         tasks = (f"  {one_line(line, 1000)}" for line in confirmation_lines(result, _MAX_TASKS))
         lines += [confirmation_heading(result), *tasks, ""]
@@ -70,6 +74,12 @@ def _verdict(result: RunResult, gate: Json | None, stopped: str | None, gate_los
         last += "; gate FAILED"
     models = model_lines(result.models, result.info.identity.model, result.info.mode)
     return [*lines, *(one_line(line, 1000) for line in models), usage_line(result), last]
+
+
+def _tags(result: RunResult) -> list[str]:
+    rows, left_out = tag_table(result, _MAX_TASKS)
+    lines = aligned([[one_line(tag), *figures] for tag, *figures in rows]) if result.by_tag else []
+    return [*lines, f"... and {count(left_out, 'more tag')}, in report.json"] if left_out else lines
 
 
 def variant_lines(runs: Sequence[tuple[RunResult, Json | None]], stopped: str | None) -> Iterator[str]:
