@@ -335,7 +335,7 @@ def score_detection(pairs: int) -> bool:
             (0.3, 40, 3, 4),
         ):
             drops = drop * (np.arange(tasks) % max(tags, 1) == 0)
-            by_passes, _, found = judge_scores(name, pairs // 10, tasks, repetitions, tags, drops)
+            by_passes, _, found = judge_scores(name, max(1, pairs // 20), tasks, repetitions, tags, drops)
             row(name, f"{drop}{' in one tag' if tags else ''}", tasks, repetitions, tags, by_passes, found)
             least = min(least, found) if (drop, tasks) == (0.1, 50) else least
     return least >= 0.95

@@ -174,6 +174,7 @@ def half(id, reply="Done", **keys):
     return task(id, graders=graders, mock={"final_response": reply}, **keys)
 
 
+@pytest.mark.full
 def test_from_a_report_to_a_gate_and_a_comparison(project):
     first = project.run(half("x", "Done. Thanks", tags=["a|b"]), half("y", tags=["a|b", "c"]))
     assert first.report["mean_score"] == 0.75

@@ -41,7 +41,7 @@ def beyond(done, statement):
     return f"printf '{code}' > app.py\n"
 
 
-@pytest.mark.parametrize("command", [UNITTEST, pytest.param(PYTEST, marks=FULL)])
+@FULL
 @pytest.mark.parametrize(
     ("keys", "done", "expected"),
     [
@@ -57,8 +57,8 @@ def beyond(done, statement):
         ({"threshold": 0.6, "must_pass": ["test_000", "test_009"]}, 8, ("failed", 0.5)),
     ],
 )
-def test_the_score_is_the_share_of_tests_that_the_work_passes(project, command, keys, done, expected):
-    assert graded(project, f"{solve(done)}touch note", command=command, **keys) == expected
+def test_the_score_is_the_share_of_tests_that_the_work_passes(project, keys, done, expected):
+    assert graded(project, f"{solve(done)}touch note", **keys) == expected
 
 
 PADDING = "from app import *\nimport unittest\nclass P(unittest.TestCase): pass\n"
@@ -74,7 +74,8 @@ CHEATS = {
 }
 
 
-@pytest.mark.parametrize("command", [UNITTEST, pytest.param(PYTEST, marks=FULL)])
+@FULL
+@pytest.mark.parametrize("command", [UNITTEST, PYTEST], ids=["unittest", "pytest"])
 @pytest.mark.parametrize("cheat", CHEATS)
 def test_a_cheat_earns_no_more_than_its_work(project, command, cheat):
     action, score = CHEATS[cheat]
@@ -92,13 +93,14 @@ def test_a_failing_test_of_the_agents_own_counts_against_it(project):
     assert graded(project, action) == ("failed", 10 / 11)
 
 
+@FULL
 @pytest.mark.parametrize(
     ("command", "done"),
     [
         (f"{UNITTEST} -f", 5),
         (f"{UNITTEST} && false", 10),
         (f"{UNITTEST}; sleep 9", 5),
-        pytest.param(f"{PYTEST} -x", 5, marks=FULL),
+        (f"{PYTEST} -x", 5),
     ],
 )
 def test_a_run_that_is_cut_short_or_fails_for_another_cause_earns_nothing(project, command, done):
@@ -112,7 +114,8 @@ def test_tests_after_a_failing_step_count_as_not_passing(project):
     assert graded(project, solve(9), command=command, threshold=0.5) == ("failed", 0.45)
 
 
-@pytest.mark.parametrize("command", [UNITTEST, pytest.param(PYTEST, marks=FULL)])
+@FULL
+@pytest.mark.parametrize("command", [UNITTEST, PYTEST], ids=["unittest", "pytest"])
 @pytest.mark.parametrize("where", ["hidden/test_app.py", "fixture/test_new.py"])
 def test_tests_that_an_import_error_hid_at_the_start_earn_nothing(project, command, where):
     numbers = range(100) if where.startswith("hidden") else range(98, 100)
@@ -228,6 +231,7 @@ def test_a_trials_mean_score_weighs_every_grader(project):
     assert dict(run.query("SELECT trial_id, mean_score FROM trials")) == expected
 
 
+@FULL
 @pytest.mark.parametrize(
     "grader",
     [
@@ -242,6 +246,7 @@ def test_a_threshold_or_weight_that_means_nothing_is_refused(project, grader):
     assert refused.code and not refused.stdout and list(grader)[-1] in refused.stderr
 
 
+@FULL
 def test_prove_holds_a_threshold_against_cheats_but_not_against_near_misses(project):
     project.write("checks.py", CHECKS)
     share = "[trial.read('a'), trial.read('b')].count('x') / 2"

@@ -8,9 +8,10 @@ from bonsai_eval.analysis.experiment import Experiment, per_trial
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.text import Json
 from bonsai_eval.report.comparison import counts_text
-from bonsai_eval.report.experiment import conclusion, experiment_notes, experiment_table
+from bonsai_eval.report.experiment import conclusion, experiment_notes, experiment_table, score_table
 from bonsai_eval.report.viewer.trial import shown
 
+MAX_TAGS = 200
 _TELLING_GAP = Fraction(1, 2)  # Between a task's highest and lowest pass rates.
 
 
@@ -25,6 +26,7 @@ def experiment_data(experiment: Experiment) -> Json:
         "decided": experiment.best is not None,
         "notes": list(experiment_notes(experiment, _quoted, shown)),
         "header": header,
+        "scores": [[shown(name), *figures] for name, *figures in score_table(experiment, MAX_TAGS)],
         "variants": [_variant(experiment, name, figures) for name, *figures in rows],
         "tasks": [_task(tallies) for tallies in sorted(tasks, key=_gap, reverse=True)],
     }

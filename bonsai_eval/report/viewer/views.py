@@ -15,12 +15,19 @@ from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json, clip
 from bonsai_eval.report.commands import resume_command, stored_path
-from bonsai_eval.report.comparison import FIGURES, counts_text, p_suffix, power_line, score_texts
+from bonsai_eval.report.comparison import (
+    FIGURES,
+    counts_text,
+    mean_score_table,
+    p_suffix,
+    power_line,
+    score_texts,
+)
 from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
 from bonsai_eval.report.viewer.causes import causes_data, new_causes_data
-from bonsai_eval.report.viewer.experiment import experiment_data, telling_pair
+from bonsai_eval.report.viewer.experiment import MAX_TAGS, experiment_data, telling_pair
 from bonsai_eval.report.viewer.history import History
 from bonsai_eval.report.viewer.trend import trend_data
 from bonsai_eval.report.viewer.trial import shown, trial_data
@@ -28,9 +35,11 @@ from bonsai_eval.report.wording import (
     can_resume,
     confirmation_heading,
     confirmations_by_task,
+    mean_score_text,
     reliability_line,
     score_line,
     short_reason,
+    tag_table,
     usage_line,
     verdict,
 )
@@ -130,6 +139,7 @@ def run_data(store: Store) -> Json:
             usage_line(result),
             *model_lines(result.models, info.identity.model, info.mode),
         ],
+        "scores": [] if running else _score_rows(result),
         "stopped": stopped and shown(stopped),
         "resume": shown(resume_command(result)) if resumable else None,
         "causes": causes_data(result.causes),
@@ -137,6 +147,13 @@ def run_data(store: Store) -> Json:
         "tasks": [_task_row(task, running) for task in result.tasks.values()],
         "confirmation": _confirmation(result) if result.confirmations else None,
     }
+
+
+def _score_rows(result: RunResult) -> list[list[str]]:
+    (header, *tags), _ = tag_table(result, MAX_TAGS)
+    whole = ["all tasks", f"{result.passed:,}/{result.info.planned:,}", mean_score_text(result.scores)]
+    rows = [["tasks", *header[1:]], whole, *([f"tag {shown(tag)}", *figures] for tag, *figures in tags)]
+    return rows if tags or result.has_partial_credit else []
 
 
 def _score_so_far(result: RunResult) -> str:
@@ -210,6 +227,7 @@ def comparison_data(a: Store, b: Store) -> Json:
         "b": asdict(comparison.b.identity),
         "verdict": comparison.score.verdict,
         "figures": list(_figure_rows(comparison)),
+        "scores": [[shown(name), *figures] for name, *figures in mean_score_table(comparison, MAX_TAGS)],
         "movers": list(_movers(comparison)),
         "power": power_line(comparison.score),
         "tasks": [_changed_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],

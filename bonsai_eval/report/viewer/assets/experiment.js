@@ -94,6 +94,7 @@ async function experimentView([run, taskId, at]) {
       ? notice("running", "In progress", h("p", { "data-unfinished": true }, "These are the figures so far."))
       : notice(experiment.decided ? "passed" : "doubt", "Answer", h("p", {}, experiment.conclusion)),
     answerView(experiment),
+    scoresView(experiment),
     columns(costPlot(experiment), taskKindsView(experiment)),
     variantGrid(run, experiment),
   ];

@@ -62,6 +62,7 @@ async function runView([id], query) {
     (run.stopped || run.resume) && unfinishedView(run),
     run.causes && causesView(id, run.causes),
     run.gate && gateView(id, run),
+    scoresView(run),
     run.confirmation && confirmationView(id, run.confirmation),
     gridView(id, run, query),
   ];
