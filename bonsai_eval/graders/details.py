@@ -13,6 +13,7 @@ from bonsai_eval.core.text import abridged, around, clip, contrasted, in_full, l
 from bonsai_eval.core.trial import Mismatch
 
 MAX_QUOTED = 400
+MAX_COMPARED = 120  # Two texts of this length fit in a reason that is shortened to one line.
 MAX_LISTED = 20
 # The limits of what a reader can ask to see, beyond the details.
 MAX_LISTED_IN_FULL = 1000
@@ -71,7 +72,7 @@ def unequal(
 def _differing(a: Any, b: Any, write: Callable[[Any], str], depth: int) -> tuple[str, str]:
     """Both values as text, with `...` in place of what large ones share."""
     if isinstance(a, str) and isinstance(b, str):
-        return contrasted(a, b, MAX_QUOTED, lambda text: visible(write(text)))
+        return contrasted(a, b, MAX_COMPARED, lambda text: visible(write(text)))
     whole = visible(write(a)), visible(write(b))
     if max(map(len, whole)) <= _SHORT_VALUE or not depth:
         return whole
@@ -127,7 +128,7 @@ def lacking(subject: str, needle: str, text: str) -> Mismatch:
         return mismatch(condition, quoted(text))
     start, end = span
     line = text.count("\n", 0, start) + 1
-    wanted, found = contrasted(needle, text[start:end], MAX_QUOTED, quoted)
+    wanted, found = contrasted(needle, text[start:end], MAX_COMPARED, quoted)
     sentence = mismatch(condition, quoted(text) if len(text) <= MAX_QUOTED else f"at line {line}, {found}")
     heading = f"{subject} lacks this text; the nearest is at line {line}"
     return Mismatch(wanted, found, str(sentence), heading)

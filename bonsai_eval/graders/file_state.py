@@ -14,7 +14,7 @@ from bonsai_eval.core.spec import Mistake, NonEmpty, SafePath, no_items
 from bonsai_eval.core.text import contrasted
 from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
-from bonsai_eval.graders.details import MAX_QUOTED, lacking, mismatch, quoted, unwanted
+from bonsai_eval.graders.details import MAX_COMPARED, lacking, mismatch, quoted, unwanted
 from bonsai_eval.workspace.files import Files, OutsideWorktree, TooLarge
 
 MAX_BYTES = 64 * 2**20
@@ -156,5 +156,5 @@ def _first_difference(expected: bytes, actual: bytes) -> tuple[int, str, str]:
     pairs = enumerate(zip_longest(BytesIO(expected), BytesIO(actual)), 1)
     number, lines = next((number, pair) for number, pair in pairs if pair[0] != pair[1])
     a, b = ((line or b"").decode(errors="surrogateescape") for line in lines)
-    wanted, found = contrasted(a, b, MAX_QUOTED, quoted)
+    wanted, found = contrasted(a, b, MAX_COMPARED, quoted)
     return number, wanted if a else "the end of the file", found if b else "the end of the file"

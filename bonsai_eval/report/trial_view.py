@@ -4,6 +4,7 @@ Text from users, agents and models is always indented below a heading, so it can
 """
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
@@ -14,8 +15,8 @@ from bonsai_eval.core.messages import Message
 from bonsai_eval.core.metrics import Totals, attempts_of
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.steps import steps
-from bonsai_eval.core.text import Json, around, clip, dollars, listed, shared_length
-from bonsai_eval.core.trial import AgentResult, Grade, Mismatch, Trial
+from bonsai_eval.core.text import Json, around, clip, count, dollars, listed, shared_length
+from bonsai_eval.core.trial import AgentResult, Criterion, Grade, Mismatch, Trial, UserRecord
 from bonsai_eval.core.world import Attempted, Dispatched, Mutation, StateChange, WorldRecord
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import Origins, change_diff, changes_to_show
@@ -26,6 +27,12 @@ _MAX_MESSAGE_CHARS = 2000
 _MAX_SYSTEM_CHARS = 300
 _MAX_DIFF_CHARS = 6000
 _MAX_VALUE_CHARS = 66  # With its label, a value then fits on a line of 80.
+_USER_ENDINGS = {
+    "goal_met": "it said that its goal was met",
+    "gave_up": "it gave up",
+    "max_turns": "it reached `max_turns`",
+    None: "the conversation was cut short",
+}
 _SEE_FULL = "  (--full shows what is left out)"
 
 
@@ -35,6 +42,7 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     sections = {
         "Transcript": _conversation(trial.agent_result, entry["prompt"], full),
         **({"Peer's transcript": _transcript(peer.events, full)} if peer else {}),
+        **({"Simulated user": _user(trial, trial.user, full)} if trial.user else {}),
         **({"World": world_lines(trial.agent_result.world, full)} if trial.agent_result.world else {}),
         **(
             {"Refused hosts": iter(indented("\n".join(trial.refused_hosts), 4))}
@@ -53,6 +61,8 @@ def trial_lines(info: RunInfo, trial: Trial, entry: Json, full: bool) -> Iterato
     yield f"{trial.outcome.upper()} {trial.id} (the agent's status: {trial.agent_result.ending.status})"
     for reason in trial.reasons:
         yield from indented(reason, 4)
+    if finding := user_finding(trial):
+        yield from indented(finding, 4)
     yield f"  {'; '.join(f'{name}: {value}' for name, value in figures(info, trial))}"
     if trial.worktree_path:
         yield f"  worktree: {one_line(trial.worktree_path, 4096)}"
@@ -86,6 +96,31 @@ def _conversation(agent_result: AgentResult, prompt: str, full: bool) -> Iterato
     yield from _transcript(agent_result.events, full)
     if (reply := reply_not_in_transcript(agent_result)) is not None:
         yield from ("reply, as graded" if reply else "reply, as graded: empty", *_body(reply, full))
+
+
+def _user(trial: Trial, user: UserRecord, full: bool) -> Iterator[str]:
+    for speaker, text in exchange(trial.agent_result):
+        yield from (speaker, *_body(text, full))
+    yield f"-- {user_summary(user)}"
+
+
+def exchange(agent_result: AgentResult) -> Iterator[tuple[str, str]]:
+    """What the simulated user and the agent said to each other, each text with its speaker."""
+    for at, message in enumerate(agent_result.conversation):
+        yield "agent" if message.role == "assistant" else "user" if at else "prompt", message.text
+
+
+def user_summary(user: UserRecord) -> str:
+    used = user.usage.total_tokens
+    tokens = "" if used is None else f", for {count(used, 'token')}"
+    return (
+        f"It sent {count(user.turns, 'message')} after the prompt{tokens}. Then {_USER_ENDINGS[user.ended]}."
+    )
+
+
+def user_finding(trial: Trial) -> str:
+    user = trial.user
+    return f"advisory: the simulated user may be at fault: {user.details}" if user and user.fault else ""
 
 
 def prompt_not_in_transcript(agent_result: AgentResult, prompt: str) -> str | None:
@@ -233,6 +268,8 @@ def figures(info: RunInfo, trial: Trial) -> Iterator[tuple[str, str]]:
         )
         if judges := [grade.usage for grade in trial.grades if grade.usage]:
             yield "judge's cost", dollars(Totals.of(judges).cost_micros)
+        if trial.user:
+            yield "simulated user's cost", dollars(trial.user.usage.cost_micros)
     yield "time", f"{trial.agent_result.duration_ms / 1000:,.1f} s"
 
 
@@ -273,8 +310,15 @@ def _graders(trial: Trial, full: bool) -> Iterator[str]:
         yield f"{standing(trial, grade)} {one_line(grade.type)}{f' ({notes})' if notes else ''}"
         for part in parts_of(grade, full):
             yield from indented(part if isinstance(part, str) else "\n".join(_mismatch(part, full)), 4)
+        for number, criterion in enumerate(grade.criteria, 1):
+            yield from indented(_criterion(number, criterion), 4)
         if grade.full_details and not full:
             yield _SEE_FULL
+
+
+def _criterion(number: int, criterion: Criterion) -> str:
+    verdict = "met" if criterion.met else "not met"
+    return f"{number}. {verdict}: {one_line(criterion.text, 2000)}\n   {criterion.reason}"
 
 
 def standing(trial: Trial, grade: Grade) -> str:
@@ -294,8 +338,10 @@ def grade_notes(trial: Trial, grade: Grade) -> Iterator[str]:
 
 
 def parts_of(grade: Grade, full: bool) -> Iterator[Mismatch | str]:
-    """A grade's details in order, with each mismatch in place of its sentence."""
+    """A grade's details in order, with each mismatch in place of its sentence, less those of criteria."""
     rest = grade.full_details if full and grade.full_details else grade.details
+    if grade.criteria:
+        rest = re.sub(r"\n\d+\. not met: .*", "", rest)
     for mismatch in grade.mismatches:
         before, found, after = rest.partition(mismatch.sentence)
         if found:

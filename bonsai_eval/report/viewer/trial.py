@@ -12,6 +12,7 @@ from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.diff import Origins, change_diff, changes_to_show
 from bonsai_eval.report.trial_view import (
     budget_use,
+    exchange,
     figures,
     grade_notes,
     instead_of_changes,
@@ -20,6 +21,8 @@ from bonsai_eval.report.trial_view import (
     prompt_not_in_transcript,
     reply_not_in_transcript,
     standing,
+    user_finding,
+    user_summary,
     world_lines,
 )
 from bonsai_eval.report.wording import short_reason
@@ -47,6 +50,12 @@ def trial_data(store: Store, trial_id: str) -> Json:
         ],
         "requests": _requests(steps(agent_result.events)),
         "transcript": _with_refusals(_conversation(agent_result, entry["prompt"]), trial.refused_hosts),
+        "user": trial.user
+        and {
+            "summary": user_summary(trial.user),
+            "finding": shown(user_finding(trial)),
+            "messages": [{"role": role, "text": shown(text)} for role, text in exchange(agent_result)],
+        },
         "peer_transcript": agent_result.peer and _transcript(agent_result.peer.events),
         "world": agent_result.world and shown("\n".join(world_lines(agent_result.world, full=True))),
         "changes": list(_changes(trial)),
@@ -126,6 +135,10 @@ def _grader(trial: Trial, grade: Grade) -> Json:
         "outcome": standing(trial, grade),
         "notes": list(grade_notes(trial, grade)),
         "details": list(map(_detail, parts_of(grade, full=False))),
+        "criteria": [
+            {"text": shown(each.text), "met": each.met, "reason": shown(each.reason)}
+            for each in grade.criteria
+        ],
         "full_details": grade.full_details and list(map(_detail, parts_of(grade, full=True))),
     }
 

@@ -1,5 +1,6 @@
 """One trial's page, two trials side by side, and what `show` prints of the same trials."""
 
+import json
 import re
 
 import pytest
@@ -81,6 +82,14 @@ def tasks(later):
         bash("cat notes.txt"),
     )
     many = [write(f"f{n}.txt", "same") for n in range(40)]
+    answers = [
+        {"reason": "It says <b>hello</b>.", "verdict": "pass"},
+        {"reason": "No date.", "verdict": "fail"},
+    ]
+    judge = {"type": "judge", "rubric": ["It greets.", "It gives the date."], "threshold": 0.75}
+    judge["mock"] = {"reply": json.dumps({"criteria": answers})}
+    user = {"goal": "Learn the date of delivery.", "mock": ["It is order 98765."]}
+    talk = script(final_response="Hello. Which order?", follow_up_responses=["It is on its way."])
     twins = write("a.txt", "a"), write("b.txt", "b")
     return [
         task(
@@ -111,6 +120,7 @@ def tasks(later):
         task("deep", mock=script(*[GLOB] * 12, write("big.txt", lines(line1500="line 1500" + " " * later)))),
         task("later-call", mock=script([*many, write("last.txt", "new" if later else "old")])),
         task("order", mock=script(list(twins[::-1] if later else twins))),
+        task("talk", mock=talk, user=user, graders=[judge]),
         task("fixed", mock=script(final_response="Done." if later else "No.")),
         task(
             "hebrew", prompt=HEBREW, mock=script(write(f"{'שלום' * 20}.txt", HEBREW), final_response=HEBREW)
@@ -206,6 +216,25 @@ def test_show_points_at_each_difference(runs):
         text = project.bonsai("eval", "show", "latest", "late", *flags).stdout
         assert ("  the real fault" in text, "+the late fault" in text) == (expected, expected)
         assert ("--full shows" in text) != expected
+
+
+def test_scores_criteria_and_the_simulated_user_are_shown(visit, runs):
+    page = visit("talk")
+    expect(page.locator(".grader > p")).to_have_text("failed judge · score 0.5 · threshold 0.75")
+    expect(page.locator(".criteria li")).to_have_text(
+        ["met It greets.It says <b>hello</b>.", "not met It gives the date.No date."]
+    )
+    expect(page.locator("section.failed .finding")).to_contain_text('it gave "98765"')
+    said = ["Do the work.", "Hello. Which order?", "It is order 98765.", "It is on its way."]
+    expect(section(page, "The simulated user's conversation").locator(".entry p")).to_have_text(said)
+    text = runs[0].bonsai("eval", "show", "latest", "talk").stdout
+    for part in (
+        "user\n    It is order 98765.\nagent\n    It is on its way.\n-- It sent 1 message",
+        "    1. met: It greets.\n       It says <b>hello</b>.\n    2. not met: It gives the date.\n",
+        'the simulated user may be at fault: it gave "98765"',
+        "mean score: 0.5;",
+    ):
+        assert part in text
 
 
 def test_a_late_fault_is_one_click_away(visit):

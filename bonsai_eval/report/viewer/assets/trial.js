@@ -32,6 +32,7 @@ function whyView(run, id, trial, against) {
     trial.outcome,
     undecided ? "Why there is no verdict" : "Why",
     trial.reasons.map((reason) => reasonView(reason, trial.graders)),
+    trial.user?.finding && h("p", { class: "reason finding" }, trial.user.finding),
     undecided && faint("This counts as neither a pass nor a failure of the agent."),
     !undecided && h("p", { class: "leads" }, leads),
     command("To run it again:", trial.rerun),
@@ -67,14 +68,20 @@ function detailView(detail) {
   ];
 }
 
-function graderView({ type, outcome, notes, details, full_details: full }) {
+function criterionView({ text, met, reason }) {
+  const verdict = met ? badge("met", "passed") : badge("not met", "failed");
+  return h("li", {}, h("p", {}, verdict, " ", h("bdi", {}, text)), faint(reason));
+}
+
+function graderView({ type, outcome, notes, details, criteria, full_details: full }) {
   const title = [
     badge(outcome, outcome === NOT_COUNTED ? "missing" : outcome),
     " ",
     h("strong", {}, type),
     h("span", { class: "faint" }, notes.map((note) => ` · ${note}`)),
   ];
-  const body = h("div", {}, details.map(detailView));
+  const rubric = criteria.length > 0 && h("ol", { class: "criteria" }, criteria.map(criterionView));
+  const body = h("div", {}, details.map(detailView), rubric);
   function showAll() {
     body.replaceChildren();
     fill(body, { tabindex: -1 }, full.map(detailView));
@@ -176,6 +183,11 @@ function tokensView(requests, place) {
   );
 }
 
+function userView({ summary, messages }) {
+  const said = messages.map((message) => entryView(message, null, false, entryBody(message)));
+  return card("The simulated user's conversation", said, faint(summary));
+}
+
 // A link to the step that is already marked changes no address, so nothing else would scroll to it.
 function returnToStep({ target, currentTarget: page }) {
   if (target.closest("a")?.getAttribute("href") === location.hash) page.querySelector(".marked")?.scrollIntoView();
@@ -193,6 +205,7 @@ async function trialView([run, id, step]) {
     trial.reasons.length > 0 && whyView(run, id, trial, against),
     pickerView({ run, trial: id, task: trial.task, outcome: trial.outcome }, against),
     card("Graders", gradersView(trial)),
+    trial.user && userView(trial.user),
     card("Changes", changesView(trial, place)),
     columns(
       card("Budgets", table("budgets", ["Budget", "Used", "Limit", ""], trial.budgets, budgetRow)),
