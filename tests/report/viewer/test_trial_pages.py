@@ -1,6 +1,5 @@
 """One trial's page, two trials side by side, and what `show` prints of the same trials."""
 
-import json
 import re
 
 import pytest
@@ -82,12 +81,8 @@ def tasks(later):
         bash("cat notes.txt"),
     )
     many = [write(f"f{n}.txt", "same") for n in range(40)]
-    answers = [
-        {"reason": "It says <b>hello</b>.", "verdict": "pass"},
-        {"reason": "No date.", "verdict": "fail"},
-    ]
     judge = {"type": "judge", "rubric": ["It greets.", "It gives the date."], "threshold": 0.75}
-    judge["mock"] = {"reply": json.dumps({"criteria": answers})}
+    judge |= {"severity": "required", "mock": {"verdict": ["pass", "fail"], "reason": "<b>So</b>."}}
     user = {"goal": "Learn the date of delivery.", "mock": ["It is order 98765."]}
     talk = script(final_response="Hello. Which order?", follow_up_responses=["It is on its way."])
     twins = write("a.txt", "a"), write("b.txt", "b")
@@ -222,7 +217,7 @@ def test_scores_criteria_and_the_simulated_user_are_shown(visit, runs):
     page = visit("talk")
     expect(page.locator(".grader > p")).to_have_text("failed judge · score 0.5 · threshold 0.75")
     expect(page.locator(".criteria li")).to_have_text(
-        ["met It greets.It says <b>hello</b>.", "not met It gives the date.No date."]
+        ["met It greets.<b>So</b>.", "not met It gives the date.<b>So</b>."]
     )
     expect(page.locator("section.failed .finding")).to_contain_text('it gave "98765"')
     said = ["Do the work.", "Hello. Which order?", "It is order 98765.", "It is on its way."]
@@ -230,7 +225,7 @@ def test_scores_criteria_and_the_simulated_user_are_shown(visit, runs):
     text = runs[0].bonsai("eval", "show", "latest", "talk").stdout
     for part in (
         "user\n    It is order 98765.\nagent\n    It is on its way.\n-- It sent 1 message",
-        "    1. met: It greets.\n       It says <b>hello</b>.\n    2. not met: It gives the date.\n",
+        "    1. met: It greets.\n       <b>So</b>.\n    2. not met: It gives the date.\n",
         'the simulated user may be at fault: it gave "98765"',
         "mean score: 0.5;",
     ):
