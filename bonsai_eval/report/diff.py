@@ -72,11 +72,12 @@ class Origins:
         self._by_agent = set(agent_result.peer.primary_changed_files if agent_result.peer else ())
         self._written: dict[str, list[int]] = defaultdict(list)
         asked: dict[int, tuple[int, ToolAttempted]] = {}
-        ran, explained, step = [], set(), 0
+        ran, replies, explained, step = [], [], set(), 0
         for event in agent_result.events:
             match event:
                 case MessageAdded(message) if message.role == "assistant":
                     step += 1
+                    replies.append((step, message.text))
                 case ToolAttempted():
                     asked[event.call] = step, event
                 case ToolDispatched(call) if asked[call][1].effect in _WRITING_EFFECTS:
@@ -90,6 +91,8 @@ class Origins:
         suspects = (asked[call] for call in ran if call not in explained)
         texts = [(step, text) for step, call in suspects if (text := _unless_read_only(call)) is not None]
         self._suspects = sorted({step for step, _ in texts})
+        if not asked:  # An agent without tools, such as Aider, writes what the model's text tells it to.
+            texts = replies
         self._naming: dict[str, list[tuple[int, str]]] = defaultdict(list)
         for step, text in texts:
             for word in set(_WORD.findall(text)):

@@ -1,7 +1,10 @@
 import pytest
 
 from bonsai_eval.core.changes import Change, Entry
-from bonsai_eval.report.diff import change_diff
+from bonsai_eval.core.events import MessageAdded, ToolAttempted, ToolDispatched
+from bonsai_eval.core.messages import Message
+from bonsai_eval.core.trial import AgentResult, Ending
+from bonsai_eval.report.diff import Origins, change_diff
 from tests.store.samples import file
 
 
@@ -22,3 +25,28 @@ from tests.store.samples import file
 )
 def test_each_kind_of_change_is_described(before, after, expected):
     assert change_diff(Change("x", before, after)) == expected
+
+
+def origins(*steps):
+    """Each step is a reply's text, or the effect and arguments of an outside agent's call."""
+    events = []
+    for number, step in enumerate(steps):
+        events.append(MessageAdded(Message("assistant", step if isinstance(step, str) else "")))
+        if not isinstance(step, str):
+            events += [ToolAttempted(number, "id", "tool", step[1], step[0]), ToolDispatched(number)]
+    return Origins(AgentResult(Ending("completed"), tuple(events), (), 0))
+
+
+def test_an_outside_agents_change_is_traced_to_the_steps_that_name_it():
+    found = origins(
+        ("inspection", '{"file_path": "/work/a/x.py"}'),
+        ("command-execution", '{"command": ["bash", "-lc", "cat a/x.py | head"]}'),
+        ("workspace-mutation", '{"file_path": "/work/a/x.py"}'),
+        ("workspace-mutation", "*** Update File: b/x.py"),
+        ("command-execution", '{"cmd": "cd c && touch \'my notes.txt\'"}'),
+    )
+    assert [found.of(path) for path in ("a/x.py", "b/x.py", "c/my notes.txt", "other")] == [
+        *([("probably in", [step])] for step in (3, 4, 5)),
+        [("perhaps in", [3, 4, 5])],
+    ]
+    assert origins("Which file?", "a.py\n<<<<<<< SEARCH").of("a.py") == [("probably in", [2])]
