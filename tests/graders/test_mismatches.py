@@ -87,3 +87,20 @@ def test_a_long_text_is_cut_around_its_difference():
 def test_a_missing_text_is_set_beside_the_nearest(text, nearest):
     found = lacking("the reply", "Total: 12 items", text)
     assert (found.expected, found.actual, found.subject[-6:]) == ('"Total: 12 items"', nearest, "line 2")
+
+
+def test_what_the_details_leave_out_is_kept_without_secrets(project):
+    secret = "made-up-secret-7c1e94b2"
+    rows = "CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 'x'), (2, '{}');".format
+    project.write("golden.sql", rows(f"{LONG} old"))
+    graders = [
+        {"type": "sqlite-diff", "path": "a.db", "expected": "golden.sql"},
+        {"type": "test-pass", "command": 'seq 100; echo "middle $TOKEN"; seq 100; exit 1'},
+    ]
+    keys = {"databases": [{"path": "a.db", "sql": rows(f"{LONG} new")}], "secrets": ["TOKEN"]}
+    result = project.run(task(graders=graders, **keys), env={"TOKEN": secret})
+    with Store.open(result.folder) as store:
+        database, command = store.trial("t").grades
+    keyless = database.mismatches[0]
+    assert (keyless.expected[-5:], keyless.actual[-5:]) == (" old'", " new'")
+    assert "  middle" not in command.details and "  middle [redacted:TOKEN]\n" in command.full_details

@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, zip_longest
+from operator import eq
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,8 +91,8 @@ class TableChange:
     def findings(self) -> Iterator[Mismatch | str]:
         yield f"table {self.summary()}"
         kinds = [
-            [self._unpaired(row, added=True) for row in self.added_rows],
-            [self._unpaired(row, added=False) for row in self.removed_rows],
+            [self._added(row) for row in self.added_rows],
+            [self._removed(row) for row in self.removed_rows],
             [self._changed(*rows) for rows in self.changed_rows],
         ]
         shown = [row for rows in kinds for row in rows[:_ROWS_SHOWN]]
@@ -101,10 +102,19 @@ class TableChange:
             beyond = [f"  and {rest - len(others):,} more"] if rest > len(others) else []
             yield abridged(f"  and {rest:,} more", "\n".join([*others, *beyond]))
 
-    def _unpaired(self, row: Row, *, added: bool) -> Mismatch:
+    def _added(self, row: Row) -> Mismatch:
+        """In a table without a key a changed row is added and removed, so it is set beside the nearest."""
+        sentence = f"  added (not expected): {self._cells(row, self.columns)}"
+        if self.key or not self.removed_rows:
+            return Mismatch(f"no such row in {self.name}", self._cells(row, self.columns), sentence)
+        nearest = max(self.removed_rows, key=lambda other: sum(map(eq, other, row)))
+        pairs = zip(self.columns, map(_literals, nearest, row), strict=True)
+        wanted, found = zip(*((f"{column}={a}", f"{column}={b}") for column, (a, b) in pairs), strict=True)
+        subject = f"an added row of {self.name}, beside the nearest that was removed"
+        return Mismatch(", ".join(wanted), ", ".join(found), sentence, subject)
+
+    def _removed(self, row: Row) -> Mismatch:
         cells = self._cells(row, self.columns)
-        if added:
-            return Mismatch(f"no such row in {self.name}", cells, f"  added (not expected): {cells}")
         return Mismatch(cells, f"no such row in {self.name}", f"  removed (expected): {cells}")
 
     def _changed(self, expected: Row, actual: Row) -> Mismatch:
