@@ -118,8 +118,8 @@ def test_a_trial_is_shown_with_its_transcript_diff_and_budgets(project, run):
     lines = [
         " ".join(line.split()) for line in project.bonsai("eval", "show", "latest", "edit").stdout.split("\n")
     ]
-    expected = ["Do the work.", "-- turn 1: 108 tokens in, 11 out", "modified notes.txt", "-first", "+second"]
-    expected += ["max_logical_turns 9 3", "passed assertion"]
+    expected = ["Do the work.", "-- turn 1: 108 tokens in, 11 out", "modified notes.txt (in step 2)"]
+    expected += ["-first", "+second", "max_logical_turns 9 3", "passed assertion (score 1)"]
     assert [line for line in lines if line in expected][-5:] == expected[2:]
     assert set(expected) <= set(lines)
 
