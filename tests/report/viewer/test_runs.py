@@ -20,7 +20,6 @@ from tests.support.project import Project, call, script, task
 pytestmark = pytest.mark.full
 
 HEBREW = "המשימה נכשלה, כי הקובץ לא נמצא!"
-NO = {"final_response": "No."}
 LIVE = ["--mode", "live", "--provider", "openai-chat", "--model", "m", "--sandbox", "none"]
 PRICES = "[models.m]\ninput_mtok = 1000\noutput_mtok = 0\n"
 A_DOLLAR = Usage(1000, 1)
@@ -30,6 +29,18 @@ OVERFLOWING = """[...document.querySelectorAll("html, main *:not(svg *, svg, inp
   if (each.matches("html")) return each.scrollWidth > innerWidth;
   return clips && (each.scrollHeight > each.clientHeight + 1 || each.scrollWidth > each.clientWidth + 1);
 }).map((each) => each.outerHTML.slice(0, 100))"""
+ENDS_AT_THE_LEFT = """(element, text) => {
+  const nodes = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  while (!nodes.nextNode().data.includes(text));
+  const start = nodes.currentNode.data.indexOf(text);
+  const [first, last] = [start, start + text.length - 1].map((at) => {
+    const range = new Range();
+    range.setStart(nodes.currentNode, at);
+    range.setEnd(nodes.currentNode, at + 1);
+    return range.getBoundingClientRect().x;
+  });
+  return last < first;
+}"""
 
 
 def tab(page, name):
@@ -42,9 +53,9 @@ def numbered(broken):
     long = script(
         call("write", path="long.txt", content="a line\n" * 300 + "x" * 400), final_response=f"Done\n{HEBREW}"
     )
-    twice = [{"type": "assertion", "contains": ["Done"]}, {"type": "assertion", "not_contains": ["needle"]}]
+    twice = [{"type": "assertion", "contains": ["Done"]}, {"type": "assertion", "not_contains": ["הקובץ"]}]
     changes = {
-        "2": {"mock_by_repetition": {"1": {"final_response": "Done"}, "2": {"final_response": "needle"}}},
+        "2": {"mock_by_repetition": {"1": {"final_response": "Done"}, "2": {"final_response": HEBREW}}},
         "3": {"mock_by_repetition": {"2": script(*[call("glob", pattern="*")] * 40)}},
     }
     own = {"1": {"prompt": HEBREW, "mock": long}, "2": {"graders": twice}, "119": {"tags": ["billing"]}}
@@ -150,16 +161,11 @@ def test_nothing_is_hidden_at_a_phones_width_and_hebrew_runs_from_the_right(page
         assert page.evaluate(OVERFLOWING) == []
     page.locator(".grid").get_by_role("link", name="1", exact=True).click()
     prompt = page.locator(".entry.user").get_by_text(HEBREW)
-    first, last = prompt.evaluate(
-        """(element) => [0, element.firstChild.length - 1].map((at) => {
-          const range = new Range();
-          range.setStart(element.firstChild, at);
-          range.setEnd(element.firstChild, at + 1);
-          return range.getBoundingClientRect().x;
-        })"""
-    )
-    assert last < first  # The `!` ends the sentence, at its left.
     assert page.evaluate(OVERFLOWING) == []
+    page.set_viewport_size({"width": 1200, "height": 700})
+    assert prompt.evaluate(ENDS_AT_THE_LEFT, HEBREW)
+    tab(page, "Run")
+    assert page.locator(".grid .cause", has_text=HEBREW).evaluate(ENDS_AT_THE_LEFT, HEBREW)
 
 
 def test_an_experiment_fits_a_phone_and_stays_the_experiment_of_an_older_run(browser, project):

@@ -6,6 +6,18 @@ const PAGE_SIZE = 100;
 const newLayout = () => ({ shown: new Map(), order: null });
 let layout = newLayout();
 
+const RIGHT_TO_LEFT = /[\u0590-\u08ff]/;
+const QUOTED = /("(?:[^"\\\n]|\\.){0,500}")/;
+
+// A right-to-left value in an English sentence is set apart, or it would swap places with its punctuation.
+function withQuotesApart(child) {
+  if (typeof child !== "string" || !RIGHT_TO_LEFT.test(child)) return child;
+  return child.split(QUOTED).map((part, at) => {
+    const apart = at % 2 && RIGHT_TO_LEFT.test(part);
+    return apart ? fill(document.createElement("bdi"), {}, [part]) : part;
+  });
+}
+
 // A child that is false, null or empty is left out, so `condition && child` works.
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -19,7 +31,7 @@ function fill(element, attributes, children) {
 }
 
 function h(tag, attributes = {}, ...children) {
-  return fill(document.createElement(tag), attributes, children);
+  return fill(document.createElement(tag), attributes, children.flat(Infinity).map(withQuotesApart));
 }
 
 function svg(tag, attributes = {}, ...children) {
