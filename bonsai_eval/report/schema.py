@@ -162,7 +162,11 @@ class Grade(_Fields):
     details: str
     """Its reasons, in words."""
     mismatches: list[dict[str, str]] = []
-    """The `expected` and `actual` values of each failed check."""
+    """The `expected` and `actual` values of each failed check.
+
+    With a `subject`, they are two values of it, cut around their first difference. Without one, `expected` is
+    a condition and `actual` is what was found.
+    """
     failed_tests: list[str] = []
     """For a failed `test-pass`: up to 100 tests that its runner reported as failed."""
     duration_ms: int
