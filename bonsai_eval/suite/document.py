@@ -91,7 +91,8 @@ class SuiteDocument(Spec):
     )
     datasets: list[dict[str, Any]] = Field(
         default_factory=no_items,
-        description="Templates that make a task of each row of a `file`, by filling in each `{column}`.",
+        description="Templates that make a task of each row of a `file`, by filling in each `{column}`. "
+        "`file` is CSV or JSON Lines, and the other keys are a task's. `{{` and `}}` are braces.",
     )
     tasks: Annotated[list[Task], Field(min_length=1, max_length=MAX_TASKS)] = Field(
         description="The tasks, in the order in which they start."

@@ -58,6 +58,8 @@ MAX_ID_LENGTH = 200
 MAX_SETUP_SECS = 86_400
 MAX_PROMPT_BYTES = 16 * 2**20
 MAX_USER_TURNS = 100
+# Keys that only a few of a task's rules are about.
+_PLAIN_KEYS = {"id", "fixture", "prompt", "prompt_file", "tags", "graders", "mock"}
 _ID = re.compile(r"[A-Za-z0-9._-]+")
 
 
@@ -435,10 +437,11 @@ class Task(Spec):
         return self.cancel_after_provider_attempts is not None or self.cancel_after_ms is not None
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
+        always = self._one_prompt(folder), self._revisions_without_git(), self._ungraded()
+        if self.__pydantic_fields_set__ <= _PLAIN_KEYS:  # As most of a data set's many tasks are.
+            return independently(*always, self._answers_without_messages())
         return independently(
-            self._one_prompt(folder),
-            self._revisions_without_git(),
-            self._ungraded(),
+            *always,
             self._error_text_without_error(),
             self._two_cancel_keys(),
             self._limit_without_auto_reply(),

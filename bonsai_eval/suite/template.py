@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 # Lists in which an empty cell means that the row has no such item.
 _OPTIONAL_ITEMS = {"facts", "mock", "not_contains", "not_matches", "rubric", "tags", "turns"}
 _UNITS = re.compile(r"\s*[$€£¥%]\s*")  # What a spreadsheet's format puts around a number.
+_TAG = re.compile(r"[^,;\s](?:[^,;\n]*[^,;\s])?")  # A CSV cell may list several.
 _AS_TEXT = ":text"
 
 
@@ -110,12 +111,15 @@ class Template:
         columns = [None if _is_free(inner) else _column_of(value) for value in values]
         optional, splits = key[-1] in _OPTIONAL_ITEMS, key == ("tags",) and not self._typed
 
+        if not any(columns):
+            return lambda cells: [fill(cells) for fill in fills]
+
         def items(cells: Cells) -> Iterator[Any]:
             for fill, column in zip(fills, columns, strict=True):
                 if column is None:
                     yield fill(cells)
                     continue
-                cell = re.findall(r"[^,;\s](?:[^,;\n]*[^,;\s])?", cells[column]) if splits else cells[column]
+                cell = _TAG.findall(cells[column]) if splits else cells[column]
                 for each in cell if isinstance(cell, list) and cell else [cell]:
                     if not (optional and _is_empty(each)):
                         yield fill({column: each})
