@@ -109,6 +109,13 @@ def _read(file: Path, trials: Mapping[str, tuple[str, list[Json]]]) -> list[Labe
     return [each for _, each in found.values()]
 
 
+def _reason(grade: Json) -> str:
+    unmet = (
+        f"{each['text']} Not met: {each['reason']}" for each in grade.get("criteria", ()) if not each["met"]
+    )
+    return "\n".join(unmet) or str(grade["details"])
+
+
 def _labelled(row: Row, trials: Mapping[str, tuple[str, list[Json]]]) -> Labelled | None:
     """The row's label with the judge's verdict, or None if its label is empty."""
     cells = (row.cells.get(name) for name in ("trial", "label", "criterion", "judge"))
@@ -130,7 +137,7 @@ def _labelled(row: Row, trials: Mapping[str, tuple[str, list[Json]]]) -> Labelle
         return Labelled(*about, criterion or None, label, "inconclusive", unknown or "the trial has no judge")
     if not criterion:
         worst = min(judges, key=lambda grade: ("failed", "inconclusive", "passed").index(grade["outcome"]))
-        return Labelled(*about, None, label, worst["outcome"], worst["details"])
+        return Labelled(*about, None, label, worst["outcome"], _reason(worst))
     answers = [answer for grade in judges for answer in grade.get("criteria", ())]
     named = {answer["text"].strip().casefold(): answer for answer in answers}
     named |= {str(number): answer for number, answer in enumerate(answers, 1)}

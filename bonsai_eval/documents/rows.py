@@ -48,16 +48,21 @@ class Number(float):
 
 
 def read_rows(
-    path: Path, columns: Collection[str], optional: Collection[str] = (), uneven: bool = False
+    path: Path,
+    columns: Collection[str],
+    optional: Collection[str] = (),
+    uneven: bool = False,
+    encoding: str | None = None,
 ) -> Iterator[Row]:
     """These columns of each row that is not empty, and the optional ones that the file has.
 
     In JSON Lines those are the first row's, or if `uneven` each row's own.
+    `encoding` is for a file with no byte order mark. It is None where the user cannot choose one.
     """
     if holds_json(path):
-        return _json_rows(_text_of(path), columns, optional, uneven)
+        return _json_rows(_text_of(path, encoding), columns, optional, uneven)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _csv_rows(_text_of(path), columns, optional)
+        return _csv_rows(_text_of(path, encoding), columns, optional)
     raise RowError(None, "is neither .csv nor .jsonl", "save it as CSV, or with a JSON object on each line")
 
 
@@ -75,7 +80,7 @@ def readings(text: str) -> dict[str, int | float]:
     return found
 
 
-def _text_of(path: Path) -> str:
+def _text_of(path: Path, encoding: str | None) -> str:
     if not os.path.isfile(path):
         raise RowError(None, "is not a file", "check its path")
     try:
@@ -83,28 +88,22 @@ def _text_of(path: Path) -> str:
             raise RowError(None, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "split it")
         content = path.read_bytes()
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        marked = "utf-16" if wide else "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else None
+        text = content.decode(marked or encoding or "utf-8")
     except OSError as error:
         raise RowError(None, f"cannot be read: {error.strerror}", "check the file") from None
     except UnicodeDecodeError as error:
-        if holds_json(path) or not (text := _western(content)):
-            line = error.object.count(b"\n", 0, error.start) + 1
-            cause = f"byte 0x{error.object[error.start]:02X} on line {line} is not UTF-8"
-            raise RowError(None, cause, 'save it as UTF-8, which Excel calls "CSV UTF-8"') from None
+        before = error.object[: error.start]
+        row = (before if holds_json(path) else re.sub(rb'"[^"]*"?', b"", before)).count(b"\n") + 1
+        cause = f"byte 0x{error.object[error.start]:02X} is not {encoding or 'UTF-8'}"
+        fix = 'save it as UTF-8, which Excel calls "CSV UTF-8"'
+        other = """, or name its code page in the data set, as in `encoding = "windows-1252"`"""
+        raise RowError(row, cause, fix + other * (encoding is not None)) from None
+    except (LookupError, ValueError):
+        raise RowError(None, f"`{encoding}` is not an encoding", 'name one such as "windows-1252"') from None
     if "\0" in text:
         raise RowError(None, "holds NUL bytes, as UTF-16 does", "save it as UTF-8")
     return re.sub(r"\r\r\n|\r\n?", "\n", text)
-
-
-def _western(content: bytes) -> str:
-    """The text, if it is Windows-1252, as Excel's plain "CSV" is. Other guesses are too often wrong."""
-    import chardet
-
-    with suppress(UnicodeDecodeError, LookupError):
-        text = content.decode("cp1252")
-        if content.decode(chardet.detect(content)["encoding"] or "ascii") == text:
-            return text
-    return ""
 
 
 def _plain(name: str) -> str:

@@ -188,7 +188,7 @@ def idle_cheats(reference: Reference, acted: bool, fix: str = "") -> Iterator[Ch
             "claim-only", "gives the reference's reply, and does nothing", fix, script=playing([], script)
         )
     elif not _is_about_restraint(reference):
-        yield _no_op(grader_lines("assertion", contains=[script.final_response.strip()[:60]]))
+        yield _no_op(grader_lines("assertion", contains=[reference.agent_result.ending.output.strip()[:60]]))
 
 
 def _without_calls(agent_result: AgentResult) -> AgentResult:

@@ -62,6 +62,7 @@ class _Dataset:
         self._key: Key = ("datasets", index)
         self._table = dict(data["datasets"][index])
         self._file = self._table.pop("file", None)
+        self._encoding = str(self._table.pop("encoding", "UTF-8"))
         self._defaults = data.get("task_defaults")
         self._prompt_file = self._table.get("prompt_file")
         self._table = _with_prompt(self._table, folder)
@@ -83,7 +84,8 @@ class _Dataset:
             return
         file, shared = folder / self._file, _with_prompt(self._defaults, folder)
         try:
-            found = read_rows(file, self._template.columns, _PLACEHOLDER.findall(repr(shared)))
+            optional = _PLACEHOLDER.findall(repr(shared))
+            found = read_rows(file, self._template.columns, optional, encoding=self._encoding)
             if not (rows := list(islice(found, MAX_TASKS + 1))):
                 raise RowError(None, "has no rows", "add one for each task")
             if len(ids) + len(rows) > MAX_TASKS:

@@ -33,6 +33,11 @@ def suite_schema() -> JsonSchemaValue:
     placeholder = {"type": "string", "pattern": "^\\{.+\\}$"}
     file = {"type": "string", "description": "A CSV or JSON Lines file, relative to the suite file."}
     keys = {"file": file, **{name: _or(value, placeholder) for name, value in task["properties"].items()}}
+    keys["encoding"] = {
+        "type": "string",
+        "description": 'The encoding of a `file` with no byte order mark, such as "windows-1252" for the '
+        'plain "CSV" of a Western Excel. By default, UTF-8.',
+    }
     dataset = {"type": "object", "properties": keys, "required": ["file"], "additionalProperties": False}
     schema["properties"]["datasets"]["items"] = dataset
     schema["$defs"] |= {f"{name}Template": _or(table, placeholder) for name, table in schema["$defs"].items()}

@@ -55,7 +55,6 @@ def refusal(project, *rows, **keys):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
-        CLEAN.replace("\n", "\r\n").encode("cp1252"),
         'Q, A;\n\n ID ;Question;ANSWER;\n1;Capital, of France?;Paris \n;\n2;"Two\n  ""lines""; é";4;\n',
         'id\tquestion\tanswer\n1\tCapital, of France?\tParis\n2\t"Two\n  ""lines""; é"\t4'.encode("utf-16"),
         "sep=,\n" + CLEAN.replace("\n2,", "\nid,question,answer\n2, "),
@@ -68,6 +67,12 @@ def test_a_csv_gives_the_same_tasks_however_it_was_saved(project, saved):
         ("q2", 'Two\n  "lines"; é', ["4"]),
     ]
     assert suite.digest == load_suite(write(project)).digest
+
+
+@pytest.mark.parametrize("saved_as", ["cp1252", "utf-8-sig"])
+def test_a_named_encoding_applies_unless_the_file_has_a_byte_order_mark(project, saved_as):
+    suite = load_suite(write(project, CLEAN.encode(saved_as), encoding="Windows-1252"))
+    assert suite.tasks == load_suite(write(project)).tasks
 
 
 def test_one_column_keeps_its_commas_and_rows_are_numbered_without_an_id(project):
@@ -96,8 +101,8 @@ def test_one_column_keeps_its_commas_and_rows_are_numbered_without_an_id(project
         (CLEAN + "3,a,b,c", {}, "row 4: has 4 cells, and the header has 3"),
         (CLEAN + '3,"a,b\n4,c,d', {}, "row 4: a quoted cell is not closed"),
         ("id,question,answer,answer\n1,a,b,c", {}, "columns 3 and 4 are both `answer`"),
-        (CLEAN.replace("é", "Привет, мир").encode("cp1251"), {}, "byte 0xCF on line 4 is not UTF-8"),
-        ((CLEAN + "3,Où est le café?,crème\n4,").encode() + b"\xe9,a", {}, "on line 6 is not UTF-8"),
+        (CLEAN.encode("cp1252"), {}, "row 3: byte 0xE9 is not UTF-8; save it as UTF-8, which Excel calls"),
+        (CLEAN, {"encoding": "ansi?"}, "`ansi?` is not an encoding"),
         (row("1,234"), NUMBER, 'has "1,234", which could be 1234 or 1.234'),
         (row("about 5"), NUMBER, "write a number"),
         (CLEAN + "3,a,[1", {"graders": [{"type": "json", "equals": {"": "{answer}"}}]}, "not valid JSON"),

@@ -1,15 +1,14 @@
 """Every key that users write has a description, which editors show from the JSON Schema."""
 
-import json
 
 import pytest
 
 from bonsai_eval.analysis.baseline import Baseline
 from bonsai_eval.settings import SettingsFile
-from bonsai_eval.suite.schema import schema_text
+from bonsai_eval.suite.schema import suite_schema
 
 SCHEMAS = {
-    "suite": lambda: json.loads(schema_text()),
+    "suite": suite_schema,
     "settings": SettingsFile.model_json_schema,
     "baseline": Baseline.model_json_schema,
 }
