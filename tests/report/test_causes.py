@@ -281,7 +281,11 @@ def test_real_runners_failures_group_by_test_or_error(project, runner):
     }
     graders = [{"type": "test-pass", "command": command}]
     mocks = {id: {"read": [path], "write": [{"path": path, "content": text}]} for id, text in written.items()}
-    found = causes(project.run(*(task(id, mock=mock, graders=graders) for id, mock in mocks.items())).report)
+    run = project.run(*(task(id, mock=mock, graders=graders) for id, mock in mocks.items()))
+    found = causes(run.report)
     assert list(found.values()) == [["add1", "add2"], ["broken1", "broken2"], ["neg"]]
     add, broken, neg = (cause.lower() for cause in found)
     assert add.endswith("add`") and neg.endswith("neg`") and "error" in broken, found
+    if runner != "go":  # An older store has only the output, from which go's failure is cut here.
+        for entry in run.trials.values():
+            assert cause_of(failing(entry["reasons"][0])) == entry["cause"]
