@@ -24,3 +24,6 @@ def test_a_run_leads_with_its_causes_and_each_opens_a_trial(browser, project):
         rows.first.get_by_text("2 more").click()
         rows.first.get_by_role("link", name="slow2").click()
         expect(page.locator("h1")).to_contain_text("slow2")
+        page.get_by_role("navigation").get_by_role("link", name="Compare").click()
+        expect(page.get_by_role("heading", name="New causes in B (1)")).to_be_visible()
+        expect(rows).to_contain_text(['contain "<b>"'])
