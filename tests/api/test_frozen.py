@@ -66,6 +66,7 @@ ADAPTERS = {
         "bonsai_solver": "suite, *, work=None, ignore_budgets=False, **options",
         "bonsai_scorer": "",
     },
+    "inspect_scout": {"transcripts": "path"},
     "promptfoo": {
         "create_tests": "config",
         "call_api": "prompt, options, context",

@@ -79,6 +79,7 @@ def test_a_tasks_own_text_does_not_scatter_a_cause_nor_merge_two(project):
     }
 
 
+@pytest.mark.full
 def test_compare_says_which_causes_are_new(project):
     same = task("same", graders=exists("a.txt"))
     before = project.run(same, task("t"), task("u"), task("cured", graders=wants("x"))).folder
