@@ -160,11 +160,11 @@ def test_backticks_in_a_files_name_stay_in_it(browser, project):
 def test_an_outside_agents_crash_prompt_and_reply_are_shown(browser, project):
     outside_trials(project)
     with latest(browser, project) as page:
-        expect(page.locator("tr", has_text="crashes")).to_contain_text("KeyError: 'no such setting'")
-        page.get_by_role("link", name="crashes").click()
+        expect(page.locator("[data-key=crashes]")).to_contain_text("KeyError: 'no such setting'")
+        page.locator(".grid").get_by_role("link", name="crashes").click()
         expect(page.locator(".entry")).to_contain_text(["Do the work."])
         page.go_back()
-        page.get_by_role("link", name="prints").click()
+        page.locator(".grid").get_by_role("link", name="prints").click()
         expect(page.locator(".entry")).to_contain_text(["Do the work.", "Printed by the agent."])
 
 
@@ -273,7 +273,7 @@ def test_from_an_experiments_answer_to_two_trials_side_by_side(browser, experime
         page.go_back()
         page.get_by_role("link", name=BAD, exact=True).click()
         expect(page.get_by_role("heading", level=1)).to_contain_text(f"s [{BAD}]")
-        page.get_by_role("link", name="hard").click()
+        page.get_by_role("link", name="hard", exact=True).click()
         expect(page.get_by_role("heading", level=1)).to_have_text("hard-run-1 failed")
 
 
