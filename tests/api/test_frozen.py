@@ -114,6 +114,8 @@ def test_adapters(module):
         if isinstance(node, ast.arg):
             node.annotation = None
     found = {
-        node.name: ast.unparse(node.args) for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)
+        node.name: ast.unparse(node.args)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     }
     assert {name: found.get(name) for name in ADAPTERS[module]} == ADAPTERS[module]
