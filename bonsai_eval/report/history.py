@@ -4,13 +4,12 @@ Every run is listed, from its summary alone. Trials are read only for the latest
 so a long history opens as fast as a short one.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
 from typing import Protocol, get_args
@@ -22,7 +21,7 @@ from bonsai_eval.core.history import SERIES, RunRow, RunTrials, started_ms
 from bonsai_eval.core.metrics import total
 from bonsai_eval.core.text import Json, count, dollars, listed, suggest, well_formed
 from bonsai_eval.report.plain import aligned, one_line
-from bonsai_eval.report.run_json import report_chunks, report_head, saved_ending
+from bonsai_eval.report.run_json import head_of, report_chunks, report_head, saved_ending
 from bonsai_eval.report.write import result_of
 from bonsai_eval.store.locate import list_runs
 from bonsai_eval.store.store import Store
@@ -55,9 +54,7 @@ def stored_head(store: Store) -> Json:
     """The head of the report that this store would give now, and whether its run has ended."""
     result = result_of(store)
     gate, stopped, _ = saved_ending(store, result)
-    chunks = report_chunks(store, result, store.folder, gate, stopped)
-    fields = "".join(takewhile(lambda chunk: not chunk.startswith('  "reliability":'), chunks))
-    head: Json = json.loads(fields.rstrip(",\n") + "}")
+    head = head_of(report_chunks(store, result, store.folder, gate, stopped))
     return head | {"ended": store.ending() is not None or report_head(store.folder) is not None}
 
 
@@ -158,7 +155,10 @@ def history_of(source: Source, selection: Selection) -> Json:
     for key, row in reversed(rows.items()):
         if not row.damaged:
             grouped[_series_of(row)].append(key)
-    waiting, series, seen, of_task = list(grouped.values()), list[Json](), set[str](), {}
+    # Pull requests are many, and must not crowd out the main branch.
+    late = [keys[0] for keys in grouped.values() if rows[keys[0]].pull_request][MAX_SERIES // 2 :]
+    waiting = sorted(grouped.values(), key=lambda keys: keys[0] in late)
+    series, seen, of_task = list[Json](), set[str](), {}
     while waiting and len(series) < MAX_SERIES:
         runs, keys = {}, _window(waiting.pop(0)[::-1], rows, selection.last)
         for key, trials in zip(keys, source.trials(keys), strict=True):
@@ -231,7 +231,11 @@ def _versions(run: RunTrials) -> dict[str, object]:
 
 
 def _series(rows: list[RunRow], runs: list[RunTrials], only: str | None) -> Json:
-    versions = list(map(_versions, runs))
+    versions, recordings = [], None
+    for row, run in zip(rows, runs, strict=True):
+        # New recordings are a new sample of a live model. A filtered run's digest covers only some of them.
+        recordings = recordings if row.filtered else run.provenance.get("recordings")
+        versions.append({id: (digest, recordings) for id, digest in _versions(run).items()})
     whole = max((at for at, row in enumerate(rows) if not row.filtered), default=0)
     current = {id: version for each in versions[whole:] for id, version in each.items()}
     marks = {id: ["-"] * len(runs) for id in current}

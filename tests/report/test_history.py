@@ -139,6 +139,20 @@ def test_a_pull_request_is_known_by_its_own_commits(runs):
     assert "between aaaaaaa and bbbbbbb" in printed(runs)
 
 
+def test_new_recordings_start_afresh(runs):
+    for letter, recordings in ("Pa", "Pb", "Fb"):
+        runs.add(a=letter, mode="replay", provenance={"recordings": recordings})
+    assert statuses(runs) == [{"a": ("broke", "~PF")}]
+
+
+def test_pull_requests_do_not_crowd_out_the_main_branch(runs):
+    for number in (None, *range(1, 12)):
+        runs.add(a="P", git={"pull_request": number})
+    found = history(runs)
+    assert [series["pull_request"] for series in found["series"]] == [11, 10, 9, 8, 7, None, 6, 5, 4, 3]
+    assert (len(found["runs"]), found["older_series"]) == (12, 2)
+
+
 def test_the_filters(runs):
     runs.add(a="PP", b="FF", info={"options": {"label": ["os=mac"]}})
     runs.add(a="PF", b="FF", git={"branch": "other"})
