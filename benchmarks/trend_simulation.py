@@ -14,11 +14,11 @@ def series(rng, tasks, runs, repetitions, changed_runs=0):
     rates = {str(n): 1.0 if n % 2 else rng.uniform(0.2, 0.98) for n in range(tasks - 2)}
     found = {}
     for id, rate in (rates | {"broken": 0.95, "dearer": 1.0}).items():
-        found[id] = []
+        found[id], between_runs = [], rng.uniform(0, 0.3)
         for run in range(runs):
             changed = id if run >= runs - changed_runs else None
             passed = 0 if changed == "broken" else sum(rng.random() < rate for _ in range(repetitions))
-            usual = (30_000 if changed == "dearer" else 10_000) * rng.lognormvariate(0, 0.1)
+            usual = (30_000 if changed == "dearer" else 10_000) * rng.lognormvariate(0, between_runs)
             loops = (5 if rng.random() < 0.05 else 1 for _ in range(repetitions))
             costs = [usual * times * rng.lognormvariate(0, 0.3) for times in loops]
             found[id].append(Point(run, f"commit {run}", passed, repetitions - passed, costs))

@@ -49,7 +49,7 @@ class Trend(NamedTuple):
 
 
 def trends(tasks: Mapping[str, Sequence[Point]], *, exact: bool) -> dict[str, Trend]:
-    """If nothing changed, the chance that any task is said to have broken or got dearer is at most LEVEL."""
+    """LEVEL is shared by all the tasks, half for breaks and half for rises in cost."""
     varied = sum(any(p.passed for p in own) and any(p.failed for p in own) for own in tasks.values())
     priced = sum(any(point.costs for point in own) for own in tasks.values())
     found = {}
@@ -185,8 +185,20 @@ def _noisy_rise(points: Sequence[Point], level: float) -> Change | None:
     was, latest = median(before), median(costs[ends[-3] :])
     if not 2 <= at <= len(points) - 2 or min(median(after), latest) <= was * _LEAST_NOISY_RISE:
         return None
-    is_real = _p_of_rise(before, after) <= level * _share(at, len(points))
-    return Change(since, until, was, median(after)) if is_real else None
+    p = max(_p_of_rise(before, after), _p_of_rise_in_runs(points[:at], points[at:]))
+    return Change(since, until, was, median(after)) if p <= level * _share(at, len(points)) else None
+
+
+def _p_of_rise_in_runs(*sides: Sequence[Point]) -> float:
+    """Whole runs differ too, which a test of trials cannot see. Outliers do not count towards the spread."""
+    before, after = ([log(1 + median(point.costs)) for point in side] for side in sides)
+    was, now = median(before), median(after)
+    deviations = [abs(each - was) for each in before] + [abs(each - now) for each in after]
+    error = median(deviations) / NormalDist().inv_cdf(0.75) * sqrt(1 / len(before) + 1 / len(after))
+    if now <= was or not error:
+        return float(now <= was)
+    freedom = (len(deviations) - 2) / 2  # A median deviation is about half as efficient as a standard one.
+    return NormalDist().cdf(-sqrt(freedom * log(1 + ((now - was) / error) ** 2 / freedom)))  # Student's t.
 
 
 def _p_of_rise(before: list[float], after: list[float]) -> float:

@@ -231,7 +231,7 @@ def _versions(run: RunTrials) -> dict[str, object]:
 
 
 def _series(rows: list[RunRow], runs: list[RunTrials], only: str | None) -> Json:
-    versions, recordings = [], None
+    versions, recordings = list[dict[str, object]](), None
     for row, run in zip(rows, runs, strict=True):
         # New recordings are a new sample of a live model. A filtered run's digest covers only some of them.
         recordings = recordings if row.filtered else run.provenance.get("recordings")

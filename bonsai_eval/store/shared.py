@@ -69,7 +69,7 @@ def _with_run_key(table: Table, metadata: MetaData) -> Table:
 
 
 def _column_for(name: str, hint: object) -> Column[Any]:
-    kinds = {str: Text, int: tables.Int64, float: Double, bool: Boolean, Json: JSON}
+    kinds: dict[object, Any] = {str: Text, int: tables.Int64, float: Double, bool: Boolean, Json: JSON}
     return Column(name, kinds[(get_args(hint) or (hint,))[0]])
 
 

@@ -67,5 +67,6 @@ def test_rises(costs, exact, between):
 @pytest.mark.full
 def test_noise_seldom_raises_an_alarm_and_real_changes_do():
     rng = random.Random(1)
-    assert false_alarms(rng, 300, 10, 20, 3) <= 0.05
-    assert min(detections(rng, 100, 10, 20, 3, 5)) >= 0.9
+    assert false_alarms(rng, 200, 20, 30, 5) <= 0.05
+    breaks, rises, placed = detections(rng, 100, 10, 20, 3, 5)
+    assert (breaks >= 0.95, rises >= 0.75, placed >= 0.95) == (True, True, True)

@@ -15,7 +15,6 @@ from tests.store.samples import run_info, stored, trial
 from tests.support.history import History
 from tests.support.project import task
 
-
 OUTCOMES = {"P": "passed", "F": "failed", "?": "inconclusive"}
 
 
