@@ -160,7 +160,7 @@ def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
         f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
     ]
     if info.mode != "mock" and spent_micros != result.totals.cost_micros:
-        spent = f"Spent, with judges and with extra, unfinished and replaced trials: {dollars(spent_micros)}"
+        spent = f"Spent, with judges, users, and extra, unfinished and replaced trials: {dollars(spent_micros)}"
         facts.insert(2, spent)
     yield "## Run"
     yield "\n".join(f"- {fact}" for fact in facts)

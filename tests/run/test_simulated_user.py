@@ -226,6 +226,7 @@ BROKEN = {
     "blank": (says(" "), "blank"),
     "cut": (says("It is", finish="length"), "`length`"),
     "recites": (says(f"My orders: {GOAL}"), "quotes its brief"),
+    "parrots": (None, "repeats the agent's reply"),
     "marker": (says("Thanks. goal_met"), "quotes its brief"),
 }
 # What the agent says, and what the user's model does whenever it is shown that.
@@ -245,11 +246,13 @@ def troubled(request):
     if not is_users(request):
         if name in POISONED and not request.turn:
             return Answer(POISONED[name][0])
+        if name == "parrots":
+            return Answer("What is your order number?")
         return Answer("x" * 500_000) if name == "flood" and not request.turn else desk(request)
     if name in BROKEN:
-        return BROKEN[name][0]
+        return BROKEN[name][0] or says(heard(request).splitlines()[1])
     if "POISON" in request.text:
-        return POISONED[name][1] or Answer(heard(request).partition("POISON ")[2])
+        return POISONED[name][1] or Answer(heard(request).partition("POISON ")[2].partition("\n")[0])
     if name == "flood" and len(request.text) > 5000:
         return Answer(status=400, error={"type": "invalid_request_error", "message": "prompt is too long"})
     return desk(request)

@@ -30,6 +30,7 @@ from bonsai_eval.suite.task import SimulatedUser
 MAX_MESSAGE_CHARS = 8000  # Of its own message, and of what it is shown of each reply.
 _SHORT_CHARS = 600  # What it is shown of each reply when it is asked again.
 _RECITED_WORDS = 8  # A shorter goal or persona may be said word for word by chance.
+_ECHOED_WORDS = 3  # Both sides may well say "Thank you."
 _SCRIPTED_USAGE = Usage(100, 10)
 
 _ENDINGS: tuple[UserEnding, ...] = ("goal_met", "gave_up")
@@ -54,7 +55,8 @@ below, say that you do not know.
 - `status` is "continue" while you have something to say or to answer. It is "goal_met" once the agent has \
 done all that you wanted, not just offered to, and "gave_up" once it clearly will not. Those two end the \
 conversation, and their `message` is not sent, so do not use a turn to say thanks or goodbye."""
-_TRIAL_QUESTION = "Hello. I can help with that. Shall I go ahead?"
+_GREETING = "Hello. How can I help?"
+_NEUTRAL_REPLY = "I can help with that. Shall I go ahead?"
 _WITHHELD = "[something that you could not read]"
 CANNOT_READ = "Sorry, I could not read that. Please say it again, briefly and in plain words."
 
@@ -96,7 +98,9 @@ class UserPlayer:
         )
         self._attempts: list[Event] = []
         self._meter = Meter(provider, Budgets(), self._attempts.append, run_budget_for(user, plan, resources))
-        self._brief = Message("system", _brief(user, prompt))
+        # The prompt is shown as its own first answer, which keeps a weak model from taking the agent's part.
+        first = Message("assistant", _Answer(clip(prompt, MAX_MESSAGE_CHARS)).as_json())
+        self._opening = [Message("system", _brief(user)), _heard(_GREETING), first]
         self._history: list[Message] = []
         self._turns = 0
         self._ended: UserEnding | None = None
@@ -136,37 +140,40 @@ class UserPlayer:
         """
         self._history.append(_heard(reply))
         try:
-            return self._ask([self._brief, *self._history], cancel)
+            return self._ask(self._history, cancel)
         except _Unusable:
             pass
         try:
-            self._ask([self._brief, _heard(_TRIAL_QUESTION)], cancel)
+            self._ask([_heard(_NEUTRAL_REPLY)], cancel)
         except _Unusable as cause:
             raise Fault(f"the simulated user gave no usable reply: {cause}") from None
         short = (note(clip(m.text, _SHORT_CHARS)) if m.role == "user" else m for m in self._history)
         try:
-            return self._ask([self._brief, *short], cancel)
+            return self._ask(list(short), cancel)
         except _Unusable as cause:
             self._unread = self._unread or str(cause)
         self._history[-1] = _heard(_WITHHELD)
         return _Answer(CANNOT_READ)
 
     def _ask(self, messages: list[Message], cancel: CancelToken) -> _Answer:
+        request = Request([*self._opening, *messages], lane="user", schema=SCHEMA)
         try:
-            reply = ask(self._meter, Request(messages, lane="user", schema=SCHEMA), cancel)
+            reply = ask(self._meter, request, cancel)
         except ProviderError as error:
             if error.kind == "mismatch":  # A replay has left its recording.
                 raise
             raise _Unusable(well_formed(str(error))) from None
         answer = _parsed(reply)
         if not (answer.ending or self._scripted):
-            self._check(answer.message)
+            self._check(answer.message, messages[-1])
         return answer
 
-    def _check(self, message: str) -> None:
+    def _check(self, message: str, heard: Message) -> None:
         if not message.strip() or len(message) > MAX_MESSAGE_CHARS:
             raise _Unusable(f"its message is blank, or over the limit of {MAX_MESSAGE_CHARS:,} characters")
         said, known = _words(message), _words(self._prompt)
+        if _words(_heard(message).text) == _words(heard.text) and len(said.split()) > _ECHOED_WORDS:
+            raise _Unusable("its message only repeats the agent's reply")
         private = map(_words, (self._user.goal, self._user.persona, *_INSTRUCTIONS.splitlines()))
         if _MARKER.search(message) or any(
             text in said and text not in known and len(text.split()) >= _RECITED_WORDS for text in private
@@ -174,12 +181,11 @@ class UserPlayer:
             raise _Unusable("its message quotes its brief, which the agent must not see")
 
 
-def _brief(user: SimulatedUser, prompt: str) -> str:
+def _brief(user: SimulatedUser) -> str:
     parts = {
         "Who you are": user.persona.strip(),
         "Your goal": user.goal,
         "Facts that you give only when asked": "\n".join(f"- {fact}" for fact in user.facts),
-        "Your first message, which you have sent": clip(prompt, MAX_MESSAGE_CHARS),
     }
     return "\n\n".join([_INSTRUCTIONS, *(f"# {title}\n{text}" for title, text in parts.items() if text)])
 
@@ -187,7 +193,7 @@ def _brief(user: SimulatedUser, prompt: str) -> str:
 def _heard(reply: str) -> Message:
     """The agent's reply without the words that end a conversation, so that no echo of it can."""
     shown = _MARKER.sub(lambda found: found[0].replace("_", " "), clip(reply, MAX_MESSAGE_CHARS))
-    return note(f"The agent says:\n{well_formed(shown)}")
+    return note(f"The agent says:\n{well_formed(shown)}\n\nWhat do you answer?")
 
 
 def _parsed(reply: Reply) -> _Answer:
@@ -231,7 +237,7 @@ def find_fault(
     held. It gave up early if it ended the conversation on a question that it had not been asked before.
     """
     known: set[str] = set()
-    for at, message in enumerate((Message("system", _brief(user, "")), *conversation)):
+    for at, message in enumerate((Message("system", _brief(user)), *conversation)):
         for value in _VALUE.findall(clip(message.text, MAX_MESSAGE_CHARS) if at else message.text):
             parts, joined = _parts(value), re.sub(r"\D", "", value)
             if at > 1 and message.role == "user" and not (parts <= known or joined in known):
