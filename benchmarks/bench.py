@@ -138,7 +138,10 @@ def fork(project: Project) -> Row:
 
     def task() -> dict:
         call = {"name": "bash", "arguments": json.dumps({"command": project.edit()})}
-        check = {"type": "test-pass", "command": f"tail -1 {project.source} | grep '^//' > log"}
+        check = {
+            "type": "test-pass",
+            "command": f"tail -1 {project.source} | grep -E '^// +[0-9a-f]{{16}}$' > log",
+        }
         mock = {"tool_turns": [{"calls": [call]}]}
         return project.task() | {"autonomy": "yolo", "mock": mock, "graders": [check]}
 

@@ -97,12 +97,16 @@ class Project:
 
     def task(self) -> dict:
         """A task whose script edits the source, and whose grader runs the tests."""
-        text = (self.fixture / self.source).read_text() + f"{self.comment} {os.urandom(8).hex()}\n"
+        line = f"{self.comment} {os.urandom(8).hex()}"
+        text = f"{(self.fixture / self.source).read_text()}{line}\n"
         return {
             "id": "edit",
             "prompt": "Add a comment.",
-            "mock": {"write": [{"path": self.source, "content": text}]},
-            "graders": [{"type": "test-pass", "command": self.test, "timeout_secs": 600}],
+            "mock": {"read": [self.source], "write": [{"path": self.source, "content": text}]},
+            "graders": [
+                {"type": "test-pass", "command": self.test, "timeout_secs": 600},
+                {"type": "file-state", "path": self.source, "contains": [line]},
+            ],
             **({"setup": self.setup} if self.setup else {}),
         }
 
@@ -263,7 +267,7 @@ NODE = Project(
 )
 # The skipped tests expect a file that cannot be written, and so fail as root.
 GO = Project("cobra", _cobra, None, "go test -count=1 -skip TestFailGen ./...", "args.go")
-RUST = Project("url", _url, None, "cargo test --offline --test unit", "src/host.rs")
+RUST = Project("url", _url, None, "cargo test --offline --tests", "src/host.rs")
 # With its dependencies installed, and enough others for 50,000 files.
 LARGE = replace(
     NODE,

@@ -57,6 +57,7 @@ class Isolation(ABC):
         *,
         refused: Callable[[str], None] = lambda host: None,
         host_loopback: bool = False,
+        home: Path | None = None,
     ) -> Sandbox:
         """Return a sandbox. It is created lazily, by its first command.
 
@@ -64,7 +65,7 @@ class Isolation(ABC):
         """
         private = temp.absolute() / f"box-{os.urandom(6).hex()}"
         mounts = (*extra_mounts, *(self.layout.mounts if self.layout else ()))
-        place = Place(worktree.absolute(), private, "deny", mounts, self.layout, tuple(seeds))
+        place = Place(worktree.absolute(), private, "deny", mounts, self.layout, tuple(seeds), home=home)
         if isinstance(network, str):
             place = replace(place, network=network, host_loopback=host_loopback)
             return Session(place, self.inside(place), self.start)

@@ -97,6 +97,7 @@ class Place:
     seeds: tuple[Seed, ...] = ()
     hosts: tuple[str, ...] = ()  # With `network` denied, these are reached through proxy.py.
     host_loopback: bool = False  # With `network` allowed, a container must reach the host's loopback too.
+    home: Path | None = None  # One that outlasts the sandbox. It gets the seeds only if it is empty.
 
     @property
     def offline(self) -> bool:
@@ -104,7 +105,8 @@ class Place:
 
     @property
     def folders(self) -> Folders:
-        return Folders(self.worktree, self.private / "home", self.private / "tmp", self.private / "scratch")
+        home = self.home or self.private / "home"
+        return Folders(self.worktree, home, self.private / "tmp", self.private / "scratch")
 
     def create(self) -> None:
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -116,6 +118,8 @@ class Place:
 
     def plant_seeds(self, *, mounted: bool) -> None:
         """Fill HOME. Call this before the first command, which could put links of its own in the way."""
+        if self.home and any(self.home.iterdir()):
+            return
         for seed, mount in zip(self.seeds, self._seed_mounts(), strict=True):
             seed.plant(self.folders.home, mount.inside if mounted else None)
 

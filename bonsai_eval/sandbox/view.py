@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from bonsai_eval.sandbox.layout import Mount
@@ -67,7 +68,7 @@ def links_to(path: Path) -> dict[Path, str]:
     return links
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class View:
     rules: dict[Path, bool]  # Real paths: True is shown read-only, False is hidden.
     links: dict[Path, str]  # The symlinks that lead to what is shown.
@@ -94,7 +95,15 @@ class View:
         return View(self.rules | {real(path): False for path in paths}, self.links)
 
     def shows(self, path: Path) -> bool:
-        return next((self.rules[above] for above in (path, *path.parents) if above in self.rules), False)
+        name, rules = str(path), self._rules_by_name
+        while name not in rules and name != "/":
+            name = name.rpartition("/")[0] or "/"
+        return rules.get(name, False)
+
+    @cached_property
+    def _rules_by_name(self) -> dict[str, bool]:
+        """Each start of a sandbox asks about many paths, and a `Path` is slow to take apart."""
+        return {str(path): shown for path, shown in self.rules.items()}
 
     def reaches(self, path: Path) -> bool:
         """Whether what the path names is shown, and so is every symlink on the way to it."""

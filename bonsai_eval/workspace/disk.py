@@ -39,7 +39,7 @@ class DiskWatch:
 
     def __init__(self, temp: Path, worktree: Path, worktree_inside: str) -> None:
         self._temp, self._worktree, self._worktree_inside = temp, worktree, worktree_inside
-        self._folders = [worktree]
+        self._folders = [worktree.parent]  # With the builds that wait beside it.
         self._room = self._lowest = self._lowest_lately = free_bytes(temp)
         self._since_ns = time.time_ns() - _CLOCK_TICK_NS
         self._most_used = 0
@@ -49,7 +49,7 @@ class DiskWatch:
     def start(self, sandbox_folder: Path) -> None:
         """Measure until `stop`, between commands too, since they can leave processes running."""
         if self._stop is None:
-            self._folders = [self._worktree, sandbox_folder]
+            self._folders = [self._worktree.parent, sandbox_folder]
             self._stop = threading.Event()
             threading.Thread(target=self._watch, args=(self._stop,), name="disk", daemon=True).start()
 

@@ -26,6 +26,7 @@ class WorktreePool:
         self._states: WeakValueDictionary[Path, Snapshot] = WeakValueDictionary()
 
     def fork(self, start: StartingState, isolation: Isolation, network: NetworkPolicy) -> Workspace:
+        isolation = isolation.for_fixture(start.fixture)
         with as_fault("copy the starting state"):
             with self._guard:
                 state = self._states.get(start.folder)
@@ -34,13 +35,11 @@ class WorktreePool:
                 worktree = next((idle for idle in self._idle[::-1] if idle.replica.snapshot is state), None)
                 if worktree is not None:
                     self._idle.remove(worktree)
-            worktree = worktree or Worktree(state)
-        isolation = isolation.for_fixture(start.fixture)
-        if (
-            isolation.kind == "bwrap"
-        ):  # A container may be on another kernel; without one, a process can last.
+            # A container may run on another kernel, and without a sandbox a process can outlast its trial.
+            worktree = worktree or Worktree(state, is_watchable=isolation.kind == "bwrap")
+        if worktree.is_watchable:
             worktree.replica.watch()
-        return Workspace(worktree, start.databases, isolation, network, self._temp, start.seeds)
+        return Workspace(worktree, start, isolation, network, self._temp)
 
     def release(self, workspace: Workspace, keep_at: Path | None = None) -> None:
         """End a workspace. `keep_at` must not exist, or be an empty folder."""

@@ -21,7 +21,7 @@ from bonsai_eval.workspace.snapshot import Node, Scan, Snapshot, Stamps, chunks_
 if TYPE_CHECKING:
     from bonsai_eval.workspace.watch import Watch
 
-WATCHED_FROM = 1000  # Paths. Fewer are scanned in a few milliseconds.
+WATCHED_FROM = 2000  # Paths. Fewer are scanned in a few milliseconds.
 
 
 @lru_cache(16)

@@ -88,12 +88,12 @@ class Snapshot:
         self.anchor = anchor
 
     @classmethod
-    def take(cls, source: Path, listing: Listing, folder: Path) -> "Snapshot":
+    def take(cls, source: Path, listing: Listing, folder: Path, *, writable: bool = False) -> "Snapshot":
         snapshot = cls(folder, {}, b"")
-        writable, offset = 0o200 if _is_read_only(listing) else 0, 0
+        added, offset = 0o200 if writable or _is_read_only(listing) else 0, 0
         with snapshot.pack.open("xb", buffering=2**20) as pack:
             for path, status in listing.items():
-                kind, mode = kind_of(status), status.st_mode & 0o777 | writable
+                kind, mode = kind_of(status), status.st_mode & 0o777 | added
                 if kind == "folder":
                     snapshot.nodes[path] = Node(kind, mode | 0o500, status.st_mtime_ns)
                 elif kind != "special":

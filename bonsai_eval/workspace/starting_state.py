@@ -68,6 +68,7 @@ class StartingState:
     identity: str = ""  # The fixture's digest for baselines, which is the same in every checkout.
     tests_identity: str = ""  # The same, of its tests alone.
     seeds: tuple[Seed, ...] = ()
+    is_repeated: bool = False  # Its graders' commands run often enough to be worth compiling beforehand.
 
 
 def prepare_state(

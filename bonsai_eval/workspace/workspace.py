@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.changes import Change, ChangeSet
@@ -14,12 +14,13 @@ from bonsai_eval.core.errors import DiskFilled, Fault
 from bonsai_eval.core.policy import NetworkPolicy
 from bonsai_eval.sandbox.base import Command, Finished, Sandbox
 from bonsai_eval.sandbox.isolation import Isolation
-from bonsai_eval.sandbox.layout import Mount, Seed
+from bonsai_eval.sandbox.layout import Mount
 from bonsai_eval.tree import OwnedTree
 from bonsai_eval.workspace.changes import apply_changes, lay_over, record_changes
 from bonsai_eval.workspace.disk import DiskWatch
 from bonsai_eval.workspace.files import Files
 from bonsai_eval.workspace.fixture import Unusable
+from bonsai_eval.workspace.starting_state import StartingState
 from bonsai_eval.workspace.worktree import Worktree, locked
 
 MAX_REFUSED_HOSTS = 100
@@ -43,15 +44,16 @@ class Workspace:
     def __init__(
         self,
         worktree: Worktree,
-        databases: tuple[str, ...],
+        start: StartingState,
         isolation: Isolation,
         network: NetworkPolicy,
         temp: Path,
-        seeds: Sequence[Seed] = (),
     ) -> None:
         self.worktree = worktree
         self.root = worktree.root
-        self.databases = databases
+        self.databases = start.databases
+        # Compiled code holds its paths, which without a sandbox are new each time.
+        self.shares_builds = start.is_repeated and isolation.kind != "none" and isolation.layout is None
         self._replica = worktree.replica
         self.files = Files(
             self.root, isolation.root_for(self.root), self._replica.snapshot.rules, self._replica.note
@@ -59,7 +61,9 @@ class Workspace:
         self.variables: Mapping[str, str] = {}  # Added to every command's. Graders get their secrets so.
         self.refused_hosts: set[str] = set()
         refused = partial(_note_refusal, self.refused_hosts)
-        self._open_sandbox = partial(isolation.open, self.root, temp, network, seeds=seeds, refused=refused)
+        self._open_sandbox = partial(
+            isolation.open, self.root, temp, network=network, seeds=start.seeds, refused=refused
+        )
         self._sandbox: Sandbox | None = None
         self._new_disk_watch = partial(DiskWatch, temp, self.root, isolation.root_for(self.root))
         self._disk: DiskWatch | None = None  # Made by the first command.
@@ -115,9 +119,13 @@ class Workspace:
 
     def show(self, mounts: Sequence[Mount]) -> None:
         """Restart the sandbox with these mounts added. The next one, such as a grader's, lacks them."""
+        self.restart(extra_mounts=mounts)
+
+    def restart(self, **settings: Any) -> None:
+        """Replace the sandbox by one with these arguments of `Isolation.open`. The next one lacks them."""
         with self._guard:
             self.end_commands()
-            self._sandbox = self._open_sandbox(mounts)
+            self._sandbox = self._open_sandbox(**settings)
 
     def end_commands(self) -> None:
         """Kill every process. The next command gets a fresh sandbox."""

@@ -11,7 +11,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import IO
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip
-from bonsai_eval.tree import OwnedTree, change_mode, kind_of, remove_tree
+from bonsai_eval.tree import OwnedTree, change_mode, kind_of, remove_tree, split
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
 from bonsai_eval.workspace.replica import Replica
@@ -163,13 +163,17 @@ def _write_import(state: Snapshot, pack: FileIO, stream: IO[bytes]) -> None:
 class Worktree:
     """`root` is all that a trial sees. Its .git waits beside it, and is moved in for commands."""
 
-    def __init__(self, state: Snapshot) -> None:
+    def __init__(self, state: Snapshot, *, is_watchable: bool = False) -> None:
+        self.is_watchable = is_watchable
         # All roots of a run have paths of equal length, so one can replace another even in a binary file.
         self.folder = state.folder.parent / "forks" / secrets.token_hex(8)
         self.root = self.folder / "work"
         self.folder.mkdir(parents=True)
         self._repository: Replica | None = None
         self._has_git = False
+        self._copies: dict[str, Replica] = {}  # Of builds, by the names of their folders.
+        self._lent: list[str] = []  # Folders that were moved in, from `_lender`.
+        self._lender = self.folder
         try:
             self.replica = Replica(state, self.root)
         except BaseException:
@@ -213,9 +217,49 @@ class Worktree:
             change_mode(".git", tree.enter(""), 0o700)
             os.rename(".git", self.folder / "git", src_dir_fd=tree.enter(""))
 
+    def copy_of(self, build: Snapshot) -> Path:
+        """A pristine copy beside the worktree, for commands to change. It replaces one of that name."""
+        name = build.folder.name
+        copy = self._copies.pop(name, None)
+        if copy is None or copy.snapshot is not build or not copy.reset():
+            remove_tree(self.folder / f"copy-{name}")
+            copy = Replica(build, self.folder / f"copy-{name}")
+        if self.is_watchable:
+            copy.watch()
+        copy.expose()
+        return self._copies.setdefault(name, copy).root
+
+    def lend(self, build: Snapshot, folders: Iterable[str], without: Iterable[str]) -> None:
+        """Move a copy's folders in, to each place that is free, until the reset. It does so once a trial."""
+        if self._lent:
+            return
+        self._lender = self.copy_of(build)
+        self.replica.expose()
+        with OwnedTree(self.root) as tree, OwnedTree(self._lender) as parked:
+            for path in without:
+                parked.remove(path)
+            for path in folders:
+                above = tree.status(split(path)[0])
+                if above and kind_of(above) == "folder" and not tree.status(path):
+                    _move(path, parked, tree)
+                    self._lent.append(path)
+
+    def _take_back(self) -> None:
+        lent, self._lent = self._lent, []
+        if lent:
+            with OwnedTree(self.root) as tree, OwnedTree(self._lender) as parked:
+                for path in lent:
+                    if (status := tree.status(path)) and kind_of(status) == "folder":
+                        _move(path, tree, parked)
+        for name, copy in list(self._copies.items()):
+            if not copy.reset():
+                remove_tree(self._copies.pop(name).root)
+
     def reset(self) -> bool:
         try:
             self.take_out_git()
+            if self._copies:
+                self._take_back()
         except OSError:
             return False
         return self.replica.reset()
@@ -235,7 +279,15 @@ class Worktree:
             self.root.rename(target)
 
     def discard(self) -> None:
-        self.replica.stop_watching()
+        for replica in (self.replica, *self._copies.values()):
+            replica.stop_watching()
         # What cannot be removed costs only space, and goes with the run's temporary folder.
         with suppress(OSError):
             remove_tree(self.folder)
+
+
+def _move(folder: str, source: OwnedTree, target: OwnedTree) -> None:
+    parent, name = source.locate(folder)
+    if (mode := os.lstat(name, dir_fd=parent).st_mode) & 0o700 != 0o700:
+        change_mode(name, parent, mode & 0o777 | 0o700)
+    os.rename(name, name, src_dir_fd=parent, dst_dir_fd=target.locate(folder)[0])

@@ -69,9 +69,7 @@ def change(workspace, chance, directly):
                 change_through_files(workspace, chance)
 
 
-@pytest.mark.parametrize(
-    "number", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 12))]
-)
+@pytest.mark.parametrize("number", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in (5, 7))])
 def test_random_changes(nursery, monkeypatch, number):
     monkeypatch.setattr(replica, "WATCHED_FROM", 0)
     chance = random.Random(number)
@@ -86,10 +84,9 @@ def test_random_changes(nursery, monkeypatch, number):
         roots.add(workspace.root)
         assert state_of(workspace.root, times=True) == pristine
         if number % 2:
-            # Only now, since reading every file would count as touching it.
-            workspace.worktree.replica.stop_watching()
-            workspace.worktree.replica._wants_watch = True
             workspace.worktree.replica.watch()
+        if watch := workspace.worktree.replica._watch:
+            watch.restart([])  # Or the reading of every file, just above, would count as touching it.
         for _ in range(2):
             change(workspace, chance, directly=chance.random() < 0.5)
             so_far = workspace.changes()

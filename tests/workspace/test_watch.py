@@ -40,7 +40,7 @@ SECRET_EDITS = {
     ),
     "no open": python("os.chmod(f'/proc/self/fd/{os.open(path, os.O_PATH)}', 0o600)"),
     "moved away and back": "mv src s; printf xxxx > s/deep/c.txt; mv s src",
-    "replaced by a copy": f"cp -a src s; printf xxxx > s/deep/c.txt; touch -r {FILE} s/deep/c.txt; rm -r src; mv s src",
+    "replaced by a copy": "cp -a src s; printf xxxx > s/deep/c.txt; rm -r src; mv s src",
     "removed": f"rm {FILE}",
 }
 

@@ -29,6 +29,7 @@ _WORD = re.compile(r"""[^\s;&|()<>="'`,]+""")
 _WORKSPACES = re.compile(
     r"\b(?:npm|pnpm|yarn)\b.{0,99} (?:-ws?|-r|--recursive|--filter|(?:--)?workspaces?)\b|\b(?:turbo|lerna) "
 )
+_HARMLESS = re.compile(r"|(?:cd|export|echo|exit|head|tail|tee)\b.*|(?:\.|source) \S+/activate")
 _PACKAGE = re.compile(r"(?!.*node_modules/).*/package\.json$")
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts")
 _SHELL = (".sh", ".bash", ".zsh", ".mk")
@@ -122,6 +123,12 @@ class TestCommand:
     def runners(self) -> set[str]:
         """The test runners that it may start."""
         return runners_in(self.text) | set(self.drivers.values())
+
+    @cached_property
+    def only_tests(self) -> bool:
+        """Whether it starts test runners and nothing else that could look at the files, such as grep."""
+        steps = re.split(r"&&|\|\|?|[;\n`]|[$<]\(|(?<!>)&(?!>)", self.text)
+        return all(runners_in(step) or _HARMLESS.fullmatch(step.strip()) for step in steps)
 
     @cached_property
     def scripts(self) -> set[str]:

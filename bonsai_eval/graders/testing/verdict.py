@@ -9,7 +9,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -314,19 +314,26 @@ class Grading:
             raise Fault("the starting state is not at hand, so the tests cannot be checked against it")
         return self._evidence.fresh_fork()
 
+    @contextmanager
+    def _start_with_hidden(self) -> Iterator[Workspace]:
+        with self._fork() as fork:
+            self._lay_over(fork, self._all_hidden)
+            yield fork
+
     @property
     def _at_start(self) -> tuple[list[Run], set[str]]:
         """The command's runs on the starting state, and the libraries that it lacks there."""
         with self._start.lock:
             if self._start.result is None:
-                with self._fork() as fork:
-                    self._lay_over(fork, self._all_hidden)
+                with self._start_with_hidden() as fork:
                     execution = self._execute(fork, self._harness.command)
                 self._start.result = execution.runs, set(execution.missing)
                 self._start.before.append(self._results(execution))
             return self._start.result
 
     def _execute(self, workspace: Workspace, *readings: TestCommand, **env: str) -> Execution:
+        if workspace.shares_builds:
+            self._lend_build(workspace)
         grader, sandbox = self._grader, workspace.sandbox
         junit = f"junit-{os.urandom(8).hex()}.xml"  # Random, so the agent cannot have planted it.
         reads_output = self._needs_names and grader.results != "junit"
@@ -335,7 +342,7 @@ class Grading:
             preamble = recorder.preamble(verbose_go="-json" not in readings[0].text) if recorder else ""
             text = recorder.wrapped(grader.command) if recorder else grader.command
             command = Command(
-                ["/bin/sh", "-c", preamble + _IN_SHELL, os.environ.get("SHELL") or "/bin/sh", text],
+                _in_shell(text, preamble),
                 timeout=self._seconds,
                 env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}", **env},
                 max_output=MAX_RESULT_BYTES if reads_output or recorder else 200_000,
@@ -357,6 +364,22 @@ class Grading:
             return execution
         finally:
             workspace.end_commands()
+
+    def _lend_build(self, workspace: Workspace) -> None:
+        original = self._harness.command
+        compiles = original.runners & {"pytest", "unittest", "cargo"} and original.only_tests
+        if compiles or original.runners & {"go", "cargo"}:
+            from bonsai_eval.workspace.caches.builds import lend_build
+
+            lend_build(
+                workspace,
+                Command(_in_shell(self._grader.command), self._seconds),
+                self._all_hidden,
+                self._start_with_hidden,
+                self._evidence.cancel,
+                runners=original.runners,
+                in_worktree=bool(compiles),
+            )
 
     def _recorder(self, workspace: Workspace, readings: Sequence[TestCommand]) -> Recorder | None:
         """None for a command that reaches no known runner, which then runs exactly as it is."""
@@ -524,6 +547,10 @@ class Grading:
         }
         verdict = Verdict.failed(*failures, *execution.excerpt())
         return replace(verdict, failed_tests=tuple(sorted(failed)[:_MAX_FAILED_TESTS]))
+
+
+def _in_shell(text: str, preamble: str = "") -> list[str]:
+    return ["/bin/sh", "-c", preamble + _IN_SHELL, os.environ.get("SHELL") or "/bin/sh", text]
 
 
 def _prefixed(condition: str, failure: Failure) -> Failure:

@@ -7,6 +7,7 @@ verdict.
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from bonsai_eval.run.planning.harbor import HarborIsolation
 
 TEMP_PREFIX = "tmp-"
+BUILT_FROM_TRIALS = 3  # With fewer, compiling the tests beforehand costs more than it saves.
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,7 +184,12 @@ def _starting_states(
             )
         if not rebuilding:
             _require_dotenvs(task, ready[key], exclude)
-        return ready[key]
+        is_repeated = commands and plan.repetitions * alike()[_tested(task)] >= BUILT_FROM_TRIALS
+        return replace(ready[key], is_repeated=True) if is_repeated else ready[key]
+
+    @cache
+    def alike() -> Counter[str]:
+        return Counter(map(_tested, plan.tasks))
 
     if not plan.commits:
         return {task.id: state_of(task) for task in plan.tasks}
@@ -193,6 +200,12 @@ def _starting_states(
         with blamed_on(plan.suite, task, ("fixture",)):
             states[task.id] = state_of(task)
     return states
+
+
+def _tested(task: Task) -> str:
+    """The same for tasks whose graders compile the same code."""
+    graders = [(g.commands(), g.private_paths(Path()), g.revisions()) for g in task.graders if g.commands()]
+    return repr((task.fixture, task.setup, graders))
 
 
 def _require_dotenvs(task: Task, state: StartingState, left_out: Collection[Path]) -> None:

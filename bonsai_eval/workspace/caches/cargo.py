@@ -55,6 +55,12 @@ def cargo_seeds(warmer: Warmer, paths: Sequence[str]) -> Iterator[Seed]:
         yield Seed(_clones_and_config(warmer, clones, config), places, _OFFLINE, copied=True)
 
 
+def outside_packages(lock: Path, manifests: Sequence[Path]) -> set[str]:
+    """The packages of a lock file that come from a registry or git, less any that a manifest defines."""
+    own = {_table(_parsed(_read(manifest)), "package").get("name") for manifest in manifests}
+    return {package["name"] for package in _locked(_read(lock))} - own
+
+
 def _dependencies(manifest: Table) -> Iterator[str]:
     """The names of the dependencies that come from a registry or from git."""
     for section in (manifest, _table(manifest, "workspace"), *_table(manifest, "target").values()):

@@ -12,6 +12,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.isolation import Isolation
 from bonsai_eval.sandbox.layout import Mount, Seed, fill_seed
+from bonsai_eval.sandbox.view import real_name
 from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.caches.store import key_of
 from bonsai_eval.workspace.snapshot import Snapshot
@@ -103,7 +104,7 @@ class Warmer:
 def find(caches: Iterable[Path], name: str) -> Path | None:
     """The file in the first cache that has it. Neither `..` nor a link may lead out of the cache."""
     for cache in caches:
-        path = Path(os.path.realpath(cache / name))
-        if ".." not in name.split("/") and os.path.isfile(path) and path.is_relative_to(cache):
-            return path
+        path = real_name(f"{cache}/{name}")
+        if ".." not in name.split("/") and os.path.isfile(path) and path.startswith(os.path.join(cache, "")):
+            return Path(path)
     return None
