@@ -111,7 +111,7 @@ class Replica:
         if self._horizon_ns is None:
             scan.only(names)
         else:
-            scan.everything(self._horizon_ns, self._watch and self._watch.touched())
+            scan.everything(self._horizon_ns, self._watch.touched() if self._watch else None)
             self._wants_watch = self._wants_watch is not False
             if not stamps_mapped_writes(self.snapshot.folder.parent):
                 self._suspect_by_content(scan)

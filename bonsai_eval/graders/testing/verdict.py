@@ -369,7 +369,7 @@ class Grading:
         original = self._harness.command
         compiles = original.runners & {"pytest", "unittest", "cargo"} and original.only_tests
         if compiles or original.runners & {"go", "cargo"}:
-            from bonsai_eval.workspace.caches.builds import lend_build
+            from bonsai_eval.workspace.builds import lend_build
 
             lend_build(
                 workspace,

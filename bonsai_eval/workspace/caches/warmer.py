@@ -104,7 +104,8 @@ class Warmer:
 def find(caches: Iterable[Path], name: str) -> Path | None:
     """The file in the first cache that has it. Neither `..` nor a link may lead out of the cache."""
     for cache in caches:
-        path = real_name(f"{cache}/{name}")
-        if ".." not in name.split("/") and os.path.isfile(path) and path.startswith(os.path.join(cache, "")):
+        if ".." in name.split("/") or not os.path.isfile(path := f"{cache}/{name}"):
+            continue
+        if (path := real_name(path)).startswith(os.path.join(cache, "")):
             return Path(path)
     return None
