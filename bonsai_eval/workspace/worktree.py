@@ -177,7 +177,8 @@ class Worktree:
         try:
             self.replica = Replica(state, self.root)
         except BaseException:
-            self.discard()
+            with suppress(OSError):
+                remove_tree(self.folder)
             raise
 
     def put_in_git(self) -> None:
