@@ -231,7 +231,7 @@ class Profile(Spec):
         for index, tag in enumerate(self.gated_tags):
             if tag not in tags:
                 fix = f"tag some tasks, run without --baseline, then record them with {_RECORD_AGAIN}"
-                fix = f"{suggest(tag, sorted(tags))}; or {fix}" if tags else fix
+                fix = f"{suggest(tag, sorted(tags))} (for a new tag, record again)" if tags else fix
                 yield Mistake(("gated_tags", index), f"no recorded task has the tag `{tag}`", fix)
         for id, task in self.tasks.items():
             if task.trials != self.repetitions:

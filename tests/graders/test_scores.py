@@ -125,6 +125,15 @@ def test_tests_that_an_import_error_hid_at_the_start_earn_nothing(project, comma
     assert graded(project, solve(99) + "echo 'new = 1' >> app.py", **keys) == ("failed", 0.5)
 
 
+def test_a_start_that_is_cut_short_shows_no_progress(project):
+    project.write("fixture/app.py", "import os\ndef works(n):\n    return n or os._exit(1)\n")
+    project.write("fixture/test_app.py", unit_tests(range(100)))
+    with open_bench(project) as bench:
+        bench.act("sed -i 's/os._exit(1)/False/' app.py")
+        grade = bench.grade("test-pass", command=UNITTEST, threshold=0.9)
+    assert (grade.outcome, grade.score) == ("failed", 0) and "99 passed" in grade.details
+
+
 def repeated(template):
     return "".join(template.replace("@", str(n)) for n in range(4))
 

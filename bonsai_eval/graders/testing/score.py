@@ -36,8 +36,8 @@ class Results(NamedTuple):
         cls, runs: list[Run], cases: list[Case], output: Sequence[str], harness: Harness, timed_out: bool
     ) -> "Results":
         fails_fast = any(run.failed for run in runs) and _FAILS_FAST.search(harness.settings)
-        unfinished = timed_out or any(result == "unfinished" for _, result in cases)
-        gave_up = bool(fails_fast or unfinished or any(map(_GAVE_UP.search, output)))
+        unfinished = any(result == "unfinished" for _, result in cases) or not all(run.ended for run in runs)
+        gave_up = bool(timed_out or fails_fast or unfinished or any(map(_GAVE_UP.search, output)))
         unloaded = any(run.errors for run in runs) or any(map(_UNLOADED.search, output))
         return cls(runs, cases, gave_up, unloaded)
 
@@ -61,8 +61,7 @@ class Results(NamedTuple):
     @property
     def ran_through(self) -> bool:
         """Whether every test was loaded and got its turn."""
-        ended = all(run.ended for run in self.runs)
-        return bool(self.runs or self.cases) and ended and not (self.unloaded or self.gave_up)
+        return bool(self.runs or self.cases) and not (self.unloaded or self.gave_up)
 
     def names(self, *results: Result) -> Counter[str]:
         return Counter(names[0] for run in self.runs for names, result in run.cases if result in results)
@@ -76,21 +75,23 @@ class Share(NamedTuple):
 
     passing: int
     total: int
-    before: int
+    before: int | None  # None if the starting state's run was cut short.
 
     @property
     def _left_out(self) -> int:
         """If most tests passed already, they would hide whether the others were made to pass."""
-        return self.before if 2 * self.before > self.total else 0
+        return self.before if self.before and 2 * self.before > self.total else 0
 
     @property
     def score(self) -> float:
-        if self.passing <= self.before:
+        if self.before is None or self.passing <= self.before:
             return 0.0
         return (self.passing - self._left_out) / (self.total - self._left_out)
 
     def __str__(self) -> str:
         share = f"{self.passing:,} of {count(self.total, 'test')} passed"
+        if self.before is None:
+            return f"no partial credit: {share}, but their run before the agent started was cut short"
         if self.passing <= self.before:
             return f"no partial credit: {share}, and {self.before:,} before the agent started"
         aside = f", less the {self.before:,} that did before the agent started" if self._left_out else ""
@@ -99,7 +100,7 @@ class Share(NamedTuple):
 
 def share_of_named(names: Sequence[str], now: Results, before: Sequence[Results]) -> Share:
     passed_before = set[str]().union(*(start.passing(names) for start in before))
-    return Share(len(now.passing(names)), len(set(names)), len(passed_before))
+    return Share(len(now.passing(names)), len(set(names)), _if_known(len(passed_before), before))
 
 
 def share_of_all(now: Results, before: Sequence[Results], harness: Harness, edited: bool) -> Share:
@@ -117,7 +118,12 @@ def share_of_all(now: Results, before: Sequence[Results], harness: Harness, edit
     ran = now.names("passed", "failed", "skipped")
     passed_before = max((e.names("passed") & ran).total() if is_named else e.passed for e in before)
     # Without a list of the task's tests, those that the agent added cannot be told from them.
-    return Share(now.passed if harness.tests and not edited else 0, total, max(passed_before, start.passed))
+    passing = now.passed if harness.tests and not edited else 0
+    return Share(passing, total, _if_known(max(passed_before, start.passed), before))
+
+
+def _if_known(passed: int, before: Sequence[Results]) -> int | None:
+    return None if all(start.gave_up for start in before) else passed
 
 
 def _lists_every_test(start: Results, harness: Harness) -> bool:
