@@ -160,8 +160,8 @@ def _run(result: RunResult, spent_micros: int | None) -> Iterator[str]:
         f"sandbox {code_span(str(info.isolation.get('kind', 'unknown')))}",
     ]
     if info.mode != "mock" and spent_micros != result.totals.cost_micros:
-        spent = f"Spent, with judges, users, and extra, unfinished and replaced trials: {dollars(spent_micros)}"
-        facts.insert(2, spent)
+        beside = "judges, simulated users, and extra, unfinished and replaced trials"
+        facts.insert(2, f"Spent, with {beside}: {dollars(spent_micros)}")
     yield "## Run"
     yield "\n".join(f"- {fact}" for fact in facts)
 

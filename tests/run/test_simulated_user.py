@@ -192,8 +192,10 @@ def test_prove_plays_its_script_and_tries_an_agent_that_stalls(project):
     ("keys", "flags", "message"),
     [
         ({}, [], "the `user` has no `mock`"),
-        ({"turns": ["More."]}, [], "turns: cannot be used with `user`"),
-        ({"user": {"mock": []}, "mock": ASKS}, [], "add to the user's `mock`"),
+        pytest.param({"turns": ["More."]}, [], "turns: cannot be used with `user`", marks=pytest.mark.full),
+        pytest.param(
+            {"user": {"mock": []}, "mock": ASKS}, [], "add to the user's `mock`", marks=pytest.mark.full
+        ),
         ({"user": {"mock": []}, "agent": "once"}, [], "cannot continue a conversation, as `user` needs"),
         pytest.param({"user": {"provider": "antropic"}}, [], "`anthropic`", marks=pytest.mark.full),
         pytest.param(
@@ -301,6 +303,7 @@ def test_a_reply_too_long_for_its_model_is_shortened(live):
     assert (trial["outcome"], texts(trial)[2:]) == ("passed", ["It is O-17.", "Done."])
 
 
+@pytest.mark.full
 def test_a_replay_needs_no_model_and_notices_a_changed_brief(live):
     project, _, result = live
     suite = project.root / "suite.toml"
