@@ -137,10 +137,13 @@ def _clear(folder: Path) -> None:
 
 
 def _can_be_passed(command: Command) -> bool:
+    """Raises Fault if only the locale is in the way, as it can be for a caller of the Python API."""
     words = (*command.argv, command.cwd, *command.env, *command.env.values())
     try:
         return not any(b"\0" in os.fsencode(word) for word in words)
-    except UnicodeEncodeError:
+    except UnicodeEncodeError as error:
+        if error.encoding != "utf-8":
+            raise Fault("this locale cannot encode a command; set PYTHONUTF8=1") from None
         return False
 
 
