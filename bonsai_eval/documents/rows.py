@@ -207,7 +207,7 @@ def _is_one_column(lines: io.StringIO, delimiter: str, header: int) -> bool:
 
 def _csv_rows(text: str, columns: Collection[str], optional: Collection[str]) -> Iterator[Row]:
     csv.field_size_limit(max(MAX_BYTES, csv.field_size_limit()))
-    lines = io.StringIO(text)
+    lines = io.StringIO(text.replace("\n\ufeff", "\n"))  # Each of several joined files may have a mark.
     delimiter, start, names = _header(lines, [*columns, *optional])
     places, width = _places([*columns, *_among(optional, names)], names, start), len(names)
     for number, cells in _records(lines, delimiter):

@@ -191,8 +191,9 @@ class Template:
                 )
             elif column := _column_of(piece):
                 before += literal
+                is_id = key == ("id",) and not piece.endswith(f"{_AS_TEXT}}}")
                 try:
-                    slots.append((literal, column, syntax(before)))
+                    slots.append((literal, column, _id if is_id else syntax(before)))
                 except ValueError as error:
                     self.mistakes.append(Mistake(key, f"`{piece}` {error.args[0]}", error.args[1]))
                 self.columns.setdefault(column, []).append(key)
@@ -285,6 +286,11 @@ def _is_checked_as(annotation: Any, kind: Any) -> bool:
 
 def _verbatim(before: str) -> Escape:
     return str
+
+
+def _id(text: str) -> str:
+    """A spreadsheet or pandas may save 1 as 1.0, which must not rename the task."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
 
 
 def _regex(before: str) -> Escape:

@@ -1,7 +1,9 @@
 import json
+import os
 import re
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -58,6 +60,8 @@ def refusal(project, *rows, **keys):
         'Q, A;\n\n ID ;Question;ANSWER;\n1;Capital, of France?;Paris \n;\n2;"Two\n  ""lines""; é";4;\n',
         'id\tquestion\tanswer\n1\tCapital, of France?\tParis\n2\t"Two\n  ""lines""; é"\t4'.encode("utf-16"),
         "sep=,\n" + CLEAN.replace("\n2,", "\nid,question,answer\n2, "),
+        CLEAN.replace("\n2,", "\n\ufeffid,question,answer\n2,"),
+        CLEAN.replace("\n1,", "\n1.0,").replace("\n2,", '\n"2,00",'),
     ],
 )
 def test_a_csv_gives_the_same_tasks_however_it_was_saved(project, saved):
@@ -136,6 +140,27 @@ def test_one_column_keeps_its_commas_and_rows_are_numbered_without_an_id(project
 def test_a_mistake_is_told_once_with_its_place(project, rows, keys, message):
     (line,) = refusal(project, rows, **keys).splitlines()
     assert message in line
+
+
+def test_an_id_loses_only_the_zeros_of_a_whole_number(project):
+    rows = [*row(id=1.0), *row(id="1.10"), *row(id="v2.0")]
+    assert [t.id for t in load_suite(write(project, rows)).tasks] == ["q1", "q1.10", "qv2.0"]
+    assert only(project, row(id=1.0), id="v{id:text}").id == "v1.0"
+
+
+def test_an_ascii_locale_changes_no_verdict(project):
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    project.write("fixture/caf\u00e9", "")
+    project.write("donn\u00e9es.csv", "id,question,answer\n1,Where?,caf\u00e9\n")
+    graders = [{"type": "test-pass", "command": "test -f {answer}"}]
+    keys = {"fixture": "fixture", "mock": {}, "graders": graders}
+    write(project, file="donn\u00e9es.csv", **keys)
+    assert project.bonsai("eval", "--suite", "suite.toml", "--json", env=env).outcomes == {"q1": "passed"}
+
+    write(project, row("caf\u00e9"), **keys)  # A program that calls the API keeps its own encoding.
+    code = "import bonsai_eval; print(*bonsai_eval.run_suite('suite.toml').trials)"
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=project.root, env=os.environ | env)
+    assert b"inconclusive" in said and b"set PYTHONUTF8=1" in said
 
 
 def test_only_the_first_of_many_bad_rows_are_listed(project):
