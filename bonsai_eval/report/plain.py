@@ -11,7 +11,7 @@ _NOT_TEXT = re.compile("[\u2028\u2029\ufffe\uffff]")
 
 def inert(text: str) -> str:
     """Text that neither a terminal nor a CI runner acts on, with only characters that XML allows."""
-    if text.isprintable() and "::" not in text and "##" not in text:
+    if text.isprintable() and not _CI_COMMAND.search(text):
         return text
     shown = printable(text.replace("\r\n", "\n"))
     shown = _NOT_TEXT.sub(lambda found: ascii(found.group())[1:-1], shown)
