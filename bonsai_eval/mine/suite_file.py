@@ -45,6 +45,7 @@ class SuiteFile:
         self._record_path = self.path.with_suffix(".tests.json")
         self.record = self._read_record() if self.path.exists() else Record()
         self._keys = self._read() or {"id": path.stem, "seed": 1}
+        self._keys.pop("datasets", None)  # A candidate is checked alone.
         tasks = self._keys.pop("tasks", [])
         self.ids = (
             {task.get("id") for task in tasks if isinstance(task, dict)} if isinstance(tasks, list) else set()

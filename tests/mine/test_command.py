@@ -3,6 +3,7 @@ import signal
 import tomllib
 
 import pytest
+import tomlkit
 
 from bonsai_eval.core.errors import InputError
 from bonsai_eval.graders.testing.lists import listed_tests
@@ -83,6 +84,16 @@ def test_a_fix_becomes_a_task_and_every_other_commit_has_a_reason(project, histo
         suite += "[[tasks]]" + written.replace(patch, script).replace(f'id = "{fix[:10]}', f'id = "{id}', 1)
     project.write(SUITE, suite)
     assert list(run(project).outcomes.values()) == ["passed", "passed", "failed", "failed"]
+
+
+@pytest.mark.full
+def test_a_suite_with_a_data_set_can_be_added_to(project, history):
+    mend(history)
+    project.write("evals/rows.csv", "question\nWhy?\n")
+    rows = task(None, fixture=None, file="rows.csv", prompt="{question}")
+    project.write(SUITE, tomlkit.dumps({"id": "s", "seed": 1, "datasets": [rows]}))
+    assert len(mine(project, "--test", UNITTEST, "--sandbox", "none").report["tasks"]) == 1
+    assert list(run(project).outcomes.values()) == ["passed", "passed"]
 
 
 def test_a_project_where_nothing_works_gets_the_first_error(project, history):
