@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -15,7 +15,7 @@ SETTINGS = "bonsai.toml"
 WORKFLOW = ".github/workflows/evals.yml"
 _FIXTURE = ("evals/fixtures/shop/prices.py", "evals/fixtures/shop/test_prices.py")
 
-PACKAGE = "evals"
+FOLDER = "evals"
 
 
 def template(name: str) -> str:
@@ -28,6 +28,12 @@ def starter_files(schema: str) -> dict[str, str]:
     names = (SETTINGS, WORKFLOW, SUITE, BASELINE, *_FIXTURE)
     files = {name: template(f"starter/{Path(name).name}") for name in names}
     return files | {"evals/suite.schema.json": schema}
+
+
+def files_beside_suites(arguments: Sequence[str]) -> dict[str, str]:
+    """The settings and workflow alone, for a project with suites. `arguments` follow `--suite`."""
+    files = starter_files("")
+    return {SETTINGS: files[SETTINGS], WORKFLOW: files[WORKFLOW].replace(SUITE, " ".join(arguments))}
 
 
 def misplaced_workflow(project: Path) -> str | None:
@@ -79,8 +85,8 @@ def package_files(runtime: Runtime, project: Path) -> dict[str, str]:
         command=json.dumps([runtime.interpreter, f"{{root}}/{runtime.hook}"]),
     )
     files = {
-        f"{PACKAGE}/evaluations.py": plan,
-        f"{PACKAGE}/fixture/RELEASE.txt": "The next release is called Juniper.\n",
+        f"{FOLDER}/evaluations.py": plan,
+        f"{FOLDER}/fixture/RELEASE.txt": "The next release is called Juniper.\n",
         runtime.hook: template(runtime.hook),
     }
     if not (project / runtime.manifest).exists():

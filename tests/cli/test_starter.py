@@ -13,6 +13,7 @@ import yaml
 
 from bonsai_eval.cli.schema import schema_text
 from bonsai_eval.scaffolds.projects import BASELINE, SUITE, WORKFLOW, starter_files
+from tests.support.history import History
 from tests.support.programs import require
 
 JOBS = yaml.safe_load(starter_files("")[WORKFLOW])["jobs"]
@@ -42,6 +43,36 @@ def test_nothing_is_overwritten_and_settings_are_not_shadowed(project):
     assert (workflow.read_text(), (project.root / "evals").exists()) == ("# mine\n", False)
     assert project.bonsai("eval", "init", "inner").code == 0
     assert (settings.read_text(), (project.root / "inner/bonsai.toml").exists()) == ("# mine\n", False)
+
+
+def test_a_baseline_without_a_suite_is_kept(project):
+    baseline = project.write(BASELINE, "# mine\n")
+    made = project.bonsai("eval", "init")
+    assert (made.code, baseline.read_text(), (project.root / SUITE).exists()) == (0, "# mine\n", True)
+    assert f"bonsai eval baseline latest --write {BASELINE}" in made.stdout
+
+
+def test_a_package_gets_a_workflow_that_may_import_it(project):
+    project.write("evals/evaluations.py", "PLAN = {}\n")
+    assert project.bonsai("eval", "init", "--json").report["files"] == ["bonsai.toml", WORKFLOW]
+    assert (project.root / WORKFLOW).read_text().count("--suite evals --trust-evaluation-code ") == 2
+
+
+@pytest.mark.full
+def test_mined_tasks_get_a_workflow_that_gates_them(project):
+    require("bwrap")
+    history, test = History(project.root), "import unittest, calc\nclass T(unittest.TestCase):\n"
+    history.commit({"calc.py": "ONE = 2\n"})
+    history.commit({"calc.py": "ONE = 1\n", "test_calc.py": f"{test}  def test(_): assert calc.ONE == 1\n"})
+    project.bonsai("eval", "mine", ".", "--write", "evals/history.toml", "--test", "python3 -m unittest")
+    mined = {path: path.read_bytes() for path in (project.root / "evals").iterdir()}
+    made = project.bonsai("eval", "init")
+    assert {path: path.read_bytes() for path in (project.root / "evals").iterdir()} == mined
+    steps = yaml.safe_load((project.root / WORKFLOW).read_text())["jobs"]["evals"]["steps"]
+    assert steps[0]["with"]["fetch-depth"] == 0 and (project.root / "bonsai.toml").exists()
+    lines = [*made.stdout.splitlines(), *(step.get("run", "") for step in steps)]
+    commands = [shlex.split(line)[1:] for line in lines if line.lstrip().startswith("bonsai ")]
+    assert [project.bonsai(*words).code for words in commands] == [0] * 5
 
 
 def test_a_workflow_that_github_will_not_read_is_warned_of(project):
