@@ -54,9 +54,7 @@ def publish(
         with Store.open(folder) as store, store.snapshot() as source:
             head = stored_head(store)
             row = row_from(store.info.run_id, head)
-            outcome = database.publish(
-                source, store.info, row, head["causes"], transcripts=transcripts
-            )
+            outcome = database.publish(source, store.info, row, head["causes"], transcripts=transcripts)
         published.append({"run_id": row.run_id, "outcome": outcome, "complete": not row.missing})
         if not as_json:
             name = f"{row.run_id}{' (incomplete)' if row.missing else ''}"

@@ -1,6 +1,5 @@
 """Every key that users write has a description, which editors show from the JSON Schema."""
 
-
 import pytest
 
 from bonsai_eval.analysis.baseline import Baseline
