@@ -105,7 +105,7 @@ class Profile(Spec):
     score_percent: Score = Field(description="The recorded run's passes, as a percentage of its trials.")
     total_tokens: Count = Field(description="Tokens that the recorded run used.")
     duration_ms: Count = Field(description="The recorded run's wall time, in milliseconds.")
-    repair_turns: Count = Field(description="Repair turns in the recorded run.")
+    repair_turns: Count | None = Field(None, description="Repair turns in the recorded run.")
     cost_micros: Count | None = Field(
         None, description="What the recorded run cost, in millionths of a dollar."
     )
@@ -216,6 +216,7 @@ class Profile(Spec):
         for gate, needed in (
             ("allowed_cost_growth_percent", "cost_micros"),
             ("allowed_cache_reuse_drop_points", "cache_reuse_percent"),
+            ("allowed_repair_turn_increase", "repair_turns"),
             ("k", "min_pass_hat_k"),
         ):
             if getattr(self, gate) is not None and getattr(self, needed) is None:

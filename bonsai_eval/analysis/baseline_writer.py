@@ -144,13 +144,13 @@ def _first_tolerances(result: RunResult) -> Figures:
     """A new profile's tolerances, wider for a model than for a script. Duration varies too much for one."""
     scripted = result.info.mode == "mock"
     growth, cache_points, totals = 5 if scripted else 25, 5 if scripted else 10, result.totals
-    more_repairs = 0 if scripted else max(2, result.repair_turns, len(result.trials) // 10)
+    more_repairs = 0 if scripted else max(2, result.repair_turns or 0, len(result.trials) // 10)
     return {
         "allowed_score_drop_percent": 0.0,
         "allowed_total_token_growth_percent": growth,
         "allowed_cost_growth_percent": None if totals.cost_micros is None else growth,
         "allowed_cache_reuse_drop_points": None if totals.cache_reuse_percent is None else cache_points,
-        "allowed_repair_turn_increase": more_repairs,
+        "allowed_repair_turn_increase": None if result.repair_turns is None else more_repairs,
         "significance": 0.05 if not scripted and _could_show_a_drop(result) else None,
     }
 

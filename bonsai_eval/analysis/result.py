@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bonsai_eval.analysis.reliability import Reliability, Scores
 from bonsai_eval.analysis.tally import Tally, by_tag, percent_between
-from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.metrics import Totals, total
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json, count, listed
 from bonsai_eval.core.trial import SCORE_OF, TrialSummary
@@ -119,8 +119,8 @@ class RunResult:
         return Totals.of([trial.totals for trial in self.confirmations])
 
     @property
-    def repair_turns(self) -> int:
-        return sum(trial.repair_turns for trial in self.trials)
+    def repair_turns(self) -> int | None:
+        return total(trial.repair_turns for trial in self.trials)
 
     @cached_property
     def reliability(self) -> Reliability:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bonsai_eval.core.metrics import Totals
+from bonsai_eval.core.metrics import Totals, total
 from bonsai_eval.core.trial import TrialSummary
 
 
@@ -58,12 +58,12 @@ class Tally:
         return Totals.of([trial.totals for trial in self.finished])
 
     @property
-    def repair_turns(self) -> int:
-        return sum(trial.repair_turns for trial in self.finished)
+    def repair_turns(self) -> int | None:
+        return total(trial.repair_turns for trial in self.finished)
 
     @property
-    def duration_ms(self) -> int:
-        return sum(trial.duration_ms for trial in self.finished)
+    def duration_ms(self) -> int | None:
+        return total(trial.duration_ms for trial in self.finished)
 
 
 def by_tag(tasks: Iterable[Tally]) -> dict[str, list[Tally]]:

@@ -193,9 +193,9 @@ class TrialSummary:
     outcome: Outcome
     reasons: tuple[str, ...]
     totals: Totals
-    logical_turns: int
-    repair_turns: int
-    duration_ms: int
+    logical_turns: int | None  # These three can be unknown in a trial that another program ran.
+    repair_turns: int | None
+    duration_ms: int | None
     mean_score: float | None = None
     tags: tuple[str, ...] = ()
     user: UserRecord | None = None

@@ -99,7 +99,8 @@ def _finished(result: RunResult) -> Iterator[str]:
         if trial.outcome != "passed":
             lines = [*trial.reasons, f"rerun: {rerun_command(result.info, trial.task_id)}"]
             problem = _problem("failure" if trial.outcome == "failed" else "error", trial.outcome, lines)
-        yield _case(_name(result.info), trial.id, trial.duration_ms + grading_ms.get(trial.id, 0), problem)
+        duration_ms = (trial.duration_ms or 0) + grading_ms.get(trial.id, 0)
+        yield _case(_name(result.info), trial.id, duration_ms, problem)
 
 
 def _missing(result: RunResult) -> Iterator[str]:

@@ -158,6 +158,10 @@ def _headline(cause: "Cause") -> str:
     return one_line(f"{cause.outcome.upper()} {which}: {cause.cause}", 1000)
 
 
+def _figure(number: int | None, unit: str = "") -> str:
+    return "unknown" if number is None else f"{number:,}{unit}"
+
+
 def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     info, who = result.info, result.info.identity
     yield one_line(f"Run {info.run_id} of {info.suite_path}", 4096)
@@ -167,11 +171,9 @@ def run_lines(result: RunResult, ending: SavedEnding) -> Iterator[str]:
     rows = [["trial", "outcome", "turns", "tokens", "cost", "time"]]
     trials = (*result.trials, *result.confirmations)
     for trial in nsmallest(_MAX_TRIALS, trials, key=lambda trial: trial.outcome):
-        tokens = trial.totals.total_tokens
         cost = "-" if info.mode == "mock" else dollars(trial.totals.cost_micros)
-        turns = "unknown" if "imported_by" in info.options else f"{trial.logical_turns:,}"
-        figures = [turns, "unknown" if tokens is None else f"{tokens:,}", cost]
-        rows.append([trial.id, trial.outcome, *figures, f"{trial.duration_ms:,} ms"])
+        used = _figure(trial.logical_turns), _figure(trial.totals.total_tokens)
+        rows.append([trial.id, trial.outcome, *used, cost, _figure(trial.duration_ms, " ms")])
     yield from aligned(rows)
     if len(trials) > _MAX_TRIALS:
         yield f"... and {count(len(trials) - _MAX_TRIALS, 'more trial')}"

@@ -13,7 +13,10 @@ _APPLICATION_ID = int.from_bytes(b"bnsi")
 _OLD_SCORE = """CASE WHEN grader_results.outcome = 'passed' THEN 1.0
 WHEN grader_results.outcome = 'failed' AND type NOT IN ('test-pass', 'python', 'harbor-verifier') THEN 0.0
 END"""
-# What the columns added by version 3 hold for older rows, as SQL. Any other added column is NULL.
+# Imported trials had 0 for a figure that only their entry gave as unknown.
+_UNLESS_UNKNOWN = """CASE WHEN logical_turns > 0 OR NOT EXISTS (SELECT 1 FROM main.trial_records
+WHERE trial_records.position = trials.position AND json_type(entry, '$.{0}{1}') = 'null') THEN {1} END"""
+# What the columns that version 3 adds or corrects hold for older rows, as SQL. Other added ones are NULL.
 DERIVED = {
     ("grader_results", "score"): _OLD_SCORE,
     ("grader_results", "weight"): "1.0",
@@ -23,6 +26,9 @@ WHEN count({_OLD_SCORE}) THEN avg({_OLD_SCORE}) END
 FROM main.grader_results WHERE grader_results.trial_id = trials.trial_id) END""",
     ("trials", "tags"): """coalesce((SELECT json_extract(entry, '$.tags') FROM main.trial_records
 WHERE trial_records.position = trials.position), '[]')""",
+    ("trials", "logical_turns"): _UNLESS_UNKNOWN.format("budget.metrics.", "logical_turns"),
+    ("trials", "repair_turns"): _UNLESS_UNKNOWN.format("", "repair_turns"),
+    ("trials", "duration_ms"): _UNLESS_UNKNOWN.format("", "duration_ms"),
 }
 
 _BUSY_SECONDS = 30
@@ -115,7 +121,8 @@ def check_readable(connection: sqlite3.Connection, path: Path) -> None:
 def _add_temporary_tables(connection: sqlite3.Connection) -> None:
     """Give this connection the tables and columns that an older store lacks. The file does not change.
 
-    That is enough while migrations only add. tests/store/test_released.py fails once one does more.
+    That is enough while migrations only add, or set values from DERIVED.
+    tests/store/test_released.py fails once one does more.
     """
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     query_only = _pragma(connection, "query_only")
@@ -125,9 +132,10 @@ def _add_temporary_tables(connection: sqlite3.Connection) -> None:
             current.execute(statement)
             if name not in present:
                 connection.execute(statement.replace("CREATE", "CREATE TEMP", 1))
-            elif added := _columns(current, name)[len(_columns(connection, name)) :]:
-                more = ", ".join(f"{DERIVED.get((name, column), 'NULL')} AS {column}" for column in added)
-                connection.execute(f"CREATE TEMP VIEW {name} AS SELECT *, {more} FROM main.{name}")
+            elif (stored := _columns(connection, name)) != (wanted := _columns(current, name)):
+                values = (DERIVED.get((name, each), each if each in stored else "NULL") for each in wanted)
+                columns = ", ".join(map("{} AS {}".format, values, wanted))
+                connection.execute(f"CREATE TEMP VIEW {name} AS SELECT {columns} FROM main.{name}")
     connection.execute(f"PRAGMA query_only = {query_only}")
 
 

@@ -81,6 +81,19 @@ def test_a_reader_sees_the_tables_and_columns_of_a_new_store(run, tmp_path):
     assert (len(old["trials"][1]), old["endings"][1]) == (2, [])
 
 
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_the_zeros_that_an_import_stored_are_unknown(run, upgraded):
+    with closing(sqlite3.connect(next(run.rglob("bonsai.db")))) as connection, connection:
+        connection.execute("UPDATE trials SET logical_turns = 0, repair_turns = 0, duration_ms = 0")
+        connection.execute(
+            "UPDATE trial_records SET entry = json_set(entry, '$.budget.metrics.logical_turns', NULL, "
+            "'$.repair_turns', NULL, '$.duration_ms', NULL) WHERE position = 0"
+        )
+    with Store.open(run, writable=upgraded) as store:
+        figures = [(each.logical_turns, each.repair_turns, each.duration_ms) for each in store.summaries()]
+    assert figures == [(None, None, None), (0, 0, 0)]
+
+
 READ_WITHOUT_WRITE_ACCESS = """
 import os, sys
 from pathlib import Path

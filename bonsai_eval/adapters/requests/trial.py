@@ -91,19 +91,20 @@ def _refused(state: TerminalState, reason: str) -> tuple[Exit, None, None]:
 
 def packed_trial(trial_spec: TrialSpec, record: Sidecar | None, grade: Grade, **more: object) -> PackedTrial:
     """A trial that is known only by its sidecar, if by that. `more` is added to its entry in the report."""
-    ending, totals, duration_ms, repairs = Ending("completed"), UNKNOWN_TOTALS, 0, 0
+    ending, totals, duration_ms, repairs = Ending("completed"), UNKNOWN_TOTALS, None, None
     if record:
         status: Status = "completed" if record.terminal_state == "completed" else "error"
         ending = Ending(status, record.final_output, record.process.terminal_reason, record.process.fault)
-        totals, duration_ms, repairs = record.totals, record.process.elapsed_ms, record.repair_turns or 0
+        totals, duration_ms, repairs = record.totals, record.process.elapsed_ms, record.repair_turns
     place, outcome = (trial_spec.position, trial_spec.id, trial_spec.task.id, 1), grade.outcome
     reasons = () if outcome == "passed" else (f"{grade.type}: {grade.details}",)
     grade = replace(grade, score=SCORE_OF[outcome])
-    trial = Trial(*place, AgentResult(ending, (), (), duration_ms), (grade,), (), totals, outcome, reasons)
-    metrics = measure((), duration_ms)
+    agent_result = AgentResult(ending, (), (), duration_ms or 0)
+    trial = Trial(*place, agent_result, (grade,), (), totals, outcome, reasons)
+    metrics = measure((), agent_result.duration_ms)
     entry = trial_entry(trial_spec.task, trial, metrics)
     # There is no transcript, so the metrics that come from one are unknown.
     entry["budget"]["metrics"] = {**dict.fromkeys(fields_of(metrics)), "read_paths": []}
-    entry |= {"repair_turns": record and record.repair_turns, "duration_ms": record and duration_ms, **more}
-    summary = TrialSummary(*place, outcome, reasons, totals, 0, repairs, duration_ms, trial.mean_score)
+    entry |= {"repair_turns": repairs, "duration_ms": duration_ms, **more}
+    summary = TrialSummary(*place, outcome, reasons, totals, None, repairs, duration_ms, trial.mean_score)
     return pack(trial, summary, entry)

@@ -13,7 +13,7 @@ from bonsai_eval.adapters.requests.request import TaskId
 from bonsai_eval.adapters.requests.run import SUMMARY
 from bonsai_eval.adapters.requests.sidecar import SIDECAR, Sidecar, result_folder
 from bonsai_eval.adapters.requests.trial import packed_trial
-from bonsai_eval.analysis.baseline import Profile, load_baseline
+from bonsai_eval.analysis.baseline import load_baseline
 from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError, UsageError
 from bonsai_eval.core.run import Identity, RunInfo
@@ -117,8 +117,12 @@ def import_run(source: Source, options: RunOptions) -> FinishedRun:
         options={**options.to_json(), "imported_by": source.words()},
     )
     baseline = load_baseline(Path(options.baseline)) if options.baseline else None
-    if baseline:
-        _check_measured(baseline.profile_for(info), [sidecars.get(id) for id in verdicts])
+    timed = baseline and baseline.profile_for(info).allowed_duration_growth_percent is not None
+    if timed and verdicts.keys() - sidecars.keys():  # The run's duration would leave those trials out.
+        raise BonsaiError(
+            "the baseline's `allowed_duration_growth_percent` could not be measured, since not every "
+            "instance has a sidecar that records it; give --adapter-out, or remove that tolerance"
+        )
     trials = [
         packed_trial(
             TrialSpec(position, id, Task.model_construct(id=id, prompt=""), 1),
@@ -129,7 +133,7 @@ def import_run(source: Source, options: RunOptions) -> FinishedRun:
     ]
     folder = new_run_folder(Path(options.out), info.mode, info.seed)
     with Store.create(folder, replace(info, run_id=folder.name)) as store:
-        store.add(trials, sum(trial.summary.duration_ms for trial in trials))
+        store.add(trials, sum(sidecar.process.elapsed_ms for sidecar in sidecars.values()))
         costs = [trial.summary.totals.cost_micros for trial in trials]
         store.add_spend(sum(filter(None, costs)))
         if None in costs:
@@ -157,19 +161,6 @@ def _identity(given: dict[str, str], sidecars: Mapping[str, Sidecar]) -> Identit
             raise UsageError(f"--{name} is needed, since {cause}")
         chosen[name] = given.get(name) or values.pop()
     return Identity(**{**chosen, "effort": EFFORT_NAMES.get(chosen["effort"], chosen["effort"])})
-
-
-def _check_measured(profile: Profile, sidecars: list[Sidecar | None]) -> None:
-    """Refuse to gate on a duration or repair count that is unknown, since a run would store it as zero."""
-    for tolerance, known in (
-        ("allowed_duration_growth_percent", all(sidecars)),
-        ("allowed_repair_turn_increase", all(each and each.repair_turns is not None for each in sidecars)),
-    ):
-        if getattr(profile, tolerance) is not None and not known:
-            raise BonsaiError(
-                f"the baseline's `{tolerance}` could not be measured, since not every instance has a sidecar "
-                "that records it; give --adapter-out, or remove that tolerance"
-            )
 
 
 def _sidecars_in(folder: Path, result: HarnessResult) -> dict[str, Sidecar]:

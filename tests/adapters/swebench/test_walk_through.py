@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from bonsai_eval.store.query import run_query
 from tests.support.benchmarks import (
     BONSAI_BINARY,
     contents,
@@ -163,6 +164,30 @@ def test_errors_are_inconclusive_and_usage_is_unknown(project):
         None,
         None,
     )
+
+
+def test_turns_and_times_that_nothing_measured_are_unknown(project):
+    run = imported(project, "--provider", "openai", "--model", "m", resolved=["a"])
+    with run_query(run.folder, "SELECT logical_turns, repair_turns, duration_ms FROM trials") as (_, rows):
+        assert list(rows) == [(None, None, None)]
+    compared = json.loads(project.bonsai("eval", "compare", run.folder, run.folder, "--json").stdout)
+    assert compared["changes"]["logical_turns"] is None and run.report["repair_turns"] is None
+
+
+@pytest.mark.full
+def test_repair_turns_that_an_agent_does_not_report_are_not_gated_as_zero(project):
+    shell_agent(project)
+    script = """echo '{"status": "completed", "usage": {"prompt_tokens": 5, "completion_tokens": 1}}'"""
+    run_adapter(project, [request("a", "a", script, repository(project.root / "a", {"a": b""}))])
+    flags = ("--adapter-out", "out")
+    first = imported(project, *flags, empty_patch=["a"])
+    assert project.bonsai("eval", "baseline", first.folder, "--write", "base.toml").code == 0
+    text = (project.root / "base.toml").read_text()
+    assert "repair" not in text
+    gate = "repair_turns = 0\nallowed_repair_turn_increase = 2\nscore_percent"
+    project.write("base.toml", text.replace("\nscore_percent", f"\n{gate}"))
+    gated = imported(project, *flags, "--baseline", "base.toml", empty_patch=["a"])
+    assert "repair turns could not be measured" in "".join(gated.report["baseline"]["violations"])
 
 
 def test_a_result_that_contradicts_itself_is_refused(project):
