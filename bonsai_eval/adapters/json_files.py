@@ -77,7 +77,7 @@ def mistakes_in(data: object, model: type[BaseModel], folder: Path) -> list[Mist
     if not isinstance(data, dict):
         return [Mistake((), "must be an object")]
     if issubclass(model, Spec):
-        return diagnose(model, data, folder, {})
+        return diagnose(model, data, folder)
     try:
         model.model_validate(data)
     except ValidationError as failure:

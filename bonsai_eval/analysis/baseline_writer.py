@@ -106,7 +106,7 @@ def _recorded(
     try:
         # The recorded run's --repetitions says nothing about the runs that it will judge.
         like_it = replace(result.info, options={**result.info.options, "repetitions": None})
-        profile = load_text(text, path, Baseline, {}).profile_for(like_it)
+        profile = load_text(text, path, Baseline).profile_for(like_it)
     except BonsaiError as error:
         raise _unchanged(path, before, error) from None
     dropped_tasks = [id for id in old.get("tasks", ()) if id not in tasks]
@@ -117,7 +117,7 @@ def _profiles_in(text: str, path: Path) -> list[dict[str, Any]]:
     """The file's profiles, checked only for shape, since one may be a stub that this run completes."""
     profiles = parse(text, path).get("profiles", [])
     if not isinstance(profiles, list) or not all(map(_is_editable, profiles)):
-        load_text(text, path, Baseline, {})  # Says what is wrong, and where.
+        load_text(text, path, Baseline)  # Says what is wrong, and where.
     return list(profiles)
 
 
@@ -131,7 +131,7 @@ def _unchanged(path: Path, before: str, error: BonsaiError) -> BonsaiError:
     if isinstance(error, InputError):
         remaining = {problem.key: replace(problem, line=None) for problem in error.problems}
         try:
-            load_text(before, path, Baseline, {})
+            load_text(before, path, Baseline)
         except InputError as on_disk:
             remaining.update(
                 {problem.key: problem for problem in on_disk.problems if problem.key in remaining}

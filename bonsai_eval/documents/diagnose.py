@@ -7,7 +7,7 @@ Here each table is validated alone, and a bad one is rebuilt from its good keys 
 import ast
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -41,18 +41,19 @@ _BOUNDS = {
 
 
 def diagnose(
-    model: type[Spec], data: dict[str, Any], folder: Path, refusals: Mapping[str, str]
+    model: type[Spec], data: dict[str, Any], folder: Path, unsupported: Collection[str] = ()
 ) -> list[Mistake]:
-    diagnosis = _Diagnosis(folder, refusals)
+    """The keys in `unsupported` are refused as such, and not taken for typos."""
+    diagnosis = _Diagnosis(folder, unsupported)
     diagnosis.table(model, data, ())
     return diagnosis.mistakes
 
 
 class _Diagnosis:
-    def __init__(self, folder: Path, refusals: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, unsupported: Collection[str]) -> None:
         self.mistakes: list[Mistake] = []
         self._folder = folder
-        self._refusals = refusals
+        self._unsupported = unsupported
         self._examined: set[Key] = set()
 
     def table(self, model: type[Spec], data: dict[str, Any], key: Key) -> Spec:
@@ -127,11 +128,10 @@ class _Diagnosis:
 
     def _unknown_key(self, model: type[Spec], key: Key) -> str | None:
         """Report it, and return the key that was probably meant."""
-        names = [part for part in key if isinstance(part, str)]
-        if refusal := self._refusals.get(".".join(names[-2:]), self._refusals.get(names[-1])):
-            self.mistakes.append(Mistake(key, f"`{names[-1]}` {refusal}", "remove it"))
+        if (name := str(key[-1])) in self._unsupported:
+            self.mistakes.append(Mistake(key, f"`{name}` is unsupported", "remove it"))
             return None
-        nearest, fix = _nearest_key(model, names[-1])
+        nearest, fix = _nearest_key(model, name)
         self.mistakes.append(Mistake(key, "unknown key", fix))
         return nearest
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,19 +23,18 @@ S = TypeVar("S", bound=Spec)
 
 
 def load_toml(path: Path, model: type[S]) -> S:
-    return load_text(read_text(path), path, model, {})
+    return load_text(read_text(path), path, model)
 
 
-def load_text(text: str, path: Path, model: type[S], refusals: Mapping[str, str]) -> S:
-    """`refusals` explains names that are known but not accepted: `key` or `table.key`."""
-    document, mistakes = validated(parse(text, path), path.parent.resolve(), model, refusals)
+def load_text(text: str, path: Path, model: type[S]) -> S:
+    document, mistakes = validated(parse(text, path), path.parent.resolve(), model)
     if document is None:
         raise InputError(located(mistakes, text, path))
     return document
 
 
 def validated(
-    data: dict[str, Any], folder: Path, model: type[S], refusals: Mapping[str, str]
+    data: dict[str, Any], folder: Path, model: type[S], unsupported: Collection[str] = ()
 ) -> tuple[S | None, list[Mistake]]:
     """The document, or else everything that is wrong with it."""
     try:
@@ -43,7 +42,7 @@ def validated(
     except ValidationError:
         from bonsai_eval.documents.diagnose import diagnose  # A valid file never needs it.
 
-        return None, diagnose(model, data, folder, refusals)
+        return None, diagnose(model, data, folder, unsupported)
     mistakes = broken_rules(document, folder)
     return None if mistakes else document, mistakes
 

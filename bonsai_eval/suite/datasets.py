@@ -1,7 +1,7 @@
 """`[[datasets]]`: making a task of each row of a data file, and tracing a task's mistake back to its row."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -15,7 +15,7 @@ from bonsai_eval.core.text import listed, with_strings_edited
 from bonsai_eval.documents.diagnose import defaults, diagnose
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rows import Row, RowError, holds_json, read_rows
-from bonsai_eval.suite.defaults import as_written, validated_suite, with_defaults
+from bonsai_eval.suite.defaults import UNSUPPORTED_KEYS, as_written, validated_suite, with_defaults
 from bonsai_eval.suite.document import MAX_TASKS, SuiteDocument
 from bonsai_eval.suite.task import Task, prompt_in
 from bonsai_eval.suite.template import Template, Unfillable
@@ -24,13 +24,11 @@ MAX_MISTAKES_SHOWN = 20
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^\W\d][\w -]*)}")
 
 
-def validated_with_datasets(
-    data: dict[str, Any], folder: Path, refusals: Mapping[str, str]
-) -> tuple[SuiteDocument | None, list[Mistake]]:
+def validated_with_datasets(data: dict[str, Any], folder: Path) -> tuple[SuiteDocument | None, list[Mistake]]:
     """The suite, with a task for each row after those that are written out. Or else its mistakes."""
     tables, written = data.get("datasets"), data.get("tasks", [])
     if not (isinstance(tables, list) and isinstance(written, list) and all(type(t) is dict for t in tables)):
-        return validated_suite(data, folder, refusals)
+        return validated_suite(data, folder)
     rows: list[tuple[_Dataset, int, Task]] = []
     mistakes: list[Mistake] = []
     ids = {
@@ -38,11 +36,9 @@ def validated_with_datasets(
     }
     for index in range(len(tables)):
         dataset = _Dataset(data, index, folder)
-        rows += ((dataset, *row) for row in dataset.tasks(folder, refusals, ids))
+        rows += ((dataset, *row) for row in dataset.tasks(folder, ids))
         mistakes += dataset.mistakes
-    document, found = validated_suite(
-        data | {"tasks": [*written, *(row[2] for row in rows)]}, folder, refusals
-    )
+    document, found = validated_suite(data | {"tasks": [*written, *(row[2] for row in rows)]}, folder)
     of_rows = []
     for mistake in found:
         match mistake.key:
@@ -76,9 +72,7 @@ class _Dataset:
             cause = "must be the path of a CSV or JSON Lines file, from the suite file's folder, without `..`"
             self.mistakes[Mistake((*self._key, "file"), cause)] = None
 
-    def tasks(
-        self, folder: Path, refusals: Mapping[str, str], ids: dict[str, str]
-    ) -> Iterator[tuple[int, Task]]:
+    def tasks(self, folder: Path, ids: dict[str, str]) -> Iterator[tuple[int, Task]]:
         """Each good row's number and task. `ids` has the place of every id so far, and gains these."""
         if self.mistakes:
             return
@@ -94,7 +88,7 @@ class _Dataset:
             self._take_defaults(shared, rows[0].cells, holds_json(file))
             if not self.mistakes:
                 self._template.learn_decimal_mark(row.cells for row in rows)
-                yield from self._tasks(rows, folder, refusals, ids)
+                yield from self._tasks(rows, folder, ids)
         except RowError as error:
             cause = f"{self._place(error.row)}: {error.cause}"
             self.mistakes[Mistake((*self._key, "file"), cause, error.fix)] = None
@@ -114,9 +108,7 @@ class _Dataset:
             cause = "no key but `id` uses a column, so every row would be the same task"
             self.mistakes[Mistake(self._key, cause, 'add one, as in `prompt = "{question}"`')] = None
 
-    def _tasks(
-        self, rows: Iterable[Row], folder: Path, refusals: Mapping[str, str], ids: dict[str, str]
-    ) -> Iterator[tuple[int, Task]]:
+    def _tasks(self, rows: Iterable[Row], folder: Path, ids: dict[str, str]) -> Iterator[tuple[int, Task]]:
         stem, bad = re.sub(r"[^A-Za-z0-9._-]+", "-", PurePosixPath(self._file).stem), 0
         graded = self._template.columns_at(("graders",))
         for count, (number, cells) in enumerate(rows, 1):
@@ -129,7 +121,7 @@ class _Dataset:
                 key, cause, fix = error.args[0]
                 found = [Mistake(self._written(key), f"{self._place(number)}: {cause}", fix)]
             except ValidationError:
-                found = [self.traced(mistake, number) for mistake in diagnose(Task, table, folder, refusals)]
+                found = [self.traced(m, number) for m in diagnose(Task, table, folder, UNSUPPORTED_KEYS)]
             else:
                 if not (earlier := ids.get(task.id.lower())):
                     ids[task.id.lower()] = self._place(number)

@@ -1,6 +1,5 @@
 """`[task_defaults]`: merging it into each task, and tracing a task's mistake back to it."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +9,16 @@ from bonsai_eval.documents.positions import Key
 from bonsai_eval.suite.document import SuiteDocument
 from bonsai_eval.suite.task import Task
 
+UNSUPPORTED_KEYS = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
 _ADD_UP = ("graders", "tags")
 _PROMPTS = {"prompt", "prompt_file"}
 
 
-def validated_suite(
-    data: dict[str, Any], folder: Path, refusals: Mapping[str, str]
-) -> tuple[SuiteDocument | None, list[Mistake]]:
+def validated_suite(data: dict[str, Any], folder: Path) -> tuple[SuiteDocument | None, list[Mistake]]:
     """The suite with its defaults in each task, or else its mistakes, each at the key that was written."""
     if not (defaults := _defaults(data)):
-        return validated(data, folder, SuiteDocument, refusals)
-    document, found = validated(with_defaults(data), folder, SuiteDocument, refusals)
+        return validated(data, folder, SuiteDocument, UNSUPPORTED_KEYS)
+    document, found = validated(with_defaults(data), folder, SuiteDocument, UNSUPPORTED_KEYS)
     mistakes = [mistake._replace(key=as_written(data, mistake.key)) for mistake in found]
     datasets = data["datasets"] if isinstance(data.get("datasets"), list) else []
     tasks = [task for task in (*data["tasks"], *datasets) if isinstance(task, dict)]
@@ -29,7 +27,7 @@ def validated_suite(
 
         for key in sorted(unused - {"id"}):  # No task takes it, so it is checked alone.
             others = dict.fromkeys(Task.model_fields, ...)  # Not valid, so no rule that needs them runs.
-            alone = diagnose(Task, others | {key: defaults[key]}, folder, refusals)
+            alone = diagnose(Task, others | {key: defaults[key]}, folder, UNSUPPORTED_KEYS)
             mistakes += [m._replace(key=("task_defaults", *m.key)) for m in alone if m.key[:1] == (key,)]
     if "id" in defaults:
         mistakes.append(Mistake(("task_defaults", "id"), "cannot have a default", "give each task its own"))

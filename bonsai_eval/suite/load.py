@@ -20,9 +20,6 @@ from bonsai_eval.workspace.user_code import NO_CONSENT, Consent
 if TYPE_CHECKING:
     from bonsai_eval.suite.package_environment import Environment
 
-_UNSUPPORTED = ("goal", "enable_subagents", "subagent_mock", "lsp_condition", "required_delegated")
-_REFUSALS = dict.fromkeys(_UNSUPPORTED, "is unsupported")
-
 
 def load_suite(path: Path, consent: Consent = NO_CONSENT) -> Suite:
     if path.is_dir():
@@ -48,10 +45,10 @@ def suite_from_text(text: str, path: Path) -> Suite:
 
 def _validated(data: dict[str, Any], folder: Path) -> tuple[SuiteDocument | None, list[Mistake]]:
     if "datasets" not in data:
-        return validated_suite(data, folder, _REFUSALS)
+        return validated_suite(data, folder)
     from bonsai_eval.suite.datasets import validated_with_datasets
 
-    return validated_with_datasets(data, folder, _REFUSALS)
+    return validated_with_datasets(data, folder)
 
 
 def error_in(suite: Suite, found: Iterable[tuple[Task, Mistake]]) -> InputError:

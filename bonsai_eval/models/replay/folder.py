@@ -46,7 +46,7 @@ def save_recording(folder: Path, run_folder: Path, name: str, text: str) -> None
     except BonsaiError:
         hold = False
     else:
-        new = load_text(text, held, Recording, {})
+        new = load_text(text, held, Recording)
         hold = bool(new.end.unfinished) or (new.recorded, new.agent) != (old.recorded, old.agent)
     write_atomically(held if hold else folder / name, [text])
     if not hold:

@@ -183,7 +183,7 @@ def load_recording(path: Path) -> Recording:
                 f"{path} is a recording of version {found[1]}, and this release reads version {VERSION}; "
                 "upgrade bonsai-eval, or record it again"
             )
-        return load_text(text, path, Recording, {})
+        return load_text(text, path, Recording)
     except InputError as error:
         raise BonsaiError(
             f"damaged recording, to be restored or recorded again: {error.problems[0]}"
