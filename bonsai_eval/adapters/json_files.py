@@ -1,6 +1,5 @@
 """Reading and writing the JSON files of benchmarks. A bad file is refused with all of its mistakes."""
 
-import codecs
 import json
 import math
 from collections import Counter
@@ -14,7 +13,7 @@ from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.text import clip
 from bonsai_eval.documents.diagnose import diagnose, explain
-from bonsai_eval.documents.load import problem_at
+from bonsai_eval.documents.load import not_utf8, problem_at
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.store.codec import public_json
 
@@ -38,9 +37,7 @@ def read_text(path: Path) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        cause = "is UTF-16, not UTF-8" if wide else f"byte 0x{error.object[error.start]:02X} is not UTF-8"
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line, cause = not_utf8(error)
         raise refusal(path, [Mistake((), cause, "save the file as UTF-8")], line) from None
 
 

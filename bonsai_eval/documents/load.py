@@ -18,6 +18,7 @@ from bonsai_eval.documents.rules import broken_rules
 
 MAX_BYTES = 128 * 2**20
 MAX_NESTING = 32
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 S = TypeVar("S", bound=Spec)
 
@@ -59,10 +60,21 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise _unreadable(path, None, f"cannot be read: {error.strerror}", "check the path") from None
     except UnicodeDecodeError as error:
-        wide = error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        cause = "is UTF-16, not UTF-8" if wide else f"byte 0x{error.object[error.start]:02X} is not UTF-8"
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise _unreadable(path, line, cause, "save the file as UTF-8, which TOML requires") from None
+        raise _unreadable(path, *not_utf8(error), "save the file as UTF-8, which TOML requires") from None
+
+
+def not_utf8(error: UnicodeDecodeError) -> tuple[int, str]:
+    """The line at which a file stops being UTF-8, and the cause."""
+    wide = error.object.startswith(_UTF16_MARKS)
+    cause = "is UTF-16, not UTF-8" if wide else f"byte 0x{error.object[error.start]:02X} is not UTF-8"
+    return error.object.count(b"\n", 0, error.start) + 1, cause
+
+
+def decoded(content: bytes, encoding: str = "utf-8") -> str:
+    """A file's text, in the encoding that its byte order mark names, or else in this one."""
+    if content.startswith(_UTF16_MARKS):
+        return content.decode("utf-16")
+    return content.decode("utf-8-sig" if content.startswith(codecs.BOM_UTF8) else encoding)
 
 
 def parse(text: str, path: Path) -> dict[str, Any]:

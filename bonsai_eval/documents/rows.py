@@ -1,6 +1,5 @@
 """Reading the rows of a CSV or JSON Lines file, as spreadsheets and scripts save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bonsai_eval.core.text import suggest, well_formed
-from bonsai_eval.documents.load import MAX_BYTES
+from bonsai_eval.documents.load import MAX_BYTES, decoded
 
 MAX_TITLE_ROWS = 100
 _DELIMITERS = ",;\t|"
@@ -86,10 +85,7 @@ def _text_of(path: Path, encoding: str | None) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise RowError(None, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "split it")
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        marked = "utf-16" if wide else "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else None
-        text = content.decode(marked or encoding or "utf-8")
+        text = decoded(path.read_bytes(), encoding or "utf-8")
     except OSError as error:
         raise RowError(None, f"cannot be read: {error.strerror}", "check the file") from None
     except UnicodeDecodeError as error:

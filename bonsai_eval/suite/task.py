@@ -1,6 +1,5 @@
 """A task: one `[[tasks]]` table, its sub-tables, and the checks among its keys."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -29,6 +28,7 @@ from bonsai_eval.core.spec import (
 )
 from bonsai_eval.core.text import suggest
 from bonsai_eval.core.trial import Status
+from bonsai_eval.documents.load import decoded
 from bonsai_eval.documents.positions import Key
 from bonsai_eval.documents.rules import independently
 from bonsai_eval.graders.protected import PathPattern
@@ -184,9 +184,7 @@ def prompt_in(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_PROMPT_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_PROMPT_BYTES >> 20} MiB", "shorten it")
-        content = file.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        text = decoded(file.read_bytes())
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}", "check the file") from None
     except UnicodeDecodeError:
