@@ -1,8 +1,6 @@
 """Reading and writing the JSON files of benchmarks. A bad file is refused with all of its mistakes."""
 
 import json
-import math
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +11,7 @@ from bonsai_eval.core.errors import InputError, Problem
 from bonsai_eval.core.spec import Mistake, Spec
 from bonsai_eval.core.text import clip
 from bonsai_eval.documents.diagnose import diagnose, explain
+from bonsai_eval.documents.json_text import loads
 from bonsai_eval.documents.load import not_utf8, problem_at
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.store.codec import public_json
@@ -39,14 +38,6 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line, cause = not_utf8(error)
         raise refusal(path, [Mistake((), cause, "save the file as UTF-8")], line) from None
-
-
-def loads(text: str) -> Any:
-    """Parse strict JSON. Raises ValueError, also for a repeated key, NaN or infinity."""
-    try:
-        return json.loads(text, object_pairs_hook=_object, parse_constant=_finite, parse_float=_finite)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
 
 
 def parse(text: str, path: Path, line: int | None = None) -> Any:
@@ -103,16 +94,3 @@ def _reworded(mistake: Mistake) -> Mistake:
     if cause.endswith(", not None"):
         return Mistake(key, f"{cause.removesuffix('None')}null")
     return Mistake(key, cause, "" if "header" in mistake.fix else mistake.fix)
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(result := dict(pairs)) < len(pairs):
-        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key `{clip(name, 100)}` twice")
-    return result
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{clip(text, 40)} is not a finite number")
-    return number

@@ -8,45 +8,47 @@ from typing import Any
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
+_TOO_DEEP = f"it is nested deeper than {MAX_DEPTH} levels"
 
 write = partial(json.dumps, ensure_ascii=False)
 
 
-def parse(text: str | bytes) -> Any:
+def loads(text: str | bytes) -> Any:
     """Read JSON that every program reads alike. Raises ValueError with the cause."""
-
-    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise ValueError(f"the key {write(key[:80])} is repeated")
-            found[key] = value
-        return found
-
-    def number(kind: type[float], digits: str) -> float:
-        if not abs(float(digits)) <= sys.float_info.max:
-            raise ValueError(f"{digits[:80]} is not a finite number")
-        return kind(digits)
-
-    real, too_deep = partial(number, float), ValueError(f"it is nested deeper than {MAX_DEPTH} levels")
+    real, whole = partial(_number, float), partial(_number, int)
     try:
-        value = json.loads(
-            text,
-            object_pairs_hook=members,
-            parse_int=partial(number, int),
-            parse_float=real,
-            parse_constant=real,
+        return json.loads(
+            text, object_pairs_hook=_object, parse_int=whole, parse_float=real, parse_constant=real
         )
     except RecursionError:
-        raise too_deep from None
-    level = [value]
+        raise ValueError(_TOO_DEEP) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {write(key[:80])} is repeated")
+        found[key] = value
+    return found
+
+
+def _number(kind: type[float], digits: str) -> float:
+    if not abs(float(digits)) <= sys.float_info.max:
+        raise ValueError(f"{digits[:80]} is not a finite number")
+    return kind(digits)
+
+
+def parse(text: str | bytes) -> Any:
+    """`loads`, for a value that must be shallow enough to compare and validate."""
+    level = [value := loads(text)]
     for _ in range(MAX_DEPTH):
         groups = (
             each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
         )
         level = [item for group in groups for item in group]
     if any(type(each) in (dict, list) for each in level):
-        raise too_deep
+        raise ValueError(_TOO_DEEP)
     return value
 
 

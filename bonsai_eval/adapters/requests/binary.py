@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bonsai_eval.adapters.json_files import loads
 from bonsai_eval.adapters.requests.request import Request, Runner
 from bonsai_eval.adapters.requests.sidecar import Exit, TerminalState, state_of
 from bonsai_eval.core.cancel import CancelToken
+from bonsai_eval.documents.json_text import loads
 from bonsai_eval.sandbox import supervisor
 from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.sandbox.job import Job

@@ -61,9 +61,9 @@ def test_a_mistake_is_named_with_its_place(tmp_path, place, value, message):
     [
         ([], "empty array"),
         ([3], "must be an object"),
-        (b'{"a": 1,\n "a": 2}', "`a` twice"),
+        (b'{"a": 1,\n "a": 2}', '"a" is repeated'),
         (b'{\n"a": }', ":2: is not valid JSON"),
-        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(b"[" * 100_000, "nested deeper than 64 levels", id="deep"),
         ("{}".encode("utf-16"), "UTF-16"),
         ([request("t", "a"), request("t", "b")], "duplicate request"),
         ([changed("runner.model", "a"), changed("runner.model", "b")], "duplicate SWE-bench id"),
