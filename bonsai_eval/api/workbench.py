@@ -61,16 +61,12 @@ class Fork:
         runner = self._runner
         if self._graded:  # Hidden tests, and what they wrote, would count as the agent's work.
             raise UsageError("this fork has been graded already; take another")
-        trial_spec = self._trial_spec
+        spec = self._trial_spec
         if not self._agent_result and (reasons := tuple(self._unmeasurable(ignore_budgets))):
-            return TrialResult(
-                trial_spec.id, trial_spec.task.id, trial_spec.repetition, "inconclusive", reasons
-            )
+            return TrialResult(spec.id, spec.task.id, spec.repetition, "inconclusive", reasons)
         self._graded = True
         trial, _ = runner.grade(self._agent_result or self._callers_work(reply, ignore_budgets))
-        return TrialResult(
-            trial_spec.id, trial_spec.task.id, trial_spec.repetition, trial.outcome, trial.reasons
-        )
+        return TrialResult(spec.id, spec.task.id, spec.repetition, trial.outcome, trial.reasons)
 
     def _unmeasurable(self, ignore_budgets: bool) -> Iterator[str]:
         task = self._trial_spec.task

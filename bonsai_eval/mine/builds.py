@@ -55,10 +55,8 @@ class Builds:
         with OwnedTree(root) as tree:
             for folder in {split(path)[0] for path in sources}:
                 for name in (each.name for each in (root / folder).glob("__pycache__/*.pyc")):
-                    path, source = (
-                        join(folder, f"__pycache__/{name}"),
-                        join(folder, name.split(".")[0] + ".py"),
-                    )
+                    path = join(folder, f"__pycache__/{name}")
+                    source = join(folder, name.split(".")[0] + ".py")
                     if path not in lent and source in sources:
                         with suppress(OSError):
                             if _is_of(code := read_and_close(*tree.open_with_size(path)), nodes[source]):

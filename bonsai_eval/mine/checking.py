@@ -162,9 +162,7 @@ class Check:
         self.fail_to_pass: list[str] = []
         self.pass_to_pass: list[str] = []
         self.flaky: set[str] = set()  # Left out here. A crash may have kept them from running once.
-        self.unreliable: set[str] = (
-            set()
-        )  # Seen to pass and to fail with the fix, so no task should use them.
+        self.unreliable: set[str] = set()  # Both passed and failed with the fix, so no task may use them.
 
     def find(self) -> None:
         before, shared = None, self._shared

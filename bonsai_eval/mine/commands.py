@@ -57,25 +57,12 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
     except (ValueError, RecursionError):
         manifest = {}
     older = f"{version.read('setup.py') or ''}\n{version.read('setup.cfg') or ''}"
-    poetry = _table(manifest, "tool", "poetry")
-    wanted = ["-r", "requirements.txt"] if "requirements.txt" in version.blobs else []
-    wanted += _test_requirements(version, manifest)
-    extras = _table(manifest, "project", "optional-dependencies")
-    is_package = "setup.py" in version.blobs or poetry or "build-system" in manifest
-    if is_package and not _is_one_module(version, manifest):
-        names = re.findall(r"""(?m)(?:["']|^)(\w+)["']?\s*[:=]""", older.partition("extras_require")[2])
-        wanted += ["-e", next((f".[{name}]" for name in _GROUPS if name in (*extras, *names)), ".")]
-    else:  # It has dependencies, and is imported from where it is.
-        wanted += _group(_table(manifest, "project"), "dependencies")
-        wanted += _group(extras, next(filter(extras.__contains__, _GROUPS), ""))
+    is_package = (
+        "setup.py" in version.blobs or _table(manifest, "tool", "poetry") or "build-system" in manifest
+    )
+    wanted = _pip_arguments(version, manifest, older, bool(is_package))
     is_django = "manage.py" in version.blobs and not any(p.endswith("conftest.py") for p in version.blobs)
-    test = _PYTEST
-    if is_django:
-        test = "manage.py test -v 2"
-    elif not any(re.search(r"(^|/)test_[^/]*\.py$|_test\.py$", path) for path in version.blobs):
-        test += "".join(f" {name}" for name in ("test.py", "tests.py") if name in version.blobs)
-    if "-e" not in wanted and any(path.startswith("src/") for path in version.blobs):
-        test += "" if is_django or "pythonpath" in str(manifest) else " -o pythonpath=src"
+    test = "manage.py test -v 2" if is_django else _pytest(version, manifest, installed="-e" in wanted)
     if setup is not None:
         venv = re.search(r"(?:venv|virtualenv) (?:--\S+ )*([\w./][\w./-]*)|(\.venv)|\buv sync", setup)
         python = f"{venv[1] or '.venv'}/bin/python" if venv else "python3"
@@ -95,6 +82,29 @@ def _python(version: Version, setup: str | None, own_test: str | None) -> Comman
     if own_test and ".venv" not in own_test:
         own_test = f". .venv/bin/activate && {own_test}"
     return Commands(" && ".join(steps), own_test or f".venv/bin/python {test}")
+
+
+def _pip_arguments(version: Version, manifest: dict[str, Any], older: str, is_package: bool) -> list[str]:
+    """What to install. `older` is the text of setup.py and setup.cfg."""
+    wanted = ["-r", "requirements.txt"] if "requirements.txt" in version.blobs else []
+    wanted += _test_requirements(version, manifest)
+    extras = _table(manifest, "project", "optional-dependencies")
+    if is_package and not _is_one_module(version, manifest):
+        names = re.findall(r"""(?m)(?:["']|^)(\w+)["']?\s*[:=]""", older.partition("extras_require")[2])
+        wanted += ["-e", next((f".[{name}]" for name in _GROUPS if name in (*extras, *names)), ".")]
+    else:  # It has dependencies, and is imported from where it is.
+        wanted += _group(_table(manifest, "project"), "dependencies")
+        wanted += _group(extras, next(filter(extras.__contains__, _GROUPS), ""))
+    return wanted
+
+
+def _pytest(version: Version, manifest: dict[str, Any], *, installed: bool) -> str:
+    test = _PYTEST
+    if not any(re.search(r"(^|/)test_[^/]*\.py$|_test\.py$", path) for path in version.blobs):
+        test += "".join(f" {name}" for name in ("test.py", "tests.py") if name in version.blobs)
+    if not installed and any(path.startswith("src/") for path in version.blobs):
+        test += "" if "pythonpath" in str(manifest) else " -o pythonpath=src"
+    return test
 
 
 def _is_one_module(version: Version, manifest: dict[str, Any]) -> bool:

@@ -225,11 +225,8 @@ def _linked_neighbours(index: Path) -> list[Path]:
     """The folders beside an index on disk that its pages link to. A mirror keeps its packages there."""
     pages = islice(index.glob("*/index.html"), _PAGES_READ)
     names = {unquote(name) for page in pages for name in _NEIGHBOUR.findall(page.read_text(errors="replace"))}
-    return (
-        [each for each in sorted(index.parent.iterdir()) if each.name in names - {index.name}]
-        if names
-        else []
-    )
+    names.discard(index.name)
+    return [each for each in sorted(index.parent.iterdir()) if each.name in names] if names else []
 
 
 def _is_among(keys: str, key: str) -> bool:

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, get_args
 
 from bonsai_eval.core.spec import Mistake, SafePath, Spec
@@ -82,12 +83,10 @@ class Template:
         models, model = table_models(annotation), None
         if len(models) == 1:
             model = models[0]
-        elif (
-            models
-            and not (model := by_type(models).get(str(table.get("type"))))
-            and "{" in str(table.get("type"))
-        ):
-            self.mistakes.append(Mistake((*key, "type"), "cannot come from a row", "write it out"))
+        elif models:
+            model = by_type(models).get(kind := str(table.get("type")))
+            if "{" in kind:
+                self.mistakes.append(Mistake((*key, "type"), "cannot come from a row", "write it out"))
         entries = []
         for name, value in table.items():
             if model and name in model.model_fields:
@@ -150,24 +149,27 @@ class Template:
         if str in kinds or {int, float, bool}.isdisjoint(kinds):
             return text
         self.numeric.add(column)
+        return partial(self._scalar, text, kinds, column, key)
 
-        def scalar(cells: Cells) -> int | float | bool:
-            if key[-1] in ("tolerance", "relative_tolerance") and _is_empty(cells[column]):
-                return 0
-            digits = text(cells)
-            if bool in kinds and digits.lower() in ("true", "false"):
-                return digits.lower() == "true"
-            is_share = key[-1] in ("relative_tolerance", "threshold") and digits.endswith("%")
-            bare = _UNITS.sub("", digits) if is_share or key[-1] == "number" else digits
-            number: float | None = _plain(cells[column]) if type(cells[column]) in (int, Number) else None
-            if number is None and (number := self._number(bare, column, key)) is None:
-                wanted = "true or false" if bool in kinds else "a number such as 1200 or 0.5"
-                raise Unfillable(Mistake(key, f"column `{column}` has {shown(digits)}", f"write {wanted}"))
-            if is_share:
-                return number / 100
-            return int(number) if float not in kinds and number % 1 == 0 else number
-
-        return scalar
+    def _scalar(
+        self, text: Callable[[Cells], str], kinds: list[Any], column: str, key: Key, cells: Cells
+    ) -> int | float | bool:
+        """A cell as the number, or the true or false, that its key holds."""
+        cell = cells[column]
+        if key[-1] in ("tolerance", "relative_tolerance") and _is_empty(cell):
+            return 0
+        digits = text(cells)
+        if bool in kinds and digits.lower() in ("true", "false"):
+            return digits.lower() == "true"
+        is_share = key[-1] in ("relative_tolerance", "threshold") and digits.endswith("%")
+        bare = _UNITS.sub("", digits) if is_share or key[-1] == "number" else digits
+        number: float | None = _plain(cell) if type(cell) in (int, Number) else None
+        if number is None and (number := self._number(bare, column, key)) is None:
+            wanted = "true or false" if bool in kinds else "a number such as 1200 or 0.5"
+            raise Unfillable(Mistake(key, f"column `{column}` has {shown(digits)}", f"write {wanted}"))
+        if is_share:
+            return number / 100
+        return int(number) if float not in kinds and number % 1 == 0 else number
 
     def _json_value(self, text: str, column: str, key: Key) -> Any:
         """The value that a CSV cell spells: a number, true, false, null or other JSON, or else its text."""
@@ -253,13 +255,9 @@ def _is_empty(cell: Any) -> bool:
 def _as_text(cell: Any) -> str:
     if isinstance(cell, str):
         return cell
-    return (
-        ""
-        if cell is None
-        else cell.text
-        if isinstance(cell, Number)
-        else json.dumps(cell, ensure_ascii=False)
-    )
+    if isinstance(cell, Number):
+        return cell.text
+    return "" if cell is None else json.dumps(cell, ensure_ascii=False)
 
 
 def _plain(cell: Any) -> Any:
