@@ -6,9 +6,9 @@ import tomllib
 import jsonschema
 import pytest
 
+from bonsai_eval.cli.schema import schema_text
 from bonsai_eval.core.errors import InputError
 from bonsai_eval.suite.load import load_suite
-from bonsai_eval.suite.schema import schema_text
 
 SUITE = """\
 id = "s"
@@ -71,7 +71,7 @@ def test_a_mistake_is_reported_once_where_it_was_written(project, old, new, line
     assert not in_schema or not SCHEMA.is_valid(tomllib.loads(text))
 
 
-SCHEMA = jsonschema.Draft7Validator(json.loads(schema_text()))
+SCHEMA = jsonschema.Draft7Validator(json.loads(schema_text("suite")))
 
 
 def test_a_default_that_every_task_overrides_is_checked_too(project):
