@@ -413,6 +413,21 @@ class Gate(_Fields):
     """The drop in the score that it would find 80% of the time. Null if it failed, or could see none."""
 
 
+class Git(_Fields):
+    """The repository that the command ran in, or else the suite's. What is unknown is null."""
+
+    commit: str | None
+    """The commit that was checked out. In GitHub Actions, a pull request's merge commit."""
+    dirty: bool | None
+    """Whether a file was changed or new, apart from what runs write, or a resume was at another commit."""
+    branch: str | None
+    """The branch, from git or from the CI service."""
+    pull_request: int | None
+    """The pull request's number, in GitHub Actions."""
+    head_commit: str | None
+    """The pull request's own commit, which outlasts the merge commit."""
+
+
 class Provenance(_Fields):
     """What went into the run. An imported run has only `suite` and `versions`."""
 
@@ -451,6 +466,10 @@ class Provenance(_Fields):
     """Where the model's prices came from."""
     regraded_from: str | None = None
     """The run that this one graded again."""
+    first_run: str = ""
+    """For a regrade, the run in which the agent acted."""
+    git: Git | None = None
+    """The commit that was measured. A regrade has that of its `first_run`."""
     decided_after: int = 0
     """The repetitions after which `--until-decided` stopped it."""
     versions: dict[str, str] = {}
@@ -492,6 +511,8 @@ class Report(_Spending):
     """The effort."""
     seed: int
     """The suite's seed."""
+    labels: dict[str, str] = {}
+    """Each `--label`, by its key."""
     isolation: dict[str, Any]
     """The sandbox that was obtained: its `kind`, its `limits`, and in `fallback` why there was none."""
     provenance: Provenance
