@@ -23,6 +23,7 @@ from bonsai_eval.core.text import Json, clip, printable, well_formed
 from bonsai_eval.core.version import VERSION
 
 if TYPE_CHECKING:
+    import httpx2
     from starlette.types import Receive, Scope, Send
 
 START_SECS, CALL_SECS = 60, 600
@@ -74,8 +75,21 @@ class Http:
 
         local = re.match(r"(?i)\w+://(localhost|127\.[\d.]+|\[::1])([:/]|$)", url)
         self._url, self._headers = url, {"Accept": "application/json, text/event-stream", **headers}
-        self._client = httpx2.Client(timeout=CALL_SECS, follow_redirects=True, trust_env=not local)
+        self._client = httpx2.Client(
+            timeout=CALL_SECS,
+            follow_redirects=True,
+            trust_env=not local,
+            event_hooks={"request": [self._check_address]},
+        )
         self.close = self._client.close
+
+    def _check_address(self, request: "httpx2.Request") -> None:
+        """The headers may hold secrets, and httpx would take all but `Authorization` wherever it is sent."""
+        import httpx2
+
+        own = httpx2.URL(self._url)
+        if request.url.netloc != own.netloc or request.url.scheme not in (own.scheme, "https"):
+            raise NoAnswer("redirects to another server; put the final address in `url`")
 
     def send(self, message: Json, check: Callable[[], None]) -> Json:
         answer: Future[Json] = Future()
@@ -86,7 +100,7 @@ class Http:
             except NoAnswer as error:
                 answer.set_exception(error)
             except Exception as error:
-                answer.set_exception(NoAnswer(f"cannot be reached: {error or type(error).__name__}"))
+                answer.set_exception(NoAnswer(f"cannot be reached: {str(error) or type(error).__name__}"))
 
         threading.Thread(target=post, daemon=True).start()
         while not wait([answer], POLL_SECS).done:
@@ -216,7 +230,8 @@ class Server:
         try:
             answer = self.ask(method, params, self._closed)
         except (NoAnswer, Cancelled, Fault) as error:
-            return {"error": {"code": _INTERNAL_ERROR, "message": f"the server {error or 'was stopped'}"}}
+            cause = str(error) or "was stopped"
+            return {"error": {"code": _INTERNAL_ERROR, "message": f"the server {cause}"}}
         return {key: answer[key] for key in ("result", "error") if key in answer}
 
     async def serve(self, token: str, scope: "Scope", receive: "Receive", send: "Send") -> None:

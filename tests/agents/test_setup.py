@@ -4,9 +4,12 @@ import json
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from bonsai_eval.agents.mcp import Http, NoAnswer
 from bonsai_eval.agents.outside.preset import Program
 from bonsai_eval.agents.setup import read_instructions
 from bonsai_eval.core.errors import BonsaiError
@@ -272,6 +275,30 @@ def test_servers_made_with_the_sdk(project):
     assert (
         "`far` did not start: it cannot be reached" in run(project, table, using, env=env).trial["reasons"][0]
     )
+
+
+def test_a_servers_headers_follow_a_redirect_only_within_it():
+    seen = []
+
+    class Redirects(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            seen.append((self.server.server_port, self.path, self.headers["x-key"]))
+            self.send_response(404 if self.server is other else 307)
+            away = f"http://127.0.0.1:{other.server_port}/"
+            self.send_header("location", "/mcp/" if self.path == "/mcp" else away)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Redirects) as own, HTTPServer(("127.0.0.1", 0), Redirects) as other:
+        for each in (own, other):
+            threading.Thread(target=each.serve_forever, args=[0.01], daemon=True).start()
+        http = Http(f"http://127.0.0.1:{own.server_port}/mcp", {"X-Key": "made-up"})
+        with pytest.raises(NoAnswer) as error:
+            http.send({"id": 1, "method": "ping"}, lambda: None)
+        for stop in (http.close, own.shutdown, other.shutdown):
+            stop()
+    assert seen == [(own.server_port, path, "made-up") for path in ("/mcp", "/mcp/")]
+    assert "redirects to another server" in str(error.value)
 
 
 @pytest.mark.full
