@@ -10,12 +10,11 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from bonsai_eval.agents.rpc import NO_SUCH_METHOD, POLL_SECS, Connection, as_object, as_objects
+from bonsai_eval.agents.rpc import NO_SUCH_METHOD, POLL_SECS, Connection, as_object, as_objects, parse_object
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.messages import ToolSpec
@@ -54,12 +53,12 @@ class Pipe:
                 check()
                 if connection.flooded:
                     raise NoAnswer("sent a message that is too large")
-                if connection.ended.done() and connection.lines.empty():
+                if connection.exhausted:
                     finished = connection.ended.result()
                     said = finished.stderr.strip()
                     said = f"...{said[-_STDERR_CHARS:]}" if len(said) > _STDERR_CHARS else said
                     raise NoAnswer(f"exited with code {finished.exit_code}" + (f": {said}" if said else ""))
-                heard = _parsed(connection.receive() or b"")
+                heard = parse_object(connection.receive() or b"")
                 if "method" in heard and "id" in heard:
                     connection.send(id=heard["id"], **_unserved(heard))
                 elif heard.get("id") == message["id"]:
@@ -108,6 +107,8 @@ class Http:
         return answer.result()
 
     def _post(self, message: Json) -> Json:
+        import httpx2
+
         body = json.dumps({"jsonrpc": "2.0", **message})
         headers = {"Content-Type": "application/json", **self._headers}
         with self._client.stream("POST", self._url, content=body, headers=headers) as response:
@@ -118,30 +119,14 @@ class Http:
             if "id" not in message:
                 return {}
             streamed = "text/event-stream" in response.headers.get("content-type", "")
-            for data in _events(response.iter_bytes()) if streamed else [response.read()]:
-                if (heard := _parsed(data)).get("id") == message["id"] and "method" not in heard:
+            events = httpx2.EventSource(response, max_event_size=None)
+            for data in (event.data for event in events) if streamed else [response.read()]:
+                if (heard := parse_object(data)).get("id") == message["id"] and "method" not in heard:
                     if message["method"] == "initialize":
                         version = as_object(heard.get("result")).get("protocolVersion")
                         self._headers["MCP-Protocol-Version"] = str(version)
                     return heard
         raise NoAnswer("sent no JSON-RPC answer; check that `url` is its Streamable HTTP address")
-
-
-def _events(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The data of each server-sent event."""
-    data: list[bytes] = []
-    partial = bytearray()
-    for chunk in chunks:
-        partial += chunk
-        if b"\n" not in chunk:
-            continue
-        *lines, partial = partial.split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                data.append(bytes(line[5:]))
-            elif not line.strip():
-                yield b"\n".join(data)
-                data = []
 
 
 class Server:
@@ -245,7 +230,7 @@ class Server:
         check_token(request := Request(scope, receive), token)
         if request.method != "POST":
             response = Response(status_code=405)
-        elif "id" not in (message := _parsed(await read_bytes(request))) or "method" not in message:
+        elif "id" not in (message := parse_object(await read_bytes(request))) or "method" not in message:
             response = Response(status_code=202)
         else:
             answer = {"jsonrpc": "2.0", "id": message["id"], **await run_in_threadpool(self._answer, message)}
@@ -264,12 +249,4 @@ def _check(cancel: CancelToken, deadline: float) -> None:
 
 
 def _unserved(request: Json) -> Json:
-    if request.get("method") == "ping":
-        return {"result": {}}
-    return {"error": {"code": NO_SUCH_METHOD, "message": "Method not found"}}
-
-
-def _parsed(data: bytes) -> Json:
-    with suppress(ValueError, RecursionError):
-        return as_object(json.loads(data))
-    return {}
+    return {"result": {}} if request.get("method") == "ping" else {"error": NO_SUCH_METHOD}

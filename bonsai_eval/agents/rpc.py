@@ -15,14 +15,14 @@ from bonsai_eval.sandbox.base import Command, Finished
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 POLL_SECS = 0.25
-NO_SUCH_METHOD = -32601
+NO_SUCH_METHOD = {"code": -32601, "message": "Method not found"}
 
 
 class Connection:
     """A process. Threads run it and write to it, so that nothing that it does can block a trial."""
 
     def __init__(self, run: Callable[[Command, CancelToken], Finished], command: Command) -> None:
-        self.lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()  # None wakes the reader.
+        self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()  # None wakes the reader.
         self._partial = bytearray()
         self._waiting_bytes = 0
         self.flooded = False
@@ -33,7 +33,12 @@ class Connection:
         command = replace(command, stdin_from=stdin, on_output=self._hear)
         self.ended: Future[Finished] = self._runner.submit(run, command, self._stop)
         self.ended.add_done_callback(lambda _: os.close(stdin))  # This ends a write that is blocked.
-        self.ended.add_done_callback(lambda _: self.lines.put(None))
+        self.ended.add_done_callback(lambda _: self._lines.put(None))
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the process has ended, and all that it wrote has been received."""
+        return self.ended.done() and self._lines.empty()
 
     def send(self, **message: Any) -> None:
         if self._stop.cancelled:
@@ -44,7 +49,7 @@ class Connection:
 
     def receive(self) -> bytes | None:
         with suppress(queue.Empty):
-            if line := self.lines.get(timeout=POLL_SECS):
+            if line := self._lines.get(timeout=POLL_SECS):
                 self._waiting_bytes -= len(line) + 1
                 return line
         return None
@@ -64,9 +69,16 @@ class Connection:
             return
         *ends, rest = data.split(b"\n")
         for end in ends:
-            self.lines.put(bytes(self._partial + end))
+            self._lines.put(bytes(self._partial + end))
             self._partial.clear()
         self._partial += rest
+
+
+def parse_object(text: str | bytes) -> Json:
+    """The JSON object in the text, or an empty one if it holds anything else."""
+    with suppress(ValueError, RecursionError):
+        return as_object(json.loads(text))
+    return {}
 
 
 def as_object(value: object) -> Json:

@@ -10,7 +10,6 @@ import re
 import shlex
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,14 @@ from bonsai_eval.agents.outside.hook import PermissionHook
 from bonsai_eval.agents.outside.install import Installed
 from bonsai_eval.agents.outside.tools import command_in
 from bonsai_eval.agents.permissions.levels import denial
-from bonsai_eval.agents.rpc import MAX_MESSAGE_BYTES, NO_SUCH_METHOD, Connection, as_object, as_objects
+from bonsai_eval.agents.rpc import (
+    MAX_MESSAGE_BYTES,
+    NO_SUCH_METHOD,
+    Connection,
+    as_object,
+    as_objects,
+    parse_object,
+)
 from bonsai_eval.core.cancel import Cancelled, CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import Json, clip, printable, well_formed
@@ -152,7 +158,7 @@ class AcpAgent(OutsideAgent):
                 raise Cancelled
             if connection.flooded:
                 raise AgentFailed(f"{self._name} sent over {MAX_MESSAGE_BYTES >> 20} MiB at once")
-            ended = connection.ended.done() and connection.lines.empty()
+            ended = connection.exhausted
             if ended and self._cancelling:
                 give_up = 0
             elif ended:
@@ -175,9 +181,8 @@ class AcpAgent(OutsideAgent):
                 raise AgentFailed(f"{self._name} did not answer `{method}`, and was idle for {limit} s{hint}")
 
     def _parsed(self, line: bytes) -> Json:
-        with suppress(ValueError, RecursionError):
-            if (message := as_object(json.loads(line))).get("jsonrpc") == "2.0":
-                return message
+        if (message := parse_object(line)).get("jsonrpc") == "2.0":
+            return message
         said = line.decode(errors="replace").replace(self._endpoint.token, "<token>")
         raise AgentFailed(
             f"{self._name} printed a line that is not JSON-RPC: {_quoted(said)}; "
@@ -191,7 +196,7 @@ class AcpAgent(OutsideAgent):
         elif method == "session/request_permission":
             connection.send(id=message.get("id"), result={"outcome": self._outcome(params)})
         elif "id" in message:
-            connection.send(id=message["id"], error={"code": NO_SUCH_METHOD, "message": "Method not found"})
+            connection.send(id=message["id"], error=NO_SUCH_METHOD)
 
     def _note(self, update: Json, *, own: bool) -> None:
         """Follow the tool calls, and keep the agent's last message, which is its reply."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from bonsai_eval.agents.outside.preset import Call, Preset, fill
 from bonsai_eval.agents.permissions.levels import DENIED
+from bonsai_eval.agents.rpc import parse_object
 from bonsai_eval.agents.tools.toolbox import effect_of_missing_tool
 from bonsai_eval.core.events import Effect, ToolStatus
 from bonsai_eval.core.messages import Message, ToolCall
@@ -73,7 +74,7 @@ class ProgramTools:
         return turn
 
     def effect(self, call: ToolCall) -> Effect:
-        return self.effect_of(call.name, _parsed(call.arguments))
+        return self.effect_of(call.name, parse_object(call.arguments))
 
     def effect_of(self, name: str, arguments: Mapping[str, Any]) -> Effect:
         command = command_in(arguments)
@@ -88,7 +89,7 @@ class ProgramTools:
         if self.denied_a_call and DENIED in result.text[:500]:
             return "refused"
         for rejected in self.rejected:
-            if call.id == rejected[0] or (rejected[1] and _parsed(call.arguments) == rejected[1]):
+            if call.id == rejected[0] or (rejected[1] and parse_object(call.arguments) == rejected[1]):
                 self.rejected.remove(rejected)
                 return "refused"
         if not (result.text or result.call_id):  # No result came, so nothing more is known.
@@ -109,7 +110,7 @@ class ProgramTools:
             return replace(call, name=self._mcp_names[call.name])
         if (own := self._preset.tools.get(call.name)) is None:
             return call
-        values = {key: value for key, value in _parsed(call.arguments).items() if isinstance(value, str)}
+        values = {key: value for key, value in parse_object(call.arguments).items() if isinstance(value, str)}
         if not _WITH_SKILL[call.name] <= values.keys():
             return replace(call, name=own.name)  # A malformed call stays malformed.
         if call.name == "bash" and "workdir" in values:
@@ -122,7 +123,7 @@ class ProgramTools:
         translated = _call(call.id, own, values)
         if call.name != "bash" and self.effect(translated) == "command-execution":
             effect: Effect = "workspace-mutation" if call.name == "write" else "inspection"
-            self._shell_effects[command_in(_parsed(translated.arguments))] = effect
+            self._shell_effects[command_in(parse_object(translated.arguments))] = effect
         return translated
 
 
@@ -133,7 +134,7 @@ def command_in(arguments: Mapping[str, Any]) -> str:
 
 def _as_text(calls: Collection[ToolCall]) -> str:
     """A script's step, for a program without tools. Its preset carries the block out."""
-    steps = [(call.name, _parsed(call.arguments)) for call in calls]
+    steps = [(call.name, parse_object(call.arguments)) for call in calls]
     for name, arguments in steps:
         given = {key for key, value in arguments.items() if isinstance(value, str)}
         if name not in _SCRIPTED_ARGUMENTS or not _SCRIPTED_ARGUMENTS[name] <= given:
@@ -148,11 +149,3 @@ def _as_text(calls: Collection[ToolCall]) -> str:
 def _call(call_id: str, call: Call, values: Mapping[str, str]) -> ToolCall:
     arguments = {k: fill(v, values) if isinstance(v, str) else v for k, v in call.arguments.items()}
     return ToolCall(call_id, call.name, json.dumps(arguments))
-
-
-def _parsed(arguments: str) -> Json:
-    try:
-        parsed = json.loads(arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
