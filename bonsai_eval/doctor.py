@@ -168,9 +168,9 @@ def _model(name: str, settings: Settings, tier: str | None) -> Finding:
     return Finding("settings", name, "ok", ", ".join(facts))
 
 
-def keys(settings: Settings | None = None) -> Iterator[Finding]:
+def keys(settings: Settings) -> Iterator[Finding]:
     """A cloud is looked at only if a setting names it, since that imports its libraries."""
-    saved = (*settings.files, *settings.tiers.values()) if settings else ()
+    saved = (*settings.files, *settings.tiers.values())
     named = (*FORMAT_MODULES, os.environ.get("BONSAI_PROVIDER", "").strip(), *(c.provider for c in saved))
     for provider in dict.fromkeys(PROVIDER_NAMES[name] for name in named if name in PROVIDER_NAMES):
         try:
@@ -213,9 +213,8 @@ def try_model(settings: Settings, flags: Mapping[str, str | None]) -> Iterator[F
             reply = connection.provider().complete(request, cancel)
     except ProviderError as error:
         cause = str(error).rpartition("; check ")[0] or str(error)
-        wording = re.sub(
-            r"^HTTP \d+", f"HTTP {error.status}", cause
-        )  # Some providers' statuses are corrected.
+        # Some providers' statuses are corrected, so the error's own is used.
+        wording = re.sub(r"^HTTP \d+", f"HTTP {error.status}", cause)
         part, fix = next((p, f) for words, p, f in _DIAGNOSES if re.search(words, wording, re.I | re.S))
         fix = fix.format(
             url=address.variable, key=key.variable, model=live.model, api=FORMATS[live.format].title
@@ -260,16 +259,23 @@ def isolation() -> Iterator[Finding]:
 def agents(settings: Settings) -> Iterator[Finding]:
     tables = {name: (AgentSpec(), Path.cwd()) for name in PRESETS} | settings.agents
     for name, (spec, folder) in tables.items():
-        program = Program.of(name, spec, folder)
-        executable = fill(program.executable, {"root": str(program.root)})
-        if "{" in executable or (spec.setup and executable != program.executable):
-            yield Finding("agents", name, "ok", f"{program.executable}, which is looked for in a run")
-            continue
-        path = shutil.which(executable)
-        if path and program.preset.program_variable and not _has_its_packages(program):
-            path = None
-        fix = program.preset.install or f"install `{executable}`, or correct `command`"
-        yield Finding.of_program("agents", name, path, fix)
+        try:
+            yield _agent(Program.of(name, spec, folder))
+        except BonsaiError as error:
+            yield replace(_gap("agents", name, error), status="error")
+
+
+def _agent(program: Program) -> Finding:
+    if program.builtin:
+        return Finding("agents", program.name, "ok", "the built-in agent")
+    executable = fill(program.executable, {"root": str(program.root)})
+    if "{" in executable or (program.spec.setup and executable != program.executable):
+        return Finding("agents", program.name, "ok", f"{program.executable}, which is looked for in a run")
+    path = shutil.which(executable)
+    if path and program.preset.program_variable and not _has_its_packages(program):
+        path = None
+    fix = program.preset.install or f"install `{executable}`, or correct `command`"
+    return Finding.of_program("agents", program.name, path, fix)
 
 
 def _has_its_packages(program: Program) -> bool:

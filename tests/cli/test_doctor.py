@@ -4,8 +4,8 @@ import ssl
 
 import pytest
 
-from bonsai_eval.doctor import keys, try_model
-from bonsai_eval.settings import Settings
+from bonsai_eval.doctor import agents, keys, try_model
+from bonsai_eval.settings import Settings, load_settings
 from tests.models.live.certificate import make_certificate
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.programs import require
@@ -75,6 +75,16 @@ def test_a_broken_settings_file_is_an_error_and_the_rest_is_still_shown(project)
     assert re.search(r"gap +openhands", result.stdout)  # An interpreter alone is not the agent.
 
 
+def test_each_agents_table_gets_a_finding_of_its_own(project, monkeypatch):
+    monkeypatch.setenv("BONSAI_HOME", str(project.root / "home"))
+    monkeypatch.setenv("PATH", "")
+    tables = 'agents.tuned = { preset = "builtin" }\nagents.odd = { preset = "codex", protocol = "acp" }\n'
+    project.write("bonsai.toml", tables)
+    found = {finding.name: finding for finding in agents(load_settings(project.root))}
+    assert (found["tuned"].status, found["odd"].status, found["codex"].status) == ("ok", "error", "gap")
+    assert found["odd"].fix == "give its adapter as `command`"
+
+
 @pytest.mark.parametrize(
     "address",
     [
@@ -87,7 +97,7 @@ def test_a_broken_settings_file_is_an_error_and_the_rest_is_still_shown(project)
 def test_no_part_of_a_login_is_shown(monkeypatch, address):
     monkeypatch.setenv("OPENAI_BASE_URL", address)
     monkeypatch.setenv("OPENAI_API_KEY", "4821")
-    shown = list(keys())
+    shown = list(keys(Settings()))
     assert (len(shown), "4821" in repr(shown)) == (4, False)
 
 
