@@ -17,7 +17,7 @@ def script(
     Example: bonsai eval script latest t01_readme_agentic
     """
     from bonsai_eval.documents.write import to_toml
-    from bonsai_eval.models.mock import script_of
+    from bonsai_eval.report.script import script_of
     from bonsai_eval.store.store import Store
 
     with Store.open(named_run(run, out)) as store:

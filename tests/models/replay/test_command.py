@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from bonsai_eval.core.messages import Usage
-from bonsai_eval.models.mock import script_of
+from bonsai_eval.report.script import script_of
 from bonsai_eval.store.store import Store
 from tests.support.model_server import KEY, Answer
 from tests.support.project import Project, call, task
