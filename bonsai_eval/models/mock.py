@@ -1,12 +1,10 @@
 """The mock model, which plays a task's `[tasks.mock]` script and checks the requests that it gets."""
 
 import json
-import operator
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +14,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.messages import NO_TOKENS, Message, ToolCall, ToolSpec, Usage
 from bonsai_eval.core.provider import Lane, ProviderError, Reply, Request
 from bonsai_eval.core.spec import Count, Mistake, NonBlank, NonEmpty, PathOrRevision, SafePath, Spec, no_items
+from bonsai_eval.core.text import shared_length
 
 MAX_FILLER_CHARS = 10_000_000
 
@@ -255,7 +254,7 @@ class RequestText:
         before = self._head
         self._messages, self._head, self.human_messages = [], bytearray(b"[["), 0
         self._append(request.messages)
-        self.unchanged_bytes = sum(takewhile(bool, map(operator.eq, before, self._head)))
+        self.unchanged_bytes = shared_length(before, self._head)
 
     def _append(self, messages: Sequence[Message]) -> None:
         for message in messages:

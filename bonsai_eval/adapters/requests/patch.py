@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 from bonsai_eval.adapters.requests.checkout import Checkout, folders_above, is_cache
 from bonsai_eval.adapters.requests.objects import SYMLINK, Entry, NoPatch, reading
+from bonsai_eval.models.formats import FORMATS
+from bonsai_eval.models.live.clouds import CLOUDS
 
 _BINARY_PROBE_BYTES = 8000  # As in git, a NUL among these makes a file binary.
 _MAX_FILE_BYTES = 2**28
 _KEYS = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    *("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+    *(name for format in FORMATS.values() for name in format.key_variables),
+    *(name for cloud in CLOUDS.values() for name in cloud.key_variables),
+    *("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),  # Bedrock's SDK reads these itself.
 )
 _SHORTEST_KEY = 16  # Local servers are given words such as `placeholder`, which also occur in code.
 

@@ -29,13 +29,12 @@ from bonsai_eval.models.formats.workarounds import (
     schema_in_words,
     without,
 )
-from bonsai_eval.models.formats.writer import Writer, as_object, encode, parse_arguments, with_list
+from bonsai_eval.models.formats.writer import CACHED, Writer, as_object, encode, parse_arguments, with_list
 from bonsai_eval.models.prices import Terms
 
 if TYPE_CHECKING:
     import httpx2
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 _CACHE_LOOKBACK_BLOCKS = 20
 _DEFAULT_MAX_TOKENS = 32_000
 # Models before Claude 4.6 think within a budget of tokens, and know no adaptive thinking.
@@ -120,9 +119,9 @@ class AnthropicWriter(Writer):
                 for tool in request.tools
             ]
         if (system := request.messages[0].text).strip():
-            head["system"] = [{"type": "text", "text": system, **_CACHED}]  # Shared between trials.
+            head["system"] = [{"type": "text", "text": system, **CACHED}]  # Shared between trials.
         if request.lane == "main":  # Cache writes cost extra, and only this lane is sent again.
-            head |= _CACHED
+            head |= CACHED
         return with_list(head, "messages", [*self._settled, *self._recent_encoded()])
 
     def _recent_encoded(self) -> list[bytes]:
@@ -133,7 +132,7 @@ class AnthropicWriter(Writer):
                 encoded[-1] = turns[-1].encoded(text=text.rstrip())
         elif len(turns) == 3 and sum(len(turn.blocks) for turn in turns[1:]) >= _CACHE_LOOKBACK_BLOCKS:
             # The cache looks back only 20 blocks, so after a large batch mark the last request's end.
-            encoded[0] = turns[0].encoded(**_CACHED)
+            encoded[0] = turns[0].encoded(**CACHED)
         return encoded
 
 

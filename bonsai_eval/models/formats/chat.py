@@ -23,7 +23,6 @@ from bonsai_eval.models.formats.base import (
     tool_result,
 )
 from bonsai_eval.models.formats.openai_common import (
-    CACHED,
     TOO_LITTLE_EFFORT,
     UNSUPPORTED_EFFORT,
     OpenAIFormat,
@@ -42,7 +41,7 @@ from bonsai_eval.models.formats.workarounds import (
     schema_in_words,
     without,
 )
-from bonsai_eval.models.formats.writer import Writer, encode, parse_arguments, with_list
+from bonsai_eval.models.formats.writer import CACHED, Writer, encode, parse_arguments, with_list
 from bonsai_eval.models.prices import Terms
 
 _FINISHES: dict[str, Finish] = {

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 # After OpenAI's names come DeepSeek's, Mistral's and LiteLLM's. Moonshot has OpenAI's, outside the details.
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
-CACHED = {"cache_control": {"type": "ephemeral"}}
 # For a model that always reasons: the efforts that are too little, and how its server says so.
 TOO_LITTLE_EFFORT = ("none", "minimal")
 UNSUPPORTED_EFFORT = (

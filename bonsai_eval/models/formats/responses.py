@@ -12,7 +12,6 @@ from bonsai_eval.core.text import Json
 from bonsai_eval.models.choice import Effort, LiveModel
 from bonsai_eval.models.formats.base import content_blocks, joined_text, sse_event, text_messages, tool_result
 from bonsai_eval.models.formats.openai_common import (
-    CACHED,
     TOO_LITTLE_EFFORT,
     UNSUPPORTED_EFFORT,
     OpenAIFormat,
@@ -32,7 +31,7 @@ from bonsai_eval.models.formats.workarounds import (
     schema_in_words,
     without,
 )
-from bonsai_eval.models.formats.writer import Writer, encode, with_list
+from bonsai_eval.models.formats.writer import CACHED, Writer, encode, with_list
 from bonsai_eval.models.prices import Terms
 
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")

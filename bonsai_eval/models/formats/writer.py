@@ -14,6 +14,8 @@ from bonsai_eval.core.provider import Request
 from bonsai_eval.core.text import Json
 from bonsai_eval.models.choice import Effort, LiveModel
 
+CACHED = {"cache_control": {"type": "ephemeral"}}  # Anthropic's mark, which proxies pass on.
+
 
 class CallIds:
     """Hands out each id once, replacing those that are taken or do not fit `pattern`."""

@@ -1,7 +1,6 @@
 """Answering a trial's requests from its recording, and saying where a request first differs."""
 
 import json
-import operator
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from itertools import takewhile
 
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import SIDE_LANES, Lane, Provider, ProviderError, Reply, Request
-from bonsai_eval.core.text import printable
+from bonsai_eval.core.text import printable, shared_length
 from bonsai_eval.models.replay.recording import Exchange, Recording, Stop, played
 from bonsai_eval.models.replay.requests import (
     MaskedMessage,
@@ -127,7 +126,7 @@ class Player:
         )
         nearest = max(
             candidates,
-            key=lambda candidate: _shared_prefix(candidate[1].messages, masked.messages),
+            key=lambda candidate: shared_length(candidate[1].messages, masked.messages),
             default=None,
         )
         if nearest:
@@ -203,7 +202,7 @@ def _first_difference(recorded: MaskedRequest, now: MaskedRequest, said: Sequenc
         return _of_tools(recorded.tools, now.tools)
     if recorded.messages == now.messages:
         return f"its settings, {_of_text(recorded.settings, now.settings)}"
-    at = _shared_prefix(recorded.messages, now.messages)
+    at = shared_length(recorded.messages, now.messages)
     before, after = ([said[number] for number in each.messages] for each in (recorded, now))
     if len(after) < len(before) and (at == len(after) or after[at:] == before[at + 1 :]):
         return f"{_name(before, at)} is gone: {_opening(before[at])}"
@@ -212,10 +211,6 @@ def _first_difference(recorded: MaskedRequest, now: MaskedRequest, said: Sequenc
     one, other = before[at], after[at]
     texts = (one.text, other.text) if one.text != other.text else (_details(one), _details(other))
     return f"{_name(before, at)}, {_of_text(*texts)}"
-
-
-def _shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
-    return sum(takewhile(bool, map(operator.eq, one, other)))
 
 
 def _opening(said: MaskedMessage) -> str:
@@ -247,7 +242,7 @@ def _of_tools(recorded: Sequence[MaskedTool], now: Sequence[MaskedTool]) -> str:
 
 
 def _of_text(recorded: str, now: str) -> str:
-    at = _shared_prefix(recorded, now)
+    at = shared_length(recorded, now)
     line = recorded.count("\n", 0, at) + 1
     start = max(at - _CONTEXT, recorded.rfind("\n", 0, at) + 1)
     one, other = (_excerpt(text[: _line_end(text, at)], start, at + _CONTEXT) for text in (recorded, now))
