@@ -27,7 +27,7 @@ from bonsai_eval.models.choice import (
     ProviderName,
 )
 from bonsai_eval.models.live.endpoint import read_address
-from bonsai_eval.models.prices import OwnPrices
+from bonsai_eval.models.prices import OwnPrices, look_up
 
 # Dollars per million tokens.
 Price = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
@@ -178,8 +178,6 @@ def choose_model(
     tier: str | None = None,
     requests_per_minute: int | None = None,
 ) -> LiveModel:
-    from bonsai_eval.models.prices import look_up  # Slow to import, and of no use to a mock run.
-
     for flag, name, known in (("provider", provider, PROVIDER_NAMES), ("effort", effort, EFFORT_NAMES)):
         _check(f"--{flag}", name, known, UsageError)
     _check("--tier", tier, settings.tiers, UsageError)

@@ -10,7 +10,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bonsai_eval.core.version import VERSION
 from bonsai_eval.core.world import CallStatus, Result
@@ -30,14 +30,30 @@ class WorldApp:
         if scope["type"] != "http":
             return
         path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
+        answer: ASGIApp
         if not hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), self._authorization):
-            await _error(401, "send the header `Authorization: Bearer $BONSAI_WORLD_TOKEN`")(
-                scope, receive, send
-            )
+            answer = _error(401, "send the header `Authorization: Bearer $BONSAI_WORLD_TOKEN`")
         elif path == "/mcp":
-            await serve_mcp(self._operations, self._call, scope, receive, send)
+            answer = self._mcp
         else:
-            await (await self._plain(Request(scope, receive), path))(scope, receive, send)
+            answer = await self._plain(Request(scope, receive), path)
+        await answer(scope, receive, send)
+
+    async def _mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one request. The SDK's low-level server checks no argument, so every attempt is logged."""
+
+        async def list_tools(context: object, params: object) -> types.ListToolsResult:
+            return types.ListToolsResult(tools=[_tool(operation) for operation in self._operations.values()])
+
+        async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+            result = await to_thread.run_sync(self._call, params.name, json.dumps(params.arguments or {}))
+            content = types.TextContent(type="text", text=result.text)
+            return types.CallToolResult(content=[content], is_error=result.status != "succeeded")
+
+        server = Server("world", version=VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
+        manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+        async with manager.run():
+            await manager.handle_request(scope, receive, send)
 
     async def _plain(self, request: Request, path: str) -> Response:
         if request.method == "GET" and path == "/operations":
@@ -67,29 +83,6 @@ async def _body(request: Request) -> bytearray:
 
 def _error(code: int, message: str) -> Response:
     return JSONResponse({"status": "invalid", "error": message}, code)
-
-
-async def serve_mcp(
-    operations: Mapping[str, Operation],
-    call: Callable[[str, str], Result],
-    scope: Scope,
-    receive: Receive,
-    send: Send,
-) -> None:
-    """Answer one request. The SDK's low-level server checks no argument, so every attempt is logged."""
-
-    async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_tool(operation) for operation in operations.values()])
-
-    async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        result = await to_thread.run_sync(call, params.name, json.dumps(params.arguments or {}))
-        content = types.TextContent(type="text", text=result.text)
-        return types.CallToolResult(content=[content], is_error=result.status != "succeeded")
-
-    server = Server("world", version=VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
-    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
-    async with manager.run():
-        await manager.handle_request(scope, receive, send)
 
 
 def _tool(operation: Operation) -> types.Tool:

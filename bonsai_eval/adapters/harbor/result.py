@@ -81,7 +81,7 @@ def _ending(trial: _Trial, rewards: dict[str, float] | None) -> tuple[TerminalSt
             state
             for text in texts
             for state, words in _KEYWORDS.items()
-            if any(map(text.lower().count, words))
+            if any(word in text.lower() for word in words)
         )
         return next(classes, "internal_error"), ": ".join(filter(None, texts))
     metadata = (trial.agent_result and trial.agent_result.metadata) or {}

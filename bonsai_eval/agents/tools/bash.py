@@ -23,13 +23,14 @@ from bonsai_eval.sandbox.base import Command, Finished
 from bonsai_eval.workspace.workspace import AgentWorkspace
 
 MAX_COMMAND_BYTES = 100_000  # Linux passes no argument of more than 128 KiB.
+_DEFAULT_SECS = 45
 # Models write for bash, which a container image may lack.
 _LAUNCH = 'command -v bash >/dev/null && exec bash -c -- "$1"; exec sh -c -- "$1"'
 
 
 class BashArguments(Arguments):
     command: Annotated[str, Field(min_length=1)]
-    timeout: Annotated[int, Field(ge=1, le=900, description="Seconds")] = 45
+    timeout: Annotated[int, Field(ge=1, le=900, description="Seconds")] = _DEFAULT_SECS
     workdir: str | None = None
     parallel: Annotated[bool, Field(description="May run beside other parallel commands")] = False
     run_in_background: Annotated[bool, Field(description="For servers; output goes to a log")] = False
@@ -90,9 +91,10 @@ class BashTool(Tool[BashArguments]):
     def _start(self, line: str, folder: str, invocation: Invocation) -> Output:
         log = f"$TMPDIR/background-{invocation.number}.log"
         # The log exists before this returns, so the next command can always read it.
-        finished = self._launch(f'exec 3>"{log}"; ({_LAUNCH}) >&3 2>&3 3>&- &', line, 45, folder, invocation)
+        launcher = f'exec 3>"{log}"; ({_LAUNCH}) >&3 2>&3 3>&- &'
+        finished = self._launch(launcher, line, _DEFAULT_SECS, folder, invocation)
         if finished.exit_code != 0:
-            return Output(_describe(finished, 45), ok=False)
+            return Output(_describe(finished, _DEFAULT_SECS), ok=False)
         return Output(f"Started in the background. See its output with: tail {log}")
 
     def _launch(

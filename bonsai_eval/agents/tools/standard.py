@@ -11,6 +11,9 @@ from bonsai_eval.core.messages import ToolSpec
 from bonsai_eval.core.policy import Autonomy, Profile
 from bonsai_eval.workspace.workspace import AgentWorkspace
 
+if TYPE_CHECKING:
+    from bonsai_eval.worlds.live import LiveWorld
+
 
 def standard_tools(
     workspace: AgentWorkspace,
@@ -36,10 +39,6 @@ def standard_tools(
     for tool in tools:
         tool.brief = profile == "smol"
     return tools
-
-
-if TYPE_CHECKING:
-    from bonsai_eval.worlds.live import LiveWorld
 
 
 class OperationTool(Tool[RawArguments]):
