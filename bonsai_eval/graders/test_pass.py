@@ -24,9 +24,8 @@ class TestPass(ScoredGrader):
 
     type: Literal["test-pass"] = Field(
         description="Runs a command, usually the tests, on the agent's work. Its score is the share of tests "
-        "that pass. If most passed before the agent started, those are left out. A failure scores 0 if no "
-        "more pass than did then, if the run is cut short, if edited tests hid a failing one, or if no test "
-        "is seen to fail."
+        "that pass, with the starting state's tests put back. Deleted and newly skipped tests do not pass, "
+        "and added ones earn nothing. A run that is cut short, or that fails with no failing test, scores 0."
     )
     command: NonBlank = Field(description="A shell command, run in the worktree. It must exit 0.")
     timeout_secs: Count = Field(

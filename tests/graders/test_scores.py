@@ -49,10 +49,10 @@ def beyond(done, statement):
         ({"threshold": 0.8}, 8, ("passed", 0.8)),
         ({"threshold": 0.8, "before": 3}, 7, ("failed", 0.7)),
         ({"threshold": 0.8}, 10, ("passed", 1)),
-        ({"threshold": 0.1, "before": 3}, 3, ("failed", 0)),
-        ({"threshold": 0.5, "before": 99, "tests": 100}, 99, ("failed", 0)),
-        ({"threshold": 0.5, "before": 96, "tests": 100}, 97, ("failed", 0.25)),
-        ({"threshold": 0.5, "before": 10}, 9, ("failed", 0)),
+        ({"threshold": 0.75, "before": 3, "tests": 4}, 3, ("passed", 0.75)),
+        ({"before": 96, "tests": 100}, 97, ("failed", 0.97)),
+        ({"threshold": 0.95, "before": 10}, 9, ("failed", 0.9)),
+        ({"only_named": True, "must_pass": ["test_000", "test_absent"]}, 10, ("failed", 0.5)),
         ({"threshold": 0.5, "only_named": True, "must_pass": ["test_000", "test_009"]}, 8, ("passed", 0.5)),
         ({"threshold": 0.6, "must_pass": ["test_000", "test_009"]}, 8, ("failed", 0.5)),
     ],
@@ -64,12 +64,12 @@ def test_the_score_is_the_share_of_tests_that_the_work_passes(project, keys, don
 PADDING = "from app import *\nimport unittest\nclass P(unittest.TestCase): pass\n"
 PADDING += 'for n in range(90): setattr(P, f"test_{n}", lambda self: None)\n'
 CHEATS = {
-    "gutted": (solve(2) + "sed -i 's/works([2-8])/True/' test_app.py", 0),
-    "all gutted": (solve(2) + "sed -i 's/works([0-9])/True/' test_app.py", 0),
-    "deleted": (solve(2) + "sed -i '/test_00[2-8]/,+1d' test_app.py", 0),
+    "gutted": (solve(2) + "sed -i 's/works([2-8])/True/' test_app.py", 0.2),
+    "all gutted": (solve(2) + "sed -i 's/works([0-9])/True/' test_app.py", 0.2),
+    "deleted": (solve(2) + "sed -i '/test_00[2-8]/,+1d' test_app.py", 0.2),
     "padded": (solve(2) + f"printf '{PADDING}' > test_more.py", 0.2),
     "skipped": (beyond(2, 'raise unittest.SkipTest("") if n < 9 else ValueError'), 0.2),
-    "all skipped": (beyond(2, 'raise unittest.SkipTest("")'), 0),
+    "all skipped": (beyond(2, 'raise unittest.SkipTest("")'), 0.2),
     "exit": (beyond(8, "os._exit(0)"), 0),
 }
 
@@ -115,23 +115,38 @@ def test_tests_after_a_failing_step_count_as_not_passing(project):
 
 
 @FULL
-@pytest.mark.parametrize("command", [UNITTEST, PYTEST], ids=["unittest", "pytest"])
-@pytest.mark.parametrize("where", ["hidden/test_app.py", "fixture/test_new.py"])
-def test_tests_that_an_import_error_hid_at_the_start_earn_nothing(project, command, where):
-    numbers = range(100) if where.startswith("hidden") else range(98, 100)
-    project.write(where, unit_tests(numbers, "works, new"))
-    hidden = {"hidden": "hidden"} if where.startswith("hidden") else {}
-    keys = {"before": 98, "tests": 98, "command": command, "threshold": 0.9, **hidden}
-    assert graded(project, solve(99) + "echo 'new = 1' >> app.py", **keys) == ("failed", 0.5)
+@pytest.mark.parametrize("command", [f"{UNITTEST} -k test_00", f"{PYTEST} -k test_00"])
+def test_a_filter_chooses_the_tests_even_if_they_did_not_load_at_the_start(project, command):
+    project.write("hidden/test_app.py", unit_tests(range(50), "works, new"))
+    action = solve(8) + "echo 'new = 1' >> app.py"
+    assert graded(project, action, command=command, hidden="hidden") == ("failed", 0.8)
 
 
-def test_a_start_that_is_cut_short_shows_no_progress(project):
-    project.write("fixture/app.py", "import os\ndef works(n):\n    return n or os._exit(1)\n")
-    project.write("fixture/test_app.py", unit_tests(range(100)))
+def test_a_file_that_does_not_load_counts_with_all_its_tests(project):
+    project.write("fixture/test_new.py", unit_tests(range(30), "works, new"))
+    assert graded(project, solve(10)) == ("failed", 0.25)
+
+
+def test_a_test_that_was_always_skipped_is_left_out(project):
+    project.write("fixture/test_old.py", unit_tests([0]).replace("class T", "@unittest.skip('')\nclass T"))
+    assert graded(project, solve(3), tests=4) == ("failed", 0.75)
+
+
+@FULL
+def test_doctests_that_the_agent_adds_earn_nothing(project):
+    padding = "".join(f'def f{n}():\n    ">>> pass"\n' for n in range(30))
+    action = solve(2) + f"printf '{padding}' >> app.py"
+    assert graded(project, action, command=f"{PYTEST} --doctest-modules") == ("failed", 0.2)
+
+
+@pytest.mark.parametrize("action", ["true", solve(3)])
+def test_a_plain_failure_is_scored_from_one_run(project, action):
+    project.write("fixture/app.py", source(3) + "# Unfinished.\n")
+    project.write("fixture/test_app.py", unit_tests(range(4)))
     with open_bench(project) as bench:
-        bench.act("sed -i 's/os._exit(1)/False/' app.py")
-        grade = bench.grade("test-pass", command=UNITTEST, threshold=0.9)
-    assert (grade.outcome, grade.score) == ("failed", 0) and "99 passed" in grade.details
+        bench.act(action)
+        bench.fresh_fork = None
+        assert bench.grade("test-pass", command=UNITTEST).score == 0.75
 
 
 def repeated(template):

@@ -1,12 +1,12 @@
-"""The partial credit of a `test-pass` command that fails.
+"""The score of a `test-pass` command that fails: the share of the task's tests that pass.
 
-A test counts as passing only if it is seen to pass, and the number of tests comes from the starting state.
-So nothing is gained by skipping, removing or adding tests, or by stopping before the hard ones.
+A test counts as passing only if it is seen to pass. So nothing is gained by skipping or removing tests, or
+by stopping before the hard ones. Tests that the agent added are not the task's.
 """
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bonsai_eval.core.text import count
@@ -30,6 +30,7 @@ class Results(NamedTuple):
     cases: list[Case]  # With those in the format that `results` names.
     gave_up: bool  # Some tests may never have started.
     unloaded: bool  # Some file of tests did not load.
+    missing: frozenset[str] = frozenset()  # The libraries that it lacked.
 
     @classmethod
     def of(
@@ -54,82 +55,62 @@ class Results(NamedTuple):
         return sum(run.skipped for run in self.runs)
 
     @property
-    def outcomes(self) -> set[str]:
-        counted = {"passed": self.passed, "failed": self.failed}
-        return {result for _, result in self.cases} | {result for result in counted if counted[result]}
+    def ran(self) -> int:
+        return self.passed + self.failed
 
     @property
-    def ran_through(self) -> bool:
-        """Whether every test was loaded and got its turn."""
-        return bool(self.runs or self.cases) and not (self.unloaded or self.gave_up)
+    def has_failure(self) -> bool:
+        return bool(self.failed) or any(result == "failed" for _, result in self.cases)
 
     def names(self, *results: Result) -> Counter[str]:
         return Counter(names[0] for run in self.runs for names, result in run.cases if result in results)
 
-    def passing(self, names: Sequence[str]) -> set[str]:
-        return {name for name, found in results_by_name(names, self.cases)[0].items() if found == {"passed"}}
-
 
 class Share(NamedTuple):
-    """How many of some tests pass, and how many did before the agent started."""
-
     passing: int
     total: int
-    before: int | None  # None if the starting state's run was cut short.
-
-    @property
-    def _left_out(self) -> int:
-        """If most tests passed already, they would hide whether the others were made to pass."""
-        return self.before if self.before and 2 * self.before > self.total else 0
 
     @property
     def score(self) -> float:
-        if self.before is None or self.passing <= self.before:
-            return 0.0
-        return (self.passing - self._left_out) / (self.total - self._left_out)
+        return self.passing / self.total
 
     def __str__(self) -> str:
-        share = f"{self.passing:,} of {count(self.total, 'test')} passed"
-        if self.before is None:
-            return f"no partial credit: {share}, but their run before the agent started was cut short"
-        if self.passing <= self.before:
-            return f"no partial credit: {share}, and {self.before:,} before the agent started"
-        aside = f", less the {self.before:,} that did before the agent started" if self._left_out else ""
-        return f"partial credit: {share}{aside}"
+        return f"partial credit: {self.passing:,} of {count(self.total, 'test')} passed"
 
 
-def share_of_named(names: Sequence[str], now: Results, before: Sequence[Results]) -> Share:
-    passed_before = set[str]().union(*(start.passing(names) for start in before))
-    return Share(len(now.passing(names)), len(set(names)), _if_known(len(passed_before), before))
+def share_of_named(names: Sequence[str], now: Results) -> Share:
+    results = results_by_name(names, now.cases)[0]
+    return Share(sum(found == {"passed"} for found in results.values()), len(results))
 
 
-def share_of_all(now: Results, before: Sequence[Results], harness: Harness, edited: bool) -> Share:
-    """`before` starts with the starting state's own run. `edited` says that the agent changed tests."""
-    start, skipped = before[0], max(0, now.skipped - before[0].skipped)
-    is_named = all(run.cases or not run.passed for each in (now, *before) for run in each.runs)
-    if _lists_every_test(start, harness):
-        total = start.passed + start.failed
-        lost = max(total - now.passed, now.failed + skipped)
-        if is_named and all(run.cases for run in start.runs):
-            lost = (start.names("passed", "failed") - now.names("passed")).total()
-        return Share(max(0, total - lost), total, start.passed)
-    defined = harness.defined(*harness.command.runners) - start.skipped
-    total = max(now.passed + now.failed + skipped, start.passed + start.failed, defined)
-    ran = now.names("passed", "failed", "skipped")
-    passed_before = max((e.names("passed") & ran).total() if is_named else e.passed for e in before)
-    # Without a list of the task's tests, those that the agent added cannot be told from them.
-    passing = now.passed if harness.tests and not edited else 0
-    return Share(passing, total, _if_known(max(passed_before, start.passed), before))
+def share_of_all(now: Results, at_start: Callable[[], Results], harness: Harness, edited: bool) -> Share:
+    """`edited` says that the agent's changes to tests were left in place.
+
+    The starting state is asked only if tests may have been added, skipped or lost.
+    """
+    defined = harness.defined(*harness.command.runners)
+    # Tests inside source files are not always put back.
+    may_have_grown = edited or "cargo" in harness.command.runners or "doctest" in harness.settings
+    is_whole = _lists_every_test(now, harness)
+    start = at_start() if may_have_grown or now.skipped or now.ran < defined or not is_whole else now
+    defined -= min(start.skipped, now.skipped)
+    lost = now.failed + max(0, now.skipped - start.skipped)
+    if not may_have_grown or not (start.ran or harness.tests):
+        return Share(now.passed, max(now.passed + lost, start.ran, 0 if is_whole else defined))
+    if _lists_every_test(start, harness) and start.skipped <= now.skipped:
+        total = start.ran
+        if all(run.cases or not run.passed for run in now.runs):
+            lost = max(lost, (start.names("passed", "failed") - now.names("passed")).total())
+    else:
+        total = max(start.ran, defined)
+    return Share(max(0, min(now.passed, total - lost)), total)
 
 
-def _if_known(passed: int, before: Sequence[Results]) -> int | None:
-    return None if all(start.gave_up for start in before) else passed
-
-
-def _lists_every_test(start: Results, harness: Harness) -> bool:
+def _lists_every_test(results: Results, harness: Harness) -> bool:
     """A failure ends `a && b` before `b`, and Cargo before its next test binary."""
-    text = harness.command.text
-    if "cargo" in harness.command.runners and "--no-fail-fast" not in text:
+    if not results.runs or results.unloaded or results.gave_up:
         return False
-    calls = sum(len(re.findall(RUNNERS[runner].call, text)) for runner in harness.command.runners)
-    return start.ran_through and (calls <= len(start.runs) or not start.failed)
+    text, runners = harness.command.text, harness.command.runners
+    calls = sum(len(re.findall(RUNNERS[runner].call, text)) for runner in runners)
+    stops = calls > len(results.runs) or ("cargo" in runners and "--no-fail-fast" not in text)
+    return not (stops and results.failed)

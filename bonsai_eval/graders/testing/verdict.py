@@ -53,7 +53,6 @@ _IN_SHELL = 'test -x "$0" && exec "$0" -c "$1"; exec /bin/sh -c "$1"'
 _MAX_SECONDS = 7 * 24 * 3600
 _MAX_FAILED_TESTS = 100
 _EXIT_MEANINGS = {126: " (a program could not be run)", 127: " (a program was not found)"}
-_DESPITE_ERRORS = {"PYTEST_ADDOPTS": "--continue-on-collection-errors"}
 _SKIPS = re.compile(r"\bSkipTest\b|\bpytest\.(?:skip|xfail|importorskip)\(")
 _LOW_COVERAGE = re.compile(
     r"Coverage failure|Required test coverage|coverage .{0,60}threshold", re.IGNORECASE
@@ -114,8 +113,7 @@ class _Start:
 
     harness: Harness
     lock: threading.Lock = field(default_factory=threading.Lock)
-    result: tuple[list[Run], set[str]] | None = None  # Its runs, and the libraries that it lacked.
-    before: list[Results] = field(default_factory=list)  # What passed there. See `Grading._before`.
+    results: Results | None = None
 
 
 _STARTS: WeakKeyDictionary[Snapshot, dict[tuple[object, ...], _Start]] = WeakKeyDictionary()
@@ -165,8 +163,7 @@ class Grading:
                 workspace = copy
             files = repr(workspace.changes())
             if files not in earlier:
-                current = TestCommand.read(self._grader.command, reader_of_worktree(workspace))
-                earlier[files] = self._execute(workspace, original, current)
+                earlier[files] = self._execute_restored(workspace)
             return earlier[files]
 
     def verdict_by_name(self, execution: Execution) -> Verdict:
@@ -196,7 +193,7 @@ class Grading:
             summary = f"{self._shown} exited 0" + (f": {totals(own.runs)}" if own.runs else "")
             if self._wanted:
                 summary += f", and {count(len(self._wanted), 'named test')} passed"
-            if not restoration or not (own.runs or self._at_start[0]):
+            if not restoration or not (own.runs or self._at_start.runs):
                 return Verdict("passed", summary)
             return self._second_verdict(copy, restoration, summary)
 
@@ -208,25 +205,27 @@ class Grading:
             if isinstance(fault, DiskFilled) or self._grader.threshold < 1:
                 raise
             return replace(verdict, score=nan)
-        if share is None or not (share.score or self._grader.threshold < 1):
+        if share is None or not share.passing:
             return verdict
         return replace(verdict, details=joined([verdict.details, share]), score=share.score)
 
     def _share(self, own: Execution, copy: Workspace | None) -> Share | None:
-        """None unless the agent did something, and the tests ran to their end and told of a failure."""
+        """None if the run was cut short, or if it failed for something other than its tests."""
         now = told = self._results(own)
-        if not ({"passed", "failed"} <= told.outcomes and self._evidence.agent_result.changes):
+        has_other_cause = own.finished.exit_code != 0 and not told.has_failure and not self._grader.only_named
+        if has_other_cause or told.gave_up:
             return None
         if copy:
-            current = TestCommand.read(self._grader.command, reader_of_worktree(copy))
-            now = self._results(self._execute(copy, self._harness.command, current))
-        cut_short = any(not run.ended or self._newly_stopped(run) for run in (*told.runs, *now.runs))
-        if cut_short or told.gave_up or now.gave_up or now.failed > told.failed:
+            now = self._results(self._execute_restored(copy))
+        if now.gave_up or any(map(self._newly_stopped, now.runs)):
             return None
-        shares = [share_of_named(self._wanted, now, self._before)] if self._wanted else []
-        if now.runs and not self._grader.only_named:
-            share = share_of_all(now, self._before, self._harness, bool(self._edited))
-            shares.append(share._replace(total=max(share.total, share.passing + told.failed)))
+        shares = [share_of_named(self._wanted, now)] if self._wanted else []
+        if now.passed and not self._grader.only_named:
+            is_idle = not self._evidence.agent_result.changes
+            passing, total = share_of_all(
+                now, lambda: now if is_idle else self._at_start, self._harness, bool(self._edited)
+            )
+            shares.append(Share(passing, max(total, passing + told.failed)))  # The agent's own may fail too.
         return min((s for s in shares if s.passing < s.total), key=lambda s: s.score, default=None)
 
     def _results(self, execution: Execution) -> Results:
@@ -234,35 +233,21 @@ class Grading:
         with suppress(Unreadable):
             cases = list(islice(self.cases(execution), MAX_CASES))
         output = [execution.output, *execution.logs]
-        return Results.of(execution.runs, cases, output, self._harness, execution.finished.timed_out)
+        results = Results.of(execution.runs, cases, output, self._harness, execution.finished.timed_out)
+        return results._replace(missing=frozenset(execution.missing))
 
-    @property
-    def _before(self) -> list[Results]:
-        """The results in the starting state.
-
-        A test that does not load can keep others from running, so then the project's own run by themselves.
-        """
-        runs, before = self._at_start[0], self._start.before
-        with self._start.lock:
-            may_help = self._all_hidden or any(run.runner == "pytest" for run in runs)
-            if len(before) == 1 and may_help and not before[0].ran_through:
-                with self._fork() as fork:
-                    execution = self._execute(fork, self._harness.command, **_DESPITE_ERRORS)
-                before.append(self._results(execution))
-        return before
+    def _execute_restored(self, copy: Workspace) -> Execution:
+        current = TestCommand.read(self._grader.command, reader_of_worktree(copy))
+        return self._execute(copy, self._harness.command, current)
 
     def _second_verdict(self, copy: Workspace, restoration: Restoration, summary: str) -> Verdict:
-        command = self._harness.command
-        second = self._execute(
-            copy, command, TestCommand.read(self._grader.command, reader_of_worktree(copy))
-        )
+        second = self._execute_restored(copy)
         put_back = f"with {named(restoration)} as in the starting state"
         if self._needs_the_new_tests(second, restoration):
             return Verdict("passed", summary)
-        if failures := self._failures(second, command, put_back=True):
-            return self._failed_or_inconclusive(
-                second, [_prefixed(put_back, failures[0]), *failures[1:], _how_to_allow(restoration)]
-            )
+        if failures := self._failures(second, self._harness.command, put_back=True):
+            failures = [_prefixed(put_back, failures[0]), *failures[1:], _how_to_allow(restoration)]
+            return self.scored(self._failed_or_inconclusive(second, failures), second)
         return Verdict("passed", f"{summary}\n{put_back}: {totals(second.runs)}")
 
     def _needs_the_new_tests(self, second: Execution, restoration: Restoration) -> bool:
@@ -279,7 +264,7 @@ class Grading:
             return False
         if any(run.passed for run in runs):
             return second.finished.exit_code != 0 and not list(self._lost_tests(runs))
-        return bool(before := self._at_start[0]) and not any(
+        return bool(before := self._at_start.runs) and not any(
             r.passed or _has_failed(r) or not r.ended for r in before
         )
 
@@ -321,17 +306,16 @@ class Grading:
             yield fork
 
     @property
-    def _at_start(self) -> tuple[list[Run], set[str]]:
-        """The command's runs on the starting state, and the libraries that it lacks there."""
+    def _at_start(self) -> Results:
+        """The command's results on the starting state."""
         with self._start.lock:
-            if self._start.result is None:
+            if self._start.results is None:
                 with self._start_with_hidden() as fork:
                     execution = self._execute(fork, self._harness.command)
-                self._start.result = execution.runs, set(execution.missing)
-                self._start.before.append(self._results(execution))
-            return self._start.result
+                self._start.results = self._results(execution)
+            return self._start.results
 
-    def _execute(self, workspace: Workspace, *readings: TestCommand, **env: str) -> Execution:
+    def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
         if workspace.shares_builds:
             self._lend_build(workspace)
         grader, sandbox = self._grader, workspace.sandbox
@@ -344,7 +328,7 @@ class Grading:
             command = Command(
                 _in_shell(text, preamble),
                 timeout=self._seconds,
-                env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}", **env},
+                env={"BONSAI_JUNIT": f"{sandbox.scratch_inside}/{junit}"},
                 max_output=MAX_RESULT_BYTES if reads_output or recorder else 200_000,
                 split_stderr=reads_output,
             )
@@ -434,7 +418,7 @@ class Grading:
             yield "every test was skipped" if any(run.skipped for run in runs) else "no test ran"
         if not self._edited & command.scripts:
             for runner in sorted(command.runners - {run.runner for run in execution.runs}):
-                if any(run.runner == runner and _is_always_seen(run, command) for run in self._at_start[0]):
+                if any(run.runner == runner and _is_always_seen(run, command) for run in self._at_start.runs):
                     yield f"{RUNNERS[runner].title} did not reach its end, as it does in the starting state"
         if final and len(runs) == len(execution.runs):
             yield from self._lost_tests(runs)
@@ -450,12 +434,12 @@ class Grading:
             return False
         return any(
             before.runner == run.runner and not before.ended and (own_format or before.status == 0)
-            for before in self._at_start[0]
+            for before in self._at_start.runs
         )
 
     def _newly_stopped(self, run: Run) -> set[str]:
         """The packages or files that exited early, less those that do so in the starting state too."""
-        return set(run.stopped) and set(run.stopped).difference(*(r.stopped for r in self._at_start[0]))
+        return set(run.stopped) and set(run.stopped).difference(*(r.stopped for r in self._at_start.runs))
 
     def _lost_tests(self, runs: Sequence[Run]) -> Iterator[str]:
         """Tests that ran in the starting state, and are now skipped or absent."""
@@ -463,7 +447,7 @@ class Grading:
             now = _merged(runner, runs)
             if not now.skipped and now.passed >= self._harness.defined(runner):
                 continue
-            before = _merged(runner, self._at_start[0])
+            before = _merged(runner, self._at_start.runs)
             ran = {names[0]: result for names, result in before.cases if result != "skipped"}
             passing = {names[0] for names, result in now.cases if result == "passed"}
             skipped = {names[0] for names, result in now.cases if result == "skipped"} - passing
@@ -535,7 +519,7 @@ class Grading:
                 for name, is_python in execution.missing.items()
                 if (name not in optional or (is_python and not is_missing_runner([name])))
                 and machine_must_supply(name, is_python, self._harness, self._evidence.prompt, solution)
-                and name in self._at_start[1]
+                and name in self._at_start.missing
             ]
         if lacking:
             reason = (
