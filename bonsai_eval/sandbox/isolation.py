@@ -14,7 +14,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.policy import NetworkPolicy
 from bonsai_eval.sandbox.base import Command, Sandbox
-from bonsai_eval.sandbox.layout import FIXED, Folders, Layout, Mount, Place, Seed
+from bonsai_eval.sandbox.layout import FIXED, Folders, KeptHome, Layout, Mount, Place, Seed
 from bonsai_eval.sandbox.session import START_SECS, Backend, Session
 from bonsai_eval.sandbox.supervised import PYTHON
 
@@ -57,7 +57,7 @@ class Isolation(ABC):
         *,
         refused: Callable[[str], None] = lambda host: None,
         host_loopback: bool = False,
-        home: Path | None = None,
+        home: KeptHome | None = None,
     ) -> Sandbox:
         """Return a sandbox. It is created lazily, by its first command.
 

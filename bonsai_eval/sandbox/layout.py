@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from bonsai_eval.core.policy import Network
 
@@ -76,6 +77,18 @@ FIXED = Folders(Path("/bonsai/workspace"), Path("/bonsai/home"), Path("/tmp"), P
 _SEEDS_INSIDE = "/bonsai/caches"
 
 
+def plant(seeds: Sequence[Seed], home: Path, *, mounted: bool) -> None:
+    for number, seed in enumerate(seeds):
+        seed.plant(home, f"{_SEEDS_INSIDE}/{number}" if mounted else None)
+
+
+class KeptHome(NamedTuple):
+    """A HOME that outlasts its sandbox, since resetting it costs far less than planting the seeds again."""
+
+    folder: Path
+    fill: Callable[[], object] = lambda: None  # Called before the first command.
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     """The paths and variables that a task from another harness assumes."""
@@ -97,7 +110,7 @@ class Place:
     seeds: tuple[Seed, ...] = ()
     hosts: tuple[str, ...] = ()  # With `network` denied, these are reached through proxy.py.
     host_loopback: bool = False  # With `network` allowed, a container must reach the host's loopback too.
-    home: Path | None = None  # One that outlasts the sandbox. It gets the seeds only if it is empty.
+    home: KeptHome | None = None
 
     @property
     def offline(self) -> bool:
@@ -105,7 +118,7 @@ class Place:
 
     @property
     def folders(self) -> Folders:
-        home = self.home or self.private / "home"
+        home = self.home.folder if self.home else self.private / "home"
         return Folders(self.worktree, home, self.private / "tmp", self.private / "scratch")
 
     def create(self) -> None:
@@ -118,10 +131,10 @@ class Place:
 
     def plant_seeds(self, *, mounted: bool) -> None:
         """Fill HOME. Call this before the first command, which could put links of its own in the way."""
-        if self.home and any(self.home.iterdir()):
-            return
-        for seed, mount in zip(self.seeds, self._seed_mounts(), strict=True):
-            seed.plant(self.folders.home, mount.inside if mounted else None)
+        if self.home:
+            self.home.fill()
+        else:
+            plant(self.seeds, self.folders.home, mounted=mounted)
 
     def seed_variables(self, home_inside: Path) -> dict[str, str]:
         # Without this, npm tries an unreachable registry for over a minute, and the command times out.

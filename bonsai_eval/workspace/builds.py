@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.sandbox.base import Command
-from bonsai_eval.sandbox.layout import GO_BUILD_CACHE
+from bonsai_eval.sandbox.layout import GO_BUILD_CACHE, KeptHome
 from bonsai_eval.tree import OwnedTree, join, kind_of, remove_tree, split
 from bonsai_eval.workspace.caches import store
 from bonsai_eval.workspace.caches.cargo import outside_packages
@@ -75,7 +75,7 @@ def lend_build(
             os.utime(folder)
             changed, is_disguised = _differences(worktree.replica)
             if (folder / "home/index").exists() and not is_disguised:
-                workspace.restart(home=worktree.copy_of(_load(folder / "home")))
+                workspace.restart(home=KeptHome(worktree.copy_of(_load(folder / "home"))))
             if (folder / "work/index").exists() and not any(map(_SETTINGS.search, changed)):
                 lent = _load(folder / "work")
                 stale = (path for path in lent.nodes if _source_of(path) in changed)
@@ -119,17 +119,18 @@ def _source_of(path: str) -> str | None:
 
 def _build(start: Workspace, command: Command, folder: Path, cancel: CancelToken, in_worktree: bool) -> None:
     """Run the command offline and without secrets, and keep what it compiled. `folder` is always made."""
-    home, draft = start.worktree.folder / "first-home", folder.with_suffix(".unfinished")
+    draft = folder.with_suffix(".unfinished")
     remove_tree(draft)
     draft.mkdir()
     try:
         start.variables = {}
-        start.restart(home=home, network="deny")
+        start.restart(network="deny")
         planted = _listing(start.sandbox.home, "")
         start.run(command, cancel)
         start.end_commands()
         start.check_disk()
-        _keep(home, _in_home(home, planted), draft / "home")
+        if start.home:
+            _keep(start.home.folder, _in_home(start.home.folder, planted), draft / "home")
         if in_worktree:
             found = dict(_in_worktree(start.worktree.replica))
             (draft / "folders.json").write_text(json.dumps(list(found)))
@@ -141,9 +142,6 @@ def _build(start: Workspace, command: Command, folder: Path, cancel: CancelToken
     except (OSError, Fault):
         remove_tree(draft)
         draft.mkdir()
-    finally:
-        start.end_commands()
-        remove_tree(home)
     cancel.check()
     draft.rename(folder)
 

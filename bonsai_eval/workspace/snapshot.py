@@ -136,9 +136,13 @@ class Snapshot:
     def load(cls, folder: Path) -> "Snapshot":
         return cls(folder, *pickle.loads((folder / "index").read_bytes()))
 
-    def without_anchor(self) -> "Snapshot":
-        """For a copy whose bytes are exactly these."""
-        nodes = {path: node._replace(anchored=False) for path, node in self.nodes.items()}
+    def tracked(self) -> "Snapshot":
+        """What is not ignored, for a copy whose bytes are exactly these."""
+        nodes = {
+            path: node._replace(anchored=False)
+            for path, node in self.nodes.items()
+            if not self.rules.ignores(path, node.kind == "folder")
+        }
         return Snapshot(self.folder, nodes, b"")
 
     def open_pack(self) -> FileIO:

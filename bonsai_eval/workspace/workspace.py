@@ -61,8 +61,15 @@ class Workspace:
         self.variables: Mapping[str, str] = {}  # Added to every command's. Graders get their secrets so.
         self.refused_hosts: set[str] = set()
         refused = partial(_note_refusal, self.refused_hosts)
+        self.home = worktree.seeded_home(start.seeds) if start.seeds and isolation.kind != "none" else None
         self._open_sandbox = partial(
-            isolation.open, self.root, temp, network=network, seeds=start.seeds, refused=refused
+            isolation.open,
+            self.root,
+            temp,
+            network=network,
+            seeds=start.seeds,
+            refused=refused,
+            home=self.home,
         )
         self._sandbox: Sandbox | None = None
         self._new_disk_watch = partial(DiskWatch, temp, self.root, isolation.root_for(self.root))

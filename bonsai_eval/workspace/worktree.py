@@ -11,14 +11,16 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
 from typing import IO
 
 from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.text import clip
+from bonsai_eval.sandbox.layout import KeptHome, Seed, plant
 from bonsai_eval.tree import OwnedTree, change_mode, kind_of, remove_tree, split
 from bonsai_eval.workspace.fixture import survey
 from bonsai_eval.workspace.ignore import CACHE_NAMES, CACHE_SUFFIXES
@@ -48,6 +50,7 @@ _SKELETON = {
     "info/attributes": "* -text -filter -ident -working-tree-encoding\n",
     "info/exclude": "".join(f"{name}\n" for name in (*CACHE_NAMES, *(f"*{end}" for end in CACHE_SUFFIXES))),
 }
+_SEEDED = "seeded"
 _COMMIT = b"""\
 commit refs/heads/main
 committer bonsai <bonsai@example.invalid> 946684800 +0000
@@ -76,17 +79,27 @@ def write_empty_repository(git_dir: Path) -> None:
 
 
 def repository_of(state: Snapshot, folder: Path) -> Snapshot:
-    """The snapshot of a starting state's repository. The first trial that needs it builds it in `folder`."""
-    finished, draft = folder / "repository", folder / "repository-draft"
-    with locked(folder / "repository.lock"):
+    """The snapshot of a starting state's repository, which is kept in `folder`."""
+
+    def fill(git_dir: Path) -> None:
+        write_empty_repository(git_dir)
+        if _git_works():
+            _commit(state, git_dir)
+
+    return _made_once(folder / "repository", fill)
+
+
+def _made_once(finished: Path, fill: Callable[[Path], None]) -> Snapshot:
+    """The snapshot of a folder that the first trial to need it fills."""
+    draft = finished.with_suffix(".draft")
+    finished.parent.mkdir(parents=True, exist_ok=True)
+    with locked(finished.with_suffix(".lock")):
         if not finished.exists():
             remove_tree(draft)
-            git_dir = draft / "made"
-            write_empty_repository(git_dir)
-            if _git_works():
-                _commit(state, git_dir)
-            Snapshot.take(git_dir, survey(git_dir), draft)
-            remove_tree(git_dir)
+            (made := draft / "made").mkdir(parents=True)
+            fill(made)
+            Snapshot.take(made, survey(made), draft)
+            remove_tree(made)
             draft.rename(finished)
     return Snapshot.load(finished)
 
@@ -117,6 +130,8 @@ def _environment() -> dict[str, str]:
 
 
 def _commit(state: Snapshot, git_dir: Path) -> None:
+    tracked = state.tracked()
+
     def git(
         *arguments: str, tree: Path = git_dir.parent, stdin: IO[bytes] | int = subprocess.DEVNULL
     ) -> None:
@@ -135,13 +150,13 @@ def _commit(state: Snapshot, git_dir: Path) -> None:
 
     # fast-import writes one pack, where `git add` would write a file for each object.
     with tempfile.TemporaryFile(dir=git_dir.parent) as stream, state.open_pack() as pack:
-        _write_import(state, pack, stream)
+        _write_import(tracked, pack, stream)
         stream.seek(0)
         options = ("-c", "fastimport.unpackLimit=0", "-c", "core.compression=0", "-c", "core.fsync=none")
         git(*options, "fast-import", "--quiet", "--depth=0", stdin=stream)
     git("read-tree", "HEAD")
     # Only from real files will git fill its index with their sizes and times.
-    tree = Replica(state.without_anchor(), git_dir.with_name("tree")).root
+    tree = Replica(tracked, git_dir.with_name("tree")).root
     git("update-index", "-q", "--refresh", tree=tree)
     remove_tree(tree)
     # git trusts the time of a file only if it is older than the index, which must so predate every edit.
@@ -151,7 +166,7 @@ def _commit(state: Snapshot, git_dir: Path) -> None:
 def _write_import(state: Snapshot, pack: FileIO, stream: IO[bytes]) -> None:
     stream.write(_COMMIT)
     for path, node in state.nodes.items():
-        if node.kind == "folder" or state.rules.ignores(path, False):
+        if node.kind == "folder":
             continue
         mode = b"120000" if node.kind == "symlink" else b"100755" if node.mode & 0o100 else b"100644"
         quoted = re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
@@ -171,7 +186,7 @@ class Worktree:
         self.folder.mkdir(parents=True)
         self._repository: Replica | None = None
         self._has_git = False
-        self._copies: dict[str, Replica] = {}  # Of builds, by the names of their folders.
+        self._copies: dict[str, Replica] = {}  # Of HOME and of builds, by the names of their folders.
         self._lent: list[str] = []  # Folders that were moved in, from `_lender`.
         self._lender = self.folder
         try:
@@ -217,6 +232,20 @@ class Worktree:
                 return
             change_mode(".git", tree.enter(""), 0o700)
             os.rename(".git", self.folder / "git", src_dir_fd=tree.enter(""))
+
+    def seeded_home(self, seeds: Sequence[Seed]) -> KeptHome:
+        """A HOME for the next sandbox, which gets it as the seeds alone make it."""
+
+        def fill() -> None:
+            if copy := self._copies.get(_SEEDED):
+                self.copy_of(copy.snapshot)
+            else:
+                from bonsai_eval.workspace.caches.store import key_of
+
+                folder = self.replica.snapshot.folder.parent / "homes" / key_of(seeds) / _SEEDED
+                self.copy_of(_made_once(folder, partial(plant, seeds, mounted=True)))
+
+        return KeptHome(self.folder / f"copy-{_SEEDED}", fill)
 
     def copy_of(self, build: Snapshot) -> Path:
         """A pristine copy beside the worktree, for commands to change. It replaces one of that name."""

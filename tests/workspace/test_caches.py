@@ -54,7 +54,8 @@ def test_npm_installs_what_the_lock_names_and_no_more(project, tmp_path):
     before = contents(tmp_path / "npm")
     only_one = 'test "$(find ~/.npm /bonsai/caches ! -type d ! -name index.json | wc -l)" = 2'
     grader = checks(f"{only_one} && npm ci && grep named node_modules/named/index.js")
-    assert_all_pass(project.run(acts("t", POISON, POISONED, grader), env=env))
+    tasks = acts("t", POISON, POISONED, grader), acts("next", f"{only_one} && {POISON}", POISONED, grader)
+    assert_all_pass(project.run(*tasks, env=env, flags=["--jobs", "1"]))
     assert contents(tmp_path / "npm") == before
 
 
