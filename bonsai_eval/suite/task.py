@@ -317,7 +317,7 @@ class Task(Spec):
     cache_setup: bool | None = Field(
         default=None,
         description="Whether what `setup` made is used again. By default it is for a fixture from git, "
-        "and for an install from a lock file.",
+        "and for a `setup` that only installs from a lock file, or versions pinned with `==`.",
     )
     databases: list[DatabaseSpec] = Field(
         default_factory=no_items, description="SQLite databases to build in the starting state."

@@ -21,7 +21,7 @@ from bonsai_eval.workspace.snapshot import Node, Scan, Snapshot, Stamps, chunks_
 if TYPE_CHECKING:
     from bonsai_eval.workspace.watch import Watch
 
-WATCHED_FROM = 2000  # Paths. Fewer are scanned in a few milliseconds.
+WATCHED_FROM = 2000  # Files, with a folder counted as four. Fewer are scanned in a few milliseconds.
 
 
 @lru_cache(16)
@@ -82,7 +82,7 @@ class Replica:
         It costs about two scans, so it waits until there has been one. Only processes of this kernel that
         end with their trial may change the copy.
         """
-        if self._wants_watch and len(self.snapshot.nodes) >= WATCHED_FROM:
+        if self._wants_watch and len(self.snapshot.nodes) + 3 * len(self._stamps) >= WATCHED_FROM:
             from bonsai_eval.workspace.watch import Watch
 
             self._wants_watch = False

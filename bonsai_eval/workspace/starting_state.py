@@ -152,14 +152,17 @@ def _after_setup(
     before: Snapshot, pack: Pack, spec: StateSpec, temp: Path, isolation: Isolation, cancel: CancelToken
 ) -> tuple[Snapshot, tuple[Seed, ...]]:
     """Take what `setup` makes from the cache, or else run it in a worktree like those of the trials."""
-    from bonsai_eval.workspace.caches.setups import SetupCache, is_cached_by_default
+    from bonsai_eval.workspace.caches.setups import SetupCache, only_installs_pinned
     from bonsai_eval.workspace.setup import mask_secrets, run_setup
 
     assert spec.setup
     command = Command(["/bin/sh", "-c", spec.setup], spec.setup_timeout_secs)
     if (is_cached := spec.cache_setup) is None:
         from_commit = not isinstance(spec.source, Path | BuiltFixture | None)
-        is_cached = is_cached_by_default(spec.setup, isolation, from_commit=from_commit)
+        # A commit's `setup` installs and builds. Another may make data from the clock, which is unseen.
+        is_cached = (from_commit and isolation.kind != "container") or only_installs_pinned(
+            spec.setup, before
+        )
     forced = bool(spec.cache_setup)
     cache = SetupCache(command, spec.secrets, isolation, temp, forced=forced) if is_cached else None
     with ExitStack() as stack:

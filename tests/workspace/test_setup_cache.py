@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from bonsai_eval.workspace.caches import setups
+from bonsai_eval.workspace.snapshot import Snapshot
 from tests.support.history import History
 from tests.support.programs import require
 from tests.support.project import call, script, task
@@ -90,18 +91,28 @@ def test_by_default_what_may_differ_tomorrow_is_made_again(project):
     assert {id for id in first if first[id][0] == second[id][0]} == {"install", "forced"}
 
 
-def test_a_folders_setup_is_cached_only_if_it_installs_from_a_lock_file():
+def test_a_folders_setup_is_cached_only_if_it_installs_pinned_versions(nursery):
+    pins = "\ufeff# Tools\r\npytest==8.3.5  # via a\r\n\r\nb[c]==1.0; python_version < '4'\r\n"
+    loose = {"range.txt": "a==1\nb>=1", "any.txt": "a==1.*", "own.txt": "-e .", "nested.txt": "-r range.txt"}
+    nursery.write({"pins.txt": pins, "web/package-lock.json": "{}", "web/uv.lock": "", **loose})
+    fixture = Snapshot.load(nursery.seed().folder)
     locked = [
+        "python3 -m venv .venv && . .venv/bin/activate && pip install -q -r pins.txt six==1.16.0",
+        *("cd web && npm install --no-audit", "cd web; uv sync --all-extras; uv pip install -r ../pins.txt"),
         "npm ci --no-audit",
         "cd web && pnpm install --frozen-lockfile\ncd ..; go mod download\n",
         "python3 -m venv .venv && .venv/bin/pip install -q --require-hashes -r requirements.txt",
         *("uv sync --locked", "cargo fetch --locked", "yarn --immutable"),
     ]
     others = [
+        *(f"pip install -r {name}" for name in loose),
+        *("pip install six", "pip install -e .", "pip install -U -r pins.txt", "cd web; uv sync --upgrade"),
+        *("cd web; npm install left-pad", "cd web; npm install --no-package-lock", "cd web; cd ..; uv sync"),
+        *("cd web; uv install", "cd web; cargo install", "source seed.sh"),
         *("npm install", "npm ci && npm run seed", "npm ci --tag=$(date)", "npm ci & ./serve", "uv sync"),
         *("pip install -r requirements.txt", "go mod download a@latest", "yarn seed --frozen-lockfile"),
     ]
-    cached = [each for each in locked + others if setups.is_cached_by_default(each, None, from_commit=False)]
+    cached = [each for each in locked + others if setups.only_installs_pinned(each, fixture)]
     assert cached == locked
 
 

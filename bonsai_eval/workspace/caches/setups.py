@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import posixpath
 import re
 import stat
 import sys
@@ -43,10 +44,26 @@ _DOWNLOADS = (
 _NOT_INPUTS = ("/proc/", "/sys/", "/dev/", "/bonsai/", "/etc/hosts/", "/etc/hostname/", "/etc/resolv.conf/")
 # A step that gives the same result on any day, since a lock file pins all that it fetches.
 _LOCKED_STEP = re.compile(
-    r"(?:\S*/)?(?:cd|python[\d.]* -m venv|uv venv|npm ci|go mod download"
+    r"(?:\S*/)?(?:(?:\.|source) \S+/activate$|python[\d.]* -m venv|uv venv|npm ci|go mod download"
     r"|(?:pnpm|yarn|uv sync|cargo fetch)(?: install)?(?= .*--(?:frozen|locked|immutable))(?: -\S+)+$"
     r"|(?:python[\d.]* -m |uv )?pip[\d.]* install(?= .*--require-hashes))(?: \S+)*"
 )
+# These follow a lock file if there is one.
+_LOCKS = {
+    "npm": "package-lock.json",
+    "pnpm": "pnpm-lock.yaml",
+    "yarn": "yarn.lock",
+    "uv": "uv.lock",
+    "cargo": "Cargo.lock",
+}
+_FROM_LOCK = re.compile(
+    r"((?:p?npm|yarn)(?= install)|uv(?= sync)|cargo(?= fetch)) \w+(?: --(?!up|re|no-\S*lock|global)\S+)*"
+)
+_PIP_INSTALL = re.compile(r"(?:\S*/)?(?:python[\d.]* -m |uv )?pip[\d.]* install( .*)")
+_REQUIREMENTS = re.compile(r" (?:-r|--requirement)[ =](\S+)")
+_QUIET = re.compile(r"-q+|--(?:quiet|no-[\w-]+|disable-pip-version-check)")
+# A line of a requirements file that names one version, or nothing.
+_PINNED = re.compile(r"(?:\w[\w.\[\],-]* *===? *[\w.+!-]+ *(?:;[^#]*|\\)?|--hash=\S+ *\\?)? *(?:#.*)?")
 
 Uses = Mapping[str, Sequence[str]]  # Paths, by the tracer's kinds of use.
 
@@ -57,12 +74,31 @@ class Cached(NamedTuple):
     home: Path
 
 
-def is_cached_by_default(setup: str, isolation: Isolation, *, from_commit: bool) -> bool:
-    """A commit's `setup` installs and builds. Another may make data from the clock, which is unseen."""
-    if from_commit and isolation.kind != "container":
-        return True
-    steps = [" ".join(step.split()) for step in re.split(r"&&|[;\n]", setup)]
-    return all(re.fullmatch(r"[\w ./=-]*", s) and _LOCKED_STEP.fullmatch(s) for s in steps if s)
+def only_installs_pinned(setup: str, fixture: Snapshot) -> bool:
+    """Whether each step installs versions that it or the fixture names, or prepares for that."""
+    folder = "."
+
+    def read(name: str) -> str | None:
+        node = fixture.nodes.get(path := posixpath.normpath(posixpath.join(folder, name)))
+        return fixture.read(path).decode("utf-8-sig", "replace") if node and node.kind == "file" else None
+
+    for step in filter(None, (" ".join(each.split()) for each in re.split(r"&&|[;\n]", setup))):
+        if not re.fullmatch(r"[\w ./=-]*", step):
+            return False
+        if step.startswith("cd "):
+            folder = posixpath.join(folder, step[3:])
+        elif found := _FROM_LOCK.fullmatch(step):
+            if not _LOCKED_STEP.fullmatch(step) and read(_LOCKS[found[1]]) is None:
+                return False
+        elif not _LOCKED_STEP.fullmatch(step):
+            if not (found := _PIP_INSTALL.fullmatch(step)):
+                return False
+            files = [read(name) or "?" for name in _REQUIREMENTS.findall(found[1])]
+            named = [word for word in _REQUIREMENTS.sub("", found[1]).split() if not _QUIET.fullmatch(word)]
+            lines = (line.strip() for text in files for line in text.splitlines())
+            if not all(map(_PINNED.fullmatch, (*named, *lines))):
+                return False
+    return True
 
 
 class SetupCache:
