@@ -1,4 +1,4 @@
-"""Draw docs/images/speed.svg from the first table of docs/performance.md, so that the two cannot differ."""
+"""Draw the chart of speed from the first table of performance.md, so that the two cannot differ."""
 
 import math
 import re
@@ -50,4 +50,4 @@ def draw(page: str) -> str:
 
 
 if __name__ == "__main__":
-    CHART.write_text(draw((DOCS / "performance.md").read_text()))
+    CHART.write_text(draw((DOCS / "reference/performance.md").read_text()))

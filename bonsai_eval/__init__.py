@@ -1,4 +1,4 @@
-"""A test runner for coding agents. The names below are the public API; docs/python-api.md describes them."""
+"""A test runner for agents. The names below are the public API, described in docs/reference/python.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -24,6 +24,11 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from bonsai_eval.analysis.baseline import Baseline
+from bonsai_eval.documents import diagnose as shapes
+from bonsai_eval.settings import ModelFacts
+from bonsai_eval.suite.document import SuiteDocument
+from scripts import write_reference
 from tests.support.benchmarks import repository
 from tests.support.commands import every_command, unknown_words
 from tests.support.harbor_tasks import harbor_task
@@ -32,8 +37,8 @@ from tests.support.model_server import Answer, ModelServer
 from tests.support.programs import require
 from tests.support.project import REPOSITORY, Project, call
 
-DOCS = sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))
-PAGES = ["README.md", "CONTRIBUTING.md", "eval/README.md", *DOCS]
+DOCS = sorted(str(path.relative_to(REPOSITORY)) for path in REPOSITORY.glob("docs/**/*.md"))
+PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "eval/README.md", *DOCS]
 COMMAND = re.compile(r"(?:^ *|[$:;&|(] *|/bin/|=\S* +)bonsai +(?!=)(.*)", re.MULTILINE)
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 FLAGS = {
@@ -127,12 +132,33 @@ def test_code_blocks_are_marked_and_parse(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(PAGES) - {urlsplit(link).path for link in links("README.md")} == {"README.md"}
+    indexes = ("README.md", "docs/reference/README.md")
+    reached = {Path(index).parent / urlsplit(link).path for index in indexes for link in links(index)}
+    assert set(PAGES) - set(map(os.path.normpath, reached)) == set()
 
 
-def test_every_flag_is_in_the_manual():
-    named = {flag for page in PAGES for text in code(page) for flag in FLAG.findall(text)}
-    assert {flag for flag in FLAGS if flag.startswith("--")} - named == {"--browser"}  # It is the default.
+@pytest.mark.parametrize("name", write_reference.PAGES)
+def test_the_generated_reference_is_current(name):
+    page = (write_reference.FOLDER / name).read_text(encoding="utf-8")
+    assert page == write_reference.current(name), "run scripts/write_reference.py"
+
+
+def test_every_flag_and_key_is_in_the_reference():
+    named = set(FLAG.findall(write_reference.current("commands.md")))
+    assert {flag for flag in FLAGS if flag.startswith("--")} <= named
+    for name, model in (("suite.md", SuiteDocument), ("settings.md", ModelFacts), ("baselines.md", Baseline)):
+        rows = re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", write_reference.current(name), re.MULTILINE)
+        assert set(keys_under(model)) <= {key for key, meaning in rows if meaning.strip()}
+
+
+def keys_under(annotation):
+    for container in (list, dict):
+        if item := shapes.item_annotation(annotation, container):
+            yield from keys_under(item)
+    for model in shapes.table_models(annotation):
+        for name, field in model.model_fields.items():
+            yield name
+            yield from keys_under(field.annotation)
 
 
 def test_the_checks_notice_mistakes(project):
@@ -232,9 +258,8 @@ def examples(page):
             yield language, verb, argument, text
 
 
-def supply_an_agent(reader):
-    for name in ("agent/main.py", "CLAUDE.md", "skills/review.md"):
-        reader.project.write(name, "")
+def supply_instructions(reader):
+    reader.project.write("CLAUDE.md", "")
 
 
 def supply_harbor_tasks(reader):
@@ -267,13 +292,13 @@ def supply_the_example(reader):
 
 
 SUPPLIES = {
-    "docs/experiments.md": supply_the_example,
-    "docs/mine.md": supply_a_history,
-    "docs/agents.md": supply_an_agent,
-    "docs/harbor.md": supply_harbor_tasks,
-    "docs/swe-bench.md": supply_an_instance,
+    "README.md": [supply_a_history],
+    "docs/guides/choose-a-setup.md": [supply_the_example],
+    "docs/guides/tasks-from-history.md": [supply_a_history],
+    "docs/guides/your-own-agent.md": [supply_instructions],
+    "docs/guides/public-benchmarks.md": [supply_harbor_tasks, supply_an_instance],
 }
-FROM_SCRATCH = ("README.md", "docs/tutorial.md")
+FROM_SCRATCH = ("README.md", "docs/guides/first-run.md", "docs/guides/agents-that-talk.md")
 
 
 @pytest.fixture(scope="module")
@@ -293,6 +318,6 @@ def test_examples_work_as_written(page, project, starter, tmp_path_factory):
         shutil.copytree(starter.root, project.root, dirs_exist_ok=True)
     with ModelServer(respond=solve_the_starter) as model:
         reader = Reader(project, tmp_path_factory.mktemp("home"), model)
-        if supply := SUPPLIES.get(page):
+        for supply in SUPPLIES.get(page, ()):
             supply(reader)
         reader.follow(page)

@@ -1,6 +1,6 @@
 """Confirming a suspect: running a task again when it always passed in the baseline and now never does.
 
-docs/statistics.md derives the test.
+docs/reference/statistics.md derives the test.
 """
 
 from collections import defaultdict

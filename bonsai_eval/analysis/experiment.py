@@ -1,6 +1,6 @@
 """Judging an experiment: what it can detect, when a variant is decided, and which variants could be best.
 
-docs/statistics.md explains the choices.
+docs/reference/statistics.md explains the choices.
 """
 
 from bisect import bisect_left

@@ -1,7 +1,7 @@
 """The significance tests: whether a drop in the score is more than noise, and what drop could be seen.
 
 The score's test is Fisher's one-sided exact test, stratified by task. With one trial a side it is McNemar's.
-The mean score's shuffles scores in the same way. docs/statistics.md explains the choices.
+The mean score's shuffles scores in the same way. docs/reference/statistics.md explains the choices.
 """
 
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""The store's schema. docs/store.md describes each column for users.
+"""The store's schema. docs/reference/store.md describes each column for users.
 
 To change it, add a revision to migrations/versions/, raise `SCHEMA_VERSION` in connection.py, and run
 scripts/compile_statements.py. rows.py builds rows as tuples, so the order of columns matters.

@@ -85,7 +85,7 @@ def test_no_name_is_public_by_accident():
 
 
 def test_the_docs_list_every_name():
-    page = (REPOSITORY / "docs/python-api.md").read_text()
+    page = (REPOSITORY / "docs/reference/python.md").read_text()
     listed = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
     adapters = (name for functions in ADAPTERS.values() for name in functions)
     assert {*PUBLIC, *OPTIONS.split(), *adapters} - listed == set()

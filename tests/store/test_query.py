@@ -70,7 +70,7 @@ def test_a_trial_of_unknown_cost_is_not_cut_from_the_costliest(tmp_path):
 
 
 def test_the_manual_covers_every_table_and_query_and_its_examples_run(run):
-    manual = (REPOSITORY / "docs/store.md").read_text()
+    manual = (REPOSITORY / "docs/reference/store.md").read_text()
     names = [*NAMED_QUERIES, *(table for table, _, _ in rows(run, "tables"))]
     assert "usage_turns" in names
     assert [name for name in names if f"| `{name}` |" not in manual] == []

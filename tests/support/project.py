@@ -11,6 +11,8 @@ from pathlib import Path
 
 import tomlkit
 
+from bonsai_eval.report.schema import Report
+
 REPOSITORY = Path(__file__).parents[2]
 BONSAI = [sys.executable, "-m", "bonsai_eval"]
 
@@ -105,4 +107,7 @@ class Project:
     def run(self, *tasks, flags=(), env=None, **suite_keys):
         """Write a suite of these tasks, run it, and return the result with its JSON report."""
         self.suite(*tasks, **suite_keys)
-        return self.bonsai("eval", "--suite", "suite.toml", "--json", *flags, env=env)
+        result = self.bonsai("eval", "--suite", "suite.toml", "--json", *flags, env=env)
+        if '"reliability":' in result.stdout and "run_id" in result.report:
+            Report.model_validate(result.report)  # So that the reference lacks no field.
+        return result

@@ -1,4 +1,4 @@
-"""The recording file, and converting replies and errors to and from it. See docs/replay.md."""
+"""The recording file, and converting replies and errors to and from it. See docs/reference/replay.md."""
 
 import json
 import re
