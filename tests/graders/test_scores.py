@@ -127,6 +127,23 @@ def test_a_file_that_does_not_load_counts_with_all_its_tests(project):
     assert graded(project, solve(10)) == ("failed", 0.25)
 
 
+@pytest.mark.parametrize(
+    ("body", "options", "score"),
+    [
+        (
+            "def test_many(self):\n        for n in range(9):\n            with self.subTest(n): self.fail()",
+            "-k test_00 -k many",
+            10 / 11,
+        ),
+        ("def test_a(self): pass\n    def test_b(self): pass\n    def setUpClass(): 1 / 0", "", 10 / 22),
+    ],
+    ids=["subtests", "class set-up"],
+)
+def test_unittest_is_counted_by_its_tests(project, body, options, score):
+    project.write("fixture/test_more.py", f"import unittest\nclass M(unittest.TestCase):\n    {body}\n")
+    assert graded(project, solve(10), tests=20, command=f"{UNITTEST} {options}") == ("failed", score)
+
+
 def test_a_test_that_was_always_skipped_is_left_out(project):
     project.write("fixture/test_old.py", unit_tests([0]).replace("class T", "@unittest.skip('')\nclass T"))
     assert graded(project, solve(3), tests=4) == ("failed", 0.75)

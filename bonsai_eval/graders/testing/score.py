@@ -17,9 +17,12 @@ from bonsai_eval.graders.testing.runners import RUNNERS
 # Signs that a runner gave up at a failure: pytest's and Go's in their output, the others' in their settings.
 _GAVE_UP = re.compile(r"^!+ (?:xdist\S* )?stopping after \d+ failures|^panic: ", re.MULTILINE)
 _FAILS_FAST = re.compile(r"(?<!\w)-{1,2}failfast\b|\bunittest\b[^\n;&|]{0,200} -[a-z]*f\b|\bbail\b")
-# unittest and `node --test` report a file that does not load as one failed test.
+# unittest and `node --test` report a file that does not load as one failed test. unittest does not count the
+# tests of a class whose set-up fails.
 _UNLOADED = re.compile(
-    r"\bunittest\.loader\._FailedTest\b|^(?:✖|not ok \d+ -) \S+\.[cm]?[jt]s(?: \(|$)", re.MULTILINE
+    r"\bunittest\.loader\._FailedTest\b|^ERROR: setUp(?:Class|Module) "
+    r"|^(?:✖|not ok \d+ -) \S+\.[cm]?[jt]s(?: \(|$)",
+    re.MULTILINE,
 )
 
 
@@ -39,8 +42,8 @@ class Results(NamedTuple):
         fails_fast = any(run.failed for run in runs) and _FAILS_FAST.search(harness.settings)
         unfinished = any(result == "unfinished" for _, result in cases) or not all(run.ended for run in runs)
         gave_up = bool(timed_out or fails_fast or unfinished or any(map(_GAVE_UP.search, output)))
-        unloaded = any(run.errors for run in runs) or any(map(_UNLOADED.search, output))
-        return cls(runs, cases, gave_up, unloaded)
+        errors = any(run.errors for run in runs if run.runner != "unittest")  # Its errors may be subtests.
+        return cls(runs, cases, gave_up, errors or any(map(_UNLOADED.search, output)))
 
     @property
     def passed(self) -> int:
@@ -48,7 +51,7 @@ class Results(NamedTuple):
 
     @property
     def failed(self) -> int:
-        return sum(run.failed + run.errors for run in self.runs)
+        return sum(run.failed for run in self.runs)
 
     @property
     def skipped(self) -> int:
@@ -60,7 +63,8 @@ class Results(NamedTuple):
 
     @property
     def has_failure(self) -> bool:
-        return bool(self.failed) or any(result == "failed" for _, result in self.cases)
+        counted = any(run.failed or run.errors for run in self.runs)
+        return counted or any(result == "failed" for _, result in self.cases)
 
     def names(self, *results: Result) -> Counter[str]:
         return Counter(names[0] for run in self.runs for names, result in run.cases if result in results)
@@ -113,4 +117,4 @@ def _lists_every_test(results: Results, harness: Harness) -> bool:
     text, runners = harness.command.text, harness.command.runners
     calls = sum(len(re.findall(RUNNERS[runner].call, text)) for runner in runners)
     stops = calls > len(results.runs) or ("cargo" in runners and "--no-fail-fast" not in text)
-    return not (stops and results.failed)
+    return not (stops and results.has_failure)

@@ -225,7 +225,8 @@ class Grading:
             passing, total = share_of_all(
                 now, lambda: now if is_idle else self._at_start, self._harness, bool(self._edited)
             )
-            shares.append(Share(passing, max(total, passing + told.failed)))  # The agent's own may fail too.
+            failing = max(told.failed, told.has_failure)  # With the agent's own tests.
+            shares.append(Share(passing, max(total, passing + failing)))
         return min((s for s in shares if s.passing < s.total), key=lambda s: s.score, default=None)
 
     def _results(self, execution: Execution) -> Results:
