@@ -55,6 +55,8 @@ def parse(text: str | bytes) -> Any:
 def unfenced(reply: str) -> str:
     """What the reply's one Markdown code block holds, or else the reply. Two blocks are two answers."""
     parts = re.split(r"(?m)^[ \t]*```+[\w+-]*[ \t]*\r?$", reply)
+    if len(parts) < 3 and not reply.lstrip().startswith(("{", "[", '"')):  # JSON's strings may hold fences.
+        parts = re.split(r"(?i)```+(?:json\b)?", reply)  # Models do not always give a fence its own line.
     return parts[1] if len(parts) == 3 else reply
 
 

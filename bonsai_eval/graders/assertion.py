@@ -21,8 +21,10 @@ SEARCH_SECONDS = 5
 
 # A sign, then digits with whatever joins them, so that 1/2 or 1.2.3 is not read as its parts. Q3 is a name.
 _NUMBER = (
-    r"(?<![A-Za-z\d])(?<!\d[.,])(?P<minus>(?:[-\u2212\u2013]|[Mm]inus |[Nn]egative )(?:[$€£¥] ?)?)?"
-    r"(?P<digits>(?:(?<!\.)\.)?\d+(?:[.,/:^'\u2019\xa0\u202f]\d+)*(?:[eE][-+\u2212]?\d+)?)"
+    r"(?<![A-Za-z\d])(?<!\d[.,])"
+    r"(?P<minus>(?:[-\u2212\u2013]|[Mm]inus |[Nn]egative )[*_]{0,3}(?:[A-Z]{0,2}[$€£¥] ?|[A-Z]{3} )?)?"
+    r"(?P<digits>(?:[1-9]\d{0,2}(?: \d{3}(?!\d)){1,9}|(?:(?<!\.)\.)?\d+)"
+    r"(?:[.,/:^'\u2019\xa0\u202f]\d+)*(?:[eE][-+\u2212]?\d+)?)"
 )
 
 
@@ -68,7 +70,7 @@ def numbers_in(text: str) -> dict[str, int | float | None]:
     from bonsai_eval.documents.rows import readings
 
     numbers = {}
-    for found in re.finditer(_NUMBER, text):
+    for found in re.finditer(_NUMBER, text.replace("{,}", ",")):  # As LaTeX writes a comma.
         if found[0] not in numbers:
             values = readings(("-" if found["minus"] else "") + found["digits"])
             numbers[found[0]] = values.get(".", values.get(","))

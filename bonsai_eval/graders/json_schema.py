@@ -68,6 +68,9 @@ def _validator(content: bytes) -> Any:
     except SchemaError as error:
         cause = f"is not a JSON Schema: at `{_pointer(error)}`, {clip(error.message, MAX_QUOTED)}"
         raise ValueError(cause, "correct it") from None
+    if isinstance(schema, dict) and schema and schema.keys().isdisjoint(draft.VALIDATORS):
+        cause = "has no keyword such as `type` or `$ref` at its top, so any JSON would pass"
+        raise ValueError(cause, "give the schema itself, and not an example or a wrapper around it")
     _prepare(schema, draft)
     own: dict[str, Any] = {
         "pattern": _pattern,
