@@ -190,7 +190,7 @@ def _correctness_violations(
     profile: Profile, result: RunResult, checkpoint: Checkpoint | None
 ) -> Iterator[str]:
     if checkpoint and checkpoint.regressed:
-        yield from _significance_violations(profile, result, checkpoint)
+        yield _significance_violation(profile, result, checkpoint)
     elif _has_floor(profile, result.info):
         yield from _score_violations(profile, result)
     yield from _pass_hat_violations(profile, result)
@@ -296,13 +296,12 @@ def _decisive_checkpoint(profile: Profile, result: RunResult) -> Checkpoint | No
     return checkpoint
 
 
-def _significance_violations(profile: Profile, result: RunResult, checkpoint: Checkpoint) -> Iterator[str]:
-    if checkpoint.regressed:
-        passes = passes_at_best(profile, result.trials, checkpoint.rounds)
-        early = checkpoint.rounds < result.info.repetitions
-        when = f" after {checkpoint.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
-        finding = f"the score's drop is significant{when} ({_p_and_level(checkpoint)})"
-        yield _with_losses(finding, profile, result, passes, checkpoint.rounds)
+def _significance_violation(profile: Profile, result: RunResult, checkpoint: Checkpoint) -> str:
+    passes = passes_at_best(profile, result.trials, checkpoint.rounds)
+    early = checkpoint.rounds < result.info.repetitions
+    when = f" after {checkpoint.rounds} of {count(result.info.repetitions, 'round')}" if early else ""
+    finding = f"the score's drop is significant{when} ({_p_and_level(checkpoint)})"
+    return _with_losses(finding, profile, result, passes, checkpoint.rounds)
 
 
 def _p_and_level(test: Checkpoint | Confirmation) -> str:

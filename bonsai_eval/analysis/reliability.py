@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import lru_cache
 from math import comb, fsum, sqrt
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bonsai_eval.analysis.tally import Tally
 
@@ -37,9 +37,6 @@ class TaskReliability:
         pass_at, pass_hat = _curves(task.passed, task.trials)
         counts = task.trials, task.passed, task.inconclusive, task.missing
         return cls(task.id, *counts, task.passed / task.trials, pass_at, pass_hat, task.flaky)
-
-    def to_json(self) -> dict[str, Any]:
-        return {**_fields(self), "pass_at": list(self.pass_at), "pass_hat": list(self.pass_hat)}
 
 
 @dataclass(slots=True)
@@ -71,14 +68,6 @@ class Reliability:
             missing=sum(task.missing for task in tasks),
             tasks=tuple(map(TaskReliability.of, tasks)),
         )
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **_fields(self),
-            "interval": list(self.interval),
-            "pass_hat_k_interval": list(self.pass_hat_k_interval),
-            "tasks": [task.to_json() for task in self.tasks],
-        }
 
 
 class Scores(NamedTuple):
@@ -121,10 +110,6 @@ def rate_interval(rates: Sequence[float]) -> tuple[float, float]:
     students_t = _Z + (_Z**3 + _Z) / (4 * (tasks - 1))  # To first order.
     margin = students_t * sqrt(squares / (tasks - 1) / tasks)
     return max(0.0, centre - margin), min(1.0, centre + margin)
-
-
-def _fields(figures: TaskReliability | Reliability) -> dict[str, Any]:
-    return {name: getattr(figures, name) for name in figures.__dataclass_fields__}
 
 
 def _widest_interval(worst: Sequence[float], best: Sequence[float]) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 
 from bonsai_eval.core.errors import BonsaiError, Fault
 from bonsai_eval.core.events import Mutated, ToolAttempted, ToolDispatched, ToolReturned
-from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec
+from bonsai_eval.core.spec import Count, Mistake, NonBlank, Spec, no_items
 from bonsai_eval.core.text import abridged, around, count, filled, in_full, suggest
 from bonsai_eval.core.trial import AgentResult, Mismatch
 from bonsai_eval.core.world import Call, CallStatus, StateChange, calls_of
@@ -112,7 +112,7 @@ class Order(Spec):
     first: NonBlank = Field(description="The operation that must succeed earlier, or `skill:NAME`.")
     then: NonBlank = Field(description="The operation that may be dispatched only after `first`.")
     same: list[NonBlank] = Field(
-        default_factory=list, description="Arguments that must have equal values in both calls."
+        default_factory=no_items, description="Arguments that must have equal values in both calls."
     )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
@@ -139,10 +139,10 @@ class Events(VerifyingGrader):
         description="Checks the calls in a world's log or, with no world, the agent's own."
     )
     required: list[Required] = Field(
-        default_factory=list, description="Calls that must be made, and how often."
+        default_factory=no_items, description="Calls that must be made, and how often."
     )
-    forbidden: list[Forbidden] = Field(default_factory=list, description="Calls that must not be made.")
-    order: list[Order] = Field(default_factory=list, description="Calls that must come in order.")
+    forbidden: list[Forbidden] = Field(default_factory=no_items, description="Calls that must not be made.")
+    order: list[Order] = Field(default_factory=no_items, description="Calls that must come in order.")
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         return self._needs_one_of("required", "forbidden", "order")

@@ -74,12 +74,7 @@ class FileState(Grader):
         try:
             if self.exists is False:
                 return self._absence(files)
-            try:
-                content = files.read(self.path, MAX_BYTES) if self._checks_content else None
-            except OSError:
-                if files.kind(files.resolve(self.path)) == "file":
-                    raise
-                content = None
+            content = self._content(files) if self._checks_content else None
             if content is None:
                 return self._presence(files)
         except OutsideWorktree:
@@ -90,6 +85,15 @@ class FileState(Grader):
             return Verdict("failed", f"{self.path} cannot be read: {error.strerror}")
         failures = [*self._text_failures(content), *self._exact_failures(content, evidence.folder)]
         return Verdict.of(failures, f"{self.path} is as expected")
+
+    def _content(self, files: Files) -> bytes | None:
+        """None if no regular file is there. Reading first saves a look at every file that is."""
+        try:
+            return files.read(self.path, MAX_BYTES)
+        except OSError:
+            if files.kind(files.resolve(self.path)) == "file":
+                raise
+            return None
 
     def _presence(self, files: Files) -> Verdict:
         """The verdict on a path that has no content to check."""

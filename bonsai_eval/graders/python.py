@@ -76,7 +76,7 @@ class Python(VerifyingGrader, ScoredGrader):
         default_factory=dict, description="Keyword arguments for the checks that name them."
     )
     timeout_secs: Annotated[int, Field(gt=0, le=86_400)] = Field(
-        default=60, description="The time limit of each check. Running out fails the trial."
+        default=60, description="The time limit of each check. Running out fails the check."
     )
 
     def mistakes(self, folder: Path) -> Iterator[Mistake]:

@@ -14,7 +14,12 @@ from bonsai_eval.core.errors import Fault
 from bonsai_eval.core.spec import Mistake, NonBlank, Positive, SafePath, no_items
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import mismatch
-from bonsai_eval.workspace.databases.spec import MAX_DRY_RUN_SCRIPT_BYTES, DatabaseSpec, file_mistakes
+from bonsai_eval.workspace.databases.spec import (
+    MAX_DRY_RUN_SCRIPT_BYTES,
+    DatabaseSpec,
+    build_database,
+    file_mistakes,
+)
 from bonsai_eval.workspace.databases.sql import ScriptError, dry_run, read_script, run_script
 from bonsai_eval.workspace.databases.storage import UnusableDatabase, is_database, locate, with_journals
 from bonsai_eval.workspace.files import SQLITE_COMPANIONS
@@ -92,8 +97,6 @@ class SqliteDiff(Grader):
 
     def _golden(self, folder: Path, spare: Path) -> Path:
         """The suite's own file if it can be compared as it is, and else one built at `spare`."""
-        from bonsai_eval.workspace.databases.spec import build_database
-
         if is_database(folder / self.expected) and not self.expected_changes:
             return folder / self.expected
         build_database(DatabaseSpec(path=self.path, file=self.expected), folder, spare, trust_code=False)

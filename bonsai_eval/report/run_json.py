@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +37,7 @@ def report_chunks(
         fields["baseline"] = baseline
     yield "{\n"
     yield from (f'  "{key}": {public_json(value)},\n' for key, value in fields.items())
-    overall = replace(result.reliability, tasks=()).to_json()
+    overall = fields_of(result.reliability)
     del overall["tasks"]
     yield f'  "reliability": {public_json(overall).removesuffix("}")}, "tasks": '
     yield from _array(map(quick_public_json, result.reliability.tasks))

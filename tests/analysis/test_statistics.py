@@ -46,10 +46,10 @@ def test_one_trial_a_task_gives_mcnemars_test(broken, fixed):
 
 
 def test_pass_pass_fail_pass():
-    reliability = run({"t": "PPFP"}).reliability.to_json()
-    (task,) = reliability["tasks"]
-    assert (task["pass_at_1"], task["pass_hat"], task["flaky"]) == (0.75, [0.75, 0.5, 0.25, 0], True)
-    assert [reliability[key] for key in ("k", "pass_at_1", "pass_at_k", "pass_hat_k")] == [4, 0.75, 1, 0]
+    overall = run({"t": "PPFP"}).reliability
+    (task,) = overall.tasks
+    assert (task.pass_at_1, task.pass_hat, task.flaky) == (0.75, (0.75, 0.5, 0.25, 0), True)
+    assert (overall.k, overall.pass_at_1, overall.pass_at_k, overall.pass_hat_k) == (4, 0.75, 1, 0)
 
 
 @given(st.text("PF", min_size=1, max_size=8))
