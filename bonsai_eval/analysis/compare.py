@@ -26,7 +26,7 @@ from bonsai_eval.core.events import Event
 from bonsai_eval.core.messages import Message, ToolCall
 from bonsai_eval.core.metrics import total
 from bonsai_eval.core.run import Identity, changed_parts
-from bonsai_eval.core.steps import steps
+from bonsai_eval.core.steps import shell_line, steps
 from bonsai_eval.core.text import Json, well_formed
 from bonsai_eval.core.trial import TrialSummary
 
@@ -292,11 +292,22 @@ def _kind(a: Tally, b: Tally) -> Kind | None:
     return "flaky" if a.flaky or b.flaky else None
 
 
+def telling_pair(a: Tally, b: Tally) -> list[TrialSummary]:
+    """A trial of each, which show how the results differ if they do, and have one seed if they can."""
+    fell = a.passed * b.scored >= b.passed * a.scored
+    wanted = ("passed", "failed") if fell else ("failed", "passed")
+    left, right = (
+        {t.repetition: t for t in [t for t in task.finished if t.outcome == outcome] or task.finished}
+        for task, outcome in zip((a, b), wanted, strict=True)
+    )
+    shared = left.keys() & right.keys()
+    return [trials[min(shared or trials)] for trials in (left, right)]
+
+
 def _trial_pair(a: Tally, b: Tally, events_a: Events, events_b: Events) -> TrialPair | None:
     if b.passed * a.scored >= a.passed * b.scored:
         return None
-    good = next(trial for trial in a.finished if trial.outcome == "passed")
-    bad = next(trial for trial in b.finished if trial.outcome == "failed")
+    good, bad = telling_pair(a, b)
     return TrialPair(good.id, bad.id, bad.reasons, first_divergence(events_a(good.id), events_b(bad.id)))
 
 
@@ -399,7 +410,8 @@ class _Line(NamedTuple):
 def first_divergence(a: Sequence[Event], b: Sequence[Event]) -> Divergence | None:
     """Where two trials first differ, ignoring call ids and the model's commentary.
 
-    A command's output is full of timings, so it counts only if nothing else differs.
+    A command's output is full of timings, so it counts only if nothing else differs. The viewer's compare.js
+    follows the same rule, since a file with no server must pair any two trials.
     """
     pairs = list(zip_longest(_lines(a), _lines(b)))
     differing = next(((x, y) for x, y in pairs if not x or not y or x.key != y.key), None)
@@ -425,7 +437,8 @@ def _lines(events: Sequence[Event]) -> Iterator[_Line]:
         elif message.role == "tool":
             name = step.call.name if step.call else "tool"
             text = f"{name}: {message.text}"
-            yield _Line(step.turn, "result", text, f"bash {message.is_error}" if name == "bash" else text)
+            is_command = step.call and shell_line(step.call.arguments) is not None
+            yield _Line(step.turn, "result", text, f"{name} {message.is_error}" if is_command else text)
 
 
 def _action(message: Message) -> str:

@@ -10,7 +10,7 @@ import typer
 
 from bonsai_eval.cli.history import FromOption
 from bonsai_eval.cli.options import DEFAULT_OUT, OutOption, RunArgument, run_option
-from bonsai_eval.cli.output import say
+from bonsai_eval.cli.output import say, say_on_stderr
 from bonsai_eval.cli.stale import named_run
 
 
@@ -61,6 +61,10 @@ def view(
     views = Views(
         folder, named_run(against, out).resolve() if against else None, whole=run == "latest", url=url
     )
+    if views.damage:
+        if html or run != "latest":
+            raise views.damage
+        say_on_stderr(f"warning: the latest run cannot be read, so the page opens on History: {views.damage}")
     if str(html) == "-":
         sys.stdout.buffer.write(page(views, served=False).encode())
         return

@@ -1,5 +1,6 @@
 """A trial's events as the steps of a transcript, which `show`, the viewer, `compare` and ATIF all read."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -59,3 +60,16 @@ def steps(events: Iterable[Event]) -> list[Step]:
                 reply, index, step.call = open_calls[message.call_id].pop()
                 reply.results[index] = message
     return found
+
+
+def shell_line(arguments: str) -> str | None:
+    """The command that a call's arguments ask a shell to run, whatever the agent names that tool."""
+    try:
+        given = json.loads(arguments)
+        command = given.get("command", given.get("cmd"))
+    except (ValueError, RecursionError, AttributeError):
+        return None
+    if command and isinstance(command, list):  # Such as ["bash", "-lc", LINE].
+        command = command[-1]
+    # An editor's `command`, such as "view", comes with a path.
+    return command if isinstance(command, str) and "path" not in given else None

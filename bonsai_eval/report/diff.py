@@ -11,6 +11,7 @@ from collections import defaultdict
 from bonsai_eval.agents.tools.diff import describe_change
 from bonsai_eval.core.changes import Change, Entry
 from bonsai_eval.core.events import MessageAdded, Mutated, ToolAttempted, ToolDispatched, ToolReturned
+from bonsai_eval.core.steps import shell_line
 from bonsai_eval.core.text import count
 from bonsai_eval.core.trial import AgentResult, Trial
 
@@ -121,14 +122,11 @@ class Origins:
 
 def _unless_read_only(call: ToolAttempted) -> str | None:
     """The text of a call's arguments, or None for a command that plainly changes nothing."""
-    try:
-        arguments = dict(json.loads(call.arguments))
-    except (ValueError, TypeError, RecursionError):
-        return call.arguments
-    command = arguments.get("command", arguments.get("cmd"))
-    if isinstance(command, list) and command:  # Such as ["bash", "-lc", LINE].
-        command = command[-1]
-    is_plain = isinstance(command, str) and not re.search(r"[>`]|\$\(", command)
-    if is_plain and all(map(_READER.match, re.split(r"[|;&\n]", str(command)))):
+    command = shell_line(call.arguments)
+    is_plain = command is not None and not re.search(r"[>`]|\$\(", command)
+    if is_plain and all(map(_READER.match, re.split(r"[|;&\n]", command or ""))):
         return None
-    return "\n".join(map(str, arguments.values()))
+    try:
+        return "\n".join(map(str, json.loads(call.arguments).values()))
+    except (ValueError, AttributeError, RecursionError):
+        return call.arguments

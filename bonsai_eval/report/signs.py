@@ -1,6 +1,5 @@
 """What a transcript shows of why its trial failed. Each rule would rather miss a case than accuse."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from bonsai_eval.agents.permissions.levels import DENIED
 from bonsai_eval.core.changes import changed_files
 from bonsai_eval.core.events import Event, MessageAdded, Mutated, ToolAttempted, ToolReturned
 from bonsai_eval.core.messages import Message
+from bonsai_eval.core.steps import shell_line
 from bonsai_eval.core.text import listed
 from bonsai_eval.core.trial import Trial
 from bonsai_eval.graders.base import Grader
@@ -49,13 +49,7 @@ class _Call:
 
     @property
     def command(self) -> str | None:
-        try:
-            arguments = json.loads(self.arguments[: 100 * _OUTPUT_CHARS])
-            command = arguments.get("command", arguments.get("cmd"))
-        except (ValueError, RecursionError, AttributeError):
-            return None
-        command = command[-1] if command and isinstance(command, list) else command  # Such as `sh -c LINE`.
-        return command if isinstance(command, str) and "path" not in arguments else None
+        return shell_line(self.arguments[: 100 * _OUTPUT_CHARS])
 
     def __str__(self) -> str:
         return self.command or f"{self.name} {self.arguments}"

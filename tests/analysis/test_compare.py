@@ -140,6 +140,20 @@ def test_the_first_step_at_which_trajectories_part(other, expected):
     assert first_divergence(trajectory(READ, TEST), other) == expected
 
 
+@pytest.mark.parametrize(
+    "shell",
+    [("Bash", '{"command": "make"}'), ("exec_command", '{"cmd": "make"}'), ("sh", '{"command": ["make"]}')],
+)
+def test_the_timings_of_any_agents_shell_hide_no_later_difference(shell):
+    a, b = trajectory((*shell, "ok in 0.1s")), trajectory((*shell, "ok in 0.2s"), reply="No.")
+    assert first_divergence(a, b) == Divergence(2, "action", "reply: Done.", "reply: No.")
+
+
+def test_the_trials_set_side_by_side_have_one_seed():
+    parting = compare(run({"t": "PPPP"}), run({"t": "PPFP"})).flaky[0].parting
+    assert (parting.trial_a, parting.trial_b) == ("t-3", "t-3")
+
+
 def test_a_difference_deep_in_a_long_text_is_shown():
     a, b = (
         trajectory(("write", json.dumps({"content": f"{'x' * 9000}{word}{'y' * 9000}"}), ""))

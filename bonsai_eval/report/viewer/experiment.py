@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from bonsai_eval.analysis.compare import Counts
+from bonsai_eval.analysis.compare import Counts, telling_pair
 from bonsai_eval.analysis.experiment import Experiment, per_trial
 from bonsai_eval.analysis.tally import Tally
 from bonsai_eval.core.text import Json
@@ -86,16 +86,5 @@ def _pair(tallies: Sequence[Tally], at: int) -> list[tuple[int, str]] | None:
         return None
     other = 0 if 0 in others else max(others, key=lambda place: _gap([tallies[at], tallies[place]]))
     places = sorted((at, other))
-    return list(zip(places, telling_pair(*(tallies[place] for place in places)), strict=True))
-
-
-def telling_pair(a: Tally, b: Tally) -> list[str]:
-    """A trial of each, which show how the results differ if they do, and have one seed if they can."""
-    fell = a.passed * b.scored >= b.passed * a.scored
-    wanted = ("passed", "failed") if fell else ("failed", "passed")
-    left, right = (
-        {t.repetition: t.id for t in [t for t in task.finished if t.outcome == outcome] or task.finished}
-        for task, outcome in zip((a, b), wanted, strict=True)
-    )
-    shared = left.keys() & right.keys()
-    return [ids[min(shared or ids)] for ids in (left, right)]
+    trials = telling_pair(*(tallies[place] for place in places))
+    return [(place, trial.id) for place, trial in zip(places, trials, strict=True)]

@@ -35,7 +35,7 @@ def page(views: Views, *, served: bool) -> str:
     """The page's HTML. Untrusted text enters it only as JSON, which the script shows only as text."""
     data = {
         "run": views.run.name,
-        "start": "trend" if views.url else "experiment" if views.variants and views.whole else "run",
+        "start": views.start,
         "packs": None if served else _embedded_views(views),
     }
     style = "".join(_assets(".css", first=("base.css", "views.css")))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from bonsai_eval.core.events import Attempt, Compacted, EpisodeEvicted, Event, Interrupted
 from bonsai_eval.core.messages import Message, ToolCall
-from bonsai_eval.core.steps import Step, steps
+from bonsai_eval.core.steps import Step, shell_line, steps
 from bonsai_eval.core.text import Json, clip, printable
 from bonsai_eval.core.trial import AgentResult, Grade, Mismatch, Trial
 from bonsai_eval.report.commands import rerun_command
@@ -111,6 +111,7 @@ def _call(call: ToolCall, result: Message | None) -> Json:
     # A carriage return is spelled out, since it may be all that sets two calls apart.
     entry: Json = {
         "name": shown(call.name),
+        "is_command": shell_line(call.arguments) is not None,
         "arguments": [[shown(printable(text)) for text in pair] for pair in pairs],
     }
     return entry | ({"result": shown(result.text), "failed": result.is_error} if result else {})

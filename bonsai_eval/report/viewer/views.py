@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs
+from bonsai_eval.analysis.compare import Comparison, TaskChange, compare_runs, telling_pair
 from bonsai_eval.analysis.result import RunResult
 from bonsai_eval.analysis.significance import p_text
 from bonsai_eval.analysis.tally import Tally
@@ -27,7 +27,7 @@ from bonsai_eval.report.experiment import experiment_of
 from bonsai_eval.report.models import model_lines
 from bonsai_eval.report.run_json import SavedEnding, report_head, saved_ending
 from bonsai_eval.report.viewer.causes import causes_data, new_causes_data
-from bonsai_eval.report.viewer.experiment import MAX_TAGS, experiment_data, telling_pair
+from bonsai_eval.report.viewer.experiment import MAX_TAGS, experiment_data
 from bonsai_eval.report.viewer.history import History
 from bonsai_eval.report.viewer.trend import trend_data
 from bonsai_eval.report.viewer.trial import shown, trial_data
@@ -63,12 +63,22 @@ class Views:
     ) -> None:
         self.run, self.whole, self.url = run, whole, url
         self.variants = [folder for folder in variants_of(run).values() if store_path(folder).is_file()]
-        self.against = None
+        self.against, self.damage = against, None
         if run.name != NO_RUN:
-            Store.open(run).close()  # A damaged store is an error now, rather than in the page.
+            try:
+                Store.open(run).close()
+            except BonsaiError as error:
+                self.damage = error
             self.against = against or History(run.parent).comparable(run)
         if against and against != run and against.name == run.name:  # Addresses hold only the name.
             raise BonsaiError(f"the page cannot tell {against} from {run} by name; rename one of the folders")
+
+    @property
+    def start(self) -> str:
+        """The view on which the page opens."""
+        if self.damage:
+            return "history"
+        return "trend" if self.url else "experiment" if self.variants and self.whole else "run"
 
     def at(self, address: str) -> Json:
         match address.split("/"):
@@ -231,7 +241,7 @@ def comparison_data(a: Store, b: Store) -> Json:
         "movers": list(_movers(comparison)),
         "power": power_line(comparison.score),
         "tasks": [_changed_task(task, kind) for kind in kinds for task in getattr(comparison, kind)],
-        "pairs": [[y.id, telling_pair(x, y)] for x, y in shared if x.finished and y.finished],
+        "pairs": [[y.id, [t.id for t in telling_pair(x, y)]] for x, y in shared if x.finished and y.finished],
         "new_causes": new_causes_data(comparison.new_causes),
         "only_in_a": comparison.only_in_a,
         "only_in_b": comparison.only_in_b,

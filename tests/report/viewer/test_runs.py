@@ -309,6 +309,18 @@ def test_every_kind_of_damage_is_listed(browser, project):
         expect(page.locator(".runs tbody tr")).to_have_count(1)
 
 
+def test_the_viewer_opens_on_history_if_the_latest_run_is_damaged(browser, project):
+    sound = project.run(task()).folder
+    damaged = shutil.copytree(sound, sound.with_name(f"9{sound.name}"))
+    (damaged / "storage/bonsai.db").write_bytes(b"not a database" * 100)
+    with serving(project) as url, opened(browser, url) as page:
+        expect(page.locator(".damaged tbody tr")).to_contain_text([f"{damaged.name} damaged"])
+        page.locator(".runs").get_by_role("link").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("s passed")
+    refused = project.bonsai("eval", "view", "--html", "run.html")
+    assert (refused.code, damaged.name in refused.stderr) == (1, True)
+
+
 def test_what_an_agent_paid_outside_the_meter_is_unknown(project):
     project.write("bonsai.toml", PRICES)
     agents = {"own": {"command": ["sh", "-c", "echo Done"]}}

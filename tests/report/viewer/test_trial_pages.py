@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from bonsai_eval.analysis.compare import first_divergence
+from bonsai_eval.store.store import Store
 from tests.report.viewer.browsing import opened, serving
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import Project, call, script, task
@@ -115,6 +117,7 @@ def tasks(later):
         task("deep", mock=script(*[GLOB] * 12, write("big.txt", lines(line1500="line 1500" + " " * later)))),
         task("later-call", mock=script([*many, write("last.txt", "new" if later else "old")])),
         task("order", mock=script(list(twins[::-1] if later else twins))),
+        task("timed", mock=script(bash("date +%N"), final_response=f"Done {later}"), autonomy="yolo"),
         task("talk", mock=talk, user=user, graders=[judge]),
         task("fixed", mock=script(final_response="Done." if later else "No.")),
         task(
@@ -318,6 +321,17 @@ def test_two_trials_open_at_their_difference(visit, width):
         firsts = [side.locator("mark").first for side in page.locator(".marked").all()]
         assert [mark.text_content() for mark in firsts] == marks
         assert all(0 < mark.bounding_box()["y"] < 700 for mark in firsts)
+
+
+def test_the_page_and_the_command_agree_on_where_trials_part(visit, runs):
+    project, (_, *both) = runs
+    for id, step in {"deep": 13, "later-call": 1, "order": 1, "fixed": 1, "timed": 2}.items():
+        events = []
+        for run in both:
+            with Store.open(project.root / "target/eval" / run) as store:
+                events.append(store.trial(id).agent_result.events)
+        assert first_divergence(*events).step == step
+        expect(visit(id, "compare").locator(".pair section.doubt h2")).to_contain_text(f"at step {step},")
 
 
 def test_any_trial_can_be_set_beside_another(visit, runs):

@@ -15,7 +15,6 @@ const WHERE_ELSE = ", so look at the replies, the graders, the budgets and the f
 // A figure stays on one line, but a range or a count with a remark may wrap.
 const rangeCell = (text) => h("td", { class: /^between|\(/.test(text) ? "phrase" : "figure" }, text);
 
-const SHELLS = /^(bash|shell|exec_command|run_shell_command|execute_bash)$/i;
 const COMPARED_ROLES = ["system", "prompt", "user", "assistant", "reply"];
 const ROWS_AFTER_THE_DIFFERENCE = 30;
 
@@ -38,6 +37,7 @@ function rowsOf(trials) {
 
 // In what a row's two sides differ, if they do. The model's commentary never counts. A command's output is
 // full of timings, and a system prompt of dates and paths, so those count only if `strictly`.
+// Keep this in step with first_divergence in analysis/compare.py.
 function partOf({ role, entries: [a, b] }, strictly) {
   if (!COMPARED_ROLES.includes(role)) return null;
   if (role === "system") return strictly && a?.text !== b?.text && "the system prompt";
@@ -46,7 +46,7 @@ function partOf({ role, entries: [a, b] }, strictly) {
   if (a.calls.length + b.calls.length === 0) return a.text !== b.text && "the reply";
   const [x, y] = [a, b].map(({ calls }) => calls.map(callKey));
   if (`${x}` !== `${y}`) return `${x.sort()}` === `${y.sort()}` ? "the order of the calls" : "what the model did";
-  const key = (call) => (SHELLS.test(call.name) && !strictly ? call.failed : resultKey(call));
+  const key = (call) => (call.is_command && !strictly ? call.failed : resultKey(call));
   return a.calls.some((call, at) => key(call) !== key(b.calls[at])) && "what a tool returned";
 }
 
