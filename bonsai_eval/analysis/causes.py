@@ -22,7 +22,7 @@ _MERGE_FROM = 3
 _QUOTED = r""""(?:[^"\\]|\\.)*"|(?<!\w)'(?:[^'\\]|\\.)*'|(?<=match )`.*`"""
 _MASKS = [
     (r"\b[a-z]+://[^\s'\"`)]+", "<url>"),
-    (r"<temp>|<scratch>", "/x"),
+    (r"<temp>|<scratch>|(?<=protected file `).*(?=` was)", "/x"),
     (r"(?<![\w.<~/@+-])[\w.~@+-]*/[\w.~/@+-]*\w", "<path>"),
     (r"(?<![\w.<-])[\w-]+(?:\.[\w-]+)*\.[a-z][a-z0-9]{0,4}(?![\w(-]|\.\w)", "<path>"),
     (r"(?<![^\s`'\"])\.[a-z][\w.-]*\w", "<path>"),
@@ -122,7 +122,9 @@ def cause_of(trial: Trial, cells: Mapping[str, object] | None = None) -> str:
 def _of_grade(grade: Grade, grades: Sequence[Grade], cells: Mapping[str, object]) -> str:
     first, *rest = _lines(grade.details)
     if grade.outcome == "inconclusive":
-        return f"{grade.type}: {_masked(re.sub(r'(?<=malformed): .*', '', first))}"
+        # What a judge said, and the message of a check's exception, may quote the agent.
+        first = re.sub(r"(malformed|the check crashed: .*?\w(?:Error|Exception)): .*", r"\1", first)
+        return f"{grade.type}: {_masked(first)}"
     if unmet := next((criterion.text for criterion in grade.criteria if not criterion.met), None):
         return f"{grade.type}: not met: {_with_columns(json.dumps(unmet, ensure_ascii=False), cells)}"
     if grade.type == "judge":  # Its details are a model's own words.
@@ -132,7 +134,7 @@ def _of_grade(grade: Grade, grades: Sequence[Grade], cells: Mapping[str, object]
         if tests := _failed_tests(grade, [first, *rest]):
             names = listed([f"`{name}`" for name in tests], _MAX_TESTS_NAMED)
             return f"{grade.type}: failing test{'s' if len(tests) > 1 else ''} {names}"
-        if error := _error_in(rest):
+        if error := error_in(rest):
             return f"{grade.type}: {_masked(error)}"
     wanted = _with_columns(_expectation(grade, first), cells)
     if grade.type == "file-state":  # Its path may have spaces, or no extension.
@@ -174,12 +176,12 @@ def _of_error(reason: str) -> str:
     first, *rest = _lines(reason)
     if program := re.match(r"(.*?agent `[^`]*` (?:exited with code -?\d+|was stopped)): (.*)", first):
         said = [program[2], *rest]
-        return f"{program[1]}: {_masked(_error_in(said) or said[-1])}"
+        return f"{program[1]}: {_masked(error_in(said) or said[-1])}"
     first = re.sub(r"(?<=the model refused):.*|(?:, line \d+)?: recorded .*", "", first)
-    return _masked(f"{first} ... {error}" if (error := _error_in(rest)) else first)
+    return _masked(f"{first} ... {error}" if (error := error_in(rest)) else first)
 
 
-def _error_in(lines: Sequence[str]) -> str | None:
+def error_in(lines: Sequence[str]) -> str | None:
     """The line of a program's output that names its error: the last exception, or else the first error."""
     if exception := next(filter(None, map(_EXCEPTION.fullmatch, reversed(lines))), None):
         return exception[1]

@@ -6,7 +6,7 @@ A run in which every trial passes does not import this.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from bonsai_eval.analysis.causes import Cause, cause_of, grouped
+from bonsai_eval.analysis.causes import Cause, cause_of, error_in, grouped
 from bonsai_eval.core.text import Json, clip, count
 from bonsai_eval.core.trial import Trial, TrialSummary
 from bonsai_eval.report.signs import signs_of
@@ -76,16 +76,26 @@ def signs_in(causes: Sequence[Cause]) -> list[Sign]:
 
 
 def example_lines(cause: Cause, most: int) -> list[str]:
-    """The reasons of the cause's first trial. Each keeps its first line, and the first also its last ones."""
+    """The reasons of the cause's first trial, in at most `most` lines. Each keeps its first line."""
     first, *others = [
-        [line for line in reason.split("\n") if line.strip()] or [""]
+        [clip(line, _MAX_LINE_CHARS).replace("\n", " ") for line in reason.split("\n") if line.strip()]
+        or [""]
         for reason in cause.example.reasons or [""]
     ]
     lines = [*first, *(line for reason in others for line in reason)]
-    if len(lines) > most:
-        later = [reason[0] for reason in others[: most // 2]]
-        room = most - len(later)
-        if len(first) > room:
-            first = [first[0], "  [...]", *first[2 - room :]] if room > 3 else first[:1]
-        lines = [*first, *later]
-    return [clip(line, _MAX_LINE_CHARS).replace("\n", " ") for line in lines]
+    if len(lines) <= most:
+        return lines
+    later = [reason[0] for reason in others[: most // 2]]
+    return [*_shortened(first, most - len(later)), *later]
+
+
+def _shortened(lines: list[str], room: int) -> list[str]:
+    """A reason's first line, the line that names its error, and as many of its last lines as fit."""
+    if len(lines) <= room:
+        return lines
+    head, *rest = lines
+    error = error_in([line.strip() for line in rest])
+    tail = rest[2 - room :] if room > 3 else []
+    if error and not any(error in line for line in tail):
+        return [head, f"  {error}", *(tail and ["  [...]", *tail[1:]])][:room]
+    return [head, *(tail and ["  [...]", *tail])]

@@ -66,6 +66,18 @@ def test_sixty_failures_of_two_kinds_fit_a_screen(project):
     assert ["cause" in entry for entry in report["tasks"]] == [True] * 60 + [False] * 40
 
 
+@pytest.mark.parametrize("other_causes", [2, 5])
+def test_a_shortened_reason_keeps_the_line_that_names_the_error(project, other_causes):
+    project.write("fixture/calc.py", "def add(a, b):\n    return a - b\n")
+    project.write("fixture/test_calc.py", UNITTEST)
+    kinds = ("a", "a", "b", "b", "c", "c", "d", "d", "e", "e")[: 2 * other_causes]
+    others = (task(f"other{n}", graders=wants(f"word {kind}")) for n, kind in enumerate(kinds))
+    project.suite(*(task(f"add{n}", graders=TESTED) for n in range(2)), *others)
+    lines = project.bonsai("eval", "--suite", "suite.toml").stdout.splitlines()
+    assert f"with {other_causes + 1} causes" in "".join(lines)
+    assert "      AssertionError: -1 != 3" in lines
+
+
 def test_a_tasks_own_text_does_not_scatter_a_cause_nor_merge_two(project):
     answers = ["Paris", "Paris", 'a "b"', "to", "Done", "Done"]
     project.write("rows.jsonl", "\n".join(json.dumps({"answer": answer}) for answer in answers))
@@ -113,7 +125,7 @@ FAULTS = [
     ["HTTP 500: overloaded (req_011CXa9b7Zq) after 1.5 s"],
     ["cannot reach http://127.0.0.1:4001/v1", "cannot reach http://localhost:81/v1"],
     ["the model refused: No.", "the model refused: I would rather not."],
-    ["tampering: protected file `a/b.py` was changed", "tampering: protected file `c.toml` was changed"],
+    [f"tampering: protected file `{name}` was changed" for name in ("a/b.py", "c.toml", "Makefile", "a b")],
     ["judge: It is rude.", "judge: The reply insults the customer."],
     [f"python: outcome not met: it is paid; expected {n}; actual 'x{n}'" for n in (1, "'two'")],
     ["python: outcome not met: it is sent; expected 1; actual 2"],
@@ -140,6 +152,14 @@ def test_one_fault_has_one_cause_and_two_faults_have_two():
     found = [{cause_of(failing(reason)) for reason in row} for row in FAULTS]
     assert [row for row in found if len(row) > 1] == []
     assert len(set().union(*found)) == len(FAULTS)
+
+
+def test_a_check_that_crashes_has_one_cause_whatever_the_agent_gave_it(project):
+    project.write("checks.py", "def known(trial):\n    return {}[trial.reply]\n")
+    graders = [{"type": "python", "entry": "checks:known"}]
+    tasks = (task(name, mock={"final_response": name}, graders=graders) for name in ("Ann", "Bo"))
+    ((cause, trials),) = causes(project.run(*tasks, flags=["--trust-evaluation-code"]).report).items()
+    assert cause.endswith("KeyError") and trials == ["Ann", "Bo"]
 
 
 def test_an_outage_is_the_cause_and_the_agent_is_not_blamed(project):
