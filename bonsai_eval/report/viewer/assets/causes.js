@@ -13,18 +13,22 @@ function causesView(id, { heading, causes, signs }) {
     return h("details", {}, h("summary", {}, `${number(trials.length)} more`), list, more);
   }
 
-  const row = ({ cause, outcome, trials, signs }) =>
+  const row = ({ cause, example, outcome, trials, signs }) =>
     h(
       "tr",
       {},
       cell(badge(`${number(trials.length)} ${outcome}`, outcome)),
-      cell(h("p", { dir: "auto" }, cause), signs.map(signView)),
+      cell(
+        h("p", { dir: "auto" }, cause),
+        example && example !== cause && h("p", { class: "example" }, example),
+        signs.map(signView),
+      ),
       cell(trialLink(trials[0]), trials.length > 1 && othersView(trials.slice(1))),
     );
   return card(
     heading,
     causes.length > 3 && signs.map(signView),
-    table("causes", ["Trials", "Cause", "Open"], causes, row, CAUSES_AT_FIRST),
+    table("causes stacks", ["Trials", "Cause", "Open"], causes, row, CAUSES_AT_FIRST),
   );
 }
 

@@ -24,8 +24,8 @@ function roundedUp(value) {
 // Labels for a few bars, evenly spaced, at round numbers where the labels are numbers.
 function ticksView(labels, slots) {
   const room = slots / MOST_TICKS;
-  const every = room <= 1 ? 1 : room <= 5 ? Math.ceil(room) : roundedUp(room);
   const counts = labels.every((label) => /^\d+$/.test(label));
+  const every = counts && slots === FEWEST_SLOTS ? 1 : room <= 5 ? Math.ceil(room) : roundedUp(room);
   const ticks = [];
   let last = -Infinity;
   for (const [at, label] of labels.entries()) {
