@@ -260,16 +260,13 @@ def figures(info: RunInfo, trial: Trial) -> Iterator[tuple[str, str]]:
     else:
         yield "tokens", f"{totals.total_tokens:,}"
     if info.mode != "mock":
-        yield (
-            "cost",
-            f"at least {dollars(cost)}"
-            if cost and totals.cost_micros is None
-            else dollars(totals.cost_micros),
-        )
-        if judges := [grade.usage for grade in trial.grades if grade.usage]:
-            yield "judge's cost", dollars(Totals.of(judges).cost_micros)
-        if trial.user:
-            yield "simulated user's cost", dollars(trial.user.usage.cost_micros)
+        is_partial = cost and totals.cost_micros is None
+        yield "cost", f"at least {dollars(cost)}" if is_partial else dollars(totals.cost_micros)
+    judges = [grade.usage for grade in trial.grades if grade.usage]
+    if judges and (info.mode != "mock" or info.options.get("ask_judges")):
+        yield "judge's cost", dollars(Totals.of(judges).cost_micros)
+    if trial.user and info.mode != "mock":
+        yield "simulated user's cost", dollars(trial.user.usage.cost_micros)
     yield "time", f"{trial.agent_result.duration_ms / 1000:,.1f} s"
 
 

@@ -13,7 +13,7 @@ from bonsai_eval.analysis.baseline import load_baseline
 from bonsai_eval.analysis.gate import check_gate
 from bonsai_eval.core.errors import BonsaiError
 from bonsai_eval.core.metrics import Totals
-from bonsai_eval.core.trial import Grade
+from bonsai_eval.core.trial import Grade, UserRecord
 from bonsai_eval.documents.write import write_atomically
 from bonsai_eval.report.commands import rerun_command
 from bonsai_eval.report.comparison import compare_stored, comparison_lines
@@ -21,6 +21,7 @@ from bonsai_eval.report.junit import write_junit
 from bonsai_eval.report.run_json import SavedEnding, saved_ending
 from bonsai_eval.report.summary import append_step_summary
 from bonsai_eval.report.terminal import closing_lines, run_lines
+from bonsai_eval.report.trial_view import figures
 from bonsai_eval.report.viewer.views import run_data
 from bonsai_eval.report.write import result_of, write_reports
 from bonsai_eval.store.store import Store
@@ -133,10 +134,25 @@ def test_one_unknown_cost_makes_the_total_unknown(tmp_path):
     assert "cost unknown" in run.summary
 
 
-def test_the_usage_line_has_the_judges_cost_apart_from_the_agents(tmp_path):
+@pytest.mark.parametrize(
+    ("mode", "options", "users_cost", "costs"),
+    [
+        ("live", {}, 30_000, ["$0.000007", "$0.25", "$0.03"]),
+        ("live", {}, None, ["$0.000007", "$0.25", "unknown"]),
+        ("mock", {"ask_judges": True}, None, [None, "$0.25", None]),
+        ("mock", {}, None, [None, None, None]),
+    ],
+)
+def test_the_costs_of_agent_judge_and_simulated_user_are_apart(tmp_path, mode, options, users_cost, costs):
     judged = trial(grades=(Grade("judge", "passed", "", usage=Totals(9, 1, 250_000)),))
-    run = Outputs(tmp_path, [judged], run_info(mode="live"))
-    assert "agent cost $0.000007, judge cost $0.25" in run.terminal
+    judged.agent_result.user = UserRecord("goal_met", 1, Totals(4, 1, users_cost))
+    info = run_info(mode=mode, options=options)
+    run = Outputs(tmp_path, [judged], info)
+    for text in (run.terminal, run.summary):
+        of_run = dict(re.findall(r"(agent|judge|simulated user) cost ([^,]+)", text))
+        assert [of_run.get(name) for name in ("agent", "judge", "simulated user")] == costs
+    of_trial = dict(figures(info, judged))
+    assert [of_trial.get(name) for name in ("cost", "judge's cost", "simulated user's cost")] == costs
 
 
 def test_repetitions_get_a_table_with_flaky_tasks_marked(tmp_path):

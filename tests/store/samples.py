@@ -74,7 +74,7 @@ def trial(position=0, id="t", outcome="passed", *, events=None, changes=(), peer
 
 def summary_of(trial):
     facts = (trial.position, trial.id, trial.task_id, trial.repetition, trial.outcome, trial.reasons)
-    return TrialSummary(*facts, trial.totals, 1, 0, trial.agent_result.duration_ms)
+    return TrialSummary(*facts, trial.totals, 1, 0, trial.agent_result.duration_ms, user=trial.user)
 
 
 def packed(trial):
