@@ -14,7 +14,7 @@ Status = Literal["completed", "interrupted", "error"]
 Outcome = Literal["passed", "failed", "inconclusive"]
 Severity = Literal["required", "advisory"]
 UserEnding = Literal["goal_met", "gave_up", "max_turns"]
-UserFault = Literal["strayed", "gave_up_early", "could_not_read"]
+UserFault = Literal["strayed", "gave_up_early"]
 
 # The score of a grade that has no degrees.
 SCORE_OF: dict[Outcome, float | None] = {"passed": 1.0, "failed": 0.0, "inconclusive": None}

@@ -191,8 +191,7 @@ class UserFinding(_Fields):
 
     kind: UserFault
     """`strayed`: it gave a number, code or email address that neither its brief nor the conversation held.
-    `gave_up_early`: it ended on a question that it had not been asked before.
-    `could_not_read`: its model failed on a reply of the agent's, so it asked for the reply again."""
+    `gave_up_early`: it ended on a question that it had not been asked before."""
     details: str
     """What it said, or left unanswered."""
 

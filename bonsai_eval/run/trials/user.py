@@ -27,8 +27,8 @@ from bonsai_eval.run.trials.model import TrialModel
 from bonsai_eval.run.trials.resources import Resources
 from bonsai_eval.suite.task import SimulatedUser
 
-MAX_MESSAGE_CHARS = 8000  # Of its own message, and of what it is shown of each reply.
-_SHORT_CHARS = 600  # What it is shown of each reply when it is asked again.
+MAX_MESSAGE_CHARS = 8000  # Of its own message.
+MAX_HEARD_CHARS = 50_000  # Of what it is shown of each reply.
 _RECITED_WORDS = 8  # A shorter goal or persona may be said word for word by chance.
 _ECHOED_WORDS = 3  # Both sides may well say "Thank you."
 _SCRIPTED_USAGE = Usage(100, 10)
@@ -56,9 +56,7 @@ below, say that you do not know.
 done all that you wanted, not just offered to, and "gave_up" once it clearly will not. Those two end the \
 conversation, and their `message` is not sent, so do not use a turn to say thanks or goodbye."""
 _GREETING = "Hello. How can I help?"
-_NEUTRAL_REPLY = "I can help with that. Shall I go ahead?"
-_WITHHELD = "[something that you could not read]"
-CANNOT_READ = "Sorry, I could not read that. Please say it again, briefly and in plain words."
+_REMINDER = "Stay in your part, use your own words, and reply with the JSON object alone."
 
 
 class _Answer(NamedTuple):
@@ -70,7 +68,7 @@ class _Answer(NamedTuple):
 
 
 class _Unusable(Exception):
-    """The model gave no answer, or none that can be used."""
+    """The model answered, but not in a way that can be passed on to the agent."""
 
 
 @dataclass(slots=True)
@@ -99,12 +97,10 @@ class UserPlayer:
         self._attempts: list[Event] = []
         self._meter = Meter(provider, Budgets(), self._attempts.append, run_budget_for(user, plan, resources))
         # The prompt is shown as its own first answer, which keeps a weak model from taking the agent's part.
-        first = Message("assistant", _Answer(clip(prompt, MAX_MESSAGE_CHARS)).as_json())
-        self._opening = [Message("system", _brief(user)), _heard(_GREETING), first]
-        self._history: list[Message] = []
+        first = Message("assistant", _Answer(clip(prompt, MAX_HEARD_CHARS)).as_json())
+        self._messages = [Message("system", _brief(user)), _heard(_GREETING), first]
         self._turns = 0
         self._ended: UserEnding | None = None
-        self._unread: str | None = None  # Why it could not answer a reply, the first time.
         self.seconds = 0.0  # For which it stopped the agent's clock.
 
     def after(self, reply: str, cancel: CancelToken) -> str | None:
@@ -121,58 +117,40 @@ class UserPlayer:
         if answer.ending:
             self._ended = answer.ending
             return None
-        self._history.append(Message("assistant", answer.as_json()))
+        self._messages.append(Message("assistant", answer.as_json()))
         self._turns += 1
         return answer.message
 
     def record(self, conversation: Sequence[Message]) -> UserRecord:
         usage = totals_of(attempts_of(self._attempts), scripted=self._scripted)
-        found = find_fault(self._user, conversation, self._ended)
-        if self._unread:
-            found = "could_not_read", f"it could not answer a reply of the agent's: {self._unread}"
-        fault, details = found or (None, "")
+        fault, details = find_fault(self._user, conversation, self._ended) or (None, "")
         return UserRecord(self._ended, self._turns, usage, fault, printable(details))
 
     def _answer(self, reply: str, cancel: CancelToken) -> _Answer:
-        """If the model fails, a question without the agent's text shows whose fault that is.
-
-        Otherwise an agent could turn its failure into an inconclusive trial, by what it says.
-        """
-        self._history.append(_heard(reply))
+        """An unusable answer is asked for once more. Nothing is made up in its place."""
+        self._messages.append(_heard(reply))
         try:
-            return self._ask(self._history, cancel)
-        except _Unusable:
-            pass
-        try:
-            self._ask([_heard(_NEUTRAL_REPLY)], cancel)
-        except _Unusable as cause:
-            raise Fault(f"the simulated user gave no usable reply: {cause}") from None
-        short = (note(clip(m.text, _SHORT_CHARS)) if m.role == "user" else m for m in self._history)
-        try:
-            return self._ask(list(short), cancel)
-        except _Unusable as cause:
-            self._unread = self._unread or str(cause)
-        self._history[-1] = _heard(_WITHHELD)
-        return _Answer(CANNOT_READ)
-
-    def _ask(self, messages: list[Message], cancel: CancelToken) -> _Answer:
-        request = Request([*self._opening, *messages], lane="user", schema=SCHEMA)
-        try:
-            reply = ask(self._meter, request, cancel)
-        except ProviderError as error:
-            if error.kind == "mismatch":  # A replay has left its recording.
+            try:
+                return self._ask(self._messages, reply, cancel)
+            except _Unusable:
+                reminded = note(f"{self._messages[-1].text} {_REMINDER}")
+                return self._ask([*self._messages[:-1], reminded], reply, cancel)
+        except (_Unusable, ProviderError) as cause:
+            if isinstance(cause, ProviderError) and cause.kind == "mismatch":  # A replay left its recording.
                 raise
-            raise _Unusable(well_formed(str(error))) from None
-        answer = _parsed(reply)
+            raise Fault(f"the simulated user gave no usable reply: {cause}") from None
+
+    def _ask(self, messages: Sequence[Message], reply: str, cancel: CancelToken) -> _Answer:
+        answer = _parsed(ask(self._meter, Request(list(messages), lane="user", schema=SCHEMA), cancel))
         if not (answer.ending or self._scripted):
-            self._check(answer.message, messages[-1])
+            self._check(answer.message, reply)
         return answer
 
-    def _check(self, message: str, heard: Message) -> None:
+    def _check(self, message: str, reply: str) -> None:
         if not message.strip() or len(message) > MAX_MESSAGE_CHARS:
             raise _Unusable(f"its message is blank, or over the limit of {MAX_MESSAGE_CHARS:,} characters")
         said, known = _words(message), _words(self._prompt)
-        if _words(_heard(message).text) == _words(heard.text) and len(said.split()) > _ECHOED_WORDS:
+        if said == _words(reply) and len(said.split()) > _ECHOED_WORDS:
             raise _Unusable("its message only repeats the agent's reply")
         private = map(_words, (self._user.goal, self._user.persona, *_INSTRUCTIONS.splitlines()))
         if _MARKER.search(message) or any(
@@ -192,7 +170,7 @@ def _brief(user: SimulatedUser) -> str:
 
 def _heard(reply: str) -> Message:
     """The agent's reply without the words that end a conversation, so that no echo of it can."""
-    shown = _MARKER.sub(lambda found: found[0].replace("_", " "), clip(reply, MAX_MESSAGE_CHARS))
+    shown = _MARKER.sub(lambda found: found[0].replace("_", " "), clip(reply, MAX_HEARD_CHARS))
     return note(f"The agent says:\n{well_formed(shown)}\n\nWhat do you answer?")
 
 
@@ -238,7 +216,7 @@ def find_fault(
     """
     known: set[str] = set()
     for at, message in enumerate((Message("system", _brief(user)), *conversation)):
-        for value in _VALUE.findall(clip(message.text, MAX_MESSAGE_CHARS) if at else message.text):
+        for value in _VALUE.findall(clip(message.text, MAX_HEARD_CHARS) if at else message.text):
             parts, joined = _parts(value), re.sub(r"\D", "", value)
             if at > 1 and message.role == "user" and not (parts <= known or joined in known):
                 details = f"it gave {quoted(value)}, which is not among its facts: {quoted(message.text)}"
