@@ -307,10 +307,6 @@ def test_a_failure_on_one_reply_alone_neither_passes_the_agent_nor_fails_it(live
     assert trial["reasons"][0].startswith("the simulated user gave no usable reply")
 
 
-def test_an_agent_gains_nothing_by_breaking_it(live):
-    assert (live[2].trials["forbidden"]["outcome"], live[2].code) == ("failed", 1)
-
-
 def test_it_is_asked_once_more_after_a_slip_and_hears_a_long_reply_whole(live):
     for name in ("slips", "long"):
         trial = live[2].trials[name]

@@ -72,23 +72,25 @@ def check_responses(body):
     need(items, "input must not be empty")
     seen, waiting = set(), set()
     for item, following in zip(items, [*items[1:], {}], strict=True):
-        if item["type"] == "reasoning":
+        kind = item.get("type", "message")
+        if kind == "reasoning":
             need(body.get("store", True) or item.get("encrypted_content"), "reasoning item not found")
             led_to = (
                 following.get("type") in ("function_call", "reasoning")
                 or following.get("role") == "assistant"
             )
             need(led_to, "reasoning without its following item")
-        elif item["type"] == "function_call":
+        elif kind == "function_call":
             _check_call(item["call_id"], 64, item, seen, waiting)
-        elif item["type"] in ("additional_tools", "custom_tool_call", "custom_tool_call_output"):
+        elif kind in ("additional_tools", "custom_tool_call", "custom_tool_call_output"):
             continue
-        elif item["type"] == "function_call_output":
+        elif kind == "function_call_output":
             need(item["call_id"] in waiting, f"no call for output {item['call_id']}")
             waiting.remove(item["call_id"])
         else:
-            kind = "output_text" if item["role"] == "assistant" else "input_text"
-            need(item["content"] and all(p["type"] == kind for p in item["content"]), "bad message content")
+            part, content = "output_text" if item["role"] == "assistant" else "input_text", item["content"]
+            is_text = isinstance(content, str) or all(p["type"] == part for p in content)
+            need(content and is_text, "bad message content")
             need(item["role"] == "assistant" or not waiting, f"calls without output: {waiting}")
     need(not waiting, f"calls without output: {waiting}")
 

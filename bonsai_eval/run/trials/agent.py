@@ -111,6 +111,7 @@ def run_agent(
         ending, tuple(events), changes, duration_ms, peer_work, world=final_world, held_ms=held_ms
     )
     result.offered = offered or None
+    result.refused_hosts = tuple(sorted(workspace.refused_hosts))
     if user or sum(message.role == "user" for message in conversation.said) > 1:
         result.conversation = tuple(conversation.said)
         result.user = user.record(conversation.said) if user else None

@@ -66,6 +66,7 @@ class TrialRunner:
         self._resources, self._shutdown = resources, shutdown
         task, isolation = trial_spec.task, prepared.plan.isolation
         self._missing = missing_programs(task.graders, isolation)
+        self._patch = _patch_of(trial_spec) if prepared.plan.options.mode == "mock" else None
         self._unstored: Sequence[Change] = ()
         self._model: TrialModel | None = None
         self.redaction = Redaction(resources.agents.secrets_for(task), resources.agents.given_secrets(task))
@@ -81,36 +82,24 @@ class TrialRunner:
         else:
             plan, trial_spec, resources = self._prepared.plan, self._trial_spec, self._resources
             self._model = TrialModel(plan, trial_spec, self.workspace, resources)
-            self._give_patch(self._model)
+            if self._patch and isinstance(self._model.provider, MockProvider):
+                folder = overlay_folder(self._prepared.inputs, self._patch.rev)
+                self._model.provider.apply_patch = partial(self.workspace.overlay, folder)
             agent_result = run_agent(
                 plan, trial_spec, self.workspace, resources, self._model, self.started, self._shutdown
             )
-        if refused := self.workspace.refused_hosts:
-            agent_result = replace(agent_result, refused_hosts=tuple(sorted(refused)))
         return replace(agent_result, unmetered=True) if self._is_unmetered(agent_result) else agent_result
-
-    def _give_patch(self, model: TrialModel) -> None:
-        if (patch := self._patch()) and isinstance(model.provider, MockProvider):
-            folder = overlay_folder(self._prepared.inputs, patch.rev)
-            model.provider.apply_patch = partial(self.workspace.overlay, folder)
-
-    def _patch(self) -> Revision | None:
-        """The script's `patch`, unless the autonomy forbids every change."""
-        task = self._trial_spec.task
-        script = task.script(self._trial_spec.repetition) if task.autonomy != "ask" else None
-        return script.patch if script and isinstance(script.patch, Revision) else None
 
     def _is_unmetered(self, agent_result: AgentResult) -> bool:
         """Whether usage is unknown: an outside agent that the gateway never answered may use any model."""
-        plan = self._prepared.plan
-        if plan.identity.agent == BUILTIN:
+        plan, task, agents = self._prepared.plan, self._trial_spec.task, self._resources.agents
+        # In a regrade, the agents' tables may be gone.
+        if agents.is_builtin(task) if agents.programs else plan.identity.agent == BUILTIN:
             return False
         attempts = attempts_of(agent_result.events)
-        if attempts and self._resources.agents.is_builtin(self._trial_spec.task):
-            return False
         if any(a.lane != "embedding" and a.status not in _UNANSWERED for a in attempts):
             return False
-        offline = self._trial_spec.task.network == "deny" and plan.isolation.kind != "none"
+        offline = task.network == "deny" and plan.isolation.kind != "none"
         # An agent that crashed with no network cannot have reached a model, so its usage is zero.
         return not (offline and agent_result.ending.status == "error")
 
@@ -138,7 +127,7 @@ class TrialRunner:
             solution=task.mock,
             prompt="\n".join([task.prompt, *task.turns]),
             scripted_messages=task.scripted_messages,
-            was_patched=scripted and self._patch() is not None,
+            was_patched=self._patch is not None,
         )
         self.workspace.variables = secrets_set(task.secrets)  # Only now, since the agent has stopped.
         grades = grade_all(task.graders, evidence)
@@ -149,7 +138,7 @@ class TrialRunner:
         self._shutdown.check()
         agent_result = self._model.close(agent_result) if self._model else agent_result
         metrics = measure(agent_result.events, agent_result.duration_ms, task.budgets.cache_warmup_turns)
-        trial = _decided_trial(self._trial_spec, agent_result, grades, metrics, scripted=scripted)
+        trial = _decided_trial(self._trial_spec, agent_result, grades, metrics, fault, scripted=scripted)
         if refused := self.workspace.refused_hosts.union(agent_result.refused_hosts):
             trial = _with_refusals(trial, sorted(refused))
         if self._model:
@@ -182,6 +171,13 @@ class TrialRunner:
             pool.release(workspace, None)
 
 
+def _patch_of(trial_spec: TrialSpec) -> Revision | None:
+    """The script's `patch`, unless the autonomy forbids every change."""
+    task = trial_spec.task
+    script = task.script(trial_spec.repetition) if task.autonomy != "ask" else None
+    return script.patch if script and isinstance(script.patch, Revision) else None
+
+
 def _void_if_evidence_lost(
     graders: Sequence[Grader], grades: Sequence[Grade], agent_result: AgentResult, unstored: Sequence[Change]
 ) -> Iterator[Grade]:
@@ -204,6 +200,7 @@ def _decided_trial(
     agent_result: AgentResult,
     grades: tuple[Grade, ...],
     metrics: Metrics,
+    fault: str | None,
     *,
     scripted: bool,
 ) -> Trial:
@@ -215,7 +212,7 @@ def _decided_trial(
     if spent := agent_result.ending.spent:
         violations = [spent, *(violation for violation in violations if violation.budget != spent.budget)]
     protected = tampered(task.protected, agent_result.changes)
-    outcome, reasons = decide(task, agent_result, grades, violations, protected, scripted=scripted)
+    outcome, reasons = decide(task, agent_result, grades, violations, protected, fault, scripted=scripted)
     retryable = all(grade.retryable for grade in grades if grade.severity == "required")
     return Trial(
         trial_spec.position,
@@ -229,7 +226,7 @@ def _decided_trial(
         outcome,
         reasons,
         protected,
-        retryable=retryable or bool(fault_in(task, agent_result, scripted)),
+        retryable=retryable or bool(fault),
     )
 
 

@@ -16,18 +16,19 @@ def decide(
     grades: Sequence[Grade],
     violations: Sequence[Violation],
     tampered: Sequence[str],
+    fault: str | None,
     *,
     scripted: bool,
 ) -> tuple[Outcome, tuple[str, ...]]:
     """The trial's outcome and reasons. Any failure outweighs an inconclusive grade.
 
-    After a fault the agent could not finish, so only a forbidden act fails the trial.
+    After a fault (see `fault_in`) the agent could not finish, so only a forbidden act fails the trial.
     """
     tampering = [f"tampering: protected file `{path}` was changed" for path in tampered]
     if agent_result.replay_difference:
         return "failed", (agent_result.replay_difference, *tampering)
     required = [grade for grade in grades if grade.severity == "required"]
-    if fault := fault_in(task, agent_result, scripted):
+    if fault:
         forbidden = (
             *tampering,
             *(str(v) for v in violations if v.budget == "max_reads_per_unchanged_path" and v.actual),
