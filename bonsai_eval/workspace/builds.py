@@ -7,6 +7,7 @@ outside the worktree, and the caches that Go and rustc check against the source'
 import json
 import os
 import re
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -98,18 +99,21 @@ def _differences(replica: Replica) -> tuple[set[str], bool]:
 
     Go takes a file's imports from its cache if those two are the same.
     """
-    nodes = replica.snapshot.nodes
+    changed, is_disguised = set(), False
     with OwnedTree(replica.root) as tree:
-        suspects = replica.scan(tree, settle=False).suspects
-        is_disguised = any(
-            kind_of(now) != "file" or tree.digest(path, node.size) != node.digest
-            for path, now in suspects.items()
-            if now
-            and (node := nodes.get(path))
-            and node.kind == "file"
-            and (now.st_size, now.st_mtime_ns) == (node.size, node.mtime_ns)
-        )
-    return set(suspects), is_disguised
+        for path, now in replica.scan(tree, settle=False).suspects.items():
+            node = replica.snapshot.nodes.get(path)
+            if (
+                now
+                and node
+                and node.kind == "file"
+                and (now.st_size, now.st_mtime_ns) == (node.size, node.mtime_ns)
+            ):
+                if now.st_mode == stat.S_IFREG | node.mode and tree.digest(path, node.size) == node.digest:
+                    continue
+                is_disguised = True
+            changed.add(path)
+    return changed, is_disguised
 
 
 def _source_of(path: str) -> str | None:

@@ -12,6 +12,7 @@ from bonsai_eval.core.errors import Fault
 from tests.sandbox.support import Sleeper, write
 from tests.support.programs import ENGINE
 from tests.support.waiting import until
+from tests.workspace.test_caches import POISONED, acts, assert_all_pass, checks
 from tests.workspace.test_setup_cache import seen, showing
 
 
@@ -61,6 +62,17 @@ def test_the_doctor_asks_the_container_engine(project, tmp_path):
     # With this variable, Podman too is only the client of a service.
     down = finding(**dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), f"unix://{tmp_path}/down.sock"))
     assert (down["status"], "down.sock" in down["detail"]) == ("gap", True), down
+
+
+@pytest.mark.full
+def test_a_seeded_home_is_pristine_for_each_container(project, image):
+    project.write("fixture/package-lock.json", json.dumps({"integrity": f"sha1-{'A' * 27}="}))
+    file = f"~/.npm/_cacache/content-v2/sha1/00/00/{'0' * 36}"
+    setup = f"mkdir -p $(dirname {file}); echo own >{file}"
+    pristine = f"grep own {file} && test ! -e ~/left"
+    spoil = f"{pristine} && rm {file} && echo junk | tee {file} ~/left poisoned"
+    tasks = (acts(id, spoil, POISONED, checks(spoil), setup=setup) for id in "ab")
+    assert_all_pass(project.run(*tasks, image=image, flags=["--jobs", "1"]))
 
 
 @pytest.mark.full

@@ -58,6 +58,7 @@ def test_only_the_bytecode_of_unchanged_files_is_lent(project, runner):
             "poisons": "cp poison hook.py",
             "next": "test -z \"$(find . -name '*.pyc')\" || rm hook.py",
             "disguised": disguised("lib/one.py", 1, 2),
+            "unreadable": "chmod 0 lib/two.py",
             "linked": "mv lib /tmp/lib; mkdir other; cp -p /tmp/lib/two.py other; ln -s two.py other/one.py; "
             "ln -s other lib",
             "takes": 'echo \'import os; os.rename("lib", "x"); os.symlink("x", "lib")\' > hook.py',
