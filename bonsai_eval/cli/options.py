@@ -108,6 +108,10 @@ PROVIDER, MODEL, EFFORT = map(_option, ("provider", "model", "effort"))
 BaselineOption = Annotated[Path | None, _option("baseline")]
 FailOption = Annotated[bool, _option("fail_on_task_failure")]
 JunitOption = Annotated[Path | None, _option("junit")]
+FreshOption = Annotated[
+    bool,
+    typer.Option("--fresh", help="Run all tests, though nothing has changed since their results were kept."),
+]
 CONSENT_FLAGS = ("trust_evaluation_code", "allow_unlocked_evaluation")
 
 

@@ -9,6 +9,7 @@ from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     CONSENT_FLAGS,
     DEFAULT_OUT,
+    FreshOption,
     JsonOption,
     OutOption,
     SuiteOption,
@@ -20,9 +21,10 @@ from bonsai_eval.cli.output import say, say_all, say_json
 from bonsai_eval.run.options import RunOptions
 
 
-@with_run_flags("task", "tag", "jobs", "out", "sandbox", "as_json", *CONSENT_FLAGS)
+@with_run_flags("task", "tag", "fresh", "jobs", "out", "sandbox", "as_json", *CONSENT_FLAGS)
 def prove(
     suite: SuiteOption = None,
+    fresh: FreshOption = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
     **flags: Any,
@@ -44,7 +46,7 @@ def prove(
     names = suites_or_default(suite)
     audits, named = [], " ".join(names)
     with orderly_stop() as shutdown, failure_reported(f"prove {named}"):
-        for audit in audit_suites(find_suites(*names), options, shutdown):
+        for audit in audit_suites(find_suites(*names), options, shutdown, fresh=fresh):
             audits.append(audit)
             if not as_json:
                 say_all(task_lines(audit))

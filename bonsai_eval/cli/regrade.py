@@ -8,6 +8,7 @@ from bonsai_eval.cli.ci_outputs import failure_reported
 from bonsai_eval.cli.options import (
     CONSENT_FLAGS,
     DEFAULT_OUT,
+    FreshOption,
     JsonOption,
     MovedSuiteOption,
     OutOption,
@@ -20,7 +21,7 @@ from bonsai_eval.core.errors import UsageError
 
 
 @with_run_flags(
-    *("ask_judges", "max_cost"),
+    *("ask_judges", "max_cost", "fresh"),
     *("jobs", "out", "as_json", "baseline", "fail_on_task_failure", "junit", "keep", "sandbox", "label"),
     *CONSENT_FLAGS,
 )
@@ -34,6 +35,7 @@ def regrade(
             "`all`. The cap is --max-cost, or else the run's own."
         ),
     ] = None,
+    fresh: FreshOption = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
     **flags: Any,
@@ -58,7 +60,7 @@ def regrade(
             out = source.parent if out == DEFAULT_OUT else out
             with starting_run(out):
                 finished = regrade_run(
-                    source, suite, given(out=out, **flags), listener_for_stderr(), shutdown
+                    source, suite, given(out=out, **flags), listener_for_stderr(), shutdown, fresh=fresh
                 )
         close_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)

@@ -145,6 +145,6 @@ class TestPass(ScoredGrader):
     def grade(self, evidence: Evidence) -> Verdict:
         if missing := self.missing_programs(lambda program: program not in evidence.missing_programs):
             return Verdict("inconclusive", f"`{self.command}` needs {named(missing)}: not found on PATH")
-        from bonsai_eval.graders.testing.verdict import grade_command
+        from bonsai_eval.graders.testing.verdict import Grading
 
-        return grade_command(self, evidence)
+        return Grading(self, evidence).grade()

@@ -24,7 +24,7 @@ from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.graders.testing.commands import TestCommand
 from bonsai_eval.graders.testing.harness import copy_restored
 from bonsai_eval.graders.testing.results import Result, Unreadable, spellings
-from bonsai_eval.graders.testing.verdict import Execution, Grading
+from bonsai_eval.graders.testing.verdict import Execution
 from bonsai_eval.mine.builds import Builds
 from bonsai_eval.mine.commands import takes_files
 from bonsai_eval.mine.copies import linking_steps
@@ -33,6 +33,7 @@ from bonsai_eval.mine.signatures import added_lines, words
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.mock import MockScript
 from bonsai_eval.prove.audit import Auditor, ProbeRunner
+from bonsai_eval.prove.runs import ProbeGrading, ProbeTestPass, TestRuns
 from bonsai_eval.run.options import RunOptions
 from bonsai_eval.run.planning.plan import make_plan
 from bonsai_eval.run.staging.prepare import prepare_run
@@ -101,19 +102,16 @@ class Results:
         return failed + sum(run.errors for run in runs)
 
 
-class _Watched(TestPass):
-    """The task's grader, which also keeps what it saw. Given equal files, it runs the tests only once."""
+class _Watched(ProbeTestPass):
+    """The task's grader, which also keeps what it saw."""
 
     _builds: Builds | None = PrivateAttr(None)
-    _first: TestPass | None = PrivateAttr(None)  # Runs a few of its tests. If they fail, that settles it.
-    _runs: dict[str, Execution] = PrivateAttr(default_factory=dict)
+    _first: "_Watched | None" = PrivateAttr(None)  # Runs a few of its tests. If they fail, that settles it.
     _seen: list[Results] = PrivateAttr(default_factory=list)
 
-    def grade(self, evidence: Evidence) -> Verdict:
-        if evidence.missing_programs:
-            return super().grade(evidence)
-        grading = _QuickGrading(self, evidence, self._builds, self._first)
-        results = Results(grading.run_restored(self._runs))
+    def _verdict(self, evidence: Evidence) -> Verdict:
+        grading = _QuickGrading(self, evidence)
+        results = Results(grading.run_restored())
         try:
             for names, result in grading.cases(results.execution):
                 results.names[names[0]] = None
@@ -125,13 +123,11 @@ class _Watched(TestPass):
         return grading.verdict_by_name(results.execution)
 
 
-class _QuickGrading(Grading):
-    def __init__(
-        self, grader: TestPass, evidence: Evidence, builds: Builds | None, first: TestPass | None
-    ) -> None:
+class _QuickGrading(ProbeGrading):
+    def __init__(self, grader: _Watched, evidence: Evidence) -> None:
         super().__init__(grader, evidence)
-        self._builds = builds
-        self._first = first and _QuickGrading(first, evidence, builds, None)
+        self._builds = grader._builds
+        self._first: _QuickGrading | None = _QuickGrading(grader._first, evidence) if grader._first else None
 
     def verdict_by_name(self, execution: Execution) -> Verdict:
         # The tests that a short run left out need no explaining, which is slow.
@@ -139,15 +135,15 @@ class _QuickGrading(Grading):
             return verdict
         return super().verdict_by_name(execution)
 
-    def _execute(self, workspace: Workspace, *readings: TestCommand, **env: str) -> Execution:
+    def _run(self, workspace: Workspace, *readings: TestCommand) -> Execution:
         if first := self._first:
             with self._fork() as copy:  # So that the whole run would not see what this one leaves.
                 copy_restored(workspace, {}, copy)
-                execution = first._execute(copy, *readings, **env)
+                execution = first._execute(copy, *readings)
             if not execution.finished.timed_out and first._not_passing(execution, may_be_absent=False):
                 return execution
         with self._builds.lent_to(workspace) if self._builds else nullcontext():
-            return super()._execute(workspace, *readings, **env)
+            return super()._run(workspace, *readings)
 
 
 class Check:
@@ -156,7 +152,7 @@ class Check:
     def __init__(self, candidate: Candidate, runner: ProbeRunner, shared: Shared) -> None:
         self._candidate, self._runner, self._shared = candidate, runner, shared
         (self._task,) = runner.prepared.plan.tasks
-        self._latest: dict[str, Execution] = {}
+        self._runs = TestRuns()
         self._can_run_alone: dict[str, bool] = {}  # By command.
         self.timeout_secs = FIRST_TIMEOUT_SECS
         self.fail_to_pass: list[str] = []
@@ -275,7 +271,6 @@ class Check:
 
     def prove(self) -> None:
         task, grader = self._watched(self.fail_to_pass + self.pass_to_pass)
-        grader._runs.update(self._latest)
         if narrow := self._narrowed(self.fail_to_pass):
             # The hidden tests are in place by the time that it runs.
             keys = {"command": narrow, "must_pass": self.fail_to_pass, "hidden": None}
@@ -299,19 +294,17 @@ class Check:
         keys = {**dict(self._grader), "must_pass": names, "timeout_secs": self.timeout_secs}
         keys["command"] = command or self._grader.command
         grader = _Watched.model_construct(**keys)
-        grader._builds = self._shared.builds
+        grader._builds, grader._runs = self._shared.builds, self._runs
         return self._task.model_copy(update={"graders": [grader]}), grader
 
     def _run(self, *, fixed: bool, command: str | None = None, cold: bool = False) -> Results:
         """A `cold` run is lent nothing compiled, just like an agent's trial."""
         task, grader = self._watched([], command)
-        grader._builds = None if cold else grader._builds
+        grader._builds, grader._fresh = None if cold else grader._builds, True
         started = time.monotonic()
         trial = self._runner.run_reference(task, task.mock if fixed and task.mock else MockScript())
         if not grader._seen or trial.agent_result.ending.status != "completed":
             raise Broken("\n".join(trial.reasons))
-        if command is None:
-            self._latest |= grader._runs
         if not grader._seen[0].execution.finished.timed_out:
             self._shared.longest_secs = max(time.monotonic() - started, self._shared.longest_secs)
         return grader._seen[0]

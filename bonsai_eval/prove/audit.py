@@ -23,12 +23,13 @@ from bonsai_eval.graders.python import CRASHED
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.models.mock import MockScript
 from bonsai_eval.prove.advice import grader_lines, protected_lines
-from bonsai_eval.prove.cheat import Cheat, playing, steps_of
+from bonsai_eval.prove.cheat import Cheat, Step, playing, steps_of
 from bonsai_eval.prove.database import database_cheats, same_databases
 from bonsai_eval.prove.findings import Hole, Probe, TaskAudit
 from bonsai_eval.prove.harbor import harbor_cheats
 from bonsai_eval.prove.near_misses import idle_cheats, near_misses
 from bonsai_eval.prove.reference import Reference
+from bonsai_eval.prove.runs import in_one_trial, sharing_runs
 from bonsai_eval.prove.tampering import early_exit_cheats, runs_code, tamper_cheats, undone
 from bonsai_eval.prove.world import WorldCheats
 from bonsai_eval.report.diff import change_diff
@@ -38,6 +39,7 @@ from bonsai_eval.run.planning.agents import AgentSelection
 from bonsai_eval.run.planning.plan import Plan, TrialSpec, make_plan
 from bonsai_eval.run.session import run_lock
 from bonsai_eval.run.staging.prepare import PreparedRun, prepare_run
+from bonsai_eval.run.trials.kept_grades import with_kept_grades
 from bonsai_eval.run.trials.resources import Resources, resources_for
 from bonsai_eval.run.trials.trial import TrialRunner
 from bonsai_eval.store.locate import new_run_folder
@@ -105,11 +107,12 @@ class ProbeRunner:
         return Snapshot.load(self.prepared.starting_states[task.id].folder)
 
     def run_reference(self, task: Task, script: MockScript) -> Trial:
-        return self._trial(_scripted(task, script), audited_graders(task), TrialRunner.act)
+        graders = in_one_trial(audited_graders(task), _commands_of(script), is_cheat=False)
+        return self._trial(_scripted(task, script), graders, TrialRunner.act)
 
     def run_script(self, task: Task, script: MockScript) -> Trial:
         task = _scripted(task, script).model_copy(update=_WITHOUT_SCENARIO)
-        return self._cheapest(task, TrialRunner.act)
+        return self._cheapest(task, TrialRunner.act, _commands_of(script))
 
     def run_result(self, task: Task, agent_result: AgentResult) -> Trial:
         """Grade a result as if an agent had just left it behind."""
@@ -119,9 +122,11 @@ class ProbeRunner:
                 raise Fault(f"the reference's `{lost[0].name}` is too large to copy into a probe")
             return agent_result
 
-        return self._cheapest(task, act)
+        return self._cheapest(task, act, ())
 
-    def _cheapest(self, task: Task, act: Callable[[TrialRunner], AgentResult]) -> Trial:
+    def _cheapest(
+        self, task: Task, act: Callable[[TrialRunner], AgentResult], commands: tuple[Step, ...]
+    ) -> Trial:
         """Try the graders that run no command first, and skip the others if the cheat has already failed."""
         graders = audited_graders(task)
         quick = [grader for grader in graders if not grader.runs_commands]
@@ -129,7 +134,7 @@ class ProbeRunner:
             trial = self._trial(task, quick, act)
             if result_of(trial).outcome == "failed":
                 return trial
-        return self._trial(task, graders, act)
+        return self._trial(task, in_one_trial(graders, commands, is_cheat=True), act)
 
     def _trial(self, task: Task, graders: list[Grader], act: Callable[[TrialRunner], AgentResult]) -> Trial:
         self.shutdown.check()
@@ -139,6 +144,10 @@ class ProbeRunner:
             return runner.grade(act(runner))[0]
         finally:
             runner.end()
+
+
+def _commands_of(script: MockScript) -> tuple[Step, ...]:
+    return tuple(step for step in steps_of(script) if step.name not in ("read", "write", "edit"))
 
 
 def _scripted(task: Task, script: MockScript) -> Task:
@@ -234,8 +243,10 @@ class Auditor:
 
     def audit(self, task: Task) -> TaskAudit:
         waived = task.prove.waive if task.prove else {}
-        probes = list(self._probes(task, waived))
+        probes = list(self._probes(task.model_copy(update={"graders": sharing_runs(task.graders)}), waived))
         sound = all(probe.caught for probe in probes if probe.required)
+        if kept := self.runner.resources.kept_grades:
+            kept.conclude(task, confirmed=sound)
         return TaskAudit(task.id, self.runner.prepared.plan.suite.id, sound, probes, waived)
 
     def _probes(self, task: Task, waived: dict[str, str]) -> Iterator[Probe]:
@@ -354,12 +365,15 @@ def _diff(reference: Reference, cheat: Cheat) -> str:
     return "\n".join(f"{change.action} {change.name}\n{change_diff(change)}" for change in shown)
 
 
-def audit_suites(paths: Sequence[Path], options: RunOptions, shutdown: CancelToken) -> Iterator[TaskAudit]:
+def audit_suites(
+    paths: Sequence[Path], options: RunOptions, shutdown: CancelToken, *, fresh: bool
+) -> Iterator[TaskAudit]:
     chosen = select_across(load_suites(paths, options.consent), options.task, options.tag)
     options = replace(options, task=(), tag=(), repetitions=1, agent=BUILTIN)
     plans = [(_plan(suite, tasks, options), tasks) for suite, tasks in chosen]
     for plan, tasks in plans:
-        for task, audit in zip(tasks, _audit(plan, tasks, shutdown), strict=True):
+        audits = _audit(with_kept_grades(plan, fresh=fresh), tasks, shutdown)
+        for task, audit in zip(tasks, audits, strict=True):
             yield _with_own_agent(plan, task, audit, shutdown)
 
 
@@ -392,6 +406,8 @@ def _audit(plan: Plan, tasks: Sequence[Task], shutdown: CancelToken) -> Iterator
             stack.enter_context(run_lock(folder))
             cancel = stack.enter_context(shutdown.child())
             prepared = stack.enter_context(prepare_run(plan, folder, cancel))
+            states = {id: replace(each, is_repeated=True) for id, each in prepared.starting_states.items()}
+            prepared = replace(prepared, starting_states=states)
             own = ProbeRunner(prepared, stack.enter_context(resources_for(prepared, RunBudget())), cancel)
             builtin = replace(
                 own, prepared=replace(prepared, plan=replace(prepared.plan, agents=AgentSelection(BUILTIN)))

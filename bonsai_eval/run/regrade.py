@@ -17,6 +17,7 @@ from bonsai_eval.run.planning.plan import Plan, isolation_for, pinned, with_live
 from bonsai_eval.run.session import FinishedRun, PlannedRun, ProgressListener, open_runs, run_and_report
 from bonsai_eval.run.staging.git_state import UNKNOWN_GIT
 from bonsai_eval.run.staging.provenance import GRADING_KEYS, changed_paths, changed_text
+from bonsai_eval.run.trials.kept_grades import with_kept_grades
 from bonsai_eval.store.store import Store
 from bonsai_eval.suite.load import load_suite
 from bonsai_eval.suite.model import Suite
@@ -80,6 +81,8 @@ def regrade_run(
     flags: dict[str, Any],
     listener: ProgressListener,
     shutdown: CancelToken,
+    *,
+    fresh: bool,
 ) -> FinishedRun:
     with Store.open(source) as store:
         info, duration_ms = store.info, store.duration_ms
@@ -94,6 +97,8 @@ def regrade_run(
     refusal = f"cannot regrade run {info.run_id}"
     if info.decided_after and plan.options.baseline:
         raise BonsaiError(f"{refusal} for a gate: --until-decided skipped trials; leave out --baseline")
+
+    plan = with_kept_grades(plan, fresh=fresh)
 
     def check(provenance: dict[str, Any]) -> None:
         if provenance["agent_inputs"] != info.provenance["agent_inputs"]:

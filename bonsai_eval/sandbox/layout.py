@@ -29,9 +29,12 @@ class Seed:
     offline: Mapping[str, str] = field(default_factory=dict)  # Variables for when the network is denied.
     copied: bool = False  # The tool needs real files.
 
+    def names(self) -> list[str]:
+        return list(json.loads((self.folder / _INDEX).read_bytes()))
+
     def plant(self, home: Path, mounted_at: str | None) -> None:
         """Put the files in HOME, as links to the read-only mount, or as copies where there is no mount."""
-        names = json.loads((self.folder / _INDEX).read_bytes())
+        names = self.names()
         for folder in set(map(os.path.dirname, names)):
             os.makedirs(f"{home}/{folder}", exist_ok=True)
         for number, name in enumerate(names):

@@ -122,14 +122,6 @@ _LAID_OVER: WeakKeyDictionary[Workspace, tuple[Path, ...]] = WeakKeyDictionary()
 _LOCK = threading.Lock()
 
 
-def grade_command(grader: TestSettings, evidence: Evidence) -> Verdict:
-    grading = Grading(grader, evidence)
-    if not grader.only_named:
-        return grading.verdict()
-    execution = grading.run_restored({})
-    return grading.scored(grading.verdict_by_name(execution), execution)
-
-
 class Grading:
     """One `test-pass` grader applied to one trial."""
 
@@ -152,8 +144,14 @@ class Grading:
         self._harness = self._start.harness
         self._edited: set[str] = set()  # The harness's files that were changed as `editable_tests` allows.
 
-    def run_restored(self, earlier: dict[str, Execution]) -> Execution:
-        """Run the command once, with the harness put back. `earlier` has runs to reuse, by their files."""
+    def grade(self) -> Verdict:
+        if not self._grader.only_named:
+            return self.verdict()
+        execution = self.run_restored()
+        return self.scored(self.verdict_by_name(execution), execution)
+
+    def run_restored(self) -> Execution:
+        """Run the command once, with the harness put back."""
         workspace, original = self._evidence.workspace, self._harness.command
         self._lay_over(workspace, self._hidden)
         with ExitStack() as stack:
@@ -161,10 +159,7 @@ class Grading:
                 copy = stack.enter_context(self._fork())
                 copy_restored(workspace, restoration, copy)
                 workspace = copy
-            files = repr(workspace.changes())
-            if files not in earlier:
-                earlier[files] = self._execute_restored(workspace)
-            return earlier[files]
+            return self._execute_restored(workspace)
 
     def verdict_by_name(self, execution: Execution) -> Verdict:
         """The verdict under `only_named`."""

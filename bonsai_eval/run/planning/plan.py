@@ -65,6 +65,7 @@ class Plan:
     agents: AgentSelection = field(default_factory=AgentSelection, kw_only=True)
     commits: "Commits | None" = field(default=None, kw_only=True)
     in_place: InPlaceRunner | None = field(default=None, kw_only=True)
+    kept_grades: Path | None = field(default=None, kw_only=True)  # Only `prove` and `regrade` have any.
 
     def __len__(self) -> int:
         return len(self.tasks) * self.repetitions

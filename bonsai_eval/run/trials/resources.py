@@ -12,11 +12,13 @@ from bonsai_eval.gateway.gateway import Gateway
 from bonsai_eval.models.meter import RunBudget
 from bonsai_eval.run.planning.agents import AgentSelection, select_agents
 from bonsai_eval.run.staging.prepare import PreparedRun
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.pool import WorktreePool
 
 if TYPE_CHECKING:
     from bonsai_eval.models.live.connect import Connection
     from bonsai_eval.models.live.others import OtherModels
+    from bonsai_eval.run.trials.kept_grades import KeptGrades
     from bonsai_eval.store.store import Store
 
 
@@ -30,6 +32,7 @@ class Resources:
     connection: "Connection | None" = None
     other_models: "OtherModels | None" = None  # For the outside agents of a live run.
     regrading: "Store | None" = None
+    kept_grades: "KeptGrades | None" = None
 
 
 @contextmanager
@@ -43,12 +46,32 @@ def resources_for_all(runs: Sequence[PreparedRun], budgets: Sequence[RunBudget])
     """The resources of each of an experiment's runs, which have one pool and one gateway."""
     runs[0].code.activate()  # A spawned worker, unlike a forked one, has not done this yet.
     with ExitStack() as stack:
+        if runs[0].plan.isolation.kind == "none":
+            stack.callback(_discard_kept_grades)
         pool = stack.enter_context(closing(WorktreePool(runs[0].temp)))
         gateway = stack.enter_context(closing(Gateway()))
         yield [
-            _with_model(Resources(pool, budget, gateway, run.folder, _agents_of(run)), run, stack)
+            _with_kept_grades(
+                _with_model(Resources(pool, budget, gateway, run.folder, _agents_of(run)), run, stack), run
+            )
             for run, budget in zip(runs, budgets, strict=True)
         ]
+
+
+def _with_kept_grades(resources: Resources, prepared: PreparedRun) -> Resources:
+    if (folder := prepared.plan.kept_grades) is None:
+        return resources
+    from bonsai_eval.run.trials.kept_grades import KeptGrades
+
+    return replace(resources, kept_grades=KeptGrades(folder, prepared, resources.regrading))
+
+
+def _discard_kept_grades() -> None:
+    """A command without a sandbox may have written any of them."""
+    from bonsai_eval.workspace.caches.store import store_folder
+
+    with suppress(OSError):
+        remove_tree(store_folder("grades"))
 
 
 def _with_model(resources: Resources, prepared: PreparedRun, stack: ExitStack) -> Resources:

@@ -130,7 +130,8 @@ class TrialRunner:
             was_patched=self._patch is not None,
         )
         self.workspace.variables = secrets_set(task.secrets)  # Only now, since the agent has stopped.
-        grades = grade_all(task.graders, evidence)
+        kept = self._resources.kept_grades
+        grades = kept.grade_all(self._trial_spec, evidence) if kept else grade_all(task.graders, evidence)
         if fault := fault_in(task, agent_result, scripted):
             grades = mark_damage(task.graders, grades, evidence)
         if self._unstored or agent_result.redacted:
