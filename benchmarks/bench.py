@@ -7,6 +7,7 @@ import argparse
 import json
 import math
 import os
+import shlex
 import shutil
 import statistics
 import sys
@@ -19,7 +20,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from job import Job
-from projects import GO, LARGE, NODE, PYTHON, RUST, Project
+from projects import GO, HOME, LARGE, NODE, PYTHON, RUST, Project, sh
 from runners import (
     APART,
     BONSAI,
@@ -106,12 +107,15 @@ def further_trial(project: Project, task: Callable[[], dict]) -> RealSide:
     return RealSide(f"a trial of {project.name}", run)
 
 
-def against_hand(project: Project, at_most: float) -> Row:
-    def by_hand() -> Measurement:
+def by_hand(project: Project) -> RealSide:
+    def run() -> Measurement:
         return Measurement(statistics.median(project.by_hand() for _ in range(3)))
 
-    hand = RealSide(f"`{project.test}` by hand", by_hand)
-    return Row(further_trial(project, project.task), hand, at_most=at_most)
+    return RealSide(f"`{project.test}` by hand", run)
+
+
+def against_hand(project: Project, at_most: float) -> Row:
+    return Row(further_trial(project, project.task), by_hand(project), at_most=at_most)
 
 
 def second_setup(project: Project) -> Row:
@@ -154,6 +158,31 @@ def fork(project: Project) -> Row:
     return Row(RealSide("shutil.copytree and removal", copy), further_trial(project, task), at_least=50)
 
 
+def eval_command(title: str, project: Project, words: str, trials: int = 0) -> RealSide:
+    """A whole `bonsai eval` command on the task with a bug, after an untimed run of so many `trials`."""
+
+    def timed(words: str) -> float:
+        suite = project.write_suite(project.task_with_bug())
+        return sh(f"{shlex.join([installed_bonsai(), 'eval'])} {words} --suite {suite.name} --jobs 1", HOME)
+
+    prepare = cache(lambda: trials and timed(f"--repetitions {trials}"))
+
+    def run() -> Measurement:
+        prepare()
+        return Measurement(timed(words))
+
+    return RealSide(f"{title} on {project.name}", run)
+
+
+def proving(project: Project) -> Row:
+    return Row(eval_command("`prove`", project, "prove --fresh", trials=1), by_hand(project), at_most=10)
+
+
+def again(project: Project, command: str, trials: int) -> Row:
+    fresh = eval_command(f"`{command}`", project, f"{command} --fresh", trials)
+    return Row(fresh, eval_command("the same again", project, command), at_least=10)
+
+
 def long_trial(turns: int) -> Job:
     return Job(1, files=turns, turns=turns)
 
@@ -180,6 +209,10 @@ ROWS = {
     "setup-pip": second_setup(PYTHON),
     "setup-npm": second_setup(NODE),
     "fork": fork(LARGE),
+    "prove-python": proving(PYTHON),
+    "prove-go": proving(GO),
+    "prove-again": again(PYTHON, "prove", 1),
+    "regrade-again": again(PYTHON, "regrade latest", 30),
 }
 
 

@@ -67,6 +67,7 @@ class Project:
     test: str
     source: str  # The file that is edited before the tests run.
     comment: str = "//"
+    bug: tuple[str, str] = ("", "")  # Some of the source, and a version of it that fails a test.
 
     @cached_property
     def fixture(self) -> Path:
@@ -109,6 +110,16 @@ class Project:
             ],
             **({"setup": self.setup} if self.setup else {}),
         }
+
+    def task_with_bug(self) -> dict:
+        """A task whose script mends `bug`, and whose only grader runs the tests."""
+        folder, text = HOME / f"{self.name}-with-bug", (self.fixture / self.source).read_text()
+        if not folder.exists():
+            shutil.copytree(self.fixture, folder, symlinks=True)
+            (folder / self.source).write_text(text.replace(*self.bug))
+        task = self.task()
+        mock = {"read": [self.source], "write": [{"path": self.source, "content": text}]}
+        return task | {"fixture": folder.name, "mock": mock, "graders": task["graders"][:1]}
 
     def write_suite(self, task: dict) -> Path:
         suite, task = HOME / f"{self.name}.toml", {"fixture": self.fixture.name, **task}
@@ -261,12 +272,24 @@ PYTHON = Project(
     ".venv/bin/python -m pytest -q",
     "sqlparse/utils.py",
     "#",
+    ("val[0] == val[-1]:\n        val = val[1:-1]", "val[0] == val[1]:\n        val = val[1:]"),
 )
 NODE = Project(
-    "merge-json-schemas", _merge_json_schemas, "npm ci --ignore-scripts", "node --test", "index.js"
+    "merge-json-schemas",
+    _merge_json_schemas,
+    "npm ci --ignore-scripts",
+    "node --test test/[ac]*.test.js",
+    "index.js",
 )
 # The skipped tests expect a file that cannot be written, and so fail as root.
-GO = Project("cobra", _cobra, None, "go test -count=1 -skip TestFailGen ./...", "args.go")
+GO = Project(
+    "cobra",
+    _cobra,
+    None,
+    "go test -count=1 -skip TestFailGen ./...",
+    "args.go",
+    bug=("len(args) != n", "len(args) < n"),
+)
 RUST = Project("url", _url, None, "cargo test --offline --tests", "src/host.rs")
 # With its dependencies installed, and enough others for 50,000 files.
 LARGE = replace(
