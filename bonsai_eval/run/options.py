@@ -110,7 +110,8 @@ class RunOptions:
     variant: str | None = None  # The run's name, if it is part of an experiment.
     # The control's provider, model and effort, where they change this variant's judges.
     judged_by: tuple[str, str, str] | None = None
-    ask_judges: Literal["new", "all"] | None = None  # Which questions a regrade puts to live judges.
+    # Which questions a regrade puts to live judges. With "none", it keeps what they told an earlier one.
+    ask_judges: Literal["none", "new", "all"] | None = None
 
     def __post_init__(self) -> None:
         parse_labels(self.label)

@@ -39,6 +39,7 @@ def stored_plan(info: RunInfo, suite_path: Path | None, flags: dict[str, Any]) -
         sandbox=stored.sandbox,
         cwd=os.getcwd(),
         judged_by=stored.judged_by,
+        ask_judges="none" if stored.ask_judges else None,
         # No agent acts, but the command that reruns a trial needs these.
         agent=stored.agent,
         tier=stored.tier,
@@ -90,7 +91,7 @@ def regrade_run(
     plan = stored_plan(info, suite_path, flags)
     check_secrets(plan.tasks, plan.agents)
     budget = RunBudget(plan.options.max_cost_micros)
-    if plan.options.ask_judges and (live := (plan := with_live_judges(plan)).live):
+    if flags.get("ask_judges") and (live := (plan := with_live_judges(plan)).live):
         from bonsai_eval.models.formats import maker_of
 
         budget.pace(maker_of(live.provider), live.requests_per_minute)

@@ -175,3 +175,9 @@ def test_a_live_judge_can_grade_scripted_answers(project):
         result = project.bonsai(*command, env=server.env | {"BONSAI_PROVIDER": "anthropic"})
     (grade,) = result.trial["graders"]
     assert (grade["score"], result.report["spent_micros"]) == (0.75, grade["usage"]["cost_micros"])
+
+    for threshold, outcome in ((0.7, "passed"), (0.8, "failed")):  # The script does not come back.
+        project.suite(judged("a", threshold=threshold, mock={"verdict": "pass"}))
+        again = project.bonsai("eval", "regrade", "latest", "--json")
+        assert (again.trial["outcome"], again.trial["mean_score"]) == (outcome, 0.75)
+        assert again.report["spent_micros"] == 0

@@ -38,13 +38,14 @@ class JudgeClient:
 
     def __call__(self, judge: Grader, request: Request, read: Callable[[Reply], Verdict]) -> Verdict:
         assert isinstance(judge, JudgeModel)
-        asking = self.plan.options.ask_judges
-        scripted = self.plan.options.mode == "mock" and not asking
+        options = self.plan.options
+        scripted = options.mode == "mock" and not options.ask_judges
+        asking = options.ask_judges in ("new", "all")
         said = repr((judge.choice, [message.text for message in request.messages]))
         question = hashlib.sha256(said.encode()).hexdigest()[:32]
         if store := not scripted and self.resources.regrading:
             was_scripted = store.info.mode == "mock" and not store.info.options.get("ask_judges")
-            grades = () if was_scripted or asking == "all" else store.trial(self.trial_id).grades
+            grades = () if was_scripted or options.ask_judges == "all" else store.trial(self.trial_id).grades
             stored = next((grade for grade in grades if grade.question == question), None)
             if stored and not (asking and stored.outcome == "inconclusive" and stored.retryable):
                 return _stored_verdict(stored)
