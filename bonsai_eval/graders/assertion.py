@@ -173,11 +173,13 @@ class Assertion(Grader):
         text, prompt, user = evidence.reply, evidence.prompt, evidence.agent_result.user
         if user:
             prompt = "\n".join(message.text for message in evidence.conversation if message.role == "user")
-        if self.replies == "all" or (user and not self.replies):
+        if checks_all := self.replies == "all" or bool(user and not self.replies):
             text = "\n\n".join(m.text for m in evidence.conversation if m.role == "assistant")
         failures = list(self._failures(text))
         if self.equals or self.number is not None:
             failures += self._wrong_answer(text if self.extract else evidence.reply, prompt)
+        if failures and checks_all and any(self._find(needle, text) for needle in self.not_contains):
+            return Verdict.failed(*failures, violation=True)  # No later outage can take back what it said.
         return Verdict.of(failures, "the reply is as expected")
 
     def _failures(self, reply: str) -> Iterator[Mismatch]:
