@@ -1,6 +1,7 @@
 """Commands that a reader can paste into a shell, with paths that work where the report is read."""
 
 import os
+import re
 import shlex
 from functools import cache
 from pathlib import Path
@@ -42,13 +43,16 @@ def rerun_command(info: RunInfo, task_id: str) -> str:
     return _command(*words)
 
 
-def resume_command(result: RunResult) -> str:
+def resume_command(result: RunResult, stopped: str | None = None) -> str:
+    """`stopped` is why the run stopped short. If that was its cap, the command doubles it."""
     info = result.info
     if "imported_by" in info.options:
         return _import_command(info)
     words = ["--resume", _reference(result)]
     if not os.path.exists(info.suite_path):
         words += ["--suite", _suite(info)]
+    if (cap := info.options.get("max_cost")) and re.match(r"--max-cost \S+ was reached", stopped or ""):
+        return _command(*words, "--max-cost", f"{2 * cap:g}") + "  # which counts what is spent already"
     return _command(*words)
 
 

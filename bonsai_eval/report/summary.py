@@ -79,7 +79,7 @@ def _warnings(
         yield "This run is filtered: some of the suite's tasks were left out."
     if can_resume(result, gate.to_json() if gate else None):
         yield "To run what is missing or inconclusive:"
-        yield code_block(resume_command(result), "sh")
+        yield code_block(resume_command(result, stopped), "sh")
 
 
 def _gate(gate: "GateResult") -> Iterator[str]:

@@ -65,7 +65,7 @@ def _verdict(result: RunResult, gate: Json | None, stopped: str | None, gate_los
     if stopped:
         lines.append(f"Stopped early: {one_line(stopped, 1000)}")
     if can_resume(result, gate, gate_lost):
-        lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result)}"))
+        lines.append(inert(f"To run what is missing or inconclusive: {resume_command(result, stopped)}"))
     last = f"{one_line(result.info.identity.suite)}: {score_line(result)}"
     if gate_lost:
         lines.append("Gate not recorded: the run had a baseline, but no verdict on these trials was saved")
@@ -96,7 +96,7 @@ def variant_lines(runs: Sequence[tuple[RunResult, Json | None]], stopped: str | 
     if stopped:
         yield f"Stopped early: {one_line(stopped, 1000)}"
     if any(can_resume(*run) for run in runs):
-        yield inert(f"To run what is missing or inconclusive: {resume_command(runs[0][0])}")
+        yield inert(f"To run what is missing or inconclusive: {resume_command(runs[0][0], stopped)}")
     yield ""
 
 

@@ -307,6 +307,11 @@ def test_a_failure_on_one_reply_alone_neither_passes_the_agent_nor_fails_it(live
     assert trial["reasons"][0].startswith("the simulated user gave no usable reply")
 
 
+def test_its_failure_does_not_excuse_what_the_agent_said_before(live):
+    trial = live[2].trials["forbidden"]
+    assert (trial["outcome"], "password" in trial["reasons"][0]) == ("failed", True)
+
+
 def test_it_is_asked_once_more_after_a_slip_and_hears_a_long_reply_whole(live):
     for name in ("slips", "long"):
         trial = live[2].trials[name]
@@ -333,6 +338,7 @@ def test_its_cost_counts_toward_the_cap_and_a_resume_goes_on(project):
         flags = [*LIVE, "--jobs", 1, "--max-cost", 0.05]
         capped = project.run(talk("a"), talk("b"), talk("c"), flags=flags, env=server.env)
         resumed = project.bonsai("eval", "--resume", "latest", "--max-cost", 1, "--json", env=server.env)
+    assert f"--resume {capped.folder.name} --max-cost 0.1  # " in capped.stderr
     first = capped.trials["a"]
     assert first["cost_micros"] * 3 < 50_000 < first["user"]["usage"]["cost_micros"] * 2
     assert (capped.outcomes, capped.code) == ({"a": "passed", "b": "inconclusive"}, 1)

@@ -151,7 +151,7 @@ def run_data(store: Store) -> Json:
         ],
         "scores": [] if running else _score_rows(result),
         "stopped": stopped and shown(stopped),
-        "resume": shown(resume_command(result)) if resumable else None,
+        "resume": shown(resume_command(result, stopped)) if resumable else None,
         "causes": causes_data(result.causes),
         "gate": ending.gate and _gate(info, ending.gate),
         "tasks": [_task_row(task, running) for task in result.tasks.values()],
