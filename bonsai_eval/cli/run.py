@@ -1,7 +1,8 @@
 """`bonsai eval`, with no subcommand."""
 
 import os
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,11 +29,9 @@ if TYPE_CHECKING:
     from bonsai_eval.run.batch import Batch
 
 
-_HELP_ORDER = list(FLAGS)
-_HELP_ORDER.insert(_HELP_ORDER.index("repetitions"), "without")
-_HELP_ORDER.insert(_HELP_ORDER.index("baseline"), "out")
-_HELP_ORDER.insert(_HELP_ORDER.index("baseline"), "as_json")
-_HELP_ORDER.insert(_HELP_ORDER.index("trust_evaluation_code"), "resume")
+# `--help` lists the fields of `RunOptions`, with the command's own options before these.
+_BEFORE = {"repetitions": ["without"], "baseline": ["out", "as_json"], "trust_evaluation_code": ["resume"]}
+_HELP_ORDER = [name for flag in FLAGS for name in (*_BEFORE.get(flag, ()), flag)]
 _WITHOUT = typer.Option(
     metavar="WHAT", help="Also run the agent less instructions, skills, mcp or one by name."
 )
@@ -72,15 +71,13 @@ def run(
         if resume is None:
             stack.enter_context(starting_run(out))
             names = suites_or_default(suite)
-            with failure_reported(subject := " ".join(names), junit):
+            subject = " ".join(names)
+            with failure_reported(subject, junit):
                 batch = _planned(names, out, flags)
         else:
-            from bonsai_eval.run.resume import reopened, stopped_in_setup
-
-            with failure_reported(subject := f"--resume {resume}", junit):
-                unbegun = stopped_in_setup(out) if resume == "latest" else None
-                folder = unbegun or named_run(resume, out, any_variant=True)
-                batch = stack.enter_context(reopened(folder, suite or [], flags))
+            subject = f"--resume {resume}"
+            with failure_reported(subject, junit):
+                batch = stack.enter_context(_reopened(resume, suite or [], out, flags))
         ok = _run(batch, subject, as_json, shutdown)
     raise typer.Exit(0 if ok else 1)
 
@@ -99,6 +96,15 @@ def _planned(names: list[str], out: Path, flags: dict[str, Any]) -> "Batch":
     return batch
 
 
+def _reopened(
+    run: str, names: list[str], out: Path, flags: dict[str, Any]
+) -> "AbstractContextManager[Batch]":
+    from bonsai_eval.run.resume import reopened, stopped_in_setup
+
+    unbegun = stopped_in_setup(out) if run == "latest" else None
+    return reopened(unbegun or named_run(run, out, any_variant=True), names, flags)
+
+
 def _run(batch: "Batch", subject: str, as_json: bool, shutdown: "CancelToken") -> bool:
     """Run the batch, and print each suite's result as it ends. Returns whether the command should exit 0."""
     from bonsai_eval.cli.closing import announce, close_batch
@@ -106,20 +112,22 @@ def _run(batch: "Batch", subject: str, as_json: bool, shutdown: "CancelToken") -
     from bonsai_eval.run.batch import run_batch
 
     junit = batch.runs[0].plan.options.junit  # A resumed run may have stored its own.
-    states = ["not resumed" if runs[0].has_begun else "never started" for runs in batch.by_suite]
-    suites, finished, cause = run_batch(batch, listener_for_stderr, shutdown), [], None
-    with failure_reported(subject, Path(junit) if junit else None):
-        suite = next(suites, None)
+    left = [
+        (runs[0].plan.suite.id, "not resumed" if runs[0].has_begun else "never started")
+        for runs in batch.by_suite
+    ]
+    suites = run_batch(batch, listener_for_stderr, shutdown)
+    with failure_reported(subject, Path(junit) if junit else None):  # An error here leaves no results at all.
+        first = list(islice(suites, 1))
+    finished, cause = [], None
     try:
-        while suite:
+        for suite in chain(first, suites):
             announce(suite, as_json)
             finished.append(suite)
-            suite = next(suites, None)
+            left.pop(0)
     except (BonsaiError, OSError) as error:
         cause = error_text(error)
         raise
     finally:  # Even after an error, report the suites that did not run, so that none looks passed.
-        ids = (runs[0].plan.suite.id for runs in batch.by_suite)
-        left = list(zip(ids, states, strict=True))[len(finished) :]
         close_batch(finished, left, cause, as_json=as_json, as_array=batch.names_several_suites)
     return not left and all(run.ok for suite in finished for run in suite.runs)

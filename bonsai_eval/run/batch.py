@@ -62,6 +62,8 @@ class Manifest:
 
 @dataclass
 class Member:
+    """A run's place in its batch."""
+
     first: str  # The id of the batch's first run.
     index: int
 
@@ -95,13 +97,14 @@ def plan_batch(names: Sequence[str], options: RunOptions, axes: Axes | None = No
         raise UsageError("--until-decided needs variants; repeat --agent or --model, or add --without")
     suites = load_suites(find_suites(*names), options.consent)
     plans = [plan for suite, own in _with_own_filters(suites, options) for plan in _plans(suite, own, axes)]
-    runs, folders = list(map(PlannedRun, plans)), folders_among(names)
+    runs = [PlannedRun(plan) for plan in plans]
+    folders = folders_among(names)
     one_suite = len(names) == 1 and not folders
     if one_suite and not axes:
         return Batch(runs)
     filters = {"task": options.task, "tag": options.tag, **(axes or {})}
     ids = {str(suite.path): suite.id for suite in suites}
-    return batch_of(runs, Manifest([], filters, folders, ids, one_suite))
+    return batch_of(runs, Manifest(suites=[], filters=filters, folders=folders, ids=ids, one_suite=one_suite))
 
 
 def load_suites(paths: Sequence[Path], consent: Consent = NO_CONSENT) -> list[Suite]:
@@ -145,7 +148,7 @@ def folders_among(names: Sequence[str]) -> list[str]:
 
 def batch_of(runs: list[PlannedRun], manifest: Manifest) -> Batch:
     """List the runs in the manifest. Raises if a suite that the baseline gates has gone from a folder."""
-    for run in Batch(runs).by_suite[0]:
+    for run in Batch(runs).by_suite[0]:  # Every suite has the same variants.
         if run.baseline:
             from bonsai_eval.run.gated_folder import refuse_missing_suites
 
@@ -175,19 +178,22 @@ def run_batch(
             if not planned[0].has_begun and (reason := run_budget.closed_because):
                 raise BonsaiError(f"suite `{planned[0].plan.suite.id}` was not started: {reason}")
             if batch.manifest:
-                _enrol(planned, batch.runs, batch.manifest, locks)
+                _make_folders(planned, batch.runs, batch.manifest, locks)
             with open_runs(planned, shutdown) as runs:
                 finished = run_and_report(runs, new_listener(), shutdown, run_budget)
                 experiment = _report_experiment(finished[0].folder) if len(runs) > 1 else None
             yield FinishedSuite(finished, experiment)
 
 
-def _enrol(suite: list[PlannedRun], runs: list[PlannedRun], manifest: Manifest, locks: ExitStack) -> None:
-    """Make the folders of one suite's runs, with the files that tie them to the rest of the batch."""
-    is_new, first = runs[0].folder is None, runs[0].make_folder()
+def _make_folders(
+    suite: list[PlannedRun], runs: list[PlannedRun], manifest: Manifest, locks: ExitStack
+) -> None:
+    """Make the folders of one suite's runs, with the files that tie them to all the batch's `runs`."""
+    is_locked = runs[0].folder is not None  # By a resume, or for an earlier suite.
+    first = runs[0].make_folder()
     if runs[0] in suite:
         _write(first / MANIFEST, asdict(manifest))
-    if is_new:
+    if not is_locked:
         locks.enter_context(batch_lock(first))
     folders = {run: run.make_folder() for run in suite}
     variants = {run.plan.options.variant: folder.name for run, folder in folders.items()}
