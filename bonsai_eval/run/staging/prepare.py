@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 TEMP_PREFIX = "tmp-"
 BUILT_FROM_TRIALS = 3  # With fewer, compiling the tests beforehand costs more than it saves.
+COMPILED_FROM_TRIALS = 10  # The same for the libraries of an agent in Python.
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +120,11 @@ def _with_agents_installed(plan: Plan, private: PrivateFiles, temp: Path, cancel
     from bonsai_eval.agents.outside.install import install
 
     programs = plan.agents.programs.items()
+    if plan.isolation.kind == "bwrap" and len(plan) >= COMPILED_FROM_TRIALS:
+        from bonsai_eval.agents.outside.bytecode import compile_libraries
+
+        for _, program in programs:
+            compile_libraries(program, cancel)
     installed = {name: install(each, private, plan.isolation, temp, cancel) for name, each in programs}
     return replace(plan, agents=replace(plan.agents, installed=installed))
 
