@@ -97,6 +97,23 @@ def causes_not_in(causes: Sequence[Cause], others: Sequence[Cause]) -> list[Caus
     return [cause for cause in causes if cause.cause not in known and known.isdisjoint(cause.own_causes)]
 
 
+def without_output(cause: str) -> str:
+    """The cause less what it quotes from a program, a model or an exception, which may hold anything.
+
+    Such text follows a colon, so the cause ends at the first one that is not in the suite's own quoted
+    text. An exception keeps its name.
+    """
+    kind, own, rest = re.findall(
+        rf"^([a-z-]+: |judge \d+: |)((?:{_QUOTED}|`[^`]*`|not met: |: <path>(?!:)|(?!: | \.\.\. ).)*)(.*)",
+        cause,
+    )[0]
+    exception = re.match(r"(?:.*? \.\.\. |: )((?:\w+\.)*[A-Z]\w*(?:Error|Exception))\b", rest)
+    is_error_line = _ERROR.fullmatch(own + rest) or (own == "<path>" and rest)
+    if kind == "test-pass: " and is_error_line and not _EXCEPTION.fullmatch(own):
+        return f"{kind}the command printed an error"
+    return f"{kind}{own}: {exception[1]}" if exception else f"{kind}{own}"
+
+
 def _widened(cause: str) -> str:
     """The cause without what may be one task's own: quoted text, numbered names, and further tests."""
     if tests := re.match(r"([\w-]+: )failing tests? (`[^`]*`)", cause):

@@ -28,7 +28,10 @@ def publish(
     ],
     transcripts: Annotated[
         bool,
-        typer.Option("--transcripts", help="Also send messages, tool calls, files and graders' details."),
+        typer.Option(
+            "--transcripts",
+            help="Also send messages, tool calls, files, error messages and graders' details.",
+        ),
     ] = False,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
@@ -40,6 +43,7 @@ def publish(
 
     Example: bonsai eval publish latest --to sqlite:///history.db
     """
+    from bonsai_eval.analysis.causes import without_output
     from bonsai_eval.report.history import row_from, stored_head
     from bonsai_eval.run.batch import member_in, members_of
     from bonsai_eval.run.session import has_begun
@@ -54,11 +58,14 @@ def publish(
         with Store.open(folder) as store, store.snapshot() as source:
             head = stored_head(store)
             row = row_from(store.info.run_id, head)
-            outcome = database.publish(source, store.info, row, head["causes"], transcripts=transcripts)
+            causes = head["causes"]
+            if not transcripts:
+                causes = [each | {"cause": without_output(each["cause"])} for each in causes]
+            outcome = database.publish(source, store.info, row, causes, transcripts=transcripts)
         published.append({"run_id": row.run_id, "outcome": outcome, "complete": not row.missing})
         if not as_json:
             name = f"{row.run_id}{' (incomplete)' if row.missing else ''}"
-            sent = "its transcripts" if transcripts else "no transcripts"
+            sent = "its transcripts" if transcripts else "figures and causes only"
             say(_OUTCOMES[outcome].format(run=name, name=database.name, sent=sent))
     if as_json:
         say_json({"runs": published})

@@ -17,13 +17,16 @@ from sqlalchemy import (
     URL,
     Boolean,
     Column,
+    ColumnElement,
     Connection,
     Double,
     LargeBinary,
     MetaData,
     NullPool,
+    Row,
     Table,
     Text,
+    bindparam,
     create_engine,
     delete,
     func,
@@ -108,25 +111,29 @@ class SharedDatabase:
         key = storable(f"{info.run_id}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
         with self._transaction(writing=True) as target:
             earlier = target.execute(select(_listing).where(_listing.c.run_key == key)).first()
+            kept: set[str] = set()
             if earlier:
-                stored = target.execute(select(func.count()).where(_shared["trials"].c.run_key == key))
-                before = _progress(earlier, stored.scalar_one())
-                now = _progress(
-                    row, source.execute(select(func.count()).select_from(tables.trials)).scalar_one()
-                )
+                published = _shared["trials"]
+                theirs = _trials_in(target, published, published.c.run_key == key)
+                ours = _trials_in(source, tables.trials)
+                before, now = _progress(earlier, len(theirs)), _progress(row, len(ours))
                 if now < before:
                     return "superseded"
                 same = (now, row.gate_passed) == (before, earlier.gate_passed)
                 if same and earlier.transcripts >= transcripts:
                     return "unchanged"
-                for table in (_listing, *_shared.values()):
-                    target.execute(delete(table).where(table.c.run_key == key))
+                if transcripts:
+                    for table in (_listing, *_shared.values()):
+                        target.execute(delete(table).where(table.c.run_key == key))
+                else:  # Trials that have not changed stay as they are, with any transcripts sent earlier.
+                    kept = {trial.trial_id for trial in theirs & ours}
+                    _delete_outdated(target, key, theirs ^ ours)
             listed = row._asdict() | {"run_key": key, "causes": causes, "transcripts": transcripts}
             target.execute(insert(_listing), [with_strings_edited(listed, storable)])
             for name, table in tables.metadata.tables.items():
                 if transcripts or name in _FIGURES:
-                    _copy(source, target, table, key, None if transcripts else _FIGURES[name])
-            if not transcripts:
+                    _copy(source, target, table, key, None if transcripts else _FIGURES[name], kept)
+            if not transcripts and not earlier:
                 digests = {name: info.provenance[name] for name in _DIGESTS if name in info.provenance}
                 plan = fields_of(info) | {"suite_path": "", "isolation": {}, "options": {}}
                 record = {"run_key": key, "info": exact_json(plan | {"provenance": digests})}
@@ -205,8 +212,27 @@ def _progress(run: Any, trials: int) -> tuple[int, ...]:
     return trials, run.passed + run.failed, run.duration_ms, run.ended
 
 
-def _copy(source: Connection, target: Connection, table: Table, key: str, texts: set[str] | None) -> None:
-    """Copy a table's rows. If `texts` is given, text in any other column stays behind."""
+def _trials_in(connection: Connection, trials: Table, *where: ColumnElement[bool]) -> set[Row[Any]]:
+    """Enough of each trial to tell it from the one that a resume puts in its place."""
+    columns = trials.c["position", "trial_id", "outcome", "duration_ms", "prompt_tokens"]
+    return set(connection.execute(select(*columns).where(*where)))
+
+
+def _delete_outdated(target: Connection, key: str, replaced: set[Row[Any]]) -> None:
+    """Delete a run's own figures, and all the rows of its trials that were replaced."""
+    for table in (_listing, *_shared.values()):
+        of_run = delete(table).where(table.c.run_key == key)
+        if name := next((name for name in ("trial_id", "position") if name in table.c), None):
+            if values := [{"value": getattr(trial, name)} for trial in replaced]:
+                target.execute(of_run.where(table.c[name] == bindparam("value")), values)
+        elif table is _listing or table.name in _FIGURES:
+            target.execute(of_run)
+
+
+def _copy(
+    source: Connection, target: Connection, table: Table, key: str, texts: set[str] | None, kept: set[str]
+) -> None:
+    """Copy a table's rows, but not those of `kept` trials. Given `texts`, any other text stays behind."""
     columns = (
         c if texts is None or c.name in texts or not isinstance(c.type, Text | LargeBinary) else null()
         for c in table.c
@@ -215,8 +241,9 @@ def _copy(source: Connection, target: Connection, table: Table, key: str, texts:
     query = select(*(column.label(name) for column, name in zip(columns, names, strict=True)))
     for rows in source.execute(query.select_from(table)).partitions(_ROWS_PER_INSERT):
         values = ([storable(each) if isinstance(each, str) else each for each in row] for row in rows)
-        batch = [dict(zip(names, row, strict=True), run_key=key) for row in values]
-        target.execute(insert(_shared[table.name]), batch)
+        named = (dict(zip(names, row, strict=True), run_key=key) for row in values)
+        if batch := [row for row in named if row.get("trial_id") not in kept]:
+            target.execute(insert(_shared[table.name]), batch)
 
 
 class PublishedRuns:

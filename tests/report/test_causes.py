@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from bonsai_eval.analysis.causes import cause_of
+from bonsai_eval.analysis.causes import cause_of, without_output
 from bonsai_eval.core.trial import Grade
 from bonsai_eval.report.signs import signs_of
 from bonsai_eval.report.write import result_of
@@ -160,6 +160,35 @@ def test_a_check_that_crashes_has_one_cause_whatever_the_agent_gave_it(project):
     tasks = (task(name, mock={"final_response": name}, graders=graders) for name in ("Ann", "Bo"))
     ((cause, trials),) = causes(project.run(*tasks, flags=["--trust-evaluation-code"]).report).items()
     assert cause.endswith("KeyError") and trials == ["Ann", "Bo"]
+
+
+EXITS = "test-pass: expected `make` to exit 0; actual: 2\n"
+AGENT = "error: agent `a` exited with code 1"
+
+
+@pytest.mark.parametrize(
+    ("reason", "published"),
+    [
+        (CRASH + "the password is swordfish", AGENT),
+        (CRASH + "KeyError: 'swordfish'", f"{AGENT}: KeyError"),
+        ("setup failed\nValueError: swordfish", "setup failed: ValueError"),
+        ("HTTP 500: swordfish: `x`", "HTTP 500"),
+        (EXITS + "E  ValueError: 'swordfish'", "test-pass: ValueError"),
+        (EXITS + "a.go:1:2: undefined: swordfish", "test-pass: the command printed an error"),
+        (EXITS + "a swordfish: not found", "test-pass: the command printed an error"),
+        (EXITS + "not ok 1 - adds: twice", "test-pass: failing test `adds: twice`"),
+        (
+            "python: outcome not met: it is paid; it raised KeyError: 'swordfish'",
+            "python: outcome not met: it is paid; it raised KeyError",
+        ),
+        (
+            "changed-files: expected changes to exactly: a.py",
+            "changed-files: expected changes to exactly: <path>",
+        ),
+    ],
+)
+def test_a_published_cause_quotes_no_output(reason, published):
+    assert without_output(cause_of(failing(reason))) == published
 
 
 def test_an_outage_is_the_cause_and_the_agent_is_not_blamed(project):

@@ -108,6 +108,44 @@ def test_a_run_that_went_on_replaces_its_earlier_state_and_not_the_reverse(run, 
     assert [row["score_percent"] for row in bonsai("history", "--from", url)["runs"]] == [50]
 
 
+def test_an_update_neither_loses_transcripts_nor_sends_new_ones(finished, run, url, tmp_path):
+    """At first `a` is inconclusive. A resume replaces it, and a second resume changes no trial."""
+    earlier = shutil.copytree(run, tmp_path / "earlier")
+    for statement in (
+        "UPDATE trials SET outcome = 'inconclusive' WHERE task_id = 'a'",
+        "UPDATE trial_records SET entry = json_set(entry, '$.cause', 'outage', '$.signs', json('{}'))",
+    ):
+        sql(f"sqlite:///{earlier}/storage/bonsai.db", statement)
+    publish(earlier, url, "--transcripts")
+    sent = everything(url)
+    for _ in range(2):
+        assert publish(run, url) == "updated"
+        found = everything(url)
+        for name in ("messages", "run_records"):
+            assert found[name] == sent[name] != []
+        assert found["tool_calls"] == [row for row in sent["tool_calls"] if row[1] == "b"] != []
+        assert sql(url, "SELECT position FROM trial_records") == [(1,)]
+        quoting = "SELECT trial_id, outcome, reasons IS NOT NULL FROM trials ORDER BY position"
+        assert sql(url, quoting) == [("a", "passed", False), ("b", "failed", True)]
+        assert len(found["usage_turns"]) == len(sent["usage_turns"])
+        sql(f"sqlite:///{run}/storage/bonsai.db", "UPDATE runs SET duration_ms = duration_ms + 1")
+    assert publish(run, url, "--transcripts") == "updated"
+    assert len(everything(url)["trial_records"]) == 2
+
+
+@pytest.mark.full
+def test_a_cause_quotes_no_output_unless_transcripts_go(project, url):
+    project.write("fixture/notes.txt", PRIVATE)
+    reads = {"type": "test-pass", "command": """python3 -c 'int(open("notes.txt").read())'"""}
+    crashes = {"c": {"command": ["sh", "-c", "cat notes.txt >&2; exit 3"]}}
+    run = project.run(task("a", graders=[reads]), task("b", agent="c"), agents=crashes)
+    assert [PRIVATE in each["cause"] for each in run.report["causes"]] == [True, True]
+    publish(run.folder, url)
+    assert PRIVATE not in str(everything(url)) and "test-pass: ValueError" in str(everything(url))
+    publish(run.folder, url, "--transcripts")
+    assert str(everything(url)["published_runs"]).count(PRIVATE) == 2
+
+
 def test_a_failure_midway_leaves_nothing(run, url, monkeypatch):
     def copy(source, target, table, *rest):
         real(source, target, table, *rest)
