@@ -22,16 +22,20 @@ BONSAI = [sys.executable, "-m", "bonsai_eval", "eval"]
 TRIALS, SIZES, AT_MOST = 200, (100, 1000), 1.5
 
 
-def lay_out(folder: Path, urls: dict[int, str]) -> None:
+def lay_out(folder: Path, urls: dict[int, str], series: int) -> None:
     """Copy one real run many times, each with its own id, and with tasks that now and then fail."""
     Job(TRIALS).lay_out(folder)
     subprocess.run([*BONSAI, "--suite", "suite.toml"], cwd=folder, check=True, capture_output=True)
     (real,), rng = folder.glob("target/eval/*"), random.Random(1)
     for number in range(max(SIZES)):
         run = shutil.copytree(real, folder / str(max(SIZES)) / f"{number + 1}-mock-0")
+        model = f"model-{number % series}"
         with closing(sqlite3.connect(run / "storage/bonsai.db")) as file, file:
             file.execute("UPDATE run_records SET info = json_set(info, '$.run_id', ?)", [run.name])
             file.execute("UPDATE trials SET outcome = 'failed' WHERE position = ?", [rng.randrange(TRIALS)])
+            file.execute("UPDATE run_records SET info = json_set(info, '$.identity.model', ?)", [model])
+        report = run / "report.json"
+        report.write_text(report.read_text().replace('"mock-eval-v0"', f'"{model}"', 1))
         if number < min(SIZES):
             shutil.copytree(run, folder / str(min(SIZES)) / run.name)
         with Store.open(run) as store, store.snapshot() as source:
@@ -43,6 +47,7 @@ def lay_out(folder: Path, urls: dict[int, str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--to", nargs=2, metavar="URL", help="two empty databases; by default SQLite files")
+    parser.add_argument("--series", type=int, default=1, help="share the runs among this many models")
     parser.add_argument("--repeat", type=int, default=5)
     parser.add_argument("--cpu", action="store_true", help="compare CPU time")
     arguments = parser.parse_args()
@@ -50,7 +55,7 @@ def main() -> None:
         urls = dict(
             zip(SIZES, arguments.to or [f"sqlite:///{name}/{size}.db" for size in SIZES], strict=True)
         )
-        lay_out(Path(name), urls)
+        lay_out(Path(name), urls, arguments.series)
         rows = {
             "folder": [["--out", f"{name}/{n}"] for n in SIZES],
             "database": [["--from", urls[n]] for n in SIZES],

@@ -156,7 +156,7 @@ def history_of(source: Source, selection: Selection) -> Json:
         if not row.damaged:
             grouped[_series_of(row)].append(key)
     # Pull requests are many, and must not crowd out the main branch.
-    late = [keys[0] for keys in grouped.values() if rows[keys[0]].pull_request][MAX_SERIES // 2 :]
+    late = set([keys[0] for keys in grouped.values() if rows[keys[0]].pull_request][MAX_SERIES // 2 :])
     waiting = sorted(grouped.values(), key=lambda keys: keys[0] in late)
     series, seen, of_task = list[Json](), set[str](), {}
     while waiting and len(series) < MAX_SERIES:
@@ -221,21 +221,32 @@ def _for_task(row: RunRow, run: RunTrials, task: str) -> RunRow:
     )
 
 
-def _versions(run: RunTrials) -> dict[str, object]:
-    """Each task's digest. The first release kept none, so there any edit of the suite changes them all."""
-    if digests := run.provenance.get("tasks"):
-        return dict(digests)
+def _versions(runs: list[RunTrials]) -> Iterator[dict[str, object]]:
+    """Each run's digests of its tasks.
+
+    The first release kept none. Its runs take those of a later run of the very same suite, and otherwise
+    any edit of the suite changes all their tasks.
+    """
+    known = {_suite_version(run): run.provenance["tasks"] for run in runs if run.provenance.get("tasks")}
+    for run in runs:
+        whole = _suite_version(run)
+        digests = run.provenance.get("tasks") or known.get(whole, {})
+        yield {id: digests.get(id, whole) for id in run.task_ids}
+
+
+def _suite_version(run: RunTrials) -> str | None:
     is_imported = "fixtures" not in run.provenance
-    whole = None if is_imported else [run.provenance.get(k) for k in ("suite", "fixtures", "grader_files")]
-    return dict.fromkeys(run.task_ids, whole)
+    return (
+        None if is_imported else str([run.provenance.get(k) for k in ("suite", "fixtures", "grader_files")])
+    )
 
 
 def _series(rows: list[RunRow], runs: list[RunTrials], only: str | None) -> Json:
     versions, recordings = list[dict[str, object]](), None
-    for row, run in zip(rows, runs, strict=True):
+    for row, run, digests in zip(rows, runs, _versions(runs), strict=True):
         # New recordings are a new sample of a live model. A filtered run's digest covers only some of them.
         recordings = recordings if row.filtered else run.provenance.get("recordings")
-        versions.append({id: (digest, recordings) for id, digest in _versions(run).items()})
+        versions.append({id: (digest, recordings) for id, digest in digests.items()})
     whole = max((at for at, row in enumerate(rows) if not row.filtered), default=0)
     current = {id: version for each in versions[whole:] for id, version in each.items()}
     marks = {id: ["-"] * len(runs) for id in current}

@@ -112,6 +112,12 @@ def test_an_edited_task_starts_afresh_and_a_removed_one_is_gone(runs):
     assert "Dearer" not in printed(runs) and "0 of 1 passed, 0%, tasks changed" in printed(runs)
 
 
+def test_a_run_of_the_first_release_is_compared_only_with_the_very_same_suite(runs):
+    for suite, digests in (("old", {"tasks": {}}), ("same", {"tasks": {}}), ("same", {})):
+        runs.add(a="F" if not digests else "P", provenance={"suite": suite, "fixtures": {}, **digests})
+    assert statuses(runs) == [{"a": ("broke", "~PF")}]
+
+
 def test_filtered_incomplete_and_unpriced_runs_are_no_drops_or_rises(runs):
     runs.add(a="P", b="P")
     runs.add(a="P", info={"filtered": True})
