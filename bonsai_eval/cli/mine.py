@@ -1,6 +1,7 @@
 """`bonsai eval mine`."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,3 +80,6 @@ def mine(
         added = count(len(miner.result.tasks), "task")
         examined = count(miner.result.examined, "instance" if instances else "commit")
         say(f"Examined {examined} and added {added}; {write} now has {len(suite.ids):,}")
+        if miner.result.tasks:
+            say("Read their prompts. Then, to see that each real fix passes here, run:")
+            say(f"  bonsai eval --suite {shlex.quote(str(write))} --fail-on-task-failure")

@@ -196,6 +196,7 @@ class Miner:
             with checking(candidate, self.suite.holding, options, folder, cancel, shared) as check:
                 outcome.check = check
                 check.find()
+                self.say(f"{candidate.id}: mends a test; looking for flaky tests, and trying cheats")
                 check.leave_out_flaky()
                 check.prove()
         except Dropped as dropped:
@@ -214,6 +215,7 @@ class Miner:
             if line not in self._said:
                 self._said.add(line)
                 self.say(line)
+        self.say(f"{candidate.id}: running its tests with and without the fix")
 
     def _settle(self, key: str, outcome: _Outcome, total: int) -> None:
         suite, result, candidate, check = self.suite, self.result, outcome.candidate, outcome.check

@@ -93,7 +93,7 @@ def cleaned(message: str, fix: Fix) -> str:
     text = re.sub(r"(?m)^(?: {4}|\t|[-+](?! )).*\0.*\n?", "", text)
     lines = (line.rstrip() for line in text.split("\n") if not line.strip() or re.search(r"\w", line))
     paragraphs = (part.strip("\n") for part in re.split(r"\n{2,}", "\n".join(lines)))
-    return "\n\n".join(dict.fromkeys(filter(None, paragraphs))).replace("\0", _CUT)
+    return "\n\n".join(dict.fromkeys(filter(None, paragraphs))).replace("\0", _CUT).lstrip()
 
 
 def from_message(fix: Fix) -> Prompt:

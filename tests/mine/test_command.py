@@ -75,6 +75,10 @@ def test_a_fix_becomes_a_task_and_every_other_commit_has_a_reason(project, histo
     ]
     assert (result.code, result.report["examined"]) == (0, 4) and f"test: {UNITTEST}" in result.stderr
 
+    id = result.report["tasks"][0]["id"]
+    steps = [line.partition(f"{id}: ")[2][:12] for line in result.stderr.splitlines() if id in line]
+    assert steps == ["running its ", "mends a test", "1 to mend, 1"]
+
     suite = (project.root / SUITE).read_text()
     written = suite.partition("[[tasks]]")[2]
     patch = next(line for line in written.splitlines() if line.startswith("mock.patch"))

@@ -30,6 +30,7 @@ def clamp(tmp_path_factory):
         ("Honour the limit (#12)\n\nThis fixes #7.\nSigned-off-by: A B <a@example.com>", "Honour the limit"),
         ("Honour the limit\n\nCo-authored-by: A B\nChange-Id: I0123abcd\nCloses: 7", "Honour the limit"),
         ("Merge pull request #3 from a/limit\n\nHonour it\n\nHonour it", "Honour it"),
+        ("Fix #12 Honour the limit", "Honour the limit"),
         ("It broke in 3f2a9c1d, see https://example.com/a?b=1.", "It broke,."),
         ("Honour it\n\n(cherry picked from commit 3f2a9c1d)", "Honour it"),
         ("Use `min(max(x,low), top)` here", "Use [...] here"),
