@@ -65,6 +65,11 @@ def check_whole(result: RunResult) -> None:
         in_part = result.info.filtered or result.skipped
         fix = "run the whole suite" if in_part else f"finish it with --resume {result.info.run_id}"
         raise BonsaiError(f"this run cannot be a baseline: {'; '.join(gaps)}; {fix}")
+    if left := [trial.id for trial in result.trials if trial.left_recording]:
+        raise BonsaiError(
+            f"this run cannot be a baseline: the replay differs from its recording in {listed(left)}; "
+            "record again with --mode live --record, and use that run"
+        )
     if unknown := [task.id for task in result.tasks.values() if task.totals.total_tokens is None]:
         raise BonsaiError(
             f"this run cannot be a baseline: its total tokens are unknown, since usage is missing for "

@@ -235,7 +235,7 @@ def _confirmation_violations(
 def _notes(
     profile: Profile, result: RunResult, checkpoint: Checkpoint | None, confirmation: Confirmation | None
 ) -> Iterator[str]:
-    if checkpoint and not checkpoint.regressed and not result.gaps:
+    if checkpoint and not (checkpoint.regressed or result.gaps or _has_floor(profile, result.info)):
         yield f"no significant drop in the overall score ({_p_and_level(checkpoint)})"
     if confirmation and (cleared := [suspect.id for suspect in confirmation.suspects if suspect.passed]):
         names = [_named(result.tasks[id]) for id in cleared]

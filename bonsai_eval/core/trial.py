@@ -18,6 +18,7 @@ UserFault = Literal["strayed", "gave_up_early"]
 
 # The score of a grade that has no degrees.
 SCORE_OF: dict[Outcome, float | None] = {"passed": 1.0, "failed": 0.0, "inconclusive": None}
+REPLAY_DIFFERS = "replay of "  # How the reason starts when a trial left its recording.
 
 
 def trial_id(task_id: str, repetition: int, repetitions: int) -> str:
@@ -199,3 +200,7 @@ class TrialSummary:
     mean_score: float | None = None
     tags: tuple[str, ...] = ()
     user: UserRecord | None = None
+
+    @property
+    def left_recording(self) -> bool:
+        return any(reason.startswith(REPLAY_DIFFERS) for reason in self.reasons)

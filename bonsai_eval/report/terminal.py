@@ -119,7 +119,9 @@ def _gate(result: RunResult, gate: Json) -> list[str]:
     for finding in (*gate["violations"], *gate["notes"]):
         lines += indented(clip(finding, 4000), 2)
     could_be_meant = result.passed == result.info.planned or gate.get("changed_tasks")
-    if not gate["passed"] and could_be_meant and not result.gaps:
+    if not gate["passed"] and any(trial.left_recording for trial in result.trials):
+        lines.append("  If you meant this change, record again with --mode live --record")
+    elif not gate["passed"] and could_be_meant and not result.gaps:
         lines.append(inert(f"  If you meant this change: {baseline_command(result, gate['source'])}"))
     return [*lines, ""]
 

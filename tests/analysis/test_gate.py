@@ -196,6 +196,7 @@ def test_a_gain_does_not_make_up_for_a_loss_in_a_run_that_repeats_exactly(gate, 
     assert gate(swapped, **keys).violations == [
         "score without its gains 25% is below the floor of 50%: a passed 1/2 (was 2/2)"
     ]
+    assert not any("significant" in note for note in gate(swapped, **keys).notes)
     assert gate(swapped, allowed_score_drop_percent=25, **keys).passed
     assert gate(run({"a": "PP", "b": "PP"}, mode=mode), **keys).passed
 

@@ -11,6 +11,7 @@ from itertools import takewhile
 from bonsai_eval.core.cancel import CancelToken, Reason
 from bonsai_eval.core.provider import SIDE_LANES, Lane, Provider, ProviderError, Reply, Request
 from bonsai_eval.core.text import printable, shared_length
+from bonsai_eval.core.trial import REPLAY_DIFFERS
 from bonsai_eval.models.replay.recording import Exchange, Recording, Stop, played
 from bonsai_eval.models.replay.requests import (
     MaskedMessage,
@@ -183,7 +184,7 @@ class Player:
                 timer.start()
 
     def _differ(self, how: str) -> ProviderError:
-        self.difference = self.difference or printable(f"replay of {self._name}: {how}")
+        self.difference = self.difference or printable(f"{REPLAY_DIFFERS}{self._name}: {how}")
         return ProviderError(self.difference, "mismatch")
 
 

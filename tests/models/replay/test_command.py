@@ -185,6 +185,17 @@ def test_a_regrade_keeps_the_difference(departed):
 
 
 @pytest.mark.full
+def test_a_replay_that_differs_cannot_become_the_baseline(project):
+    replay(project, scripted("work"))
+    assert project.bonsai("eval", "baseline", "latest", "--write", "base.toml").code == 0
+    before = (project.root / "base.toml").read_text()
+    changed = replay(project, scripted("work", prompt="Do more."), flags=["--baseline", "base.toml"])
+    assert "record again with --mode live" in changed.stderr and "eval baseline" not in changed.stderr
+    refused = project.bonsai("eval", "baseline", "latest", "--write", "base.toml")
+    assert (refused.code, "differs from its recording in work" in refused.stderr) == (1, True)
+    assert (project.root / "base.toml").read_text() == before
+
+
 def test_a_pattern_added_later_applies_to_old_recordings(project):
     project.write("fixture/notes.txt", "second\n")
     assert replay(project, scripted("work"), replay={"ignore": ["first|second"]}).trial["outcome"] == "passed"
