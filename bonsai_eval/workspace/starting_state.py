@@ -1,5 +1,6 @@
 """A task's starting state, prepared once for all of its trials."""
 
+import logging
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
@@ -169,6 +170,8 @@ def _after_setup(
         if cache and (found := stack.enter_context(cache.lookup(before, pack, cancel))):
             state = Snapshot(before.folder, found.nodes, found.anchor)
             return state, prepare_seeds(state, spec.commands, isolation, temp, cancel, found.home)
+        if cache:  # An install can take minutes, before the run has printed anything.
+            logging.getLogger(__name__).warning("Running `setup`, which has no cached result")
         seeds = prepare_seeds(before, (*spec.commands, spec.setup), isolation, temp, cancel)
         for attempt in (cache.traced_command, command) if cache else (command,):
             worktree = Worktree(before)

@@ -91,6 +91,11 @@ def test_by_default_what_may_differ_tomorrow_is_made_again(project):
     assert {id for id in first if first[id][0] == second[id][0]} == {"install", "forced"}
 
 
+def test_a_run_says_when_it_waits_for_setup(project):
+    runs = [project.run(showing("a", "touch made"), flags=["--sandbox", "none"]) for _ in range(2)]
+    assert [run.stderr.count("Running `setup`") for run in runs] == [1, 0]
+
+
 def test_a_folders_setup_is_cached_only_if_it_installs_pinned_versions(nursery):
     pins = "\ufeff# Tools\r\npytest==8.3.5  # via a\r\n\r\nb[c]==1.0; python_version < '4'\r\n"
     loose = {"range.txt": "a==1\nb>=1", "any.txt": "a==1.*", "own.txt": "-e .", "nested.txt": "-r range.txt"}
