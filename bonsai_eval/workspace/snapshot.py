@@ -18,6 +18,7 @@ from typing import BinaryIO, NamedTuple
 
 from bonsai_eval.core.changes import EntryKind
 from bonsai_eval.tree import CHUNK, GONE, MAX_DEPTH, OwnedTree, join, kind_of, split
+from bonsai_eval.workspace.digests import content_digest
 from bonsai_eval.workspace.fixture import Listing
 from bonsai_eval.workspace.ignore import IgnoreRules, is_disposable
 
@@ -71,6 +72,33 @@ class Pack:
                 return stored
 
             yield add
+
+    def adopt(self, other: Path, digest: str, contents: Iterable[Stored]) -> None:
+        """Add what this pack lacks of another's contents. Raises ValueError if that has another digest."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        if not (lacking := sorted({each[::-1] for each in contents if each[1] not in self.stored})):
+            return
+        with (
+            self._lock,
+            ThreadPoolExecutor(1) as thread,
+            self.path.open("ab") as file,
+            FileIO(other) as source,
+        ):
+            found = thread.submit(content_digest, other)
+            added, spans, end = {}, [[0, 0]], file.tell()
+            for offset, name, size in lacking:
+                added[name], end = (size, name, end), end + size
+                if offset == sum(spans[-1]):  # Neighbours are copied together, which is far quicker.
+                    spans[-1][1] += size
+                else:
+                    spans.append([offset, size])
+            for offset, size in spans:
+                file.writelines(chunks_of(Node("file", 0, 0, size, offset=offset), source))
+            file.flush()
+            if found.result() != digest:
+                raise ValueError(f"{other} is damaged")
+            self.stored |= added
 
 
 class Snapshot:

@@ -250,14 +250,19 @@ class Worktree:
     def copy_of(self, build: Snapshot) -> Path:
         """A pristine copy beside the worktree, for commands to change. It replaces one of that name."""
         name = build.folder.name
-        copy = self._copies.pop(name, None)
+        copy = self._copies.get(name)
         if copy is None or copy.snapshot is not build or not copy.reset():
-            remove_tree(self.folder / f"copy-{name}")
+            self._drop_copy(name)
             copy = Replica(build, self.folder / f"copy-{name}")
         if self.is_watchable:
             copy.watch()
         copy.expose()
         return self._copies.setdefault(name, copy).root
+
+    def _drop_copy(self, name: str) -> None:
+        if copy := self._copies.pop(name, None):
+            copy.stop_watching()
+        remove_tree(self.folder / f"copy-{name}")
 
     def lend(self, build: Snapshot, folders: Iterable[str], without: Iterable[str]) -> None:
         """Move a copy's folders in, to each place that is free, until the reset. It does so once a trial."""
@@ -283,7 +288,7 @@ class Worktree:
                         _move(path, tree, parked)
         for name, copy in list(self._copies.items()):
             if not copy.reset():
-                remove_tree(self._copies.pop(name).root)
+                self._drop_copy(name)
 
     def reset(self) -> bool:
         try:

@@ -26,6 +26,7 @@ from bonsai_eval.sandbox.supervised import PYTHON
 from bonsai_eval.sandbox.tracer import CHANGING, CONTENT, EXISTS, LISTING, STATUS, TREE
 from bonsai_eval.tree import split
 from bonsai_eval.workspace.caches import store
+from bonsai_eval.workspace.digests import content_digest
 from bonsai_eval.workspace.ignore import is_disposable
 from bonsai_eval.workspace.snapshot import Node, Pack, Snapshot, chunks_of
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 8 * 2**30
 MAX_AGE_SECS = 7 * 86_400  # What a package index serves cannot be watched.
-_FORMAT = 2
+_FORMAT = 3
 _REPORT = ".bonsai-trace"
 # What seeds are made from, in setup's HOME. The rest, with its settings and logs, may hold secrets.
 _DOWNLOADS = (
@@ -194,6 +195,10 @@ class SetupCache:
                 _write(folder / "worktree.json", inside, _worktree_digest(inside, before.nodes))
                 _write(folder / "machine.json", outside, _machine_digest(outside))
                 _write(folder / "result.json", nodes, removed, os.fsdecode(after.anchor))
+                _write(
+                    folder / "digests.json",
+                    *(content_digest(folder / name) for name in ("result.json", "pack")),
+                )
                 for name in _DOWNLOADS:
                     if (home / name).is_dir() and (home / name).resolve() == home / name:
                         os.renames(home / name, folder / "home" / name)
@@ -230,16 +235,16 @@ def _restore(folder: Path, before: Snapshot, pack: Pack) -> Cached | None:
     uses, digest = json.loads((folder / "machine.json").read_bytes())
     if _machine_digest(uses) != digest:
         return None
+    of_result, of_pack = json.loads((folder / "digests.json").read_bytes())
+    if content_digest(folder / "result.json") != of_result:
+        return None
     changed, removed, anchor = json.loads((folder / "result.json").read_bytes())
     nodes = dict(before.nodes)
     for path in removed:
         del nodes[path]
-    with pack.appending() as add, Snapshot(folder, {}, b"").open_pack() as source:
-        for path, fields in changed.items():
-            node = Node(*fields)
-            nodes[path] = _moved(node, pack.stored.get(node.digest) or add(chunks_of(node, source)))
-            if nodes[path].digest != node.digest:
-                return None
+    pack.adopt(folder / "pack", of_pack, (tuple(fields[3:6]) for fields in changed.values() if fields[4]))
+    for path, (kind, mode, mtime_ns, _, digest, *_) in changed.items():
+        nodes[path] = Node(kind, mode, mtime_ns, *(pack.stored[digest] if digest else ()))
     os.utime(folder)
     return Cached(dict(sorted(nodes.items())), os.fsencode(anchor), folder / "home")
 
