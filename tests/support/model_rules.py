@@ -28,6 +28,7 @@ def signature(body, turns_before, thinking):
 
 def check_anthropic(body):
     _check_text(body)
+    need(body.get("tools") != [], "tools must not be empty")
     turns = body["messages"]
     need(turns and turns[0]["role"] == "user", "the first message must be the user's")
     need(
@@ -97,6 +98,7 @@ def check_responses(body):
 
 def check_chat(body):
     _check_text(body)
+    need(body.get("tools") != [], "tools must not be empty")
     need(len(body["messages"]) > 1, "there must be a user message")
     seen, waiting = set(), set()
     for at, message in enumerate(body["messages"]):
@@ -129,7 +131,6 @@ def _check_text(body):
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
         raise Rejected("the body holds a lone surrogate or NaN") from None
-    need(body.get("tools") != [], "tools must not be empty")
 
 
 CHECKS = {"anthropic": check_anthropic, "openai": check_responses, "openai-chat": check_chat}

@@ -31,6 +31,8 @@ _EVERY_AGENT = {
     "ANTHROPIC_API_KEY": "{token}",
     "OPENAI_BASE_URL": "{url}/v1",
     "OPENAI_API_KEY": "{token}",
+    # That SDK would send its traces past the gateway, and with no network retry for seconds before it exits.
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "GOOGLE_GEMINI_BASE_URL": "{url}",
     "GEMINI_API_KEY": "{token}",
     "NO_PROXY": "127.0.0.1,localhost",

@@ -55,6 +55,7 @@ def run(tmp_path_factory):
         "crashes": shell("echo Done; echo broken >&2; exit 3"),
         "not-found": shell("echo Done; no-such-program"),
         "long-reply": shell("echo Done; seq 200000"),
+        "untraced": shell('echo "Done $OPENAI_AGENTS_DISABLE_TRACING"'),
         "long-log": shell("echo Done; seq 200000 >&2"),
         "sleeps": shell("sleep 600"),
     }
@@ -89,6 +90,7 @@ def run(tmp_path_factory):
         task("not-found", agent="not-found"),
         task("long-reply", agent="long-reply"),
         task("long-log", agent="long-log"),
+        task("untraced", agent="untraced"),
         task("sleeps", agent="sleeps", budgets={"max_duration_ms": 300}),
         task(
             "runaway",
@@ -124,6 +126,7 @@ def run(tmp_path_factory):
         ("set-up", "once\nDone."),
         ("extended", "Be brief.\n\nDo the work.Be tidy.\ncalm extra"),
         ("long-log", "Done"),
+        ("untraced", "Done 1"),
         ("tier", "Done, says the prompt."),
     ],
 )
