@@ -187,7 +187,7 @@ def _parsed(reply: Reply) -> _Answer:
     message, status = fields.get("message"), fields.get("status")
     ending = next((each for each in _ENDINGS if each == status and each in text), None)
     if not isinstance(message, str) or not (ending or status == "continue"):
-        raise _Unusable(f"its reply is malformed: {quoted(text)}")
+        raise _Unusable(f"its reply is malformed, not the JSON object that it was asked for: {quoted(text)}")
     return _Answer(well_formed(message).replace("\0", ""), ending)  # No argument can hold a NUL.
 
 
