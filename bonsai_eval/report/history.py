@@ -61,6 +61,8 @@ def stored_head(store: Store) -> Json:
 def row_from(run_id: str, head: Json) -> RunRow:
     score, provenance = head["score"], head["provenance"]
     first_run = provenance.get("first_run") or provenance.get("regraded_from")
+    # A report gives a script no figure, and an older one gives a replay the recording's.
+    may_have_paid = head["mode"] == "live" or (first_run and "judge_usage" in head)
     return RunRow(
         run_id,
         head["suite"]["id"],
@@ -72,8 +74,7 @@ def row_from(run_id: str, head: Json) -> RunRow:
         cost_micros=head["cost_micros"],
         labels=head.get("labels", {}),
         first_run=first_run,
-        # Older reports give a script no figure, and a replay the recording's.
-        spent_micros=head["spent_micros"] if head["mode"] == "live" or first_run else 0,
+        spent_micros=head["spent_micros"] if may_have_paid else 0,
         ended=head.get("ended", True),
         planned=score["total"],
         score_percent=None if score["inconclusive"] or score["missing"] else score["percent"],

@@ -163,6 +163,11 @@ class SharedDatabase:
             cause = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
             if "invalid connection option" in cause:  # Which may be the rest of a password with an `&`.
                 cause = "the URL has an unknown parameter; write an & in a password as %26"
+            elif cause.startswith("permission denied"):
+                needs = (
+                    "create tables in the schema, and to change their rows" if writing else "read its tables"
+                )
+                cause = f"{cause.partition(' LINE ')[0]}; grant the user the right to {needs}"
             raise BonsaiError(f"cannot use the database {self.name}: {cause}") from None
 
     def _connect(self, writing: bool) -> Connection:

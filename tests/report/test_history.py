@@ -136,6 +136,7 @@ def test_a_regrade_and_a_rerun_take_the_place_of_their_commit(runs):
     runs.add(a="P", git={"commit": commit(1)}, provenance={"first_run": first})
     runs.add(a="P", git={"commit": commit(1)})
     assert statuses(runs) == [{"a": ("broke", "PPF")}]
+    assert [row["spent_micros"] for row in history(runs)["runs"]] == [0] * 4
 
 
 def test_a_pull_request_is_known_by_its_own_commits(runs):

@@ -279,6 +279,19 @@ def test_a_wrong_password_is_named_as_the_cause(run, new_postgres):
     assert "hunter2" not in str(raised.value)
 
 
+@pytest.mark.full
+def test_a_user_without_rights_is_told_which_it_needs(run, new_postgres):
+    url = new_postgres()
+    sql(url, f"CREATE USER guest PASSWORD '{PASSWORD}'")
+    sql(url, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    guest = url.replace("//evals:", "//guest:")
+    with pytest.raises(BonsaiError, match="schema public; grant the user the right to create tables"):
+        publish(run, guest)
+    publish(run, url)
+    with pytest.raises(BonsaiError, match="grant the user the right to read"):
+        bonsai("history", "--from", guest)
+
+
 def test_what_is_missing_is_named(run, tmp_path, monkeypatch):
     with pytest.raises(BonsaiError, match="there is no database"):
         bonsai("history", "--from", f"sqlite:///{tmp_path}/h.db")
