@@ -3,6 +3,7 @@
 promptfoo calls each in a process of its own, so they meet only through a test's variables.
 """
 
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -64,13 +65,16 @@ def hook(name: str, context: Json) -> Json:
         return context
     if name == "beforeEach":
         with _forked(test) as fork:
-            folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
-            shutil.copytree(fork.path, folder, symlinks=True, dirs_exist_ok=True)
-        test["vars"]["bonsai_workspace"] = folder
+            folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
+            shutil.copytree(fork.path, folder / "work", symlinks=True)
+        test["vars"]["bonsai_workspace"] = str(folder / "work")
+        (folder / "test.json").write_text(json.dumps(test))
+        (folder / "grade.py").write_text(f"from {__name__} import _grade_first as get_transform\n")
+        test.setdefault("options", {}).setdefault("transform", f"file://{folder}/grade.py")
     elif name == "afterEach":
-        used = Path(test["vars"].get("bonsai_workspace", ""))
-        if used.name.startswith(_FOLDER_PREFIX):
-            remove_tree(used)
+        folder = Path(test["vars"].get("bonsai_workspace", "")).parent
+        if folder.name.startswith(_FOLDER_PREFIX):
+            remove_tree(folder)
     return context
 
 
@@ -80,14 +84,34 @@ def get_assert(output: str, context: Json) -> Json:
     if "bonsai_passed" in metadata:
         passed, reason = metadata["bonsai_passed"], metadata["bonsai_reason"]
     else:
-        test = context["test"]
-        with _forked(test) as fork:
-            for entry in fork.path.iterdir():
-                remove_tree(entry)
-            shutil.copytree(context["vars"]["bonsai_workspace"], fork.path, symlinks=True, dirs_exist_ok=True)
-            result = fork.grade(str(output), ignore_budgets=test["metadata"]["bonsai"]["ignore_budgets"])
-        passed, reason = result.passed, explanation(result)
+        work = Path(context["vars"]["bonsai_workspace"])
+        graded = context["test"]["options"]["transform"] == f"file://{work.with_name('grade.py')}"
+        passed, reason = (
+            json.loads(work.with_name("verdict.json").read_text()) if graded else _verdict(work, output)
+        )
     return {"pass": passed, "score": int(passed), "reason": reason}
+
+
+def _grade_first(output: object, context: Json) -> object:
+    """The test's `transform`. promptfoo counts an exception here as an error, but scores one in an
+    assertion 0."""
+    if "bonsai_passed" not in context.get("metadata", {}):
+        work = Path(context["vars"]["bonsai_workspace"])
+        work.with_name("verdict.json").write_text(json.dumps(_verdict(work, output)))
+    return output
+
+
+def _verdict(work: Path, output: object) -> tuple[bool, str]:
+    """Whether the work passes, and why. Raises if that is inconclusive."""
+    test = json.loads(work.with_name("test.json").read_text())
+    with _forked(test) as fork:
+        for entry in fork.path.iterdir():
+            remove_tree(entry)
+        shutil.copytree(work, fork.path, symlinks=True, dirs_exist_ok=True)
+        result = fork.grade(str(output), ignore_budgets=test["metadata"]["bonsai"]["ignore_budgets"])
+    if result.outcome == "inconclusive":
+        raise BonsaiError(explanation(result))
+    return result.passed, explanation(result)
 
 
 @contextmanager

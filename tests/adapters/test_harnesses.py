@@ -174,7 +174,12 @@ def test_promptfoo(project, verdicts):
 
 @pytest.mark.full
 def test_promptfoo_with_a_provider_of_ones_own(project):
-    project.suite(task("does", prompt="Use {{ braces }}.", graders=SECOND), task("idles", graders=SECOND))
+    unmeasured = [{"type": "test-pass", "command": "true", "requires": ["no-such-program"]}]
+    project.suite(
+        task("does", prompt="Use {{ braces }}.", graders=SECOND),
+        task("idles", graders=SECOND),
+        task("unknown", graders=unmeasured),
+    )
     project.write(
         "mine.py",
         """
@@ -190,12 +195,24 @@ def call_api(prompt, options, context):
     results = run_promptfoo(
         project, suite, providers=["file://mine.py"], extensions=["file://bonsai.py:hook"]
     )
-    assert {result["testCase"]["description"]: result["success"] for result in results} == {
-        "does": True,
-        "idles": False,
+    by_task = {result["testCase"]["description"]: result for result in results}
+    endings = {id: (result["success"], result["failureReason"]) for id, result in by_task.items()}
+    assert endings == {"does": (True, 0), "idles": (False, 1), "unknown": (False, 2)}  # 2 is an error.
+    assert "file-state" in by_task["idles"]["error"] and "inconclusive" in by_task["unknown"]["error"]
+    assert not any(Path(result["vars"]["bonsai_workspace"]).parent.exists() for result in results)
+
+    transformed = {
+        "options": {"transform": "output + '!'"},
+        "assert": [{"type": "python", "value": "file://bonsai.py"}],
     }
-    assert all("file-state" in result["error"] for result in results if not result["success"])
-    assert not any(Path(result["vars"]["bonsai_workspace"]).exists() for result in results)
+    results = run_promptfoo(
+        project,
+        suite | {"task": ["does"]},
+        providers=["file://mine.py"],
+        extensions=["file://bonsai.py:hook"],
+        defaultTest=transformed,
+    )
+    assert [(result["success"], result["response"]["output"]) for result in results] == [(True, "Done!")]
 
 
 def test_a_graders_pytest_starts_in_a_sandbox_that_shows_this_environment(project):
