@@ -320,6 +320,20 @@ def test_a_package_with_a_world_runs_there_as_here(cluster_with_workers, remote)
     assert comparable(there.report) == comparable(here.report)
 
 
+def test_agents_that_do_not_run_need_no_files_on_the_workers(cluster_with_workers, remote):
+    remote.write("notes.md", "")
+    remote.write("bonsai.toml", '[agents.saved]\npreset = "codex"\nfiles = { "a.md" = "notes.md" }')
+    remote.suite(task(), agents={"idle": tuned(remote)})
+    assert cluster_with_workers.run(remote).outcomes == {"t": "passed"}
+
+
+def test_an_agents_file_that_cannot_travel_stops_the_run(cluster_with_workers, remote):
+    remote.write("notes.md", "")
+    table = {"preset": "builtin", "files": {"a.md": str(remote.root / "notes.md")}}
+    remote.suite(task(), agent="a", agents={"a": table})
+    assert "name inputs by relative paths" in cluster_with_workers.run(remote).report["stopped"]
+
+
 def test_an_agents_set_up_reaches_the_workers(cluster_with_workers, remote):
     here = remote.run(using_everything(), agent="a", agents={"a": tuned(remote)})
     there = cluster_with_workers.run(remote)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,8 @@ _NOT_FOR_BUILTIN = (
     *("wire", "models", "effects"),
 )
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "GEMINI_API_KEY")
+# False on a cluster's worker, which is sent only the files of the agents that run.
+CHECKS_FILES = ContextVar("CHECKS_FILES", default=True)
 
 
 def _without_nul(text: str) -> str:
@@ -138,7 +141,7 @@ class AgentSpec(Spec):
     )
     setup: ShellOrArgv | None = Field(
         default=None,
-        description="A shell line or list of arguments that installs dependencies in a copy of `root`.",
+        description="A shell line or arguments, run once a run in a copy of `root` to install libraries.",
     )
     setup_timeout_secs: int = Field(
         default=600, gt=0, le=86_400, description="The time limit of `setup`, in seconds."
@@ -225,7 +228,7 @@ class AgentSpec(Spec):
             for secret in re.findall(r"\{(\w+)}", " ".join(server.headers.values())):
                 if secret not in self.secrets:
                     yield Mistake(("mcp", name, "headers"), f"uses `{{{secret}}}`", "add it to `secrets`")
-        if self.instructions is None and not self.skills:
+        if (self.instructions is None and not self.skills) or not CHECKS_FILES.get():
             return
         from bonsai_eval.agents.setup import read_instructions, read_skill
 
@@ -289,6 +292,8 @@ class AgentSpec(Spec):
                 yield Mistake(("mcp", name), "uses `{root}`, which is not set", fix)
 
     def _absent_files(self, folder: Path) -> Iterator[Mistake]:
+        if not CHECKS_FILES.get():
+            return
         if self.root is not None and not os.path.isdir(located(self.root, folder)):
             yield Mistake(("root",), f"`{self.root}` is not a folder", "give its path from this file")
         for place, source in self.files.items():

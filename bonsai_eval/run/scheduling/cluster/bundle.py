@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bonsai_eval.agents.outside.spec import CHECKS_FILES
 from bonsai_eval.core.errors import BonsaiError, InputError
 from bonsai_eval.core.run import Identity
 from bonsai_eval.core.version import VERSION
@@ -60,7 +61,12 @@ class SentRun:
         options = replace(self.options, out=str(folder / "out"), **moved)
         if live := self.live:
             live = replace(live, own_address=read_address(live.provider).is_own)
-        return make_plan(suite, options, replace(client_plan, live=live))
+        plan = make_plan(suite, options, replace(client_plan, live=live))
+        for name, program in plan.agents.programs.items():
+            for path in (*program.sources, program.root):
+                if path and not os.path.exists(path):
+                    raise BonsaiError(f"agent `{name}` has no {path} there; {_PATH_ADVICE}")
+        return plan
 
     def check(self, prepared: PreparedRun) -> None:
         """Raise unless the worker's inputs, agent and sandbox match the client's, which the report names."""
@@ -103,6 +109,7 @@ class Bundle:
         """Unpack the inputs into `folder` and plan the runs there, hiding from agents what the client hid."""
         if (theirs := self.variants[0].provenance["versions"]["bonsai-eval"]) != VERSION:
             raise BonsaiError(f"it has bonsai-eval {VERSION}, and the client {theirs}; install the same")
+        CHECKS_FILES.set(False)  # For this thread, which serves only this run.
         self.files.unpack(folder)
         (folder / "out").mkdir()
         if (consent := self.variants[0].options.consent).code:
