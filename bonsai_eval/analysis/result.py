@@ -31,6 +31,12 @@ class RunResult:
     skipped: int = 0  # The trials that `--until-decided` did not need.
     causes: tuple["Cause", ...] = ()  # Of the trials that did not pass, the largest first.
 
+    @property
+    def known_duration_ms(self) -> int | None:
+        """None for an import that lacks some trial's time, since its duration is the sum of theirs."""
+        untimed = "imported_by" in self.info.options and any(t.duration_ms is None for t in self.trials)
+        return None if untimed else self.duration_ms
+
     @classmethod
     def of(
         cls, info: RunInfo, summaries: Iterable[TrialSummary], duration_ms: int, judges: Totals | None = None

@@ -102,7 +102,7 @@ def _figures(result: RunResult, spent: int | None) -> Json:
         "tokens_per_dollar": tokens_per_dollar(totals),
         "cache_reuse_percent": totals.cache_reuse_percent,
         "repair_turns": result.repair_turns if result.complete else None,
-        "duration_ms": result.duration_ms,
+        "duration_ms": result.known_duration_ms,
     }
 
 

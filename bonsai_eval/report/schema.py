@@ -229,7 +229,7 @@ class Trial(_Spending):
     `causes` lists it under this, or under a wider cause."""
     signs: dict[str, str] = {}
     """If it did not pass: the evidence for each of `loop`, `denied`, `no_edit`, `false_claim`,
-    `refused_host` and `user` that its transcript shows."""
+    `missing_tool`, `refused_host` and `user` that its transcript shows."""
     tampered: list[str]
     """The protected files that changed."""
     refused_hosts: list[str] = []
@@ -543,8 +543,9 @@ class Report(_Spending):
     mean `prompt_tokens`."""
     causes: list[Cause]
     """The trials that did not pass, each under one cause, the largest first."""
-    duration_ms: int
-    """The wall time of the planned trials, over all parts of a resumed run."""
+    duration_ms: int | None
+    """The wall time of the planned trials, over all parts of a resumed run. Null for an import that lacks
+    some trial's time."""
     baseline: Gate | None = None
     """The gate's verdict."""
     reliability: Reliability

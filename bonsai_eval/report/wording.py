@@ -112,7 +112,8 @@ def usage_line(result: RunResult) -> str:
     if result.repair_turns:
         parts.append(count(result.repair_turns, "repair turn"))
     scope = f" of the {count(len(result.trials), 'finished trial')} only" if result.missing else ""
-    return f"Usage{scope}: {', '.join(parts)}, {result.duration_ms / 1000:,.1f} s"
+    parts.append("time unknown" if (ms := result.known_duration_ms) is None else f"{ms / 1000:,.1f} s")
+    return f"Usage{scope}: {', '.join(parts)}"
 
 
 def mean_score_text(scores: Scores) -> str:

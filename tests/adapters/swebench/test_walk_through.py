@@ -172,6 +172,10 @@ def test_turns_and_times_that_nothing_measured_are_unknown(project):
         assert list(rows) == [(None, None, None)]
     compared = json.loads(project.bonsai("eval", "compare", run.folder, run.folder, "--json").stdout)
     assert compared["changes"]["logical_turns"] is None and run.report["repair_turns"] is None
+    assert run.report["duration_ms"] is None
+    assert "time unknown" in project.bonsai("eval", "show", run.folder).stdout
+    for command in (["history"], *[["publish", "latest", "--to", "sqlite:///shared.db"]] * 2):
+        assert project.bonsai("eval", *command).code == 0
 
 
 @pytest.mark.full
