@@ -40,8 +40,9 @@ class Lines(ProgressListener, logging.Handler):
         self._shown_at = time.monotonic()
         for info, due in runs:
             who = info.identity
+            agent = "" if who.agent == "builtin" else f" of {who.agent}"
             self._say(
-                f"{info.labelled(who.suite)}: {count(due, 'trial')} on {who.provider}/{who.model}, "
+                f"{info.labelled(who.suite)}: {count(due, 'trial')}{agent} on {who.provider}/{who.model}, "
                 f"sandbox {info.isolation['kind']}, run {info.run_id}"
             )
         if cause := runs[0][0].isolation.get("fallback"):

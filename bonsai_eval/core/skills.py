@@ -5,7 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from bonsai_eval.core.events import Event, ToolAttempted, ToolReturned
 
-_SKILL_TOOLS = ("skill", "activate_skill", "invoke_skill")
+SKILL_TOOLS = (
+    "skill",
+    "activate_skill",
+    "invoke_skill",
+    "load-skill",
+)  # No operation can have the last name.
 _NAMED = re.compile(r'"(?:skill|name)"\s*:\s*"/?([^"\\]+)"')
 _OTHER_FILE = re.compile(r'"file"\s*:\s*"(?!(?:[^"]*/)?SKILL\.md")[^"]')
 _FILE = re.compile(r"\bskills/([\w-]+)/SKILL\.md")
@@ -15,7 +20,9 @@ _PRINTS = re.compile(r"(?:\b|\\n)(?:cat|sed|head|tail|less|more|nl|awk|bat|grep|
 
 def skills_in(call: ToolAttempted) -> list[str]:
     """The skills that a call loads: with a tool made for that, or by reading `skills/NAME/SKILL.md`."""
-    if call.name.lower() in _SKILL_TOOLS:
+    if call.effect == "external-access":  # A world's operation or a server's tool, whatever its name.
+        return []
+    if call.name.lower() in SKILL_TOOLS:
         return [] if _OTHER_FILE.search(call.arguments) else _NAMED.findall(call.arguments)[:1]
     if "SKILL.md" not in call.arguments or call.name.lower() == "glob":
         return []

@@ -15,6 +15,7 @@ from bonsai_eval.suite.task import Task
 
 _MAX_LINE_CHARS = 300
 _SIGNS = {
+    "missing_tool": "had a script that calls a tool which the agent lacks",
     "loop": "looped on one call",
     "denied": "had a call denied",
     "no_edit": "stopped with no edit",

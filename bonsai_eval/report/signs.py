@@ -11,7 +11,7 @@ from bonsai_eval.core.events import Event, MessageAdded, Mutated, ToolAttempted,
 from bonsai_eval.core.messages import Message
 from bonsai_eval.core.steps import shell_line
 from bonsai_eval.core.text import listed
-from bonsai_eval.core.trial import Trial
+from bonsai_eval.core.trial import AgentResult, Trial
 from bonsai_eval.graders.base import Grader
 
 _LOOP_CALLS = 4
@@ -62,6 +62,7 @@ def signs_of(trial: Trial, graders: Sequence[Grader] = ()) -> dict[str, str]:
     if trial.outcome == "failed" and not result.replay_difference:
         calls = _calls(result.events)
         signs |= {
+            "missing_tool": _missing_tool(result),
             "loop": _loop(calls),
             "denied": next((str(call) for call in calls if _was_denied(call)), None),
             "no_edit": "" if _made_no_edit(trial, calls, graders) else None,
@@ -87,6 +88,16 @@ def _calls(events: Sequence[Event]) -> list[_Call]:
             case MessageAdded(Message(role="tool") as message) if unanswered.get(message.call_id):
                 unanswered[message.call_id].pop(0).result = message.text
     return list(calls.values())
+
+
+def _missing_tool(result: AgentResult) -> str | None:
+    """A scripted call to a tool that the agent did not offer its model, with those that it did."""
+    tools = [name for name in result.offered or () if not name.startswith("skill:")]
+    for event in result.events if tools else ():
+        scripted = isinstance(event, ToolAttempted) and event.call_id.startswith("mock-") and event.name
+        if scripted and scripted not in tools:
+            return f"`{scripted}`, but it has {listed(tools)}"
+    return None
 
 
 def _loop(calls: Sequence[_Call]) -> str | None:

@@ -219,6 +219,40 @@ def test_a_command_uses_a_skill_only_by_printing_it(command, used):
     assert skills_in(attempt) == used
 
 
+def test_a_worlds_operation_may_be_named_skill(project):
+    world = """
+from bonsai_eval.authoring import World
+
+staff = World(dict, lambda random: {})
+
+@staff.query
+def skill(state: dict, name: str) -> str:
+    "Who has this skill?"
+    return "Ask the archivist."
+"""
+    project.write("staff.py", world)
+    asks = script(LOAD, final_request_contains=["archivist"])
+    loads = script(call("activate_skill", name="release-notes"), final_request_contains=["Its files are in"])
+    tasks = [
+        task(id, mock=mock, world={"entry": "staff:staff"}) for id, mock in (("asks", asks), ("loads", loads))
+    ]
+    result = run(project, tuned(project, mcp=None), *tasks, flags=["--trust-evaluation-code"])
+    assert result.outcomes == {"asks": "passed", "loads": "passed"}
+    assert [trial["skills_used"] for trial in result.trials.values()] == [[], ["release-notes"]]
+
+
+def test_a_run_names_its_agent_its_setup_and_a_scripted_tool_that_it_lacks(tmp_path):
+    wrong = [{"type": "assertion", "contains": ["never said"]}]
+    lacks = task("lacks", mock=script(call("shell", command="true")), graders=wrong)
+    has = task("has", mock=script(call("bash", command="true")), graders=wrong)
+    project = new_project(tmp_path)
+    result = run(project, puppet(setup="true"), lacks, has)
+    assert "Running the `setup` of agent a" in result.stderr and "2 trials of a on" in result.stderr
+    signs = [trial["signs"] for trial in result.trials.values()]
+    assert signs == [{"missing_tool": "`shell`, but it has bash"}, {}]
+    assert "a script that calls a tool which the agent lacks" in project.bonsai("eval", "show").stdout
+
+
 def test_a_skill_that_reads_like_the_one_taken_away_is_no_copy(project):
     for name, rest in (("pdf", "has a PDF"), ("xlsx", "has a sheet, and not a pdf")):
         project.write(f"{name}/SKILL.md", f"---\ndescription: Use this skill whenever the user {rest}\n---\n")

@@ -4,6 +4,7 @@ Its folders are copied without the suite's private files, which it must not see.
 """
 
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -156,6 +157,7 @@ class _Installer:
 
     def _set_up(self, setup: Sequence[str], root: Mount) -> None:
         inside, seconds = str(root.inside), self._program.spec.setup_timeout_secs
+        logging.getLogger(__name__).warning("Running the `setup` of agent %s", self._program.name)
         # An interpreter that uv fetches must outlive the HOME of this command.
         env = {"UV_PYTHON_INSTALL_DIR": f"{inside}/.uv-python", "UV_COMPILE_BYTECODE": "1", "CI": "true"}
         command, empty = self._command([*_IN_FOLDER, inside, *setup], seconds, env), self._empty_folder()

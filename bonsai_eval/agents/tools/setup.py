@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +14,7 @@ from bonsai_eval.agents.rpc import as_object, as_objects
 from bonsai_eval.agents.setup import FRONT_MATTER, Skill
 from bonsai_eval.agents.tools.base import Arguments, Failed, Invocation, Output, RawArguments, Refused, Tool
 from bonsai_eval.agents.tools.toolbox import spec_of
+from bonsai_eval.core.skills import SKILL_TOOLS
 from bonsai_eval.core.text import Json, clip, suggest
 
 MAX_RESULT_CHARS = 100_000
@@ -30,11 +31,15 @@ class SkillTool(Tool[SkillArguments]):
     effect = "local-state"
     arguments = SkillArguments
 
-    def __init__(self, skills: Sequence[Skill], staged: Path, inside: str) -> None:
-        """The skills' folders are in `staged`, and commands see a copy of that at `inside`."""
+    def __init__(self, skills: Sequence[Skill], staged: Path, inside: str, taken: Collection[str]) -> None:
+        """The skills' folders are in `staged`, and commands see a copy of that at `inside`.
+
+        `taken` has the names of the world's operations, to which this tool's name gives way.
+        """
         self._skills, self._staged, self._inside = {skill.name: skill for skill in skills}, staged, inside
         lines = [self.description, *(f"- {skill.name}: {skill.description}" for skill in skills)]
-        self.own_spec = replace(spec_of(self), description="\n".join(lines))
+        name = next(name for name in SKILL_TOOLS if name not in taken)
+        self.own_spec = replace(spec_of(self), name=name, description="\n".join(lines))
 
     def run(self, arguments: SkillArguments, invocation: Invocation) -> Output:
         if (skill := self._skills.get(name := arguments.name)) is None:

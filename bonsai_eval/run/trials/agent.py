@@ -83,7 +83,7 @@ def run_agent(
             starting = nullcontext(start())
         elif builtin:
             read_only = task.autonomy == "ask" and plan.isolation.kind == "bwrap"
-            starting = setup.builtin(start, cancel, read_only=read_only)
+            starting = setup.builtin(start, cancel, world.operations if world else (), read_only=read_only)
         else:
             from bonsai_eval.run.trials.outside import outside_agent
 

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -81,7 +81,12 @@ class TrialSetup:
 
     @contextmanager
     def builtin(
-        self, start: Callable[[Additions], BuiltinAgent], cancel: CancelToken, *, read_only: bool
+        self,
+        start: Callable[[Additions], BuiltinAgent],
+        cancel: CancelToken,
+        operations: Collection[str],
+        *,
+        read_only: bool,
     ) -> Iterator[BuiltinAgent]:
         """The built-in agent, with this set-up. `read_only` keeps servers from changing the worktree."""
         agent, workspace, setup = self._agent, self._workspace, self._setup
@@ -98,7 +103,7 @@ class TrialSetup:
                 added.prompt += f"\n\n# The project's instructions\n{setup.instructions.text.strip()}"
             if setup.skills:
                 added.skills_folder = f"{home}/{place}"
-                added.tools += (SkillTool(setup.skills, agent.home / place, added.skills_folder),)
+                added.tools += (SkillTool(setup.skills, agent.home / place, added.skills_folder, operations),)
             for server in self.servers:
                 server.offered = True
                 added.tools += tuple(McpTool(server, name) for name in server.tools)
