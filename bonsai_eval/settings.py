@@ -117,12 +117,14 @@ class ModelFacts(Spec):
 class SettingsFile(Choice):
     """The contents of bonsai.toml or config.toml."""
 
-    requests_per_minute: Positive | None = Field(default=None, description="A cap on the pace of a live run.")
+    requests_per_minute: Positive | None = Field(
+        default=None, description="The most requests a minute in a live run, evenly spaced."
+    )
     tiers: dict[str, Tier] = Field(default_factory=dict, description="Named sets of choices, for `--tier`.")
     models: dict[str, ModelFacts] = Field(
         default_factory=dict, description="Prices and sizes, by the model's name."
     )
-    agents: dict[str, AgentSpec] = Field(default_factory=dict, description="Outside agents, by name.")
+    agents: dict[str, AgentSpec] = Field(default_factory=dict, description="Agents, by name.")
 
     def mistakes(self, folder: Path) -> Iterable[Mistake]:
         yield from super().mistakes(folder)

@@ -44,18 +44,23 @@ adapter = typer.Typer(
 _DEFAULT_OUT = DEFAULT_OUT / "adapters"
 _ResultOption = Annotated[Path, typer.Option(metavar="FILE", help="The harness's result.")]
 _FileOption = Annotated[Path, file_to_write("The file to write.")]
-_Label = Annotated[str | None, typer.Option(metavar="NAME", help="For baselines; else from the sidecars.")]
+_Label = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Store the run under this name.  [default: from --adapter-out]"),
+]
 
 
 @adapter.command("run", cls=Command)
 def run(
-    request: Annotated[Path, typer.Option(metavar="FILE", help="One request, or an array of them.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For sidecars and predictions.")] = _DEFAULT_OUT,
+    request: Annotated[Path, typer.Option(metavar="FILE", help="JSON: one request, or an array of them.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for predictions and each task's record.")
+    ] = _DEFAULT_OUT,
     force: Annotated[bool, typer.Option("--force", help="Run finished tasks again.")] = False,
     jobs: Annotated[int, typer.Option(min=1, max=MAX_JOBS, metavar="N", help="Tasks at once.")] = 1,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the headless agent on prepared workspaces.
+    """Run the built-in agent on prepared workspaces, with no sandbox.
 
     Example: bonsai eval adapter run --request requests.json --out results --jobs 4
     """
@@ -109,17 +114,25 @@ def swe_bench_requests(
     model: Annotated[str, MODEL],
     effort: Annotated[str, EFFORT] = "default",
     autonomy: AutonomyOption = "balanced",
-    network: Annotated[Network, typer.Option(help="The network, for the agent's commands.")] = "deny",
-    budget: Annotated[list[str] | None, typer.Option(metavar="KEY=N", help="A budget. Repeatable.")] = None,
+    network: Annotated[
+        Network, typer.Option(help="Whether the agent's commands may use the network.")
+    ] = "deny",
+    budget: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=N", help="A budget, such as max_turns=50. Repeatable.")
+    ] = None,
     instance: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Only this instance. Repeatable.")
     ] = None,
-    binary: Annotated[str, typer.Option(metavar="PATH", help="The agent's binary.")] = "bonsai",
-    revision: Annotated[str, typer.Option(metavar="NAME", help="Its revision, for the record.")] = VERSION,
+    binary: Annotated[str, typer.Option(metavar="PATH", help="The program to run with -p.")] = "bonsai",
+    revision: Annotated[
+        str, typer.Option(metavar="NAME", help="The program's revision, for the record.")
+    ] = VERSION,
     dataset: Annotated[
-        str, typer.Option(metavar="NAME", help="For the record.")
+        str, typer.Option(metavar="NAME", help="The data set's name, for the record.")
     ] = "SWE-bench/SWE-bench_Verified",
-    dataset_version: Annotated[str, typer.Option(metavar="NAME", help="For the record.")] = "local",
+    dataset_version: Annotated[
+        str, typer.Option(metavar="NAME", help="Its version, for the record.")
+    ] = "local",
 ) -> None:
     """Write the requests for a SWE-bench file.
 
@@ -152,7 +165,7 @@ def swe_bench_requests(
 def import_swe_bench(
     result: _ResultOption,
     adapter_out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The --out of `adapter run`.")
+        Path | None, typer.Option(metavar="DIR", help="The --out of `adapter run`, for usage, cost and time.")
     ] = None,
     suite: _Label = None,
     provider: _Label = None,

@@ -24,7 +24,7 @@ def agreement(
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
 ) -> None:
-    """Show how often a run's judge agrees with your own labels, and where it does not.
+    """Show where a run's judge agrees with your own labels.
 
     LABELS has the columns `trial`, a trial's id, and `label`, pass or fail. A row with `criterion`, a
     criterion's text or number, labels only that. Where a task has several judges, a label is compared with

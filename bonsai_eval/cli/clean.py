@@ -11,9 +11,12 @@ from bonsai_eval.core.errors import UsageError
 
 def clean(
     out: OutOption = DEFAULT_OUT,
-    keep_latest: Annotated[int, typer.Option(min=0, metavar="N", help="Leave the newest N runs.")] = 0,
+    keep_latest: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Leave the newest N runs, and the cache.")
+    ] = 0,
     worktrees_only: Annotated[
-        bool, typer.Option("--worktrees-only", help="Leave each run's reports and store.")
+        bool,
+        typer.Option("--worktrees-only", help="Remove only worktrees, not reports, stores or the cache."),
     ] = False,
     toolchains: Annotated[
         bool, typer.Option("--toolchains", help="Remove only the cache, with its compiled code.")

@@ -36,29 +36,35 @@ def bonsai(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
     prompt: Annotated[
-        str | None, typer.Option("-p", "--print", metavar="TEXT", help="Run the agent here; `-` reads stdin.")
+        str | None, typer.Option("-p", "--print", metavar="TEXT", help="The agent's prompt; `-` reads stdin.")
     ] = None,
     output_format: Annotated[Literal["text", "json"], typer.Option(help="What -p prints.")] = "text",
-    isolation: Annotated[Literal["off"] | None, typer.Option(help="Agree to working in place.")] = None,
+    isolation: Annotated[
+        Literal["off"] | None, typer.Option(help="Needed with -p: agree that it works in place.")
+    ] = None,
     autonomy: AutonomyOption = "balanced",
     network: Annotated[
-        Network, typer.Option(envvar="BONSAI_SANDBOX_NETWORK", help="The network, for the agent's commands.")
+        Network,
+        typer.Option(
+            envvar="BONSAI_SANDBOX_NETWORK", help="Whether the agent's commands may use the network."
+        ),
     ] = "deny",
     provider: Annotated[str | None, PROVIDER] = None,
     model: Annotated[str | None, MODEL] = None,
     effort: Annotated[str | None, EFFORT] = None,
-    max_turns: Annotated[int, _limit(10_000, "Model turns.")] = 375,
-    max_generation_seconds: Annotated[int | None, _limit(_WEEK, "Seconds for one reply.")] = None,
-    max_output_chars: Annotated[int | None, _limit(2**26, "Characters in one reply.")] = None,
-    max_tool_seconds: Annotated[int | None, _limit(_WEEK, "Seconds for one command.")] = None,
-    timeout: Annotated[int | None, _limit(_WEEK, "Seconds for the whole run.")] = None,
+    max_turns: Annotated[int, _limit(10_000, "The most model turns.")] = 375,
+    max_generation_seconds: Annotated[int | None, _limit(_WEEK, "The time limit of one reply.")] = None,
+    max_output_chars: Annotated[int | None, _limit(2**26, "The most characters in one reply.")] = None,
+    max_tool_seconds: Annotated[int | None, _limit(_WEEK, "The time limit of one command.")] = None,
+    timeout: Annotated[int | None, _limit(_WEEK, "The time limit of the whole run, in seconds.")] = None,
     keep_services: Annotated[
         bool, typer.Option("--keep-services", help="Leave running what the agent started.")
     ] = False,
 ) -> None:
-    """A test runner for coding agents. Start with `bonsai eval`.
+    """A test runner for agents. Start with `bonsai eval`.
 
-    The options from -p on run the built-in agent on the current folder, for a benchmark's harness.
+    -p runs the built-in agent on the current folder, with no sandbox, for a benchmark's harness. The options
+    after it apply only to that.
 
     \b
     Examples:

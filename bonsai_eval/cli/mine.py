@@ -17,7 +17,17 @@ from bonsai_eval.run.options import RunOptions
 DEFAULT_LAST = 200
 
 
-@with_run_flags("mode", "provider", "model", "effort", "jobs", "sandbox", "out", "as_json")
+@with_run_flags(
+    "mode",
+    "provider",
+    "model",
+    "effort",
+    "jobs",
+    "sandbox",
+    "out",
+    "as_json",
+    mode="`live` has a model write the prompts.  [default: mock]",
+)
 def mine(
     repo: Annotated[str, typer.Argument(metavar="REPO", help="A git repository, or a folder in one.")],
     write: Annotated[Path, file_to_write("The suite to write, or to add to.")],

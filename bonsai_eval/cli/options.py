@@ -53,21 +53,24 @@ SuiteOption = Annotated[
     typer.Option(
         "--suite",
         metavar="SUITE",
-        help=f"A suite file, a shipped suite's name or a folder. Repeatable.  [default: {DEFAULT_SUITE}]",
+        help="A suite file, a folder of them, a Harbor task or a shipped suite's name. Repeatable.  "
+        f"[default: {DEFAULT_SUITE}, which is shipped]",
     ),
 ]
 MovedSuiteOption = Annotated[
     Path | None, typer.Option("--suite", metavar="FILE", help="The suite, if not where the run found it.")
 ]
-AutonomyOption = Annotated[Autonomy, typer.Option(help="What the agent may do.")]
+AutonomyOption = Annotated[
+    Autonomy, typer.Option(help="What the agent may do, from only reading (ask) to anything (yolo).")
+]
 
 
-def _option(name: str) -> Any:
+def _option(name: str, help: str | None = None) -> Any:
     """The Typer option for a field of `RunOptions`."""
     flag = FLAGS[name]
     return typer.Option(
         f"--{name.replace('_', '-')}",
-        help=flag.help,
+        help=help or flag.help,
         metavar=flag.metavar,
         min=flag.min,
         max=flag.max,
@@ -75,19 +78,24 @@ def _option(name: str) -> Any:
     )
 
 
-def _parameter(name: str, repeatable: bool) -> Parameter:
+def _parameter(name: str, repeatable: bool, help: str | None) -> Parameter:
     """The parameter for a field of `RunOptions`. Its default is "not given", which `--resume` must see."""
     kind: Any = Path if FLAGS[name].path else RunOptions.__annotations__[name].__origin__
     if repeatable or kind == tuple[str, ...]:
         kind = list[str]
     kind, default = (bool, False) if kind is bool else (kind | None, None)
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, _option(name)])
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, _option(name, help)]
+    )
 
 
-def with_run_flags(*names: str, repeatable: Collection[str] = ()) -> Callable[[_Command], _Command]:
+def with_run_flags(
+    *names: str, repeatable: Collection[str] = (), **helps: str
+) -> Callable[[_Command], _Command]:
     """Give a command these fields of `RunOptions` as flags, which it receives in its `**flags`.
 
     `names` is the order of `--help`. It may include the command's own parameters; the others come first.
+    `helps` rewords the flags that mean something else to this command.
     """
 
     def decorate(command: _Command) -> _Command:
@@ -96,7 +104,10 @@ def with_run_flags(*names: str, repeatable: Collection[str] = ()) -> Callable[[_
             for name, each in signature(command).parameters.items()
             if each.kind is not Parameter.VAR_KEYWORD
         }
-        listed = [own.pop(name) if name in own else _parameter(name, name in repeatable) for name in names]
+        listed = [
+            own.pop(name) if name in own else _parameter(name, name in repeatable, helps.get(name))
+            for name in names
+        ]
         command.__signature__ = Signature([*own.values(), *listed])  # type: ignore[attr-defined]
         return command
 

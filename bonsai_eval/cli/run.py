@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 _BEFORE = {"repetitions": ["without"], "baseline": ["out", "as_json"], "trust_evaluation_code": ["resume"]}
 _HELP_ORDER = [name for flag in FLAGS for name in (*_BEFORE.get(flag, ()), flag)]
 _WITHOUT = typer.Option(
-    metavar="WHAT", help="Also run the agent less instructions, skills, mcp or one by name."
+    metavar="WHAT",
+    help="Compare with the agent without its `instructions`, `skills`, `mcp`, or one skill or server by "
+    "name. Repeatable.",
 )
 
 
@@ -44,7 +46,9 @@ def run(
     without: Annotated[list[str] | None, _WITHOUT] = None,
     out: OutOption = DEFAULT_OUT,
     as_json: JsonOption = False,
-    resume: Annotated[str | None, run_option("Run what is missing or inconclusive.")] = None,
+    resume: Annotated[
+        str | None, run_option("Finish this run: run its missing and inconclusive trials.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Run a suite, and grade it.

@@ -16,7 +16,7 @@ def schema(
     ] = "suite",
     as_json: JsonOption = False,
 ) -> None:
-    """Print the JSON Schema of a kind of file, for editors and scripts.
+    """Print the JSON Schema of a kind of file, for editors.
 
     It is JSON with or without --json.
 

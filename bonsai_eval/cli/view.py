@@ -28,7 +28,7 @@ def view(
             min=0,
             max=65535,
             metavar="N",
-            help="The port; 0 takes any free one.  [default: one for each --out]",
+            help="The port; 0 takes any free one.  [default: a fixed one for each --out]",
         ),
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,

@@ -89,7 +89,7 @@ _Word = Literal["pass", "fail"]
 
 
 class JudgeScript(Spec):
-    """A judge's `mock` table, which is also the provider that plays it."""
+    """What a judge answers in a mock run."""
 
     verdict: Annotated[_Word | list[_Word], BeforeValidator(_verdicts)] | None = Field(
         default=None, description="The scripted verdict, or a list with one for each criterion."

@@ -49,7 +49,9 @@ class RunOptions:
         str | None,
         Flag("The agent for every task: builtin, a preset or your own.", "NAME"),
     ] = None
-    mode: Annotated[Mode, Flag("What answers the agent.  [default: mock]")] = "mock"
+    mode: Annotated[
+        Mode, Flag("Where the model's replies come from: scripts, a provider or recordings.  [default: mock]")
+    ] = "mock"
     provider: Annotated[
         str | None,
         Flag(
@@ -59,8 +61,12 @@ class RunOptions:
     ] = None
     model: Annotated[str | None, Flag("The live model.", "NAME")] = None
     effort: Annotated[str | None, Flag("The model's reasoning effort.", "LEVEL")] = None
-    tier: Annotated[str | None, Flag("A tier from bonsai.toml.", "NAME")] = None
-    repetitions: Annotated[int | None, Flag("Trials of each task.", "K", min=1)] = None
+    tier: Annotated[
+        str | None, Flag("A named provider, model, effort and agent, from bonsai.toml.", "NAME")
+    ] = None
+    repetitions: Annotated[int | None, Flag("Trials of each task.  [default: the suite's]", "K", min=1)] = (
+        None
+    )
     jobs: Annotated[
         int | None,
         Flag(
@@ -74,34 +80,51 @@ class RunOptions:
     baseline: Annotated[
         str | None, Flag("Gate the run on this baseline.", "FILE", path="input file", resume_may_change=True)
     ] = None
-    stop_early: Annotated[bool, Flag("Stop once a regression is sure.")] = False
+    stop_early: Annotated[bool, Flag("With --baseline, stop once a regression is established.")] = False
     until_decided: Annotated[bool, Flag("Stop a variant once it is shown to be better or worse.")] = False
     fail_on_task_failure: Annotated[bool, Flag("Exit 1 if any trial fails.", resume_may_change=True)] = False
     junit: Annotated[
         str | None, Flag("Also write JUnit XML here.", "FILE", path="output file", resume_may_change=True)
     ] = None
-    max_cost: Annotated[float | None, Flag("A cap on the whole run.", "USD", resume_may_change=True)] = None
+    max_cost: Annotated[
+        float | None,
+        Flag("Start no request once this many dollars are spent.", "USD", resume_may_change=True),
+    ] = None
     requests_per_minute: Annotated[
-        int | None, Flag("A cap on the pace of a live run.", "N", resume_may_change=True)
+        int | None,
+        Flag("The most requests a minute in a live run, evenly spaced.", "N", resume_may_change=True),
     ] = None
     keep: Annotated[
         Keep,
-        Flag("Worktrees left on disk.  [default: failed]", resume_may_change=True),
+        Flag("Which trials' worktrees stay on disk.  [default: failed]", resume_may_change=True),
     ] = "failed"
-    sandbox: Annotated[SandboxChoice, Flag("Where commands run.  [default: auto]")] = "auto"
+    sandbox: Annotated[
+        SandboxChoice,
+        Flag(
+            "What confines commands. `auto` is a container if there is an image, else bubblewrap; "
+            "`none` confines nothing.  [default: auto]"
+        ),
+    ] = "auto"
     trust_evaluation_code: Annotated[
         bool, Flag("Allow importing Python that the suite names.", resume_may_change=True)
     ] = False
     allow_unlocked_evaluation: Annotated[
         bool, Flag("Accept a package whose uv.lock is stale or missing.", resume_may_change=True)
     ] = False
-    record: Annotated[str | None, Flag("Record a live run here.", "DIR", path="folder")] = None
+    record: Annotated[
+        str | None, Flag("Record a live run's replies here, for --mode replay.", "DIR", path="folder")
+    ] = None
     replay_dir: Annotated[
-        str | None, Flag("The recordings.  [default: beside the suite, in recordings]", "DIR", path="folder")
+        str | None,
+        Flag("The recordings to replay.  [default: `recordings`, beside the suite]", "DIR", path="folder"),
     ] = None
     cluster: Annotated[
         str | None,
-        Flag("Run trials on Dask.", "ADDRESS|local", resume_may_change=True),
+        Flag(
+            "Run trials on this Dask scheduler. `local` starts one, and `none` resumes without it.",
+            "ADDRESS|local",
+            resume_may_change=True,
+        ),
     ] = None
     label: Annotated[
         tuple[str, ...], Flag("Store this with the run, for `history --label`. Repeatable.", "KEY=VALUE")

@@ -48,13 +48,13 @@ class SuiteDocument(Spec):
     """A suite: its tasks, and the defaults that they share."""
 
     id: NonBlank = Field(description="The suite's name in reports and baselines.")
-    seed: Count = Field(description="The seed of the first repetition. Repetition N uses `seed` + N - 1.")
+    seed: Count = Field(description="Seeds worlds and `--sample`. Repetition N uses `seed` + N - 1.")
     repetitions: Annotated[int, Field(gt=0, le=MAX_REPETITIONS)] = Field(
         default=1, description="The number of trials of each task."
     )
     tier: NonBlank | None = Field(
         default=None,
-        description="A tier of the saved settings. Outside a live run it chooses only the agent.",
+        description="A tier from bonsai.toml. Outside a live run it chooses only the agent.",
     )
     agent: NonBlank | None = Field(
         default=None, description="The agent for every task that names none. The default is `builtin`."

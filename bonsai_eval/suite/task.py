@@ -312,7 +312,7 @@ class Task(Spec):
         default=None, description="A shell command that prepares the starting state."
     )
     setup_timeout_secs: Annotated[int, Field(gt=0, le=MAX_SETUP_SECS)] = Field(
-        default=600, description="The time limit of `setup`."
+        default=600, description="The time limit of `setup`, in seconds."
     )
     cache_setup: bool | None = Field(
         default=None,
