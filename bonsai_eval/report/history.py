@@ -1,7 +1,7 @@
 """The history of runs, from the output folder or a shared database, as JSON and for the terminal.
 
 Every run is listed, from its summary alone. Trials are read only for the latest runs of the latest series,
-so a long history opens as fast as a short one.
+so older runs add little to the time.
 """
 
 from collections import defaultdict
