@@ -1,4 +1,4 @@
-"""What is kept between runs, in the user's cache folder: compiled code, results of `setup`, and clones."""
+"""What is kept between runs, in the user's cache folder: compiled code, results of `setup`, clones, grades."""
 
 import fcntl
 import hashlib
@@ -14,7 +14,7 @@ from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.tree import remove_tree
 
 MAX_BYTES = 2 * 2**30
-FIXTURE_KINDS = ("setups", "repositories")
+FIXTURE_KINDS = ("setups", "repositories", "grades")
 _RETRY_SECS = 0.1
 _in_use: dict[Path, BinaryIO] = {}  # Locks held until this process ends, so that no other removes the entry.
 
