@@ -77,10 +77,13 @@ def lend_build(
             changed, is_disguised = _differences(worktree.replica)
             if (folder / "home/index").exists() and not is_disguised:
                 workspace.restart(home=KeptHome(worktree.copy_of(_load(folder / "home"))))
-            if (folder / "work/index").exists() and not any(map(_SETTINGS.search, changed)):
-                lent = _load(folder / "work")
-                stale = (path for path in lent.nodes if _source_of(path) in changed)
-                worktree.lend(lent, json.loads((folder / "folders.json").read_bytes()), without=stale)
+            if (folder / "work/index").exists():
+                lent, folders = _load(folder / "work"), json.loads((folder / "folders.json").read_bytes())
+                stale = {path for path in lent.nodes if _source_of(path) in changed}
+                if any(map(_SETTINGS.search, changed)):  # Python's own bytecode depends on none.
+                    folders = [path for path in folders if path.endswith("__pycache__")]
+                    stale.update(path for path in lent.nodes if _source_of(path) and "-pytest-" in path)
+                worktree.lend(lent, folders, without=stale)
 
 
 def _load(folder: Path) -> Snapshot:

@@ -71,6 +71,19 @@ def test_only_the_bytecode_of_unchanged_files_is_lent(project, runner):
 
 
 @pytest.mark.full
+def test_changed_settings_keep_back_only_what_pytest_compiled(project):
+    write_all(project.root / "fixture", PYTHON)
+    option = "printf '[pytest]\\nenable_assertion_pass_hook = true\\n' > pytest.ini"
+    project.write("fixture/conftest.py", "def pytest_assertion_pass():\n    raise ValueError('hooked')\n")
+    project.write("fixture/test_plain.py", "def test_plain():\n    assert len('a') == 1\n")
+    scripts = {"a": "true", "b": "true", "settings": f"{option}; echo VALUE = 7 > lib/two.py"}
+    outcomes, details = run(project, "python3 -m pytest -q --tb=line", scripts)
+    assert outcomes == {"a": "passed", "b": "passed", "settings": "failed"}
+    assert "lent ['one']" in details["settings"]
+    assert "hooked" in details["settings"]
+
+
+@pytest.mark.full
 def test_a_command_that_does_more_than_test_sees_no_lent_file(project):
     write_all(project.root / "fixture", PYTHON)
     command = "! find . | grep pycache && python3 -m unittest"
