@@ -1,4 +1,4 @@
-"""What is kept between runs, in the user's cache folder: compiled code, results of `setup`, clones, grades."""
+"""What is kept between runs, in the user's cache folder: compiled code, `setup`, clones and grades."""
 
 import fcntl
 import hashlib
