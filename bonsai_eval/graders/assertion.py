@@ -4,10 +4,10 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -17,14 +17,32 @@ from bonsai_eval.core.trial import Mismatch
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.details import lacking, mismatch, quoted, unequal, unwanted
 
+if TYPE_CHECKING:
+    from fractions import Fraction
+
 SEARCH_SECONDS = 5
 
+_SCALES = {
+    "hundred": 100,
+    **dict.fromkeys(("thousand", "k"), 10**3),
+    "lakh": 10**5,
+    **dict.fromkeys(("million", "mn", "m"), 10**6),
+    "crore": 10**7,
+    **dict.fromkeys(("billion", "bn", "b"), 10**9),
+    **dict.fromkeys(("trillion", "tn", "t"), 10**12),
+}
+_SCALE_WORD = "|".join(word for word in _SCALES if len(word) > 1)
+# The words of a prompt that make a scale the answer's unit, such as "in millions", or "kelvin" for 300K.
+_ASKED_UNIT = (
+    rf"\b(?:in|many) (?:(?:us)?[$€£¥] ?|usd |eur |gbp )?({_SCALE_WORD})s?\b|\b(?=kelvin|molar|byte|tesla)(.)"
+)
 # A sign, then digits with whatever joins them, so that 1/2 or 1.2.3 is not read as its parts. Q3 is a name.
 _NUMBER = (
     r"(?<![A-Za-z\d])(?<!\d[.,])"
     r"(?P<minus>(?:[-\u2212\u2013]|[Mm]inus |[Nn]egative )[*_]{0,3}(?:[A-Z]{0,2}[$€£¥] ?|[A-Z]{3} )?)?"
     r"(?P<digits>(?:[1-9]\d{0,2}(?: \d{3}(?!\d)){1,9}|(?:(?<!\.)\.)?\d+)"
     r"(?:[.,/:^'\u2019\xa0\u202f]\d+)*(?:[eE][-+\u2212]?\d+)?)"
+    rf"(?P<scale>(?:[kKMBTmbt]|(?:[*_]{{0,3}}(?:\\text\{{)?[-\s]?(?i:(?:{_SCALE_WORD})s?)){{1,3}})(?![^\W_]))?"
 )
 
 
@@ -65,16 +83,33 @@ def _matches(pattern: str, text: str, ignore_case: bool) -> Iterator[Any]:
         ) from None
 
 
-def numbers_in(text: str) -> dict[str, int | float | None]:
-    """Each number as it is written, with its value. That is None for one such as 1/2, which is not read."""
+def numbers_in(text: str, units: Collection[int] = ()) -> dict[str, "Fraction | None"]:
+    """Each number as it is written, with its value. That is None for one such as 1/2, which is not read.
+
+    A scale, as in `5k` or `1.2 million`, multiplies its number unless it is one of `units`.
+    """
+    from fractions import Fraction
+
     from bonsai_eval.documents.rows import readings
 
     numbers = {}
-    for found in re.finditer(_NUMBER, text.replace("{,}", ",")):  # As LaTeX writes a comma.
-        if found[0] not in numbers:
+    text = text.replace("{,}", ",")  # As LaTeX writes a comma.
+    for found in re.finditer(_NUMBER, text):
+        written, scale = found[0], found["scale"] or ""
+        if scale in ("m", "b", "t") and not text.endswith(tuple("$€£¥"), 0, found.start("digits")):
+            written, scale = written[:-1], ""  # 5m is a length, and $5m is not.
+        if written not in numbers:
             values = readings(("-" if found["minus"] else "") + found["digits"])
-            numbers[found[0]] = values.get(".", values.get(","))
+            value = values.get(".", values.get(","))
+            factor = _factor(scale)
+            numbers[written] = (
+                None if value is None else Fraction(str(value)) * (1 if factor in units else factor)
+            )
     return numbers
+
+
+def _factor(scale: str) -> int:
+    return math.prod(_SCALES[word] for word in re.findall(f"{_SCALE_WORD}|^[kmbt]$", scale.lower()))
 
 
 def _finite(value: object) -> object:
@@ -126,7 +161,8 @@ class Assertion(Grader):
         exclude_if=_unused,
         description="The number that the reply must give. Every number in it must be this one, except those "
         "that it repeats from a prompt that does not hold the answer. Units are ignored, so `$1,234.5` is "
-        "1234.5 and `12%` is 12. For a reply that shows its working, add `extract`.",
+        "1234.5 and `12%` is 12. A scale counts, so `5k` is 5000, and `1.2 million` is 1200000, or also 1.2 "
+        "if the prompt asks for it in millions. For a reply that shows its working, add `extract`.",
     )
     tolerance: Tolerance | None = Field(
         default=None,
@@ -230,10 +266,12 @@ class Assertion(Grader):
         )
         margin = max(absolute, relative * abs(wanted))
 
-        def is_right(value: float | None) -> bool:
-            return value is not None and abs(Fraction(str(value)) - wanted) <= margin
+        def is_right(value: Fraction | None) -> bool:
+            return value is not None and abs(value - wanted) <= margin
 
         given, asked = numbers_in(answer), numbers_in(prompt)
+        if units := {_factor(word or letter) for word, letter in re.findall(_ASKED_UNIT, prompt.lower())}:
+            given |= {text: value for text, value in numbers_in(answer, units).items() if is_right(value)}
         # If the prompt holds the answer, its other numbers may be the wrong choices.
         repeated = set() if any(map(is_right, asked.values())) else {*asked, *asked.values()} - {None}
         own = [text for text, value in given.items() if text not in repeated and value not in repeated]

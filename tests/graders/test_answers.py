@@ -41,6 +41,13 @@ CASES = [
     ({"number": 5}, "It is -USD 5", "actual -USD 5"),
     ({"number": 1234567.5}, r"1 234 567,5, or $1{,}234{,}567.5$", None),
     ({"number": 234}, "1 234", "actual 1 234"),
+    ({"number": 1_200_000}, "**1.2** Million, or $1.2M, or $1.2m, or 12 hundred thousand", None),
+    ({"number": 1.2}, "1.2 million", "expected 1.2; actual 1.2 million"),
+    ({"number": 5}, "5k", "expected 5; actual 5k"),
+    ({"number": -4100}, "-4.1k", None),
+    ({"number": 8_200_000_000}, r"£8.2bn, or $8.2\text{ billion}$", None),
+    ({"number": 5}, "5m, 5km, 5kg, 5 K, 5MB or 5 millionaires", None),
+    ({"number": 5_000_000}, "5m", "actual 5"),
     ({"number": 0}, "0", None),
     ({"number": 12.5}, "12,5%", None),
     ({"number": 1, "tolerance": 0.1}, "1.1", None),
@@ -96,6 +103,21 @@ def test_answers_get_the_right_verdict_and_a_failure_has_expected_and_actual(pro
         (grade,) = trial["graders"]
         assert grade["outcome"] == ("failed" if failure else "passed"), (grader, reply, grade)
         assert not failure or (failure in grade["details"] and grade["mismatches"]), grade
+
+
+def test_a_scale_may_be_the_unit_that_the_prompt_asks_for(project):
+    cases = [
+        ("What was the revenue, in $ millions?", 1.2, "$1.2 million", "passed"),
+        ("What was the revenue, in millions?", 1.2, "$1.2 billion", "failed"),
+        ("The table is in millions. What was the revenue?", 1_200_000, "$1.2M", "passed"),
+        ("How hot is it, in Kelvin?", 300, "300K", "passed"),
+        ("What is half of 5 million?", 2_500_000, "Half of 5,000,000 is 2.5 million", "passed"),
+    ]
+    tasks = (
+        answering(f"t{at}", {"number": number}, reply) | {"prompt": prompt}
+        for at, (prompt, number, reply, _) in enumerate(cases)
+    )
+    assert list(project.run(*tasks).outcomes.values()) == [case[3] for case in cases]
 
 
 @pytest.mark.parametrize(
