@@ -6,7 +6,8 @@ by stopping before the hard ones. Tests that the agent added are not the task's.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from bonsai_eval.core.text import count
@@ -30,6 +31,7 @@ class Results(NamedTuple):
     """What one execution of the command showed."""
 
     runs: list[Run]
+    counted: list[Run]  # The same, without Go's tests that only group subtests.
     cases: list[Case]  # With those in the format that `results` names.
     gave_up: bool  # Some tests may never have started.
     unloaded: bool  # Some file of tests did not load.
@@ -43,19 +45,21 @@ class Results(NamedTuple):
         unfinished = any(result == "unfinished" for _, result in cases) or not all(run.ended for run in runs)
         gave_up = bool(timed_out or fails_fast or unfinished or any(map(_GAVE_UP.search, output)))
         errors = any(run.errors for run in runs if run.runner != "unittest")  # Its errors may be subtests.
-        return cls(runs, cases, gave_up, errors or any(map(_UNLOADED.search, output)))
+        return cls(
+            runs, [*map(_without_groups, runs)], cases, gave_up, errors or any(map(_UNLOADED.search, output))
+        )
 
     @property
     def passed(self) -> int:
-        return sum(run.passed for run in self.runs)
+        return sum(run.passed for run in self.counted)
 
     @property
     def failed(self) -> int:
-        return sum(run.failed for run in self.runs)
+        return sum(run.failed for run in self.counted)
 
     @property
     def skipped(self) -> int:
-        return sum(run.skipped for run in self.runs)
+        return sum(run.skipped for run in self.counted)
 
     @property
     def ran(self) -> int:
@@ -67,7 +71,25 @@ class Results(NamedTuple):
         return counted or any(result == "failed" for _, result in self.cases)
 
     def names(self, *results: Result) -> Counter[str]:
-        return Counter(names[0] for run in self.runs for names, result in run.cases if result in results)
+        return Counter(names[0] for run in self.counted for names, result in run.cases if result in results)
+
+
+def _groups(failing: Mapping[str, bool]) -> set[str]:
+    """Go's tests whose result only repeats that of their subtests. One that fails by itself is not one."""
+    parents, failing_below = set[str](), set[str]()
+    for name, fails in failing.items():
+        above = set(accumulate(name.split("/")[:-1], "{}/{}".format))
+        parents |= above
+        if fails:
+            failing_below |= above
+    return {name for name in parents & failing.keys() if not failing[name] or name in failing_below}
+
+
+def _without_groups(run: Run) -> Run:
+    if run.runner != "go":
+        return run
+    groups = _groups({names[0]: result == "failed" for names, result in run.cases})
+    return Run.of("go", (case for case in run.cases if case.names[0] not in groups), run.errors)
 
 
 class Share(NamedTuple):
@@ -84,7 +106,9 @@ class Share(NamedTuple):
 
 def share_of_named(names: Sequence[str], now: Results) -> Share:
     results = results_by_name(names, now.cases)[0]
-    return Share(sum(found == {"passed"} for found in results.values()), len(results))
+    failing = {name: found != {"passed"} for name, found in results.items()}
+    counted = failing.keys() - (_groups(failing) if any(run.runner == "go" for run in now.runs) else ())
+    return Share(sum(not failing[name] for name in counted), len(counted))
 
 
 def share_of_all(now: Results, at_start: Callable[[], Results], harness: Harness, edited: bool) -> Share:
@@ -96,7 +120,9 @@ def share_of_all(now: Results, at_start: Callable[[], Results], harness: Harness
     # Tests inside source files are not always put back.
     may_have_grown = edited or "cargo" in harness.command.runners or "doctest" in harness.settings
     is_whole = _lists_every_test(now, harness)
-    start = at_start() if may_have_grown or now.skipped or now.ran < defined or not is_whole else now
+    # A Go test that fails may end before it has started its subtests.
+    may_have_lost = now.skipped or now.ran < defined or not is_whole or "go" in harness.command.runners
+    start = at_start() if may_have_grown or may_have_lost else now
     defined -= min(start.skipped, now.skipped)
     lost = now.failed + max(0, now.skipped - start.skipped)
     if not may_have_grown or not (start.ran or harness.tests):
