@@ -25,7 +25,9 @@ class TestPass(ScoredGrader):
     type: Literal["test-pass"] = Field(
         description="Runs a command, usually the tests, on the agent's work. Its score is the share of tests "
         "that pass, with the starting state's tests put back. Deleted and newly skipped tests do not pass, "
-        "and added ones earn nothing. A run that is cut short, or that fails with no failing test, scores 0."
+        "and added ones earn nothing. A run that is cut short, or that fails with no failing test, scores 0. "
+        "So does a failed command with another step after its tests, such as a linter, which therefore "
+        "cannot have a `threshold`."
     )
     command: NonBlank = Field(description="A shell command, run in the worktree. It must exit 0.")
     timeout_secs: Count = Field(
@@ -72,6 +74,12 @@ class TestPass(ScoredGrader):
     def mistakes(self, folder: Path) -> Iterator[Mistake]:
         if "\0" in self.command:
             yield Mistake(("command",), "a command cannot hold a NUL character", "remove it")
+        if self.threshold < 1 and not self.only_named:
+            from bonsai_eval.graders.testing.commands import TestCommand
+
+            if step := TestCommand.read(self.command, lambda _: None).step_after_tests:
+                cause = f"once a test fails, the command no longer shows whether `{step}` passes"
+                yield Mistake(("threshold",), cause, "move that step to a `test-pass` grader of its own")
         if isinstance(self.hidden, Revision):
             if "." in self.hidden.paths:
                 cause = "must name the tests, or the commit's own solution would be laid over the agent's"

@@ -29,6 +29,9 @@ EFFECTS = {"type": "tool-effects"}
         ({**FILE, "exact_file": "notes.txt"}, "from the suite file's folder"),
         ({**FILE, "exists": False, "not_contains": ["a"]}, "no content to check"),
         ({**RUN, "hidden": "gone"}, "no folder `gone`"),
+        ({**RUN, "command": "pytest && ruff check .", "threshold": 0.5}, "whether `ruff check .` passes"),
+        ({**RUN, "command": "go test ./...\ngo vet ./...", "threshold": 0.5}, "grader of its own"),
+        ({**RUN, "command": "t -o $BONSAI_JUNIT && lint", "threshold": 0.5}, "whether `lint` passes"),
         ({**RUN, "results": "tap"}, "only for `must_pass`"),
         ({"type": "sqlite-diff", "path": "a.db", "expected": "gone.sql"}, "no file `gone.sql`"),
         ({"type": "sqlite-diff", "path": "a.db", "expected": "fixture/notes.txt"}, "line 1: near"),
@@ -39,6 +42,19 @@ def test_a_mistake_is_found_at_load(project, grader, message):
         load_suite(project.suite(task(graders=[grader])))
     assert message in str(raised.value)
     assert raised.value.problems[0].line
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ruff check . && pytest \\\n -q | tail",
+        "(cd a && pytest) && (cd b && go test) && echo done",
+        "pytest >log; status=$?; cat log; rm log; exit $status",
+    ],
+)
+def test_a_threshold_is_allowed_if_no_check_follows_the_tests(project, command):
+    suite = load_suite(project.suite(task(graders=[{**RUN, "command": command, "threshold": 0.5}])))
+    assert suite.tasks[0].graders[0].threshold == 0.5
 
 
 def test_sound_graders_load_and_name_the_files_they_read(project):

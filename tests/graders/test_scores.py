@@ -108,6 +108,22 @@ def test_a_run_that_is_cut_short_or_fails_for_another_cause_earns_nothing(projec
     assert graded(project, solve(done), command=command, threshold=0.1, timeout_secs=seconds) == ("failed", 0)
 
 
+@pytest.mark.parametrize(
+    ("command", "script", "expected"),
+    [
+        (f"{UNITTEST} && test -e linted", "", ("failed", 0)),
+        (f"test -e app.py && {UNITTEST}", "", ("passed", 0.75)),
+        ("sh check.sh", "python3 -m unittest && test -e linted", ("failed", 0)),
+        ("sh check.sh", "python3 -m unittest && test -e app.py", ("passed", 0.75)),
+        pytest.param("sh check.sh; test -e linted", "python3 -m unittest", ("failed", 0), marks=FULL),
+        pytest.param("sh check.sh", f"{UNITTEST} && test -e linted", ("inconclusive", None), marks=FULL),
+    ],
+)
+def test_a_step_after_the_tests_does_not_pass_because_a_test_failed(project, command, script, expected):
+    project.write("fixture/check.sh", script)
+    assert graded(project, solve(3), tests=4, command=command, threshold=0.75) == expected
+
+
 def test_tests_after_a_failing_step_count_as_not_passing(project):
     project.write("fixture/test_later.py", unit_tests(range(10)))
     command = f"{UNITTEST} test_app && {UNITTEST} test_later"
@@ -201,6 +217,39 @@ def test_other_runners_give_their_share(project, command):
         grade = bench.grade("test-pass", command=command, threshold=0.75, timeout_secs=300)
     assert (grade.outcome, grade.score) == ("passed", 0.75), grade.details
     assert grade.details.endswith("partial credit: 3 of 4 tests passed")
+
+
+GO_TABLE = """package app
+import ("fmt"; "testing")
+func TestTable(t *testing.T) {
+    for n := 0; n < 4; n++ {
+        if n == stop { t.Fatal() }
+        t.Run(fmt.Sprint(n), func(t *testing.T) { if n >= done { t.Fail() } })
+    }
+}
+"""
+GO_NAMES = ["TestTable", *(f"TestTable/{n}" for n in range(4))]
+
+
+@FULL
+@pytest.mark.parametrize(
+    ("values", "keys", "score"),
+    [
+        ("3, 9", {}, 0.75),
+        ("3, 9", {"must_pass": GO_NAMES, "only_named": True}, 0.75),
+        ("4, 1", {}, 0.25),
+    ],
+    ids=["subtests", "named", "the parent fails early"],
+)
+def test_go_counts_subtests_in_place_of_their_parent(project, values, keys, score):
+    require("go")
+    project.write("fixture/go.mod", "module example.test/app\n")
+    project.write("fixture/app.go", "package app\nvar done, stop = 0, 9\n")
+    project.write("fixture/app_test.go", GO_TABLE)
+    with open_bench(project) as bench:
+        bench.act(f"sed -i 's/0, 9/{values}/' app.go")
+        grade = bench.grade("test-pass", command="go test ./...", timeout_secs=300, **keys)
+    assert (grade.outcome, grade.score) == ("failed", score), grade.details
 
 
 CHECKS = """

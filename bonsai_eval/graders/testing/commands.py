@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from bonsai_eval.graders.testing.runners import NOT_TESTING, RUNNERS
@@ -30,6 +30,7 @@ _WORKSPACES = re.compile(
     r"\b(?:npm|pnpm|yarn)\b.{0,99} (?:-ws?|-r|--recursive|--filter|(?:--)?workspaces?)\b|\b(?:turbo|lerna) "
 )
 _HARMLESS = re.compile(r"|(?:cd|export|echo|exit|head|tail|tee)\b.*|(?:\.|source) \S+/activate")
+_TIDYING = re.compile(r"(?:cat|rm|kill|wait|popd|true|fi|done)\b.*|\w+=\$\?")
 _PACKAGE = re.compile(r"(?!.*node_modules/).*/package\.json$")
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts")
 _SHELL = (".sh", ".bash", ".zsh", ".mk")
@@ -129,6 +130,19 @@ class TestCommand:
         """Whether it starts test runners and nothing else that could look at the files, such as grep."""
         steps = re.split(r"&&|\|\|?|[;\n`]|[$<]\(|(?<!>)&(?!>)", self.text)
         return all(runners_in(step) or _HARMLESS.fullmatch(step.strip()) for step in steps)
+
+    @cached_property
+    def step_after_tests(self) -> str | None:
+        """The command's own first step after the tests that could fail it, such as a linter."""
+
+        def is_tests(step: str) -> bool:
+            is_driver = any(posixpath.basename(path) in step for path in self.drivers)
+            return bool(runners_in(step)) or is_driver or "BONSAI_JUNIT" in step
+
+        parts = (part.strip(" \t\r(){}") for part in re.split(r"&&|;|(?<![\\|])\n", self.steps[""]))
+        steps = (step for step in parts if not _HARMLESS.fullmatch(step))
+        later = dropwhile(lambda step: not is_tests(step), steps)
+        return next((step for step in later if not is_tests(step) and not _TIDYING.fullmatch(step)), None)
 
     @cached_property
     def scripts(self) -> set[str]:

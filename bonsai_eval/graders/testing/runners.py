@@ -129,7 +129,7 @@ status=$?
 echo $status >"$record.status"
 [ ! -s "$record.err" ] || cat "$record.err" >&2
 cat "$record.out"
-exit $status
+exit @STATUS@
 """
 
 # `node --test` gives each file a process, and passes one that exits 0 at any point. This notes which
@@ -157,7 +157,8 @@ class Recorder:
     """Records the runs of one command, in its sandbox's scratch folder.
 
     `drivers` maps each script that starts a runner in its own process to that runner. With `names`, runners
-    are asked to name their tests. With `pytest_report`, pytest is asked for JUnit XML.
+    are asked to name their tests. With `pytest_report`, pytest is asked for JUnit XML. With `hides_status`,
+    the command is told that every runner exited 0.
     """
 
     def __init__(
@@ -168,6 +169,7 @@ class Recorder:
         *,
         names: bool,
         pytest_report: bool,
+        hides_status: bool,
     ) -> None:
         self._runners = sorted(runners)
         self._scratch = sandbox.scratch
@@ -176,9 +178,9 @@ class Recorder:
         self._programs = sorted({program for name in self._runners for program in RUNNERS[name].programs})
         self._pytest_report = pytest_report and "pytest" in self._runners
         self.logs: list[str] = []  # What the runners wrote, once `runs` has read it.
-        self._install(drivers, names)
+        self._install(drivers, names, hides_status)
 
-    def _install(self, drivers: dict[str, str], names: bool) -> None:
+    def _install(self, drivers: dict[str, str], names: bool, hides_status: bool) -> None:
         patterns = (
             f"    {'node' if runner == 'node' else 'python*'}:*[:/]{shlex.quote(os.path.basename(path))})"
             f" runner={runner}{' names=-v' if runner == 'unittest' else ''} ;;"
@@ -190,6 +192,7 @@ class Recorder:
             "FOLDER": shlex.quote(self._inside),
             "NAMES": "yes" if names else "''",
             "REPORT": shlex.quote(shlex.quote(f"--junitxml={self._inside}") if self._pytest_report else ""),
+            "STATUS": "0" if hides_status else "$status",
             "WATCH": shlex.quote(json.dumps(f"{self._inside}/watch.cjs", ensure_ascii=False)),
         }
         folder = self._scratch / self._prefix

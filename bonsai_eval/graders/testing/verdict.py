@@ -9,7 +9,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -152,14 +152,11 @@ class Grading:
 
     def run_restored(self) -> Execution:
         """Run the command once, with the harness put back."""
-        workspace, original = self._evidence.workspace, self._harness.command
+        workspace = self._evidence.workspace
         self._lay_over(workspace, self._hidden)
-        with ExitStack() as stack:
-            if restoration := self._restoration() if original.runners else {}:
-                copy = stack.enter_context(self._fork())
-                copy_restored(workspace, restoration, copy)
-                workspace = copy
-            return self._execute_restored(workspace)
+        restoration = self._restoration()
+        with self._copy(restoration) if restoration else nullcontext(workspace) as restored:
+            return self._execute_restored(restored)
 
     def verdict_by_name(self, execution: Execution) -> Verdict:
         """The verdict under `only_named`."""
@@ -173,22 +170,20 @@ class Grading:
         workspace, original = self._evidence.workspace, self._harness.command
         self._lay_over(workspace, self._hidden)
         current = TestCommand.read(self._grader.command, reader_of_worktree(workspace))
-        with ExitStack() as stack:
-            restoration = self._restoration() if original.runners else {}
-            if restoration:  # The copy is made first, so that neither run sees what the other leaves.
-                copy = stack.enter_context(self._fork())
-                copy_restored(workspace, restoration, copy)
+        restoration = self._restoration()
+        # The copy is made first, so that neither run sees what the other leaves.
+        with self._copy(restoration) if restoration else nullcontext() as copy:
             own = self._execute(workspace, original, current)
             command = original if original.runners else current
             if failures := self._failures(own, command, final=not restoration):
                 if own.finished.exit_code == 0 and restoration:
                     failures.append(_how_to_allow(restoration))
                 verdict = self._failed_or_inconclusive(own, failures)
-                return self.scored(verdict, own, copy if restoration else None)
+                return self.scored(verdict, own, copy)
             summary = f"{self._shown} exited 0" + (f": {totals(own.runs)}" if own.runs else "")
             if self._wanted:
                 summary += f", and {count(len(self._wanted), 'named test')} passed"
-            if not restoration or not (own.runs or self._at_start.runs):
+            if not copy or not (own.runs or self._at_start.runs):
                 return Verdict("passed", summary)
             return self._second_verdict(copy, restoration, summary)
 
@@ -202,7 +197,36 @@ class Grading:
             return replace(verdict, score=nan)
         if share is None or not share.passing:
             return verdict
-        return replace(verdict, details=joined([verdict.details, share]), score=share.score)
+        scored = replace(verdict, details=joined([verdict.details, share]), score=share.score)
+        return scored if self._grader.only_named else self._with_later_steps(scored, share)
+
+    def _with_later_steps(self, verdict: Verdict, share: Share) -> Verdict:
+        """Withdraw partial credit unless the steps after the tests, which a failing test skips, pass too.
+
+        Reading a script does not show which of its steps would run. So before a `threshold` is granted, a
+        command with scripts runs again as if its tests had passed.
+        """
+        command = self._harness.command
+
+        def without_credit(why: str, *more: str) -> Verdict:
+            return replace(verdict, details=joined([verdict.details, f"no credit, {why}", *more]), score=None)
+
+        if step := command.step_after_tests:
+            return without_credit(f"since `{step}` follows the tests; give it a grader of its own")
+        would_pass = round(share.score - self._grader.threshold, 9) >= 0
+        if not would_pass or command.scripts <= command.drivers.keys():
+            return verdict
+        with self._copy(self._restoration()) as copy:
+            rest = self._record(copy, [command], hides_status=True)
+        if rest.finished.exit_code == 0 and not rest.finished.timed_out:
+            return verdict
+        if any(run.status is None and _has_failed(run) for run in rest.runs):  # It escaped the recorder.
+            reason = (
+                f"{self._shown} reaches its `threshold`, but may have left out steps after a failing test; "
+                "call the test runner in `command` itself"
+            )
+            return Verdict("inconclusive", joined([reason, verdict.details]), retryable=False)
+        return without_credit("since the command fails even when its tests count as passed", *rest.excerpt())
 
     def _share(self, own: Execution, copy: Workspace | None) -> Share | None:
         """None if the run was cut short, or if it failed for something other than its tests."""
@@ -265,6 +289,8 @@ class Grading:
         )
 
     def _restoration(self) -> Restoration:
+        if not self._harness.command.runners:
+            return {}
         workspace = self._evidence.workspace
         replaced = self._harness.hidden.keys() | self._harness.removed
         own = tuple(change for change in self._evidence.agent_result.changes if change.path not in replaced)
@@ -296,6 +322,13 @@ class Grading:
         return self._evidence.fresh_fork()
 
     @contextmanager
+    def _copy(self, restoration: Restoration) -> Iterator[Workspace]:
+        """A copy of the agent's worktree as it is now, but for the restoration."""
+        with self._fork() as copy:
+            copy_restored(self._evidence.workspace, restoration, copy)
+            yield copy
+
+    @contextmanager
     def _start_with_hidden(self) -> Iterator[Workspace]:
         with self._fork() as fork:
             self._lay_over(fork, self._all_hidden)
@@ -312,13 +345,16 @@ class Grading:
             return self._start.results
 
     def _execute(self, workspace: Workspace, *readings: TestCommand) -> Execution:
+        return self._record(workspace, readings, hides_status=False)
+
+    def _record(self, workspace: Workspace, readings: Sequence[TestCommand], hides_status: bool) -> Execution:
         if workspace.shares_builds:
             self._lend_build(workspace)
         grader, sandbox = self._grader, workspace.sandbox
         junit = f"junit-{os.urandom(8).hex()}.xml"  # Random, so the agent cannot have planted it.
         reads_output = self._needs_names and grader.results != "junit"
         try:
-            recorder = self._recorder(workspace, readings)
+            recorder = self._recorder(workspace, readings, hides_status)
             preamble = recorder.preamble(verbose_go="-json" not in readings[0].text) if recorder else ""
             text = recorder.wrapped(grader.command) if recorder else grader.command
             command = Command(
@@ -361,7 +397,9 @@ class Grading:
                 in_worktree=bool(compiles),
             )
 
-    def _recorder(self, workspace: Workspace, readings: Sequence[TestCommand]) -> Recorder | None:
+    def _recorder(
+        self, workspace: Workspace, readings: Sequence[TestCommand], hides_status: bool
+    ) -> Recorder | None:
         """None for a command that reaches no known runner, which then runs exactly as it is."""
         if not (runners := {runner for reading in readings for runner in reading.runners}):
             return None
@@ -375,6 +413,7 @@ class Grading:
                 names=self._needs_names and "BONSAI_JUNIT" not in settings,
                 # Our option would override one in a settings file.
                 pytest_report=not re.search(r"addopts[^\]]{0,2000}?junit-?xml|no:junitxml", settings),
+                hides_status=hides_status,
             )
 
     def _failures(
