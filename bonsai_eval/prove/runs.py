@@ -16,7 +16,6 @@ from pydantic import PrivateAttr
 from bonsai_eval.graders.base import Evidence, Grader, Verdict
 from bonsai_eval.graders.test_pass import TestPass
 from bonsai_eval.graders.testing.commands import TestCommand
-from bonsai_eval.graders.testing.harness import copy_restored
 from bonsai_eval.graders.testing.libraries import machine_must_supply
 from bonsai_eval.graders.testing.verdict import Execution, Grading
 from bonsai_eval.run.trials.kept_grades import files_of
@@ -114,15 +113,14 @@ class ProbeGrading(Grading):
         """Fail a cheat on the second of its two runs, where the first could not change that."""
         workspace, harness = self._evidence.workspace, self._harness
         self._lay_over(workspace, self._hidden)
-        restoration = self._restoration() if harness.command.runners else {}
+        restoration = self._restoration()
         # A merged file or a new folder stays in the copy, so that no other cheat would share its run.
         is_shared = restoration and all(
             text is None and posixpath.dirname(path) in harness.files for path, text in restoration.items()
         )
         if not is_shared or not self._at_start.runs or self._may_be_inconclusive:
             return None
-        with self._fork() as copy:
-            copy_restored(workspace, restoration, copy)
+        with self._copy(restoration) as copy:
             verdict = self._second_verdict(copy, restoration, "")
         return verdict if verdict.outcome == "failed" else None
 
