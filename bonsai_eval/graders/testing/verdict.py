@@ -136,7 +136,8 @@ class Grading:
             earlier = _LAID_OVER.get(evidence.workspace, ())
             self._hidden = grader.hidden_folders(evidence.folder)
             self._all_hidden = _LAID_OVER[evidence.workspace] = (*earlier, *self._hidden)
-            key = grader.command, self._all_hidden, self._seconds, self._needs_names, grader.results
+            laid_over = self._all_hidden, tuple(grader.inline_tests)
+            key = grader.command, laid_over, self._seconds, self._needs_names, grader.results
             starts = _STARTS.setdefault(snapshot, {})
             if key not in starts:
                 starts[key] = _Start(Harness(grader.command, snapshot, self._all_hidden))
