@@ -2,10 +2,14 @@
 
 import os
 import stat
+import tempfile
+import traceback
+from pathlib import Path
 
 from bonsai_eval.core.cancel import CancelToken
 from bonsai_eval.sandbox.base import Command, Limits
 from bonsai_eval.sandbox.choose import choose_isolation
+from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace.pool import WorktreePool
 from bonsai_eval.workspace.starting_state import StateSpec, prepare_state
 from tests.support.programs import require
@@ -44,6 +48,26 @@ class Nursery:
         for workspace in self.lent:
             workspace.end_commands()
         self.forks.close()
+
+
+def as_an_ordinary_user_too(check):
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o777)
+    check(Nursery(folder / "as we are"))  # This also loads every module that the other user needs.
+    child = os.fork()
+    if child == 0:
+        try:
+            if os.getuid() == 0:
+                os.setgid(65534)
+                os.setuid(65534)
+            check(Nursery(folder / "ordinary"))
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    status = os.waitpid(child, 0)[1]
+    remove_tree(folder)
+    assert status == 0
 
 
 def write_files(root, files):

@@ -4,7 +4,6 @@ import sys
 import tempfile
 import threading
 import time
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -19,7 +18,7 @@ from bonsai_eval.workspace import pool
 from bonsai_eval.workspace.databases.spec import DatabaseSpec
 from bonsai_eval.workspace.databases.statement import run_statement
 from bonsai_eval.workspace.databases.storage import locate
-from tests.workspace.nursery import Nursery, sh, state_of, summary, write_files
+from tests.workspace.nursery import Nursery, as_an_ordinary_user_too, sh, state_of, summary, write_files
 
 EVERYTHING = ("a.txt", "src/b.txt", "src/deep/c.txt")
 
@@ -125,23 +124,7 @@ def close_everything(nursery):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_closed_folders_do_not_stop_an_ordinary_user():
-    folder = Path(tempfile.mkdtemp())
-    folder.chmod(0o777)
-    close_everything(Nursery(folder / "as we are"))  # This also loads every module that the other user needs.
-    child = os.fork()
-    if child == 0:
-        try:
-            if os.getuid() == 0:
-                os.setgid(65534)
-                os.setuid(65534)
-            close_everything(Nursery(folder / "ordinary"))
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
-    status = os.waitpid(child, 0)[1]
-    remove_tree(folder)
-    assert status == 0
+    as_an_ordinary_user_too(close_everything)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Python reaches extended attributes only on Linux")

@@ -4,18 +4,15 @@ import ctypes
 import os
 import shlex
 import sys
-import tempfile
 import time
-import traceback
 from pathlib import Path
 
 import pytest
 
 from bonsai_eval.core.changes import changed_files
-from bonsai_eval.tree import remove_tree
 from bonsai_eval.workspace import replica, watch
 from tests.support.programs import require
-from tests.workspace.nursery import Nursery, isolation_of, sh, state_of
+from tests.workspace.nursery import as_an_ordinary_user_too, isolation_of, sh, state_of
 
 FILE = "src/deep/c.txt"
 
@@ -149,18 +146,4 @@ def test_it_needs_no_privilege(large, monkeypatch):
         twin.unlink()
         assert looked_at_all(workspace, monkeypatch) == (False, (FILE,))
 
-    (folder := Path(tempfile.mkdtemp())).chmod(0o777)
-    edit(Nursery(folder / "as we are"))  # This also loads every module that the other user needs.
-    if not (child := os.fork()):
-        try:
-            if os.getuid() == 0:
-                os.setgid(65534)
-                os.setuid(65534)
-            edit(Nursery(folder / "ordinary"))
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
-    status = os.waitpid(child, 0)[1]
-    remove_tree(folder)
-    assert status == 0
+    as_an_ordinary_user_too(edit)
