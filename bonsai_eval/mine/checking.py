@@ -46,7 +46,8 @@ from bonsai_eval.workspace.workspace import Workspace
 FLAKE_ROUNDS = 3  # Further runs on each side of the fix.
 FIRST_TIMEOUT_SECS = 1800
 _MENDS_NOTHING = "no test goes from failing to passing"
-_ADVISORY = dict.fromkeys(("partial", "mutant", "collateral"), "It cannot make the task unsound.")
+# The advisory probes. They take most of `prove`'s time, and would ask for the fix word for word.
+WAIVED = dict.fromkeys(("partial", "mutant", "collateral"), "Any change that passes the tests is right.")
 
 
 @dataclass
@@ -276,7 +277,7 @@ class Check:
             keys = {"command": narrow, "must_pass": self.fail_to_pass, "hidden": None}
             grader._first = grader.model_copy(update=keys)
         others = [each for each in self._task.graders if each is not self._grader]
-        task = task.model_copy(update={"graders": [*others, grader], "prove": Prove(waive=_ADVISORY)})
+        task = task.model_copy(update={"graders": [*others, grader], "prove": Prove(waive=WAIVED)})
         with ThreadPoolExecutor(1) as pool:
             audit = Auditor(self._runner, self._runner, pool).audit(task)
         for probe in audit.probes:

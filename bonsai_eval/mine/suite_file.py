@@ -15,7 +15,7 @@ from bonsai_eval.core.errors import BonsaiError, InputError, UsageError
 from bonsai_eval.documents.load import parse, read_text
 from bonsai_eval.documents.write import to_toml, write_atomically
 from bonsai_eval.graders.testing.lists import TestLists, damaged, read_json
-from bonsai_eval.mine.checking import Candidate, Check
+from bonsai_eval.mine.checking import WAIVED, Candidate, Check
 from bonsai_eval.suite.load import suite_from_text
 from bonsai_eval.suite.model import Suite
 
@@ -95,8 +95,10 @@ class SuiteFile:
         record.put(candidate.id, check.fail_to_pass[len(shown) :] + check.pass_to_pass)
         text = self.path.read_bytes().decode() if self.path.exists() else ""
         if not self._read():
+            defaults: dict[str, Any] = {"prove": {"waive": WAIVED}}
             if setup := candidate.keys["setup"]:
-                self._keys["task_defaults"], record.default_setup = {"setup": setup}, setup
+                defaults["setup"] = record.default_setup = setup
+            self._keys["task_defaults"] = defaults
             text += _HEADING.format(record=self._record_path.name) + to_toml(self._keys)
         found = {"timeout_secs": check.timeout_secs, "must_pass": shown}
         task = self._task(candidate, found | {"must_pass_list": f"{self._record_path.name}#{candidate.id}"})

@@ -79,6 +79,9 @@ def test_a_fix_becomes_a_task_and_every_other_commit_has_a_reason(project, histo
     steps = [line.partition(f"{id}: ")[2][:12] for line in result.stderr.splitlines() if id in line]
     assert steps == ["running its ", "mends a test", "1 to mend, 1"]
 
+    (audit,) = project.bonsai("eval", "prove", "--suite", SUITE, "--json").report["tasks"]
+    assert audit["sound"] and all(probe["required"] for probe in audit["probes"])
+
     suite = (project.root / SUITE).read_text()
     written = suite.partition("[[tasks]]")[2]
     patch = next(line for line in written.splitlines() if line.startswith("mock.patch"))
