@@ -163,4 +163,16 @@ CONNECTIONS = [
     ),
 ]
 
-FROM_AGENTS = [*TOOLS, *GRADERS, *CONNECTIONS]
+
+def _json(text, schema):
+    files = {"fixture/a.json": text, "schema.json": schema}
+    return graded("json", files=files, path="a.json", schema="schema.json")
+
+
+JSON = [
+    fails("json: size", _json(16 * MIB + 1, '{"type": "array"}'), "16 MiB", tested=False),
+    fails("json: nesting", _json(DEEP_JSON, '{"type": "array"}'), "64", tested=False),
+    fails("json: pattern", _json(f'"{"a" * 60}b"', f'{{"pattern": "{_BACKTRACKS}"}}'), "5 s", tested=False),
+]
+
+FROM_AGENTS = [*TOOLS, *GRADERS, *JSON, *CONNECTIONS]

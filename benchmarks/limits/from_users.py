@@ -12,6 +12,7 @@ from benchmarks.limits.inputs import (
     RUN,
     SWE_BENCH,
     assertion,
+    data_set,
     empty_files,
     first,
     given,
@@ -22,6 +23,7 @@ from benchmarks.limits.inputs import (
     sparse,
     suite_text,
     tasks_text,
+    variants,
 )
 from benchmarks.limits.refusal import refused
 from tests.support.benchmarks import request
@@ -199,4 +201,59 @@ STARTING_STATES = [
     ),
 ]
 
-FROM_USERS = [*DOCUMENTS, *STARTING_STATES]
+_JUDGE = {"type": "judge", "severity": "required", "rubric": "Is kind.", "mock": {"verdict": "pass"}}
+
+FEATURES = [
+    refused("data set: size", data_set("big.csv", files={"big.csv": _TOML}), "big.csv", "128 MiB"),
+    refused(
+        "data set: rows", lambda project: data_set(200_001)(project), "rows.csv", "200,000", tested=False
+    ),
+    refused(
+        "experiment: variants",
+        suite_text(variants(51)[1], variants(51)[0]),
+        "50 variants",
+        code=2,
+        tested=False,
+    ),
+    refused(
+        "json: schema's size",
+        graded("json", files={"schema.json": 16 * MIB + 1}, schema="schema.json"),
+        "16 MiB",
+        tested=False,
+    ),
+    refused(
+        "simulated user: turns",
+        one_task(user={"goal": "Talk.", "max_turns": 101, "mock": []}),
+        "max_turns",
+        "100",
+        tested=False,
+    ),
+    refused(
+        "judge: criteria",
+        one_task(graders=[_JUDGE | {"rubric": [f"Says {n}." for n in range(51)]}]),
+        "50 criteria",
+        tested=False,
+    ),
+    refused(
+        "agreement: labels' size",
+        data_set(
+            1,
+            first(*RUN, "--out", "judged"),
+            words=("eval", "agreement", "latest", "labels.csv", "--out", "judged"),
+            files={"labels.csv": _TOML},
+            graders=[_JUDGE],
+        ),
+        "labels.csv",
+        "128 MiB",
+    ),
+    refused("history: --last", given(("eval", "history", "--last", "10001")), "10000", code=2, tested=False),
+    refused(
+        "mine: --last",
+        given(("eval", "mine", ".", "--write", "mined.toml", "--last", "1000000001")),
+        "1000000000",
+        code=2,
+        tested=False,
+    ),
+]
+
+FROM_USERS = [*DOCUMENTS, *STARTING_STATES, *FEATURES]

@@ -2,9 +2,12 @@
 
 import json
 import sqlite3
+import subprocess
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 
 from benchmarks.limits.capped import Arrange
 from benchmarks.limits.inputs import (
@@ -15,9 +18,11 @@ from benchmarks.limits.inputs import (
     VALIDATE,
     answered,
     asking,
+    data_set,
     empty_files,
     first,
     given,
+    graded,
     instances_text,
     one_task,
     replayed,
@@ -25,6 +30,7 @@ from benchmarks.limits.inputs import (
     suite_text,
     tasks_text,
     tool,
+    variants,
 )
 from tests.support.model_server import Answer
 from tests.support.model_streams import STREAMS
@@ -134,6 +140,84 @@ def _changing(**keys):
     return one_task(autonomy="yolo", mock=script(call("bash", command="seq 200 | xargs touch")), **keys)
 
 
+def _mined(commits, tests):
+    """A history of one fix, which has so many tests, and then of commits that change only a note."""
+
+    def commit(number, files):
+        changes = "".join(f"M 644 inline {name}\ndata {len(text)}\n{text}\n" for name, text in files.items())
+        header = f"commit refs/heads/main\ncommitter a <a@localhost> {10**9 + number} +0000\n"
+        return f"{header}data 23\nMake add() give the sum\n{changes}"
+
+    def unittests(number, check):
+        cases = "".join(f"    def test_{n}(self):\n        assert {check}\n" for n in range(number))
+        return f"import unittest\nfrom calc import add\n\nclass T(unittest.TestCase):\n{cases}"
+
+    def write(project):
+        source = "def add(a, b):\n    return a {} b\n".format
+        history = [
+            {"calc.py": source("-"), "test_calc.py": unittests(1, "add(0, 0) == 0")},
+            {"calc.py": source("+"), "test_calc.py": unittests(tests, "add(1, 2) == 3")},
+            *({"notes.md": f"Note {n}."} for n in range(commits)),
+        ]
+        git = partial(subprocess.run, check=True, capture_output=True, text=True)
+        git(["git", "init", "-b", "main", folder := project.root / "repository"])
+        git(["git", "fast-import"], input="".join(starmap(commit, enumerate(history))), cwd=folder)
+        git(["git", "reset", "--hard"], cwd=folder)
+
+    words = ("eval", "mine", "repository", "--write", "mined.toml", "--last", str(commits + 1), "--jobs", "1")
+    return given((*words, "--test", "python3 -S -m unittest"), write)
+
+
+def _experiment(number, *then):
+    """With `then`, that command is measured in place of the experiment."""
+    words, text = variants(number)
+    return given(then or words, *([first(*words)] if then else []), files={"suite.toml": text})
+
+
+def _json(items):
+    schema = {"type": "array", "uniqueItems": True, "items": {"required": ["id"], "type": "object"}}
+    files = {
+        "fixture/a.json": json.dumps([{"id": n, "name": f"item {n}"} for n in range(items)]),
+        "schema.json": json.dumps(schema),
+    }
+    return graded("json", files=files, path="a.json", schema="schema.json", equals={"/0/id": 0})
+
+
+def _talk(turns):
+    user = {"goal": "Talk.", "max_turns": turns, "mock": [_lines(100)] * turns}
+    mock = {"follow_up_responses": [f"Done. {_lines(100)}"] * turns}
+    return one_task(flags=("--repetitions", "20"), user=user, mock=mock, mock_context_window_tokens=10**9)
+
+
+def _agreement(trials):
+    labels = "trial,label\n" + "".join(f"t{n},{'pass' if n % 2 else 'fail'}\n" for n in range(trials))
+    judge = {
+        "type": "judge",
+        "severity": "required",
+        "rubric": ["Is kind.", "Is short."],
+        "mock": {"verdict": "pass"},
+    }
+    words = ("eval", "agreement", "latest", "labels.csv")
+    return data_set(trials, first(*RUN), words=words, files={"labels.csv": labels}, graders=[judge])
+
+
+def _causes(trials):
+    """Each trial fails for a cause of its own."""
+    graders = 'graders = [{{ type = "assertion", contains = ["{}"] }}]\n'.format
+    names = ("".join(chr(97 + int(digit)) for digit in str(n)) + "x" for n in range(trials))
+    text = "".join(f'[[tasks]]\nid = "{n}"\nprompt = "Work."\nmock = {{}}\n{graders(n)}' for n in names)
+    return suite_text(HEADER + text)
+
+
+def _proved(tasks, files):
+    mock = {"write": [{"path": f"f{n}.txt", "content": "made\n"} for n in range(files)]}
+    command = {"type": "test-pass", "command": "grep made f0.txt"}
+    return data_set(tasks, words=("eval", "prove", *RUN[1:5]), mock=mock, graders=[command])
+
+
+_PUBLISH = ("eval", "publish", "latest", "--to", "sqlite:///history.db", "--transcripts")
+_REGRADE = ("eval", "regrade", "latest", "--jobs", "1", "--fail-on-task-failure")
+
 GROWTHS = [
     Growth("suite", "tasks", 5000, lambda n: suite_text(HEADER + tasks_text(n), VALIDATE)),
     Growth(
@@ -192,4 +276,37 @@ GROWTHS = [
         lambda n: asking(f"chat(*(f'message {{i}} ' * 10 for i in range({n})))"),
     ),
     Growth("provider's answer", "events", 20_000, lambda n: answered(lambda: _streamed(n))),
+    Growth("mine: commits", "commits", 200, lambda n: _mined(n, 1)),
+    Growth("mine: tests", "tests", 500, lambda n: _mined(0, n)),
+    Growth("experiment: variants", "variants", 5, _experiment),
+    Growth(
+        "experiment: tasks",
+        "tasks",
+        300,
+        lambda n: suite_text(variants(2)[1].partition("[[")[0] + tasks_text(n), variants(2)[0]),
+    ),
+    Growth("data set", "rows", 5000, lambda n: data_set(n, words=VALIDATE)),
+    Growth("json: items", "items", 10_000, _json),
+    Growth("simulated user", "turns", 10, _talk),
+    Growth("agreement", "labels", 300, _agreement),
+    Growth("causes", "causes", 300, _causes, code=1),
+    Growth("publish", "trials", 500, lambda n: data_set(n, first(*RUN), words=_PUBLISH)),
+    Growth(
+        "history: trials",
+        "trials a run",
+        300,
+        lambda n: data_set(n, first(*RUN), first(*RUN), words=("eval", "history")),
+    ),
+    Growth("history: runs", "runs", 5, lambda n: _experiment(n, "eval", "history")),
+    Growth("prove: tasks", "tasks", 8, lambda n: _proved(n, 1)),
+    Growth("prove: changed files", "files", 100, lambda n: _proved(1, n)),
+    Growth("regrade", "trials", 300, lambda n: data_set(n, first(*RUN), words=_REGRADE)),
+    Growth(
+        "regrade: commands",
+        "trials",
+        20,
+        lambda n: data_set(
+            n, first(*RUN), words=_REGRADE, graders=[{"type": "test-pass", "command": "true"}]
+        ),
+    ),
 ]

@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Iterable
 
+import tomlkit
+
 from benchmarks.limits.capped import Arrange, Call, run_in
 from tests.support.model_server import Answer, live_flags
 from tests.support.project import Project, call, script, task
@@ -152,6 +154,22 @@ def replayed(edit=None, text: str = "Done") -> Arrange:
 
     record = first(*RUN, *LIVE, "--record", "tapes", "--out", "live", answers=[Answer(text)])
     return given((*RUN, "--mode", "replay", "--replay-dir", "tapes"), record, change)
+
+
+def data_set(rows: int | str, *steps, words: Iterable[str] = RUN, files=None, **keys) -> Arrange:
+    """A suite of one data set: so many rows, or the name of one of `files`."""
+    table = task("t{n}", prompt="Say {word}.", file=rows if isinstance(rows, str) else "rows.csv", **keys)
+    made = {"suite.toml": HEADER + tomlkit.dumps({"datasets": [table]})}
+    if isinstance(rows, int):
+        words_of = (f"{n},{''.join(chr(97 + int(digit)) for digit in str(n))}x\n" for n in range(rows))
+        made["rows.csv"] = "n,word\n" + "".join(words_of)
+    return given(words, *steps, files=made | (files or {}))
+
+
+def variants(number: int) -> tuple[tuple[str, ...], str]:
+    """The words of an experiment with so many agents, and a suite of 20 tasks for it."""
+    agents = "".join(f'[agents.a{n}]\npreset = "builtin"\n' for n in range(number))
+    return (*RUN, *(f"--agent=a{n}" for n in range(number))), HEADER + agents + tasks_text(20)
 
 
 def instances_text(number: int, statement: str) -> str:
