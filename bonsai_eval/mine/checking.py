@@ -46,7 +46,7 @@ from bonsai_eval.workspace.workspace import Workspace
 FLAKE_ROUNDS = 3  # Further runs on each side of the fix.
 FIRST_TIMEOUT_SECS = 1800
 _MENDS_NOTHING = "no test goes from failing to passing"
-# The advisory probes. They take most of `prove`'s time, and would ask for the fix word for word.
+# The advisory probes, whose advice would ask for the fix word for word.
 WAIVED = dict.fromkeys(("partial", "mutant", "collateral"), "Any change that passes the tests is right.")
 
 
