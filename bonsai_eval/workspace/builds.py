@@ -8,6 +8,8 @@ import json
 import os
 import re
 import stat
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -42,6 +44,17 @@ _UNIT = re.compile(r"(?:^|/)(?:\.fingerprint|build|deps)/([^/]+)-([0-9a-f]{16})\
 _SETTINGS = re.compile(
     r"(?:^|/)(?:\.cargo/config(?:\.toml)?|\.?pytest\.\w+|pyproject\.toml|setup\.cfg|tox\.ini)$"
 )
+# Go's cache does not notice a change to a header in another folder, which cgo and assembly may include.
+_INCLUDES = re.compile(rb'^[ \t]*(?:(?:import\b[ \t(]*)?"C"(?![,:])|#\s*include\s*"[^"]*/)', re.MULTILINE)
+_PRINT_IF_QUIET = """import sys
+for path in sys.stdin.buffer.read().split(b"\\0"):
+    try:
+        with open(path, "rb") as file:
+            compile(file.read(), "", "exec")
+    except Exception:
+        continue
+    sys.stdout.buffer.write(path + b"\\0")
+"""
 _LOADED: WeakValueDictionary[tuple[Path, int], Snapshot] = WeakValueDictionary()
 
 
@@ -132,14 +145,14 @@ def _build(start: Workspace, command: Command, folder: Path, cancel: CancelToken
     try:
         start.variables = {}
         start.restart(network="deny")
-        planted = _listing(start.sandbox.home, "")
+        planted, root_inside = _listing(start.sandbox.home, ""), start.sandbox.root
         start.run(command, cancel)
         start.end_commands()
         start.check_disk()
-        if start.home:
+        if start.home and not _go_may_include_headers(start.worktree.replica.snapshot):
             _keep(start.home.folder, _in_home(start.home.folder, planted), draft / "home")
         if in_worktree:
-            found = dict(_in_worktree(start.worktree.replica))
+            found = dict(_in_worktree(start.worktree.replica, root_inside))
             (draft / "folders.json").write_text(json.dumps(list(found)))
             _keep(
                 start.root,
@@ -151,6 +164,11 @@ def _build(start: Workspace, command: Command, folder: Path, cancel: CancelToken
         draft.mkdir()
     cancel.check()
     draft.rename(folder)
+
+
+def _go_may_include_headers(state: Snapshot) -> bool:
+    own = (path for path, node in state.nodes.items() if node.kind == "file" and "vendor/" not in path)
+    return any(_INCLUDES.search(state.read(path)) for path in own if path.endswith((".go", ".s")))
 
 
 def _in_home(home: Path, planted: Listing) -> Listing:
@@ -172,27 +190,52 @@ def _in_home(home: Path, planted: Listing) -> Listing:
     }
 
 
-def _in_worktree(replica: Replica) -> Iterator[tuple[str, Listing]]:
+def _in_worktree(replica: Replica, root_inside: str) -> Iterator[tuple[str, Listing]]:
     """Each folder to lend, with the files that it is to hold."""
     state, root = replica.snapshot, replica.root
     changed, _ = _differences(replica)
-    sources = {path for path, node in state.nodes.items() if path.endswith(".py") and node.kind == "file"}
-    sources -= changed
-    for folder in sorted({join(split(path)[0], "__pycache__") for path in sources}):
-        if files := {
-            path: now for path, now in _listing(root, folder).items() if _source_of(path) in sources
-        }:
-            yield folder, files
-    manifests = [path for path in state.nodes if split(path)[1] == "Cargo.toml" and path not in changed]
+    unchanged = {path for path, node in state.nodes.items() if node.kind == "file"} - changed
+    yield from _bytecode(root, {path for path in unchanged if path.endswith(".py")})
+    manifests = sorted(path for path in unchanged if split(path)[1] == "Cargo.toml")
     for folder in (split(path)[0] for path in manifests):
         if (target := join(folder, "target")) not in state.nodes and (files := _listing(root, target)):
             outside = outside_packages(root / folder / "Cargo.lock", [root / path for path in manifests])
             units = (found for path in files if "/.fingerprint/" in path and (found := _UNIT.search(path)))
             wanted = {found[2] for found in units if found[1] in outside}
+            wanted -= set(_units_that_read(root, root_inside, target, files))
             yield (
                 target,
                 {path: now for path, now in files.items() if _is_wanted(path[len(target) :], wanted)},
             )
+
+
+def _bytecode(root: Path, sources: set[str]) -> Iterator[tuple[str, Listing]]:
+    """None of a source that compiles with a warning, which loading its bytecode would not repeat."""
+    folders = sorted({join(split(path)[0], "__pycache__") for path in sources})
+    listings = {folder: _listing(root, folder) for folder in folders}
+    if not (compiled := sources & {_source_of(path) for files in listings.values() for path in files}):
+        return
+    # Another process, since all threads share the filters of warnings.
+    check = subprocess.run(
+        [sys.executable, "-I", "-S", "-W", "error", "-c", _PRINT_IF_QUIET],
+        input=os.fsencode("\0".join(compiled)),
+        cwd=root,
+        capture_output=True,
+    )
+    quiet = set(os.fsdecode(check.stdout).split("\0")[:-1])
+    for folder, listing in listings.items():
+        if files := {path: now for path, now in listing.items() if _source_of(path) in quiet}:
+            yield folder, files
+
+
+def _units_that_read(root: Path, root_inside: str, target: str, files: Listing) -> Iterator[str]:
+    """Cargo's units whose list of inputs, or whose build script's output, names a file of the worktree."""
+    worktree, below = (re.escape(os.fsencode(path)) for path in (root_inside, target))
+    in_worktree = re.compile(rb"%s(?!/%s(?!\S*/\.\./))" % (worktree, below))
+    for path, status in files.items():
+        is_record = path.endswith((".d", "/output")) and kind_of(status) == "file"
+        if is_record and (unit := _UNIT.search(path)) and in_worktree.search((root / path).read_bytes()):
+            yield unit[2]
 
 
 def _is_wanted(path: str, units: set[str]) -> bool:

@@ -83,6 +83,24 @@ def test_changed_settings_keep_back_only_what_pytest_compiled(project):
     assert "hooked" in details["settings"]
 
 
+WARNS = """import unittest, warnings
+
+class Quiet(unittest.TestCase):
+    def test_import(self):
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            import pattern
+        self.assertEqual(seen, [])
+"""
+
+
+@pytest.mark.full
+def test_a_warning_that_only_compiling_gives_is_given_in_every_trial(project):
+    write_all(project.root / "fixture", {"pattern.py": r'DIGIT = "\d"', "test_quiet.py": WARNS})
+    scripts = {"idle": "true", "mends": "sed -i 's/= /= r/' pattern.py", "again": "true"}
+    outcomes, _ = run(project, "python3 -m unittest", scripts)
+    assert outcomes == {"idle": "failed", "mends": "passed", "again": "failed"}
+
+
 @pytest.mark.full
 def test_a_command_that_does_more_than_test_sees_no_lent_file(project):
     write_all(project.root / "fixture", PYTHON)
@@ -132,6 +150,21 @@ def test_go_is_lent_compiled_packages_but_no_results(project):
     assert "wrong 2" in details["disguised"]
 
 
+@pytest.mark.full
+def test_go_sees_a_change_to_a_header_outside_the_package(project):
+    require("go")
+    files = {
+        "include/value.h": "#define VALUE 2\n",
+        "one/one.go": "package one\n\nvar Value int64\n",
+        "one/one.s": '#include "../include/value.h"\nDATA ·Value(SB)/8, $VALUE\nGLOBL ·Value(SB), 16, $8\n',
+        "app.go": GO["app.go"].replace("const", "var"),
+    }
+    write_all(project.root / "fixture", GO | files)
+    scripts = {"idle": "true", "mends": "sed -i s/2/1/ include/value.h", "again": "true"}
+    outcomes, details = run(project, "go test ./...", scripts)
+    assert outcomes == {"idle": "failed", "mends": "passed", "again": "failed"}, details
+
+
 RUST = {
     "Cargo.toml": '[package]\nname = "app"\nversion = "0.1.0"\n[dependencies]\nnamed = "1"\n',
     "src/main.rs": """extern crate named;
@@ -148,17 +181,23 @@ fn sums() {
 }
 
 
-@pytest.mark.full
-def test_cargo_is_lent_other_peoples_crates_but_not_the_worktrees(project, tmp_path):
+def rust_project(project, tmp_path, library):
+    """Writes the fixture, and fetches its one dependency. Returns the variables for a run."""
     require("cargo")
     registry, env = tmp_path / "registry", {"CARGO_HOME": str(tmp_path / "cargo")}
-    publish_crate(registry, "named", "1.0.0", "pub const TWO: u8 = 2;")
+    publish_crate(registry, "named", "1.0.0", library)
     fixture = write_all(project.root / "fixture", RUST)
     with served(registry) as url:
         config = f'[source.crates-io]\nreplace-with = "mirror"\n[source.mirror]\nregistry = "sparse+{url}/"\n'
         write_all(tmp_path, {"cargo/config.toml": config})
         write_all(registry, {"config.json": json.dumps({"dl": f"{url}/dl"})})
         sh("cargo fetch", fixture, env)
+    return env
+
+
+@pytest.mark.full
+def test_cargo_is_lent_other_peoples_crates_but_not_the_worktrees(project, tmp_path):
+    env = rust_project(project, tmp_path, "pub const TWO: u8 = 2;")
     outcomes, details = run(
         project,
         "cargo test",
@@ -174,3 +213,13 @@ def test_cargo_is_lent_other_peoples_crates_but_not_the_worktrees(project, tmp_p
     assert [id for id in outcomes if outcomes[id] == "passed"] == ["poisons", "next"], details
     assert "(4, Some(0))" in details["disguised"] and "(3, Some(1))" in details["own"]
     assert "Compiling app" in details["last"] and "Compiling named" not in details["last"]
+
+
+@pytest.mark.full
+def test_a_crate_that_reads_the_worktree_is_not_lent(project, tmp_path):
+    env = rust_project(project, tmp_path, 'pub const TWO: u8 = include!(env!("SETTING"));')
+    project.write("fixture/setting", "1")
+    # The first trial's edit is older than the build, which is made when that trial is graded.
+    scripts = {"mends": "echo 2 > setting", "idle": "true", "again": "true"}
+    outcomes, details = run(project, "SETTING=$PWD/setting cargo test", scripts, env)
+    assert outcomes == {"mends": "passed", "idle": "failed", "again": "failed"}, details
