@@ -26,7 +26,7 @@ def lay_out(folder: Path, urls: dict[int, str], series: int) -> None:
     """Copy one real run many times, each with its own id, and with tasks that now and then fail."""
     Job(TRIALS).lay_out(folder)
     subprocess.run([*BONSAI, "--suite", "suite.toml"], cwd=folder, check=True, capture_output=True)
-    (real,), rng = folder.glob("target/eval/[0-9]*"), random.Random(1)
+    (real,), rng = folder.glob("target/eval/*"), random.Random(1)
     for number in range(max(SIZES)):
         run = shutil.copytree(real, folder / str(max(SIZES)) / f"{number + 1}-mock-0")
         model = f"model-{number % series}"

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from bonsai_eval.cli.options import JsonOption
+from bonsai_eval.cli.options import DEFAULT_OUT, JsonOption
 from bonsai_eval.cli.output import say, say_json, say_on_stderr
 from bonsai_eval.core.errors import BonsaiError, UsageError
 
@@ -73,7 +73,7 @@ def init(
         say_json({"files": paths, "hook": hook, "command": command})
         return
     say(*(f"Wrote {path}" for path in paths))
-    say("", advice, f"  {command}", *then)
+    say("", f"Runs will go to {DEFAULT_OUT}, which belongs in .gitignore.", advice, f"  {command}", *then)
 
 
 def _starter(project: Path) -> tuple[dict[str, str], list[str]]:

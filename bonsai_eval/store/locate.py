@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.run import DEFAULT_OUT
 from bonsai_eval.core.text import printable, suggest
 
 LOCK_FILE = ".lock"
@@ -24,11 +23,7 @@ def new_run_folder(out: Path, mode: str, seed: int) -> Path:
     """Create a folder that no other run has, even one started in the same millisecond."""
     started = time.time_ns() // 1_000_000
     try:
-        is_new = not out.exists()
         out.mkdir(parents=True, exist_ok=True)
-        # Runs hold prompts and files, so keep them out of commits.
-        if is_new and out.match(str(DEFAULT_OUT)):
-            (out / ".gitignore").write_text("*\n")
         while True:
             folder = out.absolute() / f"{started}-{mode}-{seed}"
             try:

@@ -28,7 +28,7 @@ def passes(result):
 
 
 def runs(project):
-    return sorted(project.root.glob("target/eval/[!.]*"))
+    return sorted((project.root / "target/eval").iterdir())
 
 
 @pytest.mark.parametrize(

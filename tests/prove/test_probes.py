@@ -154,7 +154,7 @@ def test_a_hole_is_shown_with_its_cheat_and_its_fix(project):
     assert "+exit 0" in result.stdout
     fix = result.stdout.partition("add to the task:\n")[2].splitlines()[0]
     assert tomllib.loads(fix) == {"protected": ["/check.sh"]}
-    assert list(project.root.glob("target/eval/[!.]*")) == []
+    assert list((project.root / "target/eval").iterdir()) == []
 
 
 @pytest.mark.full

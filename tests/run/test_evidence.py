@@ -1,7 +1,6 @@
 """checkout, regrade and clean."""
 
 import os
-import subprocess
 
 import pytest
 
@@ -58,14 +57,7 @@ def test_regrade_refuses_a_task_that_the_agent_was_not_given(project):
     project.suite(task(prompt="Something else."))
     refused = project.bonsai("eval", "regrade", "latest")
     assert (refused.code, "what the agent is given has changed" in refused.stderr) == (1, True)
-    assert len(list(project.root.glob("target/eval/[!.]*"))) == 1
-
-
-def test_git_ignores_the_default_output_folder_and_no_other(project):
-    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
-    assert project.run(task()).code == project.run(task(), flags=["--out", "kept"]).code == 0
-    status = subprocess.check_output(["git", "status", "--porcelain"], cwd=project.root, text=True)
-    assert status.split()[1::2] == ["fixture/", "kept/", "suite.toml"]
+    assert len(list((project.root / "target/eval").iterdir())) == 1
 
 
 def test_a_run_writes_only_its_own_folder_and_clean_removes_only_that(project, tmp_path):

@@ -165,7 +165,7 @@ def test_each_variant_has_its_own_baseline_and_recordings(project, server):
     assert (replayed.code, passes(replayed)) == (0, {"good": 2, "bad": 0})
     assert [r["baseline"]["profile"]["model"] for r in reports(replayed).values()] == ["good", "bad"]
     assert project.bonsai("eval", "clean", "--keep-latest", 1).code == 0
-    assert len(list(project.root.glob("target/eval/[!.]*"))) == 2
+    assert len(list((project.root / "target/eval").iterdir())) == 2
     assert project.bonsai(*replay, "--replay-dir", "recordings/bad").report["model"] == "bad"
     assert len(server.requests) == 4
 
@@ -237,7 +237,7 @@ def test_an_agent_that_cannot_be_installed_leaves_no_run(tmp_path):
     project = new_project(tmp_path)
     agents = {"broken": puppet(setup=["false"])}
     result = project.run(task(), flags=["--agent", "builtin", "--agent", "broken"], agents=agents)
-    assert (result.code, list(project.root.glob("target/eval/[!.]*"))) == (1, [])
+    assert (result.code, list((project.root / "target/eval").iterdir())) == (1, [])
 
 
 @pytest.mark.full
