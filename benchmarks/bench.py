@@ -188,7 +188,7 @@ def long_trial(turns: int) -> Job:
 
 
 ROWS = {
-    "trials": against(PYDANTIC, Job(1000), 10),
+    "trials": against(PYDANTIC, Job(1000), 12),
     "trials-inspect": against(INSPECT, Job(1000), 25),
     "trials-promptfoo": against(PROMPTFOO, Job(1000), 3),
     "one-trial": against(PYDANTIC, Job(1), 1.5),
