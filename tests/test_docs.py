@@ -47,11 +47,14 @@ FLAGS = {
 OTHER_PROGRAMS_FLAGS = {
     "--ae",
     "--ak",
+    "--bail",
     "--bare",
     "--bonsai",
+    "--failfast",
     "--instance_ids",
     "--locked",
     "--no-cache",
+    "--require-hashes",
     "--run_id",
 }
 
