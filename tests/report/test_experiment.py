@@ -34,8 +34,10 @@ def test_a_comparison_is_what_compare_gives_but_corrected(finished):
     assert project.bonsai("eval", "show", ids[1], "--experiment", "--json").report == report
     assert project.bonsai("eval", "show", ids[1], "--json").report == bad["report"]
     plain, corrected = project.bonsai("eval", "compare", *ids, "--json").report, bad["comparison"]
-    assert plain | {"score": None} == corrected | {"score": None} and len(plain["broken"]) == 3
-    assert corrected["score"]["p_value"] == pytest.approx(2 * plain["score"]["p_value"])
+    tested = dict.fromkeys(["score", "mean_score"])
+    assert plain | tested == corrected | tested and len(plain["broken"]) == 3
+    for key in tested:
+        assert corrected[key]["p_value"] == pytest.approx(2 * plain[key]["p_value"])
     assert corrected["score"]["interval_points"][0] < plain["score"]["interval_points"][0]
     refused = project.bonsai("eval", "show", ids[1], "easy-run-1", "--experiment")
     assert (refused.code, "no TRIAL" in refused.stderr) == (2, True)

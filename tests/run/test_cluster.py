@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -140,7 +141,8 @@ def test_a_worker_dies_and_the_report_equals_a_local_runs(bare):
         result = project.finish(run)
         assert (result.code, result.report["score"]["passed"]) == (0, 10)
         assert comparable(result.report) == comparable(local.report)
-        assert result.stderr.count("/20] ") == 20
+        assert re.findall(r"\[(\d+)/20] ", result.stderr)[-1] == "20"  # No trial counted twice.
+        assert re.search(r"\[20/20] (10 passed, 10 failed|10 failed, 10 passed)\n", result.stderr)
         keyless = bare.run(project, *LIVE)
     assert (keyless.code, keyless.report["complete"]) == (1, False)
     assert "OPENAI_API_KEY" in keyless.report["stopped"]
