@@ -77,7 +77,9 @@ class TestPass(ScoredGrader):
         if self.threshold < 1 and not self.only_named:
             from bonsai_eval.graders.testing.commands import TestCommand
 
-            if step := TestCommand.read(self.command, lambda _: None).step_after_tests:
+            command = TestCommand.read(self.command, lambda _: None)
+            is_own_runner = "results" in self.model_fields_set
+            if step := command.step_after_tests or (is_own_runner and command.step_after_unknown_runner):
                 cause = f"once a test fails, the command no longer shows whether `{step}` passes"
                 yield Mistake(("threshold",), cause, "move that step to a `test-pass` grader of its own")
         if isinstance(self.hidden, Revision):

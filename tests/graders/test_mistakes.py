@@ -30,6 +30,10 @@ EFFECTS = {"type": "tool-effects"}
         ({**FILE, "exists": False, "not_contains": ["a"]}, "no content to check"),
         ({**RUN, "hidden": "gone"}, "no folder `gone`"),
         ({**RUN, "command": "pytest && ruff check .", "threshold": 0.5}, "whether `ruff check .` passes"),
+        (
+            {**RUN, "command": "./tap && ./lint", "results": "tap", "must_pass": ["a"], "threshold": 0.5},
+            "whether `./lint` passes",
+        ),
         ({**RUN, "command": "go test ./...\ngo vet ./...", "threshold": 0.5}, "grader of its own"),
         ({**RUN, "command": "t -o $BONSAI_JUNIT && lint", "threshold": 0.5}, "whether `lint` passes"),
         ({**RUN, "results": "tap"}, "only for `must_pass`"),

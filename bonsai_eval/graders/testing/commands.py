@@ -134,15 +134,23 @@ class TestCommand:
     @cached_property
     def step_after_tests(self) -> str | None:
         """The command's own first step after the tests that could fail it, such as a linter."""
+        later = dropwhile(lambda step: not self._is_tests(step), self._own_steps)
+        return next((s for s in later if not self._is_tests(s) and not _TIDYING.fullmatch(s)), None)
 
-        def is_tests(step: str) -> bool:
-            is_driver = any(posixpath.basename(path) in step for path in self.drivers)
-            return bool(runners_in(step)) or is_driver or "BONSAI_JUNIT" in step
+    @property
+    def step_after_unknown_runner(self) -> str | None:
+        """Its second step that could fail it, if none is known to be the tests, so that the first may be."""
+        steps = [step for step in self._own_steps if not _TIDYING.fullmatch(step)]
+        return steps[1] if len(steps) > 1 and not any(map(self._is_tests, steps)) else None
 
+    @cached_property
+    def _own_steps(self) -> list[str]:
         parts = (part.strip(" \t\r(){}") for part in re.split(r"&&|;|(?<![\\|])\n", self.steps[""]))
-        steps = (step for step in parts if not _HARMLESS.fullmatch(step))
-        later = dropwhile(lambda step: not is_tests(step), steps)
-        return next((step for step in later if not is_tests(step) and not _TIDYING.fullmatch(step)), None)
+        return [step for step in parts if not _HARMLESS.fullmatch(step)]
+
+    def _is_tests(self, step: str) -> bool:
+        is_driver = any(posixpath.basename(path) in step for path in self.drivers)
+        return bool(runners_in(step)) or is_driver or "BONSAI_JUNIT" in step
 
     @cached_property
     def scripts(self) -> set[str]:
