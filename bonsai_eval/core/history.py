@@ -43,12 +43,21 @@ class RunRow(NamedTuple):
 SERIES = ("suite", "mode", "provider", "model", "effort", "agent", "variant", "branch", "pull_request")
 
 
+class TrialRow(NamedTuple):
+    """What a trend needs of one trial."""
+
+    task_id: str
+    outcome: str
+    cost_micros: int | None
+    total_tokens: int | None
+
+
 class RunTrials(NamedTuple):
     """A run's planned trials. Confirmation trials are left out, since only suspects get them."""
 
     task_ids: list[str]
     provenance: Json
-    trials: list[tuple[str, str, int | None, int | None]]  # Each one's task, outcome, cost and tokens.
+    trials: list[TrialRow]
 
 
 def started_ms(run_id: str) -> int:

@@ -17,7 +17,7 @@ from typing import Protocol, get_args
 from bonsai_eval.analysis.tally import percent
 from bonsai_eval.analysis.trend import Change, Point, Status, trends
 from bonsai_eval.core.errors import BonsaiError
-from bonsai_eval.core.history import SERIES, RunRow, RunTrials, started_ms
+from bonsai_eval.core.history import SERIES, RunRow, RunTrials, TrialRow, started_ms
 from bonsai_eval.core.metrics import total
 from bonsai_eval.core.text import Json, count, dollars, listed, suggest, well_formed
 from bonsai_eval.report.plain import aligned, one_line
@@ -104,9 +104,10 @@ class _Folder:
                 with Store.open(self.out / key) as store:
                     planned = (trial for trial in store.summaries() if trial.position < store.info.planned)
                     rows = [
-                        (t.task_id, t.outcome, t.totals.cost_micros, t.totals.total_tokens) for t in planned
+                        TrialRow(t.task_id, t.outcome, t.totals.cost_micros, t.totals.total_tokens)
+                        for t in planned
                     ]
-                    yield RunTrials(list(store.info.task_ids), store.info.provenance, list(rows))
+                    yield RunTrials(list(store.info.task_ids), store.info.provenance, rows)
             except BonsaiError as error:
                 yield str(error)
 
@@ -206,8 +207,9 @@ def _window(keys: list[str], rows: dict[str, RunRow], last: int) -> list[str]:
 
 
 def _for_task(row: RunRow, run: RunTrials, task: str) -> RunRow:
-    own, planned = [trial for trial in run.trials if trial[0] == task], row.planned // len(run.task_ids)
-    passed, failed = (sum(trial[1] == outcome for trial in own) for outcome in ("passed", "failed"))
+    own = [trial for trial in run.trials if trial.task_id == task]
+    planned = row.planned // len(run.task_ids)
+    passed, failed = (sum(trial.outcome == outcome for trial in own) for outcome in ("passed", "failed"))
     missing = planned - len(own)
     return row._replace(
         filtered=False,
@@ -217,8 +219,8 @@ def _for_task(row: RunRow, run: RunTrials, task: str) -> RunRow:
         inconclusive=len(own) - passed - failed,
         missing=missing,
         score_percent=100 * passed / planned if passed + failed == planned else None,
-        cost_micros=None if missing else total(trial[2] for trial in own),
-        total_tokens=None if missing else total(trial[3] for trial in own),
+        cost_micros=None if missing else total(trial.cost_micros for trial in own),
+        total_tokens=None if missing else total(trial.total_tokens for trial in own),
     )
 
 
@@ -251,21 +253,22 @@ def _series(rows: list[RunRow], runs: list[RunTrials], only: str | None) -> Json
     whole = max((at for at, row in enumerate(rows) if not row.filtered), default=0)
     current = {id: version for each in versions[whole:] for id, version in each.items()}
     marks = {id: ["-"] * len(runs) for id in current}
-    found: dict[str, dict[int, list[tuple[str, str, int | None, int | None]]]] = defaultdict(dict)
+    found: dict[str, dict[int, list[TrialRow]]] = defaultdict(dict)
     for at, run in enumerate(runs):
         for trial in run.trials:
-            if (id := trial[0]) in current and versions[at].get(id) != current[id]:
+            if (id := trial.task_id) in current and versions[at].get(id) != current[id]:
                 marks[id][at] = "~"
-            elif id in current and trial[1] != "inconclusive":
+            elif id in current and trial.outcome != "inconclusive":
                 found[id].setdefault(at, []).append(trial)
     clean = [row.commit if row.dirty is False else None for row in rows]
     points: dict[str, list[Point]] = defaultdict(list)
     # Money, if the task's latest run has a price. Otherwise tokens.
-    priced = {id: all(trial[2] for trial in own[max(own)]) for id, own in found.items()}
+    priced = {id: all(trial.cost_micros for trial in own[max(own)]) for id, own in found.items()}
     for id, own in found.items():
         for at, trials in own.items():
-            passed = [trial[1] for trial in trials].count("passed")
-            costs = [cost for t in trials if (cost := t[2] if priced[id] else t[3]) is not None]
+            passed = [trial.outcome for trial in trials].count("passed")
+            figures = (trial.cost_micros if priced[id] else trial.total_tokens for trial in trials)
+            costs = [cost for cost in figures if cost is not None]
             known = costs if len(costs) == len(trials) else ()
             points[id].append(Point(at, clean[at], passed, len(trials) - passed, known))
             marks[id][at] = "P" if passed == len(trials) else "M" if passed else "F"

@@ -40,7 +40,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from bonsai_eval.core.errors import BonsaiError, UsageError
-from bonsai_eval.core.history import RunRow, RunTrials
+from bonsai_eval.core.history import RunRow, RunTrials, TrialRow
 from bonsai_eval.core.run import RunInfo
 from bonsai_eval.core.text import Json, well_formed, with_strings_edited
 from bonsai_eval.store import tables
@@ -272,8 +272,8 @@ class PublishedRuns:
             .join_from(trials, runs, trials.c.run_key == runs.c.run_key)
             .where(trials.c.run_key.in_(keys), trials.c.position < runs.c.planned)
         )
-        for row in self._connection.execute(query).all():
-            found[row[0]].trials.append(row[1:])
+        for key, *figures in self._connection.execute(query).all():
+            found[key].trials.append(TrialRow(*figures))
         return (found.get(key, "its record is missing") for key in keys)
 
 
