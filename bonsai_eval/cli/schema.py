@@ -30,18 +30,22 @@ def schema_text(kind: Kind) -> str:
 
 
 def schema_of(kind: Kind) -> dict[str, Any]:
-    from bonsai_eval.analysis.baseline import Baseline
     from bonsai_eval.documents.schema import toml_schema
-    from bonsai_eval.report.schema import Report
-    from bonsai_eval.settings import SettingsFile
-    from bonsai_eval.suite.schema import suite_schema
 
     match kind:
         case "suite":
+            from bonsai_eval.suite.schema import suite_schema
+
             return suite_schema()
         case "settings":
+            from bonsai_eval.settings import SettingsFile
+
             return toml_schema(SettingsFile, "Settings for bonsai eval")
         case "baseline":
+            from bonsai_eval.analysis.baseline import Baseline
+
             return toml_schema(Baseline, "A baseline for bonsai eval")
         case "report":
+            from bonsai_eval.report.schema import Report
+
             return Report.model_json_schema()
