@@ -5,12 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from bonsai_eval.core.events import Event, ToolAttempted, ToolReturned
 
-SKILL_TOOLS = (
-    "skill",
-    "activate_skill",
-    "invoke_skill",
-    "load-skill",
-)  # No operation can have the last name.
+# No world's operation can have the last name.
+SKILL_TOOLS = ("skill", "activate_skill", "invoke_skill", "load-skill")
 _NAMED = re.compile(r'"(?:skill|name)"\s*:\s*"/?([^"\\]+)"')
 _OTHER_FILE = re.compile(r'"file"\s*:\s*"(?!(?:[^"]*/)?SKILL\.md")[^"]')
 _FILE = re.compile(r"\bskills/([\w-]+)/SKILL\.md")
