@@ -19,6 +19,17 @@ def serving(project, *arguments):
 
 
 @contextmanager
+def viewing(project, how):
+    """The address of the latest run, as a "file" or "served"."""
+    if how == "served":
+        with serving(project) as address:
+            yield address
+    else:
+        assert project.bonsai("eval", "view", "--html", "run.html").code == 0
+        yield (project.root / "run.html").as_uri()
+
+
+@contextmanager
 def opened(browser, url):
     """The page must raise no error, and ask for nothing from anywhere else."""
     trouble, home = [], url.partition("#")[0]

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from bonsai_eval.report.viewer.page import MAX_PASSED_TRIALS
 from tests.report.outside import outside_trials
 from tests.report.variants import BAD, run_variants
-from tests.report.viewer.browsing import latest, opened, serving
+from tests.report.viewer.browsing import latest, opened, serving, viewing
 from tests.support.model_server import Answer, ModelServer, live_flags
 from tests.support.project import Project, call, script, task
 
@@ -50,12 +50,8 @@ def regressed(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["file", "served"])
 def url(request, regressed):
-    if request.param == "served":
-        with serving(regressed) as address:
-            yield address
-    else:
-        assert regressed.bonsai("eval", "view", "--html", "run.html").code == 0
-        yield (regressed.root / "run.html").as_uri()
+    with viewing(regressed, request.param) as address:
+        yield address
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from bonsai_eval.core.messages import Usage
 from tests.report.variants import run_variants
-from tests.report.viewer.browsing import latest, opened, serving
+from tests.report.viewer.browsing import latest, opened, serving, viewing
 from tests.support.model_server import Answer, ModelServer
 from tests.support.project import Project, call, script, task
 
@@ -81,12 +81,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["file", "served"])
 def url(request, folder):
-    if request.param == "served":
-        with serving(folder) as address:
-            yield address
-    else:
-        assert folder.bonsai("eval", "view", "--html", "run.html").code == 0
-        yield (folder.root / "run.html").as_uri()
+    with viewing(folder, request.param) as address:
+        yield address
 
 
 @pytest.fixture
